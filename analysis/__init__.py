@@ -1,0 +1,1 @@
+"""From posterior draws to answers: diagnostics, selections, metrics, plots and the report."""

@@ -1,0 +1,21 @@
+"""Selection at a Bayesian false discovery rate (Wu, Wu and Kang 2025, section 4.4)."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def select_fdr(probability: ArrayLike, fdr: float) -> np.ndarray:
+    """The largest set of most probable items whose mean probability of being false is at most `fdr`.
+
+    Items of equal probability enter together, and only if the whole selection still meets the level.
+    Items of probability zero never enter. The result is boolean, in the shape of `probability`.
+    """
+    probability = np.asarray(probability, dtype=float)
+    if not 0 < fdr < 1:
+        raise ValueError(f"fdr must lie between 0 and 1, such as 0.05; got {fdr!r}.")
+    if not np.all((probability >= 0) & (probability <= 1)):
+        raise ValueError("Inclusion probabilities must lie between 0 and 1.")
+    values, counts = (x[::-1] for x in np.unique(probability[probability > 0], return_counts=True))
+    expected_false = np.cumsum((1 - values) * counts) / np.cumsum(counts)
+    admitted = values[expected_false <= fdr + 1e-12]  # 1 - 0.95 is a hair above 0.05 in floating point
+    return probability >= admitted.min(initial=np.inf)

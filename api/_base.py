@@ -1,0 +1,76 @@
+"""What every estimator offers once it is fitted."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from pyrogrove.analysis.diagnostics import diagnose, find_problems
+from pyrogrove.analysis.fit import Fit
+from pyrogrove.analysis.inference_data import to_inference_data
+
+
+class BayesianEstimator(BaseEstimator):
+    """A scikit-learn estimator whose fit is a set of posterior draws."""
+
+    random_state: Any
+    _fit: Fit
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fit")
+
+    def _draw_seed(self) -> int:
+        """The seed of one fit. Without a `random_state` it is fresh entropy, never numpy's global state."""
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31))
+        return int(np.random.default_rng(self.random_state).integers(2**31))
+
+    def _keep(self, fit: Fit) -> None:
+        """End a fit: keep its record and say aloud what went wrong."""
+        self._fit = fit
+        if problems := find_problems(fit):
+            warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=3)
+
+    def _prior_draws(self, rng: np.random.Generator) -> xr.Dataset:
+        """Draws from the prior, named as in the posterior."""
+        raise NotImplementedError
+
+    def to_arviz(
+        self, *, log_likelihood: bool = False, posterior_predictive: bool = False, prior: bool = False
+    ) -> Any:
+        """The fit as ArviZ data: `InferenceData` under ArviZ 0.23, a `DataTree` under 1.x.
+
+        The posterior, sampler statistics and observed outcome `y` are always there. `log_likelihood` adds
+        what `loo` and `compare` need, `posterior_predictive` replicated outcomes, and `prior` prior draws.
+        """
+        check_is_fitted(self)
+        rng = np.random.default_rng(0)  # the same fit always gives the same replicates
+        return to_inference_data(
+            self._fit,
+            rng,
+            log_likelihood=log_likelihood,
+            posterior_predictive=posterior_predictive,
+            prior=self._prior_draws(rng) if prior else None,
+        )
+
+    def diagnostics(self) -> pd.DataFrame:
+        """R-hat and effective sample size of what the model identifies, one row a quantity.
+
+        The column `ok` is the verdict on each row, and `.attrs["problems"]` says in words what to try.
+        """
+        check_is_fitted(self)
+        return diagnose(self._fit)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the fitted model to one netCDF file, which `pyrogrove.load` and ArviZ both open."""
+        from pyrogrove._storage import save
+
+        check_is_fitted(self)
+        return save(self, path)

@@ -1,0 +1,1 @@
+"""Readers, public data and simulators."""

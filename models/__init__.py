@@ -1,0 +1,1 @@
+"""Pyro programs, kernels, bases and likelihoods."""
