@@ -1,0 +1,44 @@
+"""Where public data comes from: the user's own copy, else a checked download."""
+
+import os
+from pathlib import Path
+
+DATA_VARIABLE = "PYROGROVE_DATA"
+CACHE_VARIABLE = "PYROGROVE_CACHE"
+
+
+def find_local(relative_path: str) -> Path | None:
+    """The file or folder of that name under `PYROGROVE_DATA`, if there is one."""
+    root = os.environ.get(DATA_VARIABLE)
+    path = Path(root).expanduser() / relative_path if root else None
+    return path if path and path.exists() else None
+
+
+def require_local(relative_path: str, how_to_get: str) -> Path:
+    """As `find_local`, for data that we do not download; `how_to_get` ends the error."""
+    if path := find_local(relative_path):
+        return path
+    raise FileNotFoundError(f"Set {DATA_VARIABLE} to a folder that holds {relative_path}. {how_to_get}")
+
+
+def cache_folder() -> Path:
+    """`PYROGROVE_CACHE`, else the system's cache folder for this user."""
+    import pooch
+
+    return Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("pyrogrove")).expanduser()
+
+
+def fetch(relative_path: str, url: str, sha256: str) -> Path:
+    """The file `relative_path` under `PYROGROVE_DATA`, else a cached download of `url` with that checksum."""
+    if path := find_local(relative_path):
+        return path
+    import pooch
+
+    target = cache_folder() / relative_path
+    try:
+        return Path(pooch.retrieve(url, f"sha256:{sha256}", fname=target.name, path=target.parent))
+    except (OSError, ValueError) as error:  # pooch reports a wrong checksum as a ValueError
+        raise OSError(
+            f"Could not download {url}: {error} To work offline, set {DATA_VARIABLE} to a folder that "
+            f"holds {relative_path}."
+        ) from error

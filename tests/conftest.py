@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data_dir() -> Path:
+    """The folder of real public data."""
+    folder = os.environ.get("PYROGROVE_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("needs real data: set PYROGROVE_DATA to the folder that holds it (see docs/inputs.md)")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep the tests out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYROGROVE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
