@@ -1,13 +1,12 @@
 """Readers, public data and simulators. Names load on first use."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from pyrogrove.datasets.mnist import load_fashion_mnist as load_fashion_mnist
-    from pyrogrove.datasets.mnist import load_mnist as load_mnist
+from typing import Any
 
 _HOMES = {
+    "Space": "space",
+    "find_soop": "studies",
+    "load_haxby_slice": "studies",
     "load_fashion_mnist": "mnist",
     "load_mnist": "mnist",
     "load_uci": "uci",

@@ -1,0 +1,225 @@
+"""From users' images to a float32 matrix (images, voxels), holding no second copy of it on the way."""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pyrogrove.datasets.grids import Grid, with_voxel_size
+from pyrogrove.datasets.masking import Tally, automatic_mask, mask_on, read_mask
+from pyrogrove.datasets.memory import allocate, available_memory, scratch_folder
+from pyrogrove.datasets.sources import BLOCK, Arrays, Files, ImageStack, Source, open_rows
+from pyrogrove.datasets.space import Space
+
+_BYTES_PER_VOXEL = 64  # of the working copies of one image, and its tally
+
+
+def learn_images(
+    X: Any, *, mask: Any = None, coordinates: Any = None, voxel_mm: float | None = None, impute: bool = False
+) -> tuple[np.ndarray, Space]:
+    """Read training images, and learn the `Space` in which `read_images` reads more.
+
+    The matrix is uncentred, with its columns in the order of `np.flatnonzero(space.mask)`. It is the user's
+    own array where that is float32 and complete, so it must not be written to.
+    """
+    if mask is not None and coordinates is not None:
+        raise ValueError("Give either `mask` or `coordinates`, not both.")
+    source = _training_source(X, voxel_mm)
+    grid, notes = source.grid, []
+    if not grid.matches(source.native):
+        notes.append(f"Resampled by averaging, from {source.native} to {grid}.")
+    given = mask is not None or coordinates is not None
+    if given:
+        if coordinates is not None:
+            coordinates = _check_coordinates(coordinates, source)
+        inside, grid = (np.ones(grid.shape, bool), grid) if mask is None else _given_mask(source, mask)
+        voxels = _gather(source, inside)
+        tally = Tally(voxels.shape[1])
+        for _, block in _row_blocks(voxels):
+            tally.add(block)
+        means = tally.means if impute else None
+        if missing := int(tally.missing.sum()):
+            voxels = _complete(voxels, source, means)
+            notes.append(f"Replaced {missing:,} NaN or infinite values by their voxel's training mean.")
+    else:
+        tally = Tally(grid.size)
+        again = _first_pass(source, tally.add)
+        # A curve has no background to trim, and keeping its constant points lets it be used where it lies.
+        keep, left_out = automatic_mask(tally, grid, finite_only=len(grid.shape) == 1)
+        inside, means = keep.reshape(grid.shape), tally.means[keep] if impute else None
+        voxels = _gather(source, inside, again)
+        notes += left_out
+    return voxels, Space(
+        inside,
+        grid.affine,
+        coordinates,
+        notes=tuple(notes),
+        means=means,
+        resampled=voxel_mm is not None,
+        mask_given=given,
+        sparse=tally.is_sparse(grid),
+    )
+
+
+def read_images(X: Any, space: Space) -> np.ndarray:
+    """Read new images as the training images were read."""
+    grid, rows = Grid(space.mask.shape, space.affine), open_rows(X)
+    if not isinstance(rows, Arrays) and space.affine is None:
+        raise ValueError(f"The model was fitted on arrays, so give it an array (n, {grid}), not image files.")
+    if isinstance(rows, ImageStack) and not rows.grid.matches(grid):
+        rows = open_rows(rows.images())
+    source = Files(rows, grid, resample=space.resampled) if isinstance(rows, list) else rows
+    packed = space.mask_given and source.grid.shape == (space.mask.sum(),)
+    if not packed and not source.grid.matches(grid):
+        also = f", or of its mask's {space.mask.sum()} voxels" if space.mask_given else ""
+        raise ValueError(
+            f"X has the shape {(len(source), *source.grid.shape)}, but the model expects n images of shape "
+            f"{grid.shape}{also}. For one image, pass X[None]."
+        )
+    return _complete(_gather(source, space.mask), source, space.means)
+
+
+def stack_images(X: Any, *, mask: Any = None, voxel_mm: float | None = None) -> Any:
+    """X in a form whose rows `[indices]` can be fitted again and again without reading files."""
+    source = _training_source(X, voxel_mm)
+    if isinstance(source, Arrays):
+        return source.rows if isinstance(source.rows, np.ndarray) else np.asarray(source.rows)
+    if isinstance(source, ImageStack):
+        return source
+    if mask is None:
+        tally = Tally(source.grid.size)
+        blocks = _first_pass(source, tally.add)
+        keep = (tally.low < tally.high) | ((tally.missing > 0) & (tally.missing < len(source)))
+        background = np.where(tally.missing > 0, np.nan, tally.low)
+    else:
+        blocks, keep = source.blocks(), mask_on(source.grid, source.native, mask).ravel()
+        background = np.full(source.grid.size, np.nan, np.float32)
+    columns, rows = np.flatnonzero(keep), np.arange(len(source))
+    values = _fill(allocate(len(rows), len(columns), by_voxel=False), blocks, columns)
+    names = tuple(map(source.name, rows))
+    return ImageStack(source.grid, source.native, values, columns, background, names, rows)
+
+
+def _training_source(X: Any, voxel_mm: float | None) -> Source:
+    if voxel_mm is not None and not (isinstance(voxel_mm, Real) and 0 < voxel_mm < math.inf):
+        raise ValueError(f"voxel_mm must be a positive number of millimetres; got {voxel_mm!r}.")
+    rows = open_rows(X)
+    if isinstance(rows, Arrays):
+        if voxel_mm is not None:
+            raise ValueError(
+                "`voxel_mm` needs images with an affine; plain arrays have no size in millimetres."
+            )
+        return rows
+    if isinstance(rows, ImageStack):
+        if voxel_mm is None or with_voxel_size(rows.native, voxel_mm).matches(rows.grid):
+            return rows
+        return _training_source(rows.images(), voxel_mm)
+    grid = rows[0].grid if voxel_mm is None else with_voxel_size(rows[0].grid, voxel_mm)
+    if voxel_mm is not None and (needed := _BYTES_PER_VOXEL * math.prod(grid.shape)) > available_memory():
+        raise MemoryError(f"A grid of {grid} needs {needed / 1e9:.3g} GB to read. Use a larger `voxel_mm`.")
+    return Files(rows, grid, resample=voxel_mm is not None)
+
+
+def _check_coordinates(coordinates: Any, source: Source) -> np.ndarray:
+    points = np.array(coordinates, dtype=float)
+    points = points[:, None] if points.ndim == 1 else points
+    if points.ndim != 2 or not points.size or source.grid.shape != points.shape[:1]:
+        raise ValueError(
+            f"With `coordinates` (p, d), X must be an array (n, p); got {points.shape} and "
+            f"{(len(source), *source.grid.shape)}."
+        )
+    if not np.isfinite(points).all():
+        raise ValueError(f"Row {np.argwhere(~np.isfinite(points))[0, 0]} of `coordinates` is not finite.")
+    return points
+
+
+def _given_mask(source: Source, mask: Any) -> tuple[np.ndarray, Grid]:
+    """The mask and the grid it lies on. Arrays take their grid from the mask."""
+    if not isinstance(source, Arrays):
+        return mask_on(source.grid, source.native, mask), source.grid
+    inside, grid = read_mask(mask)
+    if source.grid.shape not in (inside.shape, (inside.sum(),)):
+        raise ValueError(
+            f"X has the shape {(len(source), *source.grid.shape)}, but with this mask it must hold n images "
+            f"of shape {inside.shape}, or n rows of the mask's {inside.sum()} voxels."
+        )
+    return inside, grid
+
+
+def _first_pass(source: Source, look: Callable[[np.ndarray], None]) -> Iterator[np.ndarray]:
+    """Show every block to `look`, and return the blocks again. Files are decoded and resampled only once."""
+    if not isinstance(source, Files):
+        for block in source.blocks():
+            look(block)
+        return source.blocks()
+
+    def spooled() -> Iterator[Any]:
+        with tempfile.TemporaryFile(dir=scratch_folder()) as spool:
+            for block in source.blocks():
+                look(block)
+                np.save(spool, np.packbits(nonzero := block[0] != 0))
+                np.save(spool, block[0, nonzero])
+            yield None
+            spool.seek(0)
+            for _ in range(len(source)):
+                image = np.zeros(source.grid.size, np.float32)
+                nonzero = np.unpackbits(np.load(spool), count=image.size).view(bool)
+                image[nonzero] = np.load(spool)
+                yield image[None]
+
+    next(blocks := spooled())  # runs the first pass; the file lives as long as the generator
+    return blocks
+
+
+def _gather(source: Source, mask: np.ndarray, blocks: Iterable[np.ndarray] | None = None) -> np.ndarray:
+    """The mask's voxels of every image. A source with just that many voxels holds them already."""
+    columns = np.flatnonzero(mask)
+    if len(columns) == source.grid.size:
+        if isinstance(source, Arrays) and (own := source.as_matrix()) is not None:
+            return own
+        columns = np.arange(len(columns))
+    return _fill(allocate(len(source), len(columns), by_voxel=True), blocks or source.blocks(), columns)
+
+
+def _fill(matrix: np.ndarray, blocks: Iterable[np.ndarray], columns: np.ndarray) -> np.ndarray:
+    """Write several rows at a time: one row of a matrix stored by voxel touches all of its memory."""
+    waiting, written, read = [], 0, 0
+    for block in blocks:
+        waiting.append(block[:, columns])
+        read += len(block)
+        if (read - written) * len(columns) >= BLOCK or read == len(matrix):
+            matrix[written:read] = np.concatenate(waiting)
+            waiting, written = [], read
+    return matrix
+
+
+def _row_blocks(voxels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    step = max(1, BLOCK // voxels.shape[1])
+    return ((start, voxels[start : start + step]) for start in range(0, len(voxels), step))
+
+
+def _complete(voxels: np.ndarray, source: Source, means: np.ndarray | None) -> np.ndarray:
+    """Put `means` in place of missing values, or without them name the first image that has any."""
+    for start, block in _row_blocks(voxels):
+        if (finite := np.isfinite(block)).all():
+            continue
+        if means is None:
+            row = int(np.argmin(finite.all(1)))
+            raise ValueError(
+                f"There are {(~finite[row]).sum():,} NaN or infinite voxels inside the mask in "
+                f"{source.name(start + row)}. Fit with `impute=True` to use their training means, or with a "
+                "mask that leaves them out."
+            )
+        if (
+            isinstance(source, Arrays)
+            and source.as_matrix() is not None
+            and np.may_share_memory(voxels, source.rows)
+        ):
+            own = allocate(*voxels.shape, by_voxel=True)  # the user's array is not ours to change
+            own[:] = voxels
+            return _complete(own, source, means)
+        np.copyto(block, means, where=~finite)
+    return voxels

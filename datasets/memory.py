@@ -1,0 +1,66 @@
+"""Room for a large matrix: in memory where it fits, else in a file mapped into memory."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from pyrogrove.datasets.download import CACHE_VARIABLE, cache_folder
+
+MEMORY_VARIABLE = "PYROGROVE_MEMORY_GB"
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_SHARE = 0.6  # of the free memory that one matrix may take; the fit needs the rest
+
+
+def available_memory() -> int:
+    """Bytes that we may use: `PYROGROVE_MEMORY_GB`, else what is free within a container's limit."""
+    if given := os.environ.get(MEMORY_VARIABLE):
+        try:
+            return int(float(given) * 1e9)
+        except ValueError:
+            raise ValueError(f"{MEMORY_VARIABLE} must be a number, such as 8; got {given!r}.") from None
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # no container, or "max"
+        free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+    return free
+
+
+def scratch_folder() -> Path:
+    """Where temporary files go. The system's temporary folder is often itself in memory."""
+    folder = cache_folder() / "scratch"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else Path(tempfile.gettempdir())
+
+
+def allocate(images: int, voxels: int, *, by_voxel: bool) -> np.ndarray:
+    """An empty float32 (images, voxels) matrix.
+
+    In memory, `by_voxel` makes each voxel's images contiguous. On disk each image is contiguous, since
+    images are written, and minibatches read, a row at a time. The file goes when the matrix does.
+    """
+    size = 4 * images * voxels
+    if size <= max(_SHARE * available_memory(), 0):
+        return np.empty((images, voxels), np.float32, order="F" if by_voxel else "C")
+    folder = scratch_folder()
+    if size > (free := shutil.disk_usage(folder).free):
+        raise MemoryError(
+            f"{images:,} images of {voxels:,} voxels need {size / 1e9:.3g} GB: more than fits in memory, and "
+            f"{folder} has {free / 1e9:.3g} GB free. Use a larger `voxel_mm` or a smaller mask, or set "
+            f"{CACHE_VARIABLE} to a folder on a larger disk."
+        )
+    handle, name = tempfile.mkstemp(".voxels", dir=folder)
+    os.close(handle)
+    matrix = np.memmap(name, np.float32, "w+", shape=(images, voxels))
+    weakref.finalize(matrix.base, _remove, name)
+    return matrix
+
+
+def _remove(name: str) -> None:
+    with suppress(OSError):
+        Path(name).unlink()
