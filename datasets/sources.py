@@ -30,7 +30,7 @@ class Source(ABC):
 
     @abstractmethod
     def blocks(self) -> Iterator[np.ndarray]:
-        """Consecutive float32 blocks (images, all voxels in C order). They may be views of the user's data."""
+        """Consecutive float32 blocks (images, all voxels in C order), perhaps views of the user's data."""
 
     def _spans(self) -> Iterator[slice]:
         step = max(1, BLOCK // self.grid.size)
