@@ -5,11 +5,13 @@ from typing import Any
 
 _HOMES = {
     "Space": "space",
+    "Study": "study",
     "find_soop": "studies",
     "load_haxby_slice": "studies",
     "load_fashion_mnist": "mnist",
     "load_mnist": "mnist",
     "load_uci": "uci",
+    "read_study": "study",
     "simulate_planted": "simulation",
     "simulate_regions": "simulation",
 }

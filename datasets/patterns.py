@@ -1,0 +1,53 @@
+"""File names made from a table's rows, such as `lesions/{participant_id}.nii.gz`."""
+
+import glob
+from collections.abc import Mapping
+from pathlib import Path
+from string import Formatter
+
+ROW = "row"  # stands for the row's position, from 1, unless a column has that name
+
+
+class Pattern:
+    """A path with `{column}` fields and perhaps `*`. A relative one starts at `folder`."""
+
+    def __init__(self, pattern: str, folder: Path) -> None:
+        try:
+            self._parts = list(Formatter().parse(pattern))
+        except ValueError as error:
+            raise ValueError(f"The image pattern {pattern!r} has an unmatched brace.") from error
+        self.text, self._folder = pattern, folder
+        self.fields = [field for _, field, _, _ in self._parts if field is not None]
+        if not self.fields:
+            raise ValueError(
+                f"The image pattern {pattern!r} must name the column that tells the images apart, as in "
+                "'maps/{participant_id}.nii.gz'. Put it in single quotes, so that the shell leaves it alone."
+            )
+
+    def path(self, cells: Mapping[str, str]) -> Path:
+        """The file of a row, which may not exist."""
+        values = [
+            _format(cells[field], field, spec) for _, field, spec, _ in self._parts if field is not None
+        ]
+        literal = "".join(text + value for (text, *_), value in zip(self._parts, [*values, ""], strict=False))
+        found = self._matches([glob.escape(value) for value in values]) if "*" in self.text else []
+        if len(found) > 1:
+            raise ValueError(f"{literal} matches both {found[0]} and {found[1]}. Make the pattern narrower.")
+        return found[0] if found else self._folder / Path(literal).expanduser()
+
+    def all_files(self) -> list[Path]:
+        """The files that some row could name."""
+        return self._matches(["*"] * len(self.fields)) if any(text for text, *_ in self._parts) else []
+
+    def _matches(self, values: list[str]) -> list[Path]:
+        texts = ["*".join(map(glob.escape, text.split("*"))) for text, *_ in self._parts]
+        wildcard = Path("".join(text + value for text, value in zip(texts, [*values, ""], strict=False)))
+        found = glob.glob(str(wildcard.expanduser()), root_dir=self._folder)  # noqa: PTH207 (may be absolute)
+        return sorted(self._folder / name for name in found)
+
+
+def _format(cell: str, field: str, spec: str | None) -> str:
+    try:
+        return format(int(cell) if spec and spec.endswith("d") else cell, spec or "")
+    except ValueError as error:
+        raise ValueError(f"Cannot write {cell!r} as {{{field}:{spec}}} in the image pattern.") from error

@@ -1,0 +1,142 @@
+"""A table's text as numbers, labels and missing values, with nothing guessed in silence."""
+
+import difflib
+import os
+import re
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyrogrove.datasets.table_files import read_cells
+
+Recode = Mapping[str, Mapping[str, Any]]
+
+_MISSING = {"", "?", ".", "na", "n/a", "#n/a", "nan", "null", "<na>"}
+_LIKE_A_NUMBER = re.compile(r"[-+<>≤≥~$€£(\s]*\.?\d[\d.,'\s]*([eE][-+]?\d+)?[-+%$€£*)\s]*")
+_MANY_VALUES = 20
+
+
+def _number_pattern(decimal: str) -> re.Pattern[str]:
+    group = r"[,'\s]" if decimal == "." else r"[.'\s]"
+    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
+    return re.compile(rf"[-+−]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?")
+
+
+_NUMBER = {decimal: _number_pattern(decimal) for decimal in ".,"}
+
+
+class Table:
+    """A CSV, TSV or Excel file, or a data frame, whose columns are converted only when asked for.
+
+    `recode` maps a column's name to `{text: replacement}`. `decimal` settles numbers such as 1,234.
+    `cells` holds the text, NaN where missing, indexed by the file's line numbers.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | pd.DataFrame,
+        *,
+        recode: Recode | None = None,
+        decimal: str | None = None,
+        expected: Collection[str] = (),
+    ) -> None:
+        if decimal not in (None, ".", ","):
+            raise ValueError(f"The decimal mark must be '.' or ','; got {decimal!r}.")
+        if isinstance(source, pd.DataFrame):
+            self.name, self.folder, self._delimiter, self.notes = "the table", Path(), "", list[str]()
+            cells = source.astype(object).map(_spell).rename(columns=str).reset_index(drop=True)
+        else:
+            path = Path(source).expanduser()
+            self.name, self.folder = path.name, path.parent
+            cells, self._delimiter, self.notes = read_cells(path, expected)
+        self.cells, self._decimal = cells.astype(object), decimal
+        for name, changes in (recode or {}).items():
+            for old, new in changes.items():
+                found = self.text(name) == _spell(old)
+                self.cells.loc[found, name] = _spell(new)
+                if found.any():
+                    self.notes.append(f"Recoded {old!r} as {new!r} in {found.sum()} rows of {name!r}.")
+        self.cells = self.cells.mask(self.cells.map(str.lower).isin(_MISSING))
+
+    def text(self, name: str) -> pd.Series:
+        """A column as it is written."""
+        if name not in self.cells:
+            close = difflib.get_close_matches(name.lower(), lower := {c.lower(): c for c in self.cells}, n=1)
+            columns = ", ".join(self.cells.columns[:30]) + (", ..." if self.cells.shape[1] > 30 else "")
+            hint = f"Did you mean {lower[close[0]]!r}?" if close else f"Its columns are: {columns}."
+            raise ValueError(f"There is no column {name!r} in {self.name}. {hint}")
+        return self.cells[name]
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether a column is meant as numbers, though some of its cells may not be."""
+        cells = self.text(name).dropna()
+        like = np.array([bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells], bool)
+        return 2 * like.sum() >= len(like) or cells[like].nunique() > max(
+            _MANY_VALUES, cells[~like].nunique()
+        )
+
+    def holds_codes(self, name: str) -> bool:
+        """Whether a column has leading zeros, as 007 has, which mark a label."""
+        return any(re.fullmatch(r"0\d+", cell) for cell in self.text(name).dropna())
+
+    def numbers(self, name: str) -> pd.Series:
+        """A column as numbers, NaN where missing. Any other text is an error."""
+        cells = self.text(name)
+        misfits = self._misfits(name)
+        marks = [mark for mark in self._decimal or ".," if not misfits[mark]]
+        if not marks:
+            stray = min((misfits[mark] for mark in self._decimal or ".,"), key=len)
+            value = stray[0]
+            guess = re.search(r"-?\d+(\.\d+)?", value.replace(",", "."))
+            raise ValueError(
+                f"Column {name!r} of {self.name} holds numbers, but also {value!r} in {self._where(name, value)} "
+                f"(cells like it: {cells.isin(stray).sum()}). Recode it with --recode "
+                f"'{name}:{value}={guess[0] if guess else 'NA'}' (in Python, `recode`), or read the column as "
+                f"labels with --categorical {name}."
+            )
+        mark = marks[0] if len(marks) == 1 else self._settle(name)
+        spelling = str.maketrans({"−": "-", mark: ".", ",."[mark == ","]: None, "'": None})
+        plain = cells.map(lambda cell: "".join(cell.translate(spelling).split()), na_action="ignore")
+        values = plain.astype(float)
+        whole = values.notna().all() and (values == values.round()).all() and values.abs().max() < 2**53
+        return values.astype(np.int64) if whole else values
+
+    def _where(self, name: str, value: str) -> str:
+        return f"row {(self.cells[name] == value).idxmax()}"
+
+    def _misfits(self, name: str) -> dict[str, list[str]]:
+        """For each decimal mark, the column's values that are not numbers with it."""
+        values = self.cells[name].dropna().unique()
+        return {mark: [v for v in values if not pattern.fullmatch(v)] for mark, pattern in _NUMBER.items()}
+
+    @cached_property
+    def _marks_shown(self) -> set[str]:
+        """The decimal marks of the columns that can be read in one way only."""
+        readable = ([mark for mark, bad in self._misfits(name).items() if not bad] for name in self.cells)
+        return {marks[0] for marks in readable if len(marks) == 1}
+
+    def _settle(self, name: str) -> str:
+        """The decimal mark of a column that reads both ways, such as one of 1.234 and 5.678."""
+        value = next((cell for cell in self.cells[name].dropna() if "," in cell or "." in cell), None)
+        if value is None or (not self._delimiter and "." in value):
+            return "."
+        if len(self._marks_shown) == 1:
+            return min(self._marks_shown)
+        if ("," in value) == (self._delimiter == ";"):
+            return "," if "," in value else "."
+        raise ValueError(
+            f"In column {name!r} of {self.name}, {value!r} ({self._where(name, value)}) may hold a decimal mark "
+            "or a thousands separator. Say which mark is the decimal one, with --decimal . or --decimal , "
+            "(in Python, `decimal`)."
+        )
+
+
+def _spell(value: Any) -> str:
+    """A value as a cell's text. Pandas turns whole numbers into floats beside a missing one."""
+    if pd.isna(value):
+        return ""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
