@@ -1,0 +1,65 @@
+"""Simulated studies whose true regions are known."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+
+class Simulation(NamedTuple):
+    """Images (n, *shape), their outcomes, and the voxels that the outcome depends on."""
+
+    images: np.ndarray
+    y: np.ndarray
+    truth: np.ndarray
+
+
+def smooth_noise(n: int, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Gaussian images of unit variance, with the correlation exp(-d² / 2) at a distance of d voxels."""
+    images = rng.standard_normal((n, *shape), dtype=np.float32)
+    for size in shape:
+        root = linalg.cholesky(linalg.toeplitz(np.exp(-0.5 * np.arange(size) ** 2)))
+        images = np.tensordot(images, root.astype(np.float32), axes=(1, 0))
+    return images
+
+
+def simulate_regions(n: int = 200, *, noise: float | None = None, random_state: int | None = None) -> Simulation:
+    """The simulation of Wu, Wu and Kang (2025, section 5.1): a square and a triangle in 30 × 30 images.
+
+    The signal is 6 sin(1 + 3 m₁) - 3 exp(m₂) - 2, where m₁ and m₂ are the means of the two regions. As in the
+    paper, the outcome is 1 where that is positive and 0 elsewhere. With `noise`, it is the signal itself
+    plus Gaussian noise of that deviation; the signal's own is about 1.9.
+    """
+    rng = np.random.default_rng(random_state)
+    row, column = np.indices((30, 30))
+    square = (row >= 3) & (row <= 10) & (column >= 3) & (column <= 10)
+    triangle = (row <= 26) & (np.abs(column - 22) <= row - 21)
+    truth = square | triangle
+    images = smooth_noise(n, truth.shape, rng)
+    images[:, truth] += rng.standard_normal((n, truth.sum()), dtype=np.float32)
+    images /= 2
+    signal = 6 * np.sin(1 + 3 * images[:, square].mean(1)) - 3 * np.exp(images[:, triangle].mean(1)) - 2
+    y = (signal > 0).astype(int) if noise is None else signal + noise * rng.standard_normal(n)
+    return Simulation(images, y, truth)
+
+
+def plant_outcome(voxels: np.ndarray, effect: np.ndarray, r2: float, rng: np.random.Generator) -> np.ndarray:
+    """An outcome of unit variance, of which the linear `effect` (p,) of `voxels` (n, p) explains `r2`."""
+    if not 0 <= r2 <= 1:
+        raise ValueError(f"r2 must lie between 0 and 1; got {r2!r}.")
+    used = np.flatnonzero(effect)
+    signal = voxels[:, used].astype(float) @ effect[used]
+    if r2 > 0 and not signal.std() > 0:
+        raise ValueError("The images do not vary in the planted region, so it can explain nothing.")
+    signal = (signal - signal.mean()) / (signal.std() or 1.0)
+    return np.sqrt(r2) * signal + np.sqrt(1 - r2) * rng.standard_normal(len(voxels))
+
+
+def simulate_planted(
+    effect: np.ndarray, n: int = 200, *, r2: float = 0.8, random_state: int | None = None
+) -> Simulation:
+    """Smooth noise images, and a continuous outcome of which the linear map `effect` explains `r2`."""
+    rng = np.random.default_rng(random_state)
+    effect = np.asarray(effect, dtype=float)
+    images = smooth_noise(n, effect.shape, rng)
+    return Simulation(images, plant_outcome(images.reshape(n, -1), effect.ravel(), r2, rng), (effect != 0) & (r2 > 0))

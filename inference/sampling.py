@@ -1,0 +1,145 @@
+"""The one loop that runs every gradient back end: warm-up, thinning, progress and checkpoints."""
+
+import os
+import tempfile
+import time
+from dataclasses import dataclass
+from functools import cache
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from tqdm.auto import tqdm
+
+from pyrogrove.inference.backend import Backend, Length
+from pyrogrove.inference.checkpoints import fingerprint, read_checkpoint, write_checkpoint
+from pyrogrove.inference.hamiltonian import HMC, NUTS
+from pyrogrove.inference.map import MAP
+from pyrogrove.inference.sghmc import SGHMC
+from pyrogrove.inference.sgld import PSGLD, SGLD
+from pyrogrove.inference.svi import SVI
+from pyrogrove.inference.targets import Target
+
+BACKENDS: dict[str, Backend] = {b.name: b for b in (SGHMC(), SGLD(), PSGLD(), HMC(), NUTS(), SVI(), MAP())}
+CHECKPOINT_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Run:
+    """The `draws` of each site and the back end's `stats`, on (chain, draw, ...).
+
+    `markov` is False where the draws come from an approximation rather than from Markov chains.
+    """
+
+    draws: xr.Dataset
+    stats: xr.Dataset
+    backend: str
+    markov: bool
+
+
+def resolve_backend(inference: str | Backend) -> Backend:
+    """The back end that a name stands for. "auto" is SGHMC, which gives the most effective draws a second."""
+    if isinstance(inference, Backend):
+        return inference
+    if not isinstance(inference, str) or inference not in ("auto", *BACKENDS):
+        raise ValueError(
+            f"inference must be 'auto', {', '.join(map(repr, BACKENDS))} or an object of "
+            f"pyrogrove.inference; got {inference!r}."
+        )
+    return BACKENDS["sghmc" if inference == "auto" else inference]
+
+
+def resolve_length(
+    backend: Backend, chains: int, warmup: int | None, draws: int | None, thin: int | None
+) -> Length:
+    """Check the counts, and fill in the back end's own for those left out."""
+    given = {k: v for k, v in {"warmup": warmup, "draws": draws, "thin": thin}.items() if v is not None}
+    for name, count in (given | {"chains": chains}).items():
+        least = 0 if name == "warmup" else 1
+        if not isinstance(count, Integral) or count < least:
+            raise ValueError(f"{name} must be a whole number, at least {least}; got {count!r}.")
+    return backend.default_length._replace(**{name: int(count) for name, count in given.items()})
+
+
+def sample(
+    target: Target,
+    inference: str | Backend = "auto",
+    *,
+    chains: int = 4,
+    warmup: int | None = None,
+    draws: int | None = None,
+    thin: int | None = None,
+    seed: int | None = None,
+    progress: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Run:
+    """Draw from `target`, in `warmup + draws * thin` steps of all chains together.
+
+    With `checkpoint`, progress is written to that file twice a minute, at Ctrl-C and at the end, and the
+    same call picks it up again. Without one, Ctrl-C writes a temporary checkpoint and says where.
+    """
+    backend = resolve_backend(inference)
+    length = resolve_length(backend, chains, warmup, draws, thin)
+    steps = length.warmup + length.draws * length.thin
+    identity = cache(
+        lambda: fingerprint(target.identity(), target.device.type, backend, chains, length, seed)
+    )
+    path = None if checkpoint is None else Path(checkpoint).expanduser()
+    generator = torch.Generator(target.device)
+    generator.manual_seed(int(np.random.default_rng(seed).integers(2**63)))
+
+    if path and path.exists():
+        done = read_checkpoint(path, identity())
+        done["state"] = {name: value.to(target.device) for name, value in done["state"].items()}
+        generator.set_state(done["generator"])
+    else:
+        state = backend.start(target, target.initial(chains, generator), generator)
+        kept = {name: torch.zeros(chains, length.draws) for name in backend.statistics}
+        kept["position"] = torch.zeros(chains, length.draws, target.size, dtype=target.dtype)
+        done = {"t": 0, "state": state, "generator": generator.get_state(), "kept": kept}
+        if path:  # a path that cannot be written fails now, not after the work
+            write_checkpoint(path, identity(), done)
+
+    written = time.monotonic()
+    try:
+        bar = tqdm(range(done["t"], steps), backend.name, steps, initial=done["t"], disable=not progress)
+        for t in bar:
+            state = backend.step(done["state"], target, t, length.warmup, generator)
+            draw, rest = divmod(t + 1 - length.warmup, length.thin)
+            if draw > 0 and not rest:
+                for name, values in done["kept"].items():
+                    values[:, draw - 1] = state[name]
+            # One assignment, so that an interrupt finds the end of a step, never its middle.
+            done = done | {"t": t + 1, "state": state, "generator": generator.get_state()}
+            if path and (t + 1 == steps or time.monotonic() - written > CHECKPOINT_SECONDS):
+                write_checkpoint(path, identity(), done)
+                written = time.monotonic()
+    except KeyboardInterrupt as interrupt:
+        path = path or Path(tempfile.mkdtemp(prefix="pyrogrove-")) / "interrupted.pt"
+        write_checkpoint(path, identity(), done)
+        interrupt.add_note(f"Stopped at step {done['t']} of {steps}. Go on with checkpoint={str(path)!r}.")
+        raise
+    return _labelled(target, backend, done["kept"])
+
+
+def label(sites: dict[str, dict[str, int]], values: dict[str, Any]) -> xr.Dataset:
+    """Sites of shape (chain, draw, *site) as a data set with named axes."""
+    data = xr.Dataset(
+        {name: (("chain", "draw", *sites.get(name, ())), np.asarray(x)) for name, x in values.items()}
+    )
+    return data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in ("chain", "draw")})
+
+
+def _labelled(target: Target, backend: Backend, kept: dict[str, torch.Tensor]) -> Run:
+    position = kept.pop("position")
+    if not position.sum(-1).isfinite().all():
+        raise FloatingPointError(
+            f"The {backend.name} chains left the range of numbers. Try a longer `warmup` or smaller steps."
+        )
+    stats = {name: values.numpy() for name, values in kept.items()}
+    if "divergences" in stats:
+        stats["diverging"] = np.diff(stats.pop("divergences"), prepend=0) > 0
+    return Run(label(target.axes, target.constrain(position)), label({}, stats), backend.name, backend.markov)

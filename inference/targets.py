@@ -1,0 +1,143 @@
+"""What a gradient back end samples: a log density over one flat vector, for all chains in one call."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrogrove.models.likelihoods import LOG_ROOT_TWO_PI
+from pyrogrove.models.whitened import Sites, WhitenedModel
+
+
+class Target(ABC):
+    """An unnormalised log density over positions of shape (chains, size).
+
+    Attributes
+    ----------
+    sites
+        How a position splits into named, unconstrained sites.
+    rows, batch_size
+        The number of observations, and how many of them one gradient reads.
+    """
+
+    sites: Sites
+    rows: int
+    batch_size: int
+    dtype: torch.dtype
+    device: torch.device
+
+    @abstractmethod
+    def value_and_gradient(self, position: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The log density (chains,) and its gradient; given `rows`, their unbiased estimates from those."""
+
+    @abstractmethod
+    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
+        """Dispersed starting positions."""
+
+    @abstractmethod
+    def identity(self) -> Any:
+        """The model and data, by which a checkpoint knows its run."""
+
+    @cached_property
+    def site_sizes(self) -> list[int]:
+        """The length of each site's part of a position."""
+        return [math.prod(axes.values()) for axes in self.sites.values()]
+
+    @property
+    def size(self) -> int:
+        """The length of a position."""
+        return sum(self.site_sizes)
+
+    @property
+    def minibatched(self) -> bool:
+        """Whether a gradient reads only some of the rows."""
+        return self.batch_size < self.rows
+
+    def split(self, position: Tensor) -> dict[str, Tensor]:
+        """Views of each site, (..., *site), in positions (..., size)."""
+        lead, parts = position.shape[:-1], position.split(self.site_sizes, dim=-1)
+        return {
+            name: part.view((*lead, *axes.values()))
+            for (name, axes), part in zip(self.sites.items(), parts, strict=True)
+        }
+
+    @property
+    def axes(self) -> Sites:
+        """The axes of what `constrain` gives."""
+        return self.sites
+
+    def constrain(self, position: Tensor) -> dict[str, Tensor]:
+        """The sites as the model sees them."""
+        return self.split(position)
+
+    def differentiable(self, position: Tensor, rows: Tensor | None = None) -> Tensor:
+        """The log density as a node of autograd, for Pyro's kernels and objectives."""
+        value, gradient = self.value_and_gradient(position.detach(), rows)
+        return value + ((position - position.detach()) * gradient).sum(-1)
+
+    def noise(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
+        """Standard normal numbers where the positions live."""
+        return torch.randn(shape, generator=generator, dtype=self.dtype, device=self.device)
+
+
+class ModelTarget(Target):
+    """The fast path: a model of the zoo with its data, evaluated without Pyro's tracing.
+
+    `inputs` are the model's arguments, each with one entry a row of `y`. They move to `device` once.
+    """
+
+    def __init__(
+        self,
+        model: WhitenedModel,
+        inputs: Sequence[Any],
+        y: Tensor,
+        batch_size: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        if batch_size is not None and not (isinstance(batch_size, int | np.integer) and batch_size > 0):
+            raise ValueError(f"batch_size must be a positive whole number or None; got {batch_size!r}.")
+        self.model, self.sites = model, model.sites
+        self.rows = self.batch_size = len(y)
+        if batch_size and batch_size < self.rows:  # even batches, so that a pass leaves out few rows
+            self.batch_size = self.rows // math.ceil(self.rows / batch_size)
+        self.dtype, self.device = inputs[0].dtype, resolve_device(device)
+        self.inputs, self.y = tuple(x.to(self.device) for x in inputs), y.to(self.device)
+
+    def value_and_gradient(self, position: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        inputs, y = (self.inputs, self.y) if rows is None else ([x[rows] for x in self.inputs], self.y[rows])
+        weight = 1.0 if rows is None else self.rows / len(rows)
+        value = torch.linalg.vecdot(position, position).mul_(-0.5).sub_(self.size * LOG_ROOT_TWO_PI)
+        if not self.rows:
+            return value, -position
+        latent = {name: site.requires_grad_() for name, site in self.split(position.detach()).items()}
+        with torch.enable_grad():
+            likelihood = self.model.log_likelihood(latent, *inputs, y=y)
+        grads = torch.autograd.grad(likelihood, list(latent.values()), torch.full_like(likelihood, weight))
+        gradient = torch.cat([grad.reshape(len(position), -1) for grad in grads], dim=1).sub_(position)
+        return value.add_(likelihood.detach().sum(-1), alpha=weight), gradient
+
+    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
+        position = self.noise((chains, self.size), generator)
+        for site in self.split(position).values():
+            if site.dim() == 1:  # a scale that starts in its prior's tail wastes the warm-up
+                site.mul_(0.3)
+        return position
+
+    def identity(self) -> Any:
+        return self.model, self.inputs, self.y, self.batch_size
+
+
+def resolve_device(device: str) -> torch.device:
+    """The device that a name stands for; "auto" is the GPU if there is one."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if str(device).split(":")[0] not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda'; got {device!r}.")
+    if str(device).startswith("cuda") and not torch.cuda.is_available():
+        raise ValueError("device='cuda' needs a GPU and a CUDA build of torch. Use device='auto' or 'cpu'.")
+    return torch.device(device)

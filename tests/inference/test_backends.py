@@ -1,0 +1,198 @@
+"""Every back end, held to posteriors that are known exactly."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+
+from pyrogrove.analysis.diagnostics import _mixing
+from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay, sample
+from pyrogrove.inference.targets import ModelTarget, Target
+from pyrogrove.models.likelihoods import Gaussian
+from pyrogrove.models.whitened import WhitenedModel
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
+]
+
+
+class CorrelatedGaussian(Target):
+    def __init__(self, device):
+        deviation = np.array([0.5, 1.0, 2.0])
+        self.mean = np.array([1.0, -2.0, 0.5])
+        self.covariance = np.array([[1, 0.8, -0.3], [0.8, 1, 0], [-0.3, 0, 1]]) * np.outer(
+            deviation, deviation
+        )
+        self.sites, self.rows, self.batch_size = {"w": {"feature": 3}}, 0, 0
+        self.dtype, self.device = torch.float32, torch.device(device)
+        self.centre, self.precision = (
+            torch.tensor(x, dtype=self.dtype, device=device)
+            for x in (self.mean, np.linalg.inv(self.covariance))
+        )
+
+    def value_and_gradient(self, position, rows=None):
+        gradient = (self.centre - position) @ self.precision
+        return 0.5 * (gradient * (position - self.centre)).sum(-1), gradient
+
+    def initial(self, chains, generator):
+        return self.noise((chains, 3), generator)
+
+    def identity(self):
+        return self.mean
+
+
+class UnitNoise(Gaussian):
+    sites = ()
+
+    def log_noise(self, latent):
+        return torch.zeros_like(latent["w"][:, 0])
+
+
+@dataclass(frozen=True)
+class Regression(WhitenedModel):
+    likelihood = UnitNoise()
+
+    def predictor_sites(self):
+        return {"w": {"feature": 3}}
+
+    def predictor(self, latent, x):
+        return (latent["w"] @ x.T).unsqueeze(-1)
+
+
+def regression(device, rows=60, batch_size=None):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 3)) @ np.array([[1, 0.7, 0], [0, 0.7, 0.2], [0, 0, 0.4]])
+    y = x @ [1, -1, 0.5] + rng.normal(size=rows)
+    target = ModelTarget(Regression(), [torch.tensor(x).float()], torch.tensor(y).float(), batch_size, device)
+    target.covariance = np.linalg.inv(x.T @ x + np.eye(3))
+    target.mean = target.covariance @ x.T @ y
+    return target
+
+
+PROBLEMS = {
+    "gaussian": CorrelatedGaussian,
+    "regression": regression,
+    "minibatches": lambda device: regression(device, batch_size=15),
+    "no data": lambda device: regression(device, rows=0),
+}
+MANY = {"chains": 200, "warmup": 900, "draws": 60, "thin": 15}
+LONG = {"chains": 200, "warmup": 2400, "draws": 50, "thin": 40}
+FEW = {"chains": 2, "warmup": 60, "draws": 250}
+SAMPLERS = {
+    "sghmc": (SGHMC(), MANY),
+    "sgld": (SGLD(), LONG),
+    "psgld": (PSGLD(), LONG),
+    "decaying": (SGLD(schedule=PolynomialDecay(offset=2000)), LONG),
+    "cyclical": (PSGLD(schedule=Cyclical(period=40)), LONG),
+    "hmc": (HMC(), FEW),
+    "nuts": (NUTS(), FEW),
+}
+
+
+def assert_gaussian(draws, mean, covariance, bias):
+    """Whitened by the truth, first and second moments lie within four Monte Carlo errors, plus `bias`."""
+    white = (draws - mean) @ np.linalg.inv(np.linalg.cholesky(covariance)).T
+    products = (white[..., None] * white[..., None, :] - np.eye(3)).reshape(*white.shape[:2], -1)
+    for moments, allowed in ((white, bias / 2), (products, bias)):
+        error = moments.std((0, 1)) / np.sqrt(_mixing(moments)[1])
+        assert error.max() < 0.2, "too few effective draws for the check to mean anything"
+        assert np.all(np.abs(moments.mean((0, 1))) < 4 * error + allowed), moments.mean((0, 1))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    [(n, p) for n in SAMPLERS for p in PROBLEMS if p != "minibatches" or SAMPLERS[n][1] is not FEW],
+)
+def test_samplers_recover_the_posterior(name, problem, device):
+    backend, length = SAMPLERS[name]
+    target = PROBLEMS[problem](device)
+    run = sample(target, backend, seed=1, **length)
+    assert run.draws["w"].dims == ("chain", "draw", "feature")
+    assert not run.stats["diverging"].any()
+    # SGLD's finite step and any sampler's noisy gradients inflate variances by a documented 5%.
+    bias = 0.05 if isinstance(backend, SGLD) or target.minibatched else 0.0
+    assert_gaussian(run.draws["w"].to_numpy(), target.mean, target.covariance, bias)
+
+
+def test_that_check_fails_on_a_sampler_with_the_wrong_noise():
+    class Hot(SGHMC):
+        def _move(self, state, stride, kick, noise):
+            return super()._move(state, stride, kick, 1.1 * noise)
+
+    target = regression("cpu")
+    with pytest.raises(AssertionError):
+        assert_gaussian(
+            sample(target, Hot(), seed=1, **MANY).draws["w"].values, target.mean, target.covariance, 0.05
+        )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("problem", ["gaussian", "regression", "minibatches"])
+@pytest.mark.parametrize("guide", ["mean_field", "low_rank"])
+def test_svi_finds_what_its_guide_can_represent(guide, problem, device):
+    target = PROBLEMS[problem](device)
+    run = sample(
+        target, SVI(guide=guide, rank=3, learning_rate=0.06), chains=40, warmup=900, draws=60, seed=1
+    )
+    best = (
+        target.covariance if guide == "low_rank" else np.diag(1 / np.diag(np.linalg.inv(target.covariance)))
+    )
+    assert_gaussian(run.draws["w"].to_numpy(), target.mean, best, bias=0.1)
+    assert not run.markov
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_map_finds_the_mode(problem, device):
+    target = PROBLEMS[problem](device)
+    modes = sample(target, MAP(), seed=1).draws["w"].to_numpy()
+    assert modes.shape == (4, 1, 3)
+    assert np.abs((modes - target.mean) / np.sqrt(np.diag(target.covariance))).max() < 0.05
+
+
+def test_sgld_with_a_given_step_is_algorithm_1():
+    target, generator = CorrelatedGaussian("cpu"), torch.Generator().manual_seed(0)
+    sampler, position = SGLD(step_size=0.01), torch.zeros(1, 3)
+    state = sampler.start(target, position, generator)
+    noise = torch.randn(1, 3, generator=torch.Generator().set_state(generator.get_state()))
+    expected = position + 0.01 * target.value_and_gradient(position)[1] + 0.02**0.5 * noise
+    torch.testing.assert_close(sampler.step(state, target, 0, 0, generator)["position"], expected)
+
+
+def test_too_long_a_step_is_reported_as_diverging():
+    run = sample(regression("cpu"), SGLD(step_size=0.5), warmup=20, draws=10, thin=2, seed=0)
+    assert run.stats["diverging"].all()
+
+
+def test_schedules():
+    assert [PolynomialDecay(10, 1)(t) for t in (0, 10, 30)] == [1, 0.5, 0.25]
+    assert [Cyclical(4, 0.2)(t) for t in (0, 2, 4)] == pytest.approx([1, 0.6, 1])
+
+
+def test_each_pass_reads_each_row_once():
+    target, seen = regression("cpu", batch_size=16), []
+    gradient = target.value_and_gradient
+    target.value_and_gradient = lambda position, rows: seen.append(rows.tolist()) or gradient(position, rows)
+    sample(target, SGLD(step_size=1e-3), warmup=0, draws=8, thin=1, seed=0)
+    first, second = sum(seen[1:5], []), sum(seen[5:], [])
+    assert sorted(first) == sorted(second) == list(range(60)) and first != second
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: sample(regression("cpu"), "gibbs"), "inference must be"),
+        (lambda: sample(regression("cpu"), draws=0), "draws must be"),
+        (lambda: sample(regression("cpu", batch_size=10), "nuts"), "needs every row"),
+        (lambda: regression("tpu"), "device must be"),
+        (lambda: regression("cpu", batch_size=0), "batch_size must be"),
+        (lambda: SGLD(step_size=-1), "step_size must be"),
+        (lambda: SVI(guide="flow"), "guide must be"),
+    ],
+)
+def test_bad_settings(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
