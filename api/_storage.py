@@ -1,0 +1,121 @@
+"""A fitted model as one netCDF file that ArviZ opens. docs/saved-format.md describes it."""
+
+import hashlib
+import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import h5netcdf
+import h5py
+import numpy as np
+import xarray as xr
+
+from pyrogrove import __version__
+from pyrogrove._state import Encoder, decode
+from pyrogrove.analysis.inference_data import arviz_groups
+from pyrogrove.datasets.writing import atomic
+
+FORMAT = 1
+_GROUP = "pyrogrove"
+_SEAL = b"\npyrogrove sha256 "
+_SEAL_LENGTH = len(_SEAL) + 64
+
+
+def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
+    """Write a fitted estimator. An earlier file at `path` stays whole until the new one is."""
+    return write_state(estimator, path, arviz_groups(estimator._fit, log_likelihood=True))
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model written by `save`. It runs no code from the file, and refuses a damaged or newer one."""
+    from pyrogrove._base import BayesianEstimator
+
+    if not isinstance(estimator := read_state(path), BayesianEstimator):
+        raise ValueError(f"{path} was written by pyrogrove, but holds no model.")
+    return estimator
+
+
+def write_state(
+    value: Any, path: str | os.PathLike[str], groups: dict[str, xr.Dataset] | None = None
+) -> Path:
+    """Write plain data beside netCDF `groups`, whose arrays it refers to rather than repeats."""
+    groups = groups or {}
+    encoder = Encoder({f"/{g}/{name}": v.values for g in groups for name, v in groups[g].data_vars.items()})
+    state = np.frombuffer(json.dumps(encoder.encode(value), allow_nan=False).encode(), np.uint8)
+    with atomic(path) as partial:
+        with partial.open("w+b") as raw:  # through Python, so that a full disk is an ordinary OSError
+            tree = xr.DataTree.from_dict({name: _for_netcdf(group) for name, group in groups.items()})
+            tree.attrs = {"pyrogrove_format": FORMAT, "pyrogrove_version": __version__}
+            tree.to_netcdf(raw, engine="h5netcdf")
+            with h5netcdf.File(raw, "a") as file:
+                own = file.create_group(_GROUP)
+                for name, array in {"state": state, **encoder.arrays}.items():
+                    _write_array(own, name, array)
+        digest = _digest(partial, partial.stat().st_size)
+        with partial.open("ab") as end:
+            end.write(_SEAL + digest)
+    return Path(path)
+
+
+def read_state(path: str | os.PathLike[str]) -> Any:
+    """The value that `write_state` wrote."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no model file {path}.")
+    damaged = f"{path} is damaged, or was changed after it was saved. Copy it again."
+    try:
+        file = h5py.File(path, "r", locking=False)
+    except OSError as error:
+        raise ValueError(f"{path} is damaged, or is not a pyrogrove model: it is no netCDF file.") from error
+    with file:
+        try:
+            version = int(np.ravel(file.attrs.get("pyrogrove_format", 0))[0])
+        except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(damaged) from error
+        if not version:
+            raise ValueError(f"{path} is damaged, or is not a pyrogrove model: it has no format version.")
+        if version > FORMAT:
+            raise ValueError(
+                f"{path} has format {version}, from a newer pyrogrove; this one ({__version__}) reads up to "
+                f"format {FORMAT}. Upgrade pyrogrove."
+            )
+        if not _is_sealed(path):
+            raise ValueError(damaged)
+        try:
+            read = cache(lambda name: file[_GROUP][name][...])
+            return decode(json.loads(read("state").tobytes()), read)
+        except (AttributeError, KeyError, OSError, RecursionError, TypeError, ValueError) as error:
+            raise ValueError(f"{path} cannot be read by pyrogrove {__version__}: {error}.") from error
+
+
+def _for_netcdf(group: xr.Dataset) -> xr.Dataset:
+    """For other readers: labels as text where netCDF has no such type, and only attributes that it holds."""
+    labels = {name: coord.astype(str) for name, coord in group.coords.items() if coord.dtype == object}
+    attrs = {name: value for name, value in group.attrs.items() if type(value) in (int, float, str)}
+    return group.assign_coords(labels).drop_encoding().drop_attrs().assign_attrs(attrs)
+
+
+def _write_array(group: h5netcdf.Group, name: str, array: np.ndarray) -> None:
+    dimensions = tuple(f"{name}_axis_{axis}" for axis in range(array.ndim))
+    group.dimensions.update(zip(dimensions, array.shape, strict=True))
+    values = array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
+    squeeze = values.dtype.kind != "f" and values.nbytes > 4096  # draws hardly compress
+    group.create_variable(name, dimensions, data=values, **({"compression": "gzip"} if squeeze else {}))
+
+
+def _digest(path: Path, length: int) -> bytes:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(min(2**20, length - file.tell())):
+            digest.update(block)
+    return digest.hexdigest().encode()
+
+
+def _is_sealed(path: Path) -> bool:
+    """Whether the file ends in the checksum of all before it. netCDF readers ignore such a tail."""
+    length = max(path.stat().st_size - _SEAL_LENGTH, 0)
+    with path.open("rb") as file:
+        file.seek(length)
+        return file.read() == _SEAL + _digest(path, length)

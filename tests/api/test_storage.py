@@ -1,0 +1,172 @@
+import pickle
+import runpy
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import h5py
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import pyrogrove
+from pyrogrove import _state, _storage, load
+from pyrogrove._saved_classes import HOMES
+from pyrogrove._storage import read_state, write_state
+from pyrogrove.inference import SGLD, Cyclical
+from pyrogrove.models.kernels import Matern
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+SCRIPT = runpy.run_path(str(FIXTURES / "write_models.py"))
+ESTIMATORS = [name for name in pyrogrove.__all__ if name.endswith(("Regressor", "Classifier"))]
+fitted, answers = cache(SCRIPT["fit"]), SCRIPT["answers"]
+
+
+@pytest.fixture
+def file(tmp_path):
+    return fitted("BNNRegressor").save(tmp_path / "model.nc")
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_reloaded_model_is_the_same(tmp_path, name):
+    model = fitted(name)
+    again = load(model.save(tmp_path / "model.nc"))
+    assert type(again) is type(model) and clone(again).get_params() == model.get_params()
+    assert_array_equal(answers(again), answers(model))
+    xr.testing.assert_identical(again._fit.posterior, model._fit.posterior)
+    for attribute in ("classes_", "feature_names_in_", "inclusion_probability_"):
+        assert_array_equal(getattr(again, attribute, None), getattr(model, attribute, None), strict=True)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_files_of_earlier_releases_still_open(name):
+    assert (paths := sorted(FIXTURES.glob(f"format*/{name}.nc")))
+    for path in paths:
+        assert_allclose(answers(load(path)), np.loadtxt(path.with_suffix(".txt")), rtol=1e-4, atol=1e-4)
+
+
+def test_a_new_process_predicts_the_same(tmp_path):
+    paths = [fitted(name).save(tmp_path / f"{name}.nc") for name in ("SVNNRegressor", "BNTClassifier")]
+    code = (
+        "import runpy, sys, numpy, pyrogrove; answers = runpy.run_path(sys.argv[1])['answers']\n"
+        "for path in sys.argv[2:]: numpy.save(path, answers(pyrogrove.load(path)))"
+    )
+    subprocess.run([sys.executable, "-c", code, FIXTURES / "write_models.py", *paths], check=True)
+    for path in paths:
+        assert_array_equal(np.load(f"{path}.npy"), answers(fitted(path.stem)))
+
+
+@pytest.mark.arviz
+@pytest.mark.parametrize("name", ["BNNRegressor", "SVNNClassifier"])
+def test_arviz_opens_the_file(tmp_path, name):
+    import arviz
+
+    model = fitted(name)
+    data = arviz.from_netcdf(model.save(tmp_path / "model.nc"))
+    assert_array_equal(data.posterior["fitted"], model._fit.posterior["fitted"])
+    assert_array_equal(data.log_likelihood["y"], model._fit.log_likelihood())
+    assert np.isfinite(arviz.ess(data, var_names=["fitted"])["fitted"]).all()
+
+
+def test_the_file_holds_draws_once_and_no_subjects_image(tmp_path):
+    model = fitted("SVNNRegressor")
+    raw = model.save(tmp_path / "model.nc").read_bytes()
+    assert raw.count(model._fit.posterior["fitted"].to_numpy().tobytes()) == 1
+    held = []
+    with h5py.File(tmp_path / "model.nc") as saved:
+        saved.visititems(lambda _, item: held.append(item[...]) if isinstance(item, h5py.Dataset) else None)
+    numbers = np.concatenate([array.ravel().astype(np.float32) for array in held if array.dtype.kind == "f"])
+    voxels = np.array([image.get_fdata() for image in SCRIPT["example"]("SVNN")[0]["image"]], np.float32)
+    assert np.isin(voxels, numbers).mean() < 0.02
+
+
+def test_plain_data_comes_back_as_it_was(tmp_path):
+    arrays = [
+        np.arange(6, dtype=">i2").reshape(2, 3).T,
+        np.array([True, False]),
+        np.array(["é", "007"]),
+        np.array(["a", 1, None, True], object),
+        np.empty((0, 3), np.float32),
+        np.array(np.nan),
+    ]
+    plain = [
+        None,
+        True,
+        2**70,
+        -np.inf,
+        "é",
+        (1, [2.5]),
+        {"kind": "x"},
+        Path("a/b"),
+        np.float32(0.1),
+        np.str_("a"),
+    ]
+    plain += [SGLD(schedule=Cyclical()), Matern()]
+    others = [
+        np.random.RandomState(1),
+        np.random.default_rng(1),
+        nib.Nifti1Image(np.eye(2)[..., None], np.eye(4)),
+    ]
+    write_state((arrays, plain, others, pd.DataFrame({"x": [1, 2]})), tmp_path / "a.nc")
+    found = read_state(tmp_path / "a.nc")
+    for again, array in zip(found[0], arrays, strict=True):
+        assert_array_equal(again, array, strict=True)
+    assert [(type(item), item) for item in found[1]] == [(type(item), item) for item in plain]
+    assert [generator.random() for generator in found[2][:2]] == [
+        generator.random() for generator in others[:2]
+    ]
+    assert_array_equal(found[2][2].get_fdata(), others[2].get_fdata())
+    assert found[3].to_dict("list") == {"x": [1, 2]}
+
+
+def test_every_allowed_class_exists():
+    assert [_state._find_class(name).__name__ for name in HOMES] == list(HOMES)
+
+
+@pytest.mark.parametrize("place", [0.001, 0.1, 0.5, 0.9, 0.9999])
+def test_damage_anywhere_is_noticed(file, place):
+    raw = bytearray(file.read_bytes())
+    at = int(place * len(raw))
+    for content in (raw[:at], raw[:at] + bytes([raw[at] ^ 4]) + raw[at + 1 :]):
+        file.write_bytes(content)
+        with pytest.raises(ValueError, match="model.nc is damaged"):
+            load(file)
+
+
+def test_a_newer_file_asks_for_an_upgrade(file):
+    with h5py.File(file, "r+") as saved:
+        saved.attrs["pyrogrove_format"] = _storage.FORMAT + 1
+    with pytest.raises(ValueError, match="newer pyrogrove.*Upgrade"):
+        load(file)
+
+
+def test_other_files_are_refused(tmp_path, monkeypatch):
+    (tmp_path / "a").write_bytes(pickle.dumps(fitted("BNNRegressor")))
+    xr.Dataset({"x": 1}).to_netcdf(tmp_path / "b", engine="h5netcdf")
+    for name in "ab":
+        with pytest.raises(ValueError, match="not a pyrogrove model"):
+            load(tmp_path / name)
+    monkeypatch.setattr(_state, "_take_apart", lambda value: ("collections.Counter", {}))
+    with pytest.raises(ValueError, match="not one of pyrogrove's saved classes"):
+        load(write_state(object(), tmp_path / "c"))
+
+
+def test_a_failed_save_leaves_the_earlier_file_whole(file, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    before, model = file.read_bytes(), load(file)
+    with pytest.raises(NotFittedError):
+        clone(model).save(file)
+    with pytest.raises(TypeError, match="builtins.function cannot be saved"):
+        load(file).set_params(inference=full).save(file)
+    monkeypatch.setattr(_storage, "_write_array", full)
+    with pytest.raises(OSError, match="No space"):
+        model.save(file)
+    assert file.read_bytes() == before and list(file.parent.iterdir()) == [file]
