@@ -21,7 +21,11 @@ _HOMES = {
     "BayesianTreeClassifier": "_bayesian_trees",
     "BNNRegressor": "_networks",
     "BNNClassifier": "_networks",
+    "TrainOnOneGroup": "_splits",
+    "cross_validate": "_validation",
     "load": "_storage",
+    "permutation_test": "_validation",
+    "stability_selection": "_validation",
 }
 __all__ = list(_HOMES)
 

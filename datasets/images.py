@@ -103,6 +103,14 @@ def stack_images(X: Any, *, mask: Any = None, voxel_mm: float | None = None) -> 
     return ImageStack(source.grid, source.native, values, columns, background, names, rows)
 
 
+def stack_new_images(X: Any, space: Space) -> ImageStack:
+    """Image files read once in a fitted model's space, for several calls of its methods."""
+    voxels, grid = read_images(X, space), Grid(space.mask.shape, space.affine)
+    rows, background = np.arange(len(voxels)), np.full(grid.size, np.nan, np.float32)
+    names = tuple(f"image {row}" for row in rows)
+    return ImageStack(grid, grid, voxels, np.flatnonzero(space.mask), background, names, rows)
+
+
 def _training_source(X: Any, voxel_mm: float | None) -> Source:
     if voxel_mm is not None and not (isinstance(voxel_mm, Real) and 0 < voxel_mm < math.inf):
         raise ValueError(f"voxel_mm must be a positive number of millimetres; got {voxel_mm!r}.")

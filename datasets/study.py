@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -159,10 +159,7 @@ def read_study(
 def read_new_cases(
     table: TableSource, layout: Layout, *, recode: Recode | None = None, decimal: str | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """`X` and `left_out` of a table to predict, read as `layout` says and kept in the file's order.
-
-    A kind of "" is found from the cells.
-    """
+    """`X` and `left_out` of a table to predict, read as `layout` says and kept in the file's order."""
     expected = [*layout.kinds, layout.id_column or ""]
     columns = Table(table, expected=expected).cells.columns
     changes: dict[str, Any] = {name: pairs for name, pairs in layout.recode.items() if name in columns}
@@ -176,7 +173,6 @@ def read_new_cases(
     reasons = pd.Series(None, ids.index, dtype=object)
     files = None if pattern is None else _find_images(source, pattern, reasons)
     left_out = _leave_out(source, ids, reasons, "has an image")
-    layout = replace(layout, kinds={name: kind or _kind(source, name) for name, kind in layout.kinds.items()})
     return _inputs(source, layout, ids[source.cells.index], files), left_out
 
 

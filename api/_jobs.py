@@ -1,0 +1,105 @@
+"""Many fits through joblib: on one core, on several or on a Dask cluster, resuming where a run stopped."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import joblib
+from threadpoolctl import threadpool_limits
+from tqdm.auto import tqdm
+
+from pyrogrove import __version__
+from pyrogrove._cases import Cases
+from pyrogrove._storage import read_state, write_state
+from pyrogrove.datasets.writing import check_writable
+
+Job = Callable[[Any, Cases, Any, Path | None], Any]  # estimator, cases, task, checkpoint file
+_ATTEMPTS = 3
+_IDLE_SETTINGS = ("n_jobs", "progress", "checkpoint")
+
+
+def fingerprint(estimator: Any, *data: Any) -> str:
+    """A name for everything that decides a result."""
+    settings = {
+        name: value for name, value in estimator.get_params(deep=False).items() if name not in _IDLE_SETTINGS
+    }
+    return str(joblib.hash((__version__, type(estimator).__name__, settings, data), coerce_mmap=True))
+
+
+def run_jobs(
+    job: Job,
+    estimator: Any,
+    cases: Cases,
+    tasks: Sequence[Any],
+    *,
+    label: str,
+    n_jobs: int | None,
+    resume: str | os.PathLike[str] | None,
+) -> tuple[list[Any], tuple[str, ...]]:
+    """Each task's result, and a summary of the warnings, which are also given aloud.
+
+    With `resume`, this process writes each result to that folder as it arrives, so workers need no shared
+    disk. A result is named after the settings, the data and its task, and is used only by the same run.
+    """
+    files: list[Path | None] = [None] * len(tasks)
+    done: dict[int, Any] = {}
+    if resume is not None:
+        run = fingerprint(estimator, cases)
+        for index, task in enumerate(tasks):
+            files[index] = file = check_writable(Path(resume) / f"{label}-{joblib.hash((run, task))}.nc")
+            with suppress(FileNotFoundError, ValueError):  # not yet run, or damaged
+                done[index] = read_state(file)
+    hidden = None if getattr(estimator, "progress", False) else True  # None: shown on a terminal
+    with tqdm(desc=f"{label}s", total=len(tasks), initial=len(done), disable=hidden, unit=label) as bar:
+        for attempt in range(1, _ATTEMPTS + 1):
+            calls = [
+                joblib.delayed(_run)(index, job, estimator, cases, task, files[index])
+                for index, task in enumerate(tasks)
+                if index not in done
+            ]
+            try:
+                for index, result in joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(
+                    calls
+                ):
+                    if saved := files[index]:
+                        write_state(result, saved)
+                    done[index] = result
+                    bar.update()
+                break
+            except CancelledError:  # a Dask worker died with the only copy of the data: send it again
+                if attempt == _ATTEMPTS:
+                    raise
+    results, caught = zip(*(done[index] for index in range(len(tasks))), strict=True)
+    return list(results), _summarise(caught, label)
+
+
+def _run(index: int, job: Job, estimator: Any, cases: Cases, task: Any, file: Path | None) -> tuple[int, Any]:
+    checkpoint = file.with_suffix(".checkpoint") if file else None
+    with warnings.catch_warnings(record=True) as caught, threadpool_limits(1):
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", UserWarning)
+        result = job(estimator, cases, task, checkpoint)
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
+    return index, (result, [(item.category.__name__, str(item.message)) for item in caught])
+
+
+def _summarise(caught: Sequence[list[tuple[str, str]]], label: str) -> tuple[str, ...]:
+    """One sentence for each kind of warning. Those about convergence differ only in their figures."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    kinds: dict[str, dict[int, str]] = {}
+    for index, messages in enumerate(caught):
+        for category, message in messages:
+            kinds.setdefault(category if category == "ConvergenceWarning" else message, {})[index] = message
+    sentences = []
+    for kind, found in kinds.items():
+        sentences.append(f"In {len(found)} of {len(caught)} {label}s: {found[min(found)]}")
+        warnings.warn(
+            sentences[-1], ConvergenceWarning if kind == "ConvergenceWarning" else UserWarning, stacklevel=4
+        )
+    return tuple(sentences)
