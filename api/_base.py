@@ -3,7 +3,7 @@
 import os
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from pyrogrove.analysis.diagnostics import diagnose, find_problems
 from pyrogrove.analysis.fit import Fit
 from pyrogrove.analysis.inference_data import to_inference_data
+from pyrogrove.datasets.writing import check_writable
+
+if TYPE_CHECKING:
+    from pyrogrove.analysis.selection import Selection
+    from pyrogrove.analysis.validation import CrossValidation, PermutationTest
+    from pyrogrove.datasets.study import Study
 
 
 class BayesianEstimator(BaseEstimator):
@@ -67,6 +73,30 @@ class BayesianEstimator(BaseEstimator):
         """
         check_is_fitted(self)
         return diagnose(self._fit)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        fdr: float = 0.05,
+        atlas: Any = None,
+        study: "Study | None" = None,
+        validation: "CrossValidation | None" = None,
+        stability: "Selection | None" = None,
+        permutation: "PermutationTest | None" = None,
+    ) -> Path:
+        """Write one self-contained HTML file that opens with the verdict in plain words.
+
+        `fdr` and `atlas` are as for `select` and its table. The rest add the results of `read_study`,
+        `cross_validate`, `stability_selection` and `permutation_test` on the same data. Without `validation`,
+        predictive skill is estimated by leave-one-out where that is reliable, and otherwise left open.
+        """
+        from pyrogrove._report import write_model_report
+
+        check_is_fitted(self)
+        target = check_writable(path)
+        write_model_report(self, target, fdr, atlas, study, validation, stability, permutation)
+        return target
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the fitted model to one netCDF file, which `pyrogrove.load` and ArviZ both open."""

@@ -1,0 +1,62 @@
+"""Leave-one-out predictive skill from one fit, by ArviZ's Pareto-smoothed importance sampling."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from pyrogrove.analysis.fit import Fit
+from pyrogrove.analysis.inference_data import to_inference_data
+
+_MOST_DOUBTFUL = 0.01  # the share of rows whose importance weights may fail the Pareto check
+_FEWEST_DRAWS = 100
+
+
+@dataclass(frozen=True)
+class LeaveOneOut:
+    """The `gain` in log predictive density over a model with no predictors, summed over rows, and its `error`.
+
+    `doubtful` rows have so much influence on the fit that their part cannot be trusted.
+    """
+
+    gain: float
+    error: float
+    doubtful: int
+    reliable: bool
+
+
+def leave_one_out(fit: Fit) -> LeaveOneOut | None:
+    """The estimate, or None where the draws are too few or only an approximation of the posterior."""
+    draws, rows = fit.posterior.sizes["chain"] * fit.posterior.sizes["draw"], len(fit.observed)
+    if not fit.markov or draws < _FEWEST_DRAWS or rows < 4:
+        return None
+    with warnings.catch_warnings(action="ignore"):  # the caller reports the doubtful rows
+        import arviz
+
+        data = to_inference_data(
+            fit, np.random.default_rng(0), log_likelihood=True, posterior_predictive=False, prior=None
+        )
+        result = arviz.loo(data, pointwise=True, reff=1.0)
+    pointwise = np.asarray(result.elpd_i if hasattr(result, "elpd_i") else result.loo_i)
+    doubtful = int((~(np.asarray(result.pareto_k) <= min(1 - 1 / np.log10(draws), 0.7))).sum())
+    gains = pointwise - _without_predictors(fit)
+    reliable = doubtful <= _MOST_DOUBTFUL * rows and bool(np.isfinite(gains).all())
+    return LeaveOneOut(float(gains.sum()), float(np.sqrt(rows) * gains.std(ddof=1)), doubtful, reliable)
+
+
+def _without_predictors(fit: Fit) -> np.ndarray:
+    """Each outcome's log density given the other outcomes alone, under conjugate reference priors."""
+    y, others = fit.observed, len(fit.observed) - 1
+    if fit.family == "categorical":
+        counts = np.bincount(y)
+        return np.log((counts[y] - 0.5) / (others + len(counts) / 2))
+    mean = (y.sum() - y) / others
+    squares = ((y - y.mean()) ** 2).sum() - (y - mean) ** 2 * others / len(y)
+    variance = np.maximum(squares / (others - 1), 1e-6 * y.var())
+    if fit.family == "gaussian":
+        return stats.t.logpdf(y, others - 1, mean, np.sqrt(variance * (1 + 1 / others)))
+    # Counts may vary more than a Poisson's without any predictor, which must not pass for skill.
+    mean = mean + 0.5 / others
+    share = mean / np.maximum(variance, mean * (1 + 1 / others))
+    return stats.nbinom.logpmf(y, mean * share / (1 - share), share)

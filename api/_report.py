@@ -1,0 +1,308 @@
+"""What goes into an estimator's report, section by section."""
+
+import os
+import platform
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from nibabel.spatialimages import SpatialImage
+
+from pyrogrove import __version__
+from pyrogrove.analysis import report_figures as figures
+from pyrogrove.analysis import report_verdict as verdict
+from pyrogrove.analysis.diagnostics import MAX_R_HAT, MIN_AGREEMENT, MIN_ESS, diagnose
+from pyrogrove.analysis.feature_selection import FeatureSelection
+from pyrogrove.analysis.fit import Fit
+from pyrogrove.analysis.map_plots import plot_maps
+from pyrogrove.analysis.report import Block, Caveat, Listing, Picture, write_report
+from pyrogrove.analysis.selection import Selection
+from pyrogrove.analysis.validation import CrossValidation, PermutationTest
+from pyrogrove.datasets.atlases import read_atlas
+from pyrogrove.datasets.study import Study
+
+_LIBRARIES = ("pyro-ppl", "torch", "numpy", "scipy", "scikit-learn", "numba", "arviz", "nibabel", "nilearn")
+_SHOWN_ROWS = 15
+_HEADINGS = {
+    "r2": "R²",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "brier_skill": "Brier skill",
+    "r_hat": "R-hat",
+    "ess_bulk": "effective draws",
+    "volume_mm3": "mm³",
+    "gain": "model's gain",
+    "low": "95% from",
+    "high": "to",
+    "verdict": "model is",
+}
+
+
+def write_model_report(
+    model: Any,
+    path: Path,
+    fdr: float,
+    atlas: Any,
+    study: Study | None,
+    validation: CrossValidation | None,
+    stability: Selection | None,
+    permutation: PermutationTest | None,
+) -> list[verdict.Finding]:
+    """Write the report, and return its verdict."""
+    fit: Fit = model._fit
+    rows, checks = len(fit.observed), diagnose(fit)
+    if validation is not None and (
+        len(validation.ids) != rows or not np.allclose(fit.observed[validation.rows], validation.observed)
+    ):
+        raise ValueError("`validation` is of other outcomes than this model was fitted to.")
+    atlas = None if atlas is None else read_atlas(atlas)
+    selection, caveats = _select(model, fdr)
+    spatial = isinstance(selection, Selection)
+    covariates = _covariate_effects(fit) if spatial else []
+
+    findings = [verdict.convergence(fit, checks)]
+    if validation is None:
+        findings += verdict.estimated_skill(
+            fit, converged=not checks.attrs["problems"], covariates=bool(covariates)
+        )
+    else:
+        findings += verdict.held_out_skill(validation)
+    if permutation is not None:
+        findings.append(verdict.permuted_skill(permutation))
+    if spatial:
+        findings.append(verdict.selection(*_region_summary(selection, atlas, caveats), findings))
+        chosen = {
+            "Regions": _regions(model, selection, atlas, caveats),
+            "Stability": _stability(stability, atlas),
+        }
+    elif selection is not None:
+        findings.append(verdict.selection(*_feature_summary(selection, fdr, caveats), findings))
+        chosen = {"Features": _features(selection)}
+    else:
+        chosen = {}
+
+    sections = {
+        "Prediction": _prediction(validation),
+        **chosen,
+        "Covariates": covariates,
+        "Convergence": _convergence(fit, checks),
+        "Model check": [
+            Picture(figures.predictive_check(fit, getattr(model, "classes_", None)), _CHECK_CAPTION)
+        ],
+        "Data": _data(model, study, validation),
+        "Settings": _settings(model),
+    }
+    title = f"Predicting {study.y.name}" if study else f"{type(model).__name__} report"
+    inputs = f"{model.space_.mask.sum():,} voxels" if spatial else f"{model.n_features_in_:,} features"
+    chains, draws = fit.posterior.sizes["chain"], fit.posterior.sizes["draw"]
+    summary = (
+        f"{type(model).__name__} on {rows:,} rows and {inputs}; {chains} × {draws} draws by {fit.backend}."
+    )
+    write_report(path, title, summary, findings, sections)
+    return findings
+
+
+_CHECK_CAPTION = (
+    "Left: where the observed outcomes leave the band, the model describes their distribution poorly. Right: "
+    "the model has seen these rows, so this says nothing of how well it predicts."
+)
+
+
+def _select(model: Any, fdr: float) -> tuple[Any, list[str]]:
+    """The selection, if the model makes one, and the doubts about it."""
+    if not hasattr(model, "inclusion_probability_"):
+        return None, []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        selection = model.select(fdr=fdr)
+    said = [str(item.message) for item in caught if issubclass(item.category, UserWarning)]
+    return selection, list(dict.fromkeys([*getattr(model, "selection_caveats_", ()), *said]))
+
+
+def _listing(table: pd.DataFrame, caption: str, *, folded: bool = False) -> Listing:
+    return Listing(
+        table.rename(columns=lambda name: _HEADINGS.get(name, name.replace("_", " "))), caption, folded
+    )
+
+
+def _long_listing(table: pd.DataFrame, caption: str) -> list[Block]:
+    """The first rows in view, and the rest a click away."""
+    rest = table.iloc[_SHOWN_ROWS:]
+    first = [_listing(table.iloc[:_SHOWN_ROWS], caption)] if len(table) else []
+    return [*first, *([_listing(rest, f"{len(rest):,} more rows", folded=True)] if len(rest) else [])]
+
+
+def _prediction(validation: CrossValidation | None) -> list[Block]:
+    if validation is None:
+        return []
+    measure = (
+        "R² is 1 − SSE/SST"
+        if validation.classes is None
+        else "Brier skill is 1 − SSE/SST of the probabilities"
+    )
+    caption = (
+        f"Pooled over the held-out rows of {validation.design}. {measure}. Baselines are linear, and tuned within "
+        "each split's training rows. The gain is the model's on the same rows; its interval is approximate."
+    )
+    return [
+        _listing(validation.scores().join(validation.compare()).reset_index(), caption),
+        Picture(
+            figures.held_out(validation),
+            "Each row is predicted by a fit that never saw it. Dashes show the ideal.",
+        ),
+        _listing(
+            validation.scores(by_split=True).rename(lambda s: s + 1, level=0).reset_index(),
+            "Scores by split",
+            folded=True,
+        ),
+    ]
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _region_summary(selection: Selection, atlas: Any, caveats: list[str]) -> tuple[str | None, list[str]]:
+    if not (voxels := int(selection.mask.sum())):
+        return None, [f"The highest inclusion probability of any voxel is {selection.probability.max():.2f}."]
+    details = [selection.statement]
+    if atlas is not None:
+        top = selection.table(atlas).head(3)
+        places = ", ".join(f"{row.region} ({row.voxels:,})" for row in top.itertuples())
+        details.insert(0, f"The largest parts lie in: {places}.")
+    return f"{_counted(voxels, 'voxel')} in {_counted(len(selection.table()), 'cluster')}.", details + caveats
+
+
+def _regions(model: Any, selection: Selection, atlas: Any, caveats: list[str]) -> list[Block]:
+    maps = {
+        "Inclusion probability": selection.probability,
+        "Selected": selection.mask,
+        "Mean effect": selection.effect,
+        "Deviation of the effect": model.effect_sd_,
+    }
+    caption = "A voxel's effect is the change in the prediction for one unit more in it. It is an association, not a cause."
+    blocks: list[Block] = [
+        selection.statement,
+        *map(Caveat, caveats),
+        Picture(plot_maps(maps, selection.space), caption),
+    ]
+    if atlas is not None:
+        blocks += _long_listing(
+            selection.table(atlas).drop(columns="label"), "Selected voxels by atlas region."
+        )
+    unit = "in millimetres" if selection.space.affine is not None else "as positions in the array"
+    return blocks + _long_listing(selection.table(), f"Clusters of touching voxels, with peaks {unit}.")
+
+
+def _stability(stability: Selection | None, atlas: Any) -> list[Block]:
+    if stability is None:
+        return []
+    maps = plot_maps({"Stability": stability.probability, "Stable": stability.mask}, stability.space)
+    table = stability.table(atlas).rename(columns=lambda name: name.replace("probability", "stability"))
+    return [
+        f"{_counted(int(stability.mask.sum()), 'voxel')} passed. {stability.statement}",
+        *map(Caveat, stability.space.notes),
+        Picture(maps, "The share of fits to random subsamples that selected each voxel."),
+        *_long_listing(table, "Stable voxels."),
+    ]
+
+
+def _feature_summary(
+    selection: FeatureSelection, fdr: float, caveats: list[str]
+) -> tuple[str | None, list[str]]:
+    chosen = selection.table()["feature"]
+    if chosen.empty:
+        return None, []
+    listed = ", ".join(chosen[:_SHOWN_ROWS]) + (", ..." if len(chosen) > _SHOWN_ROWS else ".")
+    meaning = (
+        f"Each helps to predict the outcome given the other features. Under the model, at most {fdr:.0%} of "
+        "them are expected to be false."
+    )
+    return f"{len(chosen):,} of {_counted(len(selection.names), 'feature')}.", [listed, meaning, *caveats]
+
+
+def _features(selection: FeatureSelection) -> list[Block]:
+    probability = pd.Series(selection.scores["inclusion_probability"], selection.names)
+    caption = (
+        "The selected features are blue. Of features that carry the same information, none need be selected."
+    )
+    return [
+        Picture(figures.feature_inclusion(probability, selection.mask), caption),
+        _listing(selection.table(selected_only=False), "All features", folded=True),
+    ]
+
+
+def _covariate_effects(fit: Fit) -> list[Block]:
+    if "covariate_effect" not in fit.posterior or not fit.posterior["covariate_effect"].size:
+        return []
+    draws, over = fit.posterior["covariate_effect"], ("chain", "draw")
+    columns = {
+        "effect": draws.mean(over),
+        "low": draws.quantile(0.025, over),
+        "high": draws.quantile(0.975, over),
+    }
+    table = pd.DataFrame({name: values.to_series() for name, values in columns.items()})
+    scale = {"gaussian": "the outcome", "poisson": "the log rate", "categorical": "the log odds (or probit)"}
+    caption = f"The change in {scale[fit.family]} for one unit of each covariate, with the image held fixed."
+    return [_listing(table.reset_index(), caption)]
+
+
+def _convergence(fit: Fit, checks: pd.DataFrame) -> list[Block]:
+    if not fit.markov:
+        return []
+    caption = (
+        f"Sound chains have R-hat at most {MAX_R_HAT} and at least {MIN_ESS} effective draws; maps should agree "
+        f"between chains by {MIN_AGREEMENT}. Single weights and trees can swap places, so they are not judged."
+    )
+    table = checks.dropna(axis=1, how="all").rename(lambda name: name.replace("_", " "))
+    return [
+        _listing(table.rename_axis("quantity").reset_index(), caption),
+        Picture(
+            figures.chains(fit),
+            "One colour a chain. Traces should overlap, ranks lie flat, and ESS grow steadily.",
+        ),
+    ]
+
+
+def _data(model: Any, study: Study | None, validation: CrossValidation | None) -> list[Block]:
+    blocks: list[Block] = []
+    if study is not None:
+        reasons = study.left_out["reason"].value_counts()
+        why = "; ".join(f"{count:,} with {reason}" for reason, count in reasons.items())
+        blocks.append(
+            f"Used {len(study.y):,} of {len(study.y) + len(study.left_out):,} rows."
+            + f" Left out: {why}." * bool(why)
+        )
+        blocks += [_listing(study.left_out, "Who was left out", folded=True)] if why else []
+        blocks += study.notes
+    if hasattr(model, "space_"):
+        blocks += model.space_.notes
+    if (encoding := getattr(model, "_encoding", None)) is not None:
+        if unused := [name for at, name in enumerate(encoding.columns) if at not in encoding.source]:
+            blocks.append(f"Not used, as identifiers, free text or a single level: {', '.join(unused)}.")
+        if imputed := [encoding.columns[column.position] for column in encoding.used if column.indicator]:
+            blocks.append(f"Missing cells were filled from the training rows in: {', '.join(imputed)}.")
+    return [*blocks, *(validation.notes if validation else ())]
+
+
+def _settings(model: Any) -> list[Block]:
+    settings = {name: _describe(value) for name, value in model.get_params(deep=False).items()}
+    libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+    return [
+        f"pyrogrove {__version__} on Python {platform.python_version()}, with {libraries}.",
+        Listing(
+            pd.DataFrame(settings.items(), columns=["argument", "value"]),
+            f"The arguments of {type(model).__name__}",
+            True,
+        ),
+    ]
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, np.ndarray | pd.DataFrame | SpatialImage):
+        return f"{type(value).__name__} of shape {value.shape}"
+    text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    return text if len(text) <= 200 else text[:199] + "…"
