@@ -298,6 +298,6 @@ def _one_hot(column: _Column, cells: pd.Series, label: str) -> tuple[np.ndarray,
 def _refuse_missing(missing: np.ndarray, cells: pd.Series, label: str) -> None:
     if missing.any():
         raise ValueError(
-            f"{label} is missing (NaN) in {missing.sum()} rows, first in row {cells.index[missing.argmax()]}. "
-            "Fill in or leave out those rows, or ask for imputation with `impute=True`."
+            f"{label} is missing (NaN) in {missing.sum()} rows, first in row "
+            f"{cells.index[missing.argmax()]}. Fill in or leave out those rows, or pass `impute=True`."
         )
