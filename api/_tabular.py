@@ -1,0 +1,221 @@
+"""What the estimators for tables share: checks, encoding, scaling, and predictions from draws."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from joblib import Parallel, delayed
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from pyrogrove._base import BayesianEstimator
+from pyrogrove._outcomes import class_outcome, regression_outcome
+from pyrogrove._threads import one_thread
+from pyrogrove.analysis.fit import Fit
+from pyrogrove.analysis.intervals import gaussian_interval
+from pyrogrove.datasets.encoding import Encoding
+
+PRIOR_DRAWS = 50
+_ROWS_AT_ONCE = 2000
+_MIXTURE_SIZE = 4000  # draws that stand for a row whose level is unknown
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A shift and a scale for each column, learnt from training rows."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def standard(cls, x: np.ndarray) -> "Scaling":
+        """To mean 0 and deviation 1."""
+        return cls(np.asarray(x.mean(0)), np.where(np.ptp(x, axis=0) > 0, x.std(0), 1.0))
+
+    @classmethod
+    def min_max(cls, x: np.ndarray) -> "Scaling":
+        """To the range from -1 to 1."""
+        half = np.ptp(x, axis=0) / 2
+        return cls(np.asarray(x.min(0) + half), np.where(half > 0, half, 1.0))
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        """Scaled values, rounded to float32 so that the last bits, and so the fit, do not depend on the units."""
+        return np.clip((x - self.centre) / self.spread, -1e30, 1e30).astype(np.float32).astype(float)
+
+    def undo(self, z: np.ndarray) -> np.ndarray:
+        """Values in their own units."""
+        return self.centre + self.spread * z
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Runs independent tasks through joblib, each on one thread, and returns their results in order."""
+
+    n_jobs: int | None = None
+    progress: bool = False
+
+    def run(self, title: str, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+        results = Parallel(self.n_jobs, return_as="generator")(
+            delayed(_on_one_thread)(task) for task in tasks
+        )
+        return list(tqdm(results, title, len(tasks), leave=False) if self.progress else results)
+
+
+def _on_one_thread(task: Callable[[], Any]) -> Any:
+    with one_thread():
+        return task()
+
+
+def check_counts(least: int, **values: Any) -> None:
+    """Refuse any setting that is not a whole number of at least `least`."""
+    for name, value in values.items():
+        if not isinstance(value, Integral) or int(value) < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+
+
+def learn_encoding(table: Any) -> tuple[Encoding, np.ndarray]:
+    """The encoding of a table of features, and its matrix."""
+    encoding = Encoding.learn(table, impute=True)
+    if not encoding.names:
+        raise ValueError("No feature is left: every column looks like an identifier or free text.")
+    return encoding, encoding.apply(table)
+
+
+class TabularEstimator(BayesianEstimator):
+    """An estimator for a table. A subclass fits encoded rows, and gives draws at new ones."""
+
+    n_jobs: int | None
+    progress: bool
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to a data frame or 2-D array, which may hold text, categories, booleans and missing cells."""
+        for name in [name for name in vars(self) if name == "_fit" or name.endswith("_")]:
+            delattr(self, name)  # so that a refit that fails leaves no mixture of two fits
+        self._encoding, x = learn_encoding(X)
+        if is_classifier(self):
+            self.classes_, outcome = class_outcome(y, len(x))
+        else:
+            outcome = regression_outcome(y, len(x))
+        self.n_features_in_ = len(self._encoding.columns)
+        if self._encoding.named:
+            self.feature_names_in_ = np.array(self._encoding.columns, dtype=object)
+        with one_thread():
+            fit = self._fit_rows(x, outcome, np.random.default_rng(self._draw_seed()))
+        self._keep(fit)
+        return self
+
+    def _fit_rows(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Fit:
+        """Fit unscaled, encoded rows to floats or class codes; set `_prior` and whatever `_draws` needs."""
+        raise NotImplementedError
+
+    def _draws(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Means (draws, rows) and noise (draws, 1 or rows); or probabilities (draws, rows, classes) and None."""
+        raise NotImplementedError
+
+    _prior: xr.Dataset
+
+    def _prior_draws(self, rng: np.random.Generator) -> xr.Dataset:
+        return self._prior  # made during the fit, because the training rows are not kept
+
+    @property
+    def _workers(self) -> Workers:
+        return Workers(self.n_jobs, self.progress)
+
+    @property
+    def _n_classes(self) -> int:
+        """0 for a regressor."""
+        return len(self.classes_) if is_classifier(self) else 0
+
+    def _label(
+        self, chains: int, fitted: np.ndarray, noise: np.ndarray | None, **more: np.ndarray
+    ) -> xr.Dataset:
+        """Draws of `chains` chains, one after another, laid out as `Fit` asks."""
+        arrays = {"fitted": fitted.astype(np.float32) if is_classifier(self) else _compact(fitted), **more}
+        if noise is not None:
+            arrays["noise"] = noise[:, 0] if noise.shape[1] == 1 else _compact(noise)
+        axes = ("chain", "draw", "observation", "category")
+        draws = xr.Dataset(
+            {k: (axes[: v.ndim + 1], v.reshape(chains, -1, *v.shape[1:])) for k, v in arrays.items()}
+        )
+        coords = {axis: np.arange(size) for axis, size in draws.sizes.items()}
+        return draws.assign_coords(
+            coords | ({"category": self.classes_.astype(str)} if is_classifier(self) else {})
+        )
+
+    def _record(self, posterior: xr.Dataset, y: np.ndarray, backend: str, **details: Any) -> Fit:
+        family: Any = "categorical" if is_classifier(self) else "gaussian"
+        return Fit(family, posterior, details.pop("stats", xr.Dataset()), y, backend, **details)
+
+    def _in_blocks(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]]:
+        """For some table rows at a time: where each one's scenarios start, their weights, and their `_draws`."""
+        check_is_fitted(self)
+        x, rows, weights = self._encoding.scenarios(X)
+        starts = np.flatnonzero(np.diff(rows, prepend=-1))
+        edges = np.append(np.unique(starts[rows[::_ROWS_AT_ONCE]]), len(x))
+        for low, high in zip(edges[:-1], edges[1:], strict=True):
+            with one_thread():
+                draws = self._draws(x[low:high])
+            yield starts[(starts >= low) & (starts < high)] - low, weights[low:high], *draws
+
+    def _posterior_mean(self, X: Any) -> np.ndarray:
+        blocks = self._in_blocks(X)
+        return np.concatenate(
+            [np.add.reduceat((mean.mean(0).T * w).T, starts) for starts, w, mean, _ in blocks]
+        )
+
+
+def _compact(values: np.ndarray) -> np.ndarray:
+    """As float32, unless that would blur values that lie far from zero or overflow."""
+    size = np.abs(values).max()
+    return values.astype(np.float32) if 1e-30 < size < min(1e3 * np.ptp(values), 1e30) else values
+
+
+class TabularRegressor(RegressorMixin, TabularEstimator):
+    """Predictions and intervals for a continuous outcome."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The posterior mean of each row's outcome. A data frame's columns may come in any order."""
+        return self._posterior_mean(X)
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
+        """Central intervals, (rows, 2), that hold a new observation with probability `level`."""
+        parts = []
+        for starts, weights, mean, noise in self._in_blocks(X):
+            assert noise is not None
+            noise = np.broadcast_to(noise, mean.shape)
+            ends, counts = (
+                gaussian_interval(mean[:, starts], noise[:, starts], level),
+                np.diff(starts, append=len(weights)),
+            )
+            for row in np.flatnonzero(counts > 1):  # an unseen level: mix the known ones, by their shares
+                edges = weights[starts[row] :][: counts[row] - 1].cumsum()
+                scenario = starts[row] + np.searchsorted(
+                    edges, (np.arange(_MIXTURE_SIZE) + 0.5) / _MIXTURE_SIZE
+                )
+                pick = np.arange(_MIXTURE_SIZE)[:, None] % len(mean), scenario[:, None]
+                ends[row] = gaussian_interval(mean[pick], noise[pick], level)[0]
+            parts.append(ends)
+        return np.concatenate(parts)
+
+
+class TabularClassifier(ClassifierMixin, TabularEstimator):
+    """Probabilities and labels for two or more classes."""
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The posterior probability of each of `classes_`, (rows, classes)."""
+        return self._posterior_mean(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]

@@ -1,0 +1,85 @@
+"""Gaussian process regression, the limit of a network as its width grows (Neal 1996).
+
+The kernel is Matérn 3/2 with a length scale for each input, at the hyperparameters' posterior mode.
+scikit-learn's version holds a (rows, rows, inputs) gradient, which wide tables cannot afford.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, optimize
+
+
+@dataclass(frozen=True)
+class GaussianProcess:
+    """A posterior mean: a weighted sum of kernels centred on training rows."""
+
+    rates: np.ndarray  # (inputs,): inverse length scales
+    centres: np.ndarray  # (rows, inputs)
+    weights: np.ndarray  # (rows, outputs)
+
+    @classmethod
+    def condition(cls, hyperparameters: np.ndarray, x: np.ndarray, y: np.ndarray) -> "GaussianProcess":
+        """The mean given `y`, (rows, outputs), and the result of `fit_hyperparameters`."""
+        signal, noise, rates = np.split(np.exp(hyperparameters), [1, 2])
+        kernel = _matern(x * rates, x * rates)[0]
+        kernel.flat[:: len(x) + 1] += noise / signal
+        weights = linalg.cho_solve(linalg.cho_factor(kernel.T, overwrite_a=True, check_finite=False), y)
+        return cls(rates, x.astype(np.float32), weights)
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """(rows, outputs)."""
+        centres, blocks = self.centres * self.rates, np.array_split(x * self.rates, len(x) // 256 + 1)
+        return np.concatenate([_matern(block, centres)[0] @ self.weights for block in blocks])
+
+
+def fit_hyperparameters(x: np.ndarray, y: np.ndarray, relevance: np.ndarray, steps: int = 15) -> np.ndarray:
+    """The logs of the signal variance, the noise variance and each inverse length scale.
+
+    `x` and `y`, (rows, outputs), are of unit size. The priors are normal on that log scale; `relevance`,
+    which sums to one, shares the prior's squared inverse length among the inputs.
+    """
+    centre = np.append([0.0, -2.0], np.log(0.5 * np.sqrt(relevance)))
+    spread = np.append([2.0, 3.0], np.ones(len(relevance)))
+
+    def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = negative_log_evidence(theta, x, y)
+        z = (theta - centre) / spread
+        return value + z @ z / 2, gradient + z / spread
+
+    bounds = [(-10, 6)] * len(centre)
+    options = {"maxiter": steps}
+    return optimize.minimize(objective, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+
+
+def negative_log_evidence(theta: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+    """-log p(y | x, theta) up to a constant, and its gradient (Rasmussen and Williams 2006, equation 5.9)."""
+    (signal, noise), z = np.exp(theta[:2]), x * np.exp(theta[2:])
+    (rows, outputs), (matrix, decay) = y.shape, _matern(z, z)
+    # One (rows, rows) buffer goes from kernel to factor to inverse to slope: allocating costs as much as LAPACK.
+    matrix *= signal
+    matrix.flat[:: rows + 1] += noise
+    factor = linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    solved = linalg.cho_solve((factor, True), y, check_finite=False)
+    fit = np.vdot(solved, y)
+    value = fit / 2 + outputs * np.log(factor.diagonal()).sum()
+    inverse = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+    # The lower triangle of twice the derivative by the covariance; the upper stays zero.
+    slope = linalg.blas.dsyrk(-1.0, solved, beta=outputs, c=inverse, lower=True, overwrite_c=True)
+    by_noise = noise * slope.trace() / 2
+    slope *= decay.T
+    by_rate = -3 * signal * ((slope.sum(0) + slope.sum(1)) @ z**2 - 2 * np.sum((slope @ z) * z, axis=0))
+    return value, np.append([(rows * outputs - fit) / 2 - by_noise, by_noise], by_rate)
+
+
+def _matern(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(1 + r) exp(-r) at r = √3 times the distances, and exp(-r)."""
+    r = a @ (-6 * b.T)
+    r += 3 * np.sum(a**2, axis=1)[:, None]
+    r += 3 * np.sum(b**2, axis=1)
+    np.sqrt(r.clip(0, out=r), out=r)
+    decay = -r
+    np.exp(decay, out=decay)
+    r += 1
+    r *= decay
+    return r, decay
