@@ -87,7 +87,9 @@ def _unmixed(fit: Fit, table: pd.DataFrame) -> list[str]:
     if failed.empty:
         return []
     if failed[["r_hat", "agreement"]].isna().all(axis=None):
-        return [f"{fit.posterior.sizes['draw']} draws a chain are too few to judge convergence. Raise `draws`."]
+        return [
+            f"{fit.posterior.sizes['draw']} draws a chain are too few to judge convergence. Raise `draws`."
+        ]
     details = [
         f"the chains' inclusion maps agree by {row.agreement:.2f} (want {MIN_AGREEMENT})"
         if name == "inclusion_map"

@@ -23,12 +23,14 @@ def smooth_noise(n: int, shape: tuple[int, ...], rng: np.random.Generator) -> np
     return images
 
 
-def simulate_regions(n: int = 200, *, noise: float | None = None, random_state: int | None = None) -> Simulation:
+def simulate_regions(
+    n: int = 200, *, noise: float | None = None, random_state: int | None = None
+) -> Simulation:
     """The simulation of Wu, Wu and Kang (2025, section 5.1): a square and a triangle in 30 × 30 images.
 
     The signal is 6 sin(1 + 3 m₁) - 3 exp(m₂) - 2, where m₁ and m₂ are the means of the two regions. As in the
     paper, the outcome is 1 where that is positive and 0 elsewhere. With `noise`, it is the signal itself
-    plus Gaussian noise of that deviation; the signal's own is about 1.9.
+    plus Gaussian noise of that deviation; the signal's own is about 1.65.
     """
     rng = np.random.default_rng(random_state)
     row, column = np.indices((30, 30))
@@ -62,4 +64,6 @@ def simulate_planted(
     rng = np.random.default_rng(random_state)
     effect = np.asarray(effect, dtype=float)
     images = smooth_noise(n, effect.shape, rng)
-    return Simulation(images, plant_outcome(images.reshape(n, -1), effect.ravel(), r2, rng), (effect != 0) & (r2 > 0))
+    return Simulation(
+        images, plant_outcome(images.reshape(n, -1), effect.ravel(), r2, rng), (effect != 0) & (r2 > 0)
+    )

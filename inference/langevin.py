@@ -11,10 +11,13 @@ from torch import Tensor
 from pyrogrove.inference.backend import Backend, State, next_batch, require_positive
 from pyrogrove.inference.schedules import Cyclical, PolynomialDecay
 from pyrogrove.inference.targets import Target
-from pyrogrove.inference.tuning import Limits, start_tuning, tune
+from pyrogrove.inference.tuning import Limits, roughness, start_tuning, tune
 
 #: stride × gradient has a deviation below 1 in a sound chain. Beyond this it is cut, and counted as diverging.
 _LARGEST_KICK = 12.0
+#: A network's curvature varies with where the chain is. A step this many times rougher than tolerated is the
+#: start of a blow-up, so that chain brakes: its stride shrinks at once, and grows back by this factor a step.
+_TOO_ROUGH, _RELEASE = 5.0, 1.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +39,7 @@ class Langevin(Backend):
     schedule: PolynomialDecay | Cyclical | None = None
 
     precondition: ClassVar[bool] = True
-    statistics: ClassVar[tuple[str, ...]] = ("lp", "divergences")
+    statistics: ClassVar[tuple[str, ...]] = ("lp", "divergences", "brake")
 
     def __post_init__(self) -> None:
         require_positive(self, "step_size", "step_scale")
@@ -51,28 +54,34 @@ class Langevin(Backend):
 
     def start(self, target: Target, position: Tensor, generator: torch.Generator) -> State:
         lp, gradient = target.value_and_gradient(position, next_batch({}, target, 0, generator)[0])
-        state = {"position": position, "lp": lp, "gradient": gradient, "divergences": torch.zeros_like(lp)}
+        state = {"position": position, "lp": lp, "gradient": gradient, "brake": torch.ones_like(lp)}
+        state |= {"divergences": torch.zeros_like(lp), "roughness": torch.zeros_like(lp)}
         if self.step_size is not None:
             return state | {"stride": torch.full_like(position[0], math.sqrt(2 * self.step_size))}
         return state | start_tuning(target, gradient, self.precondition, generator)
 
     def step(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
-        stride = state["stride"]
+        stride = torch.outer(state["brake"], state["stride"])
         if t >= warmup and (self.schedule or self.step_scale != 1):
-            stride = stride * math.sqrt(self.step_scale * (self.schedule(t - warmup) if self.schedule else 1))
+            stride *= math.sqrt(self.step_scale * (self.schedule(t - warmup) if self.schedule else 1))
         wanted = state["gradient"] * stride
         kick = wanted.nan_to_num().clamp_(-_LARGEST_KICK, _LARGEST_KICK)
-        state = state | self._move(state, stride, kick, target.noise(kick.shape, generator))
+        new = state | self._move(state, stride, kick, target.noise(kick.shape, generator))
         rows, order = next_batch(state, target, t, generator)
-        lp, gradient = target.value_and_gradient(state["position"], rows)
-        state |= order | {"lp": lp, "gradient": gradient}
+        new["lp"], new["gradient"] = target.value_and_gradient(new["position"], rows)
+        new |= order
         if t >= warmup:
-            state["divergences"] = state["divergences"] + wanted.sub_(kick).abs_().sum(1).ne(0)
-        elif self.step_size is None:
-            state = tune(
-                state, target, rows, t, warmup, self._limits_on(target), self.precondition, generator
+            new["divergences"] = state["divergences"] + wanted.sub_(kick).abs_().sum(1).ne(0)
+        if self.step_size is not None:
+            return new
+        limits = self._limits_on(target)
+        if not target.minibatched:  # minibatches hide the error, and their steps are far shorter anyway
+            new["roughness"] = roughness(state, new, limits)
+            eased = (state["brake"] * _RELEASE).clamp_(max=1.0)
+            new["brake"] = (eased * (_TOO_ROUGH / new["roughness"]).nan_to_num_(0.0).clamp_(0.5, 1.0)).clamp_(
+                min=0.05
             )
-        return state
+        return tune(new, target, rows, t, warmup, limits, self.precondition) if t < warmup else new
 
     def _limits_on(self, target: Target) -> Limits:
         """A batch's gradient varies by (rows / batch - 1) times the curvature, where the model is right."""

@@ -26,10 +26,10 @@ class SGHMC(Langevin):
     `schedule`.
     """
 
-    friction: float = 0.03
+    friction: float = 0.02
 
     name: ClassVar[str] = "sghmc"
-    default_length: ClassVar[Length] = Length(warmup=1000, draws=200, thin=22)
+    default_length: ClassVar[Length] = Length(warmup=1200, draws=200, thin=34)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,5 +54,5 @@ class SGHMC(Langevin):
     def _limits(self) -> tuple[Limits, float]:
         # The step is stable up to a curvature of 4. Heat from rough or noisy gradients leaves only by
         # friction, so their allowance goes with it.
-        limits = Limits(curvature=2.0, step=0.7, roughness=2 * math.sqrt(self._refreshed))
+        limits = Limits(curvature=1.0, step=0.35, roughness=2.5 * math.sqrt(self._refreshed))
         return limits, 0.15 * self._refreshed

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pyrogrove.models.likelihoods import LOG_ROOT_TWO_PI
-from pyrogrove.models.whitened import Sites, WhitenedModel
+from pyrogrove.models.whitened import Sites, WhitenedModel, site_sizes, split_sites
 
 
 class Target(ABC):
@@ -44,14 +44,9 @@ class Target(ABC):
         """The model and data, by which a checkpoint knows its run."""
 
     @cached_property
-    def site_sizes(self) -> list[int]:
-        """The length of each site's part of a position."""
-        return [math.prod(axes.values()) for axes in self.sites.values()]
-
-    @property
     def size(self) -> int:
         """The length of a position."""
-        return sum(self.site_sizes)
+        return sum(site_sizes(self.sites))
 
     @property
     def minibatched(self) -> bool:
@@ -60,11 +55,7 @@ class Target(ABC):
 
     def split(self, position: Tensor) -> dict[str, Tensor]:
         """Views of each site, (..., *site), in positions (..., size)."""
-        lead, parts = position.shape[:-1], position.split(self.site_sizes, dim=-1)
-        return {
-            name: part.view((*lead, *axes.values()))
-            for (name, axes), part in zip(self.sites.items(), parts, strict=True)
-        }
+        return split_sites(position, self.sites)
 
     @property
     def axes(self) -> Sites:
@@ -110,16 +101,13 @@ class ModelTarget(Target):
 
     def value_and_gradient(self, position: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
         inputs, y = (self.inputs, self.y) if rows is None else ([x[rows] for x in self.inputs], self.y[rows])
-        weight = 1.0 if rows is None else self.rows / len(rows)
         value = torch.linalg.vecdot(position, position).mul_(-0.5).sub_(self.size * LOG_ROOT_TWO_PI)
         if not self.rows:
             return value, -position
-        latent = {name: site.requires_grad_() for name, site in self.split(position.detach()).items()}
-        with torch.enable_grad():
-            likelihood = self.model.log_likelihood(latent, *inputs, y=y)
-        grads = torch.autograd.grad(likelihood, list(latent.values()), torch.full_like(likelihood, weight))
-        gradient = torch.cat([grad.reshape(len(position), -1) for grad in grads], dim=1).sub_(position)
-        return value.add_(likelihood.detach().sum(-1), alpha=weight), gradient
+        likelihood, gradient = self.model.likelihood_gradient(position, *inputs, y=y)
+        if rows is not None:
+            likelihood, gradient = (x.mul_(self.rows / len(rows)) for x in (likelihood, gradient))
+        return value.add_(likelihood), gradient.sub_(position)
 
     def initial(self, chains: int, generator: torch.Generator) -> Tensor:
         position = self.noise((chains, self.size), generator)

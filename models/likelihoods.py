@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 Latent = Mapping[str, Tensor]
+LOG_NOISE_CENTRE = math.log(0.5)
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -23,6 +24,8 @@ class Likelihood(ABC):
 
     #: Scalar, standard normal latent sites that this likelihood adds to a model.
     sites: ClassVar[tuple[str, ...]] = ()
+    #: The size of a predictor that explains most of the outcome, which is where a model centres its scale.
+    typical_scale: ClassVar[float] = 1.0
 
     @property
     def outputs(self) -> int:
@@ -50,7 +53,7 @@ class Gaussian(Likelihood):
 
     def log_noise(self, latent: Latent) -> Tensor:
         """log σ, in deviations of the outcome."""
-        return latent["noise_z"] + math.log(0.5)
+        return latent["noise_z"] + LOG_NOISE_CENTRE
 
     def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
         return dist.Normal(predictor.squeeze(-1), self.log_noise(latent).exp().unsqueeze(-1))
@@ -69,6 +72,7 @@ class Bernoulli(Likelihood):
     """Two classes, coded 0.0 and 1.0, with a "logit" or "probit" link."""
 
     link: str = "logit"
+    typical_scale: ClassVar[float] = 8.0
 
     def _log_cdf(self, x: Tensor) -> Tensor:
         return torch.nn.functional.logsigmoid(x) if self.link == "logit" else torch.special.log_ndtr(x)
@@ -89,6 +93,7 @@ class Categorical(Likelihood):
     """Classes coded 0 to `classes` - 1, with a softmax link."""
 
     classes: int
+    typical_scale: ClassVar[float] = 8.0
 
     @property
     def outputs(self) -> int:
@@ -110,6 +115,7 @@ class Poisson(Likelihood):
     """Counts with a log link; a predictor of zero gives the rate `baseline`."""
 
     baseline: float = 1.0
+    typical_scale: ClassVar[float] = 0.5
 
     def _log_rate(self, predictor: Tensor) -> Tensor:
         return predictor.squeeze(-1) + math.log(self.baseline)

@@ -1,5 +1,6 @@
 """The form that the zoo's differentiable models share."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -12,6 +13,19 @@ from pyrogrove.models.likelihoods import Latent, Likelihood
 
 #: Site name -> its named axes and their lengths, in order. A scalar has none.
 Sites = dict[str, dict[str, int]]
+
+
+def site_sizes(sites: Sites) -> list[int]:
+    """The number of values in each site."""
+    return [math.prod(axes.values()) for axes in sites.values()]
+
+
+def split_sites(position: Tensor, sites: Sites) -> dict[str, Tensor]:
+    """Views of each site, (..., *site), in vectors (..., size) that hold them end to end."""
+    lead, parts = position.shape[:-1], position.split(site_sizes(sites), dim=-1)
+    return {
+        name: x.view((*lead, *axes.values())) for (name, axes), x in zip(sites.items(), parts, strict=True)
+    }
 
 
 class WhitenedModel(ABC):
@@ -39,6 +53,16 @@ class WhitenedModel(ABC):
     def log_likelihood(self, latent: Latent, *inputs: Any, y: Tensor) -> Tensor:
         """The log density of each row, (chains, rows)."""
         return self.likelihood.log_prob(self.predictor(latent, *inputs), latent, y)
+
+    def likelihood_gradient(self, position: Tensor, *inputs: Any, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Each chain's log-likelihood and its gradient, at the sites laid end to end in (chains, size)."""
+        latent = {
+            name: site.requires_grad_() for name, site in split_sites(position.detach(), self.sites).items()
+        }
+        with torch.enable_grad():
+            value = self.log_likelihood(latent, *inputs, y=y)
+        grads = torch.autograd.grad(value, list(latent.values()), torch.ones_like(value))
+        return value.detach().sum(-1), torch.cat([grad.reshape(len(position), -1) for grad in grads], dim=1)
 
     def __call__(self, *inputs: Any, y: Tensor | None = None, rows: Tensor | None = None) -> Tensor:
         """Run the Pyro program. `rows` picks a minibatch, whose likelihood is scaled up to all the rows."""

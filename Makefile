@@ -1,0 +1,39 @@
+# Each target makes the virtual environment that it needs. `make test PYTHON=python3.13 VENV=.venv-3.13` takes another Python.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PINS ?= --constraint requirements/pinned.txt
+WORKERS ?= 2
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS)
+# mypy and import-linter cannot follow the folder mapping of setup.cfg, so they read a copy laid out as installed.
+TREE := build/tree
+
+.PHONY: demo test test-slow lint types tutorials docs wheel
+
+demo: $(VENV)/installed
+	$(BIN)/pyrogrove demo --out out/demo
+
+test: $(VENV)/installed
+	$(PYTEST) $(ARGS)
+
+test-slow: $(VENV)/installed
+	$(PYTEST) -m slow $(ARGS)
+
+lint: $(VENV)/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+types: $(VENV)/dev-installed
+	rm -rf $(TREE) && mkdir -p $(TREE) && cp -Rp api $(TREE)/pyrogrove
+	cp -Rp analysis datasets inference models $(TREE)/pyrogrove
+	$(BIN)/mypy $(TREE)/pyrogrove
+	PYTHONPATH=$(TREE) $(BIN)/lint-imports --no-cache
+
+$(VENV)/installed: setup.cfg requirements/pinned.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet $(PINS) --editable '.[test]'
+	touch $@
+
+$(VENV)/dev-installed: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet $(PINS) --editable '.[dev]'
+	touch $@

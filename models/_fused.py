@@ -1,0 +1,131 @@
+"""The spatial layer on a CPU, fused: basis, threshold and the product with the images.
+
+This is `SpatialPrior.project_densely` with its derivative written out, and tests hold the two equal. It never
+forms the weights, skips those that are zero, and spares a small model the cost of forty autograd nodes.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from pyrogrove.models import _products
+from pyrogrove.models.basis import Basis
+from pyrogrove.models.images import Images
+from pyrogrove.models.tables import REACH
+
+#: Chains go through together until their fields hold this many numbers, which bounds the working memory.
+_GROUP_SIZE = 2**19
+
+Pullback = Callable[[np.ndarray], tuple[np.ndarray, ...]]
+
+
+def project(
+    latents: Sequence[Any], basis: Basis, table: np.ndarray, images: Images, differentiate: bool = True
+) -> tuple[np.ndarray, Pullback]:
+    """The products (chains, units, rows), and the function from a gradient in them to those in `latents`.
+
+    `latents` are the coefficients and, or None, the latents of the length scale and of the threshold's `table`.
+    """
+    chains, units = latents[0].shape[:2]
+    together = max(1, _GROUP_SIZE // (units * basis.nodes))
+    groups, data = [slice(c, c + together) for c in range(0, chains, together)], _arrays(basis, images)
+
+    def forward(group: slice) -> tuple[np.ndarray, Pullback | None]:
+        coefficients, length_z, inclusion_z = (x if x is None else x[group] for x in latents)
+        out, back = _project(coefficients, length_z, inclusion_z, basis, table, data, len(images))
+        return out, back if differentiate else None
+
+    outs, backs = zip(*_each(forward, groups, images.threads), strict=True)
+
+    def pullback(upstream: np.ndarray) -> tuple[np.ndarray, ...]:
+        grads = _each(lambda g: backs[g](upstream[groups[g]]), range(len(groups)), images.threads)
+        return tuple(map(_joined, zip(*grads, strict=True)))
+
+    return _joined(outs), pullback
+
+
+class FusedProjection(torch.autograd.Function):
+    """`project` as a node of autograd."""
+
+    @staticmethod
+    def forward(ctx: Any, basis: Basis, table: np.ndarray, images: Images, *latents: Tensor | None) -> Tensor:
+        arrays = [x if x is None else x.detach().numpy() for x in latents]
+        out, ctx.pullback = project(arrays, basis, table, images, any(ctx.needs_input_grad))
+        return torch.from_numpy(out)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grads = zip(ctx.pullback(grad.numpy()), ctx.needs_input_grad[3:], strict=True)
+        return None, None, None, *(torch.from_numpy(x) if needed else None for x, needed in grads)
+
+
+def _project(
+    x: Any, length_z: Any, inclusion_z: Any, basis: Basis, table: np.ndarray, data: tuple[Any, ...], rows: int
+) -> tuple[np.ndarray, Pullback]:
+    (chains, units), dtype, coefficients = x.shape[:2], x.dtype, x
+    if basis.kept is not None:
+        x = np.zeros((chains, units, basis.products), dtype)
+        x[:, :, basis.kept] = coefficients
+    stages = []
+    for factors in reversed(basis.factors):
+        factor, slope = _look_up(factors, length_z, chains, dtype)
+        x = x.reshape(chains, -1, factor.shape[2])
+        stages.append((factor, slope, None if slope is None else x))
+        x = factor @ x.mT
+    field = x.reshape(chains, -1, units)
+    shape = field.shape
+    cut, cut_slope = _look_up(table, inclusion_z, chains, dtype)
+    gain = cut[:, 1, None, None]
+    products = np.zeros((chains, units, rows), dtype)
+    nonzero = _products.forward(field, cut[:, 0].copy(), *data, products)
+
+    def pullback(upstream: np.ndarray) -> tuple[np.ndarray, ...]:
+        grad, grad_cut, grad_length = np.zeros(shape, dtype), np.zeros(chains, dtype), np.zeros(chains, dtype)
+        _products.backward(np.multiply(upstream, gain, order="C"), *nonzero, *data, grad, grad_cut)
+        if cut_slope is not None:
+            grad_cut = grad_cut * cut_slope[:, 0] + (upstream * products).sum((1, 2)) * cut_slope[:, 1]
+        for factor, slope, before in reversed(stages):
+            grad = grad.reshape(chains, factor.shape[1], -1)
+            if slope is not None:
+                grad_length += ((grad @ before) * slope).sum((1, 2))
+            grad = grad.mT @ factor
+        grad = grad.reshape(chains, units, -1)
+        return grad if basis.kept is None else grad[:, :, basis.kept], grad_length, grad_cut
+
+    return products * gain, pullback
+
+
+def _look_up(table: np.ndarray, z: Any, chains: int, dtype: np.dtype) -> tuple[np.ndarray, Any]:
+    """The table's row for each chain, and its derivative in z where there is one."""
+    if z is None:
+        return table.astype(dtype, copy=False).repeat(chains, axis=0), None
+    value, slope = _products.look_up(table.reshape(len(table), -1), z.copy(), REACH)
+    return value.reshape(chains, *table.shape[1:]), slope.reshape(chains, *table.shape[1:])
+
+
+def _arrays(basis: Basis, images: Images) -> tuple[Any, ...]:
+    """The voxels and images as the compiled products take them."""
+    values = images.values.numpy()
+    rows = np.empty(0, np.int64) if images.rows is None else np.ascontiguousarray(images.rows.numpy())
+    sparse = images.sparse
+    if sparse is None or images.rows is not None:
+        sparse = np.empty(0, np.uint64), np.empty(0, np.uint32), np.empty(0, values.dtype)
+    scale = basis.voxel_scale.astype(values.dtype, copy=False)
+    return basis.index, scale, values, images.centre.numpy(), rows, *sparse
+
+
+def _each(work: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
+    if threads == 1 or len(items) == 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

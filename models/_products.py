@@ -1,0 +1,142 @@
+"""Compiled products of soft-thresholded fields with images, which touch only the non-zero weights.
+
+Shapes: field (chains, nodes, units); values (voxels, images); results and
+their gradients (chains, units, rows). Empty `rows` means every image, and empty `starts` dense images.
+"""
+
+import numpy as np
+from numba import njit
+
+compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+
+
+@compiled
+def look_up(table: np.ndarray, z: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """`tables.interpolate` for a table (rows, columns), with its derivative in z."""
+    value, slope = np.empty((len(z), table.shape[1]), z.dtype), np.empty((len(z), table.shape[1]), z.dtype)
+    density = (len(table) - 1) / (2 * reach)
+    for c in range(len(z)):
+        position = (min(max(z[c], -reach), reach) + reach) * density
+        row = min(int(position), len(table) - 2) if position > 0 else 0
+        part, rate = z.dtype.type(position - row), z.dtype.type(density * (abs(z[c]) <= reach))
+        for i in range(table.shape[1]):
+            rise = z.dtype.type(table[row + 1, i]) - z.dtype.type(table[row, i])
+            value[c, i], slope[c, i] = table[row, i] + part * rise, rate * rise
+    return value, slope
+
+
+@compiled
+def compress(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The non-zero values voxel by voxel: where each voxel's run starts, their images, and the values."""
+    starts = np.zeros(len(values) + 1, np.uint64)
+    for j in range(len(values)):
+        starts[j + 1] = starts[j] + np.uint64(np.count_nonzero(values[j]))
+    owners, nonzero = np.empty(starts[-1], np.uint32), np.empty(starts[-1], values.dtype)
+    for j in range(len(values)):
+        found = np.flatnonzero(values[j])
+        owners[starts[j] : starts[j + 1]] = found
+        nonzero[starts[j] : starts[j + 1]] = values[j][found]
+    return starts, owners, nonzero
+
+
+@compiled
+def _load(line: np.ndarray, values: np.ndarray, j: int, rows: np.ndarray, centre: float) -> None:
+    if len(rows):
+        for i in range(len(line)):
+            line[i] = values[j, np.uint64(rows[i])] - centre
+    else:
+        for i in range(len(line)):
+            line[i] = values[j, i] - centre
+
+
+@compiled
+def forward(
+    field: np.ndarray,
+    threshold: np.ndarray,
+    index: np.ndarray,
+    scale: np.ndarray,
+    values: np.ndarray,
+    centre: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    owners: np.ndarray,
+    nonzero: np.ndarray,
+    out: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add the products to `out`. Returns where each voxel's run of non-zero weights starts, and the runs.
+
+    A weight is listed as twice its (chain, unit) position, plus one if it is negative.
+    """
+    chains, _, units = field.shape
+    line = np.empty(out.shape[2], out.dtype)
+    offset = np.zeros((chains, units))
+    runs = np.zeros(len(index) + 1, np.int64)
+    listed = np.empty(len(index) * chains * units, np.uint32)  # only the pages that are written take memory
+    count = 0
+    for j in range(len(index)):
+        node, factor = np.uint64(index[j]), scale[j]
+        for c in range(chains):
+            cut, exceeded = threshold[c] / factor, False
+            for k in range(units):
+                exceeded |= abs(field[c, node, k]) > cut
+            if not exceeded:
+                continue
+            for k in range(units):
+                g = field[c, node, k]
+                if not abs(g) > cut:
+                    continue
+                weight = (g - cut if g > 0 else g + cut) * factor
+                if len(starts):
+                    offset[c, k] += weight * centre[j]
+                    for t in range(starts[j], starts[j + 1]):
+                        out[c, k, owners[t]] += weight * nonzero[t]
+                else:
+                    if count == runs[j]:
+                        _load(line, values, j, rows, centre[j])
+                    for i in range(len(line)):
+                        out[c, k, i] += weight * line[i]
+                listed[count] = 2 * (c * units + k) + (g < 0)
+                count += 1
+        runs[j + 1] = count
+    if len(starts):
+        for c in range(chains):
+            for k in range(units):
+                out[c, k] -= offset[c, k]
+    return runs, listed[:count]
+
+
+@compiled
+def backward(
+    grad: np.ndarray,
+    runs: np.ndarray,
+    listed: np.ndarray,
+    index: np.ndarray,
+    scale: np.ndarray,
+    values: np.ndarray,
+    centre: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    owners: np.ndarray,
+    nonzero: np.ndarray,
+    grad_field: np.ndarray,
+    grad_threshold: np.ndarray,
+) -> None:
+    """Add to `grad_field` and `grad_threshold`. A weight that is zero has no gradient, so it is skipped."""
+    units = np.uint32(grad.shape[1])
+    line = np.empty(grad.shape[2], grad.dtype)
+    totals = grad.sum(axis=2)
+    for j in range(len(index)):
+        if runs[j + 1] > runs[j] and not len(starts):
+            _load(line, values, j, rows, centre[j])
+        for entry in listed[runs[j] : runs[j + 1]]:
+            c, k = divmod(entry >> np.uint32(1), units)
+            total = grad.dtype.type(0)
+            if len(starts):
+                total -= centre[j] * totals[c, k]
+                for t in range(starts[j], starts[j + 1]):
+                    total += grad[c, k, owners[t]] * nonzero[t]
+            else:
+                for i in range(len(line)):
+                    total += grad[c, k, i] * line[i]
+            grad_field[c, np.uint64(index[j]), k] += total * scale[j]
+            grad_threshold[c] += total if entry & 1 else -total

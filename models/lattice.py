@@ -1,0 +1,77 @@
+"""Where the voxels lie, as nodes of a box whose axes a product kernel treats one at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+#: The most nodes that one axis may have, by the number of axes. Finer positions move to the nearest node.
+_MOST_NODES = {1: 512, 2: 256, 3: 64}
+#: So few free points are decomposed together, exactly where they lie.
+_FEW_POINTS = 256
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """A box of nodes, and the node of each voxel.
+
+    Attributes
+    ----------
+    axes
+        Node positions of each axis, (nodes, coordinates), about the image's centre. An axis of a grid has
+        one coordinate; a few free points form a single axis that has them all.
+    index
+        Each voxel's position in the flattened box.
+    spacing
+        The typical distance between neighbouring voxels.
+    radius
+        Half the length of the image's longest side.
+    resolution
+        The distance between nodes where voxels were moved to them, else 0.
+    """
+
+    axes: tuple[np.ndarray, ...]
+    index: np.ndarray
+    spacing: float
+    radius: float
+    resolution: float = 0.0
+
+    @classmethod
+    def from_mask(cls, mask: np.ndarray, spacing: tuple[float, ...] | None = None) -> "Lattice":
+        """The bounding box of a mask's true voxels, which are `spacing` apart along each axis."""
+        step = np.ones(mask.ndim) if spacing is None else np.asarray(spacing, dtype=float)
+        half = (np.array(mask.shape) - 1) / 2
+        points = (np.argwhere(mask) - half) * step
+        typical = float(np.exp(np.log(step[half > 0] if half.any() else step).mean()))
+        return cls._snapped(points, typical, float((half * step).max()), _MOST_NODES[1])
+
+    @classmethod
+    def from_coordinates(cls, coordinates: np.ndarray) -> "Lattice":
+        """Free points (p, d) in one to three dimensions."""
+        from scipy.spatial import KDTree
+
+        points = coordinates - (coordinates.min(0) + coordinates.max(0)) / 2
+        distinct = np.unique(points, axis=0)
+        if len(distinct) < 2:
+            raise ValueError("The coordinates must hold at least two different points.")
+        spacing = float(np.median(KDTree(distinct).query(distinct, 2)[0][:, 1]))
+        radius = float(points.max())
+        box = np.prod([float(len(np.unique(column))) for column in points.T])
+        if box <= 8 * len(points):  # the points fill a grid
+            return cls._snapped(points, spacing, radius, _MOST_NODES[1])
+        if len(points) <= _FEW_POINTS:
+            return cls((points,), np.arange(len(points)), spacing, radius)
+        return cls._snapped(points, spacing, radius, _MOST_NODES[points.shape[1]])
+
+    @classmethod
+    def _snapped(cls, points: np.ndarray, spacing: float, radius: float, most: int) -> "Lattice":
+        axes, nodes, resolution = [], [], 0.0
+        for column in points.T:
+            if len(np.unique(column)) > most:
+                resolution = 2 * radius / (most - 1)
+                column = np.round((column + radius) / resolution) * resolution - radius
+            positions, node = np.unique(column, return_inverse=True)
+            if len(positions) > 1 or (len(points) == 1 and not axes):  # a single slice has no third axis
+                axes.append(positions[:, None])
+                nodes.append(node)
+        index = np.ravel_multi_index(nodes, [len(axis) for axis in axes])
+        return cls(tuple(axes), index, spacing, radius or spacing, resolution)

@@ -1,0 +1,145 @@
+"""The spatially varying neural network of Wu, Wu and Kang (2025), equations (1) and (3)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from pyrogrove.models import _head
+from pyrogrove.models._fused import project
+from pyrogrove.models.likelihoods import (
+    LOG_NOISE_CENTRE,
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Latent,
+    Likelihood,
+)
+from pyrogrove.models.spatial_prior import SITES, SpatialPrior
+from pyrogrove.models.whitened import Sites, WhitenedModel, site_sizes
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+}
+
+
+@dataclass(frozen=True)
+class SVNN(WhitenedModel):
+    """`model(images, covariates, y=y)`: a network whose first layer's weights follow a `SpatialPrior`.
+
+    With u the products of the centred image with the weight maps, times `image_scale`,
+
+        predictor = σ_ζ ζ·h(σ_b u + bias) / √K + α·covariates + intercept
+
+    where σ_b and σ_ζ / s are softplus(0.7 z) / 0.7 of a standard normal z (median 1, 90% between 0.4 and 2),
+    bias ~ N(0, 0.5²), ζ and α are standard normal, and intercept ~ N(0, (1 + σ_ζ)²). s is 1 for a standardised
+    outcome, 8 for classes and 0.5 for counts. Dense layers after the first have standard normal biases, and
+    weights of variance one over their inputs.
+
+    Without an `activation` this is the linear STGP of Kang, Reich and Staicu (2018): σ_ζ u takes the
+    network's place, and the prior has one unit an output. `covariates` is their number; with none, leave that
+    argument out of the call.
+    """
+
+    prior: SpatialPrior
+    likelihood: Likelihood
+    image_scale: float = 1.0
+    activation: str | None = "relu"
+    dense_layers: tuple[int, ...] = ()
+    covariates: int = 0
+
+    def __post_init__(self) -> None:
+        if self.activation is None and (self.prior.units != self.likelihood.outputs or self.dense_layers):
+            raise ValueError("The linear model has one unit an output, and no dense layers.")
+
+    def predictor_sites(self) -> Sites:
+        outputs = {"output": self.likelihood.outputs}
+        sites = self.prior.sites | {"output_scale_z": {}, "intercept_z": outputs}
+        if self.covariates:
+            sites["covariate_z"] = outputs | {"covariate": self.covariates}
+        if self.activation is None:
+            return sites
+        below = {"unit": self.prior.units}
+        sites |= {"input_scale_z": {}, "bias_z": below}
+        for layer, width in enumerate(self.dense_layers, start=1):
+            above = {f"dense_{layer}": width}
+            sites |= {f"dense_{layer}_weight_z": above | below, f"dense_{layer}_bias_z": above}
+            below = above
+        return sites | {"output_weight_z": outputs | below}
+
+    def predictor(self, latent: Latent, *inputs: Any) -> Tensor:
+        return self.head(latent, self.prior.project(latent, inputs[0]), *inputs[1:])
+
+    def head(self, latent: Latent, projected: Tensor, covariates: Tensor | None = None) -> Tensor:
+        """The predictor (chains, rows, outputs) from `SpatialPrior.project`'s (chains, units, rows).
+
+        Constants ride along in fused operations: on small data a step's cost is its number of operations.
+        """
+        intercept = latent["intercept_z"].unsqueeze(-1)
+        typical = self.likelihood.typical_scale
+        if self.activation is None:
+            effect = torch.add(intercept, projected, alpha=self.image_scale)
+        else:
+            activate = ACTIVATIONS[self.activation]
+            gain = softplus(latent["input_scale_z"].view(-1, 1, 1), beta=_head.SOFTPLUS_BETA)
+            bias = latent["bias_z"].unsqueeze(-1) * _head.BIAS_DEVIATION
+            hidden = activate(torch.addcmul(bias, projected, gain, value=self.image_scale))
+            for layer in range(1, len(self.dense_layers) + 1):
+                bias = latent[f"dense_{layer}_bias_z"].unsqueeze(-1)
+                hidden = activate(_dense(bias, latent[f"dense_{layer}_weight_z"], hidden))
+            effect = _dense(intercept, latent["output_weight_z"], hidden)
+        predictor = torch.addcmul(
+            intercept,
+            effect,
+            softplus(latent["output_scale_z"].view(-1, 1, 1), beta=_head.SOFTPLUS_BETA),
+            value=typical,
+        )
+        if covariates is not None and self.covariates:
+            predictor = predictor + latent["covariate_z"] @ covariates.T
+        return predictor.mT
+
+    def likelihood_gradient(self, position: Tensor, *inputs: Any, y: Tensor) -> tuple[Tensor, Tensor]:
+        if self._compiled is None or position.device.type != "cpu":
+            return super().likelihood_gradient(position, *inputs, y=y)
+        family, starts, (coefficients, *hyperparameters) = self._compiled
+        z, prior = position.contiguous().numpy(), self.prior
+        latents = [z[:, coefficients].reshape(len(z), prior.units, -1)]
+        latents += [at if at is None else z[:, at.start] for at in hyperparameters]
+        projected, pullback = project(latents, prior.basis, prior.threshold_table, inputs[0])
+        covariates = inputs[1].contiguous().numpy() if self.covariates else np.empty((len(y), 0), z.dtype)
+        data = covariates, y.to(position.dtype).contiguous().numpy(), family, self.likelihood.outputs
+        gradient, scales = (
+            np.empty_like(z),
+            (self.image_scale, self.likelihood.typical_scale, LOG_NOISE_CENTRE),
+        )
+        value = _head.log_likelihood(z, starts, projected, *data, *scales, gradient)
+        for at, part in zip((coefficients, *hyperparameters), pullback(projected), strict=True):
+            if at is not None:
+                gradient[:, at] = part.reshape(len(z), -1)
+        return torch.from_numpy(value), torch.from_numpy(gradient)
+
+    @cached_property
+    def _compiled(self) -> tuple[int, np.ndarray, list[Any]] | None:
+        """For a head that is compiled: its family, where its sites start, and where the prior's lie."""
+        families = {
+            Gaussian(): _head.GAUSSIAN,
+            Bernoulli(): _head.LOGIT,
+            Categorical(self.likelihood.outputs): _head.SOFTMAX,
+        }
+        if self.activation != "relu" or self.dense_layers or self.likelihood not in families:
+            return None
+        ends = np.cumsum([0, *site_sizes(self.sites)])
+        places = {name: slice(*ends[i : i + 2]) for i, name in enumerate(self.sites)}
+        starts = np.array([places[name].start if name in places else 0 for name in _head.SITES])
+        return families[self.likelihood], starts, [places.get(name) for name in SITES]
+
+
+def _dense(bias: Tensor, weight: Tensor, hidden: Tensor) -> Tensor:
+    return torch.baddbmm(bias, weight, hidden, alpha=hidden.shape[1] ** -0.5)

@@ -1,0 +1,42 @@
+"""Smooth functions of one standard normal latent, tabulated so that a gradient step only looks them up."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+#: A table spans this many deviations either side of zero, and is constant beyond.
+REACH = 4.0
+
+
+def table_nodes(count: int) -> np.ndarray:
+    """The latent values at which a table of `count` rows is filled."""
+    return np.linspace(-REACH, REACH, count)
+
+
+def interpolate(table: Tensor, z: Tensor | None) -> Tensor:
+    """A table's rows interpolated linearly at z (chains,). Without z, the table is its one row."""
+    if z is None:
+        return table
+    position = (z.clamp(-REACH, REACH) + REACH) * ((len(table) - 1) / (2 * REACH))
+    row = position.detach().nan_to_num().long().clamp(0, len(table) - 2)
+    return torch.lerp(table[row], table[row + 1], (position - row).view(-1, *[1] * (table.dim() - 1)))
+
+
+@dataclass(frozen=True)
+class HoldsArrays:
+    """Plain numpy state, with tensor copies made once for each device and precision, and never saved."""
+
+    def tensor(self, array: np.ndarray, like: Tensor) -> Tensor:
+        """One of this object's arrays where `like` lives, and in its precision unless it holds integers."""
+        copies = self.__dict__.setdefault("_copies", {})
+        key = (id(array), like.dtype, like.device)
+        if key not in copies:
+            dtype = like.dtype if array.dtype.kind == "f" else torch.long
+            copies[key] = torch.tensor(array, dtype=dtype, device=like.device)
+        return copies[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_copies"}
