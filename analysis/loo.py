@@ -15,7 +15,7 @@ _FEWEST_DRAWS = 100
 
 @dataclass(frozen=True)
 class LeaveOneOut:
-    """The `gain` in log predictive density over a model with no predictors, summed over rows, and its `error`.
+    """The `gain` in log predictive density over having no predictors, summed over rows, and its `error`.
 
     `doubtful` rows have so much influence on the fit that their part cannot be trusted.
     """

@@ -109,7 +109,7 @@ def _focus(maps: list[_Map], truth: np.ndarray | None, space: Space) -> np.ndarr
 
 def _cuts(focus: np.ndarray, inside: np.ndarray) -> list[int]:
     """The strongest slices along the last axis, kept apart."""
-    weight, used = focus.sum((0, 1)), inside.any((0, 1))
+    weight, used = focus.sum((0, 1)), np.asarray(inside.any((0, 1)))
     gap, cuts = max(1, int(used.sum()) // (2 * _SLICES)), list[int]()
     for index in np.argsort(-weight, kind="stable"):
         if used[index] and all(abs(index - cut) >= gap for cut in cuts):
@@ -130,8 +130,7 @@ def _curve(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focus
             "lw": 0,
         }
         axes.fill_between(position[order], 0, 1, where=truth.ravel()[order], **span)
-    low, high = item.scale.inverse([-0.05, 1.05])
-    axes.set_ylim(low, high)
+    axes.set_ylim(*np.asarray(item.scale.inverse([-0.05, 1.05])))
 
 
 def _points(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focus: np.ndarray) -> None:
@@ -153,7 +152,7 @@ def _image(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focus
     if space.affine is not None:  # a slice of a brain: the right, the front and the top point right or up
         steps = space.affine[:3, used]
         world = np.abs(steps).argmax(0)
-        backward = tuple(np.flatnonzero(steps[world, [0, 1]] < 0))
+        backward = tuple(np.flatnonzero(steps[world, [0, 1]] < 0).tolist())
         planes = [np.flip(plane, backward) for plane in planes]
         if world[0] < world[1]:
             planes, aspect = [plane.T for plane in planes], 1 / aspect

@@ -13,6 +13,7 @@ Tone = Literal["good", "doubt", "bad", "plain"]
 _ASK_FOR_FOLDS = "Cross-validate to find out: `--cv 5`, or `pyrogrove.cross_validate` in Python."
 _ANSWERS: dict[str, tuple[str, Tone]] = {
     "better": ("Yes.", "good"),
+    "likely": ("Probably.", "good"),
     "unclear": ("Not shown.", "doubt"),
     "worse": ("No.", "bad"),
 }
@@ -34,7 +35,7 @@ def convergence(fit: Fit, table: pd.DataFrame) -> Finding:
     if problems:
         return Finding(question, "No.", "bad", (*problems, "Until they do, treat all below as provisional."))
     if not fit.markov:
-        text = f"This fit ({fit.backend}) approximates the posterior without chains, and may understate uncertainty."
+        text = f"The draws come from an approximation ({fit.backend}), which may understate uncertainty."
         return Finding(question, "There are none to judge.", "plain", (text,))
     text = (
         f"R-hat is at most {table['r_hat'].max():.2f}, with at least {table['ess_bulk'].min():.0f} effective "
@@ -55,7 +56,8 @@ def held_out_skill(validation: CrossValidation) -> list[Finding]:
     else:
         details = [
             f"In {validation.design}, accuracy is {own['accuracy']:.1%}, against "
-            f"{scores.loc[NO_PREDICTORS, 'accuracy']:.1%} with no predictors. Brier skill is {own[column]:.3f}."
+            f"{scores.loc[NO_PREDICTORS, 'accuracy']:.1%} with no predictors. "
+            f"Brier skill is {own[column]:.3f}."
         ]
     if "coverage" in own:
         details.append(
@@ -102,12 +104,12 @@ def estimated_skill(fit: Fit, *, converged: bool, covariates: bool) -> list[Find
         findings = [Finding(question, "Not tested.", "doubt", (text, _ASK_FOR_FOLDS))]
     else:
         text = (
-            "No rows were held out. Leave-one-out, estimated from this fit and taking rows as independent, puts "
-            f"its log predictive density {abs(loo.gain):.1f} {'above' if loo.gain > 0 else 'below'} that of a "
-            f"model with no predictors (standard error {loo.error:.1f})."
+            "No rows were held out. Leave-one-out, estimated from this fit and taking rows as independent, "
+            f"puts its log predictive density {abs(loo.gain):.1f} {'above' if loo.gain > 0 else 'below'} "
+            f"that of a model with no predictors (standard error {loo.error:.1f})."
         )
         clear = loo.gain > max(2 * loo.error, 4)  # a standard error is too small where models differ little
-        answer, tone = ("Probably.", "good") if clear else _ANSWERS["unclear"]
+        answer, tone = _ANSWERS["likely" if clear else "unclear"]
         findings = [Finding(question, answer, tone, (text, _ASK_FOR_FOLDS))]
     if covariates:
         question = "Do the images predict better than the covariates alone?"

@@ -96,7 +96,8 @@ class CrossValidation:
                 gains = (losses(self.observed, predicted) - own) / spread
                 gain, margin = float(gains.mean()), self._margin(gains)
                 verdict = "better" if gain > margin else "worse" if gain < -margin else "unclear"
-                rows[name] = (gain, gain - margin, gain + margin, verdict)
+                perfect = 1 - skill(self.observed, predicted)  # the gain of a model without error
+                rows[name] = (gain, gain - margin, min(gain + margin, perfect), verdict)
         table = pd.DataFrame(list(rows.values()), list(rows), ["gain", "low", "high", "verdict"])
         return table.rename_axis("baseline")
 
@@ -138,7 +139,7 @@ class CrossValidation:
             return np.inf
         variance = (totals**2).sum() / len(gains) ** 2 * units / (units - 1)
         if splits > 1 and len(np.unique(self.rows)) == len(self.rows):
-            # Nadeau and Bengio's factor for overlapping training sets, 1 + splits * test rows / training rows.
+            # Nadeau and Bengio's factor for shared training rows: 1 + splits * test rows / training rows.
             variance *= 1 + splits / (splits - 1)
         elif splits > 1:  # the splits share their test rows, and differ in what they were trained on
             variance, units = variance + by_split.var() / splits, min(units, splits)

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
 
+from pyrogrove._covariates import split_frame
 from pyrogrove._outcomes import class_outcome, regression_outcome
 from pyrogrove.datasets.encoding import Encoding
 from pyrogrove.datasets.images import stack_images
+from pyrogrove.datasets.memory import allocate
 from pyrogrove.datasets.sources import ImageStack
 
 
@@ -19,13 +21,9 @@ def takes_images(estimator: Any) -> bool:
     return "voxel_mm" in estimator.get_params(deep=False)
 
 
-def split_frame(X: Any, covariates: Any) -> tuple[Any, Any]:
-    """The images and covariates of an image estimator's X, which may be a data frame that holds both."""
-    if not isinstance(X, pd.DataFrame) or "image" not in X:
-        return X, covariates
-    if covariates is not None:
-        raise ValueError("Give covariates either as columns of X or as `covariates`, not both.")
-    return X["image"].tolist(), X.drop(columns="image") if X.shape[1] > 1 else None
+def encoding_of(model: Any) -> Encoding | None:
+    """How a fitted model reads its features, or its covariates if it has any."""
+    return getattr(model._covariates, "encoding", None) if takes_images(model) else model._encoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +78,12 @@ class Cases:
         return {} if self.covariates is None else {"covariates": self.covariates}
 
     def take(self, rows: np.ndarray) -> "Cases":
-        X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
+        if isinstance(self.X, np.memmap):  # its rows may not fit in memory either
+            X = allocate(len(rows), self.X[0].size, by_voxel=False).reshape(-1, *self.X.shape[1:])
+            for place, row in enumerate(rows):
+                X[place] = self.X[row]
+        else:
+            X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
         groups = None if self.groups is None else self.groups[rows]
         return replace(self.with_outcomes_of(rows), X=X, groups=groups, ids=self.ids[rows])
 

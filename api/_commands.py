@@ -14,7 +14,8 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 
 import pyrogrove
-from pyrogrove._cases import Cases, split_frame, takes_images
+from pyrogrove._cases import Cases, encoding_of, takes_images
+from pyrogrove._covariates import split_frame
 from pyrogrove._jobs import fingerprint
 from pyrogrove._report import write_model_report
 from pyrogrove._splits import TrainOnOneGroup, make_folds
@@ -140,9 +141,7 @@ def run_predict(
     layout = getattr(model, "_layout", None) or _guess_layout(model)
     layout = replace(layout, images=images or layout.images)
     if takes_images(model) != bool(layout.images):
-        raise ValueError(
-            f"{model_path} was fitted {'to images: give' if takes_images(model) else 'to a table: drop'} --images."
-        )
+        raise ValueError(f"{model_path} {'needs' if takes_images(model) else 'takes no'} --images.")
     frame, left_out = read_new_cases(table, layout, recode=recode, decimal=decimal)
     _tell_rows(left_out, len(frame), "", most=len(left_out))
     X, covariates = split_frame(frame, None) if layout.images else (frame, None)
@@ -251,11 +250,9 @@ def _write_selection(model: Any, fdr: float, atlas: Atlas | None, results: _Resu
 
 def _guess_layout(model: Any) -> Layout:
     """For a model fitted in Python, which knows its columns' names but not their table."""
-    encoding = model._encoding
-    if encoding is not None and not encoding.named:
+    if (encoding := encoding_of(model)) is None:
+        return Layout("", None, None, {}, {})
+    if not encoding.named:
         raise ValueError("This model was fitted to columns without names, so predict with it in Python.")
-    kinds = {
-        encoding.columns[c.position]: "text" if c.levels else "number"
-        for c in (encoding.used if encoding else ())
-    }
+    kinds = {encoding.columns[c.position]: "text" if c.levels else "number" for c in encoding.used}
     return Layout("", None, None, kinds, {})

@@ -12,6 +12,7 @@ import pandas as pd
 from nibabel.spatialimages import SpatialImage
 
 from pyrogrove import __version__
+from pyrogrove._cases import encoding_of
 from pyrogrove.analysis import report_figures as figures
 from pyrogrove.analysis import report_verdict as verdict
 from pyrogrove.analysis.diagnostics import MAX_R_HAT, MIN_AGREEMENT, MIN_ESS, diagnose
@@ -26,6 +27,7 @@ from pyrogrove.datasets.study import Study
 
 _LIBRARIES = ("pyro-ppl", "torch", "numpy", "scipy", "scikit-learn", "numba", "arviz", "nibabel", "nilearn")
 _SHOWN_ROWS = 15
+_SCALES = {"gaussian": "the outcome", "poisson": "the log rate", "categorical": "the log odds (or probit)"}
 _HEADINGS = {
     "r2": "R²",
     "rmse": "RMSE",
@@ -84,7 +86,7 @@ def write_model_report(
     else:
         chosen = {}
 
-    sections = {
+    sections: dict[str, list[Block]] = {
         "Prediction": _prediction(validation),
         **chosen,
         "Covariates": covariates,
@@ -144,8 +146,8 @@ def _prediction(validation: CrossValidation | None) -> list[Block]:
         else "Brier skill is 1 − SSE/SST of the probabilities"
     )
     caption = (
-        f"Pooled over the held-out rows of {validation.design}. {measure}. Baselines are linear, and tuned within "
-        "each split's training rows. The gain is the model's on the same rows; its interval is approximate."
+        f"Pooled over the held-out rows of {validation.design}. {measure}. Baselines are linear, and "
+        "tuned within each split's training rows. The interval of the model's gain is approximate."
     )
     return [
         _listing(validation.scores().join(validation.compare()).reset_index(), caption),
@@ -183,7 +185,10 @@ def _regions(model: Any, selection: Selection, atlas: Any, caveats: list[str]) -
         "Mean effect": selection.effect,
         "Deviation of the effect": model.effect_sd_,
     }
-    caption = "A voxel's effect is the change in the prediction for one unit more in it. It is an association, not a cause."
+    caption = (
+        f"A voxel's effect is the change in {_SCALES[model._fit.family]} for one unit more in it, averaged "
+        "over the training images. It is an association, not a cause."
+    )
     blocks: list[Block] = [
         selection.statement,
         *map(Caveat, caveats),
@@ -245,8 +250,9 @@ def _covariate_effects(fit: Fit) -> list[Block]:
         "high": draws.quantile(0.975, over),
     }
     table = pd.DataFrame({name: values.to_series() for name, values in columns.items()})
-    scale = {"gaussian": "the outcome", "poisson": "the log rate", "categorical": "the log odds (or probit)"}
-    caption = f"The change in {scale[fit.family]} for one unit of each covariate, with the image held fixed."
+    caption = (
+        f"The change in {_SCALES[fit.family]} for one unit of each covariate, with the image held fixed."
+    )
     return [_listing(table.reset_index(), caption)]
 
 
@@ -254,8 +260,8 @@ def _convergence(fit: Fit, checks: pd.DataFrame) -> list[Block]:
     if not fit.markov:
         return []
     caption = (
-        f"Sound chains have R-hat at most {MAX_R_HAT} and at least {MIN_ESS} effective draws; maps should agree "
-        f"between chains by {MIN_AGREEMENT}. Single weights and trees can swap places, so they are not judged."
+        f"Sound chains have R-hat at most {MAX_R_HAT} and at least {MIN_ESS} effective draws; maps should "
+        f"agree between chains by {MIN_AGREEMENT}. Units and trees can swap places, so they are not judged."
     )
     table = checks.dropna(axis=1, how="all").rename(lambda name: name.replace("_", " "))
     return [
@@ -280,7 +286,7 @@ def _data(model: Any, study: Study | None, validation: CrossValidation | None) -
         blocks += study.notes
     if hasattr(model, "space_"):
         blocks += model.space_.notes
-    if (encoding := getattr(model, "_encoding", None)) is not None:
+    if (encoding := encoding_of(model)) is not None:
         if unused := [name for at, name in enumerate(encoding.columns) if at not in encoding.source]:
             blocks.append(f"Not used, as identifiers, free text or a single level: {', '.join(unused)}.")
         if imputed := [encoding.columns[column.position] for column in encoding.used if column.indicator]:

@@ -29,8 +29,8 @@ class TrainOnOneGroup(selection.BaseCrossValidator):
         _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
         if len(sizes) < 2 or sizes.max() < self.min_size:
             raise ValueError(
-                f"Training on one group needs two groups, and one of at least {self.min_size} rows. There are "
-                f"{len(sizes)}, and the largest has {sizes.max()}."
+                f"Training on one group needs two groups, and one of at least {self.min_size} rows. "
+                f"There are {len(sizes)}, and the largest has {sizes.max()}."
             )
         return (codes != code for code in np.flatnonzero(sizes >= self.min_size))
 

@@ -45,14 +45,14 @@ def write_state(
     encoder = Encoder({f"/{g}/{name}": v.values for g in groups for name, v in groups[g].data_vars.items()})
     state = np.frombuffer(json.dumps(encoder.encode(value), allow_nan=False).encode(), np.uint8)
     with atomic(path) as partial:
-        with partial.open("w+b") as raw:  # through Python, so that a full disk is an ordinary OSError
-            tree = xr.DataTree.from_dict({name: _for_netcdf(group) for name, group in groups.items()})
-            tree.attrs = {"pyrogrove_format": FORMAT, "pyrogrove_version": __version__}
-            tree.to_netcdf(raw, engine="h5netcdf")
-            with h5netcdf.File(raw, "a") as file:
-                own = file.create_group(_GROUP)
-                for name, array in {"state": state, **encoder.arrays}.items():
-                    _write_array(own, name, array)
+        # Through a Python file, so that a full disk is an ordinary OSError.
+        with partial.open("w+b") as raw, h5netcdf.File(raw, "w") as file:
+            file.attrs.update({"pyrogrove_format": FORMAT, "pyrogrove_version": __version__})
+            for name, group in groups.items():
+                _write_group(file.create_group(name), group)
+            own = file.create_group(_GROUP)
+            for name, array in {"state": state, **encoder.arrays}.items():
+                _write_array(own, name, [f"{name}_axis_{axis}" for axis in range(array.ndim)], array)
         digest = _digest(partial, partial.stat().st_size)
         with partial.open("ab") as end:
             end.write(_SEAL + digest)
@@ -90,19 +90,29 @@ def read_state(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"{path} cannot be read by pyrogrove {__version__}: {error}.") from error
 
 
-def _for_netcdf(group: xr.Dataset) -> xr.Dataset:
-    """For other readers: labels as text where netCDF has no such type, and only attributes that it holds."""
-    labels = {name: coord.astype(str) for name, coord in group.coords.items() if coord.dtype == object}
-    attrs = {name: value for name, value in group.attrs.items() if type(value) in (int, float, str)}
-    return group.assign_coords(labels).drop_encoding().drop_attrs().assign_attrs(attrs)
+def _write_group(group: h5netcdf.Group, data: xr.Dataset) -> None:
+    """As xarray would, whose own writer takes locks on whichever Dask cluster is connected."""
+    group.attrs.update(
+        {name: value for name, value in data.attrs.items() if type(value) in (int, float, str)}
+    )
+    for name, variable in data.variables.items():
+        _write_array(group, str(name), list(map(str, variable.dims)), variable.values)
 
 
-def _write_array(group: h5netcdf.Group, name: str, array: np.ndarray) -> None:
-    dimensions = tuple(f"{name}_axis_{axis}" for axis in range(array.ndim))
-    group.dimensions.update(zip(dimensions, array.shape, strict=True))
-    values = array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
+def _write_array(group: h5netcdf.Group, name: str, dimensions: list[str], array: np.ndarray) -> None:
+    for dimension, length in zip(dimensions, array.shape, strict=True):
+        if dimension not in group.dimensions:
+            group.dimensions[dimension] = length
+    if array.dtype.kind in "UO":
+        group.create_variable(name, dimensions, h5py.string_dtype(), array.astype(str).astype(object))
+        return
+    values = array.astype(np.int8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
     squeeze = values.dtype.kind != "f" and values.nbytes > 4096  # draws hardly compress
-    group.create_variable(name, dimensions, data=values, **({"compression": "gzip"} if squeeze else {}))
+    variable = group.create_variable(
+        name, dimensions, data=values, **({"compression": "gzip"} if squeeze else {})
+    )
+    if array.dtype == bool:
+        variable.attrs["dtype"] = "bool"  # xarray's mark for it
 
 
 def _digest(path: Path, length: int) -> bytes:

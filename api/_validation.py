@@ -146,17 +146,18 @@ def stability_selection(
     results, problems = run_jobs(
         _select, estimator, cases, tasks, label="subsample", n_jobs=n_jobs, resume=resume
     )
-    spaces, masks, effects = zip(*results, strict=True)
-    inside = np.logical_or.reduce([space.mask for space in spaces])
-    stability = (
-        sum(space.unmask(mask.astype(int)) for space, mask in zip(spaces, masks, strict=True)) / splits
-    )
-    effect = sum(space.unmask(values) for space, values in zip(spaces, effects, strict=True)) / splits
+    first = results[0][0]
+    inside, (stability, effect) = first.mask.copy(), np.zeros((2, *first.mask.shape))
+    for own, selected, effects in results:  # each subsample has learnt its own mask
+        inside |= own.mask
+        stability[own.mask] += selected
+        effect[own.mask] += effects
+    stability, effect = stability / splits, effect / splits
     statement = (
         f"These voxels were selected, at a false discovery rate of {fdr:g}, in more than {threshold:.0%} of "
         f"{splits} fits to a random {train_size:.0%} of the data; stability is not itself an error rate."
     )
-    space = replace(spaces[0], mask=inside, means=None, notes=problems)
+    space = replace(first, mask=inside, notes=problems)
     return Selection(stability > threshold, stability, effect, space, statement)
 
 
@@ -198,8 +199,8 @@ def _permutations(cases: Cases, count: int, rng: np.random.Generator) -> tuple[l
         return [np.lexsort((rng.random(len(cases)), groups))[places] for _ in range(count)], "within groups"
     if cases.covariates is not None and cases.covariates.groupby(groups).nunique().max(axis=None) > 1:
         raise ValueError(
-            "Each group has one outcome, so whole groups are shuffled, but the covariates vary within groups. "
-            "Leave those covariates out, or give one row a group."
+            "Each group has one outcome, so whole groups are shuffled, but the covariates vary within "
+            "groups. Leave those covariates out, or give one row a group."
         )
     first = np.unique(groups, return_index=True)[1]
     return [rng.permutation(first)[groups] for _ in range(count)], "among groups"

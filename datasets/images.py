@@ -99,7 +99,7 @@ def stack_images(X: Any, *, mask: Any = None, voxel_mm: float | None = None) -> 
         background = np.full(source.grid.size, np.nan, np.float32)
     columns, rows = np.flatnonzero(keep), np.arange(len(source))
     values = _fill(allocate(len(rows), len(columns), by_voxel=False), blocks, columns)
-    names = tuple(map(source.name, rows))
+    names = tuple(map(source.name, range(len(source))))
     return ImageStack(source.grid, source.native, values, columns, background, names, rows)
 
 

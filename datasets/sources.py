@@ -176,7 +176,7 @@ def _open_one(item: Any, index: int) -> ImageFile:
 
 def _as_float32(values: Any) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     values = np.asarray(values)
     try:
         if values.dtype.kind not in "biufO":

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from pyrogrove.datasets.tables import Recode, Table
 # In order of preference, as letters and digits only. An unnamed first column is R's or pandas' index.
 _ID_NAMES = ("participantid", "subjectid", "patientid", "participant", "subject", "id", "column1")
 
-TableSource = str | os.PathLike[str] | pd.DataFrame
+TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
 @dataclass(frozen=True)

@@ -88,11 +88,11 @@ def _read_delimited(path: Path) -> tuple[Rows, str]:
 def _split(text: str, delimiter: str, *, strict: bool = False) -> Rows:
     lines = (line.strip() if delimiter == " " else line for line in io.StringIO(text, newline=None))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    return _tidy({reader.line_num: row for row in reader})
+    return _tidy({reader.line_num: row for row in reader})  # noqa: B035 (it advances with each row)
 
 
 def _regularity(text: str, delimiter: str) -> float:
-    """The share of rows that this delimiter cuts into the commonest number of cells, if that is more than one."""
+    """The share of rows that this delimiter cuts into the commonest number of cells, above one."""
     try:
         widths = Counter(map(len, _split(text, delimiter).values()))
     except csv.Error:
@@ -122,8 +122,8 @@ def _check_body(path: Path, header: list[str], body: Rows, notes: list[str]) -> 
     for line, row in body.items():
         if any(row[len(header) :]):
             raise ValueError(
-                f"Line {line} of {path} has {len(row)} cells, but the header has {len(header)}. Put quotation "
-                "marks around a cell that holds the delimiter, or name every column."
+                f"Line {line} of {path} has {len(row)} cells, but the header has {len(header)}. Put "
+                "quotation marks around a cell that holds the delimiter, or name every column."
             )
     last = max(body)
     if _SUMMARY.fullmatch(label := body[last][0]) and sum(row[0] == label for row in body.values()) == 1:
@@ -134,6 +134,6 @@ def _check_body(path: Path, header: list[str], body: Rows, notes: list[str]) -> 
     named = max(position for position, name in enumerate(header) if name) + 1
     if short := [line for line, row in body.items() if len(row) < named]:
         notes.append(
-            f"{len(short)} lines of {path.name} are shorter than the header, first line {short[0]}; their last "
-            "cells count as missing."
+            f"{len(short)} lines of {path.name} are shorter than the header, first line {short[0]}; their "
+            "last cells count as missing."
         )

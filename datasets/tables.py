@@ -93,10 +93,10 @@ class Table:
             value = stray[0]
             guess = re.search(r"-?\d+(\.\d+)?", value.replace(",", "."))
             raise ValueError(
-                f"Column {name!r} of {self.name} holds numbers, but also {value!r} in {self._where(name, value)} "
-                f"(cells like it: {cells.isin(stray).sum()}). Recode it with --recode "
-                f"'{name}:{value}={guess[0] if guess else 'NA'}' (in Python, `recode`), or read the column as "
-                f"labels with --categorical {name}."
+                f"Column {name!r} of {self.name} holds numbers, but also {value!r} in "
+                f"{self._where(name, value)} (cells like it: {cells.isin(stray).sum()}). Recode it with "
+                f"--recode '{name}:{value}={guess[0] if guess else 'NA'}' (in Python, `recode`), or read "
+                f"the column as labels with --categorical {name}."
             )
         mark = marks[0] if len(marks) == 1 else self._settle(name)
         spelling = str.maketrans({"−": "-", mark: ".", ",."[mark == ","]: None, "'": None})
@@ -129,8 +129,8 @@ class Table:
         if ("," in value) == (self._delimiter == ";"):
             return "," if "," in value else "."
         raise ValueError(
-            f"In column {name!r} of {self.name}, {value!r} ({self._where(name, value)}) may hold a decimal mark "
-            "or a thousands separator. Say which mark is the decimal one, with --decimal . or --decimal , "
+            f"In column {name!r} of {self.name}, {value!r} ({self._where(name, value)}) may hold a "
+            "decimal mark or a thousands separator. Name the decimal mark with --decimal . or --decimal , "
             "(in Python, `decimal`)."
         )
 

@@ -52,7 +52,7 @@ def test_files_of_earlier_releases_still_open(name):
 
 
 def test_a_new_process_predicts_the_same(tmp_path):
-    paths = [fitted(name).save(tmp_path / f"{name}.nc") for name in ("SVNNRegressor", "BNTClassifier")]
+    paths = [fitted(name).save(tmp_path / f"{name}.nc") for name in ("SVNNRegressor", "BNNClassifier")]
     code = (
         "import runpy, sys, numpy, pyrogrove; answers = runpy.run_path(sys.argv[1])['answers']\n"
         "for path in sys.argv[2:]: numpy.save(path, answers(pyrogrove.load(path)))"
@@ -69,7 +69,7 @@ def test_arviz_opens_the_file(tmp_path, name):
 
     model = fitted(name)
     data = arviz.from_netcdf(model.save(tmp_path / "model.nc"))
-    assert_array_equal(data.posterior["fitted"], model._fit.posterior["fitted"])
+    xr.testing.assert_equal(xr.Dataset(dict(data.posterior.data_vars)), model._fit.posterior)
     assert_array_equal(data.log_likelihood["y"], model._fit.log_likelihood())
     assert np.isfinite(arviz.ess(data, var_names=["fitted"])["fitted"]).all()
 
