@@ -15,6 +15,7 @@ import torch
 from pyro.infer import mcmc
 from torch import Tensor
 
+from pyrogrove.inference.approach import approach
 from pyrogrove.inference.backend import Backend, Length, State, require_positive, seeded_by
 from pyrogrove.inference.targets import Target
 
@@ -42,7 +43,10 @@ class _Hamiltonian(Backend):
                 f"{self.name} needs every row in each gradient. Leave out batch_size, or use sghmc."
             )
         lp, gradient = target.value_and_gradient(position)
-        square = gradient.square().mean(0).clamp(min=1.0)
+        near = {"position": position, "lp": lp, "gradient": gradient}
+        for _ in range(100):  # the cost of one trajectory
+            near = approach(near, target, None)
+        position, square = near["position"], near["gradient"].square().mean(0).clamp(min=1.0)
         return {
             "position": position,
             "divergences": torch.zeros_like(lp),

@@ -8,6 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from pyrogrove.inference.approach import approach, approach_steps
 from pyrogrove.inference.backend import Backend, State, next_batch, require_positive
 from pyrogrove.inference.schedules import Cyclical, PolynomialDecay
 from pyrogrove.inference.targets import Target
@@ -61,6 +62,13 @@ class Langevin(Backend):
         return state | start_tuning(target, gradient, self.precondition, generator)
 
     def step(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
+        early = approach_steps(warmup) if self.step_size is None else 0
+        if t < early:
+            rows, order = next_batch(state, target, t, generator)
+            state = state | order | approach(state, target, rows)
+            if t == early - 1:
+                state |= start_tuning(target, state["gradient"], self.precondition, generator)
+            return state
         stride = torch.outer(state["brake"], state["stride"])
         if t >= warmup and (self.schedule or self.step_scale != 1):
             stride *= math.sqrt(self.step_scale * (self.schedule(t - warmup) if self.schedule else 1))
@@ -81,7 +89,11 @@ class Langevin(Backend):
             new["brake"] = (eased * (_TOO_ROUGH / new["roughness"]).nan_to_num_(0.0).clamp_(0.5, 1.0)).clamp_(
                 min=0.05
             )
-        return tune(new, target, rows, t, warmup, limits, self.precondition) if t < warmup else new
+        return (
+            tune(new, target, rows, t - early, warmup - early, limits, self.precondition)
+            if t < warmup
+            else new
+        )
 
     def _limits_on(self, target: Target) -> Limits:
         """A batch's gradient varies by (rows / batch - 1) times the curvature, where the model is right."""
