@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
-from matplotlib.colors import Colormap, ListedColormap, Normalize
+from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
 from pyrogrove.datasets.space import Space
 
 _SLICES = 6
+_COOL, _WARM = ("#053061", "#2f7ab6", "#92c5de"), ("#f4a582", "#cb4a42", "#67001f")
 _TRUTH, _OUTSIDE, _SELECTED = "#00a050", "#d9d9d9", "#b2182b"
 
 
@@ -38,7 +39,6 @@ def plot_maps(maps: Mapping[str, ArrayLike], space: Space, truth: ArrayLike | No
     """
     if not maps:
         raise ValueError("Give at least one map to plot.")
-    styled = [_style(title, _checked(title, values, space)) for title, values in maps.items()]
     outline = None if truth is None else _checked("truth", truth, space).astype(bool)
     axes_used = sum(length > 1 for length in space.mask.shape)
     if space.coordinates is not None:
@@ -48,6 +48,8 @@ def plot_maps(maps: Mapping[str, ArrayLike], space: Space, truth: ArrayLike | No
             {2: _image, 3: _volume if space.affine is None else _brain}.get(axes_used, _curve),
             axes_used < 2,
         )
+    zero = _OUTSIDE if draw is _brain else "white"  # a brain's silhouette shows through where a map is zero
+    styled = [_style(title, _checked(title, values, space), zero) for title, values in maps.items()]
     count = len(styled)
     if draw is _brain:  # nilearn places its slices by hand, which a layout engine would move from under them
         figure = _NotebookFigure((10, 2.3 * count))
@@ -89,16 +91,23 @@ def _checked(title: str, values: ArrayLike, space: Space) -> np.ndarray:
     return array
 
 
-def _style(title: str, values: np.ndarray) -> _Map:
+def _style(title: str, values: np.ndarray, zero: str) -> _Map:
     numbers = np.nan_to_num(values.astype(float))
     top = float(np.abs(numbers).max()) or 1.0
     if values.dtype == bool:
-        return _Map(title, numbers, ListedColormap(["white", _SELECTED]), Normalize(0, 1), True)
+        return _Map(title, numbers, ListedColormap([zero, _SELECTED]), Normalize(0, 1), True)
     if numbers.min() < 0:
-        return _Map(title, numbers, colormaps["RdBu_r"], Normalize(-top, top), False)
+        return _Map(
+            title,
+            numbers,
+            LinearSegmentedColormap.from_list("signed", [*_COOL, zero, *_WARM]),
+            Normalize(-top, top),
+            False,
+        )
     # Probabilities keep their whole scale, so that weak evidence looks weak.
     share = top <= 1 and any(word in title.lower() for word in ("probab", "stabil", "inclusion"))
-    return _Map(title, numbers, colormaps["Reds"], Normalize(0, 1 if share else top), False)
+    colours = LinearSegmentedColormap.from_list("positive", [zero, *_WARM])
+    return _Map(title, numbers, colours, Normalize(0, 1 if share else top), False)
 
 
 def _focus(maps: list[_Map], truth: np.ndarray | None, space: Space) -> np.ndarray:
@@ -227,3 +236,6 @@ def _brain(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focus
         if truth is not None and truth.any():
             display.add_contours(space.to_nifti(truth), levels=[0.5], colors=_TRUTH, linewidths=1.2)
         display.annotate(size=8)
+    for cut in display.axes.values():  # a mask that fills its box would run into the next slice
+        frame = Rectangle((0, 0), 1, 1, fill=False, color="white", lw=4, zorder=2)
+        cut.ax.add_artist(frame).set_transform(cut.ax.transAxes)

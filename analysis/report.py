@@ -28,11 +28,12 @@ class Picture:
 
 @dataclass(frozen=True)
 class Listing:
-    """A table. A `folded` one opens on a click on its caption."""
+    """A table. A `folded` one opens on a click on its caption. `fixed` columns get three decimals."""
 
     table: pd.DataFrame
     caption: str
     folded: bool = False
+    fixed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _png(figure: Figure) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Any, fixed: bool) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if not isinstance(value, Real):
@@ -83,4 +84,5 @@ def _cell(value: Any) -> str:
         return ""
     if isinstance(value, Integral) or 100 <= abs(number) < 1e9:
         return f"{number:,.0f}".replace("-", "−")
-    return (f"{number:.3f}" if 0.01 <= abs(number) < 1 else f"{number:.3g}").replace("-", "−")
+    text = f"{number:z.3f}" if fixed or 0.01 <= abs(number) < 1 else f"{number:.3g}"
+    return text.replace("-", "−")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import stats
 
-from pyrogrove.analysis.diagnostics import MIN_ESS
+from pyrogrove.analysis.diagnostics import LENIENT
 from pyrogrove.analysis.fit import Fit, simulate_outcomes
 from pyrogrove.analysis.validation import MODEL, CrossValidation
 
@@ -54,7 +54,7 @@ def chains(fit: Fit) -> Figure:
         with warnings.catch_warnings(action="ignore"):
             sizes = [float(arviz.ess(values[:, :length])) for length in lengths]
         growth.plot(count * lengths, sizes, "o-", color=_BLUE, ms=3)
-        growth.axhline(MIN_ESS, color=_GREY, ls="--", lw=1)
+        growth.axhline(LENIENT[1], color=_GREY, ls="--", lw=1)
         growth.set_ylim(0, None)
     for column, (title, label) in enumerate(
         [

@@ -32,6 +32,14 @@ class Finding:
 def convergence(fit: Fit, table: pd.DataFrame) -> Finding:
     """From the table of `diagnose`."""
     question, problems = "Did the chains converge?", table.attrs["problems"]
+    failed = table[~table["ok"].astype(bool)]
+    if failed["r_hat"].notna().any():  # the last problem spells out this table, which the report shows anyway
+        text = (
+            f"They fail on: {', '.join(failed.index).replace('_', ' ')}. R-hat reaches "
+            f"{failed['r_hat'].max():.2f}, and effective draws fall to "
+            f"{failed['ess_bulk'].min():.0f}. Run longer: raise `thin` and `warmup`, say fourfold."
+        )
+        problems = (*problems[:-1], text)
     if problems:
         return Finding(question, "No.", "bad", (*problems, "Until they do, treat all below as provisional."))
     if not fit.markov:
@@ -51,13 +59,13 @@ def held_out_skill(validation: CrossValidation) -> list[Finding]:
     column, measure = ("r2", "R²") if numeric else ("brier_skill", "Brier skill")
     if numeric:
         details = [
-            f"In {validation.design}, R² is {own['r2']:.3f} and the typical error (RMSE) {own['rmse']:.3g}."
+            f"In {validation.design}, R² is {own['r2']:z.3f} and the typical error (RMSE) {own['rmse']:.3g}."
         ]
     else:
         details = [
             f"In {validation.design}, accuracy is {own['accuracy']:.1%}, against "
             f"{scores.loc[NO_PREDICTORS, 'accuracy']:.1%} with no predictors. "
-            f"Brier skill is {own[column]:.3f}."
+            f"Brier skill is {own[column]:z.3f}."
         ]
     if "coverage" in own:
         details.append(
@@ -66,11 +74,13 @@ def held_out_skill(validation: CrossValidation) -> list[Finding]:
     predicts = gains.loc[NO_PREDICTORS, "verdict"] == "better" and own[column] > 0
     if not predicts:
         details.append("The data do not show that this is better than guessing without any predictor.")
+    if validation.problems:
+        details.append("The fits behind these scores gave warnings, which the section on prediction lists.")
     answer, tone = _ANSWERS["better" if predicts else "unclear" if own[column] > 0 else "worse"]
-    findings = [Finding("Does the model predict new cases?", answer, tone, (*details, *validation.problems))]
+    findings = [Finding("Does the model predict new cases?", answer, tone, tuple(details))]
     for name, row in gains.drop(NO_PREDICTORS).iterrows():
         text = (
-            f"{measure} is {own[column]:.3f} against {scores.loc[name, column]:.3f}: a difference of "
+            f"{measure} is {own[column]:z.3f} against {scores.loc[name, column]:z.3f}: a difference of "
             f"{row['gain']:+.3f} (95% interval {row['low']:+.3f} to {row['high']:+.3f})."
         )
         outcome = "unclear" if row["verdict"] == "better" and not predicts else row["verdict"]
@@ -124,13 +134,11 @@ def selection(summary: str | None, details: list[str], earlier: list[Finding]) -
         text = "This is a lack of evidence for any one place or feature, not evidence that none matters."
         return Finding(question, "Nothing.", "plain", (*details, text))
     doubts = [
-        f"“{f.question}” ({f.answer.rstrip('.').lower()})"
-        for f in earlier
-        if f.tone in ("doubt", "bad") and "regression" not in f.question
+        f"“{f.question}”" for f in earlier if f.tone in ("doubt", "bad") and "regression" not in f.question
     ]
     if doubts:
         details = [
             *details,
-            f"Do not report this selection as established. It rests on: {'; '.join(doubts)}.",
+            f"Do not report this selection as established: see {' and '.join(doubts)}",
         ]
     return Finding(question, summary, "doubt" if doubts else "good", tuple(details))

@@ -22,9 +22,11 @@ _HOMES = {
     "BNNRegressor": "_networks",
     "BNNClassifier": "_networks",
     "TrainOnOneGroup": "_splits",
+    "check_calibration": "_calibration",
     "cross_validate": "_validation",
     "load": "_storage",
     "permutation_test": "_validation",
+    "select_by_permutation": "_tree_selection",
     "stability_selection": "_validation",
 }
 __all__ = list(_HOMES)

@@ -1,5 +1,6 @@
 """The command line: its options and its messages. The work is imported late, so that `--help` is quick."""
 
+import io
 import os
 import re
 import sys
@@ -205,6 +206,8 @@ def predict(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. A mistake is one line on standard error, and a status that is not zero."""
     words = _spread(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal without "²" must not fail a finished run
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _complain("warning", str(message))
         try:

@@ -98,7 +98,8 @@ def _summarise(caught: Sequence[list[tuple[str, str]]], label: str) -> tuple[str
             kinds.setdefault(category if category == "ConvergenceWarning" else message, {})[index] = message
     sentences = []
     for kind, found in kinds.items():
-        sentences.append(f"In {len(found)} of {len(caught)} {label}s: {found[min(found)]}")
+        example = " (figures from the first)" * (len(set(found.values())) > 1)
+        sentences.append(f"In {len(found)} of {len(caught)} {label}s{example}: {found[min(found)]}")
         warnings.warn(
             sentences[-1], ConvergenceWarning if kind == "ConvergenceWarning" else UserWarning, stacklevel=4
         )

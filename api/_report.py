@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +16,7 @@ from pyrogrove import __version__
 from pyrogrove._cases import encoding_of
 from pyrogrove.analysis import report_figures as figures
 from pyrogrove.analysis import report_verdict as verdict
-from pyrogrove.analysis.diagnostics import MAX_R_HAT, MIN_AGREEMENT, MIN_ESS, diagnose
+from pyrogrove.analysis.diagnostics import LENIENT, MIN_AGREEMENT, STRICT, diagnose
 from pyrogrove.analysis.feature_selection import FeatureSelection
 from pyrogrove.analysis.fit import Fit
 from pyrogrove.analysis.map_plots import plot_maps
@@ -27,7 +28,8 @@ from pyrogrove.datasets.study import Study
 
 _LIBRARIES = ("pyro-ppl", "torch", "numpy", "scipy", "scikit-learn", "numba", "arviz", "nibabel", "nilearn")
 _SHOWN_ROWS = 15
-_SCALES = {"gaussian": "the outcome", "poisson": "the log rate", "categorical": "the log odds (or probit)"}
+_SHARE = re.compile("r2|r_hat|gain|skill|accuracy|coverage|probability|stability|share|monte_carlo")
+_FULL_BOX = 0.7  # a brain takes up about half of its bounding box
 _HEADINGS = {
     "r2": "R²",
     "rmse": "RMSE",
@@ -63,7 +65,7 @@ def write_model_report(
     atlas = None if atlas is None else read_atlas(atlas)
     selection, caveats = _select(model, fdr)
     spatial = isinstance(selection, Selection)
-    covariates = _covariate_effects(fit) if spatial else []
+    covariates = _covariate_effects(model) if spatial else []
 
     findings = [verdict.convergence(fit, checks)]
     if validation is None:
@@ -125,9 +127,9 @@ def _select(model: Any, fdr: float) -> tuple[Any, list[str]]:
 
 
 def _listing(table: pd.DataFrame, caption: str, *, folded: bool = False) -> Listing:
-    return Listing(
-        table.rename(columns=lambda name: _HEADINGS.get(name, name.replace("_", " "))), caption, folded
-    )
+    headings = {name: _HEADINGS.get(name, name.replace("_", " ")) for name in table}
+    shares = [name for name in table if _SHARE.search(name) or (name in ("low", "high") and "gain" in table)]
+    return Listing(table.rename(columns=headings), caption, folded, tuple(headings[name] for name in shares))
 
 
 def _long_listing(table: pd.DataFrame, caption: str) -> list[Block]:
@@ -151,6 +153,7 @@ def _prediction(validation: CrossValidation | None) -> list[Block]:
     )
     return [
         _listing(validation.scores().join(validation.compare()).reset_index(), caption),
+        *map(Caveat, validation.problems),
         Picture(
             figures.held_out(validation),
             "Each row is predicted by a fit that never saw it. Dashes show the ideal.",
@@ -161,6 +164,15 @@ def _prediction(validation: CrossValidation | None) -> list[Block]:
             folded=True,
         ),
     ]
+
+
+def _scale(model: Any) -> str:
+    """What an image model's effects act on."""
+    if model._fit.family != "categorical":
+        return "the outcome" if model._fit.family == "gaussian" else "the log rate"
+    if len(model.classes_) > 2:
+        return "a class's log odds"
+    return f"the {'probit' if model.link == 'probit' else 'log odds'} of “{model.classes_[1]}”"
 
 
 def _counted(count: int, noun: str) -> str:
@@ -186,11 +198,29 @@ def _regions(model: Any, selection: Selection, atlas: Any, caveats: list[str]) -
         "Deviation of the effect": model.effect_sd_,
     }
     caption = (
-        f"A voxel's effect is the change in {_SCALES[model._fit.family]} for one unit more in it, averaged "
+        f"A voxel's effect is the change in {_scale(model)} for one unit more in it, averaged "
         "over the training images. It is an association, not a cause."
     )
+    count, space, caveats = int(selection.mask.sum()), selection.space, list(caveats)
+    if hasattr(model, "class_effect_"):
+        caveats.append(
+            "Each voxel's effect and sign are those of the class that it moves most, which can differ from "
+            "its neighbour's. The model's `class_effect_` has a map for each class."
+        )
+    if (
+        space.affine is not None
+        and not space.mask_given
+        and min(space.mask.shape) > 1
+        and space.mask.mean() > _FULL_BOX
+    ):
+        caveats.append(
+            f"The automatic mask fills {space.mask.mean():.0%} of the image, so it probably reaches "
+            "beyond the brain. Give a `mask` to keep the model inside it."
+        )
     blocks: list[Block] = [
-        selection.statement,
+        f"The selection holds {_counted(count, 'voxel')}. {selection.statement}"
+        if count
+        else "No voxel was selected.",
         *map(Caveat, caveats),
         Picture(plot_maps(maps, selection.space), caption),
     ]
@@ -240,7 +270,8 @@ def _features(selection: FeatureSelection) -> list[Block]:
     ]
 
 
-def _covariate_effects(fit: Fit) -> list[Block]:
+def _covariate_effects(model: Any) -> list[Block]:
+    fit = model._fit
     if "covariate_effect" not in fit.posterior or not fit.posterior["covariate_effect"].size:
         return []
     draws, over = fit.posterior["covariate_effect"], ("chain", "draw")
@@ -250,9 +281,7 @@ def _covariate_effects(fit: Fit) -> list[Block]:
         "high": draws.quantile(0.975, over),
     }
     table = pd.DataFrame({name: values.to_series() for name, values in columns.items()})
-    caption = (
-        f"The change in {_SCALES[fit.family]} for one unit of each covariate, with the image held fixed."
-    )
+    caption = f"The change in {_scale(model)} for one unit of each covariate, with the image held fixed."
     return [_listing(table.reset_index(), caption)]
 
 
@@ -260,7 +289,8 @@ def _convergence(fit: Fit, checks: pd.DataFrame) -> list[Block]:
     if not fit.markov:
         return []
     caption = (
-        f"Sound chains have R-hat at most {MAX_R_HAT} and at least {MIN_ESS} effective draws; maps should "
+        f"Sound chains have R-hat at most {STRICT[0]} and at least {STRICT[1]} effective draws on fitted "
+        f"values and effects, and {LENIENT[0]} and {LENIENT[1]} on the rest; maps should "
         f"agree between chains by {MIN_AGREEMENT}. Units and trees can swap places, so they are not judged."
     )
     table = checks.dropna(axis=1, how="all").rename(lambda name: name.replace("_", " "))

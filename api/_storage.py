@@ -1,6 +1,7 @@
 """A fitted model as one netCDF file that ArviZ opens. docs/saved-format.md describes it."""
 
 import hashlib
+import io
 import json
 import os
 from functools import cache
@@ -19,8 +20,6 @@ from pyrogrove.datasets.writing import atomic
 
 FORMAT = 1
 _GROUP = "pyrogrove"
-_SEAL = b"\npyrogrove sha256 "
-_SEAL_LENGTH = len(_SEAL) + 64
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
@@ -44,18 +43,17 @@ def write_state(
     groups = groups or {}
     encoder = Encoder({f"/{g}/{name}": v.values for g in groups for name, v in groups[g].data_vars.items()})
     state = np.frombuffer(json.dumps(encoder.encode(value), allow_nan=False).encode(), np.uint8)
-    with atomic(path) as partial:
-        # Through a Python file, so that a full disk is an ordinary OSError.
-        with partial.open("w+b") as raw, h5netcdf.File(raw, "w") as file:
-            file.attrs.update({"pyrogrove_format": FORMAT, "pyrogrove_version": __version__})
-            for name, group in groups.items():
-                _write_group(file.create_group(name), group)
-            own = file.create_group(_GROUP)
-            for name, array in {"state": state, **encoder.arrays}.items():
-                _write_array(own, name, [f"{name}_axis_{axis}" for axis in range(array.ndim)], array)
-        digest = _digest(partial, partial.stat().st_size)
-        with partial.open("ab") as end:
-            end.write(_SEAL + digest)
+    content = io.BytesIO()  # built in memory, because HDF5 can crash the process when a write to disk fails
+    with h5netcdf.File(content, "w") as file:
+        file.attrs.update({"pyrogrove_format": FORMAT, "pyrogrove_version": __version__})
+        for name, group in groups.items():
+            _write_group(file.create_group(name), group)
+        own = file.create_group(_GROUP)
+        for name, array in {"state": state, **encoder.arrays}.items():
+            _write_array(own, name, [f"{name}_axis_{axis}" for axis in range(array.ndim)], array)
+    with atomic(path) as partial, partial.open("wb") as out:
+        out.write(content.getbuffer())
+        out.write(_seal(content.getbuffer()))
     return Path(path)
 
 
@@ -115,17 +113,11 @@ def _write_array(group: h5netcdf.Group, name: str, dimensions: list[str], array:
         variable.attrs["dtype"] = "bool"  # xarray's mark for it
 
 
-def _digest(path: Path, length: int) -> bytes:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(min(2**20, length - file.tell())):
-            digest.update(block)
-    return digest.hexdigest().encode()
+def _seal(content: memoryview) -> bytes:
+    """The checksum that ends a file. netCDF readers ignore such a tail."""
+    return b"\npyrogrove sha256 " + hashlib.sha256(content).hexdigest().encode()
 
 
 def _is_sealed(path: Path) -> bool:
-    """Whether the file ends in the checksum of all before it. netCDF readers ignore such a tail."""
-    length = max(path.stat().st_size - _SEAL_LENGTH, 0)
-    with path.open("rb") as file:
-        file.seek(length)
-        return file.read() == _SEAL + _digest(path, length)
+    content, length = memoryview(path.read_bytes()), len(_seal(memoryview(b"")))
+    return content[-length:] == _seal(content[:-length])

@@ -40,6 +40,10 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(target)
+    except OSError as error:
+        raise OSError(
+            f"Could not write {path}: {error.strerror or error}. Any earlier file is unchanged."
+        ) from error
     finally:
         partial.unlink(missing_ok=True)
 

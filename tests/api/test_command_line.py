@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 from pyrogrove import BNNRegressor, SVNNRegressor, load
 from pyrogrove._cli import main
+from pyrogrove.inference import sampling
 
 SHORT = "--chains 2 --warmup 40 --draws 20 --thin 1"
 FIT = f"fit people.tsv --images maps/{{participant_id}}.nii.gz --outcome score {SHORT}"
@@ -153,3 +154,18 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "--outcome" in words and not {"numpy", "pandas", "torch"} & set(words)
+
+
+def test_an_interrupted_fit_goes_on_from_its_checkpoint(folder, monkeypatch):
+    writes, write = [], sampling.write_checkpoint
+
+    def write_then_stop(*progress):
+        writes.append(write(*progress))
+        if len(writes) == 25:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(sampling, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(sampling, "write_checkpoint", write_then_stop)
+    monkeypatch.setattr("pyrogrove._commands.write_model_report", lambda *_: [])
+    assert [main(f"{FIT} --out stopped".split()) for _ in range(2)] == [130, 0]
+    assert len(writes) == 40 + 20 and not list((folder / "stopped" / "resume").iterdir())

@@ -157,16 +157,18 @@ def test_other_files_are_refused(tmp_path, monkeypatch):
         load(write_state(object(), tmp_path / "c"))
 
 
-def test_a_failed_save_leaves_the_earlier_file_whole(file, monkeypatch):
-    def full(*_):
-        raise OSError(28, "No space left on device")
-
+def test_a_failed_save_leaves_the_earlier_file_whole(file):
+    resource = pytest.importorskip("resource")
     before, model = file.read_bytes(), load(file)
     with pytest.raises(NotFittedError):
         clone(model).save(file)
     with pytest.raises(TypeError, match="builtins.function cannot be saved"):
-        load(file).set_params(inference=full).save(file)
-    monkeypatch.setattr(_storage, "_write_array", full)
-    with pytest.raises(OSError, match="No space"):
-        model.save(file)
+        load(file).set_params(inference=lambda: None).save(file)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match="Could not write .*model.nc"):
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))  # as on a full disk
+            model.save(file)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert file.read_bytes() == before and list(file.parent.iterdir()) == [file]
