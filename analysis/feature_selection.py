@@ -31,7 +31,7 @@ class FeatureSelection:
     scores: dict[str, np.ndarray]
 
     def table(self, *, selected_only: bool = True) -> pd.DataFrame:
-        """One row a feature with its scores, strongest first. With all features, `selected` tells them apart."""
+        """One row a feature, strongest first. A table of all features has the column `selected`."""
         table = pd.DataFrame({"feature": self.names, **self.scores})
         table = table[self.mask] if selected_only else table.assign(selected=self.mask)
         return table.sort_values(next(iter(self.scores)), ascending=False, kind="stable", ignore_index=True)

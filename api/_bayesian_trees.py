@@ -30,11 +30,11 @@ class _BayesianTrees(SelectingEstimator):
         chains: int = 4,
         warmup: int = 2000,
         draws: int = 100,
-        thin: int = 50,
+        thin: int = 100,
         selection_sweeps: int = 3000,
         random_state: Any = None,
         n_jobs: int | None = None,
-        progress: bool = False,
+        progress: bool = True,
     ) -> None:
         self.n_trees = n_trees
         self.split_probability = split_probability
@@ -111,7 +111,7 @@ class _BayesianTrees(SelectingEstimator):
     def format_tree(self, tree: int = 0, *, draw: int | None = None) -> str:
         """One tree of one draw as text; by default of the draw whose fit is nearest the posterior mean.
 
-        A lone tree's leaves show predictions, and those of a sum what they add. Draws count through all chains.
+        A lone tree's leaves show predictions, and those of a sum what they add. Draws count across chains.
         With three or more classes, each has `n_trees` trees, in the order of `classes_`.
         """
         return tree_plot.format_tree(self._read_tree(tree, draw))
@@ -164,11 +164,11 @@ class BayesianTreeRegressor(TabularRegressor, _BayesianTrees):
         chains: int = 4,
         warmup: int = 2000,
         draws: int = 100,
-        thin: int = 50,
+        thin: int = 100,
         selection_sweeps: int = 3000,
         random_state: Any = None,
         n_jobs: int | None = None,
-        progress: bool = False,
+        progress: bool = True,
     ) -> None:
         super().__init__(
             n_trees,

@@ -46,7 +46,7 @@ class Learners:
     baseline: np.ndarray
 
     def scores(self, x: np.ndarray) -> np.ndarray:
-        """(rows, learners, outputs): predictions; for classes log odds, or log probabilities less their mean."""
+        """(rows, learners, outputs): predictions; for classes log odds, or centred log probabilities."""
         trees = np.mean([part.predict(x) for part in self.trees], axis=0)
         smooth = (self.baseline + self.process.predict(x))[:, None]
         if len(self.baseline) == 1:

@@ -1,6 +1,7 @@
 """Fitted networks of one width or several, as draws. Every neural tree ends with this stage."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from pyrogrove.models.likelihoods import Bernoulli, Categorical, Gaussian, Likel
 from pyrogrove.models.network import Network, log_width_prior
 
 _PATIENCE = 3  # widths in a row that must be worse before the search over widths ends
-_MAX_WORK = 2e10  # multiplications in one Gauss–Newton matrix, beyond which no wider network is tried
+_MAX_WORK = 3e9  # multiplications in one Gauss–Newton matrix, beyond which no wider network is tried
 _NUMBERS_AT_ONCE = 2**23
 
 
@@ -31,7 +32,7 @@ def check_success_probability(p: float) -> None:
 
 @dataclass(frozen=True)
 class Member:
-    """Draws of one network: its weights, or with a `mode` their deviations from it in the linearised network."""
+    """Draws of one network's weights; with a `mode`, of their deviations in the network linearised there."""
 
     network: Network
     weights: np.ndarray  # (draws, size)
@@ -54,7 +55,7 @@ class Member:
     def from_laplace(
         cls, network: Network, fit: Laplace, pairs: int, rows: int, rng: np.random.Generator
     ) -> "Member":
-        """Draws in opposite pairs, whose mean is the mode's output exactly, and the noise's own uncertainty."""
+        """Draws in opposite pairs, whose mean is exactly the mode's output; the noise is uncertain too."""
         freedom = max(rows - fit.determined, 3.0)
         noise = fit.noise * np.sqrt(freedom / rng.chisquare(freedom, 2 * pairs))
         deviations = np.stack([fit.deviations[:pairs], -fit.deviations[:pairs]], axis=1).reshape(
@@ -89,7 +90,7 @@ class Networks:
         x: np.ndarray,
         y: np.ndarray,
         classes: int,
-        widths: range,
+        widths: Sequence[int],
         rng: np.random.Generator,
         *,
         draws: int,
@@ -97,9 +98,12 @@ class Networks:
         scales: Any = "input",
         **options: Any,
     ) -> "Networks":
-        """Fit `widths` until more units stop helping; weigh them by evidence times the geometric prior."""
+        """Fit `widths` until more units stop helping; weigh them by evidence times the geometric prior.
+
+        A width also carries the prior of any that the list skips before the next.
+        """
         pairs, fits, log_posterior = math.ceil(draws / 2), [], []
-        for units in widths:
+        for units, following in zip(widths, [*widths[1:], widths[-1] + 1], strict=True):
             network = Network(x.shape[1], units, likelihood_for(classes), scales)
             sides = sorted([len(x) * network.likelihood.outputs, network.size])
             if fits and (
@@ -108,7 +112,8 @@ class Networks:
                 break
             fit = fit_evidence(network, x, y, draws=pairs, seed=rng.spawn(1)[0], **options)
             fits.append((network, fit))
-            log_posterior.append(fit.log_evidence + log_width_prior(units, p))
+            log_prior = special.logsumexp([log_width_prior(k, p) for k in range(units, following)])
+            log_posterior.append(fit.log_evidence + log_prior)
         counts = np.diff(np.round(pairs * special.softmax(log_posterior).cumsum()), prepend=0).astype(int)
         kept = [(network, fit, count) for (network, fit), count in zip(fits, counts, strict=True) if count]
         problems = tuple(

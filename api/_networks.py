@@ -13,7 +13,7 @@ from pyrogrove.analysis.fit import Fit
 from pyrogrove.models.network import Network
 
 LAPLACE_DRAWS = 200
-_MAX_UNITS = 16
+_WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 
 class NetworkEstimator(TabularEstimator):
@@ -23,7 +23,7 @@ class NetworkEstimator(TabularEstimator):
     _outcome: Scaling
 
     def _inputs(self, x: np.ndarray) -> tuple[np.ndarray, Any, Any]:
-        """The networks' inputs at encoded rows, what is added to their output, and the factor on their noise."""
+        """The networks' inputs at encoded rows, the offset of their output, and the factor on their noise."""
         raise NotImplementedError
 
     def _draws(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
@@ -43,7 +43,7 @@ class NetworkEstimator(TabularEstimator):
     def _finish(
         self, y: np.ndarray, rng: np.random.Generator, p: float | None, *inputs: Any, chains: int = 1
     ) -> Fit:
-        """Record a fit by the evidence method, given `_inputs` at the training rows and any prior on widths."""
+        """Record the networks, given `_inputs` at the training rows and any prior on widths."""
         self._prior = self._label_networks(self._networks.prior(rng, p), 1, inputs)
         posterior = self._label_networks(self._networks, chains, inputs)
         return self._record(posterior, y, "evidence", markov=False, problems=self._networks.problems)
@@ -63,7 +63,7 @@ class _BayesianNetwork(NetworkEstimator):
         thin: int | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
-        progress: bool = False,
+        progress: bool = True,
     ) -> None:
         self.hidden_units = hidden_units
         self.p = p
@@ -80,13 +80,13 @@ class _BayesianNetwork(NetworkEstimator):
     def _inputs(self, x: np.ndarray) -> tuple[np.ndarray, float, float]:
         return self._scaling.apply(x), 0.0, 1.0
 
-    def _widths(self, rng: np.random.Generator) -> range:
+    def _widths(self, rng: np.random.Generator) -> tuple[int, ...]:
         check_success_probability(self.p)
         if self.hidden_units == "average":
-            return range(1, _MAX_UNITS + 1)
+            return _WIDTHS
         units: Any = rng.geometric(self.p) if self.hidden_units == "draw" else self.hidden_units
         check_counts(1, **{"hidden_units, unless 'average' or 'draw',": units})
-        return range(units, units + 1)
+        return (int(units),)
 
     def _fit_rows(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Fit:
         widths, draws = self._widths(rng), LAPLACE_DRAWS if self.draws is None else self.draws
@@ -135,15 +135,15 @@ class BNNRegressor(TabularRegressor, _BayesianNetwork):
     Parameters
     ----------
     hidden_units
-        A width; "draw" for one draw of the geometric prior, as in the paper; or "average" to weigh the widths
-        up to 16 by their posterior. A gradient back end then samples the most probable width.
+        A width; "draw" for one draw of the geometric prior, as in the paper; or "average" to weigh widths
+        from 1 to 16 by their posterior. A gradient back end then samples the most probable width.
     p
         The geometric prior's success probability: the mean width is 1 / p.
     scales
         Which weights share a learnt prior deviation: "shared" for all, as in the paper; "layer"; or "input",
         which lets the network ignore inputs.
     inference
-        "evidence" for MacKay's method with a Laplace posterior, or a gradient back end, by name or configured.
+        "evidence" for MacKay's method with a Laplace posterior, or a gradient back end's name or object.
     chains, warmup, draws, thin
         As the back end reads them; None is its default. The evidence method reads `draws` alone (200).
     random_state, n_jobs, progress

@@ -39,7 +39,7 @@ class _NeuralTree(SelectingEstimator, NetworkEstimator):
         selection_sweeps: int = 3000,
         random_state: Any = None,
         n_jobs: int | None = None,
-        progress: bool = False,
+        progress: bool = True,
     ) -> None:
         self.n_trees = n_trees
         self.sweeps = sweeps

@@ -73,8 +73,8 @@ class BNT1Regressor(_PublishedTree):
     """Algorithm 1: CART's features and prediction feed a Bayesian network whose width is drawn once.
 
     All is min–max scaled on the training rows. If CART makes no split, the prediction is a constant near the
-    training mean. The tree's predictions, and the `fitted` values in `to_arviz()`, are in-sample, so intervals
-    can be too narrow: `BNTRegressor` is the better choice unless the aim is to reproduce the paper.
+    training mean. The tree's predictions, and the `fitted` values in `to_arviz()`, are in-sample, so
+    intervals can be too narrow. Prefer `BNTRegressor` unless the aim is to reproduce the paper.
 
     Parameters
     ----------
@@ -103,7 +103,7 @@ class BNT1Regressor(_PublishedTree):
         selection_sweeps: int = 3000,
         random_state: Any = None,
         n_jobs: int | None = None,
-        progress: bool = False,
+        progress: bool = True,
     ) -> None:
         self.p = p
         self.min_split = min_split
@@ -127,8 +127,8 @@ class BNT2Regressor(_PublishedTree):
     """Algorithm 2: Bayesian CART's prediction, and features chosen by permutation, feed a plain network.
 
     The network's width is √(n / (d log n)), and at least 1. All is min–max scaled on the training rows. If no
-    feature is selected, the network gets the tree's prediction alone. That prediction, and the `fitted` values
-    in `to_arviz()`, are in-sample, so intervals are too narrow: `BNTRegressor` is the better choice unless the
+    feature is selected, the network gets the tree's prediction alone. That prediction, and the `fitted`
+    values in `to_arviz()`, are in-sample, so intervals are too narrow. Prefer `BNTRegressor` unless the
     aim is to reproduce the paper.
 
     Parameters
@@ -162,7 +162,7 @@ class BNT2Regressor(_PublishedTree):
         selection_sweeps: int = 3000,
         random_state: Any = None,
         n_jobs: int | None = None,
-        progress: bool = False,
+        progress: bool = True,
     ) -> None:
         self.rule = rule
         self.permutations = permutations

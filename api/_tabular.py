@@ -44,7 +44,7 @@ class Scaling:
         return cls(np.asarray(x.min(0) + half), np.where(half > 0, half, 1.0))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        """Scaled values, rounded to float32 so that the last bits, and so the fit, do not depend on the units."""
+        """Scaled values, rounded to float32 so that not even their last bits depend on the units."""
         return np.clip((x - self.centre) / self.spread, -1e30, 1e30).astype(np.float32).astype(float)
 
     def undo(self, z: np.ndarray) -> np.ndarray:
@@ -63,7 +63,7 @@ class Workers:
         results = Parallel(self.n_jobs, return_as="generator")(
             delayed(_on_one_thread)(task) for task in tasks
         )
-        return list(tqdm(results, title, len(tasks), leave=False) if self.progress else results)
+        return list(tqdm(results, title, len(tasks), leave=False, disable=None) if self.progress else results)
 
 
 def _on_one_thread(task: Callable[[], Any]) -> Any:
@@ -119,7 +119,7 @@ class TabularEstimator(BayesianEstimator):
         raise NotImplementedError
 
     def _draws(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """Means (draws, rows) and noise (draws, 1 or rows); or probabilities (draws, rows, classes) and None."""
+        """Means (draws, rows) with noise (draws, 1 or rows), or probabilities (draws, rows, classes)."""
         raise NotImplementedError
 
     _prior: xr.Dataset
@@ -157,7 +157,7 @@ class TabularEstimator(BayesianEstimator):
         return Fit(family, posterior, details.pop("stats", xr.Dataset()), y, backend, **details)
 
     def _in_blocks(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]]:
-        """For some table rows at a time: where each one's scenarios start, their weights, and their `_draws`."""
+        """By blocks of table rows: where each row's scenarios start, their weights, and their `_draws`."""
         check_is_fitted(self)
         x, rows, weights = self._encoding.scenarios(X)
         starts = np.flatnonzero(np.diff(rows, prepend=-1))

@@ -62,7 +62,7 @@ class SelectingEstimator(TabularEstimator):
         shared = BinnedRows.of(x), self._encoding, self.selection_sweeps
         jobs = [partial(_inclusion, task, *shared, seed) for task in tasks for seed in rng.spawn(_CHAINS)]
         found = np.reshape(self._workers.run("Selection", jobs), (len(tasks), _CHAINS, -1))
-        # "Used for any class" would be likely a priori when classes are many. The likeliest class understates it.
+        # "Used for any class" is likely a priori when classes are many, so take the likeliest class alone.
         self._inclusion = np.take_along_axis(found, found.mean(1, keepdims=True).argmax(0)[None], axis=0)[0]
         self.inclusion_probability_ = self._inclusion.mean(0)
 
@@ -70,7 +70,7 @@ class SelectingEstimator(TabularEstimator):
         """The most probable input columns whose expected share of false discoveries is at most `fdr`.
 
         The result has a boolean `.mask` over the input columns and a `.table()`. A selected column helps to
-        predict the outcome given the others. Of columns that carry the same information, none need be selected.
+        predict the outcome given the others. Columns that carry the same information may all be left out.
         """
         check_is_fitted(self)
         if not hasattr(self, "inclusion_probability_"):
@@ -94,8 +94,8 @@ def select_by_permutation(
 ) -> FeatureSelection:
     """Select the columns that take more of a 20-tree forest's splits than they do for permuted outcomes.
 
-    This is the procedure of Bleich, Kapelner, George and Jensen (2014). Shares compete, so where most features
-    matter, few are kept. Numbers in `y` are a continuous outcome; text and booleans are classes.
+    This is the procedure of Bleich, Kapelner, George and Jensen (2014). Shares compete, so where most
+    features matter, few are kept. Numbers in `y` are a continuous outcome; text and booleans are classes.
 
     Parameters
     ----------

@@ -19,6 +19,8 @@ from pyrogrove.models.likelihoods import Bernoulli, Categorical, Gaussian
 from pyrogrove.models.network import Network
 
 _UPDATE_EVERY = 3  # steps between updates of the precisions
+# Precisions that are updated before the units have found any structure shrink the network to a linear one.
+_LOOSE_START, _FIRST_UPDATE = 3.0, 15
 _TOLERANCE = 0.05  # the fall of E, in nats, over such a round at which the search has settled
 _PRIOR_WEIGHT = 0.01  # pseudo-observations at the starting precisions, which keep the updates finite
 _MAX_BYTES = 4 * 2**30
@@ -90,7 +92,7 @@ class _Curvature:
 def _misfit(
     network: Network, output: np.ndarray, y: np.ndarray, noise: float
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """The negative log-likelihood, and M and r such that its Hessian in a row's outputs is MᵀM and its gradient Mᵀr."""
+    """The negative log-likelihood; and M and r, where MᵀM and Mᵀr are its Hessian and gradient in a row."""
     if isinstance(network.likelihood, Gaussian):
         error = (output[:, 0] - y) / noise
         loss = error @ error / 2 + len(y) * math.log(noise * math.sqrt(2 * math.pi))
@@ -127,7 +129,7 @@ def fit_evidence(
         network.groups,
         isinstance(network.likelihood, Gaussian),
     )
-    scales = network.base_scales if scale is None else np.full(len(network.base_scales), scale)
+    scales = _LOOSE_START * network.base_scales if scale is None else np.full(len(network.base_scales), scale)
     start_noise = noise = 0.5 * max(float(np.std(y - np.ravel(offset))), 1e-6) if gaussian else 1.0
     layered = Network(network.inputs, network.units, network.likelihood, "layer")
     weights = 0.5 * layered.base_scales[layered.groups] * rng.standard_normal(network.size)
@@ -159,7 +161,7 @@ def fit_evidence(
                 break
             damping, tuned = 4 * damping + 0.1, True
         tuned |= damping < 1  # until then, a small fall may only mean cautious steps
-        if step % _UPDATE_EVERY or step < 2 * _UPDATE_EVERY:
+        if step % _UPDATE_EVERY or step < _FIRST_UPDATE:
             continue
         if settled := tuned and fall < _TOLERANCE * max(1, len(x) / 500):
             break
@@ -195,6 +197,6 @@ def _check(network: Network, rows: int) -> None:
     if needed > _MAX_BYTES:
         raise MemoryError(
             f"The evidence method needs about {needed / 2**30:.0f} GiB for {rows} rows and {network.size} "
-            f"weights, above its limit of {_MAX_BYTES // 2**30}. Use fewer features, rows or hidden units, or a "
-            "gradient back end such as inference='sghmc'."
+            f"weights, above its limit of {_MAX_BYTES // 2**30}. Use fewer features, rows or hidden units, "
+            "or a gradient back end such as inference='sghmc'."
         )

@@ -56,7 +56,7 @@ def negative_log_evidence(theta: np.ndarray, x: np.ndarray, y: np.ndarray) -> tu
     """-log p(y | x, theta) up to a constant, and its gradient (Rasmussen and Williams 2006, equation 5.9)."""
     (signal, noise), z = np.exp(theta[:2]), x * np.exp(theta[2:])
     (rows, outputs), (matrix, decay) = y.shape, _matern(z, z)
-    # One (rows, rows) buffer goes from kernel to factor to inverse to slope: allocating costs as much as LAPACK.
+    # One buffer goes from kernel to factor to inverse to slope: allocating would cost as much as LAPACK.
     matrix *= signal
     matrix.flat[:: rows + 1] += noise
     factor = linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)

@@ -29,7 +29,7 @@ class Blend:
 
     @classmethod
     def of_logits(cls, scores: np.ndarray, y: np.ndarray) -> "Blend":
-        """Penalised maximum likelihood for class codes. The weights' sum is free, which calibrates the odds."""
+        """Penalised maximum likelihood for class codes. The weights' free sum calibrates the odds."""
         _, count, outputs = scores.shape
         chosen = np.eye(max(outputs, 2))[y]
         centre = np.append(np.full(count, 1 / count), np.zeros(outputs))

@@ -4,10 +4,10 @@ Each tree in turn is proposed a grow, prune, change or swap (Chipman, George and
 residuals of the others, with its leaf parameters integrated out; those are then drawn from their conjugate
 posterior. Every move rewrites the subtree under one node, so one acceptance ratio serves all four:
 
-    p(new subtree) p(residuals | new subtree) q(old | new) / p(old subtree) p(residuals | old subtree) q(new | old).
+    p(new) p(residuals | new) q(old | new) / (p(old) p(residuals | old) q(new | old)).
 
-A tree is a heap, `rule[node] = (feature, cut)` with the feature -1 at a leaf, and each row keeps the number of
-its leaf. Work on rows is done in whole passes without branches, which the compiler turns into vector code.
+A tree is a heap, `rule[node] = (feature, cut)` with the feature -1 at a leaf, and each row keeps the number
+of its leaf. Rows are handled in whole passes without branches, which the compiler turns into vector code.
 
 Numba's cache is keyed on this file alone, so all that the sweep calls is here.
 """

@@ -39,7 +39,7 @@ class TreeChain:
 
 @dataclass(frozen=True)
 class BinnedRows:
-    """Training rows by their place among each feature's thresholds, which chains and permutations can share."""
+    """Training rows by their place among each feature's thresholds, for chains to share."""
 
     bins: np.ndarray  # (features, rows)
     cuts: np.ndarray  # (features,)

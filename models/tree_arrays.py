@@ -32,6 +32,17 @@ class Forest:
     child: np.ndarray
     value: np.ndarray
 
+    def __post_init__(self) -> None:
+        # Compiled code follows these indices unchecked, and they may come from a file.
+        nodes, split = len(self.feature), self.feature >= 0
+        if not (
+            self.feature.shape == self.threshold.shape == self.child.shape == (nodes,)
+            and np.all((self.roots >= 0) & (self.roots < nodes))
+            and np.all(self.child >= np.where(split, np.arange(nodes) + 1, 0))
+            and np.all(self.child < np.where(split, nodes - 1, len(self.value)))
+        ):
+            raise ValueError("These arrays do not describe trees.")
+
     @classmethod
     def join(cls, parts: Sequence["Forest"]) -> "Forest":
         """The draws of all `parts`, in order."""
@@ -48,7 +59,7 @@ class Forest:
 
     @classmethod
     def from_sklearn(cls, estimators: Sequence[Any]) -> "Forest":
-        """One draw, the mean of fitted scikit-learn regression trees. They expect inputs rounded to float32."""
+        """One draw, the mean of fitted scikit-learn regression trees. Round their inputs to float32."""
         parts = []
         for estimator in estimators:
             tree = estimator.tree_

@@ -1,5 +1,6 @@
 """What is particular to each estimator for tables."""
 
+import dataclasses
 import warnings
 
 import numpy as np
@@ -153,6 +154,10 @@ def test_copied_trees_predict_as_scikit_learn_does():
     assert_allclose(Forest.from_sklearn(forest.estimators_).predict(x)[0], forest.predict(x), rtol=1e-6)
     cart = fit_cart(x, y, 0.1, 0)
     assert_allclose(Forest.from_sklearn([cart]).predict(x)[0, :, 0], cart.predict(x), rtol=1e-6)
+    tree = Forest.from_sklearn([cart])
+    for child in tree.child * 0, tree.child + 1:
+        with pytest.raises(ValueError, match="do not describe trees"):
+            dataclasses.replace(tree, child=child)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

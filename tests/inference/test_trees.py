@@ -1,4 +1,4 @@
-"""The compiled sampler against posteriors computed from the Pyro program, on rows few enough to list every tree."""
+"""The compiled sampler against the Pyro program's posterior, on rows few enough to list every tree."""
 
 import itertools
 from collections import Counter
