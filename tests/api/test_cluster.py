@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import Ridge
 
-from pyrogrove import STGPRegressor, cross_validate, permutation_test, stability_selection
+from pyrogrove import BNNRegressor, STGPRegressor, cross_validate, permutation_test, stability_selection
 from pyrogrove._cases import Cases
 from pyrogrove._cli import main
 
@@ -83,11 +83,13 @@ def test_image_fits_equal_the_serial_ones(client, data):
         assert_array_equal(found, expected)
 
 
-def test_the_command_line_uses_the_scheduler(client, data, tmp_path):
+def test_the_command_line_uses_the_scheduler(client, data, tmp_path, monkeypatch):
     pd.DataFrame({"x": data[0][:, 0, 0], "y": data[1]}).to_csv(tmp_path / "t.csv", index=False)
     command = f"fit {tmp_path}/t.csv --outcome y --model bnn --set hidden_units=1 --cv 2 --out {tmp_path}/"
-    with distributed.get_task_stream(client) as stream:
-        assert main(f"{command}there --scheduler {client.scheduler.address}".split()) == 0
+    here, fit = [], BNNRegressor.fit
+    monkeypatch.setattr(BNNRegressor, "fit", lambda *given: here.append(1) or fit(*given))
+    monkeypatch.setattr("pyrogrove._commands.write_model_report", lambda *_: [])
+    assert main(f"{command}there --scheduler {client.scheduler.address}".split()) == 0
+    assert len(here) == 1, "the folds were fitted in this process"
     assert main(f"{command}here".split()) == 0
-    assert len(stream.data) == 2
     assert (tmp_path / "there/held_out.csv").read_text() == (tmp_path / "here/held_out.csv").read_text()
