@@ -12,8 +12,10 @@ import xarray as xr
 
 from pyrogrove.analysis.fit import Fit
 
-MAX_R_HAT = 1.05
-MIN_ESS = 50
+MAX_R_HAT, MIN_ESS = 1.05, 50
+#: The most R-hat and the fewest effective draws: for what users report, and for the scales behind it.
+STRICT, LENIENT = (MAX_R_HAT, MIN_ESS), (1.1, 25)
+_REPORTED = ("fitted", "covariate_effect")
 MIN_AGREEMENT = 0.8
 MIN_DRAWS = 4  # what split R-hat needs
 _ROWS_JUDGED = 64  # of the fitted values, evenly spaced
@@ -30,7 +32,8 @@ def diagnose(fit: Fit) -> pd.DataFrame:
         for name, values in _identified(fit).items():
             r_hat, ess = _mixing(values)
             worst = (np.median(r_hat), np.median(ess)) if name == "fitted" else (r_hat.max(), ess.min())
-            rows[name] = (*worst, np.nan, bool(worst[0] <= MAX_R_HAT and worst[1] >= MIN_ESS))
+            most, fewest = STRICT if name in _REPORTED else LENIENT
+            rows[name] = (*worst, np.nan, bool(worst[0] <= most and worst[1] >= fewest))
         if "inclusion_agreement" in fit.sample_stats.attrs:
             agreement = float(fit.sample_stats.attrs["inclusion_agreement"])
             rows["inclusion_map"] = (np.nan, np.nan, agreement, agreement >= MIN_AGREEMENT)
@@ -97,6 +100,7 @@ def _unmixed(fit: Fit, table: pd.DataFrame) -> list[str]:
         for name, row in failed.iterrows()
     ]
     return [
-        f"The chains have not converged: {'; '.join(details)}. A sound run has R-hat at most {MAX_R_HAT} and "
-        f"at least {MIN_ESS} effective draws. Run longer: raise `thin` and `warmup`, say fourfold."
+        f"The chains have not converged: {'; '.join(details)}. A sound run has R-hat at most {STRICT[0]} and "
+        f"{STRICT[1]} effective draws on fitted values and effects, and {LENIENT[0]} and {LENIENT[1]} on the "
+        "rest. Run longer: raise `thin` and `warmup`, say fourfold."
     ]

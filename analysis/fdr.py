@@ -19,3 +19,11 @@ def select_fdr(probability: ArrayLike, fdr: float) -> np.ndarray:
     expected_false = np.cumsum((1 - values) * counts) / np.cumsum(counts)
     admitted = values[expected_false <= fdr + 1e-12]  # 1 - 0.95 is a hair above 0.05 in floating point
     return probability >= admitted.min(initial=np.inf)
+
+
+def false_share_and_power(selected: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """The share of a selection that is false, 0 if it is empty, and the share of the truth that it holds."""
+    return {
+        "false_share": float((selected & ~truth).sum() / max(selected.sum(), 1)),
+        "power": float((selected & truth).sum() / max(truth.sum(), 1)),
+    }

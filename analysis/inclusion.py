@@ -1,9 +1,18 @@
-"""Inclusion probabilities at both stages of Wu, Wu and Kang (2025, section 4.4), and selections from them."""
+"""Inclusion probabilities at both stages of Wu, Wu and Kang (2025, section 4.4), and selections from them.
+
+The first stage asks whether any unit gives a voxel a weight. A smooth field has to cross the threshold outside
+a sharp region in order to be large inside it, so that stage takes in a halo. The second asks whether the voxel's
+effect variation, equation (5), is of some size. A blurred edge passes through a fixed share of its region's
+height wherever the true edge lies, so the size is judged against the peak of the voxel's own cluster, which
+also lets a weak region be found beside a strong one.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
+from scipy.spatial import KDTree
 
 from pyrogrove.analysis.effects import Slopes, voxel_effects
 from pyrogrove.analysis.fdr import select_fdr
@@ -11,7 +20,9 @@ from pyrogrove.analysis.selection import Selection
 from pyrogrove.datasets.space import Space
 from pyrogrove.models.svnn import SVNN
 
-SMALLEST_EFFECT = 0.3
+#: In a draw, clusters are made of the voxels above `CLUSTER_FLOOR` times the largest effect, and a voxel counts
+#: from `SMALLEST_EFFECT` times its cluster's peak.
+CLUSTER_FLOOR, SMALLEST_EFFECT = 0.1, 1 / 3
 CAVEATS = {
     "always": "A selected voxel helps to predict the outcome given all the others. That is no evidence of cause.",
     "lesions": "Lesions cover neighbouring voxels together, so the data can hardly tell those apart.",
@@ -34,17 +45,48 @@ class Maps(NamedTuple):
     dead_chains: list[int]
 
 
+def neighbour_pairs(space: Space) -> np.ndarray:
+    """(2, pairs) of voxels that share a face, or of free points and their nearest others."""
+    if space.coordinates is not None:
+        count, dimensions = space.coordinates.shape
+        nearest = KDTree(space.coordinates).query(space.coordinates, min(count, 2 * dimensions + 1))[1]
+        return np.stack([np.arange(count).repeat(nearest.shape[1]), nearest.ravel()])
+    number = space.unmask(np.arange(1, space.mask.sum() + 1)) - 1
+    along = (np.moveaxis(number, axis, 0) for axis in range(number.ndim))
+    pairs = np.concatenate([np.stack([x[:-1].ravel(), x[1:].ravel()]) for x in along], axis=1)
+    return pairs[:, (pairs >= 0).all(0)]
+
+
+def share_of_cluster_peak(variation: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Each of (draws, voxels) over its cluster's peak; 0 outside clusters. A draw's largest value is 1."""
+    above = variation > CLUSTER_FLOOR
+    number = (above.cumsum() - 1).reshape(
+        above.shape
+    )  # all the draws make one graph, with no edge between them
+    draw, pair = np.nonzero(above[:, pairs[0]] & above[:, pairs[1]])
+    values, edges = variation[above], tuple(number[draw, ends[pair]] for ends in pairs)
+    graph = sparse.coo_array((np.ones(len(draw), bool), edges), shape=(len(values), len(values)))
+    count, cluster = sparse.csgraph.connected_components(graph, directed=False)
+    peaks = np.zeros(count, values.dtype)
+    np.maximum.at(peaks, cluster, values)
+    share = np.zeros_like(variation)
+    share[above] = values / peaks[cluster]
+    return share
+
+
 def summarise_maps(
-    model: SVNN, draws: xr.Dataset, slopes: Slopes, varying: np.ndarray, smallest_effect: float
+    model: SVNN, draws: xr.Dataset, slopes: Slopes, space: Space, varying: np.ndarray, smallest_effect: float
 ) -> Maps:
     """Reduce the draws to maps. Voxels that are not `varying` can have no effect, and get zeros."""
     chains, each = draws.sizes["chain"], draws.sizes["draw"]
     included, weighted, alive = np.zeros((chains, len(varying))), np.zeros(len(varying)), np.zeros(chains)
     total, squares = np.zeros((2, len(varying), model.likelihood.outputs))
-    seen = 0
+    seen, pairs = 0, neighbour_pairs(space)
     for used, effect, variation in voxel_effects(model, draws, slopes):
         chain, seen = seen // each, seen + len(used)
-        included[chain] += (variation.numpy() * varying >= smallest_effect).sum(0)
+        included[chain] += (share_of_cluster_peak(variation.numpy() * varying, pairs) >= smallest_effect).sum(
+            0
+        )
         weighted += used.numpy().sum(0)
         alive[chain] += used.any(1).sum().item()
         total += effect.double().sum(0).numpy()
@@ -70,7 +112,8 @@ def selection_from(
     false = (
         "have no weight at all. This screen also takes in a halo around each true region"
         if smallest_effect is None
-        else f"have less than {smallest_effect:.0%} of the effect of the strongest voxel near them"
+        else f"have less than {smallest_effect:.0%} of the peak effect of their cluster, "
+        f"or less than {CLUSTER_FLOOR:.0%} of the largest effect"
     )
     return Selection(
         mask,

@@ -21,6 +21,12 @@ def automatic_batch(voxels: np.ndarray) -> int | None:
     return 2048 if len(voxels) > _MOST_ROWS_AT_ONCE else None
 
 
+def automatic_length(length: Length, rows: int) -> Length:
+    """Fewer rows make a gentler posterior, which takes longer strides and so fewer steps."""
+    share = float(np.clip(math.sqrt(rows / 200), 0.35, 1))
+    return Length(max(600, round(length.warmup * share)), length.draws, round(length.thin * share))
+
+
 def bounded_length(length: Length, backend: Backend, target: Target, chains: int, keep_thin: bool) -> Length:
     """Fewer draws where they would be large, thinned further so that the chains are as long."""
     draws = min(length.draws, max(_FEWEST_DRAWS, _DRAW_BYTES // (4 * chains * target.size)))

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove._base import BayesianEstimator
 from pyrogrove._covariates import Covariates, split_frame
-from pyrogrove._image_budget import automatic_batch, bounded_length, check_memory
+from pyrogrove._image_budget import automatic_batch, automatic_length, bounded_length, check_memory
 from pyrogrove._threads import one_thread
 from pyrogrove.analysis.effects import expected_outcomes, fitted_and_slopes
 from pyrogrove.analysis.fit import Family, Fit
@@ -175,8 +175,10 @@ class ImageModel(BayesianEstimator):
                 prior, outcome.likelihood, prior.image_scale(inputs[0]), activation, dense_layers, columns
             )
             batch_size = self.batch_size
-            if batch_size is None and self.inference == "auto":
-                batch_size = automatic_batch(voxels)
+            if self.inference == "auto":
+                batch_size = automatic_batch(voxels) if batch_size is None else batch_size
+                if self.warmup is None and self.thin is None:
+                    length = automatic_length(length, len(voxels))
             scaled = torch.tensor((outcome.observed - outcome.offset) / outcome.scale, dtype=torch.float32)
             target = ModelTarget(model, inputs, scaled, batch_size, self.device)
             if self.draws is None:
@@ -304,7 +306,9 @@ class ImageModel(BayesianEstimator):
 
     def _maps(self, smallest_effect: float) -> Maps:
         with one_thread():
-            return summarise_maps(self.model_, self.draws_, self._slopes, self._varying, smallest_effect)
+            return summarise_maps(
+                self.model_, self.draws_, self._slopes, self.space_, self._varying, smallest_effect
+            )
 
     def select(
         self, fdr: float = 0.05, *, stage: str = "effect", smallest_effect: float | None = None
@@ -312,7 +316,7 @@ class ImageModel(BayesianEstimator):
         """The most voxels that can be selected while the expected share of false ones is at most `fdr`.
 
         At the `stage` "effect", a draw counts a voxel whose effect variation is at least `smallest_effect`
-        times that of the strongest voxel near it. The stage "weight" is the paper's first: it counts any
+        (a third) of the peak of its own cluster. The stage "weight" is the paper's first: it counts any
         weight that is not zero, and is a screen that takes in a halo around every true region.
         """
         check_is_fitted(self)

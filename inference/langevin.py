@@ -16,9 +16,10 @@ from pyrogrove.inference.tuning import Limits, roughness, start_tuning, tune
 
 #: stride × gradient has a deviation below 1 in a sound chain. Beyond this it is cut, and counted as diverging.
 _LARGEST_KICK = 12.0
-#: A network's curvature varies with where the chain is. A step this many times rougher than tolerated is the
-#: start of a blow-up, so that chain brakes: its stride shrinks at once, and grows back by this factor a step.
-_TOO_ROUGH, _RELEASE = 5.0, 1.02
+#: A network's curvature varies with where the chain is. A step this many times rougher than tolerated, or a
+#: kick this hard, is the start of a blow-up, so that chain brakes: its stride shrinks at once, and grows back
+#: by the last factor a step. Braking lingers in stiff places; the statistic "brake" shows how rare it is.
+_TOO_ROUGH, _TOO_HARD, _RELEASE = 5.0, 2.5, 1.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,31 +70,27 @@ class Langevin(Backend):
             if t == early - 1:
                 state |= start_tuning(target, state["gradient"], self.precondition, generator)
             return state
-        stride = torch.outer(state["brake"], state["stride"])
+        stride = state["stride"]
         if t >= warmup and (self.schedule or self.step_scale != 1):
-            stride *= math.sqrt(self.step_scale * (self.schedule(t - warmup) if self.schedule else 1))
-        wanted = state["gradient"] * stride
-        kick = wanted.nan_to_num().clamp_(-_LARGEST_KICK, _LARGEST_KICK)
-        new = state | self._move(state, stride, kick, target.noise(kick.shape, generator))
+            stride = stride * math.sqrt(self.step_scale * (self.schedule(t - warmup) if self.schedule else 1))
+        kick = state["gradient"] * stride
+        brake, peak = state["brake"], kick.abs().amax(1)
+        if self.step_size is None:
+            alarm = torch.maximum(state["roughness"] / _TOO_ROUGH, peak * brake / _TOO_HARD).nan_to_num_(2.0)
+            brake = (brake * _RELEASE).clamp_(max=1.0).div_(alarm.clamp_(1.0, 2.0)).clamp_(min=0.05)
+        kick = kick.mul_(brake.unsqueeze(1)).nan_to_num_().clamp_(-_LARGEST_KICK, _LARGEST_KICK)
+        new = state | self._move(state, torch.outer(brake, stride), kick, target.noise(kick.shape, generator))
         rows, order = next_batch(state, target, t, generator)
-        new["lp"], new["gradient"] = target.value_and_gradient(new["position"], rows)
-        new |= order
-        if t >= warmup:
-            new["divergences"] = state["divergences"] + wanted.sub_(kick).abs_().sum(1).ne(0)
-        if self.step_size is not None:
-            return new
+        lp, gradient = target.value_and_gradient(new["position"], rows)
+        new |= order | {"lp": lp, "gradient": gradient, "brake": brake}
         limits = self._limits_on(target)
         if not target.minibatched:  # minibatches hide the error, and their steps are far shorter anyway
             new["roughness"] = roughness(state, new, limits)
-            eased = (state["brake"] * _RELEASE).clamp_(max=1.0)
-            new["brake"] = (eased * (_TOO_ROUGH / new["roughness"]).nan_to_num_(0.0).clamp_(0.5, 1.0)).clamp_(
-                min=0.05
-            )
-        return (
-            tune(new, target, rows, t - early, warmup - early, limits, self.precondition)
-            if t < warmup
-            else new
-        )
+        if t >= warmup:
+            return new | {"divergences": state["divergences"] + ~(peak * brake <= _LARGEST_KICK)}
+        if self.step_size is None:
+            return tune(new, target, rows, t - early, warmup - early, limits, self.precondition)
+        return new
 
     def _limits_on(self, target: Target) -> Limits:
         """A batch's gradient varies by (rows / batch - 1) times the curvature, where the model is right."""

@@ -11,7 +11,7 @@ from pyrogrove.models.lattice import Lattice
 from pyrogrove.models.tables import table_nodes
 
 #: The share of an axis's variance kept at a given length scale, and at the shortest that can be learnt.
-KEPT_GIVEN, KEPT_SHORTEST = 0.997, 0.9
+KEPT_GIVEN, KEPT_SHORTEST = 0.999, 0.9
 #: A learnt length scale is log-normal with this deviation, cut off below `SHORTEST` times its centre.
 SPREAD, SHORTEST = 0.7, 1 / 3
 #: Its centre is this many voxels, or as many more as keep the basis within these sizes.

@@ -1,0 +1,113 @@
+"""Whether selection keeps its promise on the user's own images, tried with regions that we plant."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.base import clone, is_classifier
+
+from pyrogrove._cases import Cases, takes_images
+from pyrogrove._covariates import split_frame
+from pyrogrove._jobs import run_jobs
+from pyrogrove.analysis.fdr import false_share_and_power
+from pyrogrove.datasets.images import learn_images, stack_images
+from pyrogrove.datasets.simulation import plant_outcome
+from pyrogrove.datasets.space import Space
+
+_VOXELS_AT_ONCE = 2048
+
+
+def check_calibration(
+    estimator: Any,
+    X: Any,
+    *,
+    region: np.ndarray | float = 0.02,
+    r2: float = 0.4,
+    fdr: float | Sequence[float] = 0.05,
+    repeats: int = 10,
+    random_state: int = 0,
+    n_jobs: int | None = None,
+    resume: str | os.PathLike[str] | None = None,
+) -> pd.DataFrame:
+    """Plant a region in the images `X`, simulate outcomes from it, fit, select, and count the mistakes.
+
+    The outcome is the sum of the region's voxels plus noise, so that the region explains `r2` of its variance.
+    A classifier gets that outcome split at its median. `region` is a boolean array in the shape of the fitted
+    maps, or a share of the voxels: each repeat then plants a ball of that size at another place. `n_jobs` and
+    `resume` are those of `cross_validate`.
+
+    Returns one row for each repeat, level of `fdr` and `method`: the estimator's `select`, and voxel-wise t-tests
+    with Benjamini–Hochberg. The columns are the voxels `selected`, their `false_share`, and the `power`, which is
+    the share of the region found. Where the mean false share exceeds `fdr`, the promise does not hold.
+    """
+    if not takes_images(estimator):
+        raise ValueError("The calibration check needs an image estimator.")
+    levels = [float(level) for level in np.atleast_1d(fdr)]
+    shares = [*levels, float(region)] if np.ndim(region) == 0 else levels
+    if not (all(0 < share < 1 for share in shares) and 0 <= r2 <= 1 and repeats > 0):
+        raise ValueError(
+            "fdr, r2 and a region's share must lie between 0 and 1, and repeats must be positive."
+        )
+    images = stack_images(split_frame(X, None)[0], mask=estimator.mask, voxel_mm=estimator.voxel_mm)
+    rows = np.arange(len(images))
+    cases = Cases(images, None, np.zeros(len(rows)), None, None, rows)
+    seeds = np.random.default_rng(random_state).integers(2**31, size=repeats).tolist()
+    tasks = [(seed, region, r2, levels) for seed in seeds]
+    results, problems = run_jobs(_try, estimator, cases, tasks, label="repeat", n_jobs=n_jobs, resume=resume)
+    table = pd.DataFrame([{"repeat": i} | row for i, result in enumerate(results) for row in result])
+    table.attrs["problems"] = problems
+    return table
+
+
+def _try(estimator: Any, cases: Cases, task: Any, checkpoint: Path | None) -> list[dict[str, Any]]:
+    seed, region, r2, levels = task
+    rng = np.random.default_rng(seed)
+    reading = {name: getattr(estimator, name) for name in ("mask", "coordinates", "voxel_mm", "impute")}
+    voxels, space = learn_images(cases.X, **reading)
+    planted = _planted(region, voxels, space, rng)
+    y = plant_outcome(voxels, planted.astype(float), r2, rng)
+    if is_classifier(estimator):
+        y = (y > np.median(y)).astype(int)
+    adjusted = space.unmask(1 - stats.false_discovery_control(_p_values(voxels, y)))
+    del voxels
+    model = replace(cases, y=y).fit(clone(estimator).set_params(random_state=seed), checkpoint)
+    truth = space.unmask(planted) & (r2 > 0)
+    return [
+        {"method": method, "fdr": level, "selected": int(mask.sum())} | false_share_and_power(mask, truth)
+        for level in levels
+        for method, mask in (("model", model.select(level).mask), ("t-tests", adjusted >= 1 - level))
+    ]
+
+
+def _planted(region: Any, voxels: np.ndarray, space: Space, rng: np.random.Generator) -> np.ndarray:
+    """Which of the voxels in use are in the region."""
+    if np.ndim(region):
+        if np.shape(region) != space.mask.shape:
+            raise ValueError(f"region must have the maps' shape {space.mask.shape}; got {np.shape(region)}.")
+        return np.asarray(region, dtype=bool)[space.mask]
+    points = np.argwhere(space.mask) * space.spacing if space.coordinates is None else space.coordinates
+    variance = np.concatenate([block.var(0, dtype=float) for block in _blocks(voxels)])
+    centre = points[
+        rng.choice(len(points), p=variance / variance.sum())
+    ]  # where a study could find something
+    distance = np.linalg.norm(points - centre, axis=1)
+    return distance <= np.quantile(distance, region)
+
+
+def _blocks(voxels: np.ndarray) -> list[np.ndarray]:
+    return [
+        voxels[:, start : start + _VOXELS_AT_ONCE] for start in range(0, voxels.shape[1], _VOXELS_AT_ONCE)
+    ]
+
+
+def _p_values(voxels: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Of each voxel's correlation with the outcome; 1 for a constant voxel."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        r = np.concatenate([stats.zscore(y) @ (x - x.mean(0)) / x.std(0) / len(y) for x in _blocks(voxels)])
+        t = np.nan_to_num(r * np.sqrt((len(y) - 2) / np.maximum(1 - r**2, 1e-12)), posinf=0, neginf=0)
+    return 2 * stats.t.sf(np.abs(t), len(y) - 2)

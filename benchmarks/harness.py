@@ -1,0 +1,58 @@
+"""What the image benchmarks share: options, a cache that makes them resumable, and timed fits.
+
+Results are cached under out/cache by their arguments. Delete that folder after changing the package.
+"""
+
+import argparse
+import time
+import warnings
+from pathlib import Path
+
+import pandas as pd
+from joblib import Memory, Parallel, delayed
+
+OUT = Path(__file__).resolve().parents[1] / "out"
+cached = Memory(OUT / "cache", verbose=0).cache
+SHORT_CHAINS = {"chains": 2, "warmup": 200, "draws": 40, "thin": 5}
+
+
+def options(description, parts):
+    """Parse the command line. `.parts` are those to run, and `.settings` go to every estimator."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; left out, all")
+    parser.add_argument("--quick", action="store_true", help="two repeats of short chains, to try the script")
+    parser.add_argument("--repeats", type=int, help="data sets a cell, in place of the documented number")
+    parser.add_argument("--jobs", type=int, default=1, help="fits at once")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    args.parts, args.settings = args.parts or list(parts), SHORT_CHAINS if args.quick else {}
+    args.seeds = lambda count: range(args.repeats or (2 if args.quick else count))
+    OUT.mkdir(exist_ok=True)
+    return args
+
+
+def main(description, *parts):
+    """Run the parts that the command line names."""
+    by_name = {part.__name__: part for part in parts}
+    args = options(description, by_name)
+    for name in args.parts:
+        by_name[name](args)
+
+
+def each(args, function, calls):
+    """`function(*call)` for each call, as a list."""
+    return Parallel(args.jobs)(delayed(function)(*call) for call in calls)
+
+
+def timed_fit(model, *data):
+    """Fit quietly, and give the CPU seconds. The benchmarks read `diagnostics()` in place of its warnings."""
+    start = time.process_time()
+    with warnings.catch_warnings(action="ignore"):
+        model.fit(*data)
+    return time.process_time() - start
+
+
+def show(title, table):
+    with pd.option_context("display.width", 200, "display.max_columns", 40, "display.max_rows", 200):
+        print(f"\n{title}\n{table.round(3)}", flush=True)
