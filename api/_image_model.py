@@ -210,7 +210,7 @@ class ImageModel(BayesianEstimator):
 
     def _note_columns(self, X: Any) -> None:
         for stale in ("n_features_in_", "feature_names_in_", "class_effect_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if isinstance(X, np.ndarray | pd.DataFrame):
             self.n_features_in_ = X.shape[1]
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):

@@ -22,6 +22,7 @@ def options(description, parts):
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; left out, all")
     parser.add_argument("--quick", action="store_true", help="two repeats of short chains, to try the script")
     parser.add_argument("--repeats", type=int, help="data sets a cell, in place of the documented number")
+    parser.add_argument("--methods", nargs="+", help="in tables of several methods, only these")
     parser.add_argument("--jobs", type=int, default=1, help="fits at once")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):

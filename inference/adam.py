@@ -11,7 +11,7 @@ from pyrogrove.inference.backend import State
 def ascend(state: State, gradients: dict[str, Tensor], t: int, steps: int, rate: float) -> State:
     """The named entries of `state` after one step up their gradients, and their moments."""
     rate *= 0.01 + 0.99 * (1 + math.cos(math.pi * t / steps)) / 2
-    updated = {}
+    updated: State = {}
     for name, gradient in gradients.items():
         gradient = gradient.nan_to_num(0.0, 0.0, 0.0)
         first, second = gradient, gradient.square()

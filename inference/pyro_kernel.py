@@ -28,6 +28,7 @@ class LangevinKernel(MCMCKernel):
             raise ValueError(f"sampler must be SGHMC, SGLD or PSGLD; got {sampler!r}.")
         self.thin = resolve_length(self.sampler, 1, None, None, thin).thin
         self.transforms: dict[str, Any] = {}  # the draws that MCMC gets are constrained already
+        self._divergences: list[int] = []
         self.cleanup()
 
     def setup(self, warmup_steps: int, *args: Any, **kwargs: Any) -> None:
@@ -61,4 +62,3 @@ class LangevinKernel(MCMCKernel):
 
     def cleanup(self) -> None:
         self._state = {}
-        self._divergences: list[int] = []

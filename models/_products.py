@@ -4,10 +4,12 @@ Shapes: field (chains, nodes, units); values (voxels, images); results and
 their gradients (chains, units, rows). Empty `rows` means every image, and empty `starts` dense images.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
-compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+compiled: Any = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
 @compiled

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
 #: The most nodes that one axis may have, by the number of axes. Finer positions move to the nearest node.
 _MOST_NODES = {1: 512, 2: 256, 3: 64}
@@ -47,8 +48,6 @@ class Lattice:
     @classmethod
     def from_coordinates(cls, coordinates: np.ndarray) -> "Lattice":
         """Free points (p, d) in one to three dimensions."""
-        from scipy.spatial import KDTree
-
         points = coordinates - (coordinates.min(0) + coordinates.max(0)) / 2
         distinct = np.unique(points, axis=0)
         if len(distinct) < 2:
@@ -64,7 +63,8 @@ class Lattice:
 
     @classmethod
     def _snapped(cls, points: np.ndarray, spacing: float, radius: float, most: int) -> "Lattice":
-        axes, nodes, resolution = [], [], 0.0
+        axes: list[np.ndarray] = []
+        nodes, resolution = [], 0.0
         for column in points.T:
             if len(np.unique(column)) > most:
                 resolution = 2 * radius / (most - 1)

@@ -110,7 +110,7 @@ class SVNN(WhitenedModel):
             return super().likelihood_gradient(position, *inputs, y=y)
         family, starts, (coefficients, *hyperparameters) = self._compiled
         z, prior = position.contiguous().numpy(), self.prior
-        latents = [z[:, coefficients].reshape(len(z), prior.units, -1)]
+        latents: list[Any] = [z[:, coefficients].reshape(len(z), prior.units, -1)]
         latents += [at if at is None else z[:, at.start] for at in hyperparameters]
         projected, pullback = project(latents, prior.basis, prior.threshold_table, inputs[0])
         covariates = inputs[1].contiguous().numpy() if self.covariates else np.empty((len(y), 0), z.dtype)

@@ -1,0 +1,66 @@
+"""Simulation-based calibration (Talts et al. 2018).
+
+Parameters and data come from the Pyro program. Under a right sampler, the true value's rank among the draws is
+uniform; each p-value is of a Kolmogorov–Smirnov test of that.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from harness import cached, each, main, show
+from pyro import poutine
+from scipy import stats
+
+from pyrogrove._threads import one_thread
+from pyrogrove.inference import NUTS, SGHMC, sample
+from pyrogrove.inference.targets import ModelTarget
+from pyrogrove.models import SVNN, Gaussian, Images, SpatialPrior
+
+
+@dataclass(frozen=True)
+class WrongNoise(SGHMC):
+    def _move(self, state, stride, kick, noise):
+        return super()._move(state, stride, kick, 2**0.5 * noise)
+
+
+LANGEVIN = {"chains": 4, "warmup": 600, "draws": 10, "thin": 60}
+SAMPLERS = {
+    "default": (SGHMC(), LANGEVIN, 100),
+    "nuts": (NUTS(max_tree_depth=5), {"chains": 1, "warmup": 50, "draws": 20, "thin": 2}, 50),
+    "wrong noise": (WrongNoise(), LANGEVIN, 25),
+}
+
+
+@cached
+def ranks(network, sampler, seed):
+    rng = np.random.default_rng(seed)
+    images = Images.of(rng.standard_normal((25, 12), dtype=np.float32))
+    prior = SpatialPrior.on(np.ones(12, bool), units=3 if network == "SV-NN" else 1)
+    model = SVNN(prior, Gaussian(), prior.image_scale(images), "relu" if network == "SV-NN" else None)
+    nodes = poutine.trace(poutine.seed(model, seed)).get_trace(images).nodes
+    y, (backend, length, _) = nodes["y"]["value"], SAMPLERS[sampler]
+    with one_thread():
+        draws = sample(ModelTarget(model, [images], y), backend, seed=seed, **length).draws
+    latent = {
+        k: torch.cat([nodes[k]["value"][None], torch.tensor(draws[k].values).flatten(0, 1)])
+        for k in model.sites
+    }
+    quantities = {name: latent[f"{name}_z"] for name in ("noise", "length_scale", "inclusion")}
+    quantities["fitted"] = model.predictor(latent, images)[:, 0, 0]
+    quantities["log_likelihood"] = model.log_likelihood(latent, images, y=y).sum(1)
+    return {name: (float((x[1:] < x[0]).sum()) + rng.random()) / len(x) for name, x in quantities.items()}
+
+
+def calibration(args):
+    rows = {}
+    for network in ("SV-NN", "STGP"):
+        for sampler, (*_, count) in SAMPLERS.items():
+            table = pd.DataFrame(each(args, ranks, [(network, sampler, seed) for seed in args.seeds(count)]))
+            rows[network, sampler, len(table)] = table.apply(lambda x: stats.kstest(x, "uniform").pvalue)
+    show("p-values of uniform ranks, by model, sampler and number of data sets", pd.DataFrame(rows).T)
+
+
+if __name__ == "__main__":
+    main(__doc__, calibration)

@@ -1,0 +1,166 @@
+"""The fast path beside plain implementations, in one run on one thread (or on the GPU, if there is one).
+
+The whole-brain parts take the paper's mask from the AAL atlas: set AAL to its aal.nii.gz, or install Debian's
+mricron-data.
+"""
+
+import os
+import resource
+import time
+
+import nibabel
+import numpy as np
+import pandas as pd
+import torch
+from convergence import program
+from harness import OUT, main, show, timed_fit
+from pyro.infer.mcmc.util import initialize_model
+from pyro.ops.integrator import potential_grad
+from scipy import ndimage
+
+from pyrogrove import SVNNRegressor
+from pyrogrove._threads import one_thread
+from pyrogrove.analysis.fdr import false_share_and_power
+from pyrogrove.datasets.simulation import plant_outcome
+from pyrogrove.inference import SGLD
+from pyrogrove.inference.targets import ModelTarget, resolve_device
+from pyrogrove.models import SVNN, Gaussian, Images, ModifiedSquaredExponential, SpatialPrior
+
+UNITS, SUBJECTS, BATCH, STEP = 32, 1855, 128, 1e-7
+PAPER = {"kernel": ModifiedSquaredExponential(0.01, 10, 20), "prior_inclusion": 0.5}
+DEVICE = resolve_device("auto")
+
+
+def race(contenders, rounds, calls=1):
+    """Median seconds a call. The contenders take turns, so that they meet the same load."""
+    times = {name: [] for name in contenders}
+    with one_thread():
+        for _ in range(rounds + 1):
+            for name, call in contenders.items():
+                start = time.perf_counter()
+                for _ in range(calls):
+                    call()
+                if DEVICE.type == "cuda":
+                    torch.cuda.synchronize()
+                times[name].append((time.perf_counter() - start) / calls)
+    table = pd.DataFrame({"ms": {name: 1000 * np.median(t[1:]) for name, t in times.items()}})
+    return table.assign(**{"times faster than the first": table["ms"].iloc[0] / table["ms"]})
+
+
+def brain_mask():
+    atlas = nibabel.load(os.environ.get("AAL", "/usr/share/mricron/templates/aal.nii.gz"))
+    return np.asarray(atlas.dataobj)[::2, ::2, ::2] > 0
+
+
+def sgld_step(mask, voxels, chains=1, batch_size=None, **prior):
+    """A function that makes one SGLD step, and its model."""
+    images, spatial = Images.of(voxels), SpatialPrior.on(mask, units=UNITS, **prior)
+    model, generator = SVNN(spatial, Gaussian(), 1e-3), torch.Generator(DEVICE).manual_seed(0)
+    target = ModelTarget(model, [images], torch.randn(len(voxels)), batch_size, DEVICE.type)
+    sampler = SGLD(step_size=STEP)
+    state = sampler.start(target, target.initial(chains, generator), generator)
+    return lambda: sampler.step(state, target, 0, 0, generator), model
+
+
+def dense_step(model, voxels):
+    """The same step as one would first write it: a voxels × functions matrix, and autograd."""
+    basis = model.prior.basis
+    matrix = torch.cat([basis.field(rows[None])[0] for rows in torch.eye(basis.size).split(64)], 1).to(DEVICE)
+    X, y = torch.from_numpy(voxels).to(DEVICE), torch.randn(len(voxels), device=DEVICE)
+    parameters = [
+        torch.randn(shape, device=DEVICE, requires_grad=True) for shape in ((basis.size, UNITS), UNITS)
+    ]
+
+    def step():
+        rows = torch.randperm(len(X), device=DEVICE)[:BATCH] if len(X) > BATCH else slice(None)
+        weights = torch.nn.functional.softshrink(matrix @ parameters[0], model.prior.threshold)
+        error = torch.relu(1e-3 * (X[rows] @ weights)) @ parameters[1] - y[rows]
+        lp = -0.5 * (len(X) / BATCH * error.square().sum() + sum(x.square().sum() for x in parameters))
+        with torch.no_grad():
+            for x, gradient in zip(parameters, torch.autograd.grad(lp, parameters), strict=True):
+                x += STEP * gradient + (2 * STEP) ** 0.5 * torch.randn_like(x)
+
+    return step
+
+
+def noise_images(subjects, voxels):
+    """Stored by voxel, as the image reader stores them."""
+    return np.random.default_rng(0).standard_normal((voxels, subjects), dtype=np.float32).T
+
+
+def brain_step(args):
+    mask = brain_mask()
+    for subjects in (BATCH,) if args.quick else (BATCH, SUBJECTS):
+        voxels = noise_images(subjects, mask.sum())
+        fast, model = sgld_step(mask, voxels, batch_size=BATCH, **PAPER)
+        contenders = {
+            "dense Hermite basis": dense_step(model, np.ascontiguousarray(voxels)),
+            "ours, Hermite basis": fast,
+            "ours, default kernel": sgld_step(mask, voxels, batch_size=BATCH)[0],
+        }
+        title = (
+            f"One SGLD step: {mask.sum():,} voxels, K = {UNITS}, {BATCH} of {subjects} images, on {DEVICE}"
+        )
+        show(title, race(contenders, 2 if args.quick else 9))
+
+
+def growth(args):
+    mask = brain_mask()
+    tenth = ndimage.zoom(mask, 0.1 ** (1 / 3), order=0)
+    sizes = {"full size": (mask, SUBJECTS), "a tenth of the subjects": (mask, SUBJECTS // 10)}
+    sizes["a tenth of the voxels"] = tenth, SUBJECTS
+    steps = {name: sgld_step(m, noise_images(n, m.sum()))[0] for name, (m, n) in sizes.items()}
+    show("One step on all rows, default kernel", race(steps, 2 if args.quick else 7))
+
+
+def traced(args):
+    model, images, y = program()
+    target = ModelTarget(model, [images], y)
+    position = target.initial(4, torch.Generator().manual_seed(0))
+    potential = initialize_model(model, (images,), {"y": y})[1]
+    contenders = {
+        "Pyro's traced potential": lambda: [
+            potential_grad(potential, target.split(x.clone())) for x in position
+        ],
+        "fast path": lambda: target.value_and_gradient(position),
+    }
+    show("Gradients of four chains on the simulation", race(contenders, 9, 20))
+
+
+def brain_fit(args):
+    """Fit, predict, select and report at the paper's size. Run it alone: it reads the process's peak memory."""
+    mask, rng = brain_mask(), np.random.default_rng(0)
+    subjects = 200 if args.quick else SUBJECTS
+    voxels = np.empty((subjects, mask.sum()), np.float32, order="F")
+    cell = np.ravel_multi_index((np.argwhere(mask) // 3).T, (31, 37, 31))
+    for start in range(0, subjects, 32):  # smooth at about 14 mm, plus as much independent noise
+        coarse = rng.standard_normal((min(32, subjects - start), 31, 37, 31), dtype=np.float32)
+        smooth = ndimage.gaussian_filter(coarse, (0, 1, 1, 1)).reshape(len(coarse), -1)[:, cell]
+        voxels[start : start + 32] = smooth / smooth.std() + rng.standard_normal(
+            smooth.shape, dtype=np.float32
+        )
+    truth = mask & (np.linalg.norm(np.indices(mask.shape).T - (30, 40, 50), axis=-1).T <= 9)
+    y = plant_outcome(voxels, truth[mask].astype(float), 0.5, rng)
+    length = args.settings or {"warmup": 280, "thin": 1}  # the default chains and stored draws, in few steps
+    image = nibabel.Nifti1Image(
+        mask.astype(np.uint8), nibabel.affines.from_matvec(2 * np.eye(3), (-90, -125, -71))
+    )
+    model = SVNNRegressor(
+        hidden_units=UNITS, mask=image, random_state=0, n_jobs=args.jobs, progress=False, **length
+    )
+    seconds = timed_fit(model, voxels, y)
+    model.predict_interval(voxels[:200])
+    found = false_share_and_power(model.select().mask, truth)
+    model.report(OUT / "whole_brain.html")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    sizes = {
+        "data GB": voxels.nbytes / 1e9,
+        "peak GB": peak,
+        "planted voxels": truth.sum(),
+        "CPU seconds": seconds,
+    }
+    show(f"{subjects} × {mask.sum():,}, K = {UNITS}", pd.Series(sizes | found))
+
+
+if __name__ == "__main__":
+    main(__doc__, brain_fit, brain_step, growth, traced)
