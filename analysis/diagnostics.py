@@ -47,6 +47,12 @@ def find_problems(fit: Fit) -> tuple[str, ...]:
     return diagnose(fit).attrs["problems"]
 
 
+def only_scales_lag(fit: Fit, table: pd.DataFrame) -> bool:
+    """Whether the run's one fault is slow mixing behind fitted values, effects and maps that did converge."""
+    failed = set(table.index[~table["ok"].astype(bool)])
+    return bool(failed) and not (failed & {*_REPORTED, "inclusion_map"} or fit.problems or _divergences(fit))
+
+
 def _identified(fit: Fit) -> dict[str, np.ndarray]:
     """Each quantity as (chain, draw, element)."""
     rows = fit.posterior.sizes["observation"]
@@ -99,8 +105,11 @@ def _unmixed(fit: Fit, table: pd.DataFrame) -> list[str]:
         else f"{name} has R-hat {row.r_hat:.2f} and {row.ess_bulk:.0f} effective draws"
         for name, row in failed.iterrows()
     ]
+    opening = "The chains have not converged"
+    if only_scales_lag(fit, table):
+        opening = "The chains agree on fitted values and effects, but have not converged on everything"
     return [
-        f"The chains have not converged: {'; '.join(details)}. A sound run has R-hat at most {STRICT[0]} and "
+        f"{opening}: {'; '.join(details)}. A sound run has R-hat at most {STRICT[0]} and "
         f"{STRICT[1]} effective draws on fitted values and effects, and {LENIENT[0]} and {LENIENT[1]} on the "
         "rest. Run longer: raise `thin` and `warmup`, say fourfold."
     ]

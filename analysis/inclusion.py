@@ -25,7 +25,8 @@ from pyrogrove.models.svnn import SVNN
 CLUSTER_FLOOR, SMALLEST_EFFECT = 0.1, 1 / 3
 CAVEATS = {
     "always": "A selected voxel helps to predict the outcome given all the others. That is no evidence of cause.",
-    "lesions": "Lesions cover neighbouring voxels together, so the data can hardly tell those apart.",
+    "lesions": "Lesions cover neighbouring voxels together, so the data can hardly tell those apart, and the false "
+    "discovery rate may not hold. `pyrogrove.check_calibration` tries it on these very maps.",
     "approximate": "These draws come from an approximation, whose inclusion probabilities are not calibrated.",
 }
 

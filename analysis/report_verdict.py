@@ -5,6 +5,7 @@ from typing import Literal
 
 import pandas as pd
 
+from pyrogrove.analysis.diagnostics import only_scales_lag
 from pyrogrove.analysis.fit import Fit
 from pyrogrove.analysis.loo import leave_one_out
 from pyrogrove.analysis.validation import COVARIATES, MODEL, NO_PREDICTORS, CrossValidation, PermutationTest
@@ -40,6 +41,9 @@ def convergence(fit: Fit, table: pd.DataFrame) -> Finding:
             f"{failed['ess_bulk'].min():.0f}. Run longer: raise `thin` and `warmup`, say fourfold."
         )
         problems = (*problems[:-1], text)
+    if only_scales_lag(fit, table):
+        agreed = "They agree on the fitted values, and on any covariate effects and maps."
+        return Finding(question, "In part.", "doubt", (agreed, *problems))
     if problems:
         return Finding(question, "No.", "bad", (*problems, "Until they do, treat all below as provisional."))
     if not fit.markov:

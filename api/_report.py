@@ -77,9 +77,12 @@ def write_model_report(
     if permutation is not None:
         findings.append(verdict.permuted_skill(permutation))
     if spatial:
-        findings.append(verdict.selection(*_region_summary(selection, atlas, caveats), findings))
+        screen = None if selection.mask.any() else model.select(fdr, stage="weight")
+        screen = screen if screen is not None and screen.mask.any() else None
+        findings.append(verdict.selection(*_region_summary(selection, screen, atlas, caveats), findings))
         chosen = {
             "Regions": _regions(model, selection, atlas, caveats),
+            "Where to look": _screen(screen, atlas),
             "Stability": _stability(stability, atlas),
         }
     elif selection is not None:
@@ -179,9 +182,17 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _region_summary(selection: Selection, atlas: Any, caveats: list[str]) -> tuple[str | None, list[str]]:
+def _region_summary(
+    selection: Selection, screen: Selection | None, atlas: Any, caveats: list[str]
+) -> tuple[str | None, list[str]]:
     if not (voxels := int(selection.mask.sum())):
-        return None, [f"The highest inclusion probability of any voxel is {selection.probability.max():.2f}."]
+        details = [f"The highest inclusion probability of any voxel is {selection.probability.max():.2f}."]
+        if screen is not None:
+            details.append(
+                f"A looser screen, without error control, keeps {_counted(int(screen.mask.sum()), 'voxel')}: "
+                "see “Where to look”."
+            )
+        return None, details
     details = [selection.statement]
     if atlas is not None:
         top = selection.table(atlas).head(3)
@@ -230,6 +241,23 @@ def _regions(model: Any, selection: Selection, atlas: Any, caveats: list[str]) -
         )
     unit = "in millimetres" if selection.space.affine is not None else "as positions in the array"
     return blocks + _long_listing(selection.table(), f"Clusters of touching voxels, with peaks {unit}.")
+
+
+def _screen(screen: Selection | None, atlas: Any) -> list[Block]:
+    """Where the signal lies, for a fit that is sure of no single voxel."""
+    if screen is None:
+        return []
+    return [
+        "No single voxel is sure enough to be selected, but the model is confident that these have some weight.",
+        Caveat(
+            "This screen is the paper's first stage. It takes in a halo around each true region, so its share "
+            "of false voxels is not controlled. Treat these places as candidates, not as findings."
+        ),
+        Picture(
+            screen.plot(), "The probability that any unit gives a voxel a weight, and the voxels screened in."
+        ),
+        *_long_listing(screen.table(atlas).drop(columns="label", errors="ignore"), "Screened voxels."),
+    ]
 
 
 def _stability(stability: Selection | None, atlas: Any) -> list[Block]:
