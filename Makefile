@@ -29,6 +29,17 @@ types: $(VENV)/dev-installed
 	$(BIN)/mypy $(TREE)/pyrogrove
 	PYTHONPATH=$(TREE) $(BIN)/lint-imports --no-cache
 
+# Tiny chains, and nothing written back. `python tutorials/run.py` refreshes the committed outputs.
+tutorials: $(VENV)/dev-installed
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python tutorials/run.py --quick $(ARGS)
+
+docs: $(VENV)/dev-installed
+	$(BIN)/python tools/build_reference.py out/api
+
+# ARGS=--full also installs the last commit by its git URL, and runs the demo.
+wheel: $(VENV)/dev-installed
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python tools/check_wheel.py $(ARGS)
+
 $(VENV)/installed: setup.cfg requirements/pinned.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet $(PINS) --editable '.[test]'
