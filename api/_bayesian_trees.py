@@ -30,7 +30,7 @@ class _BayesianTrees(SelectingEstimator):
         chains: int = 4,
         warmup: int = 2000,
         draws: int = 100,
-        thin: int = 100,
+        thin: int = 50,
         selection_sweeps: int = 3000,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -56,6 +56,10 @@ class _BayesianTrees(SelectingEstimator):
             for name in ("n_trees", "split_probability", "depth_penalty", "min_samples_leaf", "sparse")
         }
         return tree_tasks(x, y, self._n_classes, source=tuple(self._encoding.source.tolist()), **prior)
+
+    def _kept_draws(self) -> int:
+        check_counts(1, chains=self.chains, draws=self.draws)
+        return self.chains * self.draws
 
     def _fit_rows(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Fit:
         lengths = {"draws": self.draws, "thin": self.thin}
@@ -164,7 +168,7 @@ class BayesianTreeRegressor(TabularRegressor, _BayesianTrees):
         chains: int = 4,
         warmup: int = 2000,
         draws: int = 100,
-        thin: int = 100,
+        thin: int = 50,
         selection_sweeps: int = 3000,
         random_state: Any = None,
         n_jobs: int | None = None,

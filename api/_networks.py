@@ -8,11 +8,17 @@ import torch
 import xarray as xr
 
 from pyrogrove._network_stage import Member, Networks, check_success_probability, likelihood_for
-from pyrogrove._tabular import Scaling, TabularClassifier, TabularEstimator, TabularRegressor, check_counts
+from pyrogrove._tabular import (
+    LAPLACE_DRAWS,
+    Scaling,
+    TabularClassifier,
+    TabularEstimator,
+    TabularRegressor,
+    check_counts,
+)
 from pyrogrove.analysis.fit import Fit
 from pyrogrove.models.network import Network
 
-LAPLACE_DRAWS = 200
 _WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 

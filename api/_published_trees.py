@@ -7,8 +7,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 from pyrogrove._forests import run_chains, spread_over, tree_tasks
 from pyrogrove._network_stage import Networks, check_success_probability
-from pyrogrove._networks import LAPLACE_DRAWS, NetworkEstimator
-from pyrogrove._tabular import Scaling, TabularRegressor, check_counts
+from pyrogrove._networks import NetworkEstimator
+from pyrogrove._tabular import LAPLACE_DRAWS, Scaling, TabularRegressor, check_counts
 from pyrogrove._tree_selection import SelectingEstimator, permutation_test
 from pyrogrove.analysis.feature_selection import Rule
 from pyrogrove.analysis.fit import Fit
@@ -128,7 +128,7 @@ class BNT2Regressor(_PublishedTree):
 
     The network's width is √(n / (d log n)), and at least 1. All is min–max scaled on the training rows. If no
     feature is selected, the network gets the tree's prediction alone. That prediction, and the `fitted`
-    values in `to_arviz()`, are in-sample, so intervals are too narrow. Prefer `BNTRegressor` unless the
+    values in `to_arviz()`, are in-sample, so intervals run narrow. Prefer `BNTRegressor` unless the
     aim is to reproduce the paper.
 
     Parameters

@@ -19,8 +19,10 @@ from pyrogrove._threads import one_thread
 from pyrogrove.analysis.fit import Fit
 from pyrogrove.analysis.intervals import gaussian_interval
 from pyrogrove.datasets.encoding import Encoding
+from pyrogrove.datasets.memory import available_memory
 
-PRIOR_DRAWS = 50
+LAPLACE_DRAWS, PRIOR_DRAWS = 200, 50
+_BYTES_A_NUMBER = 40  # a float64 and the working copies of it
 _ROWS_AT_ONCE = 2000
 _MIXTURE_SIZE = 4000  # draws that stand for a row whose level is unknown
 
@@ -106,6 +108,7 @@ class TabularEstimator(BayesianEstimator):
             self.classes_, outcome = class_outcome(y, len(x))
         else:
             outcome = regression_outcome(y, len(x))
+        self._check_memory(*x.shape)
         self.n_features_in_ = len(self._encoding.columns)
         if self._encoding.named:
             self.feature_names_in_ = np.array(self._encoding.columns, dtype=object)
@@ -113,6 +116,18 @@ class TabularEstimator(BayesianEstimator):
             fit = self._fit_rows(x, outcome, np.random.default_rng(self._draw_seed()))
         self._keep(fit)
         return self
+
+    def _kept_draws(self) -> int:
+        """About how many draws of each training row a fit holds."""
+        return LAPLACE_DRAWS
+
+    def _check_memory(self, rows: int, columns: int) -> None:
+        needed = _BYTES_A_NUMBER * rows * (self._kept_draws() * max(self._n_classes, 1) + columns)
+        if needed > (free := available_memory()):
+            raise MemoryError(
+                f"Fitting {rows:,} rows needs about {needed / 1e9:.3g} GB, and {free / 1e9:.3g} GB is free. "
+                "Use fewer rows, or fewer `draws` where the estimator has them."
+            )
 
     def _fit_rows(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Fit:
         """Fit unscaled, encoded rows to floats or class codes; set `_prior` and whatever `_draws` needs."""

@@ -1,8 +1,5 @@
 """What every estimator for tables promises."""
 
-import dataclasses
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,23 +106,6 @@ def test_arviz_groups(fitted):
     assert data["prior"]["fitted"].std("draw").mean() > data["posterior"]["fitted"].std("draw").mean()
 
 
-def test_fitted_state_is_plain_data(fitted):
-    def check(value):
-        if dataclasses.is_dataclass(value):
-            value = vars(value)
-        if isinstance(value, dict | tuple | list):
-            for item in value.values() if isinstance(value, dict) else value:
-                check(item)
-        else:
-            assert type(value).__module__.split(".")[0] in ("builtins", "numpy", "xarray") and not callable(
-                value
-            )
-
-    model, frame, _ = fitted
-    check(vars(model))
-    assert_array_equal(answers(pickle.loads(pickle.dumps(model)), frame), answers(model, frame))
-
-
 @each(REGRESSORS)
 def test_units_change_nothing_else(estimator):
     frame, y = study(estimator, 80)
@@ -166,3 +146,14 @@ def test_degenerate_tables_get_a_fit(estimator, shape):
 def test_bad_settings_are_named(estimator, message):
     with pytest.raises(ValueError, match=message):
         estimator.fit(*study(estimator, 30))
+
+
+def test_a_fit_too_large_for_memory_is_refused_at_once():
+    estimator = pg.BayesianTreeRegressor(draws=10**11)
+    with pytest.raises(MemoryError, match="GB.*draws"):
+        estimator.fit(*study(estimator, 30))
+
+
+def test_a_saved_model_predicts_the_same(fitted, tmp_path):
+    model, frame, _ = fitted
+    assert_array_equal(answers(pg.load(model.save(tmp_path / "model.nc")), frame), answers(model, frame))

@@ -15,7 +15,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 import pyrogrove as pg
 from pyrogrove._published_trees import fit_cart
-from pyrogrove._tree_selection import select_by_permutation
 from pyrogrove.models.tree_arrays import Forest
 
 SHORT = {"n_trees": 20, "sweeps": 300, "folds": 3, "random_state": 0}
@@ -109,14 +108,14 @@ def test_a_factor_is_selected_as_one_column_for_any_class():
     model = pg.BNTClassifier(**SHORT, selection_sweeps=900).fit(frame, y)
     assert_array_equal(model.select(fdr=0.05).mask, [True, True, False])
     frame = frame.assign(**{f"idle{j}": rng.random(200) for j in range(8)})
-    found = select_by_permutation(frame, y, rule="global_se", permutations=20, sweeps=150, random_state=0)
+    found = pg.select_by_permutation(frame, y, rule="global_se", permutations=20, sweeps=150, random_state=0)
     assert set(found.table()["feature"]) == {"site", "x"}
 
 
 @pytest.mark.parametrize("rule", ["local", "global_max", "global_se"])
 def test_permutation_rules_keep_the_strong_features(rule):
     x, y = make_friedman1(200, 20, noise=1, random_state=1)
-    mask = select_by_permutation(x, y, rule=rule, permutations=30, sweeps=300, random_state=0).mask
+    mask = pg.select_by_permutation(x, y, rule=rule, permutations=30, sweeps=300, random_state=0).mask
     assert mask[:5].sum() >= 3 and not mask[5:].any()
 
 
