@@ -74,7 +74,7 @@ class Recipe:
         if self.classes:
             order = order[np.argsort(y[order], kind="stable")]
         held_out = [order[fold::folds] for fold in range(folds)]
-        jobs = [
+        jobs: list[partial] = [
             partial(self._fit_fold, x, y, rows, seed)
             for rows, seed in zip(held_out, rng.spawn(folds), strict=True)
         ]

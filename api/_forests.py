@@ -81,7 +81,6 @@ def run_chains(
     chains: int,
     rng: np.random.Generator,
     workers: Workers,
-    title: str = "Tree chains",
     **lengths: int,
 ) -> list[list[TreeChain]]:
     """`chains` chains for each task, of the `warmup`, `draws` and `thin` in `lengths`."""
@@ -91,7 +90,7 @@ def run_chains(
         for model, y in tasks
         for seed in rng.spawn(chains)
     ]
-    done = workers.run(title, jobs)
+    done = workers.run("Tree chains", jobs)
     return [done[start : start + chains] for start in range(0, len(done), chains)]
 
 

@@ -102,7 +102,9 @@ class Networks:
 
         A width also carries the prior of any that the list skips before the next.
         """
-        pairs, fits, log_posterior = math.ceil(draws / 2), [], []
+        pairs = math.ceil(draws / 2)
+        fits: list[tuple[Network, Laplace]] = []
+        log_posterior: list[float] = []
         for units, following in zip(widths, [*widths[1:], widths[-1] + 1], strict=True):
             network = Network(x.shape[1], units, likelihood_for(classes), scales)
             sides = sorted([len(x) * network.likelihood.outputs, network.size])

@@ -48,7 +48,7 @@ class _PublishedTree(TabularRegressor, SelectingEstimator, NetworkEstimator):
         self.support_ = np.isin(np.arange(self.n_features_in_), self._encoding.source[self._columns])
         self._tree_scaling = Scaling.min_max(self._tree_prediction(scaled))
         z = self._inputs(x)[0]
-        self.hidden_units_, scale = self._network_settings(*z.shape, rng)
+        self.hidden_units_, scale = self._network_settings(len(z), z.shape[1], rng)
         widths = range(self.hidden_units_, self.hidden_units_ + 1)
         self._networks = Networks.by_evidence(
             z, target, 0, widths, rng, draws=LAPLACE_DRAWS, scales="shared", scale=scale

@@ -13,7 +13,7 @@ Numba's cache is keyed on this file alone, so all that the sweep calls is here.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -30,8 +30,9 @@ _P_SWAP = 0.05
 _FEW_LEAVES = 10  # up to here a vector pass for each leaf beats one scalar pass for all
 
 # The helpers allocate nothing, and without the runtime they do not count references to every array they get.
-_helper = numba.njit(cache=True, error_model="numpy", _nrt=False)
-_row_pass = numba.njit(cache=True, error_model="numpy", _nrt=False, fastmath={"reassoc", "nsz", "contract"})
+_OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "_nrt": False}
+_helper = numba.njit(**_OPTIONS)
+_row_pass = numba.njit(**_OPTIONS, fastmath={"reassoc", "nsz", "contract"})
 
 
 class Prior(NamedTuple):

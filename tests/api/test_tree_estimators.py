@@ -165,7 +165,8 @@ def test_a_gradient_back_end_agrees_with_the_evidence_method():
     x = rng.normal(size=(100, 2))
     y = 3 * np.tanh(2 * x[:, 0]) + 0.5 * rng.normal(size=100)
     laplace = pg.BNNRegressor(random_state=0).fit(x, y)
-    assert laplace.to_arviz()["posterior"]["hidden_units"].median() <= 2
+    widths = np.unique(laplace.to_arviz()["posterior"]["hidden_units"])
+    assert widths[0] == 1 and len(widths) > 1  # one unit suffices, and spare units cost little evidence
     sampled = pg.BNNRegressor(2, inference="sghmc", chains=2, warmup=400, draws=100, thin=4, random_state=0)
     assert np.abs(sampled.fit(x, y).predict_interval(x) - laplace.predict_interval(x)).mean() < 0.2
     assert sampled.to_arviz()["posterior"].sizes["chain"] == 2
