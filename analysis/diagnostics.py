@@ -95,7 +95,7 @@ def _unmixed(fit: Fit, table: pd.DataFrame) -> list[str]:
     failed = table[~table["ok"].astype(bool)]
     if failed.empty:
         return []
-    if failed[["r_hat", "agreement"]].isna().all(axis=None):
+    if table["r_hat"].isna().all():
         return [
             f"{fit.posterior.sizes['draw']} draws a chain are too few to judge convergence. Raise `draws`."
         ]

@@ -86,16 +86,18 @@ def _slopes(model: SVNN, latent: dict[str, Tensor], projected: Tensor) -> tuple[
     return slopes.mean(2).numpy(), (flat @ flat.mT / slopes.shape[2]).numpy()
 
 
-def voxel_effects(model: SVNN, draws: xr.Dataset, slopes: Slopes) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def voxel_effects(
+    model: SVNN, draws: xr.Dataset, slopes: Slopes, varying: np.ndarray
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """For a few draws at a time, three arrays on (draws, voxels, ...).
 
     Whether any unit uses the voxel; the mean over images of the predictor's derivative in it, (..., outputs);
     and that derivative's root mean square relative to the draw's largest, which is the effect variation of
-    equation (5) for small changes.
+    equation (5) for small changes. Voxels that are not `varying` have weights from the prior alone, and count as unused.
     """
     start = 0
     for latent in in_chunks(draws, model.prior.units * max(model.prior.basis.nodes, model.prior.basis.size)):
-        weights = model.prior.weights(latent)
+        weights = model.prior.weights(latent).mul_(torch.tensor(varying).unsqueeze(-1))
         mean, products = (
             torch.tensor(x[start : start + len(weights)]) for x in (slopes.mean, slopes.products)
         )

@@ -24,10 +24,16 @@ from pyrogrove.models.svnn import SVNN
 #: from `SMALLEST_EFFECT` times its cluster's peak.
 CLUSTER_FLOOR, SMALLEST_EFFECT = 0.1, 1 / 3
 CAVEATS = {
-    "always": "A selected voxel helps to predict the outcome given all the others. That is no evidence of cause.",
+    "always": "A selected voxel helps to predict the outcome given all the others. That is no evidence of cause, "
+    "and it takes the rows as independent subjects.",
     "lesions": "Lesions cover neighbouring voxels together, so the data can hardly tell those apart, and the false "
     "discovery rate may not hold. `pyrogrove.check_calibration` tries it on these very maps.",
     "approximate": "These draws come from an approximation, whose inclusion probabilities are not calibrated.",
+    "dense": "This prior gives nearly every voxel a weight, so it can select voxels even from pure noise. Leave out "
+    "`threshold` and `prior_inclusion` to select.",
+    "overdispersed": "These counts vary over twice as much as Poisson noise does. Unless the images explain that, "
+    "intervals are too narrow and the model selects voxels from noise. Check the intervals' coverage by "
+    "cross-validation, and use family='gaussian' if it is low.",
 }
 
 
@@ -83,11 +89,9 @@ def summarise_maps(
     included, weighted, alive = np.zeros((chains, len(varying))), np.zeros(len(varying)), np.zeros(chains)
     total, squares = np.zeros((2, len(varying), model.likelihood.outputs))
     seen, pairs = 0, neighbour_pairs(space)
-    for used, effect, variation in voxel_effects(model, draws, slopes):
+    for used, effect, variation in voxel_effects(model, draws, slopes, varying):
         chain, seen = seen // each, seen + len(used)
-        included[chain] += (share_of_cluster_peak(variation.numpy() * varying, pairs) >= smallest_effect).sum(
-            0
-        )
+        included[chain] += (share_of_cluster_peak(variation.numpy(), pairs) >= smallest_effect).sum(0)
         weighted += used.numpy().sum(0)
         alive[chain] += used.any(1).sum().item()
         total += effect.double().sum(0).numpy()
@@ -97,9 +101,9 @@ def summarise_maps(
     within, overall = pooled @ (by_chain * (1 - by_chain)).mean(0), pooled @ (pooled * (1 - pooled))
     return Maps(
         inclusion=pooled,
-        weight=weighted / seen * varying,
-        effect=mean * varying,
-        effect_sd=np.sqrt(np.maximum(squares.T / seen - mean**2, 0)) * varying,
+        weight=weighted / seen,
+        effect=mean,
+        effect_sd=np.sqrt(np.maximum(squares.T / seen - mean**2, 0)),
         agreement=float(within / overall) if overall > 0 else 1.0,
         dead_chains=np.flatnonzero(alive < 0.1 * each).tolist(),
     )

@@ -44,6 +44,7 @@ def check_calibration(
     Returns one row for each repeat, level of `fdr` and `method`: the estimator's `select`, and voxel-wise t-tests
     with Benjamini–Hochberg. The columns are the voxels `selected`, their `false_share`, and the `power`, which is
     the share of the region found. Where the mean false share exceeds `fdr`, the promise does not hold.
+    Covariates play no part, and a region counts only where it lies inside the model's mask.
     """
     if not takes_images(estimator):
         raise ValueError("The calibration check needs an image estimator.")

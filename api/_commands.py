@@ -82,6 +82,8 @@ def run_fit(estimator: Any, study: Study, plan: Plan) -> None:
     _tell_rows(study.left_out, len(study.y), "; left_out.csv lists them all")
     for note in study.notes:
         _tell(note)
+    for caveat in study.caveats:
+        warnings.warn(caveat, stacklevel=1)
     cases = Cases.prepare(estimator, study.X, study.y, None, study.groups)
     cv = TrainOnOneGroup(plan.train_on_one) if plan.train_on_one else plan.cv
     if cv:

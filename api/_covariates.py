@@ -1,5 +1,6 @@
 """Covariates of the image estimators: split from a data frame, encoded and standardised."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,8 +36,14 @@ class Covariates:
     def learn(cls, table: Any, impute: bool) -> "Covariates":
         encoding = Encoding.learn(_two_dimensional(table), impute=impute, covariates=True)
         matrix = encoding.apply(_two_dimensional(table))
-        # A constant column says nothing. An infinite scale keeps it out of every prediction.
-        return cls(encoding, matrix.mean(0), np.where(np.ptp(matrix, axis=0) > 0, matrix.std(0), np.inf))
+        varies = np.ptp(matrix, axis=0) > 0
+        if not varies.all():
+            constant = np.array(encoding.names)[~varies].tolist()
+            warnings.warn(
+                f"The covariates {constant} are constant, so their effects cannot be estimated.", stacklevel=3
+            )
+        # An infinite scale keeps a constant column out of every prediction.
+        return cls(encoding, matrix.mean(0), np.where(varies, matrix.std(0), np.inf))
 
     def apply(self, table: Any, rows: int) -> np.ndarray:
         if table is None:
@@ -51,8 +58,8 @@ class Covariates:
 
 
 def _two_dimensional(table: Any) -> Any:
-    if isinstance(table, pd.Series):
-        return table.to_frame()
+    if isinstance(table, pd.Series | pd.api.extensions.ExtensionArray):
+        return pd.Series(table).to_frame()
     if isinstance(table, dict):
         return pd.DataFrame(table)
     return np.asarray(table)[:, None] if np.ndim(table) == 1 else table

@@ -1,6 +1,7 @@
 """The four image estimators: a network or its linear case, for a number or a class."""
 
 import inspect
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -11,7 +12,8 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
 from pyrogrove._image_model import ImageModel, Outcome
-from pyrogrove._outcomes import class_outcome, regression_outcome
+from pyrogrove._outcomes import class_outcome, overdispersed, regression_outcome
+from pyrogrove.analysis.inclusion import CAVEATS
 from pyrogrove.analysis.intervals import gaussian_interval, poisson_interval
 from pyrogrove.models.likelihoods import Bernoulli, Categorical, Gaussian, Poisson
 from pyrogrove.models.svnn import ACTIVATIONS
@@ -34,6 +36,8 @@ class _Regressor(RegressorMixin, ImageModel):
             return Outcome("gaussian", Gaussian(), y, float(y.mean()), float(y.std()))
         if len(wrong := np.flatnonzero((y < 0) | (y != y.round()))):
             raise ValueError(f"family='poisson' needs counts, but row {wrong[0]} holds {y[wrong[0]]:g}.")
+        if overdispersed(y):
+            warnings.warn(CAVEATS["overdispersed"], stacklevel=3)
         return Outcome("poisson", Poisson(float(y.mean())), y)
 
     def predict(self, X: Any, covariates: Any = None) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Fitting and prediction, as the four image estimators share them."""
 
 import os
+import warnings
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -16,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from pyrogrove._base import BayesianEstimator
 from pyrogrove._covariates import Covariates, split_frame
 from pyrogrove._image_budget import automatic_batch, automatic_length, bounded_length, check_memory
+from pyrogrove._outcomes import overdispersed
 from pyrogrove._threads import one_thread
 from pyrogrove.analysis.effects import expected_outcomes, fitted_and_slopes
 from pyrogrove.analysis.fit import Family, Fit
@@ -23,12 +25,12 @@ from pyrogrove.analysis.inclusion import CAVEATS, SMALLEST_EFFECT, Maps, selecti
 from pyrogrove.analysis.selection import Selection
 from pyrogrove.datasets.images import learn_images, read_images
 from pyrogrove.inference.backend import Backend
-from pyrogrove.inference.sampling import Run, label, resolve_backend, resolve_length, sample
+from pyrogrove.inference.sampling import Run, label, resolve_backend, resolve_length, run_backend
 from pyrogrove.inference.targets import ModelTarget, resolve_device
 from pyrogrove.models.images import Images
 from pyrogrove.models.kernels import Kernel
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
-from pyrogrove.models.spatial_prior import SpatialPrior
+from pyrogrove.models.spatial_prior import SpatialPrior, inclusion_for
 from pyrogrove.models.svnn import SVNN
 
 if TYPE_CHECKING:
@@ -147,7 +149,12 @@ class ImageModel(BayesianEstimator):
         resolve_device(self.device)
         pictures, table = split_frame(X, covariates)
         voxels, space = learn_images(
-            pictures, mask=self.mask, coordinates=self.coordinates, voxel_mm=self.voxel_mm, impute=self.impute
+            pictures,
+            mask=self.mask,
+            coordinates=self.coordinates,
+            voxel_mm=self.voxel_mm,
+            impute=self.impute,
+            by_voxel=self.batch_size is None,
         )
         outcome = self._read_outcome(y, len(voxels))
         units, activation, dense_layers = self._network(outcome.likelihood.outputs)
@@ -179,26 +186,24 @@ class ImageModel(BayesianEstimator):
                 batch_size = automatic_batch(voxels) if batch_size is None else batch_size
                 if self.warmup is None and self.thin is None:
                     length = automatic_length(length, len(voxels))
+            # A GPU holds the images, and autograd's copies of every chain's field.
+            device = resolve_device(self.device, voxels.nbytes + 32 * self.chains * units * prior.basis.nodes)
             scaled = torch.tensor((outcome.observed - outcome.offset) / outcome.scale, dtype=torch.float32)
-            target = ModelTarget(model, inputs, scaled, batch_size, self.device)
+            target = ModelTarget(model, inputs, scaled, batch_size, str(device))
             if self.draws is None:
                 length = bounded_length(length, backend, target, self.chains, keep_thin=self.thin is not None)
             check_memory(model, target, self.chains, length.draws)
             seed = None if self.random_state is None else self._draw_seed()
-            run = sample(
-                target,
-                backend,
-                chains=self.chains,
-                **length._asdict(),
-                seed=seed,
-                progress=self.progress,
-                checkpoint=self.checkpoint,
-            )
+            run = run_backend(target, backend, self.chains, *length, seed, self.progress, self.checkpoint)
+            self._start_afresh(X)
             self.model_, self.draws_, self.space_ = model, run.draws, space
             self._outcome, self._covariates = outcome, encoder
             self._centre, self._varying = inputs[0].centre.numpy(), varying
-            self._note_columns(X)
-            fit = self._summarise(run, target, inputs)
+            try:
+                fit = self._summarise(run, target, inputs)
+            except KeyboardInterrupt as interrupt:
+                run._rescue(interrupt)
+                raise
         self._keep(fit)
         return self
 
@@ -208,8 +213,9 @@ class ImageModel(BayesianEstimator):
         images = Images.of(voxels, centre, effective_n_jobs(self.n_jobs))
         return [images] if encoder is None else [images, torch.from_numpy(encoder.apply(table, len(voxels)))]
 
-    def _note_columns(self, X: Any) -> None:
-        for stale in ("n_features_in_", "feature_names_in_", "class_effect_"):
+    def _start_afresh(self, X: Any) -> None:
+        """Forget any earlier fit, so that no failure from here on leaves a mixture of two."""
+        for stale in ("_fit", "n_features_in_", "feature_names_in_", "class_effect_"):
             self.__dict__.pop(stale, None)
         if isinstance(X, np.ndarray | pd.DataFrame):
             self.n_features_in_ = X.shape[1]
@@ -234,9 +240,9 @@ class ImageModel(BayesianEstimator):
         prior = label(target.sites, target.split(normal))
         self._prior = self._in_outcome_units(prior, expected_outcomes(self.model_, prior, inputs))
         stats = run.stats.assign_attrs({"inclusion_agreement": maps.agreement} if self.chains > 1 else {})
+        advice = "Lower `threshold` or raise `prior_inclusion`." if run.markov else "Use inference='auto'."
         problems = [
-            f"Chain {chain} is dead: it has every weight at zero, so it ignores the images. Lower `threshold`, "
-            "raise `prior_inclusion`, or leave both out."
+            f"Chain {chain} is dead: it has every weight at zero, so it ignores the images. {advice}"
             for chain in maps.dead_chains
         ]
         return Fit(
@@ -271,7 +277,11 @@ class ImageModel(BayesianEstimator):
             variables["noise"] = lead, self._noise(draws)
         if self._covariates is not None and self.model_.covariates:
             effect = (latent["covariate_z"] * (outcome.scale / self._covariates.scale)).swapaxes(2, 3)
-            coords["covariate"] = list(self._covariates.encoding.names)
+            estimated = np.isfinite(self._covariates.scale)
+            effect, coords["covariate"] = (
+                effect[:, :, estimated],
+                np.array(self._covariates.encoding.names)[estimated],
+            )
             variables["covariate_effect"] = (
                 ((*lead, "covariate"), effect[..., 0])
                 if effect.shape[-1] == 1
@@ -289,6 +299,11 @@ class ImageModel(BayesianEstimator):
     def _predict_with(self, reduce: Any, X: Any, covariates: Any) -> np.ndarray:
         """`reduce` of the expected outcomes (draws, rows, ...), taken a block of rows at a time."""
         check_is_fitted(self)
+        names = list(getattr(self, "feature_names_in_", ["image"]))
+        if isinstance(X, pd.DataFrame) and "image" not in names:  # its columns are the voxels
+            if missing := [name for name in names if name not in X.columns]:
+                raise ValueError(f"X lacks {len(missing)} of the model's columns, such as {missing[0]!r}.")
+            X = X[names]
         pictures, table = split_frame(X, covariates)
         if self._covariates is None and covariates is not None:
             raise ValueError("The model was fitted without covariates, so it cannot use any.")
@@ -326,6 +341,9 @@ class ImageModel(BayesianEstimator):
             raise ValueError(
                 f"smallest_effect lies between 0 and 1, at the stage 'effect'; got {smallest_effect!r}."
             )
+        for case in ("dense", "overdispersed", "approximate"):
+            if CAVEATS[case] in self.selection_caveats_:
+                warnings.warn(CAVEATS[case], stacklevel=2)
         if stage == "weight":
             return selection_from(self.weight_probability_, self.effect_, self.space_, fdr, None)
         probability = self.inclusion_probability_
@@ -337,7 +355,14 @@ class ImageModel(BayesianEstimator):
     def selection_caveats_(self) -> tuple[str, ...]:
         """What a reader of the selected regions must know about this fit."""
         check_is_fitted(self)
-        applies = {"always": True, "lesions": self.space_.sparse, "approximate": not self._fit.markov}
+        prior, y = self.model_.prior, self._outcome.observed
+        applies = {
+            "always": True,
+            "lesions": self.space_.sparse,
+            "approximate": not self._fit.markov,
+            "dense": prior.threshold is not None and inclusion_for(prior.threshold, prior.units) > 0.9,
+            "overdispersed": self._outcome.family == "poisson" and overdispersed(y),
+        }
         return tuple(text for case, text in CAVEATS.items() if applies[case])
 
     def plot_maps(self, truth: np.ndarray | None = None, *, fdr: float = 0.05) -> "Figure":

@@ -113,12 +113,12 @@ class _BayesianNetwork(NetworkEstimator):
 
     def _sample(self, z: np.ndarray, target: np.ndarray, units: int, rng: np.random.Generator) -> Any:
         """Set `_networks` by a gradient back end, and return its run."""
-        from pyrogrove.inference.sampling import sample
+        from pyrogrove.inference.sampling import run_backend
         from pyrogrove.inference.targets import ModelTarget
 
         network = Network(z.shape[1], units, likelihood_for(self._n_classes), self.scales)  # type: ignore[arg-type]
         inputs, outcome = (torch.tensor(values, dtype=torch.float32) for values in (z, target))
-        run = sample(
+        run = run_backend(
             ModelTarget(network, (inputs,), outcome),
             self.inference,
             chains=self.chains,

@@ -45,13 +45,19 @@ def class_outcome(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes.astype(np.int64)
 
 
+def overdispersed(counts: np.ndarray) -> bool:
+    """Whether counts vary far more than Poisson noise about one rate would make them."""
+    return bool(counts.var() > 2 * counts.mean())
+
+
 def _one_per_row(y: Any, n: int) -> np.ndarray:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     cells = column_or_1d(np.asarray(y), warn=True)
     if len(cells) != n:
         raise ValueError(f"Found inconsistent numbers of samples: X has {n} rows and y has {len(cells)}.")
-    missing = np.flatnonzero(pd.isna(cells))
+    # Among text in a list, numpy turns a NaN into the word.
+    missing = np.flatnonzero(pd.isna(np.asarray(y, dtype=object) if isinstance(y, list | tuple) else cells))
     if len(missing):
         raise ValueError(
             f"The outcome is missing (NaN) in {len(missing)} rows, first in row {missing[0]}. Leave them out."

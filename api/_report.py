@@ -64,6 +64,7 @@ def write_model_report(
         raise ValueError("`validation` is of other outcomes than this model was fitted to.")
     atlas = None if atlas is None else read_atlas(atlas)
     selection, caveats = _select(model, fdr)
+    caveats += study.caveats if study else ()
     spatial = isinstance(selection, Selection)
     covariates = _covariate_effects(model) if spatial else []
 
@@ -77,7 +78,8 @@ def write_model_report(
     if permutation is not None:
         findings.append(verdict.permuted_skill(permutation))
     if spatial:
-        screen = None if selection.mask.any() else model.select(fdr, stage="weight")
+        with warnings.catch_warnings(action="ignore"):  # they are among the caveats already
+            screen = None if selection.mask.any() else model.select(fdr, stage="weight")
         screen = screen if screen is not None and screen.mask.any() else None
         findings.append(verdict.selection(*_region_summary(selection, screen, atlas, caveats), findings))
         chosen = {

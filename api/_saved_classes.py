@@ -26,7 +26,6 @@ _BY_MODULE = {
     "inference.stacking": ("Blend", "NoiseShape"),
     "models.basis": ("Basis",),
     "models.kernels": ("SquaredExponential", "Exponential", "Matern", "ModifiedSquaredExponential"),
-    "models.lattice": ("Lattice",),
     "models.likelihoods": ("Gaussian", "Bernoulli", "Categorical", "Poisson"),
     "models.network": ("Network",),
     "models.spatial_prior": ("SpatialPrior",),

@@ -49,12 +49,12 @@ def make_folds(cv: Any, cases: Cases, seed: int) -> tuple[list[Split], str]:
                 f"cv must be from 2 to the number of {'groups' if grouped else 'rows'}, {units}; got {cv}."
             )
         design = f"{cv}-fold cross-validation" + ", keeping groups together" * grouped
-        if grouped:
-            cv = selection.StratifiedGroupKFold(cv) if stratified else selection.GroupKFold(cv)
-        else:
-            cv = (selection.StratifiedKFold if stratified else selection.KFold)(
-                cv, shuffle=True, random_state=seed
-            )
+        kinds = (
+            (selection.GroupKFold, selection.StratifiedGroupKFold)
+            if grouped
+            else (selection.KFold, selection.StratifiedKFold)
+        )
+        cv = kinds[stratified](cv, shuffle=True, random_state=seed)
     elif isinstance(cv, TrainOnOneGroup):
         design = f"training on each group of at least {cv.min_size} rows, and testing on all others"
     else:
@@ -82,6 +82,10 @@ def _checked(splits: list[Split], cases: Cases) -> list[Split]:
     for number, (train, test) in enumerate(splits, 1):
         if not len(test) or np.isin(test, train).any():
             raise ValueError(f"Split {number} must hold out some rows, and none that it trains on.")
+        if cases.groups is not None and np.isin(cases.groups[test], cases.groups[train]).any():
+            raise ValueError(
+                f"Split {number} has a group on both sides. Give `cv` a number, or a grouped splitter."
+            )
         if len(np.unique(cases.y[train])) < 2:
             raise ValueError(
                 f"The training rows of split {number} all have the same outcome. Split them otherwise."

@@ -74,6 +74,8 @@ def _take_apart(value: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(value, xr.Dataset):
         variables = {str(name): (v.dims, v.values, v.attrs) for name, v in value.variables.items()}
         return "dataset", {"variables": variables, "coords": list(value.coords), "attrs": value.attrs}
+    if isinstance(value, pd.Series | pd.Index | range):
+        return "sequence", {"values": np.asarray(value)}
     if isinstance(value, pd.DataFrame):
         columns = [column.to_numpy() for _, column in value.items()]
         return "frame", {"names": list(value.columns), "columns": columns, "index": value.index.to_numpy()}
@@ -146,6 +148,7 @@ def _random_state(parts: dict[str, Any]) -> np.random.RandomState:
 _BUILDERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "tuple": lambda parts: tuple(parts["items"]),
     "dict": dict,
+    "sequence": lambda parts: parts["values"],
     "path": lambda parts: Path(parts["text"]),
     "dataset": _dataset,
     "frame": _frame,

@@ -34,15 +34,16 @@ DEVICE = resolve_device("auto")
 def race(contenders, rounds, calls=1):
     """Median seconds a call. The contenders take turns, so that they meet the same load."""
     times = {name: [] for name in contenders}
+    clock = time.perf_counter if DEVICE.type == "cuda" else time.process_time
     with one_thread():
         for _ in range(rounds + 1):
             for name, call in contenders.items():
-                start = time.perf_counter()
+                start = clock()
                 for _ in range(calls):
                     call()
                 if DEVICE.type == "cuda":
                     torch.cuda.synchronize()
-                times[name].append((time.perf_counter() - start) / calls)
+                times[name].append((clock() - start) / calls)
     table = pd.DataFrame({"ms": {name: 1000 * np.median(t[1:]) for name, t in times.items()}})
     return table.assign(**{"times faster than the first": table["ms"].iloc[0] / table["ms"]})
 
@@ -84,17 +85,17 @@ def dense_step(model, voxels):
 
 
 def noise_images(subjects, voxels):
-    """Stored by voxel, as the image reader stores them."""
+    """Stored by voxel, as the image reader stores them for full gradients."""
     return np.random.default_rng(0).standard_normal((voxels, subjects), dtype=np.float32).T
 
 
 def brain_step(args):
     mask = brain_mask()
     for subjects in (BATCH,) if args.quick else (BATCH, SUBJECTS):
-        voxels = noise_images(subjects, mask.sum())
+        voxels = np.ascontiguousarray(noise_images(subjects, mask.sum()))  # as it stores them for minibatches
         fast, model = sgld_step(mask, voxels, batch_size=BATCH, **PAPER)
         contenders = {
-            "dense Hermite basis": dense_step(model, np.ascontiguousarray(voxels)),
+            "dense Hermite basis": dense_step(model, voxels),
             "ours, Hermite basis": fast,
             "ours, default kernel": sgld_step(mask, voxels, batch_size=BATCH)[0],
         }

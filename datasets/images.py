@@ -18,12 +18,19 @@ _BYTES_PER_VOXEL = 64  # of the working copies of one image, and its tally
 
 
 def learn_images(
-    X: Any, *, mask: Any = None, coordinates: Any = None, voxel_mm: float | None = None, impute: bool = False
+    X: Any,
+    *,
+    mask: Any = None,
+    coordinates: Any = None,
+    voxel_mm: float | None = None,
+    impute: bool = False,
+    by_voxel: bool = True,
 ) -> tuple[np.ndarray, Space]:
     """Read training images, and learn the `Space` in which `read_images` reads more.
 
     The matrix is uncentred, with its columns in the order of `np.flatnonzero(space.mask)`. It is the user's
-    own array where that is float32 and complete, so it must not be written to.
+    own array where that is float32 and complete, so it must not be written to. Otherwise `by_voxel` stores
+    each voxel's images together, which suits full gradients; minibatches read whole images.
     """
     if mask is not None and coordinates is not None:
         raise ValueError("Give either `mask` or `coordinates`, not both.")
@@ -36,7 +43,7 @@ def learn_images(
         if coordinates is not None:
             coordinates = _check_coordinates(coordinates, source)
         inside, grid = (np.ones(grid.shape, bool), grid) if mask is None else _given_mask(source, mask)
-        voxels = _gather(source, inside)
+        voxels = _gather(source, inside, by_voxel=by_voxel)
         tally = Tally(voxels.shape[1])
         for _, block in _row_blocks(voxels):
             tally.add(block)
@@ -50,7 +57,7 @@ def learn_images(
         # A curve has no background to trim, and keeping its constant points lets it be used where it lies.
         keep, left_out = automatic_mask(tally, grid, finite_only=len(grid.shape) == 1)
         inside, means = keep.reshape(grid.shape), tally.means[keep] if impute else None
-        voxels = _gather(source, inside, again)
+        voxels = _gather(source, inside, again, by_voxel)
         notes += left_out
     return voxels, Space(
         inside,
@@ -182,14 +189,16 @@ def _first_pass(source: Source, look: Callable[[np.ndarray], None]) -> Iterator[
     return blocks
 
 
-def _gather(source: Source, mask: np.ndarray, blocks: Iterable[np.ndarray] | None = None) -> np.ndarray:
+def _gather(
+    source: Source, mask: np.ndarray, blocks: Iterable[np.ndarray] | None = None, by_voxel: bool = True
+) -> np.ndarray:
     """The mask's voxels of every image. A source with just that many voxels holds them already."""
     columns = np.flatnonzero(mask)
     if len(columns) == source.grid.size:
         if isinstance(source, Arrays) and (own := source.as_matrix()) is not None:
             return own
         columns = np.arange(len(columns))
-    return _fill(allocate(len(source), len(columns), by_voxel=True), blocks or source.blocks(), columns)
+    return _fill(allocate(len(source), len(columns), by_voxel=by_voxel), blocks or source.blocks(), columns)
 
 
 def _fill(matrix: np.ndarray, blocks: Iterable[np.ndarray], columns: np.ndarray) -> np.ndarray:

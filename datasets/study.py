@@ -61,6 +61,21 @@ class Study:
     notes: tuple[str, ...]
     layout: Layout
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """What about the rows makes a fit's probabilities too sure."""
+        if (
+            self.groups is None
+            or self.groups.is_unique
+            or (self.y.groupby(self.groups.to_numpy()).nunique() > 1).any()
+        ):
+            return ()
+        return (
+            "The rows of a group share one outcome, like repeated scans of a subject, but the fit takes them as "
+            "independent. Held-out scores are sound; the selection is not, and can find regions in pure noise. "
+            "To select, average each subject's rows first.",
+        )
+
     def __repr__(self) -> str:
         return f"<Study of {self.y.name!r}: {len(self.y):,} rows used, {len(self.left_out):,} in `left_out`>"
 

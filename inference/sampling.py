@@ -3,7 +3,9 @@
 import os
 import tempfile
 import time
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral
 from pathlib import Path
@@ -38,6 +40,11 @@ class Run:
     stats: xr.Dataset
     backend: str
     markov: bool
+    #: Writes the checkpoint, for a caller that is interrupted while it works on the draws.
+    _rescue: Callable[[KeyboardInterrupt], None] = field(repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_rescue": None}
 
 
 def resolve_backend(inference: str | Backend) -> Backend:
@@ -81,6 +88,28 @@ def sample(
     With `checkpoint`, progress is written to that file twice a minute, at Ctrl-C and at the end, and the
     same call picks it up again. Without one, Ctrl-C writes a temporary checkpoint and says where.
     """
+    run = run_backend(target, inference, chains, warmup, draws, thin, seed, progress, checkpoint)
+    if "diverging" in run.stats and (count := int(run.stats["diverging"].sum())):
+        warnings.warn(
+            f"The sampler diverged in {count} draws. Try a longer `warmup` or smaller steps.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return run
+
+
+def run_backend(
+    target: Target,
+    inference: str | Backend,
+    chains: int,
+    warmup: int | None,
+    draws: int | None,
+    thin: int | None,
+    seed: int | None,
+    progress: bool,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Run:
+    """`sample` for the estimators, which judge the run themselves."""
     backend = resolve_backend(inference)
     length = resolve_length(backend, chains, warmup, draws, thin)
     steps = length.warmup + length.draws * length.thin
@@ -103,6 +132,11 @@ def sample(
         if path:  # a path that cannot be written fails now, not after the work
             write_checkpoint(path, identity(), done)
 
+    def rescue(interrupt: KeyboardInterrupt) -> None:
+        file = path or Path(tempfile.mkdtemp(prefix="pyrogrove-")) / "interrupted.pt"
+        write_checkpoint(file, identity(), done)
+        interrupt.add_note(f"Stopped at step {done['t']} of {steps}. Go on with checkpoint={str(file)!r}.")
+
     written = time.monotonic()
     try:
         bar = tqdm(range(done["t"], steps), backend.name, steps, initial=done["t"], disable=not progress)
@@ -118,11 +152,9 @@ def sample(
                 write_checkpoint(path, identity(), done)
                 written = time.monotonic()
     except KeyboardInterrupt as interrupt:
-        path = path or Path(tempfile.mkdtemp(prefix="pyrogrove-")) / "interrupted.pt"
-        write_checkpoint(path, identity(), done)
-        interrupt.add_note(f"Stopped at step {done['t']} of {steps}. Go on with checkpoint={str(path)!r}.")
+        rescue(interrupt)
         raise
-    return _labelled(target, backend, done["kept"])
+    return Run(*_labelled(target, backend, dict(done["kept"])), backend.name, backend.markov, rescue)
 
 
 def label(sites: dict[str, dict[str, int]], values: dict[str, Any]) -> xr.Dataset:
@@ -133,7 +165,9 @@ def label(sites: dict[str, dict[str, int]], values: dict[str, Any]) -> xr.Datase
     return data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in ("chain", "draw")})
 
 
-def _labelled(target: Target, backend: Backend, kept: dict[str, torch.Tensor]) -> Run:
+def _labelled(
+    target: Target, backend: Backend, kept: dict[str, torch.Tensor]
+) -> tuple[xr.Dataset, xr.Dataset]:
     position = kept.pop("position")
     if not position.sum(-1).isfinite().all():
         raise FloatingPointError(
@@ -142,4 +176,4 @@ def _labelled(target: Target, backend: Backend, kept: dict[str, torch.Tensor]) -
     stats = {name: values.numpy() for name, values in kept.items()}
     if "divergences" in stats:
         stats["diverging"] = np.diff(stats.pop("divergences"), prepend=0) > 0
-    return Run(label(target.axes, target.constrain(position)), label({}, stats), backend.name, backend.markov)
+    return label(target.axes, target.constrain(position)), label({}, stats)

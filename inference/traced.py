@@ -94,7 +94,14 @@ class TracedTarget(Target):
         return self.noise((chains, self.size), generator)
 
     def identity(self) -> Any:
-        return self.model, self.args, self.kwargs, self.sites
+        # A function's code and the data that it closes over cannot be read, but they show in its density.
+        position = self.initial(2, torch.Generator(self.device).manual_seed(0))
+        batches = (
+            torch.arange(self.rows, device=self.device).unfold(0, self.batch_size, self.batch_size)
+            if self.rows
+            else [None]
+        )
+        return self.sites, [self.value_and_gradient(position, rows) for rows in batches]
 
 
 def _axes(name: str, shape: Any) -> dict[str, int]:

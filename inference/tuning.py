@@ -34,7 +34,7 @@ class Limits(NamedTuple):
 
 def start_tuning(target: Target, gradient: Tensor, precondition: bool, generator: torch.Generator) -> State:
     """Cautious strides from the first gradients. Without `precondition`, all coordinates share one."""
-    sizes = torch.tensor(site_sizes(target.sites) if precondition else [target.size], device=target.device)
+    sizes = torch.tensor(_sizes(target, precondition), device=target.device)
     weight = sizes.to(target.dtype) ** (1 / 3)
     state = {
         "site": torch.repeat_interleave(sizes, output_size=target.size),
@@ -63,7 +63,8 @@ def tune(
     curvature = pushed.norm(dim=1, keepdim=True)
     probe = torch.where(curvature > 0, pushed / curvature, probe)
     load = (probe * (curvature / limits.curvature)).square().mean(0)
-    load = torch.zeros_like(state["step"]).index_add_(0, state["site"], load) / state["share"]
+    # Summed slice by slice: a scattered sum has no fixed order on a GPU, and the draws would not repeat.
+    load = torch.stack([part.sum() for part in load.split(_sizes(target, precondition))]) / state["share"]
     step = state["step"] * torch.exp(0.06 * pace * (1 - load.clamp(max=8.0)))
 
     # A chain that is braking would be rougher at full stride, by this power.
@@ -81,6 +82,10 @@ def roughness(before: State, after: State, limits: Limits) -> Tensor:
     error = torch.sub(after["lp"] - before["lp"], work, alpha=0.5).abs_()
     rounding = after["lp"].abs().mul_(2 * torch.finfo(error.dtype).eps)
     return error.div_(rounding.add_(limits.roughness))
+
+
+def _sizes(target: Target, precondition: bool) -> list[int]:
+    return site_sizes(target.sites) if precondition else [target.size]
 
 
 def _strides(state: State, precondition: bool) -> State:

@@ -4,6 +4,7 @@ This is `SpatialPrior.project_densely` with its derivative written out, and test
 forms the weights, skips those that are zero, and spares a small model the cost of forty autograd nodes.
 """
 
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -20,6 +21,8 @@ from pyrogrove.models.tables import REACH
 
 #: Chains go through together until their fields hold this many numbers, which bounds the working memory.
 _GROUP_SIZE = 2**19
+#: A batch of up to this many numbers is kept from the forward pass for the backward one.
+_LARGEST_BATCH = 2**25
 
 Pullback = Callable[[np.ndarray], tuple[np.ndarray, ...]]
 
@@ -33,11 +36,12 @@ def project(
     """
     chains, units = latents[0].shape[:2]
     together = max(1, _GROUP_SIZE // (units * basis.nodes))
-    groups, data = [slice(c, c + together) for c in range(0, chains, together)], _arrays(basis, images)
+    groups = [slice(c, c + together) for c in range(0, chains, together)]
+    data = _arrays(basis, images)
 
     def forward(group: slice) -> tuple[np.ndarray, Pullback | None]:
         coefficients, length_z, inclusion_z = (x if x is None else x[group] for x in latents)
-        out, back = _project(coefficients, length_z, inclusion_z, basis, table, data, len(images))
+        out, back = _project(coefficients, length_z, inclusion_z, basis, table, data, images)
         return out, back if differentiate else None
 
     outs, backs = zip(*_each(forward, groups, images.threads), strict=True)
@@ -66,7 +70,13 @@ class FusedProjection(torch.autograd.Function):
 
 
 def _project(
-    x: Any, length_z: Any, inclusion_z: Any, basis: Basis, table: np.ndarray, data: tuple[Any, ...], rows: int
+    x: Any,
+    length_z: Any,
+    inclusion_z: Any,
+    basis: Basis,
+    table: np.ndarray,
+    data: tuple[Any, ...],
+    images: Images,
 ) -> tuple[np.ndarray, Pullback]:
     (chains, units), dtype, coefficients = x.shape[:2], x.dtype, x
     if basis.kept is not None:
@@ -77,17 +87,24 @@ def _project(
         factor, slope = _look_up(factors, length_z, chains, dtype)
         x = x.reshape(chains, -1, factor.shape[2])
         stages.append((factor, slope, None if slope is None else x))
-        x = factor @ x.mT
+        last = len(stages) == len(basis.factors)
+        box = images.workspace.take((chains, factor.shape[1], x.shape[1]), dtype) if last else None
+        x = np.matmul(factor, x.mT, out=box)
     field = x.reshape(chains, -1, units)
     shape = field.shape
     cut, cut_slope = _look_up(table, inclusion_z, chains, dtype)
     gain = cut[:, 1, None, None]
-    products = np.zeros((chains, units, rows), dtype)
-    nonzero = _products.forward(field, cut[:, 0].copy(), *data, products)
+    products = np.zeros((chains, units, len(images)), dtype)
+    keep = images.rows is not None and len(basis.index) * len(images) <= _LARGEST_BATCH
+    lines = images.workspace.take((len(basis.index) if keep else 1, len(images)), dtype)
+    nonzero = _products.forward(field, cut[:, 0].copy(), *data, lines, products)
+    images.workspace.give(field)
 
     def pullback(upstream: np.ndarray) -> tuple[np.ndarray, ...]:
-        grad, grad_cut, grad_length = np.zeros(shape, dtype), np.zeros(chains, dtype), np.zeros(chains, dtype)
-        _products.backward(np.multiply(upstream, gain, order="C"), *nonzero, *data, grad, grad_cut)
+        grad = scratch = images.workspace.take(shape, dtype)
+        grad.fill(0)
+        grad_cut, grad_length = np.zeros((2, chains), dtype)
+        _products.backward(np.multiply(upstream, gain, order="C"), *nonzero, *data, lines, grad, grad_cut)
         if cut_slope is not None:
             grad_cut = grad_cut * cut_slope[:, 0] + (upstream * products).sum((1, 2)) * cut_slope[:, 1]
         for factor, slope, before in reversed(stages):
@@ -95,9 +112,12 @@ def _project(
             if slope is not None:
                 grad_length += ((grad @ before) * slope).sum((1, 2))
             grad = grad.mT @ factor
+        images.workspace.give(scratch)
         grad = grad.reshape(chains, units, -1)
         return grad if basis.kept is None else grad[:, :, basis.kept], grad_length, grad_cut
 
+    if keep:
+        weakref.finalize(pullback, images.workspace.give, lines)
     return products * gain, pullback
 
 
@@ -111,9 +131,8 @@ def _look_up(table: np.ndarray, z: Any, chains: int, dtype: np.dtype) -> tuple[n
 
 def _arrays(basis: Basis, images: Images) -> tuple[Any, ...]:
     """The voxels and images as the compiled products take them."""
-    values = images.values.numpy()
+    values, sparse = images.values.numpy(), images.sparse
     rows = np.empty(0, np.int64) if images.rows is None else np.ascontiguousarray(images.rows.numpy())
-    sparse = images.sparse
     if sparse is None or images.rows is not None:
         sparse = np.empty(0, np.uint64), np.empty(0, np.uint32), np.empty(0, values.dtype)
     scale = basis.voxel_scale.astype(values.dtype, copy=False)

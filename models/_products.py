@@ -2,6 +2,8 @@
 
 Shapes: field (chains, nodes, units); values (voxels, images); results and
 their gradients (chains, units, rows). Empty `rows` means every image, and empty `starts` dense images.
+`lines` is scratch for one voxel's centred values, (1, rows). With a line for every voxel, it instead keeps those
+that `forward` read for `backward`, which spares a minibatch its second scattered read.
 """
 
 from typing import Any
@@ -63,6 +65,7 @@ def forward(
     starts: np.ndarray,
     owners: np.ndarray,
     nonzero: np.ndarray,
+    lines: np.ndarray,
     out: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Add the products to `out`. Returns where each voxel's run of non-zero weights starts, and the runs.
@@ -70,12 +73,12 @@ def forward(
     A weight is listed as twice its (chain, unit) position, plus one if it is negative.
     """
     chains, _, units = field.shape
-    line = np.empty(out.shape[2], out.dtype)
     offset = np.zeros((chains, units))
     runs = np.zeros(len(index) + 1, np.int64)
     listed = np.empty(len(index) * chains * units, np.uint32)  # only the pages that are written take memory
-    count = 0
+    count = slot = 0
     for j in range(len(index)):
+        line = lines[slot]
         node, factor = np.uint64(index[j]), scale[j]
         for c in range(chains):
             cut, exceeded = threshold[c] / factor, False
@@ -100,6 +103,7 @@ def forward(
                 listed[count] = 2 * (c * units + k) + (g < 0)
                 count += 1
         runs[j + 1] = count
+        slot += len(lines) > 1 and count > runs[j]
     if len(starts):
         for c in range(chains):
             for k in range(units):
@@ -120,15 +124,21 @@ def backward(
     starts: np.ndarray,
     owners: np.ndarray,
     nonzero: np.ndarray,
+    lines: np.ndarray,
     grad_field: np.ndarray,
     grad_threshold: np.ndarray,
 ) -> None:
     """Add to `grad_field` and `grad_threshold`. A weight that is zero has no gradient, so it is skipped."""
     units = np.uint32(grad.shape[1])
-    line = np.empty(grad.shape[2], grad.dtype)
     totals = grad.sum(axis=2)
+    slot = 0
     for j in range(len(index)):
-        if runs[j + 1] > runs[j] and not len(starts):
+        if runs[j + 1] == runs[j]:
+            continue
+        line = lines[slot]
+        if len(lines) > 1:
+            slot += 1
+        elif not len(starts):
             _load(line, values, j, rows, centre[j])
         for entry in listed[runs[j] : runs[j + 1]]:
             c, k = divmod(entry >> np.uint32(1), units)

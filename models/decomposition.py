@@ -82,10 +82,8 @@ def _factors(kernel: Kernel, axis: np.ndarray, scales: np.ndarray, count: int) -
 def _hermite_basis(kernel: ModifiedSquaredExponential, lattice: Lattice, length_scale: float | None) -> Basis:
     if length_scale is not None:
         raise ValueError("The modified squared exponential takes its length scale from `b`: leave one out.")
-    degree = kernel.degree
-    if degree is None:
-        degree = _hermite_degree(kernel, sum(axis.shape[1] for axis in lattice.axes))
     dimensions = sum(axis.shape[1] for axis in lattice.axes)
+    degree = _hermite_degree(kernel, dimensions) if kernel.degree is None else kernel.degree
     if (degree + 1) ** dimensions > _LARGEST_BASIS:
         raise ValueError(
             f"{kernel} needs degree {degree}, too many functions in {dimensions} dimensions. Give a smaller "

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyrogrove.models import _products
+from pyrogrove.models._workspace import Workspace
 
 #: Images with at most this share of non-zero values, such as lesion maps, are multiplied as sparse rows.
 _SPARSE_SHARE = 0.1
@@ -31,6 +32,8 @@ class Images:
         The non-zero values voxel by voxel: where each voxel's run starts, their rows, and the values.
     threads
         How many chains of a large model are multiplied at once. The results do not depend on it.
+    workspace
+        Scratch arrays for those products, shared with every batch of these images.
     """
 
     values: Tensor
@@ -38,11 +41,12 @@ class Images:
     rows: Tensor | None = None
     sparse: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
     threads: int = field(default=1, compare=False)
+    workspace: Workspace = field(default_factory=Workspace, compare=False, repr=False)
 
     @classmethod
     def of(cls, voxels: np.ndarray, centre: np.ndarray | None = None, threads: int = 1) -> "Images":
-        """Wrap an (n, p) float array. `centre` defaults to its mean image."""
-        values = voxels.T
+        """Wrap an (n, p) array. `centre` defaults to its mean image; new images need the training one."""
+        values = (voxels if voxels.dtype in (np.float32, np.float64) else voxels.astype(np.float32)).T
         if values.nbytes <= _LARGEST_COPY or not voxels.flags.forc:
             values = np.ascontiguousarray(values)
         if centre is None:

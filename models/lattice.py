@@ -48,6 +48,10 @@ class Lattice:
     @classmethod
     def from_coordinates(cls, coordinates: np.ndarray) -> "Lattice":
         """Free points (p, d) in one to three dimensions."""
+        if coordinates.ndim != 2 or coordinates.shape[1] not in _MOST_NODES:
+            raise ValueError(
+                f"coordinates must be (p, d) with d from 1 to 3; got the shape {coordinates.shape}."
+            )
         points = coordinates - (coordinates.min(0) + coordinates.max(0)) / 2
         distinct = np.unique(points, axis=0)
         if len(distinct) < 2:

@@ -75,6 +75,8 @@ class SVNN(WhitenedModel):
         return sites | {"output_weight_z": outputs | below}
 
     def predictor(self, latent: Latent, *inputs: Any) -> Tensor:
+        if self.covariates and len(inputs) < 2:
+            raise ValueError(f"The model has {self.covariates} covariates: pass them after the images.")
         return self.head(latent, self.prior.project(latent, inputs[0]), *inputs[1:])
 
     def head(self, latent: Latent, projected: Tensor, covariates: Tensor | None = None) -> Tensor:

@@ -24,7 +24,9 @@ def prior_draws(chains=1, draws=3):
 def test_effects_equal_autograds_derivatives_in_each_voxel():
     model, sites, images = prior_draws()
     draws = label(model.sites, sites)
-    ((_, effect, variation),) = voxel_effects(model, draws, fitted_and_slopes(model, draws, [images])[1])
+    ((_, effect, variation),) = voxel_effects(
+        model, draws, fitted_and_slopes(model, draws, [images])[1], MASK.ravel()
+    )
 
     def predictor(values):
         latent = {name: x[0] for name, x in sites.items()}

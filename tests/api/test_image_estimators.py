@@ -101,7 +101,8 @@ def test_three_classes(estimator):
 @pytest.mark.parametrize("estimator", [SVNNRegressor, STGPRegressor])
 def test_counts(estimator):
     counts = np.random.default_rng(0).poisson(8 * np.exp(0.5 * Y))
-    model = estimator(family="poisson", **SHORT).fit(X[TRAIN], counts[TRAIN])
+    with pytest.warns(UserWarning, match="vary over twice as much"):
+        model = estimator(family="poisson", **SHORT).fit(X[TRAIN], counts[TRAIN])
     assert model.score(X[TEST], counts[TEST]) > 0.4
     low, high = model.predict_interval(X[TEST]).T
     assert np.all(low == low.round()) and np.mean((low <= counts[TEST]) & (counts[TEST] <= high)) > 0.82
@@ -218,6 +219,44 @@ def test_large_draws_are_bounded_without_shortening_the_chain(monkeypatch):
     assert model.draws_.sizes["draw"] == 25 and len(steps) == 200
 
 
+def test_a_data_frame_of_voxels_is_matched_by_name():
+    frame = pd.DataFrame(X[:30, 3]).add_prefix("v")
+    model = STGPRegressor(**TINY).fit(frame, Y[:30])
+    np.testing.assert_array_equal(model.predict(frame.iloc[:, ::-1]), model.predict(frame))
+    with pytest.raises(ValueError, match="such as 'v4'"):
+        model.predict(frame.drop(columns="v4"))
+
+
+def test_odd_covariates():
+    model = STGPRegressor(**TINY).fit(X[:30], Y[:30], pd.Categorical([1, 2, 3] * 10))
+    assert model.to_arviz().posterior.sizes["covariate"] == 2
+    with pytest.warns(UserWarning, match=r"\['site'\] are constant"):
+        model.fit(X[:30], Y[:30], COVARIATES[:30].assign(site=1))
+    assert list(model.to_arviz().posterior["covariate"]) == ["age", "sex=M"]
+
+
+def test_selecting_under_a_dense_prior_warns():
+    with pytest.warns(UserWarning, match="even from pure noise"):
+        SVNNRegressor(threshold=0.5, **TINY).fit(X[:30], Y[:30]).select()
+
+
+def test_ctrl_c_after_sampling_keeps_the_draws_and_no_mixture_of_fits(monkeypatch, tmp_path):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    model = SVNNRegressor(**TINY).fit(X[:30], Y[:30])
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("pyrogrove._image_model.fitted_and_slopes", interrupt)
+        model.fit(X[:40], Y[:40])
+    with pytest.raises(NotFittedError):
+        model.predict(X[:2])
+    monkeypatch.setattr("pyrogrove.inference.langevin.Langevin.step", interrupt)
+    assert model.set_params(checkpoint=next(tmp_path.glob("*/*.pt"))).fit(X[:40], Y[:40]).predict(
+        X[:2]
+    ).shape == (2,)
+
+
 def with_nan(array, *index):
     array = np.array(array, dtype=float)
     array[index] = np.nan
@@ -238,6 +277,8 @@ def with_nan(array, *index):
         (SVNNRegressor(), (X, np.ones(500)), "constant"),
         (SVNNRegressor(), (np.ones((500, 9)), Y), "same"),
         (SVNNClassifier(), (X, np.ones(500)), "one class"),
+        (SVNNClassifier(), (X[:4], ["a", "b", np.nan, "a"]), "missing.*row 2"),
+        (SVNNRegressor(coordinates=np.eye(4)), (X[:, 0, :4], Y), "d from 1 to 3"),
         (SVNNRegressor(threshold=5), (X, Y), "switches every weight off"),
         (SVNNRegressor(threshold=1, prior_inclusion=0.1), (X, Y), "not both"),
         (SVNNRegressor(prior_inclusion=0), (X, Y), "prior_inclusion must"),
@@ -253,7 +294,7 @@ def with_nan(array, *index):
     ],
 )
 def test_bad_input_fails_before_any_sampling(model, arguments, message, monkeypatch):
-    monkeypatch.setattr("pyrogrove._image_model.sample", lambda *a, **k: pytest.fail("sampling began"))
+    monkeypatch.setattr("pyrogrove._image_model.run_backend", lambda *a, **k: pytest.fail("sampling began"))
     with pytest.raises((ValueError, MemoryError), match=message):
         model.fit(*arguments)
 

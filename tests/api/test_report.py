@@ -1,6 +1,7 @@
 import base64
 import re
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.linear_model import Ridge
 
 import pyrogrove
 from pyrogrove import BayesianTreeClassifier, cross_validate
+from pyrogrove.datasets import Study
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "fixtures" / "write_models.py"))
 QUICK = ("SVNNClassifier", "BNTRegressor", "BNNRegressor")
@@ -25,13 +27,32 @@ def test_a_reloaded_model_reports_in_one_file(tmp_path, name):
     page = model.report(tmp_path / "report.html").read_text()
     assert re.findall("<h2>(.*)</h2>", page)[0] == "Verdict"
     assert "predict new cases? <strong>Not tested." in page
-    assert ("converge? <strong>No." in page) == bool(model.diagnostics().attrs["problems"])
+    assert bool(re.search(r"converge\? <strong>(No|In part)\.", page)) == bool(
+        model.diagnostics().attrs["problems"]
+    )
     sources = re.findall('(?:src|href)="([^#"][^"]*)"', page)
     assert sources and all(
         base64.b64decode(s.removeprefix("data:image/png;base64,"))[1:4] == b"PNG" for s in sources
     )
     for caveat in getattr(model, "selection_caveats_", ()):
         assert caveat[:30] in page
+
+
+def test_repeated_scans_are_a_caveat_and_a_group_is_never_split():
+    groups, y = pd.Series([0, 0, 1, 1, 2, 2], list("abcdef")), pd.Series([1.0, 1, 2, 2, 3, 3], list("abcdef"))
+    study = Study(pd.DataFrame(), y, groups, pd.DataFrame(), (), None)
+    assert "repeated scans" in study.caveats[0] and not replace(study, y=y + np.arange(6)).caveats
+    with pytest.raises(ValueError, match="group on both sides"):
+        cross_validate(Ridge(), np.eye(6), y, groups=groups, cv=[([0, 2, 4], [1, 3, 5])])
+
+
+def test_a_fit_sure_of_no_voxel_shows_the_screen_as_no_finding(tmp_path):
+    model = SCRIPT["fit"]("SVNNClassifier")
+    model.inclusion_probability_ = 0.5 * model.space_.mask
+    for screened in (0.5, 1.0):
+        model.weight_probability_ = screened * model.space_.mask
+        page = model.report(tmp_path / "report.html").read_text()
+        assert "selected? <strong>Nothing." in page and ("not as findings" in page) == (screened == 1)
 
 
 def test_users_text_stays_text(tmp_path):

@@ -8,7 +8,7 @@ import torch
 
 from pyrogrove.analysis.diagnostics import _mixing
 from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay, sample
-from pyrogrove.inference.targets import ModelTarget, Target
+from pyrogrove.inference.targets import ModelTarget, Target, resolve_device
 from pyrogrove.models.likelihoods import Gaussian
 from pyrogrove.models.whitened import WhitenedModel
 
@@ -163,8 +163,17 @@ def test_sgld_with_a_given_step_is_algorithm_1():
 
 
 def test_too_long_a_step_is_reported_as_diverging():
-    run = sample(regression("cpu"), SGLD(step_size=0.5), warmup=20, draws=10, thin=2, seed=0)
+    with pytest.warns(RuntimeWarning, match="diverged in 40 draws"):
+        run = sample(regression("cpu"), SGLD(step_size=0.5), warmup=20, draws=10, thin=2, seed=0)
     assert run.stats["diverging"].all()
+
+
+def test_a_gpu_without_room_is_passed_over_or_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device=None: (10**9, 10**10))
+    assert [resolve_device("auto", needed).type for needed in (10**8, 10**10)] == ["cuda", "cpu"]
+    with pytest.raises(MemoryError, match="10 GB on the GPU"):
+        resolve_device("cuda", 10**10)
 
 
 def test_schedules():

@@ -68,6 +68,16 @@ def test_the_spatial_prior_in_a_model_of_ones_own():
     assert set(draws) == {"map_coefficients", "map_length_scale_z", "map_inclusion_z"}
 
 
+def test_a_checkpoint_knows_that_the_model_was_edited(tmp_path):
+    def run(mean):
+        target = TracedTarget(lambda: pyro.sample("x", dist.Normal(mean, 1.0)))
+        return sample(target, chains=1, warmup=2, draws=2, thin=1, checkpoint=tmp_path / "run.pt").draws
+
+    assert run(0.0).equals(run(0.0))
+    with pytest.raises(ValueError, match="other data, settings or seed"):
+        run(50.0)
+
+
 def frozen_batch():
     x = pyro.sample("x", dist.Normal(0.0, 1.0))
     with pyro.plate("rows", 40, subsample=torch.arange(5)):

@@ -107,6 +107,21 @@ def test_groups_of_chains_threads_and_storage_order_change_nothing(monkeypatch):
     )
 
 
+def test_a_batch_keeps_its_scratch_until_its_gradient_is_taken(monkeypatch):
+    model, (images,), y = build()
+    target = ModelTarget(model, [images], y)
+    latent = target.split(target.initial(2, torch.Generator().manual_seed(0)))
+    coefficients = latent["coefficients"].requires_grad_()
+
+    def gradient_of_two_batches():
+        first, second = (model.prior.project(latent, images[torch.arange(k, k + 5)]) for k in (0, 5))
+        return torch.autograd.grad((first + 2 * second).sum(), coefficients)
+
+    gathered = [gradient_of_two_batches() for _ in range(2)]
+    monkeypatch.setattr(_fused, "_LARGEST_BATCH", 0)
+    torch.testing.assert_close(gathered, [gradient_of_two_batches()] * 2)
+
+
 @pytest.mark.parametrize("parallel", [False, True])
 @pytest.mark.parametrize("outcome", ["gaussian", "categorical"])
 def test_pyros_predictive_runs_the_program(outcome, parallel):
