@@ -93,7 +93,8 @@ def voxel_effects(
 
     Whether any unit uses the voxel; the mean over images of the predictor's derivative in it, (..., outputs);
     and that derivative's root mean square relative to the draw's largest, which is the effect variation of
-    equation (5) for small changes. Voxels that are not `varying` have weights from the prior alone, and count as unused.
+    equation (5) for small changes. Voxels that are not `varying` have weights from the prior alone, and
+    count as unused.
     """
     start = 0
     for latent in in_chunks(draws, model.prior.units * max(model.prior.basis.nodes, model.prior.basis.size)):

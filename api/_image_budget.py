@@ -23,8 +23,8 @@ def automatic_batch(voxels: np.ndarray) -> int | None:
 
 def automatic_length(length: Length, rows: int) -> Length:
     """Fewer rows make a gentler posterior, which takes longer strides and so fewer steps."""
-    share = float(np.clip(math.sqrt(rows / 200), 0.35, 1))
-    return Length(max(600, round(length.warmup * share)), length.draws, round(length.thin * share))
+    share = float(np.clip(math.sqrt(rows / 200), 0.7, 1))
+    return Length(round(length.warmup * share), length.draws, round(length.thin * share))
 
 
 def bounded_length(length: Length, backend: Backend, target: Target, chains: int, keep_thin: bool) -> Length:

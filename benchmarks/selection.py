@@ -15,7 +15,7 @@ LEVELS = (0.01, 0.025, 0.05, 0.1, 0.15, 0.2)
 
 
 def ball(shape, centre, radius):
-    return (np.linalg.norm(np.indices(shape).T - centre, axis=-1).T <= radius).astype(float)
+    return (radius >= np.linalg.norm(np.indices(shape).T - centre, axis=-1).T).astype(float)
 
 
 BAR = np.zeros((30, 30))
@@ -26,7 +26,7 @@ SHAPES = {
     "bar": BAR,
     "3-D blob": ball((12, 12, 12), (5, 6, 6), 2.5),
     "two regions": ball((30, 30), (8, 20), 3.5) + WEAK / 3,
-    "noise": np.zeros((16, 16)),
+    "noise": np.zeros((10, 10)),
 }
 
 
@@ -43,7 +43,7 @@ def regions(args):
     fits = {"the paper's simulation": each(args, fit_simulation, calls)}
     for shape in ("disc", "bar", "3-D blob"):
         for r2 in (0.8, 0.4):
-            calls = [(shape, r2, 200, seed, args.settings) for seed in args.seeds(8)]
+            calls = [(shape, r2, 200, seed, args.settings) for seed in args.seeds(6)]
             fits[f"{shape}, R² {r2}"] = each(args, fit_planted, calls)
     rows = [
         {"case": case, "stage": stage, "level": level}
@@ -77,7 +77,7 @@ def unequal(args):
     rows = []
     for n in (200, 1000):
         for fit in each(
-            args, fit_planted, [("two regions", 0.8, n, s, args.settings) for s in args.seeds(4)]
+            args, fit_planted, [("two regions", 0.8, n, s, args.settings) for s in args.seeds(3)]
         ):
             selected = select_fdr(fit["inclusion"], 0.05)
             found = {"n": n, "power in the weaker": selected[WEAK > 0].mean()}
@@ -87,7 +87,7 @@ def unequal(args):
 
 def noise(args):
     calls = [
-        ("noise", 0, 50, s, args.settings | {"hidden_units": (1, 8, 32)[s % 3]}) for s in args.seeds(100)
+        ("noise", 0, 100, s, args.settings | {"hidden_units": (1, 8, 32)[s % 3]}) for s in args.seeds(100)
     ]
     fits = each(args, fit_planted, calls)
     counts = {
@@ -98,7 +98,7 @@ def noise(args):
 
 def lesions(args):
     model = SVNNRegressor(voxel_mm=8, progress=False, **args.settings)
-    repeats, resume = len(args.seeds(5)), OUT / "cache" / "lesions"
+    repeats, resume = len(args.seeds(4)), OUT / "cache" / "lesions"
     table = check_calibration(model, stroke_study().X, repeats=repeats, n_jobs=args.jobs, resume=resume)
     show("Balls of 2% of the voxels planted in the stroke lesion maps at 8 mm, R² 0.4", table)
     show("Means", table.groupby("method")[["selected", "false_share", "power"]].mean())

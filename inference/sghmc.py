@@ -12,6 +12,8 @@ from pyrogrove.inference.langevin import Langevin
 from pyrogrove.inference.targets import Target
 from pyrogrove.inference.tuning import Limits
 
+_AMPLE_ROWS = 100
+
 
 @dataclass(frozen=True, kw_only=True)
 class SGHMC(Langevin):
@@ -56,3 +58,11 @@ class SGHMC(Langevin):
         # friction, so their allowance goes with it.
         limits = Limits(curvature=1.0, step=0.35, roughness=2.5 * math.sqrt(self._refreshed))
         return limits, 0.15 * self._refreshed
+
+    def _limits_on(self, target: Target) -> Limits:
+        # Few rows leave the noise and the scales wide open, so the curvature ranges far beyond what warm-up saw.
+        # Without this margin, simulation-based calibration on 25 rows finds the noise too large.
+        limits, margin = super()._limits_on(target), min(1.0, target.rows / _AMPLE_ROWS) or 1.0
+        return Limits(
+            limits.curvature * margin, limits.step * math.sqrt(margin), limits.roughness * margin**1.5
+        )

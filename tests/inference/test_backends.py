@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from pyrogrove.analysis.diagnostics import _mixing
 from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay, sample
 from pyrogrove.inference.targets import ModelTarget, Target, resolve_device
 from pyrogrove.models.likelihoods import Gaussian
@@ -96,7 +95,9 @@ def assert_gaussian(draws, mean, covariance, bias):
     white = (draws - mean) @ np.linalg.inv(np.linalg.cholesky(covariance)).T
     products = (white[..., None] * white[..., None, :] - np.eye(3)).reshape(*white.shape[:2], -1)
     for moments, allowed in ((white, bias / 2), (products, bias)):
-        error = moments.std((0, 1)) / np.sqrt(_mixing(moments)[1])
+        # From the spread of whole chains, or of long stretches: an ESS is too hopeful for chains that oscillate.
+        batches = moments.reshape(max(len(moments), 10), -1, moments.shape[-1]).mean(1)
+        error = batches.std(0, ddof=1) / np.sqrt(len(batches))
         assert error.max() < 0.2, "too few effective draws for the check to mean anything"
         assert np.all(np.abs(moments.mean((0, 1))) < 4 * error + allowed), moments.mean((0, 1))
 

@@ -1,0 +1,53 @@
+"""The README's code and the demo run as they are written."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pyrogrove._cli import main
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def run_first_example(page):
+    namespace = {}
+    exec(
+        re.search(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)[1], namespace
+    )
+    return namespace
+
+
+def test_the_readme(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = run_first_example("README.md")
+    assert float(capsys.readouterr().out.split()[0]) > 0.85
+    selected = names["model"].select(fdr=0.05).mask
+    assert names["truth"][selected].mean() > 0.85 and selected[names["truth"]].mean() > 0.6
+    assert {file.name for file in tmp_path.iterdir()} == {"maps.png", "report.html"}
+
+
+def test_the_pyro_program_of_the_models_page():
+    assert run_first_example("docs/models.md")["program"].prior.units == 8
+
+
+@pytest.mark.slow
+def test_the_demo(tmp_path, capsys):
+    assert main(["demo", "--out", str(tmp_path)]) == 0
+    errors = re.findall(r"Error on .*: ([\d.]+)%", capsys.readouterr().out)
+    assert len(errors) == 2 and max(map(float, errors)) < 15
+    assert {file.name for file in tmp_path.iterdir()} == {"simulation.png", "digits.png", "diabetes.html"}
+
+
+def test_importing_the_package_loads_no_heavy_library():
+    script = "import sys, pyrogrove; sys.exit(bool({'torch', 'numpy', 'sklearn'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / link).exists(), f"{page.name} links to {link}"
