@@ -56,7 +56,7 @@ def regions(args):
     groups = pd.DataFrame(rows).groupby(["stage", "level", "case"], sort=False)
     means = groups.mean()
     table = (
-        means.join(groups.sem(), rsuffix=" error")
+        means.join(groups.sem().add_suffix(" error"))
         .xs(0.05, level="level")
         .sort_index(level=0, sort_remaining=False)
     )

@@ -113,7 +113,7 @@ def test_counts(estimator):
     [
         ("sghmc", {"batch_size": 50, "warmup": 900}),
         ("psgld", {"warmup": 900}),
-        (SGLD(), {"warmup": 2000}),
+        (SGLD(), {"warmup": 6000}),
         (NUTS(max_tree_depth=4), {"warmup": 50, "draws": 15, "thin": 1}),
         (HMC(max_steps=20), {"warmup": 50, "draws": 15, "thin": 1}),
         (SVI(guide="low_rank", rank=2), {"warmup": 400, "thin": 1}),

@@ -85,7 +85,7 @@ SAMPLERS = {
     "psgld": (PSGLD(), LONG),
     "decaying": (SGLD(schedule=PolynomialDecay(offset=2000)), LONG),
     "cyclical": (PSGLD(schedule=Cyclical(period=40)), LONG),
-    "hmc": (HMC(), FEW),
+    "hmc": (HMC(), FEW | {"draws": 1000}),
     "nuts": (NUTS(), FEW),
 }
 
@@ -105,7 +105,7 @@ def assert_gaussian(draws, mean, covariance, bias):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("name", "problem"),
-    [(n, p) for n in SAMPLERS for p in PROBLEMS if p != "minibatches" or SAMPLERS[n][1] is not FEW],
+    [(n, p) for n in SAMPLERS for p in PROBLEMS if p != "minibatches" or n not in ("hmc", "nuts")],
 )
 def test_samplers_recover_the_posterior(name, problem, device):
     backend, length = SAMPLERS[name]
