@@ -256,7 +256,10 @@ def _screen(screen: Selection | None, atlas: Any) -> list[Block]:
             "of false voxels is not controlled. Treat these places as candidates, not as findings."
         ),
         Picture(
-            screen.plot(), "The probability that any unit gives a voxel a weight, and the voxels screened in."
+            plot_maps(
+                {"Probability of any weight": screen.probability, "Screened in": screen.mask}, screen.space
+            ),
+            "The probability that any unit gives a voxel a weight, and the voxels screened in.",
         ),
         *_long_listing(screen.table(atlas).drop(columns="label", errors="ignore"), "Screened voxels."),
     ]
