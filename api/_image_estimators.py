@@ -69,12 +69,11 @@ class _Classifier(ClassifierMixin, ImageModel):
     link: str = "logit"
 
     def _read_outcome(self, y: Any, rows: int) -> Outcome:
-        if self.link not in ("logit", "probit"):
-            raise ValueError(f"link must be 'logit' or 'probit'; got {self.link!r}.")
+        binary = Bernoulli(self.link)
         classes, codes = class_outcome(y, rows)
         if len(classes) > 2 and self.link == "probit":
             raise ValueError(f"link='probit' is for two classes, and there are {len(classes)}. Use 'logit'.")
-        likelihood = Bernoulli(self.link) if len(classes) == 2 else Categorical(len(classes))
+        likelihood = binary if len(classes) == 2 else Categorical(len(classes))
         return Outcome("categorical", likelihood, codes, classes=classes)
 
     @property

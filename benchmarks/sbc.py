@@ -27,20 +27,22 @@ class WrongNoise(SGHMC):
 
 LANGEVIN = {"chains": 4, "warmup": 600, "draws": 10, "thin": 60}
 SAMPLERS = {
-    "default": (SGHMC(), LANGEVIN, 100),
-    "nuts": (NUTS(max_tree_depth=5), {"chains": 1, "warmup": 50, "draws": 20, "thin": 2}, 50),
-    "wrong noise": (WrongNoise(), LANGEVIN, 25),
+    "default": (SGHMC(), LANGEVIN),
+    "nuts": (NUTS(max_tree_depth=5), {"chains": 1, "warmup": 50, "draws": 20, "thin": 2}),
+    "wrong noise": (WrongNoise(), LANGEVIN),
 }
+#: The sampler, the rows of a data set and the number of data sets. The default takes its full step from 100 rows.
+RUNS = [("default", 25, 60), ("default", 100, 60), ("nuts", 25, 40), ("wrong noise", 25, 25)]
 
 
 @cached
-def ranks(network, sampler, seed):
+def ranks(network, sampler, rows, seed):
     rng = np.random.default_rng(seed)
-    images = Images.of(rng.standard_normal((25, 12), dtype=np.float32))
+    images = Images.of(rng.standard_normal((rows, 12), dtype=np.float32))
     prior = SpatialPrior.on(np.ones(12, bool), units=3 if network == "SV-NN" else 1)
     model = SVNN(prior, Gaussian(), prior.image_scale(images), "relu" if network == "SV-NN" else None)
     nodes = poutine.trace(poutine.seed(model, seed)).get_trace(images).nodes
-    y, (backend, length, _) = nodes["y"]["value"], SAMPLERS[sampler]
+    y, (backend, length) = nodes["y"]["value"], SAMPLERS[sampler]
     with one_thread():
         draws = sample(ModelTarget(model, [images], y), backend, seed=seed, **length).draws
     latent = {
@@ -54,12 +56,15 @@ def ranks(network, sampler, seed):
 
 
 def calibration(args):
-    rows = {}
+    results = {}
     for network in ("SV-NN", "STGP"):
-        for sampler, (*_, count) in SAMPLERS.items():
-            table = pd.DataFrame(each(args, ranks, [(network, sampler, seed) for seed in args.seeds(count)]))
-            rows[network, sampler, len(table)] = table.apply(lambda x: stats.kstest(x, "uniform").pvalue)
-    show("p-values of uniform ranks, by model, sampler and number of data sets", pd.DataFrame(rows).T)
+        for sampler, rows, count in RUNS:
+            calls = [(network, sampler, rows, seed) for seed in args.seeds(count)]
+            table = pd.DataFrame(each(args, ranks, calls))
+            results[network, sampler, rows, len(table)] = table.apply(
+                lambda x: stats.kstest(x, "uniform").pvalue
+            )
+    show("p-values of uniform ranks, by model, sampler, rows and data sets", pd.DataFrame(results).T)
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ def _project(
         x[:, :, basis.kept] = coefficients
     stages = []
     for factors in reversed(basis.factors):
-        factor, slope = _look_up(factors, length_z, chains, dtype)
+        factor, slope = look_up(factors, length_z, chains, dtype)
         x = x.reshape(chains, -1, factor.shape[2])
         stages.append((factor, slope, None if slope is None else x))
         last = len(stages) == len(basis.factors)
@@ -92,7 +92,7 @@ def _project(
         x = np.matmul(factor, x.mT, out=box)
     field = x.reshape(chains, -1, units)
     shape = field.shape
-    cut, cut_slope = _look_up(table, inclusion_z, chains, dtype)
+    cut, cut_slope = look_up(table, inclusion_z, chains, dtype)
     gain = cut[:, 1, None, None]
     products = np.zeros((chains, units, len(images)), dtype)
     keep = images.rows is not None and len(basis.index) * len(images) <= _LARGEST_BATCH
@@ -121,7 +121,7 @@ def _project(
     return products * gain, pullback
 
 
-def _look_up(table: np.ndarray, z: Any, chains: int, dtype: np.dtype) -> tuple[np.ndarray, Any]:
+def look_up(table: np.ndarray, z: Any, chains: int, dtype: np.dtype) -> tuple[np.ndarray, Any]:
     """The table's row for each chain, and its derivative in z where there is one."""
     if z is None:
         return table.astype(dtype, copy=False).repeat(chains, axis=0), None
@@ -132,6 +132,8 @@ def _look_up(table: np.ndarray, z: Any, chains: int, dtype: np.dtype) -> tuple[n
 def _arrays(basis: Basis, images: Images) -> tuple[Any, ...]:
     """The voxels and images as the compiled products take them."""
     values, sparse = images.values.numpy(), images.sparse
+    if len(values) != len(basis.index):
+        raise ValueError(f"The prior has {len(basis.index)} voxels, and the images have {len(values)}.")
     rows = np.empty(0, np.int64) if images.rows is None else np.ascontiguousarray(images.rows.numpy())
     if sparse is None or images.rows is not None:
         sparse = np.empty(0, np.uint64), np.empty(0, np.uint32), np.empty(0, values.dtype)

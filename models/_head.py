@@ -1,4 +1,4 @@
-"""The default head, one ReLU layer, with its likelihood: compiled, and with its derivatives written out.
+"""The usual heads, one ReLU layer or none, with their likelihoods: compiled, and with its derivatives written out.
 
 `SVNN.head` and the likelihoods state the mathematics, and tests hold this equal to them. On small data,
 autograd's bookkeeping for their thirty operations costs as much as the whole spatial layer.
@@ -67,36 +67,44 @@ def _score(family: int, predictor: np.ndarray, y: np.ndarray, log_noise: float) 
 def log_likelihood(
     position: np.ndarray,
     starts: np.ndarray,
+    linear: bool,
     projected: np.ndarray,
+    image_scale: np.ndarray,
     covariates: np.ndarray,
     y: np.ndarray,
     family: int,
     outputs: int,
-    image_scale: float,
     typical_scale: float,
     log_noise_centre: float,
     gradient: np.ndarray,
-) -> np.ndarray:
-    """Each chain's log-likelihood. Fills the head's part of `gradient`; `projected` becomes the slope in it."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each chain's log-likelihood, and its slope in that chain's `image_scale`.
+
+    Fills the head's part of `gradient`; `projected` becomes the slope in it.
+    """
     chains, units, rows = projected.shape
     real, columns = projected.dtype.type, covariates.shape[1]
     at_gain, at_bias, at_weight, at_scale, at_intercept, at_covariate, at_noise = starts
-    values, root = np.empty(chains, projected.dtype), 1 / math.sqrt(units)
+    values, by_image_scale = np.empty(chains, projected.dtype), np.empty(chains)
     hidden, slope = np.empty((units, rows), projected.dtype), np.empty((outputs, rows), projected.dtype)
-    back = np.empty(rows, projected.dtype)
+    back, root = np.empty(rows, projected.dtype), 1 / math.sqrt(units)
+    weights, by_weights = np.eye(outputs, units), np.empty((outputs, units))
     for c in range(chains):
         z, grad = position[c], gradient[c]
-        gain, gain_slope = _softplus(z[at_gain])
+        input_scale, input_slope = (1.0, 0.0) if linear else _softplus(z[at_gain])
         scale, scale_slope = _softplus(z[at_scale])
-        gain, scale = real(gain * image_scale), scale * typical_scale
+        gain, scale = real(input_scale * image_scale[c]), scale * typical_scale
+        floor = real(-np.inf if linear else 0)
+        if not linear:
+            weights[:] = z[at_weight : at_weight + outputs * units].reshape(outputs, units) * root
         for k in range(units):
-            bias = real(z[at_bias + k] * BIAS_DEVIATION)
+            bias = real(0 if linear else z[at_bias + k] * BIAS_DEVIATION)
             for i in range(rows):
-                hidden[k, i] = max(bias + gain * projected[c, k, i], real(0))
+                hidden[k, i] = max(bias + gain * projected[c, k, i], floor)
         for o in range(outputs):
             slope[o] = z[at_intercept + o] * (1 + scale)
             for k in range(units):
-                weight = real(z[at_weight + o * units + k] * scale * root)
+                weight = real(weights[o, k] * scale)
                 for i in range(rows):
                     slope[o, i] += weight * hidden[k, i]
             for j in range(columns):
@@ -116,22 +124,23 @@ def log_likelihood(
         for k in range(units):
             back[:] = 0
             for o in range(outputs):
-                weight, total = real(z[at_weight + o * units + k] * scale * root), real(0)
+                weight, total = real(weights[o, k] * scale), real(0)
                 for i in range(rows):
                     total += slope[o, i] * hidden[k, i]
                     back[i] += weight * slope[o, i]
-                grad[at_weight + o * units + k] = total * scale * root
-                by_scale += total * root * z[at_weight + o * units + k]
+                by_weights[o, k] = total * scale
+                by_scale += total * weights[o, k]
             by_bias = by_input = real(0)
             for i in range(rows):
-                passed = back[i] if hidden[k, i] > 0 else real(0)
+                passed = back[i] if hidden[k, i] > floor else real(0)
                 by_bias += passed
                 by_input += passed * projected[c, k, i]
                 projected[c, k, i] = passed * gain
-            grad[at_bias + k] = by_bias * BIAS_DEVIATION
+            if not linear:
+                grad[at_bias + k] = by_bias * BIAS_DEVIATION
             by_gain += by_input
-        grad[at_gain], grad[at_scale] = (
-            by_gain * image_scale * gain_slope,
-            by_scale * typical_scale * scale_slope,
-        )
-    return values
+        if not linear:
+            grad[at_weight : at_weight + outputs * units] = by_weights.ravel() * root
+            grad[at_gain] = by_gain * image_scale[c] * input_slope
+        grad[at_scale], by_image_scale[c] = by_scale * typical_scale * scale_slope, by_gain * input_scale
+    return values, by_image_scale

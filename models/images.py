@@ -46,6 +46,10 @@ class Images:
     @classmethod
     def of(cls, voxels: np.ndarray, centre: np.ndarray | None = None, threads: int = 1) -> "Images":
         """Wrap an (n, p) array. `centre` defaults to its mean image; new images need the training one."""
+        if voxels.ndim != 2:
+            raise ValueError(
+                f"Give an array (images, voxels), such as X[:, mask]; got the shape {voxels.shape}."
+            )
         values = (voxels if voxels.dtype in (np.float32, np.float64) else voxels.astype(np.float32)).T
         if values.nbytes <= _LARGEST_COPY or not voxels.flags.forc:
             values = np.ascontiguousarray(values)

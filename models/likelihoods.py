@@ -74,6 +74,10 @@ class Bernoulli(Likelihood):
     link: str = "logit"
     typical_scale: ClassVar[float] = 8.0
 
+    def __post_init__(self) -> None:
+        if self.link not in ("logit", "probit"):
+            raise ValueError(f"link must be 'logit' or 'probit'; got {self.link!r}.")
+
     def _log_cdf(self, x: Tensor) -> Tensor:
         return torch.nn.functional.logsigmoid(x) if self.link == "logit" else torch.special.log_ndtr(x)
 

@@ -9,6 +9,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from scipy import special, stats
+from scipy.interpolate import PchipInterpolator
 from torch import Tensor
 
 from pyrogrove.models._fused import FusedProjection
@@ -24,7 +25,7 @@ from pyrogrove.models.whitened import Sites
 #: A learnt inclusion probability is logit-normal with this median and deviation.
 INCLUSION_MEDIAN, INCLUSION_SPREAD = 0.5, 1.5
 SITES = ("coefficients", "length_scale_z", "inclusion_z")
-_TABLE_ROWS = 257
+_TABLE_ROWS, _SCALE_NODES = 257, 9
 
 
 def threshold_for(inclusion: Any, units: int) -> Any:
@@ -93,6 +94,10 @@ class SpatialPrior(HoldsArrays):
         if not isinstance(kernel, Kernel) and not (isinstance(kernel, str) and kernel in KERNELS):
             raise ValueError(f"kernel must be one of {list(KERNELS)} or a kernel object; got {kernel!r}.")
         if coordinates is None:
+            if not 1 <= np.ndim(mask) <= 3:
+                raise ValueError(
+                    "Give a boolean array of one to three axes as `mask`, or else `coordinates`."
+                )
             lattice = Lattice.from_mask(np.asarray(mask, dtype=bool), spacing)
         else:
             lattice = Lattice.from_coordinates(np.asarray(coordinates, dtype=float))
@@ -152,16 +157,28 @@ class SpatialPrior(HoldsArrays):
         flat = weights.reshape(-1, weights.shape[2])
         return (flat @ values - (flat @ images.centre).unsqueeze(1)).view(*weights.shape[:2], -1)
 
-    def image_scale(self, images: Images) -> float:
-        """The one number that gives `project` about unit variance under the prior, by simulation."""
+    def image_scale(self, images: Images) -> np.ndarray:
+        """For each of the basis's length scales, the number that gives `project` about unit variance.
+
+        On smooth images, long length scales give far larger products than short ones. With one number for all,
+        a strong signal would be taken for a smooth one.
+        """
         generator = torch.Generator().manual_seed(0)  # fixed quadrature points, not a source of chance
         # Fields hardly ever cross a high threshold, and the variance depends little on it.
-        threshold = min(float(np.median(self.threshold_table[:, 0])), 2.0 if len(images.centre) > 50 else 0.0)
+        threshold = min(float(np.median(self.threshold_table[:, 0])), 1.5 if len(images.centre) > 50 else 0.0)
         typical = replace(self, units=8, threshold=threshold)
-        some = images[torch.linspace(0, len(images) - 1, min(len(images), 512)).long()]
-        latent = {name: torch.zeros(16, dtype=images.dtype) for name in typical.sites}
-        latent["coefficients"] = torch.randn(16, 8, self.basis.size, generator=generator, dtype=images.dtype)
-        return float(typical.project(latent, some).double().square().mean().rsqrt())
+        some = images[torch.linspace(0, len(images) - 1, min(len(images), 256)).long()]
+        coefficients = torch.randn(16, 8, self.basis.size, generator=generator, dtype=images.dtype)
+
+        def log_deviation(z: float) -> float:
+            latent = {name: coefficients.new_full((16,), z) for name in typical.sites}
+            products = typical.project(latent | {"coefficients": coefficients}, some)
+            return float(products.double().square().mean().log() / 2)
+
+        if not self.basis.learns_length_scale:
+            return np.exp([-log_deviation(0.0)])
+        nodes, wanted = table_nodes(_SCALE_NODES), table_nodes(len(self.basis.length_scales))
+        return np.exp(-PchipInterpolator(nodes, [log_deviation(z) for z in nodes])(wanted))
 
     def sample(self, name: str) -> Tensor:
         """Inside a Pyro model of your own: sample the sites, prefixed by `name`, and give (voxels, units)."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from pyrogrove.models import _head
-from pyrogrove.models._fused import project
+from pyrogrove.models._fused import look_up, project
 from pyrogrove.models.likelihoods import (
     LOG_NOISE_CENTRE,
     Bernoulli,
@@ -21,6 +21,7 @@ from pyrogrove.models.likelihoods import (
     Likelihood,
 )
 from pyrogrove.models.spatial_prior import SITES, SpatialPrior
+from pyrogrove.models.tables import HoldsArrays, interpolate
 from pyrogrove.models.whitened import Sites, WhitenedModel, site_sizes
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -31,7 +32,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 @dataclass(frozen=True)
-class SVNN(WhitenedModel):
+class SVNN(WhitenedModel, HoldsArrays):
     """`model(images, covariates, y=y)`: a network whose first layer's weights follow a `SpatialPrior`.
 
     With u the products of the centred image with the weight maps, times `image_scale`,
@@ -45,12 +46,12 @@ class SVNN(WhitenedModel):
 
     Without an `activation` this is the linear STGP of Kang, Reich and Staicu (2018): σ_ζ u takes the
     network's place, and the prior has one unit an output. `covariates` is their number; with none, leave that
-    argument out of the call.
+    argument out of the call. `image_scale` is a number, or the table that `SpatialPrior.image_scale` gives.
     """
 
     prior: SpatialPrior
     likelihood: Likelihood
-    image_scale: float = 1.0
+    image_scale: float | np.ndarray = 1.0
     activation: str | None = "relu"
     dense_layers: tuple[int, ...] = ()
     covariates: int = 0
@@ -75,9 +76,19 @@ class SVNN(WhitenedModel):
         return sites | {"output_weight_z": outputs | below}
 
     def predictor(self, latent: Latent, *inputs: Any) -> Tensor:
-        if self.covariates and len(inputs) < 2:
-            raise ValueError(f"The model has {self.covariates} covariates: pass them after the images.")
+        self._check_covariates(inputs)
         return self.head(latent, self.prior.project(latent, inputs[0]), *inputs[1:])
+
+    def _check_covariates(self, inputs: tuple[Any, ...]) -> None:
+        if (given := inputs[1].shape[1] if len(inputs) > 1 else 0) != self.covariates:
+            raise ValueError(
+                f"The model has {self.covariates} covariates, and {given} came after the images."
+            )
+
+    @cached_property
+    def _image_scales(self) -> np.ndarray:
+        """A column with a row for each of the basis's length scales."""
+        return np.full(len(self.prior.basis.length_scales), self.image_scale, dtype=float)[:, None]
 
     def head(self, latent: Latent, projected: Tensor, covariates: Tensor | None = None) -> Tensor:
         """The predictor (chains, rows, outputs) from `SpatialPrior.project`'s (chains, units, rows).
@@ -86,13 +97,16 @@ class SVNN(WhitenedModel):
         """
         intercept = latent["intercept_z"].unsqueeze(-1)
         typical = self.likelihood.typical_scale
+        scale = interpolate(self.tensor(self._image_scales, projected), latent.get("length_scale_z"))[
+            ..., None
+        ]
         if self.activation is None:
-            effect = torch.add(intercept, projected, alpha=self.image_scale)
+            effect = torch.addcmul(intercept, projected, scale)
         else:
             activate = ACTIVATIONS[self.activation]
             gain = softplus(latent["input_scale_z"].view(-1, 1, 1), beta=_head.SOFTPLUS_BETA)
             bias = latent["bias_z"].unsqueeze(-1) * _head.BIAS_DEVIATION
-            hidden = activate(torch.addcmul(bias, projected, gain, value=self.image_scale))
+            hidden = activate(torch.addcmul(bias, projected, gain * scale))
             for layer in range(1, len(self.dense_layers) + 1):
                 bias = latent[f"dense_{layer}_bias_z"].unsqueeze(-1)
                 hidden = activate(_dense(bias, latent[f"dense_{layer}_weight_z"], hidden))
@@ -110,19 +124,25 @@ class SVNN(WhitenedModel):
     def likelihood_gradient(self, position: Tensor, *inputs: Any, y: Tensor) -> tuple[Tensor, Tensor]:
         if self._compiled is None or position.device.type != "cpu":
             return super().likelihood_gradient(position, *inputs, y=y)
+        self._check_covariates(inputs)
         family, starts, (coefficients, *hyperparameters) = self._compiled
         z, prior = position.contiguous().numpy(), self.prior
         latents: list[Any] = [z[:, coefficients].reshape(len(z), prior.units, -1)]
         latents += [at if at is None else z[:, at.start] for at in hyperparameters]
         projected, pullback = project(latents, prior.basis, prior.threshold_table, inputs[0])
+        scale, scale_slope = look_up(self._image_scales, latents[1], len(z), z.dtype)
         covariates = inputs[1].contiguous().numpy() if self.covariates else np.empty((len(y), 0), z.dtype)
         data = covariates, y.to(position.dtype).contiguous().numpy(), family, self.likelihood.outputs
-        gradient, scales = (
-            np.empty_like(z),
-            (self.image_scale, self.likelihood.typical_scale, LOG_NOISE_CENTRE),
+        gradient, constants = np.empty_like(z), (self.likelihood.typical_scale, LOG_NOISE_CENTRE)
+        value, by_scale = _head.log_likelihood(
+            z, starts, self.activation is None, projected, scale[:, 0], *data, *constants, gradient
         )
-        value = _head.log_likelihood(z, starts, projected, *data, *scales, gradient)
-        for at, part in zip((coefficients, *hyperparameters), pullback(projected), strict=True):
+        by_coefficients, by_length, by_inclusion = pullback(projected)
+        if scale_slope is not None:
+            by_length += by_scale * scale_slope[:, 0]
+        for at, part in zip(
+            (coefficients, *hyperparameters), (by_coefficients, by_length, by_inclusion), strict=True
+        ):
             if at is not None:
                 gradient[:, at] = part.reshape(len(z), -1)
         return torch.from_numpy(value), torch.from_numpy(gradient)
@@ -135,7 +155,7 @@ class SVNN(WhitenedModel):
             Bernoulli(): _head.LOGIT,
             Categorical(self.likelihood.outputs): _head.SOFTMAX,
         }
-        if self.activation != "relu" or self.dense_layers or self.likelihood not in families:
+        if self.activation not in ("relu", None) or self.dense_layers or self.likelihood not in families:
             return None
         ends = np.cumsum([0, *site_sizes(self.sites)])
         places = {name: slice(*ends[i : i + 2]) for i, name in enumerate(self.sites)}

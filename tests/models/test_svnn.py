@@ -6,11 +6,13 @@ import pytest
 import torch
 from pyro import poutine
 from pyro.infer import Predictive
+from scipy.ndimage import gaussian_filter
 
 from pyrogrove.inference import NUTS, SGHMC, SGLD
 from pyrogrove.inference.targets import ModelTarget
 from pyrogrove.models import SVNN, Bernoulli, Categorical, Gaussian, Images, Poisson, SpatialPrior, _fused
 from pyrogrove.models import ModifiedSquaredExponential as Hermite
+from pyrogrove.models.tables import table_nodes
 
 ROWS = 17
 LIKELIHOODS = {
@@ -157,3 +159,33 @@ def test_a_langevin_step_never_reads_the_device(sampler, batch_size, monkeypatch
     if batch_size is None:  # Pyro's NUTS does read it, which shows that this test can fail
         with pytest.raises((RuntimeError, NotImplementedError), match="meta"):
             NUTS().step(NUTS().start(target, state["position"], generator), target, 0, 1, generator)
+
+
+@pytest.mark.parametrize("z", [-2.0, 0.0, 2.0])
+def test_the_inputs_have_about_unit_variance_at_every_length_scale(z):
+    noise = np.random.default_rng(0).normal(size=(60, 20, 20))
+    images = Images.of(gaussian_filter(noise, (0, 3, 3), mode="wrap").reshape(60, -1))
+    prior = SpatialPrior.on(np.ones((20, 20), bool), units=8, threshold=1.5)
+    scales = prior.image_scale(images)
+    assert scales[0] > 3 * scales[-1]
+    generator = torch.Generator().manual_seed(1)
+    latent = {
+        "coefficients": torch.randn(100, 8, prior.basis.size, generator=generator, dtype=torch.float64),
+        "length_scale_z": torch.full((100,), z, dtype=torch.float64),
+    }
+    scale = np.interp(z, table_nodes(len(scales)), scales)
+    assert float(scale * prior.project(latent, images).std()) == pytest.approx(1, abs=0.25)
+
+
+def test_the_program_refuses_inputs_that_do_not_match_it():
+    model, (images,), _ = build()
+    with pytest.raises(ValueError, match="voxels, and the images have 100"):
+        model(Images.of(np.ones((ROWS, 100))))
+    with pytest.raises(ValueError, match="0 covariates, and 2 came"):
+        model(images, torch.ones(ROWS, 2))
+    with pytest.raises(ValueError, match="images, voxels"):
+        Images.of(np.ones((ROWS, 7, 6)))
+    with pytest.raises(ValueError, match="boolean array"):
+        SpatialPrior.on("mask.nii.gz")
+    with pytest.raises(ValueError, match="'logit' or 'probit'"):
+        Bernoulli("logistic")
