@@ -4,6 +4,7 @@ import nibabel
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
@@ -72,6 +73,11 @@ def as_nifti(X):
     return nibabel.Nifti1Image(np.moveaxis(X, 0, -1)[:, :, None], np.eye(4))
 
 
+def tuned(model, scoring):
+    """The penalty by cross-validation on the training images, by a score that ties less often than accuracy."""
+    return GridSearchCV(model, {"C": [100, 10, 1, 0.1]}, scoring=scoring, cv=3)
+
+
 def peer(name, data, seed):
     if name in NETWORKS[data]:
         return TorchClassifier(NETWORKS[data][name], seed)
@@ -83,7 +89,9 @@ def peer(name, data, seed):
         return make_pipeline(FunctionTransformer(as_nifti), model)
     models = {
         "logistic": LogisticRegression(max_iter=1000),
+        "logistic, tuned": tuned(LogisticRegression(max_iter=1000), "neg_log_loss"),
         "RBF SVM": SVC(),
+        "RBF SVM, tuned": tuned(SVC(), "roc_auc"),
         "BNN stand-in": BNNClassifier(random_state=seed, progress=False),
     }
     return make_pipeline(FunctionTransformer(flatten), models[name])

@@ -3,22 +3,22 @@
 "BNN stand-in" is our `BNNClassifier`, not the sparse network of the paper's BNN rows. Figures go to out/.
 """
 
-from functools import cache
-
 import numpy as np
 import pandas as pd
-from harness import OUT, cached, each, main, show, timed_fit
-from peers import peer
-from simulation_fits import fit_simulation, split
+from harness import OUT, each, main, show
+from simulation_fits import fit_simulation
+from table_fits import OURS, draw, fit_method
 
-import pyrogrove
 from pyrogrove.analysis.fdr import select_fdr
 from pyrogrove.analysis.map_plots import plot_maps
-from pyrogrove.datasets import Space, load_fashion_mnist, load_mnist
+from pyrogrove.datasets import Space
 from pyrogrove.models.kernels import KERNELS
 
-OURS = {"SV-NN": "SVNNClassifier", "STGP": "STGPClassifier"}
-PEERS = ("logistic", "RBF SVM", "CNN", "dense network", "BNN stand-in")
+PEERS = ("logistic", "logistic, tuned", "RBF SVM", "RBF SVM, tuned", "CNN", "dense network", "BNN stand-in")
+#: The linear model mixes several times as fast as the network, so it gets a quarter of the steps.
+STGP_LENGTH = {"warmup": 400, "thin": 6}
+MINIBATCHES = {"batch_size": 256, "chains": 2, "draws": 50, "thin": 40}
+THRESHOLDS = (0.0, 1.0, 2.0, 3.0)
 TABLE_1 = {20: 35.4, 50: 26.3, 100: 19.8, 200: 15.5}
 A_CLASS = (10, 20, 30, 40, 50)
 #: The paper's SV-NN errors at each number of images a class, and on all the data.
@@ -40,41 +40,15 @@ PAPER = {
 FULL = {"mnist": ((4, 7), {}), "fashion": ((5, 7), {"hidden_units": 128, "dense_layers": (64,)})}
 
 
-@cache
-def pictures(data):
-    return load_mnist() if data == "mnist" else load_fashion_mnist()
-
-
-def draw(data, pair, n, seed):
-    """n training images of each class, or all of them, and the pair's test images."""
-    X, y, X_test, y_test = pictures(data)
-    rng = np.random.default_rng(seed)
-    rows = np.concatenate([rng.permutation(np.flatnonzero(y == label))[:n] for label in pair])
-    test = np.isin(y_test, pair)
-    scale = np.float32(255)
-    return X[rows] / scale, (y[rows] == pair[1]) * 1, X_test[test] / scale, (y_test[test] == pair[1]) * 1
-
-
-@cached
-def fit_method(method, data, pair, n, seed, settings):
-    X, y, X_test, y_test = split(seed, n)[:4] if data == "simulation" else draw(data, pair, n, seed)
-    if method in OURS:
-        model = getattr(pyrogrove, OURS[method])(random_state=seed, progress=False, **settings)
-    else:
-        model = peer(method, data, seed)
-    result = {"seconds": timed_fit(model, X, y), "error %": 100 * np.mean(model.predict(X_test) != y_test)}
-    return result | ({"inclusion": model.inclusion_probability_} if method in OURS else {})
-
-
-def cell(args, method, data, pair, n, settings=None):
-    settings = (settings or {}) | args.settings if method in OURS else {}
+def cell(args, method, data, pair, n, settings=None, repeats=10):
+    """A row for each repeat. Every method gets the same draws."""
+    length = STGP_LENGTH if method == "STGP" else {}
+    settings = length | (settings or {}) | args.settings if method in OURS else {}
     if data == "simulation" and method in OURS:  # the other benchmarks share these fits
-        return pd.DataFrame(
-            each(args, fit_simulation, [(OURS[method], s, n, settings) for s in args.seeds(10)])
-        )
-    return pd.DataFrame(
-        each(args, fit_method, [(method, data, pair, n, s, settings) for s in args.seeds(10)])
-    )
+        fit, given = fit_simulation, lambda seed: (OURS[method], seed, n, settings)
+    else:
+        fit, given = fit_method, lambda seed: (method, data, pair, n, seed, settings)
+    return pd.DataFrame(each(args, fit, map(given, args.seeds(repeats))))
 
 
 def methods(args, *more):
@@ -85,36 +59,57 @@ def stability(fits):
     return np.mean([select_fdr(probability, 0.01) for probability in fits["inclusion"]], axis=0)
 
 
+def compare(fits):
+    """Each method's mean over all cells, and its lead over the SV-NN with the error of that paired difference."""
+    table = fits.groupby(level="method", sort=False).agg({"error %": "mean", "seconds": "sum"})
+    table["CPU minutes"] = table.pop("seconds") / 60
+    errors = fits["error %"].unstack("method")
+    if "SV-NN" in errors:
+        # One seed's draws are nested, so the seeds are the independent units.
+        differences = errors.sub(errors["SV-NN"], axis=0).groupby(level="seed").mean()
+        table["minus SV-NN"], table["its standard error"] = differences.mean(), differences.sem()
+        table["fits that warn"] = fits["warned"].astype(float).groupby(level="method").mean()
+    return table
+
+
 def table_1(args):
-    errors = {
-        method: {n: cell(args, method, "simulation", None, n)["error %"].mean() for n in TABLE_1}
-        for method in methods(args, "SpaceNet")
-    }
-    show("Table 1: test error % by training size", pd.DataFrame({"paper": TABLE_1} | errors).T)
-    fits = cell(args, "SV-NN", "simulation", None, 200)
-    maps = {"Stability at FDR 0.01": stability(fits), "Above 0.6": stability(fits) > 0.6}
-    plot_maps(maps, Space(np.ones((30, 30), bool)), fits["truth"][0]).savefig(OUT / "figure_2.png", dpi=90)
+    cells = {(m, n): cell(args, m, "simulation", None, n) for m in methods(args, "SpaceNet") for n in TABLE_1}
+    fits = pd.concat(cells, names=["method", "n", "seed"])
+    table = fits["error %"].groupby(level=["method", "n"], sort=False).mean().unstack(sort=False)
+    table.loc["paper"] = TABLE_1
+    show("Table 1: test error % by training size", table)
+    show("Over the four sizes", compare(fits))
 
 
 def table_2(args):
-    sweeps = {"threshold": (0.0, 1.0, 2.0, 3.0), "hidden_units": (1, 3, 5, 10), "kernel": tuple(KERNELS)[1:]}
-    errors = {("defaults", ""): cell(args, "SV-NN", "simulation", None, 200)["error %"]}
-    for name, values in sweeps.items():
-        errors |= {
-            (name, x): cell(args, "SV-NN", "simulation", None, 200, {name: x})["error %"] for x in values
-        }
-    show("Table 2: test error % at n = 200", pd.DataFrame(errors).agg(["mean", "std"]).T)
+    sweeps = {"threshold": THRESHOLDS, "hidden_units": (1, 3, 5, 10), "kernel": tuple(KERNELS)[1:]}
+    changes = {("defaults", ""): {}} | {(name, x): {name: x} for name in sweeps for x in sweeps[name]}
+    fits = {row: cell(args, "SV-NN", "simulation", None, 200, change) for row, change in changes.items()}
+    table = (
+        pd.concat(fits).groupby(level=[0, 1], sort=False).agg({"error %": ["mean", "std"], "seconds": "sum"})
+    )
+    show("Table 2: test error % at n = 200", table)
+    learnt = stability(fits["defaults", ""])
+    maps = {f"Threshold {x:g}": stability(fits["threshold", x]) for x in THRESHOLDS}
+    maps |= {"Threshold learnt": learnt, "That, above 0.6": learnt > 0.6}
+    truth = fits["defaults", ""]["truth"][0]
+    plot_maps(maps, Space(np.ones_like(truth)), truth).savefig(OUT / "simulation_stability.png", dpi=70)
 
 
 def small_samples(args, data):
-    rows = {}
+    cells = {
+        (method, str(pair), n): cell(args, method, data, pair, n)
+        for method in methods(args)
+        for pair in PAPER[data]
+        for n in A_CLASS
+    }
+    fits = pd.concat(cells, names=["method", "pair", "n", "seed"])
+    table = fits["error %"].groupby(level=["method", "pair", "n"]).mean().unstack()
     for pair, printed in PAPER[data].items():
-        rows["paper", str(pair)] = printed[:-1]
-        for method in methods(args):
-            rows[method, str(pair)] = [cell(args, method, data, pair, n)["error %"].mean() for n in A_CLASS]
-    table = pd.DataFrame(rows, A_CLASS).T.sort_index()
+        table.loc[("paper", str(pair)), :] = printed[:-1]
     show(f"{data}: test error % by images a class", table)
-    show("Mean of the twenty cells", table.mean(axis=1).groupby(level=0).mean())
+    show("Mean of the four pairs", table.groupby(level="method").mean())
+    show(f"Mean of the twenty cells (paper: {table.loc['paper'].mean(axis=None):.2f})", compare(fits))
 
 
 def table_3(args):
@@ -125,29 +120,21 @@ def table_4(args):
     small_samples(args, "fashion")
 
 
-def four_nine(args):
-    errors = {method: cell(args, method, "mnist", (4, 9), 50)["error %"] for method in ("SV-NN", "logistic")}
-    show("MNIST 4 against 9, 50 images a class", pd.DataFrame(errors).agg(["mean", "std"]))
-
-
 def full_data(args):
     for data, (pair, network) in FULL.items():
-        settings = network | {"batch_size": 256, "chains": 2} | args.settings
-        fits = {
-            m: fit_method(m, data, pair, None, 0, settings if m == "SV-NN" else {})
-            for m in methods(args)
-            if m not in ("STGP", "BNN stand-in")
-        }
-        table = pd.DataFrame(fits).T[["error %", "seconds"]].astype(float)
+        fits = {"SV-NN": cell(args, "SV-NN", data, pair, None, network | MINIBATCHES, repeats=5)}
+        for method in set(methods(args)) & {"logistic", "RBF SVM", "CNN", "dense network"}:
+            fits[method] = pd.DataFrame([fit_method(method, data, pair, None, 0, {})])
+        table = pd.concat(fits).groupby(level=0).agg({"error %": ["mean", "min", "max"], "seconds": "mean"})
         show(f"{data} {pair}, all images (paper: {PAPER[data][pair][-1]}%)", table)
         X, y, *_ = draw(data, pair, None, 0)
         maps = {
             f"Mean {pair[1]} minus mean {pair[0]}": X[y == 1].mean(0) - X[y == 0].mean(0),
             "Stability, 50 a class": stability(cell(args, "SV-NN", data, pair, 50)),
-            "Inclusion, all images": fits["SV-NN"]["inclusion"],
+            "Stability, all images": stability(fits["SV-NN"]),
         }
-        plot_maps(maps, Space(np.ones((28, 28), bool))).savefig(OUT / f"{data}_stability.png", dpi=90)
+        plot_maps(maps, Space(np.ones((28, 28), bool))).savefig(OUT / f"{data}_stability.png", dpi=70)
 
 
 if __name__ == "__main__":
-    main(__doc__, table_1, table_2, table_3, table_4, four_nine, full_data)
+    main(__doc__, table_1, table_2, table_3, table_4, full_data)

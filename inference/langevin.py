@@ -20,6 +20,8 @@ _LARGEST_KICK = 12.0
 #: kick this hard, is the start of a blow-up, so that chain brakes: its stride shrinks at once, and grows back
 #: by the last factor a step. Braking lingers in stiff places; the statistic "brake" shows how rare it is.
 _TOO_ROUGH, _TOO_HARD, _RELEASE = 5.0, 2.5, 1.02
+#: On minibatches, the steps shrink between these parts of warm-up.
+_COOLING = 0.3, 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +53,15 @@ class Langevin(Backend):
         """The new position, and whatever moves with it. `kick` is stride × gradient, with stride √(2ε)."""
 
     @abstractmethod
-    def _limits(self) -> tuple[Limits, float]:
-        """What it tolerates on exact gradients, and the variance of a kick that minibatches may add."""
+    def _limits(self, target: Target) -> Limits:
+        """What it tolerates on exact gradients."""
+
+    @abstractmethod
+    def _noisy_curvature(self, batches: float) -> float:
+        """The curvature at which the noise of one in `batches` of the rows starts to widen the draws.
+
+        Where the model is right, that noise has (`batches` - 1) times the curvature as its variance.
+        """
 
     def start(self, target: Target, position: Tensor, generator: torch.Generator) -> State:
         lp, gradient = target.value_and_gradient(position, next_batch({}, target, 0, generator)[0])
@@ -83,19 +92,19 @@ class Langevin(Backend):
         rows, order = next_batch(state, target, t, generator)
         lp, gradient = target.value_and_gradient(new["position"], rows)
         new |= order | {"lp": lp, "gradient": gradient, "brake": brake}
-        limits = self._limits_on(target)
+        limits = self._limits(target)
         if not target.minibatched:  # minibatches hide the error, and their steps are far shorter anyway
             new["roughness"] = roughness(state, new, limits)
         if t >= warmup:
             return new | {"divergences": state["divergences"] + ~(peak * brake <= _LARGEST_KICK)}
         if self.step_size is None:
+            if target.minibatched:
+                limits = self._annealed(limits, target, (t - early) / (warmup - early))
             return tune(new, target, rows, t - early, warmup - early, limits, self.precondition)
         return new
 
-    def _limits_on(self, target: Target) -> Limits:
-        """A batch's gradient varies by (rows / batch - 1) times the curvature, where the model is right."""
-        limits, room = self._limits()
-        if not target.minibatched:
-            return limits
-        excess = target.rows / target.batch_size - 1
-        return limits._replace(curvature=1 / (1 / limits.curvature + excess / room))
+    def _annealed(self, limits: Limits, target: Target, progress: float) -> Limits:
+        """Steps that minibatches leave unbiased are too short to reach the posterior, so warm-up starts hot."""
+        cold = 1 / (1 / limits.curvature + 1 / self._noisy_curvature(target.rows / target.batch_size))
+        cooled = min(max((progress - _COOLING[0]) / (_COOLING[1] - _COOLING[0]), 0.0), 1.0)
+        return limits._replace(curvature=limits.curvature ** (1 - cooled) * cold**cooled)

@@ -12,7 +12,7 @@ from pyrogrove.inference.langevin import Langevin
 from pyrogrove.inference.targets import Target
 from pyrogrove.inference.tuning import Limits
 
-_AMPLE_ROWS = 100
+_AMPLE_ROWS, _AMPLE_SIZE = 100, 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,16 +53,17 @@ class SGHMC(Langevin):
         position = torch.addcmul(state["position"], stride, kicked.add_(momentum), value=0.5)
         return {"position": position, "momentum": momentum}
 
-    def _limits(self) -> tuple[Limits, float]:
-        # The step is stable up to a curvature of 4. Heat from rough or noisy gradients leaves only by
-        # friction, so their allowance goes with it.
-        limits = Limits(curvature=1.0, step=0.35, roughness=2.5 * math.sqrt(self._refreshed))
-        return limits, 0.15 * self._refreshed
-
-    def _limits_on(self, target: Target) -> Limits:
+    def _limits(self, target: Target) -> Limits:
         # Few rows leave the noise and the scales wide open, so the curvature ranges far beyond what warm-up saw.
         # Without this margin, simulation-based calibration on 25 rows finds the noise too large.
-        limits, margin = super()._limits_on(target), min(1.0, target.rows / _AMPLE_ROWS) or 1.0
-        return Limits(
-            limits.curvature * margin, limits.step * math.sqrt(margin), limits.roughness * margin**1.5
-        )
+        margin = min(1.0, target.rows / _AMPLE_ROWS) or 1.0
+        # Heat from rough gradients leaves only by friction, and few coordinates have little room for it.
+        roughness = 2.5 * math.sqrt(self._refreshed * min(margin**3, target.size / _AMPLE_SIZE))
+        return Limits(curvature=margin, step=0.35 * math.sqrt(margin), roughness=roughness)  # stable up to 4
+
+    def _noisy_curvature(self, batches: float) -> float:
+        # The errors of a pass's batches sum to zero. An oscillation of curvature c that is slower than a pass
+        # therefore feels only the share (c batches² / 12 + friction batches / 3) of their variance.
+        independent = 0.15 * self._refreshed / (batches - 1)
+        a, b = batches**2 / 12, self.friction * batches / 3
+        return max(independent, (math.sqrt(b**2 + 4 * a * independent) - b) / (2 * a))

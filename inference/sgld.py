@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyrogrove.inference.backend import Length, State
 from pyrogrove.inference.langevin import Langevin
+from pyrogrove.inference.targets import Target
 from pyrogrove.inference.tuning import Limits
 
 
@@ -26,9 +27,12 @@ class SGLD(Langevin):
     def _move(self, state: State, stride: Tensor, kick: Tensor, noise: Tensor) -> State:
         return {"position": torch.addcmul(state["position"], stride, noise.add_(kick, alpha=0.5))}
 
-    def _limits(self) -> tuple[Limits, float]:
+    def _limits(self, target: Target) -> Limits:
         # Far from the posterior the gradients are large, and a low limit on the step would hold the chain there.
-        return Limits(curvature=0.25, step=10.0, roughness=0.5), 0.4
+        return Limits(curvature=0.25, step=10.0, roughness=0.5)
+
+    def _noisy_curvature(self, batches: float) -> float:
+        return 0.4 / (batches - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
