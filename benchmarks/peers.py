@@ -17,18 +17,23 @@ from pyrogrove._threads import one_thread
 class TorchClassifier:
     """Adam on the cross-entropy for a fixed number of steps, so that no test set picks the stopping point."""
 
-    def __init__(self, layers, seed, steps=300):
+    def __init__(self, layers, seed, steps=200):
         self.layers, self.seed, self.steps = layers, seed, steps
 
+    def _tensor(self, X):
+        return torch.tensor(X - self.centre)[:, None]
+
     def fit(self, X, y):
-        X, y = torch.tensor(X[:, None]), torch.tensor(y, dtype=torch.float32)
+        self.centre = X.mean(0)
+        X, y = self._tensor(X), torch.tensor(y, dtype=torch.float32)
         with one_thread(), torch.random.fork_rng():
             torch.manual_seed(self.seed)
             self.network = nn.Sequential(*self.layers(), nn.LazyLinear(1))
             self.network(X[:1])
+            self.network.to(memory_format=torch.channels_last)  # several times faster pooling
             optimiser = torch.optim.Adam(self.network.parameters(), 3e-3)
-            for _ in range(max(self.steps, len(X) // 8)):
-                rows = torch.randperm(len(X))[:64]
+            for _ in range(max(self.steps, len(X) // 4)):
+                rows = torch.randperm(len(X))[:32]
                 optimiser.zero_grad()
                 nn.functional.binary_cross_entropy_with_logits(
                     self.network(X[rows])[:, 0], y[rows]
@@ -38,15 +43,11 @@ class TorchClassifier:
 
     def predict(self, X):
         with one_thread(), torch.no_grad():
-            return (
-                torch.cat([self.network(x)[:, 0] > 0 for x in torch.tensor(X[:, None]).split(256)])
-                .long()
-                .numpy()
-            )
+            return torch.cat([self.network(x)[:, 0] > 0 for x in self._tensor(X).split(256)]).long().numpy()
 
 
 def convolution(filters, size):
-    return [nn.LazyConv2d(filters, size), nn.ReLU(), nn.MaxPool2d(2)]
+    return [nn.LazyConv2d(filters, size), nn.MaxPool2d(2), nn.ReLU()]
 
 
 def dense(*widths):
