@@ -67,9 +67,8 @@ def neighbour_pairs(space: Space) -> np.ndarray:
 def share_of_cluster_peak(variation: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Each of (draws, voxels) over its cluster's peak; 0 outside clusters. A draw's largest value is 1."""
     above = variation > CLUSTER_FLOOR
-    number = (above.cumsum() - 1).reshape(
-        above.shape
-    )  # all the draws make one graph, with no edge between them
+    # All the draws make one graph, with no edge between them.
+    number = (above.cumsum() - 1).reshape(above.shape)
     draw, pair = np.nonzero(above[:, pairs[0]] & above[:, pairs[1]])
     values, edges = variation[above], tuple(number[draw, ends[pair]] for ends in pairs)
     graph = sparse.coo_array((np.ones(len(draw), bool), edges), shape=(len(values), len(values)))

@@ -38,8 +38,7 @@ def to_inference_data(
         groups["posterior_predictive"] = xr.Dataset({"y": simulate_outcomes(fit.family, fit.posterior, rng)})
     if prior is not None:
         groups["prior"] = prior
-        if "fitted" in prior:
-            groups["prior_predictive"] = xr.Dataset({"y": simulate_outcomes(fit.family, prior, rng)})
+        groups["prior_predictive"] = xr.Dataset({"y": simulate_outcomes(fit.family, prior, rng)})
     groups = {name: group.copy() for name, group in groups.items()}
     if arviz.__version__.startswith("0."):
         return vars(arviz)["InferenceData"](**groups)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from nibabel.affines import apply_affine
 from scipy import ndimage, sparse, spatial
 
 from pyrogrove.datasets.atlases import read_atlas
@@ -56,7 +57,7 @@ def _positions(selected: np.ndarray, space: Space) -> tuple[list[str], np.ndarra
     indices = np.argwhere(selected)
     if space.affine is None:
         return [f"peak_{axis}" for axis in "ijk"[: selected.ndim]], indices
-    return [f"peak_{axis}" for axis in "xyz"], indices @ space.affine[:3, :3].T + space.affine[:3, 3]
+    return [f"peak_{axis}" for axis in "xyz"], apply_affine(space.affine, indices)
 
 
 def _summarise(

@@ -7,13 +7,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import stats
+from sklearn.metrics import confusion_matrix
 
 from pyrogrove.analysis.diagnostics import LENIENT
 from pyrogrove.analysis.fit import Fit, simulate_outcomes
 from pyrogrove.analysis.validation import MODEL, CrossValidation
 
 _BLUE, _GREY = "#2166ac", "#888888"
-_MOST_TRACES, _REPLICATES, _MOST_POINTS = 6, 200, 5000
+_REPLICATES, _MOST_POINTS = 200, 5000
 
 
 def _panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]:
@@ -35,12 +36,11 @@ def chains(fit: Fit) -> Figure:
         import arviz
 
     scalars = {"log-likelihood": fit.log_likelihood().sum("observation").to_numpy()}
-    for name in dict.fromkeys(("noise", *fit.monitored, "length_scale", "prior_inclusion")):
+    for name in dict.fromkeys(("noise", *fit.monitored)):
         if name in fit.posterior and fit.posterior[name].ndim == 2 and np.ptp(fit.posterior[name].values):
             scalars[name.replace("_", " ")] = fit.posterior[name].to_numpy().astype(float)
-    shown = list(scalars.items())[:_MOST_TRACES]
-    figure, panels = _panels(len(shown), 3, 0.6 + 1.5 * len(shown))
-    for (trace, ranks, growth), (name, values) in zip(panels, shown, strict=True):
+    figure, panels = _panels(len(scalars), 3, 0.6 + 1.5 * len(scalars))
+    for (trace, ranks, growth), (name, values) in zip(panels, scalars.items(), strict=True):
         count, draws = values.shape
         trace.plot(values.T, lw=0.7, alpha=0.85)
         trace.set_ylabel(name)
@@ -118,7 +118,7 @@ def held_out(validation: CrossValidation) -> Figure:
     _rates(honesty, predicted, (validation.interval[:, 0] <= y) & (y <= validation.interval[:, 1]))
     honesty.axhline(validation.level, color=_GREY, ls="--", lw=1)
     honesty.set(
-        title=f"Coverage of {validation.level:.0%} intervals", xlabel="predicted", ylabel="share covered"
+        title=f"Coverage of {100 * validation.level:g}% intervals", xlabel="predicted", ylabel="share covered"
     )
     return figure
 
@@ -144,7 +144,7 @@ def _scatter(axes: Axes, predicted: np.ndarray, y: np.ndarray, label: str) -> No
 
 def _confusion(axes: Axes, y: np.ndarray, predicted: np.ndarray, classes: np.ndarray, label: str) -> None:
     count = len(classes)
-    table = np.bincount(y * count + predicted, minlength=count**2).reshape(count, count)
+    table = confusion_matrix(y, predicted, labels=np.arange(count))
     axes.imshow(table, cmap="Blues", vmin=0)
     if count <= 12:
         for (row, column), cell in np.ndenumerate(table):

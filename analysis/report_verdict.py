@@ -33,6 +33,11 @@ class Finding:
 def convergence(fit: Fit, table: pd.DataFrame) -> Finding:
     """From the table of `diagnose`."""
     question, problems = "Did the chains converge?", table.attrs["problems"]
+    if not fit.markov:
+        text = f"The draws come from an approximation ({fit.backend}), which may understate uncertainty."
+        return Finding(
+            question, "There are none to judge.", "doubt" if problems else "plain", (text, *problems)
+        )
     failed = table[~table["ok"].astype(bool)]
     if failed["r_hat"].notna().any():  # the last problem spells out this table, which the report shows anyway
         text = (
@@ -46,9 +51,6 @@ def convergence(fit: Fit, table: pd.DataFrame) -> Finding:
         return Finding(question, "In part.", "doubt", (agreed, *problems))
     if problems:
         return Finding(question, "No.", "bad", (*problems, "Until they do, treat all below as provisional."))
-    if not fit.markov:
-        text = f"The draws come from an approximation ({fit.backend}), which may understate uncertainty."
-        return Finding(question, "There are none to judge.", "plain", (text,))
     text = (
         f"R-hat is at most {table['r_hat'].max():.2f}, with at least {table['ess_bulk'].min():.0f} effective "
         "draws, for the quantities that the model identifies."
@@ -73,7 +75,7 @@ def held_out_skill(validation: CrossValidation) -> list[Finding]:
         ]
     if "coverage" in own:
         details.append(
-            f"Its {validation.level:.0%} intervals cover {own['coverage']:.1%} of held-out outcomes."
+            f"Its {100 * validation.level:g}% intervals cover {own['coverage']:.1%} of held-out outcomes."
         )
     predicts = gains.loc[NO_PREDICTORS, "verdict"] == "better" and own[column] > 0
     if not predicts:

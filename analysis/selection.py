@@ -32,6 +32,8 @@ class Selection:
         The images' geometry.
     statement
         One sentence on what the selection means.
+    problems
+        The warnings of the fits behind a stability selection.
     """
 
     mask: np.ndarray
@@ -39,6 +41,7 @@ class Selection:
     effect: np.ndarray
     space: Space
     statement: str
+    problems: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Selection of {self.mask.sum():,} of {self.space.mask.sum():,} voxels. {self.statement}>"

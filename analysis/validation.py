@@ -171,6 +171,8 @@ class PermutationTest:
     @property
     def p_value(self) -> float:
         """The share of all runs, the real one included, that score at least as well as it."""
+        if np.isnan(self.score):
+            return np.nan
         return float((1 + (self.null_scores >= self.score).sum()) / (1 + len(self.null_scores)))
 
     def __repr__(self) -> str:

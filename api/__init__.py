@@ -25,9 +25,9 @@ _HOMES = {
     "check_calibration": "_calibration",
     "cross_validate": "_validation",
     "load": "_storage",
-    "permutation_test": "_validation",
+    "permutation_test": "_permutation",
     "select_by_permutation": "_tree_selection",
-    "stability_selection": "_validation",
+    "stability_selection": "_stability",
 }
 __all__ = list(_HOMES)
 

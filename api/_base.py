@@ -28,6 +28,9 @@ class BayesianEstimator(BaseEstimator):
 
     random_state: Any
     _fit: Fit
+    _prior: (
+        xr.Dataset
+    )  # draws named as the posterior's; made in the fit, since the training rows are not kept
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fit")
@@ -44,10 +47,6 @@ class BayesianEstimator(BaseEstimator):
         if problems := find_problems(fit):
             warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=3)
 
-    def _prior_draws(self, rng: np.random.Generator) -> xr.Dataset:
-        """Draws from the prior, named as in the posterior."""
-        raise NotImplementedError
-
     def to_arviz(
         self, *, log_likelihood: bool = False, posterior_predictive: bool = False, prior: bool = False
     ) -> Any:
@@ -63,7 +62,7 @@ class BayesianEstimator(BaseEstimator):
             rng,
             log_likelihood=log_likelihood,
             posterior_predictive=posterior_predictive,
-            prior=self._prior_draws(rng) if prior else None,
+            prior=self._prior if prior else None,
         )
 
     def diagnostics(self) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.model_selection import GridSearchCV, GroupKFold, StratifiedKFold
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import gen_batches
 
 from pyrogrove._cases import Cases, takes_images
 from pyrogrove.analysis.validation import COVARIATES, NO_PREDICTORS
@@ -42,7 +43,7 @@ def predict_baselines(model: Any, train: Cases, test: Cases) -> dict[str, np.nda
             features[f"{linear} on voxels" + " and covariates" * len(given)] = _joined(
                 [*boosted, _components(*voxels)]
             )
-        return {name: _fit_predict(pair, train, len(test)) for name, pair in features.items()}
+        return {name: _fit_predict(pair, train, test) for name, pair in features.items()}
 
 
 def _standardised(train: np.ndarray, test: np.ndarray) -> Pair:
@@ -77,8 +78,8 @@ def _components(train: np.ndarray, test: np.ndarray) -> Pair:
     if voxels <= rows:
         own, other = train - mean, test - mean
     else:
-        gram, cross, step = np.zeros((rows, rows)), np.zeros((len(test), rows)), max(1, BLOCK // rows)
-        for span in (slice(start, start + step) for start in range(0, voxels, step)):
+        gram, cross = np.zeros((rows, rows)), np.zeros((len(test), rows))
+        for span in gen_batches(voxels, max(1, BLOCK // rows)):
             block = train[:, span] - mean[span]
             gram += block @ block.T
             cross += (test[:, span] - mean[span]) @ block.T
@@ -92,9 +93,9 @@ def _components(train: np.ndarray, test: np.ndarray) -> Pair:
     return own / scale, other / scale
 
 
-def _fit_predict(features: Pair | None, train: Cases, rows: int) -> np.ndarray:
+def _fit_predict(features: Pair | None, train: Cases, test: Cases) -> np.ndarray:
     if features is None or not features[0].shape[1]:
-        features = np.zeros((len(train), 1)), np.zeros((rows, 1))
+        features = np.zeros((len(train), 1)), np.zeros((len(test), 1))
         model = DummyRegressor() if train.classes is None else DummyClassifier()
     elif train.classes is None:
         model = RidgeCV(_PENALTIES * len(train), cv=_inner_folds(train), scoring="neg_mean_squared_error")
@@ -104,12 +105,7 @@ def _fit_predict(features: Pair | None, train: Cases, rows: int) -> np.ndarray:
             model = GridSearchCV(
                 model, {"C": 1 / (_PENALTIES[:-1] * len(train))}, scoring="neg_log_loss", cv=folds, n_jobs=1
             )
-    model.fit(features[0], train.y)
-    if train.classes is None:
-        return model.predict(features[1])
-    probabilities = np.zeros((rows, len(train.classes)))
-    probabilities[:, model.classes_] = model.predict_proba(features[1])
-    return probabilities
+    return test.predict(model.fit(features[0], train.y), features[1])
 
 
 def _inner_folds(train: Cases) -> list[Pair] | None:

@@ -8,10 +8,12 @@ from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove._forests import Forests, Task, class_probabilities, run_chains, tree_tasks
-from pyrogrove._tabular import PRIOR_DRAWS, Scaling, TabularClassifier, TabularRegressor, check_counts
+from pyrogrove._scaling import Scaling
+from pyrogrove._tabular import PRIOR_DRAWS, TabularClassifier, TabularRegressor
 from pyrogrove._tree_selection import SelectingEstimator
 from pyrogrove.analysis import tree_plot
 from pyrogrove.analysis.fit import Fit
+from pyrogrove.inference.backend import check_counts
 from pyrogrove.inference.trees import TreeChain, sample_trees
 
 if TYPE_CHECKING:

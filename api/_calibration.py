@@ -1,6 +1,6 @@
 """Whether selection keeps its promise on the user's own images, tried with regions that we plant."""
 
-import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from sklearn.base import clone, is_classifier
+from sklearn.utils import gen_batches
 
 from pyrogrove._cases import Cases, takes_images
 from pyrogrove._covariates import split_frame
-from pyrogrove._jobs import run_jobs
+from pyrogrove._jobs import Folder, run_jobs
 from pyrogrove.analysis.fdr import false_share_and_power
 from pyrogrove.datasets.images import learn_images, stack_images
 from pyrogrove.datasets.simulation import plant_outcome
@@ -32,7 +33,7 @@ def check_calibration(
     repeats: int = 10,
     random_state: int = 0,
     n_jobs: int | None = None,
-    resume: str | os.PathLike[str] | None = None,
+    resume: Folder = None,
 ) -> pd.DataFrame:
     """Plant a region in the images `X`, simulate outcomes from it, fit, select, and count the mistakes.
 
@@ -93,22 +94,18 @@ def _planted(region: Any, voxels: np.ndarray, space: Space, rng: np.random.Gener
         return np.asarray(region, dtype=bool)[space.mask]
     points = np.argwhere(space.mask) * space.spacing if space.coordinates is None else space.coordinates
     variance = np.concatenate([block.var(0, dtype=float) for block in _blocks(voxels)])
-    centre = points[
-        rng.choice(len(points), p=variance / variance.sum())
-    ]  # where a study could find something
+    # Where the images vary, a study could find something.
+    centre = points[rng.choice(len(points), p=variance / variance.sum())]
     distance = np.linalg.norm(points - centre, axis=1)
     return distance <= np.quantile(distance, region)
 
 
 def _blocks(voxels: np.ndarray) -> list[np.ndarray]:
-    return [
-        voxels[:, start : start + _VOXELS_AT_ONCE] for start in range(0, voxels.shape[1], _VOXELS_AT_ONCE)
-    ]
+    return [voxels[:, span] for span in gen_batches(voxels.shape[1], _VOXELS_AT_ONCE)]
 
 
 def _p_values(voxels: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Of each voxel's correlation with the outcome; 1 for a constant voxel."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        r = np.concatenate([stats.zscore(y) @ (x - x.mean(0)) / x.std(0) / len(y) for x in _blocks(voxels)])
-        t = np.nan_to_num(r * np.sqrt((len(y) - 2) / np.maximum(1 - r**2, 1e-12)), posinf=0, neginf=0)
-    return 2 * stats.t.sf(np.abs(t), len(y) - 2)
+    with warnings.catch_warnings(action="ignore"):
+        found = [stats.pearsonr(x.astype(float), y[:, None], axis=0).pvalue for x in _blocks(voxels)]
+    return np.nan_to_num(np.concatenate(found), nan=1.0)

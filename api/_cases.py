@@ -50,6 +50,11 @@ class Cases:
                 with warnings.catch_warnings(action="ignore"):  # the fits will give them
                     Encoding.learn(covariates, impute=estimator.impute, covariates=True)
             X = stack_images(X, mask=estimator.mask, voxel_mm=estimator.voxel_mm)
+        elif any(name.endswith("__voxel_mm") for name in estimator.get_params()):
+            raise ValueError(
+                "Give the image estimator itself, since the baselines share its voxels. To score a search or a "
+                "pipeline around one, use scikit-learn's `cross_val_predict`."
+            )
         elif covariates is not None:
             raise ValueError("Only image estimators take `covariates`; add them to X as columns.")
         elif not isinstance(X, pd.DataFrame):
@@ -78,7 +83,8 @@ class Cases:
         return {} if self.covariates is None else {"covariates": self.covariates}
 
     def take(self, rows: np.ndarray) -> "Cases":
-        if isinstance(self.X, np.memmap):  # its rows may not fit in memory either
+        # Images on disk may not fit in memory. joblib maps tables too, which must keep their precision.
+        if isinstance(self.X, np.memmap) and self.X.dtype == np.float32:
             X = allocate(len(rows), self.X[0].size, by_voxel=False).reshape(-1, *self.X.shape[1:])
             for place, row in enumerate(rows):
                 X[place] = self.X[row]
@@ -100,10 +106,14 @@ class Cases:
         model.set_params(**{name: settings[name] for name in settings.keys() & model.get_params(deep=False)})
         return model.fit(self.X, self.y, **self.keywords)
 
-    def predict(self, model: Any) -> np.ndarray:
-        """Expected outcomes, or the probabilities of all classes, also of any that the model never saw."""
+    def predict(self, model: Any, X: Any = None) -> np.ndarray:
+        """Expected outcomes, or the probabilities of all classes, also of any that the model never saw.
+
+        `X` stands in for these rows' own inputs, for a model that takes other features of them.
+        """
+        X, keywords = (self.X, self.keywords) if X is None else (X, {})
         if self.classes is None:
-            return np.asarray(model.predict(self.X, **self.keywords), float)
+            return np.asarray(model.predict(X, **keywords), float)
         probabilities = np.zeros((len(self), len(self.classes)))
-        probabilities[:, model.classes_] = model.predict_proba(self.X, **self.keywords)
+        probabilities[:, model.classes_] = model.predict_proba(X, **keywords)
         return probabilities

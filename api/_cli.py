@@ -151,7 +151,7 @@ def fit(
     ]:
         if mistaken:
             raise ValueError(message)
-    from pyrogrove._commands import Plan, make_estimator, run_fit
+    from pyrogrove._fit_command import Plan, make_estimator, run_fit
     from pyrogrove.datasets.study import read_study
 
     study = read_study(
@@ -198,7 +198,7 @@ def predict(
 
     The image pattern and the recodings of the fit apply unless you give others.
     """
-    from pyrogrove._commands import run_predict
+    from pyrogrove._predict_command import run_predict
 
     run_predict(model, table, out, images=images, level=level, recode=_recodings(recode), decimal=decimal)
 

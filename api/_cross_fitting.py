@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
 from pyrogrove._forests import Forests, run_chains, spread_over, tree_tasks
-from pyrogrove._tabular import Workers
+from pyrogrove._threads import Workers
 from pyrogrove.inference.gaussian_process import GaussianProcess, fit_hyperparameters
 from pyrogrove.models.tree_arrays import Forest
 
@@ -124,9 +124,8 @@ class Recipe:
         relevance = (used / max(used.sum(), 1) + 1 / len(used)) / 2
         some, targets = rng.permutation(len(x_seen))[:_TUNING_ROWS], self._targets(y_seen)
         hyperparameters = fit_hyperparameters(x_seen[some], (targets - targets.mean(0))[some], relevance)
-        return self._complete([trees], hyperparameters, x_seen, y_seen, rng).scores(
-            x[held_out]
-        ), hyperparameters
+        learners = self._complete([trees], hyperparameters, x_seen, y_seen, rng)
+        return learners.scores(x[held_out]), hyperparameters
 
     def _complete(
         self,

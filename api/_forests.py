@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from pyrogrove._tabular import Workers
+from pyrogrove._threads import Workers
 from pyrogrove.inference.trees import BinnedRows, TreeChain, sample_trees
 from pyrogrove.models.tree_arrays import Forest
 from pyrogrove.models.trees import BayesianTrees

@@ -11,7 +11,8 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from pyrogrove._image_model import ImageModel, Outcome
+from pyrogrove._image_model import ImageModel
+from pyrogrove._image_outcome import Outcome
 from pyrogrove._outcomes import class_outcome, overdispersed, regression_outcome
 from pyrogrove.analysis.inclusion import CAVEATS
 from pyrogrove.analysis.intervals import gaussian_interval, poisson_interval
@@ -50,7 +51,7 @@ class _Regressor(RegressorMixin, ImageModel):
         def interval(expected: np.ndarray) -> np.ndarray:
             if self._outcome.family == "poisson":
                 return poisson_interval(expected, level)
-            return gaussian_interval(expected, self._noise(self.draws_).reshape(-1, 1), level)
+            return gaussian_interval(expected, self._outcome.noise(self.draws_).reshape(-1, 1), level)
 
         return self._predict_with(interval, X, covariates)
 

@@ -4,12 +4,12 @@ import os
 import warnings
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-import xarray as xr
 from joblib import effective_n_jobs
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -17,10 +17,11 @@ from sklearn.utils.validation import check_is_fitted
 from pyrogrove._base import BayesianEstimator
 from pyrogrove._covariates import Covariates, split_frame
 from pyrogrove._image_budget import automatic_batch, automatic_length, bounded_length, check_memory
+from pyrogrove._image_outcome import Outcome, in_outcome_units
 from pyrogrove._outcomes import overdispersed
 from pyrogrove._threads import one_thread
 from pyrogrove.analysis.effects import expected_outcomes, fitted_and_slopes
-from pyrogrove.analysis.fit import Family, Fit
+from pyrogrove.analysis.fit import Fit
 from pyrogrove.analysis.inclusion import CAVEATS, SMALLEST_EFFECT, Maps, selection_from, summarise_maps
 from pyrogrove.analysis.selection import Selection
 from pyrogrove.datasets.images import learn_images, read_images
@@ -29,7 +30,6 @@ from pyrogrove.inference.sampling import Run, label, resolve_backend, resolve_le
 from pyrogrove.inference.targets import ModelTarget, resolve_device
 from pyrogrove.models.images import Images
 from pyrogrove.models.kernels import Kernel
-from pyrogrove.models.likelihoods import Gaussian, Likelihood
 from pyrogrove.models.spatial_prior import SpatialPrior, inclusion_for
 from pyrogrove.models.svnn import SVNN
 
@@ -38,18 +38,6 @@ if TYPE_CHECKING:
 
 _PRIOR_DRAWS = 100
 _ROWS_AT_ONCE = 2048
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """An outcome as the model sees it: `observed` is `offset + scale * y`."""
-
-    family: Family
-    likelihood: Likelihood
-    observed: np.ndarray
-    offset: float = 0.0
-    scale: float = 1.0
-    classes: np.ndarray | None = None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -238,7 +226,8 @@ class ImageModel(BayesianEstimator):
             1, _PRIOR_DRAWS, target.size, generator=torch.Generator().manual_seed(0), dtype=target.dtype
         )
         prior = label(target.sites, target.split(normal))
-        self._prior = self._in_outcome_units(prior, expected_outcomes(self.model_, prior, inputs))
+        identified = partial(in_outcome_units, self.model_, self._outcome, self._covariates)
+        self._prior = identified(prior, expected_outcomes(self.model_, prior, inputs))
         stats = run.stats.assign_attrs({"inclusion_agreement": maps.agreement} if self.chains > 1 else {})
         advice = "Lower `threshold` or raise `prior_inclusion`." if run.markov else "Use inference='auto'."
         problems = [
@@ -247,7 +236,7 @@ class ImageModel(BayesianEstimator):
         ]
         return Fit(
             self._outcome.family,
-            self._in_outcome_units(run.draws, fitted),
+            identified(run.draws, fitted),
             stats,
             self._outcome.observed,
             run.backend,
@@ -255,46 +244,6 @@ class ImageModel(BayesianEstimator):
             monitored=("covariate_effect", "length_scale", "prior_inclusion"),
             problems=tuple(problems),
         )
-
-    def _in_outcome_units(self, draws: xr.Dataset, fitted: np.ndarray) -> xr.Dataset:
-        """The quantities that mean the same in every chain."""
-        outcome, lead = self._outcome, ("chain", "draw")
-        latent = {str(name): site.to_numpy() for name, site in draws.items()}
-        variables: dict[str, Any] = {
-            k: (lead, x) for k, x in self.model_.prior.hyperparameters(latent).items()
-        }
-        coords: dict[str, Any] = {dim: draws[dim].to_numpy() for dim in lead}
-        coords["observation"] = np.arange(fitted.shape[2])
-        if outcome.classes is None:
-            variables["fitted"] = (
-                (*lead, "observation"),
-                outcome.offset + outcome.scale * fitted.astype(float),
-            )
-        else:
-            variables["fitted"] = (*lead, "observation", "category"), fitted
-            coords["category"] = outcome.classes.astype(str)
-        if outcome.family == "gaussian":
-            variables["noise"] = lead, self._noise(draws)
-        if self._covariates is not None and self.model_.covariates:
-            effect = (latent["covariate_z"] * (outcome.scale / self._covariates.scale)).swapaxes(2, 3)
-            estimated = np.isfinite(self._covariates.scale)
-            effect, coords["covariate"] = (
-                effect[:, :, estimated],
-                np.array(self._covariates.encoding.names)[estimated],
-            )
-            variables["covariate_effect"] = (
-                ((*lead, "covariate"), effect[..., 0])
-                if effect.shape[-1] == 1
-                else ((*lead, "covariate", "category"), effect - effect.mean(-1, keepdims=True))
-            )
-        return xr.Dataset(variables, coords)
-
-    def _noise(self, draws: xr.Dataset) -> np.ndarray:
-        log_noise = Gaussian().log_noise({"noise_z": torch.tensor(draws["noise_z"].to_numpy())})
-        return self._outcome.scale * log_noise.double().exp().numpy()
-
-    def _prior_draws(self, rng: np.random.Generator) -> xr.Dataset:
-        return self._prior
 
     def _predict_with(self, reduce: Any, X: Any, covariates: Any) -> np.ndarray:
         """`reduce` of the expected outcomes (draws, rows, ...), taken a block of rows at a time."""

@@ -9,25 +9,41 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from pyrogrove import __version__
 from pyrogrove._cases import Cases
 from pyrogrove._storage import read_state, write_state
+from pyrogrove.datasets.masking import read_mask
 from pyrogrove.datasets.writing import check_writable
 
+Folder = str | os.PathLike[str] | None
 Job = Callable[[Any, Cases, Any, Path | None], Any]  # estimator, cases, task, checkpoint file
 _ATTEMPTS = 3
 _IDLE_SETTINGS = ("n_jobs", "progress", "checkpoint")
 
 
-def fingerprint(estimator: Any, *data: Any) -> str:
+def run_name(estimator: Any, *data: Any) -> str:
     """A name for everything that decides a result."""
     settings = {
         name: value for name, value in estimator.get_params(deep=False).items() if name not in _IDLE_SETTINGS
     }
+    if settings.get("mask") is not None:  # a file may change under its name
+        settings["mask"] = read_mask(settings["mask"])
     return str(joblib.hash((__version__, type(estimator).__name__, settings, data), coerce_mmap=True))
+
+
+def seeded(estimator: Any, seed: int) -> Any:
+    """A copy with `seed` wherever it, or an estimator inside it, has none."""
+    unseeded = [
+        name
+        for name, value in estimator.get_params().items()
+        if name.endswith("random_state") and value is None
+    ]
+    return clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
 
 
 def run_jobs(
@@ -38,7 +54,7 @@ def run_jobs(
     *,
     label: str,
     n_jobs: int | None,
-    resume: str | os.PathLike[str] | None,
+    resume: Folder,
 ) -> tuple[list[Any], tuple[str, ...]]:
     """Each task's result, and a summary of the warnings, which are also given aloud.
 
@@ -48,7 +64,7 @@ def run_jobs(
     files: list[Path | None] = [None] * len(tasks)
     done: dict[int, Any] = {}
     if resume is not None:
-        run = fingerprint(estimator, cases)
+        run = run_name(estimator, cases)
         for index, task in enumerate(tasks):
             files[index] = file = check_writable(Path(resume) / f"{label}-{joblib.hash((run, task))}.nc")
             with suppress(FileNotFoundError, ValueError):  # not yet run, or damaged
@@ -90,8 +106,6 @@ def _run(index: int, job: Job, estimator: Any, cases: Cases, task: Any, file: Pa
 
 def _summarise(caught: Sequence[list[tuple[str, str]]], label: str) -> tuple[str, ...]:
     """One sentence for each kind of warning. Those about convergence differ only in their figures."""
-    from sklearn.exceptions import ConvergenceWarning
-
     kinds: dict[str, dict[int, str]] = {}
     for index, messages in enumerate(caught):
         for category, message in messages:

@@ -8,15 +8,10 @@ import torch
 import xarray as xr
 
 from pyrogrove._network_stage import Member, Networks, check_success_probability, likelihood_for
-from pyrogrove._tabular import (
-    LAPLACE_DRAWS,
-    Scaling,
-    TabularClassifier,
-    TabularEstimator,
-    TabularRegressor,
-    check_counts,
-)
+from pyrogrove._scaling import Scaling
+from pyrogrove._tabular import LAPLACE_DRAWS, TabularClassifier, TabularEstimator, TabularRegressor
 from pyrogrove.analysis.fit import Fit
+from pyrogrove.inference.backend import check_counts
 from pyrogrove.models.network import Network
 
 _WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16)
@@ -127,6 +122,7 @@ class _BayesianNetwork(NetworkEstimator):
             thin=self.thin,
             seed=int(rng.integers(2**31)),
             progress=self.progress,
+            resumable=False,
         )
         sites = {name: np.concatenate(run.draws[name].to_numpy()) for name in network.sites}
         self._networks = Networks((Member.from_whitened(network, sites),))

@@ -7,9 +7,11 @@ import numpy as np
 from pyrogrove._cross_fitting import LEARNERS, Recipe
 from pyrogrove._network_stage import Networks
 from pyrogrove._networks import NetworkEstimator
-from pyrogrove._tabular import LAPLACE_DRAWS, Scaling, TabularClassifier, TabularRegressor, check_counts
+from pyrogrove._scaling import Scaling
+from pyrogrove._tabular import LAPLACE_DRAWS, TabularClassifier, TabularRegressor
 from pyrogrove._tree_selection import SelectingEstimator
 from pyrogrove.analysis.fit import Fit
+from pyrogrove.inference.backend import check_counts
 from pyrogrove.inference.stacking import Blend, NoiseShape
 
 _WIDTHS = range(1, 5)

@@ -8,10 +8,12 @@ from sklearn.tree import DecisionTreeRegressor
 from pyrogrove._forests import run_chains, spread_over, tree_tasks
 from pyrogrove._network_stage import Networks, check_success_probability
 from pyrogrove._networks import NetworkEstimator
-from pyrogrove._tabular import LAPLACE_DRAWS, Scaling, TabularRegressor, check_counts
-from pyrogrove._tree_selection import SelectingEstimator, permutation_test
+from pyrogrove._scaling import Scaling
+from pyrogrove._tabular import LAPLACE_DRAWS, TabularRegressor
+from pyrogrove._tree_selection import SelectingEstimator, against_permutations
 from pyrogrove.analysis.feature_selection import Rule
 from pyrogrove.analysis.fit import Fit
+from pyrogrove.inference.backend import check_counts
 from pyrogrove.models.network import consistent_width
 from pyrogrove.models.tree_arrays import Forest
 
@@ -175,7 +177,7 @@ class BNT2Regressor(_PublishedTree):
 
     def _fit_tree(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> tuple[Forest, np.ndarray]:
         check_counts(1, chains=self.chains)
-        selection = permutation_test(
+        selection = against_permutations(
             self._encoding, x, y, 0, self.rule, 0.95, self.permutations, self.sweeps, rng, self._workers
         )
         tasks = tree_tasks(x, Scaling.standard(y).apply(y), 0, n_trees=1)

@@ -1,21 +1,17 @@
 """What the estimators for tables share: checks, encoding, scaling, and predictions from draws."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from numbers import Integral
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
-from joblib import Parallel, delayed
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
 from pyrogrove._base import BayesianEstimator
 from pyrogrove._outcomes import class_outcome, regression_outcome
-from pyrogrove._threads import one_thread
+from pyrogrove._threads import Workers, one_thread
 from pyrogrove.analysis.fit import Fit
 from pyrogrove.analysis.intervals import gaussian_interval
 from pyrogrove.datasets.encoding import Encoding
@@ -25,59 +21,6 @@ LAPLACE_DRAWS, PRIOR_DRAWS = 200, 50
 _BYTES_A_NUMBER = 40  # a float64 and the working copies of it
 _ROWS_AT_ONCE = 2000
 _MIXTURE_SIZE = 4000  # draws that stand for a row whose level is unknown
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """A shift and a scale for each column, learnt from training rows."""
-
-    centre: np.ndarray
-    spread: np.ndarray
-
-    @classmethod
-    def standard(cls, x: np.ndarray) -> "Scaling":
-        """To mean 0 and deviation 1."""
-        return cls(np.asarray(x.mean(0)), np.where(np.ptp(x, axis=0) > 0, x.std(0), 1.0))
-
-    @classmethod
-    def min_max(cls, x: np.ndarray) -> "Scaling":
-        """To the range from -1 to 1."""
-        half = np.ptp(x, axis=0) / 2
-        return cls(np.asarray(x.min(0) + half), np.where(half > 0, half, 1.0))
-
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        """Scaled values, rounded to float32 so that not even their last bits depend on the units."""
-        return np.clip((x - self.centre) / self.spread, -1e30, 1e30).astype(np.float32).astype(float)
-
-    def undo(self, z: np.ndarray) -> np.ndarray:
-        """Values in their own units."""
-        return self.centre + self.spread * z
-
-
-@dataclass(frozen=True)
-class Workers:
-    """Runs independent tasks through joblib, each on one thread, and returns their results in order."""
-
-    n_jobs: int | None = None
-    progress: bool = False
-
-    def run(self, title: str, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        results = Parallel(self.n_jobs, return_as="generator")(
-            delayed(_on_one_thread)(task) for task in tasks
-        )
-        return list(tqdm(results, title, len(tasks), leave=False, disable=None) if self.progress else results)
-
-
-def _on_one_thread(task: Callable[[], Any]) -> Any:
-    with one_thread():
-        return task()
-
-
-def check_counts(least: int, **values: Any) -> None:
-    """Refuse any setting that is not a whole number of at least `least`."""
-    for name, value in values.items():
-        if not isinstance(value, Integral) or int(value) < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
 
 
 def learn_encoding(table: Any) -> tuple[Encoding, np.ndarray]:
@@ -136,11 +79,6 @@ class TabularEstimator(BayesianEstimator):
     def _draws(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Means (draws, rows) with noise (draws, 1 or rows), or probabilities (draws, rows, classes)."""
         raise NotImplementedError
-
-    _prior: xr.Dataset
-
-    def _prior_draws(self, rng: np.random.Generator) -> xr.Dataset:
-        return self._prior  # made during the fit, because the training rows are not kept
 
     @property
     def _workers(self) -> Workers:
@@ -202,7 +140,7 @@ class TabularRegressor(RegressorMixin, TabularEstimator):
         """The posterior mean of each row's outcome. A data frame's columns may come in any order."""
         return self._posterior_mean(X)
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
+    def predict_interval(self, X: Any, *, level: float = 0.9) -> np.ndarray:
         """Central intervals, (rows, 2), that hold a new observation with probability `level`."""
         parts = []
         for starts, weights, mean, noise in self._in_blocks(X):

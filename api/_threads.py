@@ -1,11 +1,15 @@
-"""A fixed thread count for the length of a task, so that results do not depend on the machine's load."""
+"""Tasks on one thread each, so that results do not depend on the machine's load or on `n_jobs`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
+from joblib import Parallel, delayed
 from threadpoolctl import ThreadpoolController
+from tqdm.auto import tqdm
 
 _pools = cache(ThreadpoolController)  # finding the loaded libraries takes milliseconds
 
@@ -20,3 +24,22 @@ def one_thread() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Runs independent tasks through joblib, each on one thread, and returns their results in order."""
+
+    n_jobs: int | None = None
+    progress: bool = False
+
+    def run(self, title: str, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+        results = Parallel(self.n_jobs, return_as="generator")(
+            delayed(_on_one_thread)(task) for task in tasks
+        )
+        return list(tqdm(results, title, len(tasks), leave=False, disable=None) if self.progress else results)
+
+
+def _on_one_thread(task: Callable[[], Any]) -> Any:
+    with one_thread():
+        return task()

@@ -9,8 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove._forests import Task, spread_over, tree_tasks
 from pyrogrove._outcomes import class_outcome, regression_outcome
-from pyrogrove._tabular import Scaling, TabularEstimator, Workers, check_counts, learn_encoding
-from pyrogrove._threads import one_thread
+from pyrogrove._scaling import Scaling
+from pyrogrove._tabular import TabularEstimator, learn_encoding
+from pyrogrove._threads import Workers, one_thread
 from pyrogrove.analysis.feature_selection import (
     RULES,
     FeatureSelection,
@@ -19,6 +20,7 @@ from pyrogrove.analysis.feature_selection import (
     select_included,
 )
 from pyrogrove.datasets.encoding import Encoding
+from pyrogrove.inference.backend import check_counts
 from pyrogrove.inference.trees import BinnedRows, sample_trees
 
 _TREES = 20
@@ -111,12 +113,12 @@ def select_by_permutation(
         labels, outcome = np.empty(0), regression_outcome(y, len(x))
     rng, workers = np.random.default_rng(random_state), Workers(n_jobs, progress)
     with one_thread():
-        return permutation_test(
+        return against_permutations(
             encoding, x, outcome, len(labels), rule, level, permutations, sweeps, rng, workers
         )
 
 
-def permutation_test(
+def against_permutations(
     encoding: Encoding,
     x: np.ndarray,
     y: np.ndarray,

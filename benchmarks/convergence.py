@@ -68,7 +68,7 @@ def effective_draws(sampler, iterations):
     with one_thread(), pyro.poutine.seed(rng_seed=0):
         start = time.process_time()
         if sampler == "default":
-            draws = sample(ModelTarget(model, [images], y), seed=0).draws
+            draws = sample(ModelTarget(model, [images], y), random_state=0).draws
         else:
             stock = pyro.infer.MCMC(pyro.infer.NUTS(model), iterations, iterations, disable_progbar=True)
             stock.run(images, y=y)

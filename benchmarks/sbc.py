@@ -44,7 +44,7 @@ def ranks(network, sampler, rows, seed):
     nodes = poutine.trace(poutine.seed(model, seed)).get_trace(images).nodes
     y, (backend, length) = nodes["y"]["value"], SAMPLERS[sampler]
     with one_thread():
-        draws = sample(ModelTarget(model, [images], y), backend, seed=seed, **length).draws
+        draws = sample(ModelTarget(model, [images], y), backend, random_state=seed, **length).draws
     latent = {
         k: torch.cat([nodes[k]["value"][None], torch.tensor(draws[k].values).flatten(0, 1)])
         for k in model.sites

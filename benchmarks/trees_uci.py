@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 import pyrogrove as pg
 from pyrogrove._network_stage import Networks
 from pyrogrove._published_trees import PLAIN_SCALE, fit_cart
-from pyrogrove._tabular import Scaling
+from pyrogrove._scaling import Scaling
 from pyrogrove.analysis.metrics import regression_metrics
 from pyrogrove.datasets.uci import load_uci
 

@@ -70,10 +70,17 @@ def _names_beside(image: Path) -> dict[int, str]:
     stem = image.name.removesuffix(".gz")
     for name in (f"{stem}.txt", *(Path(stem).stem + ending for ending in (".txt", ".tsv", ".csv"))):
         if (path := image.with_name(name)).is_file():
-            return dict(filter(None, map(_label_and_name, read_text(path).splitlines())))
+            return _without_codes(dict(filter(None, map(_label_and_name, read_text(path).splitlines()))))
     return {}
 
 
 def _label_and_name(line: str) -> tuple[int, str] | None:
-    found = re.match(r'\s*(\d+)\s*(?:[\t,;|]\s*(?:"([^"]+)"|([^\t,;|]+))|\s(\S+))', line)
+    found = re.match(r'\s*(\d+)\s*(?:[\t,;|]\s*(?:"([^"]+)"|([^\t,;|]+))|\s(\S[^\t]*))', line)
     return (int(found[1]), (found[2] or found[3] or found[4]).strip()) if found else None
+
+
+def _without_codes(names: dict[int, str]) -> dict[int, str]:
+    """AAL ends every line with a code, and FreeSurfer with a colour. The 4 of "Area 4" is part of its name."""
+    short = {label: re.sub(r"(\s+[-\d.]+)+$", "", name) for label, name in names.items()}
+    coded = all(short[label] != name for label, name in names.items())
+    return short if coded and len(set(short.values())) == len(short) else names

@@ -28,15 +28,25 @@ def cache_folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("pyrogrove")).expanduser()
 
 
-def fetch(relative_path: str, url: str, sha256: str) -> Path:
-    """The file `relative_path` under `PYROGROVE_DATA`, else a cached download of `url` with that checksum."""
+def fetch(relative_path: str, url: str, sha256: str, member: str | None = None) -> Path:
+    """The file `relative_path` under `PYROGROVE_DATA`, else a cached download of `url` with that checksum.
+
+    With `member`, `url` is a zip archive, and the checksum is of that file in it.
+    """
     if path := find_local(relative_path):
         return path
     import pooch
 
     target = cache_folder() / relative_path
     try:
-        return Path(pooch.retrieve(url, f"sha256:{sha256}", fname=target.name, path=target.parent))
+        if member is None:
+            return Path(pooch.retrieve(url, f"sha256:{sha256}", fname=target.name, path=target.parent))
+        (unzipped,) = pooch.retrieve(
+            url, None, Path(url).name, target.parent, processor=pooch.Unzip([member])
+        )
+        if pooch.file_hash(unzipped) != sha256:
+            raise ValueError(f"{unzipped} has another checksum. Delete it and its archive, and try again.")
+        return Path(unzipped)
     except (OSError, ValueError) as error:  # pooch reports a wrong checksum as a ValueError
         raise OSError(
             f"Could not download {url}: {error} To work offline, set {DATA_VARIABLE} to a folder that "

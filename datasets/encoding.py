@@ -3,7 +3,6 @@
 import re
 import warnings
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,17 @@ import pandas as pd
 from pandas.api import types
 from scipy import sparse
 
-_MISSING_TEXT = ("", "?", "NA", "N/A", "n/a", "NaN", "nan")
-_TRUTH = {"true": "1", "false": "0"}
+from pyrogrove.datasets.cells import (
+    MISSING,
+    holds_codes,
+    meant_as_numbers,
+    mostly_distinct,
+    recoding_for,
+    spell,
+    truth_as_digits,
+)
+
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
-_MANY_LEVELS = 20
 
 
 @dataclass(frozen=True)
@@ -200,7 +206,7 @@ def _learn_column(
         values = _numbers(cells, name, label)
         missing = np.isnan(values)
         counter = types.is_integer_dtype(cells) or not types.is_numeric_dtype(cells)
-        if counter and _ID_NAME.search(name) and _mostly_distinct(len(np.unique(values)), len(values)):
+        if counter and _ID_NAME.search(name) and mostly_distinct(len(np.unique(values)), len(values)):
             return None
         fill = 0.0 if missing.all() else float(np.median(values[~missing]))
         column = _Column(position, (), (), 0, fill, bool(missing.any()))
@@ -211,7 +217,7 @@ def _learn_column(
         if declared:  # keep the order of the categories, whose first is the reference
             order = _text(pd.Series(cells.cat.categories)).drop_duplicates()
             counts = counts.loc[order[order.isin(counts.index)]]
-        elif _mostly_distinct(len(counts), int(counts.sum())):
+        elif mostly_distinct(len(counts), int(counts.sum())):
             return None
         shares = tuple(float(share) for share in counts / counts.sum())
         skip = int(reference or len(counts) == 2)
@@ -221,20 +227,9 @@ def _learn_column(
     return column
 
 
-def _mostly_distinct(distinct: int, rows: int) -> bool:
-    return distinct == rows > 3 or distinct > max(_MANY_LEVELS, rows / 2)
-
-
-def _spell(value: Any) -> str:
-    """A cell as text, the same for 2 and 2.0."""
-    if isinstance(value, Real) and not isinstance(value, int) and float(value).is_integer():
-        return str(int(float(value)))
-    return str(value).strip()
-
-
 def _text(cells: pd.Series) -> pd.Series:
-    text = cells.astype(object).map(_spell, na_action="ignore").astype(object)
-    return text.mask(text.isin(_MISSING_TEXT))
+    text = cells.astype(object).map(spell, na_action="ignore").astype(object)
+    return text.mask(text.map(str.lower, na_action="ignore").isin(MISSING))
 
 
 def _holds_numbers(cells: pd.Series) -> bool:
@@ -244,10 +239,10 @@ def _holds_numbers(cells: pd.Series) -> bool:
     text = _text(cells).dropna()
     if text.empty:
         return True
-    if text.str.fullmatch(r"0\d+").any():
+    if holds_codes(text):
         return False
     number = pd.to_numeric(text.str.replace(",", ".", regex=False), errors="coerce").notna()
-    return bool(number.mean() > 0.5 or text[number].nunique() > max(_MANY_LEVELS, text[~number].nunique()))
+    return meant_as_numbers(text, number.to_numpy())
 
 
 def _numbers(cells: pd.Series, name: str, label: str) -> np.ndarray:
@@ -261,15 +256,14 @@ def _numbers(cells: pd.Series, name: str, label: str) -> np.ndarray:
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(dtype=float, na_value=np.nan)
     else:
-        text = _text(cells).map(lambda cell: _TRUTH.get(cell.lower(), cell), na_action="ignore")
+        text = truth_as_digits(_text(cells))
         stray = np.flatnonzero(pd.to_numeric(text, errors="coerce").isna() & text.notna())
         if len(stray):
             value = text.iloc[stray[0]]
-            guess = re.search(r"-?\d+(\.\d+)?", value.replace(",", "."))
             raise ValueError(
                 f"{label} holds numbers, but also the text {value!r} in row {cells.index[stray[0]]} "
-                f"({len(stray)} such cells). Replace the text (on the command line: --recode "
-                f"'{name}:{value}={guess.group() if guess else 'NA'}'), or make the column a category."
+                f"({len(stray)} such cells). Replace the text (on the command line: "
+                f"{recoding_for(name, value)}), or make the column a category."
             )
         values = text.to_numpy(dtype=object, na_value=np.nan).astype(float)
     if np.isinf(values).any():

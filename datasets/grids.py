@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from nibabel import orientations
+from nibabel.affines import voxel_sizes
 from scipy import ndimage
-
-from pyrogrove.datasets.space import voxel_sizes
 
 _TOLERANCE = 1e-3  # millimetres or voxels; headers hold single precision
 

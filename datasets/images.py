@@ -76,8 +76,6 @@ def read_images(X: Any, space: Space) -> np.ndarray:
     grid, rows = Grid(space.mask.shape, space.affine), open_rows(X)
     if not isinstance(rows, Arrays) and space.affine is None:
         raise ValueError(f"The model was fitted on arrays, so give it an array (n, {grid}), not image files.")
-    if isinstance(rows, ImageStack) and not rows.grid.matches(grid):
-        rows = open_rows(rows.images())
     source = Files(rows, grid, resample=space.resampled) if isinstance(rows, list) else rows
     packed = space.mask_given and source.grid.shape == (space.mask.sum(),)
     if not packed and not source.grid.matches(grid):
@@ -128,10 +126,8 @@ def _training_source(X: Any, voxel_mm: float | None) -> Source:
                 "`voxel_mm` needs images with an affine; plain arrays have no size in millimetres."
             )
         return rows
-    if isinstance(rows, ImageStack):
-        if voxel_mm is None or with_voxel_size(rows.native, voxel_mm).matches(rows.grid):
-            return rows
-        return _training_source(rows.images(), voxel_mm)
+    if isinstance(rows, ImageStack):  # resampled already
+        return rows
     grid = rows[0].grid if voxel_mm is None else with_voxel_size(rows[0].grid, voxel_mm)
     if voxel_mm is not None and (needed := _BYTES_PER_VOXEL * math.prod(grid.shape)) > available_memory():
         raise MemoryError(f"A grid of {grid} needs {needed / 1e9:.3g} GB to read. Use a larger `voxel_mm`.")

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from nibabel import Nifti1Image, orientations
+from nibabel import orientations
 from scipy import sparse
+from sklearn.utils import gen_batches
 
 from pyrogrove.datasets.grids import Grid, average, reorient
 from pyrogrove.datasets.image_files import ImageFile, is_image, open_image
@@ -33,8 +34,7 @@ class Source(ABC):
         """Consecutive float32 blocks (images, all voxels in C order), perhaps views of the user's data."""
 
     def _spans(self) -> Iterator[slice]:
-        step = max(1, BLOCK // self.grid.size)
-        return (slice(start, start + step) for start in range(0, len(self), step))
+        return gen_batches(len(self), max(1, BLOCK // self.grid.size))
 
 
 class Arrays(Source):
@@ -131,11 +131,6 @@ class ImageStack(Source):
             block = np.tile(self.background, (len(self.rows[span]), 1))
             block[:, self.columns] = self.values[self.rows[span]]
             yield block
-
-    def images(self) -> list[Nifti1Image]:
-        """The rows as nibabel images."""
-        shape, affine = self.grid.shape, self.grid.affine
-        return [Nifti1Image(row.reshape(shape), affine) for block in self.blocks() for row in block]
 
 
 def open_rows(X: Any) -> ImageStack | Arrays | list[ImageFile]:

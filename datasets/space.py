@@ -1,13 +1,11 @@
 """Where the columns of a matrix of voxels lie."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+from nibabel import Nifti1Image
+from nibabel.affines import voxel_sizes
 from numpy.typing import ArrayLike
-
-if TYPE_CHECKING:
-    from nibabel import Nifti1Image
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +59,8 @@ class Space:
         image[..., self.mask] = values
         return image
 
-    def to_nifti(self, array: ArrayLike) -> "Nifti1Image":
+    def to_nifti(self, array: ArrayLike) -> Nifti1Image:
         """An array in the image's shape as a 3-D float32 image. Plain arrays get the identity affine."""
-        from nibabel import Nifti1Image
-
         array = np.asarray(array, dtype=np.float32)
         if self.coordinates is not None:
             raise ValueError("Points at free coordinates lie on no grid, so they have no NIfTI image.")
@@ -75,8 +71,3 @@ class Space:
         if self.affine is not None:
             image.header.set_xyzt_units("mm")
         return image
-
-
-def voxel_sizes(affine: np.ndarray) -> np.ndarray:
-    """The lengths of a voxel's three edges."""
-    return np.linalg.norm(affine[:3, :3], axis=0)

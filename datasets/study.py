@@ -10,11 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from pyrogrove.datasets.cells import holds_codes, mostly_distinct
 from pyrogrove.datasets.patterns import ROW, Pattern
 from pyrogrove.datasets.tables import Recode, Table
 
-# In order of preference, as letters and digits only. An unnamed first column is R's or pandas' index.
-_ID_NAMES = ("participantid", "subjectid", "patientid", "participant", "subject", "id", "column1")
+# In order of preference, as letters and digits only.
+_ID_NAMES = ("participantid", "subjectid", "patientid", "participant", "subject", "id")
+_UNNAMED = "column 1"  # the index that R or pandas wrote
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -23,7 +25,8 @@ TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 class Layout:
     """How a study's table was read, so that new cases can be read alike.
 
-    `kinds` gives each covariate or feature as "number", "text" or "category".
+    `kinds` gives each covariate or feature as "number", "text" or "category". `decimal` is the mark that its
+    numbers had, if any had one.
     """
 
     outcome: str
@@ -31,6 +34,7 @@ class Layout:
     images: str | None
     kinds: dict[str, str]
     recode: dict[str, dict[str, str]]
+    decimal: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,6 +127,7 @@ def read_study(
         [n] if isinstance(n, str) else n for n in (covariates, exclude, categorical)
     )
     source = Table(table, recode=recode, decimal=decimal, expected=[outcome])
+    source.notes += [f"No cell of {name!r} holds {old!r} to recode." for name, old in source.idle_recodings]
     for name in (outcome, *covariates, *exclude, *categorical):
         source.text(name)
     if outcome in (*covariates, groups):
@@ -159,27 +164,28 @@ def read_study(
         raise ValueError("A covariate cannot be called 'image'. Rename that column.")
     kinds = {name: "category" if name in categorical else _kind(source, name) for name in names}
     numeric = outcome not in categorical and source.holds_numbers(outcome)
-    y = source.numbers(outcome) if numeric else source.text(outcome)
+    y = source.numbers(outcome) if numeric else source.labels(outcome)
     grouping = None if groups is None else source.text(groups).set_axis(pd.Index(ids))
     if grouping is not None and grouping.isna().any():
         raise ValueError(f"The group {groups!r} is missing for {grouping.isna().idxmax()}. Fill it in.")
     changes = {
         name: {str(old): str(new) for old, new in pairs.items()} for name, pairs in (recode or {}).items()
     }
-    layout = Layout(outcome, id_column, pattern.text if pattern else None, kinds, changes)
-    X = _inputs(source, layout, ids, files)
+    X = _inputs(source, kinds, ids, files)
+    layout = Layout(outcome, id_column, pattern.text if pattern else None, kinds, changes, source.mark_read)
     return Study(X, y.set_axis(X.index), grouping, left_out, tuple(source.notes), layout)
 
 
 def read_new_cases(
     table: TableSource, layout: Layout, *, recode: Recode | None = None, decimal: str | None = None
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """`X` and `left_out` of a table to predict, read as `layout` says and kept in the file's order."""
-    expected = [*layout.kinds, layout.id_column or ""]
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """`X`, `left_out` and `notes` of a table to predict, read as `layout` says and kept in the file's order."""
+    fields = Pattern(layout.images, Path()).fields if layout.images else []
+    expected = [*layout.kinds, *fields, *filter(None, [layout.id_column])]
     columns = Table(table, expected=expected).cells.columns
     changes: dict[str, Any] = {name: pairs for name, pairs in layout.recode.items() if name in columns}
     changes |= {name: {**changes.get(name, {}), **pairs} for name, pairs in (recode or {}).items()}
-    source = Table(table, recode=changes, decimal=decimal, expected=expected)
+    source = Table(table, recode=changes, decimal=decimal, earlier_decimal=layout.decimal, expected=expected)
     pattern = None if layout.images is None else Pattern(layout.images, source.folder)
     id_column = (
         layout.id_column if layout.id_column in columns else _find_id(source, pattern, list(layout.kinds))
@@ -188,14 +194,15 @@ def read_new_cases(
     reasons = pd.Series(None, ids.index, dtype=object)
     files = None if pattern is None else _find_images(source, pattern, reasons)
     left_out = _leave_out(source, ids, reasons, "has an image")
-    return _inputs(source, layout, ids[source.cells.index], files), left_out
+    return _inputs(source, layout.kinds, ids[source.cells.index], files), left_out, source.notes
 
 
 def _find_id(source: Table, pattern: Pattern | None, taken: list[str]) -> str | None:
     free = {re.sub(r"[\W_]", "", name.lower()): name for name in source.cells if name not in taken}
     named = [free[name] for name in _ID_NAMES if name in free]
-    if named[-1:] == ["column 1"] and not source.cells["column 1"].is_unique:
-        named.pop()
+    if not named and _UNNAMED in free.values() and source.cells[_UNNAMED].is_unique:
+        source.notes.append("Took the unnamed first column as the id.")
+        return _UNNAMED
     fields = [field for field in (pattern.fields if pattern else []) if field in source.cells]
     return next(iter(named + fields), None)
 
@@ -212,6 +219,11 @@ def _natural(text: str) -> list[tuple[int, str]]:
 
 def _find_images(source: Table, pattern: Pattern, reasons: pd.Series) -> pd.Series:
     """Each row's file. A row without one gets its reason."""
+    if ROW in pattern.fields and ROW not in source.cells and source.first_gap:
+        raise ValueError(
+            f"Line {source.first_gap} of {source.name} holds no case, so {{row}} could count it or not. Remove "
+            "that line, or name the images by a column of ids."
+        )
     positions = pd.Series(np.arange(1, len(reasons) + 1), reasons.index).map(str)
     fields = {f: positions if f == ROW and f not in source.cells else source.text(f) for f in pattern.fields}
     files, tried = pd.Series(None, reasons.index, dtype=object), None
@@ -252,15 +264,16 @@ def _refuse_repeats(values: pd.Series, what: str, remedy: str) -> None:
 def _kind(source: Table, name: str) -> str:
     if not source.holds_numbers(name):
         return "text"
-    if source.holds_codes(name):
+    if holds_codes(text := source.text(name)):
         source.notes.append(f"Read {name!r} as labels, since it has leading zeros.")
-        return "text"
+        # As text, codes would turn into numbers in a fold that has none with a leading zero.
+        return "text" if mostly_distinct(text.nunique(), text.count()) else "category"
     return "number"
 
 
-def _inputs(source: Table, layout: Layout, ids: pd.Series, files: pd.Series | None) -> pd.DataFrame:
+def _inputs(source: Table, kinds: dict[str, str], ids: pd.Series, files: pd.Series | None) -> pd.DataFrame:
     columns = {} if files is None else {"image": files[ids.index]}
-    for name, kind in layout.kinds.items():
-        column = source.numbers(name) if kind == "number" else source.text(name)
+    for name, kind in kinds.items():
+        column = source.numbers(name) if kind == "number" else source.labels(name)
         columns[name] = column.astype("category") if kind == "category" else column
     return pd.DataFrame(columns).set_axis(pd.Index(ids))

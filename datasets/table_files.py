@@ -6,9 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
+from pyrogrove.datasets.cells import spell
 from pyrogrove.datasets.text import read_text
 
 _DELIMITERS = "\t;|,"  # in a tie the first wins, since commas also occur inside numbers and titles
@@ -19,17 +21,23 @@ _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 Rows = dict[int, list[str]]  # by line number
 
 
-def read_cells(path: Path, expected: Collection[str] = ()) -> tuple[pd.DataFrame, str, list[str]]:
-    """The trimmed cells, indexed by line number; the delimiter ("" for a workbook); and what was passed over.
+class Sheet(NamedTuple):
+    """A table as it was read."""
 
-    A name in `expected` tells the header from a title above it.
-    """
+    cells: pd.DataFrame  # trimmed text, indexed by line number
+    delimiter: str  # "" for a workbook
+    notes: list[str]  # what was passed over
+    first_gap: int | None  # the first line among the cases that holds none
+
+
+def read_cells(path: Path, expected: Collection[str] = (), decimal: str = ".") -> Sheet:
+    """A name in `expected` tells the header from a title above it. A workbook's numbers get the mark `decimal`."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no table file {path}.")
     with path.open("rb") as file:
         workbook = file.read(4) in _WORKBOOK_STARTS
     notes: list[str] = []
-    rows, delimiter = (_read_workbook(path, notes), "") if workbook else _read_delimited(path)
+    rows, delimiter = (_read_workbook(path, notes, decimal), "") if workbook else _read_delimited(path)
     if len(rows) < 2:
         raise ValueError(f"{path} needs a row of column names and at least one row of data.")
     start = _find_header(rows, expected)
@@ -47,7 +55,9 @@ def read_cells(path: Path, expected: Collection[str] = ()) -> tuple[pd.DataFrame
     if cells.columns.has_duplicates:
         name = cells.columns[cells.columns.duplicated()][0]
         raise ValueError(f"Two columns of {path} (line {start}) are named {name!r}. Rename one.")
-    return cells, delimiter, notes
+    steps = zip([start, *body], body.items(), strict=False)  # a quoted cell may span several lines
+    gaps = (above + 1 for above, (line, row) in steps if line - above > 1 + "".join(row).count("\n"))
+    return Sheet(cells, delimiter, notes, next(gaps, None))
 
 
 def _tidy(rows: Rows) -> Rows:
@@ -55,12 +65,13 @@ def _tidy(rows: Rows) -> Rows:
     return {line: row for line, row in trimmed.items() if any(row)}
 
 
-def _read_workbook(path: Path, notes: list[str]) -> Rows:
+def _read_workbook(path: Path, notes: list[str], decimal: str) -> Rows:
     try:
         with pd.ExcelFile(io.BytesIO(path.read_bytes())) as book:
             for name in book.sheet_names:
                 sheet = pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False).fillna("")
-                if rows := _tidy({at + 1: list(map(str, row)) for at, row in enumerate(sheet.to_numpy())}):
+                lines = enumerate(sheet.to_numpy(), start=1)
+                if rows := _tidy({line: [spell(cell, decimal) for cell in row] for line, row in lines}):
                     if len(book.sheet_names) > 1:
                         notes.append(f"Read only the sheet {name!r} of {path.name}.")
                     return rows

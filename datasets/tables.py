@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets.table_files import read_cells
+from pyrogrove.datasets.cells import MISSING, meant_as_numbers, recoding_for, spell, truth_as_digits
+from pyrogrove.datasets.table_files import Sheet, read_cells
 
 Recode = Mapping[str, Mapping[str, Any]]
 
-_MISSING = {"", "?", ".", "na", "n/a", "#n/a", "nan", "null", "<na>"}
 _LIKE_A_NUMBER = re.compile(r"[-+<>≤≥~$€£(\s]*\.?\d[\d.,'\s]*([eE][-+]?\d+)?[-+%$€£*)\s]*")
-_MANY_VALUES = 20
 
 
 def _number_pattern(decimal: str) -> re.Pattern[str]:
@@ -32,8 +31,9 @@ _NUMBER = {decimal: _number_pattern(decimal) for decimal in ".,"}
 class Table:
     """A CSV, TSV or Excel file, or a data frame, whose columns are converted only when asked for.
 
-    `recode` maps a column's name to `{text: replacement}`. `decimal` settles numbers such as 1,234.
-    `cells` holds the text, NaN where missing, indexed by the file's line numbers.
+    `recode` maps a column's name to `{text: replacement}`. `decimal` settles numbers such as 1,234;
+    `earlier_decimal`, the mark of a table read before, is only evidence. `cells` holds the text, NaN where
+    missing, indexed by the file's line numbers. `mark_read` is the decimal mark that `numbers` has met.
     """
 
     def __init__(
@@ -42,25 +42,37 @@ class Table:
         *,
         recode: Recode | None = None,
         decimal: str | None = None,
+        earlier_decimal: str | None = None,
         expected: Collection[str] = (),
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ValueError(f"The decimal mark must be '.' or ','; got {decimal!r}.")
         if isinstance(source, pd.DataFrame):
-            self.name, self.folder, self._delimiter, self.notes = "the table", Path(), "", list[str]()
-            cells = source.astype(object).map(_spell).rename(columns=str).reset_index(drop=True)
+            self.name, self.folder = "the table", Path()
+            cells = source.astype(object).map(lambda x: "" if pd.isna(x) else spell(x, decimal or "."))
+            sheet = Sheet(cells.rename(columns=str).reset_index(drop=True), "", [], None)
         else:
             path = Path(source).expanduser()
             self.name, self.folder = path.name, path.parent
-            cells, self._delimiter, self.notes = read_cells(path, expected)
-        self.cells, self._decimal = cells.astype(object), decimal
+            sheet = read_cells(path, expected, decimal or ".")
+        self.cells, self.notes, self.first_gap = sheet.cells.astype(object), sheet.notes, sheet.first_gap
+        self._delimiter, self._decimal, self._earlier = sheet.delimiter, decimal, earlier_decimal
+        self.mark_read = decimal
+        self.idle_recodings: list[tuple[str, str]] = []
         for name, changes in (recode or {}).items():
-            for old, new in changes.items():
-                found = self.text(name) == _spell(old)
-                self.cells.loc[found, name] = _spell(new)
-                if found.any():
-                    self.notes.append(f"Recoded {old!r} as {new!r} in {found.sum()} rows of {name!r}.")
-        self.cells = self.cells.mask(self.cells.map(str.lower).isin(_MISSING))
+            self._recode(name, changes)
+        self.cells = self.cells.mask(self.cells.map(str.lower).isin(MISSING))
+
+    def _recode(self, name: str, changes: Mapping[str, Any]) -> None:
+        """All of a column's rules read its cells as they were, so that two values can swap."""
+        written = self.labels(name)
+        for old, new in changes.items():
+            found = written == _without_zero_fraction(spell(old))
+            self.cells.loc[found, name] = "" if pd.isna(new) else spell(new)
+            if found.any():
+                self.notes.append(f"Recoded {old!r} as {new!r} in {found.sum()} rows of {name!r}.")
+            else:
+                self.idle_recodings.append((name, old))
 
     def text(self, name: str) -> pd.Series:
         """A column as it is written."""
@@ -71,34 +83,34 @@ class Table:
             raise ValueError(f"There is no column {name!r} in {self.name}. {hint}")
         return self.cells[name]
 
+    def labels(self, name: str) -> pd.Series:
+        """A column as text, with 1.0 written as 1."""
+        return self.text(name).map(_without_zero_fraction, na_action="ignore").astype(object)
+
     def holds_numbers(self, name: str) -> bool:
         """Whether a column is meant as numbers, though some of its cells may not be."""
         cells = self.text(name).dropna()
-        like = np.array([bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells], bool)
-        return 2 * like.sum() >= len(like) or cells[like].nunique() > max(
-            _MANY_VALUES, cells[~like].nunique()
+        return meant_as_numbers(
+            cells, np.array([bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells], bool)
         )
-
-    def holds_codes(self, name: str) -> bool:
-        """Whether a column has leading zeros, as 007 has, which mark a label."""
-        return any(re.fullmatch(r"0\d+", cell) for cell in self.text(name).dropna())
 
     def numbers(self, name: str) -> pd.Series:
         """A column as numbers, NaN where missing. Any other text is an error."""
-        cells = self.text(name)
+        cells = truth_as_digits(self.text(name))
         misfits = self._misfits(name)
         marks = [mark for mark in self._decimal or ".," if not misfits[mark]]
         if not marks:
             stray = min((misfits[mark] for mark in self._decimal or ".,"), key=len)
             value = stray[0]
-            guess = re.search(r"-?\d+(\.\d+)?", value.replace(",", "."))
             raise ValueError(
                 f"Column {name!r} of {self.name} holds numbers, but also {value!r} in "
                 f"{self._where(name, value)} (cells like it: {cells.isin(stray).sum()}). Recode it with "
-                f"--recode '{name}:{value}={guess[0] if guess else 'NA'}' (in Python, `recode`), or read "
+                f"{recoding_for(name, value)} (in Python, `recode`), or read "
                 f"the column as labels with --categorical {name}."
             )
         mark = marks[0] if len(marks) == 1 else self._settle(name)
+        if any("," in cell or "." in cell for cell in cells.dropna()):
+            self.mark_read = self.mark_read or mark
         spelling = str.maketrans({"−": "-", mark: ".", ",."[mark == ","]: None, "'": None})
         plain = cells.map(lambda cell: "".join(cell.translate(spelling).split()), na_action="ignore")
         values = plain.astype(float)
@@ -110,7 +122,7 @@ class Table:
 
     def _misfits(self, name: str) -> dict[str, list[str]]:
         """For each decimal mark, the column's values that are not numbers with it."""
-        values = self.cells[name].dropna().unique()
+        values = truth_as_digits(self.cells[name]).dropna().unique()
         return {mark: [v for v in values if not pattern.fullmatch(v)] for mark, pattern in _NUMBER.items()}
 
     @cached_property
@@ -124,10 +136,15 @@ class Table:
         value = next((cell for cell in self.cells[name].dropna() if "," in cell or "." in cell), None)
         if value is None or (not self._delimiter and "." in value):
             return "."
-        if len(self._marks_shown) == 1:
-            return min(self._marks_shown)
-        if ("," in value) == (self._delimiter == ";"):
-            return "," if "," in value else "."
+        written, other = ",." if "," in value else ".,"
+        shown = self._marks_shown | set(self._earlier or ())
+        usual = "," if self._delimiter == ";" else "."
+        if shown == {written} or (written == usual and shown != {other} and self._earlier != other):
+            return written
+        # One stray cell in any column is too little to multiply these by a thousand against the custom.
+        if shown == {other} and other in (usual, self._earlier):
+            self.notes.append(f"Read the {written!r} in {name!r}, as in {value}, as a thousands separator.")
+            return other
         raise ValueError(
             f"In column {name!r} of {self.name}, {value!r} ({self._where(name, value)}) may hold a "
             "decimal mark or a thousands separator. Name the decimal mark with --decimal . or --decimal , "
@@ -135,8 +152,5 @@ class Table:
         )
 
 
-def _spell(value: Any) -> str:
-    """A value as a cell's text. Pandas turns whole numbers into floats beside a missing one."""
-    if pd.isna(value):
-        return ""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+def _without_zero_fraction(cell: str) -> str:
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell)  # three zeros may be a thousand

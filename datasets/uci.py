@@ -1,12 +1,11 @@
 """The five regression tables of the Bayesian neural tree paper, from the UCI Machine Learning Repository."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 
-from pyrogrove.datasets.download import cache_folder, fetch, find_local
+from pyrogrove.datasets.download import fetch
 
 _ARCHIVE = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 _FOLDER = "tabular/raw"
@@ -78,22 +77,8 @@ def _housing() -> pd.DataFrame:
 
 def _power() -> pd.DataFrame:
     name = "Folds5x2_pp.xlsx"
-    return pd.read_excel(find_local(f"{_FOLDER}/{name}") or _unzipped("00294/CCPP.zip", f"CCPP/{name}"))
-
-
-def _unzipped(archive: str, member: str) -> Path:
-    """One file of a downloaded archive. The checksum is the file's own."""
-    import pooch
-
-    url, name, folder = f"{_ARCHIVE}/{archive}", Path(member).name, cache_folder() / _FOLDER
-    advice = f"To work offline, set PYROGROVE_DATA to a folder that holds {_FOLDER}/{name}."
-    try:
-        (path,) = pooch.retrieve(url, None, Path(archive).name, folder, processor=pooch.Unzip([member]))
-    except OSError as error:
-        raise OSError(f"Could not download {url}: {error} {advice}") from error
-    if hashlib.sha256(Path(path).read_bytes()).hexdigest() != _SHA256[name]:
-        raise OSError(f"{path} is not the expected file. Delete it and its archive, and try again. {advice}")
-    return Path(path)
+    url = f"{_ARCHIVE}/00294/CCPP.zip"
+    return pd.read_excel(fetch(f"{_FOLDER}/{name}", url, _SHA256[name], member=f"CCPP/{name}"))
 
 
 def _crime() -> pd.DataFrame:

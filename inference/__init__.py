@@ -7,7 +7,7 @@ Give an estimator's `inference=` a name, or one of these objects to change its s
 from pyrogrove.inference.hamiltonian import HMC, NUTS
 from pyrogrove.inference.map import MAP
 from pyrogrove.inference.pyro_kernel import LangevinKernel
-from pyrogrove.inference.sampling import sample
+from pyrogrove.inference.sampling import Run, sample
 from pyrogrove.inference.schedules import Cyclical, PolynomialDecay
 from pyrogrove.inference.sghmc import SGHMC
 from pyrogrove.inference.sgld import PSGLD, SGLD
@@ -25,6 +25,7 @@ __all__ = [
     "Cyclical",
     "LangevinKernel",
     "PolynomialDecay",
+    "Run",
     "TracedTarget",
     "sample",
 ]

@@ -33,7 +33,7 @@ class GaussianProcess:
         return np.concatenate([_matern(block, centres)[0] @ self.weights for block in blocks])
 
 
-def fit_hyperparameters(x: np.ndarray, y: np.ndarray, relevance: np.ndarray, steps: int = 15) -> np.ndarray:
+def fit_hyperparameters(x: np.ndarray, y: np.ndarray, relevance: np.ndarray) -> np.ndarray:
     """The logs of the signal variance, the noise variance and each inverse length scale.
 
     `x` and `y`, (rows, outputs), are of unit size. The priors are normal on that log scale; `relevance`,
@@ -48,7 +48,7 @@ def fit_hyperparameters(x: np.ndarray, y: np.ndarray, relevance: np.ndarray, ste
         return value + z @ z / 2, gradient + z / spread
 
     bounds = [(-10, 6)] * len(centre)
-    options = {"maxiter": steps}
+    options = {"maxiter": 15}
     return optimize.minimize(objective, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
 
 

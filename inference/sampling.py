@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ import torch
 import xarray as xr
 from tqdm.auto import tqdm
 
-from pyrogrove.inference.backend import Backend, Length
+from pyrogrove.inference.backend import Backend, Length, check_counts
 from pyrogrove.inference.checkpoints import fingerprint, read_checkpoint, write_checkpoint
 from pyrogrove.inference.hamiltonian import HMC, NUTS
 from pyrogrove.inference.map import MAP
@@ -65,9 +64,7 @@ def resolve_length(
     """Check the counts, and fill in the back end's own for those left out."""
     given = {k: v for k, v in {"warmup": warmup, "draws": draws, "thin": thin}.items() if v is not None}
     for name, count in (given | {"chains": chains}).items():
-        least = 0 if name == "warmup" else 1
-        if not isinstance(count, Integral) or count < least:
-            raise ValueError(f"{name} must be a whole number, at least {least}; got {count!r}.")
+        check_counts(0 if name == "warmup" else 1, **{name: count})
     return backend.default_length._replace(**{name: int(count) for name, count in given.items()})
 
 
@@ -79,7 +76,7 @@ def sample(
     warmup: int | None = None,
     draws: int | None = None,
     thin: int | None = None,
-    seed: int | None = None,
+    random_state: int | None = None,
     progress: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Run:
@@ -88,7 +85,7 @@ def sample(
     With `checkpoint`, progress is written to that file twice a minute, at Ctrl-C and at the end, and the
     same call picks it up again. Without one, Ctrl-C writes a temporary checkpoint and says where.
     """
-    run = run_backend(target, inference, chains, warmup, draws, thin, seed, progress, checkpoint)
+    run = run_backend(target, inference, chains, warmup, draws, thin, random_state, progress, checkpoint)
     if "diverging" in run.stats and (count := int(run.stats["diverging"].sum())):
         warnings.warn(
             f"The sampler diverged in {count} draws. Try a longer `warmup` or smaller steps.",
@@ -108,8 +105,9 @@ def run_backend(
     seed: int | None,
     progress: bool,
     checkpoint: str | os.PathLike[str] | None = None,
+    resumable: bool = True,
 ) -> Run:
-    """`sample` for the estimators, which judge the run themselves."""
+    """`sample` for the estimators, which judge the run themselves. Ctrl-C rescues a `resumable` one."""
     backend = resolve_backend(inference)
     length = resolve_length(backend, chains, warmup, draws, thin)
     steps = length.warmup + length.draws * length.thin
@@ -152,7 +150,8 @@ def run_backend(
                 write_checkpoint(path, identity(), done)
                 written = time.monotonic()
     except KeyboardInterrupt as interrupt:
-        rescue(interrupt)
+        if resumable:
+            rescue(interrupt)
         raise
     return Run(*_labelled(target, backend, dict(done["kept"])), backend.name, backend.markov, rescue)
 

@@ -534,7 +534,7 @@ def advance(
     """Make `draws` times `thin` sweeps, and record the chain after every `thin`.
 
     Returns the trees' nodes, breadth first, as rows of (feature, cut, mean, leaf noise); the sum of
-    trees at each row, (draws, rows); and each draw's (variance, α, acceptance rate).
+    trees at each row, (draws, rows); and each draw's (variance, acceptance rate).
     """
     trees, rows = state.leaf.shape
     size = state.rule.shape[1]
@@ -545,14 +545,13 @@ def advance(
         np.empty(rows, np.uint16),
     )
     leaves_at = np.zeros(len(data.decay), np.int64)
-    fitted, scalars = np.empty((draws, rows), np.float32), np.empty((draws, 3))
+    fitted, scalars = np.empty((draws, rows), np.float32), np.empty((draws, 2))
     records = [np.float32(0) for _ in range(0)]
     for draw in range(draws):
         accepted = 0
         for _ in range(thin):
             accepted += _sweep(state, data, prior, work, leaves_at, rng)
-        scalars[draw, 0], scalars[draw, 1] = state.scalars[VARIANCE], state.scalars[ALPHA]
-        scalars[draw, 2] = accepted / (thin * trees)
+        scalars[draw, 0], scalars[draw, 1] = state.scalars[VARIANCE], accepted / (thin * trees)
         for i in range(rows):
             fitted[draw, i] = state.target[i] - state.residual[i]
         for tree in range(trees):

@@ -24,8 +24,6 @@ class TreeChain:
         (draws, rows): the offset plus the sum of trees at the training rows.
     noise
         (draws,): the shared noise deviation; 1 under a probit link, and meaningless beside leaf variances.
-    split_probability
-        (draws,): α, which varies under the sparse prior only.
     acceptance
         (draws,): the share of moves accepted since the draw before.
     """
@@ -33,7 +31,6 @@ class TreeChain:
     forest: Forest
     fitted: np.ndarray
     noise: np.ndarray
-    split_probability: np.ndarray
     acceptance: np.ndarray
 
 
@@ -84,7 +81,7 @@ def sample_trees(
     ]
     nodes, fitted, scalars = (np.concatenate(part) for part in zip(*parts, strict=True))
     forest = _as_forest(nodes, rows.points, model)
-    return TreeChain(forest, fitted + np.float32(model.offset), np.sqrt(scalars[:, 0]), *scalars[:, 1:].T)
+    return TreeChain(forest, fitted + np.float32(model.offset), np.sqrt(scalars[:, 0]), scalars[:, 1])
 
 
 def _start(

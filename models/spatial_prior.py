@@ -94,7 +94,7 @@ class SpatialPrior(HoldsArrays):
         if not isinstance(kernel, Kernel) and not (isinstance(kernel, str) and kernel in KERNELS):
             raise ValueError(f"kernel must be one of {list(KERNELS)} or a kernel object; got {kernel!r}.")
         if coordinates is None:
-            if not 1 <= np.ndim(mask) <= 3:
+            if mask is None or not 1 <= np.ndim(mask) <= 3:
                 raise ValueError(
                     "Give a boolean array of one to three axes as `mask`, or else `coordinates`."
                 )

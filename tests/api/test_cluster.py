@@ -88,7 +88,7 @@ def test_the_command_line_uses_the_scheduler(client, data, tmp_path, monkeypatch
     command = f"fit {tmp_path}/t.csv --outcome y --model bnn --set hidden_units=1 --cv 2 --out {tmp_path}/"
     here, fit = [], BNNRegressor.fit
     monkeypatch.setattr(BNNRegressor, "fit", lambda *given: here.append(1) or fit(*given))
-    monkeypatch.setattr("pyrogrove._commands.write_model_report", lambda *_: [])
+    monkeypatch.setattr("pyrogrove._fit_command.write_model_report", lambda *_: [])
     assert main(f"{command}there --scheduler {client.scheduler.address}".split()) == 0
     assert len(here) == 1, "the folds were fitted in this process"
     assert main(f"{command}here".split()) == 0

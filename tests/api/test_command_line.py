@@ -166,7 +166,21 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint(folder, monkeypatch):
 
     monkeypatch.setattr(sampling, "CHECKPOINT_SECONDS", -1)
     monkeypatch.setattr(sampling, "write_checkpoint", write_then_stop)
-    monkeypatch.setattr("pyrogrove._commands.write_model_report", lambda *_: [])
+    monkeypatch.setattr("pyrogrove._fit_command.write_model_report", lambda *_: [])
     assert [main(f"{FIT} --out stopped".split()) for _ in range(2)] == [130, 0]
     assert len(writes) < 25 + 40 + 20, "it began again"
     assert not list((folder / "stopped" / "resume").iterdir())
+
+
+def test_predict_needs_only_the_columns_in_use_and_reads_booleans(tmp_path):
+    table = pd.DataFrame({"x": np.arange(20.0), "smoker": [True, False] * 10})
+    table["y"] = table["x"] + 3 * table["smoker"] + np.random.default_rng(0).normal(size=20)
+    table.to_csv(tmp_path / "new.csv", index=False)
+    table.assign(name=[f"person {row}" for row in range(20)]).to_csv(tmp_path / "t.csv", index=False)
+    fit = f"fit {tmp_path}/t.csv --outcome y --model bnn --set hidden_units=1 --out {tmp_path}"
+    assert main(fit.split()) == 0
+    BNNRegressor(1, random_state=0).fit(table[["x", "smoker"]], table["y"]).save(tmp_path / "python.nc")
+    for name in ("model.nc", "python.nc"):
+        assert main(f"predict {tmp_path}/{name} {tmp_path}/new.csv --out {tmp_path}/p.csv".split()) == 0
+        expected = load(tmp_path / name).predict(table)
+        assert_allclose(pd.read_csv(tmp_path / "p.csv")["prediction"], expected, rtol=1e-5)

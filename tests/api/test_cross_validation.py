@@ -1,14 +1,19 @@
 """The splitting, scoring and resuming, with quick scikit-learn estimators standing in for a fit."""
 
+from dataclasses import replace
+
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 
-from pyrogrove import TrainOnOneGroup, cross_validate, permutation_test
+from pyrogrove import SVNNRegressor, TrainOnOneGroup, cross_validate, permutation_test
+from pyrogrove._cases import Cases
+from pyrogrove._jobs import run_name
 
 
 @pytest.fixture
@@ -141,3 +146,25 @@ def test_noise_seldom_earns_a_claim():
 def test_mistakes_get_a_clear_error(data, options, message):
     with pytest.raises(ValueError, match=message):
         cross_validate(Ridge(), *data, **options)
+
+
+def test_a_table_that_joblib_maps_keeps_its_precision(tmp_path):
+    mapped = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", float, (6, 2))
+    mapped[:] = 1.7e9 + np.arange(12).reshape(6, 2)
+    cases = replace(Cases.prepare(Ridge(), mapped, np.arange(6.0), None, None), X=mapped)
+    np.testing.assert_array_equal(cases.take(np.array([1, 4])).X, mapped[[1, 4]])
+
+
+def test_a_search_around_an_image_estimator_is_refused():
+    search = GridSearchCV(SVNNRegressor(), {"hidden_units": [1, 2]})
+    with pytest.raises(ValueError, match="the image estimator itself"):
+        cross_validate(search, np.ones((10, 4, 4)), np.arange(10.0))
+
+
+def test_an_edited_mask_file_makes_another_run(tmp_path):
+    names = set()
+    for voxels in (3, 4):
+        mask = (np.arange(8) < voxels).reshape(2, 2, 2).astype(np.uint8)
+        nib.save(nib.Nifti1Image(mask, np.eye(4)), tmp_path / "mask.nii")
+        names.add(run_name(SVNNRegressor(mask=tmp_path / "mask.nii")))
+    assert len(names) == 2

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from pyrogrove.datasets import find_soop, read_study
+from pyrogrove.datasets.encoding import Encoding
 from pyrogrove.datasets.study import read_new_cases
 
 CLEAN = "id,site,age,score\nsub-10,Zürich,61.5,3\nsub-2,Genève,48.25,1\n007,Zürich,70,2.5\n"
@@ -178,3 +179,49 @@ def test_the_real_stroke_study(data_dir):
     assert len(study.y) == 944 and round(study.y.mean(), 2) == 8.40
     assert np.all(np.diff(study.X.index.str[4:].astype(int)) > 0)
     assert any("no row in participants.tsv: 184" in note for note in study.notes)
+
+
+def test_recodings_swap_match_numbers_and_say_when_idle(read):
+    study = read("x,score\n1,1\n2,2\n-999.0,3\n", recode={"x": {1: 2, 2: 1, -999: "NA", 7: 8}})
+    np.testing.assert_array_equal(study.X["x"], [2, 1, np.nan])
+    assert "No cell of 'x' holds 7 to recode." in study.notes
+
+
+def test_a_stray_comma_elsewhere_does_not_make_thousands(read):
+    with pytest.raises(ValueError, match="--decimal"):
+        read("bmi\tvisits\tscore\n23.456\t1,2\t1\n25\t1\t2\n", covariates=["bmi"])
+    study = read("pay;bmi;score\n23.456;21,5;1\n25;22;2\n")
+    assert study.X["pay"].tolist() == [23456, 25] and "thousands" in study.notes[0]
+
+
+def test_new_cases_keep_the_decimal_mark_of_the_fit(read, tmp_path):
+    layout = read("pay\tscore\n1.234\t1\n2.000\t2\n", decimal=",").layout
+    assert read_new_cases(tmp_path / "t.csv", layout)[0]["pay"].tolist() == [1234, 2000]
+
+
+def test_a_workbooks_own_numbers_ignore_the_decimal_mark(tmp_path):
+    frame = pd.DataFrame({"x": [1.234, "2,5"], "score": [1, 2]})
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    for table in (frame, tmp_path / "t.xlsx"):
+        assert read_study(table, outcome="score", decimal=",").X["x"].tolist() == [1.234, 2.5]
+
+
+def test_images_by_position_refuse_an_empty_row_and_keep_the_header(read, tmp_path):
+    for row in range(1, 5):
+        (tmp_path / f"{row}.nii").touch()
+    with pytest.raises(ValueError, match="Line 3 of t.csv holds no case"):
+        read("x,score\n1,10\n,\n3,30\n4,40\n", images="{row}.nii")
+    layout = read("x,note,score\n1,a,10\n2,,20\n3,b,30\n4,c,40\n", images="{row}.nii").layout
+    assert len(read_new_cases(tmp_path / "t.csv", layout)[0]) == 4
+
+
+def test_only_an_unnamed_first_column_is_taken_for_the_id(read):
+    assert list(read("Column1,x,score\n1,5,1\n2,6,2\n").X) == ["Column1", "x"]
+    study = read(",x,score\n1,5,1\n2,6,2\n")
+    assert list(study.X) == ["x"] and "unnamed first column" in study.notes[0]
+
+
+def test_codes_are_labels_in_any_subset_of_rows(read):
+    rows = "".join(f"{site},{row}\n" for row, site in enumerate(["01", "10", "11", "10", "11"]))
+    assert Encoding.learn(read("site,score\n" + rows).X[1:], impute=False).names == ("site=11",)
+    assert set(read("x,score\n1,1\n2,1.0\n3,2\n", categorical=["score"]).y) == {"1", "2"}

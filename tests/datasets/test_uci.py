@@ -19,7 +19,7 @@ def test_a_cached_archive_with_other_contents_is_refused(tmp_path, monkeypatch):
     (tmp_path / "tabular/raw").mkdir(parents=True)
     with zipfile.ZipFile(tmp_path / "tabular/raw/CCPP.zip", "w") as archive:
         archive.writestr("CCPP/Folds5x2_pp.xlsx", "something else")
-    with pytest.raises(OSError, match="not the expected file"):
+    with pytest.raises(OSError, match="another checksum"):
         uci.load_uci("power")
 
 

@@ -110,12 +110,25 @@ def assert_gaussian(draws, mean, covariance, bias):
 def test_samplers_recover_the_posterior(name, problem, device):
     backend, length = SAMPLERS[name]
     target = PROBLEMS[problem](device)
-    run = sample(target, backend, seed=1, **length)
+    run = sample(target, backend, random_state=1, **length)
     assert run.draws["w"].dims == ("chain", "draw", "feature")
     assert not run.stats["diverging"].any()
     # SGLD's finite step and any sampler's noisy gradients inflate variances by a documented 5%.
     bias = 0.05 if isinstance(backend, SGLD) or target.minibatched else 0.0
     assert_gaussian(run.draws["w"].to_numpy(), target.mean, target.covariance, bias)
+
+
+@pytest.mark.parametrize("batch_size", [100, 20])
+def test_sghmc_may_rely_on_the_errors_of_a_pass_cancelling(batch_size):
+    target = regression("cpu", rows=400, batch_size=batch_size)
+    run = sample(target, random_state=1, **MANY | {"thin": 41})
+    assert_gaussian(run.draws["w"].to_numpy(), target.mean, target.covariance, 0.05)
+
+
+def test_minibatches_reach_a_narrow_posterior_within_warm_up():
+    target = regression("cpu", rows=20_000, batch_size=100)
+    draws = sample(target, chains=20, warmup=1200, draws=1, thin=1, random_state=1).draws["w"].to_numpy()
+    assert np.abs((draws - target.mean) / np.sqrt(np.diag(target.covariance))).mean() < 2
 
 
 def test_that_check_fails_on_a_sampler_with_the_wrong_noise():
@@ -126,7 +139,10 @@ def test_that_check_fails_on_a_sampler_with_the_wrong_noise():
     target = regression("cpu")
     with pytest.raises(AssertionError):
         assert_gaussian(
-            sample(target, Hot(), seed=1, **MANY).draws["w"].values, target.mean, target.covariance, 0.05
+            sample(target, Hot(), random_state=1, **MANY).draws["w"].values,
+            target.mean,
+            target.covariance,
+            0.05,
         )
 
 
@@ -136,7 +152,7 @@ def test_that_check_fails_on_a_sampler_with_the_wrong_noise():
 def test_svi_finds_what_its_guide_can_represent(guide, problem, device):
     target = PROBLEMS[problem](device)
     run = sample(
-        target, SVI(guide=guide, rank=3, learning_rate=0.06), chains=40, warmup=900, draws=60, seed=1
+        target, SVI(guide=guide, rank=3, learning_rate=0.06), chains=40, warmup=900, draws=60, random_state=1
     )
     best = (
         target.covariance if guide == "low_rank" else np.diag(1 / np.diag(np.linalg.inv(target.covariance)))
@@ -149,7 +165,7 @@ def test_svi_finds_what_its_guide_can_represent(guide, problem, device):
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_map_finds_the_mode(problem, device):
     target = PROBLEMS[problem](device)
-    modes = sample(target, MAP(), seed=1).draws["w"].to_numpy()
+    modes = sample(target, MAP(), random_state=1).draws["w"].to_numpy()
     assert modes.shape == (4, 1, 3)
     assert np.abs((modes - target.mean) / np.sqrt(np.diag(target.covariance))).max() < 0.05
 
@@ -165,7 +181,7 @@ def test_sgld_with_a_given_step_is_algorithm_1():
 
 def test_too_long_a_step_is_reported_as_diverging():
     with pytest.warns(RuntimeWarning, match="diverged in 40 draws"):
-        run = sample(regression("cpu"), SGLD(step_size=0.5), warmup=20, draws=10, thin=2, seed=0)
+        run = sample(regression("cpu"), SGLD(step_size=0.5), warmup=20, draws=10, thin=2, random_state=0)
     assert run.stats["diverging"].all()
 
 
@@ -186,7 +202,7 @@ def test_each_pass_reads_each_row_once():
     target, seen = regression("cpu", batch_size=16), []
     gradient = target.value_and_gradient
     target.value_and_gradient = lambda position, rows: seen.append(rows.tolist()) or gradient(position, rows)
-    sample(target, SGLD(step_size=1e-3), warmup=0, draws=8, thin=1, seed=0)
+    sample(target, SGLD(step_size=1e-3), warmup=0, draws=8, thin=1, random_state=0)
     first, second = sum(seen[1:5], []), sum(seen[5:], [])
     assert sorted(first) == sorted(second) == list(range(60)) and first != second
 

@@ -35,7 +35,13 @@ def least_p_value(activation, sampler):
         truth = Predictive(model, num_samples=DATA_SETS, parallel=True)(images)
     y = truth.pop("y")
     draws = sample(
-        ModelTarget(model, [images], y.T), sampler, chains=DATA_SETS, warmup=840, draws=12, thin=400, seed=0
+        ModelTarget(model, [images], y.T),
+        sampler,
+        chains=DATA_SETS,
+        warmup=840,
+        draws=12,
+        thin=400,
+        random_state=0,
     ).draws
 
     def quantities(latent):

@@ -14,7 +14,7 @@ from pyrogrove.inference import NUTS, sample
 from pyrogrove.inference.targets import ModelTarget
 from pyrogrove.models import SVNN, Gaussian, Images, SpatialPrior
 
-LENGTH = {"chains": 2, "warmup": 24, "draws": 8, "thin": 2, "seed": 3}
+LENGTH = {"chains": 2, "warmup": 24, "draws": 8, "thin": 2, "random_state": 3}
 
 
 def target(batch_size=None, stop_after=None, stop=KeyboardInterrupt, data_seed=0):
@@ -88,7 +88,7 @@ def test_another_runs_checkpoint_is_refused_and_kept(tmp_path):
     before = path.read_bytes()
     for other, change in (
         (target(data_seed=1), {}),
-        (target(), {"seed": 4}),
+        (target(), {"random_state": 4}),
         (target(), {"inference": "sgld"}),
     ):
         with pytest.raises(ValueError, match="other data, settings or seed"):

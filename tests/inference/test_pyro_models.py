@@ -44,7 +44,7 @@ def test_the_log_density_has_the_jacobians_of_dependent_supports():
     top, share = position[:, 0].exp(), position[:, 1].sigmoid()
     expected = -top + top.log() + (share * (1 - share)).log() + np.log(2 / 27)
     torch.testing.assert_close(target.value_and_gradient(position)[0], expected.float())
-    draws = sample(target, chains=1, warmup=10, draws=5, thin=1, seed=0).draws
+    draws = sample(target, chains=1, warmup=10, draws=5, thin=1, random_state=0).draws
     assert (draws["below"] < draws["top"]).all()
     np.testing.assert_allclose(draws["shares"].sum("shares_dim_0"), 1, rtol=1e-5)
 
@@ -55,7 +55,7 @@ def test_a_chain_finds_a_posterior_far_from_its_start():
             "x", dist.Normal(torch.tensor([900.0, -0.5]), torch.tensor([1, 0.001])).to_event(1)
         )
     )
-    x = sample(target, chains=1, warmup=800, draws=100, thin=8, seed=0).draws["x"][0]
+    x = sample(target, chains=1, warmup=800, draws=100, thin=8, random_state=0).draws["x"][0]
     standardised = (x - [900, -0.5]) / [1, 0.001]
     assert abs(standardised.mean("draw")).max() < 0.5 and np.allclose(standardised.std("draw"), 1, atol=0.45)
 
@@ -63,7 +63,7 @@ def test_a_chain_finds_a_posterior_far_from_its_start():
 def test_the_spatial_prior_in_a_model_of_ones_own():
     prior = SpatialPrior.on(np.ones(12, bool))
     draws = sample(
-        TracedTarget(lambda: prior.sample("map")), chains=1, warmup=2, draws=3, thin=1, seed=0
+        TracedTarget(lambda: prior.sample("map")), chains=1, warmup=2, draws=3, thin=1, random_state=0
     ).draws
     assert set(draws) == {"map_coefficients", "map_length_scale_z", "map_inclusion_z"}
 

@@ -1,6 +1,5 @@
-"""What `pyrogrove fit` and `pyrogrove predict` do."""
+"""What `pyrogrove fit` does."""
 
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,23 +10,22 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 
 import pyrogrove
-from pyrogrove._cases import Cases, encoding_of, takes_images
-from pyrogrove._covariates import split_frame
-from pyrogrove._jobs import fingerprint
+from pyrogrove._cases import Cases
+from pyrogrove._console import tell, tell_rows
+from pyrogrove._jobs import run_name
+from pyrogrove._permutation import permutation_test
 from pyrogrove._report import write_model_report
 from pyrogrove._splits import TrainOnOneGroup, make_folds
+from pyrogrove._stability import stability_selection
 from pyrogrove._storage import load
-from pyrogrove._validation import cross_validate, permutation_test, stability_selection
+from pyrogrove._validation import cross_validate
 from pyrogrove.analysis.selection import Selection
-from pyrogrove.analysis.validation import prediction_table
 from pyrogrove.datasets.atlases import Atlas, read_atlas
-from pyrogrove.datasets.images import stack_new_images
 from pyrogrove.datasets.space import Space
-from pyrogrove.datasets.study import Layout, Study, read_new_cases
-from pyrogrove.datasets.tables import Recode
+from pyrogrove.datasets.study import Study
 from pyrogrove.datasets.writing import check_writable, write_csv, write_image
 
 _MODELS = {"svnn": "SVNN", "stgp": "STGP", "bnt": "BNT", "trees": "BayesianTree", "bnn": "BNN"}
@@ -79,9 +77,9 @@ def run_fit(estimator: Any, study: Study, plan: Plan) -> None:
     """Check all that can fail early; fit; validate; write each result as soon as it is known."""
     check_writable(plan.out / "model.nc")
     atlas = None if plan.atlas is None else read_atlas(plan.atlas)
-    _tell_rows(study.left_out, len(study.y), "; left_out.csv lists them all")
+    tell_rows(study.left_out, len(study.y), "; left_out.csv lists them all")
     for note in study.notes:
-        _tell(note)
+        tell(note)
     for caveat in study.caveats:
         warnings.warn(caveat, stacklevel=1)
     cases = Cases.prepare(estimator, study.X, study.y, None, study.groups)
@@ -105,17 +103,17 @@ def run_fit(estimator: Any, study: Study, plan: Plan) -> None:
         validation = stability = permutation = None
         with joblib.parallel_config(**backend or {"n_jobs": plan.jobs}):
             if cv:
-                _tell("Cross-validating.")
+                tell("Cross-validating.")
                 validation = cross_validate(*data, cv=cv, **shared)
                 results.table("scores.csv", validation.scores().join(validation.compare()).reset_index())
                 results.table("held_out.csv", validation.table())
             if plan.stability:
-                _tell(f"Fitting {plan.stability} subsamples.")
+                tell(f"Fitting {plan.stability} subsamples.")
                 stability = stability_selection(*data, splits=plan.stability, fdr=plan.fdr, **shared)
                 results.maps(stability.space, stability=stability.probability, stable=stability.mask)
                 results.table("stable_regions.csv", stability.table(atlas))
             if plan.permutations:
-                _tell(f"Cross-validating {plan.permutations} permutations.")
+                tell(f"Cross-validating {plan.permutations} permutations.")
                 permutation = permutation_test(*data, cv=cv, permutations=plan.permutations, **shared)
     report = results.path("report.html")
     findings = write_model_report(model, report, plan.fdr, atlas, study, validation, stability, permutation)
@@ -124,41 +122,6 @@ def run_fit(estimator: Any, study: Study, plan: Plan) -> None:
     print(f"The report is {report}.")
     if stale := [name for name in _RESULTS if name not in results.names and (plan.out / name).exists()]:
         warnings.warn(f"{plan.out} also holds {', '.join(stale)} from an earlier run.", stacklevel=1)
-
-
-def run_predict(
-    model_path: Path,
-    table: Path,
-    out: Path,
-    *,
-    images: str | None,
-    level: float,
-    recode: Recode,
-    decimal: str | None,
-) -> None:
-    """Write one row of predictions for each row of the table that has its image."""
-    if check_writable(out).resolve() in (table.resolve(), model_path.resolve()):
-        raise ValueError(f"--out would overwrite {out}, which is an input. Give another name.")
-    model = load(model_path)
-    layout = getattr(model, "_layout", None) or _guess_layout(model)
-    layout = replace(layout, images=images or layout.images)
-    if takes_images(model) != bool(layout.images):
-        raise ValueError(f"{model_path} {'needs' if takes_images(model) else 'takes no'} --images.")
-    frame, left_out = read_new_cases(table, layout, recode=recode, decimal=decimal)
-    _tell_rows(left_out, len(frame), "", most=len(left_out))
-    X, covariates = split_frame(frame, None) if layout.images else (frame, None)
-    if layout.images:
-        X = stack_new_images(X, model.space_)  # read once, for the predictions and their intervals
-    keywords = {} if covariates is None else {"covariates": covariates}
-    if is_classifier(model):
-        predictions = prediction_table(model.predict_proba(X, **keywords), None, model.classes_)
-    else:
-        interval = (
-            model.predict_interval(X, level=level, **keywords) if hasattr(model, "predict_interval") else None
-        )
-        predictions = prediction_table(model.predict(X, **keywords), interval, None)
-    write_csv(predictions.set_axis(frame.index).reset_index(), out)
-    print(f"Wrote {len(frame):,} predictions to {out}.")
 
 
 class _Results:
@@ -179,17 +142,6 @@ class _Results:
             write_image(space.to_nifti(values), self.path(f"{name}.nii.gz"))
 
 
-def _tell(text: str) -> None:
-    print(text, file=sys.stderr)
-
-
-def _tell_rows(left_out: pd.DataFrame, used: int, ending: str, most: int = 8) -> None:
-    _tell(f"Using {used:,} of {used + len(left_out):,} rows.")
-    for reason, ids in left_out.groupby("reason")["id"]:
-        more = f", ...{ending}" if len(ids) > most else ""
-        _tell(f"Left out {len(ids):,} with {reason}: {', '.join(ids.iloc[:most])}{more}.")
-
-
 @contextmanager
 def _cluster(address: str | None) -> Iterator[dict[str, Any]]:
     """joblib's settings for the Dask scheduler at `address`, if there is one."""
@@ -205,20 +157,20 @@ def _cluster(address: str | None) -> Iterator[dict[str, Any]]:
     with Client(address) as client:
         # Workers may sit in a batch queue for hours, so wait for the first without a limit.
         if not client.ncores():
-            _tell(f"Waiting for a worker to join {address}.")
+            tell(f"Waiting for a worker to join {address}.")
             client.wait_for_workers(1)
         yield {"backend": "dask", "n_jobs": -1}
 
 
 def _fit_or_resume(estimator: Any, cases: Cases, study: Study, out: Path) -> Any:
-    run, path = fingerprint(estimator, replace(cases, groups=None), study.layout), out / "model.nc"
+    run, path = run_name(estimator, replace(cases, groups=None), study.layout), out / "model.nc"
     with suppress(FileNotFoundError, ValueError):  # none yet, or not readable
         if getattr(model := load(path), "_run", None) == run:
-            _tell(f"{path} holds this fit already.")
+            tell(f"{path} holds this fit already.")
             for problem in model.diagnostics().attrs["problems"]:
                 warnings.warn(problem, stacklevel=1)
             return model
-    _tell(f"Fitting {type(estimator).__name__}.")
+    tell(f"Fitting {type(estimator).__name__}.")
     model, checkpoint = clone(estimator), out / "resume" / f"fit-{run}.checkpoint"
     resumable = "checkpoint" in model.get_params(deep=False) and model.checkpoint is None
     if resumable:
@@ -248,13 +200,3 @@ def _write_selection(model: Any, fdr: float, atlas: Atlas | None, results: _Resu
         results.table("clusters.csv", selection.table())
     else:
         results.table("features.csv", selection.table(selected_only=False))
-
-
-def _guess_layout(model: Any) -> Layout:
-    """For a model fitted in Python, which knows its columns' names but not their table."""
-    if (encoding := encoding_of(model)) is None:
-        return Layout("", None, None, {}, {})
-    if not encoding.named:
-        raise ValueError("This model was fitted to columns without names, so predict with it in Python.")
-    kinds = {encoding.columns[c.position]: "text" if c.levels else "number" for c in encoding.used}
-    return Layout("", None, None, kinds, {})
