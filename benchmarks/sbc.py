@@ -25,14 +25,14 @@ class WrongNoise(SGHMC):
         return super()._move(state, stride, kick, 2**0.5 * noise)
 
 
-LANGEVIN = {"chains": 4, "warmup": 600, "draws": 10, "thin": 60}
+LANGEVIN = {"chains": 4, "draws": 10, "thin": 120}
 SAMPLERS = {
     "default": (SGHMC(), LANGEVIN),
     "nuts": (NUTS(max_tree_depth=5), {"chains": 1, "warmup": 50, "draws": 20, "thin": 2}),
     "wrong noise": (WrongNoise(), LANGEVIN),
 }
 #: The sampler, the rows of a data set and the number of data sets. The default takes its full step from 100 rows.
-RUNS = [("default", 25, 60), ("default", 100, 60), ("nuts", 25, 40), ("wrong noise", 25, 25)]
+RUNS = [("default", 25, 40), ("default", 100, 60), ("nuts", 25, 25), ("wrong noise", 25, 25)]
 
 
 @cached

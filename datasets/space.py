@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 class Space:
     """The geometry of the images that a model was fitted to, and how to read more of them.
 
+    The attributes after `notes` are internal.
+
     Attributes
     ----------
     mask

@@ -55,7 +55,7 @@ class Study:
     notes
         Sentences on what was recoded or passed over.
     layout
-        How the table was read.
+        How the table was read; internal.
     """
 
     X: pd.DataFrame

@@ -20,6 +20,8 @@ _LARGEST_COPY = 2**27
 class Images:
     """n images of p voxels. Indexing picks rows lazily.
 
+    Make one with `Images.of`. The attributes after `centre` are internal.
+
     Attributes
     ----------
     values

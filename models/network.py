@@ -47,7 +47,7 @@ class Network(WhitenedModel):
 
     @property
     def groups(self) -> np.ndarray:
-        """The group of each weight."""
+        """Internal: the group of each weight."""
         if self.scales == "shared":
             return np.zeros(self.size, dtype=np.int64)
         rows = np.arange(self.inputs + 1) if self.scales == "input" else np.append([0] * self.inputs, 1)
@@ -79,7 +79,7 @@ class Network(WhitenedModel):
         return self._hidden(first, x) @ second[..., :-1, :] + second[..., -1:, :]
 
     def jacobian(self, weights: np.ndarray, x: np.ndarray, mix: np.ndarray) -> np.ndarray:
-        """The derivatives by the weights of linear mixtures of the outputs, (rows * mixtures, size).
+        """Internal: the derivatives by the weights of linear mixtures of the outputs, (rows * mixtures, size).
 
         `mix` is (rows, mixtures, outputs), or broadcasts to that along its first axis.
         """

@@ -117,7 +117,7 @@ class SpatialPrior(HoldsArrays):
 
     @cached_property
     def threshold_table(self) -> np.ndarray:
-        """Rows of the threshold, and of one over the deviation of a standard normal thresholded there."""
+        """Internal: rows of the threshold, and of one over the deviation of a standard normal thresholded there."""
         if self.threshold is None:
             logits = special.logit(INCLUSION_MEDIAN) + INCLUSION_SPREAD * table_nodes(_TABLE_ROWS)
             v = threshold_for(special.expit(logits), self.units)
@@ -151,7 +151,7 @@ class SpatialPrior(HoldsArrays):
         return FusedProjection.apply(self.basis, self.threshold_table, images, *map(latent.get, SITES))
 
     def project_densely(self, latent: Latent, images: Images) -> Tensor:
-        """`project` by one dense product, which is how a GPU does it best."""
+        """Internal: `project` by one dense product, which is how a GPU does it best."""
         weights = self.weights(latent).mT
         values = images.values if images.rows is None else images.values.index_select(1, images.rows)
         flat = weights.reshape(-1, weights.shape[2])

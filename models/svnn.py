@@ -122,6 +122,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         return predictor.mT
 
     def likelihood_gradient(self, position: Tensor, *inputs: Any, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Internal: the samplers' fast path."""
         if self._compiled is None or position.device.type != "cpu":
             return super().likelihood_gradient(position, *inputs, y=y)
         self._check_covariates(inputs)
