@@ -78,9 +78,7 @@ def run_jobs(
                 if index not in done
             ]
             try:
-                for index, result in joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(
-                    calls
-                ):
+                for index, result in _parallel(n_jobs)(calls):
                     if saved := files[index]:
                         write_state(result, saved)
                     done[index] = result
@@ -91,6 +89,25 @@ def run_jobs(
                     raise
     results, caught = zip(*(done[index] for index in range(len(tasks))), strict=True)
     return list(results), _summarise(caught, label)
+
+
+def _parallel(n_jobs: int | None) -> joblib.Parallel:
+    """A batch queue starts a cluster's workers one by one, and joblib counts them only once.
+
+    Finding one, it would run everything in this process; finding a few, it would leave later ones idle.
+    """
+    options: dict[str, Any] = {"return_as": "generator_unordered", "batch_size": 1}
+    backend = joblib.parallel.get_active_backend()[0]
+    if type(backend).__name__ == "DaskDistributedBackend":
+
+        class Growing(type(backend)):  # type: ignore[misc]
+            def effective_n_jobs(self, n_jobs: int) -> int:
+                return max(2, super().effective_n_jobs(n_jobs))
+
+        patience = backend.wait_for_workers_timeout
+        growing = Growing(client=backend.client, wait_for_workers_timeout=patience, **backend.submit_kwargs)
+        options |= {"backend": growing, "pre_dispatch": "all"}
+    return joblib.Parallel(n_jobs, **options)
 
 
 def _run(index: int, job: Job, estimator: Any, cases: Cases, task: Any, file: Path | None) -> tuple[int, Any]:

@@ -50,6 +50,17 @@ def test_the_data_travel_once_and_results_equal_the_serial_ones(client, data, mo
     assert_array_equal(test.null_scores, permutation_test(Ridge(), X, y, permutations=9).null_scores)
 
 
+def test_a_cluster_with_one_worker_so_far_gets_the_work(client, data, monkeypatch):
+    class Remote(Ridge):
+        def fit(self, X, y):
+            distributed.get_worker()  # fails in any other process
+            return super().fit(X, y)
+
+    monkeypatch.setattr(client, "ncores", lambda: {"the first": 1})
+    with joblib.parallel_config(backend="dask", n_jobs=-1):
+        assert len(cross_validate(Remote(), data[0][:, 0], data[1]).rows) == 40
+
+
 @pytest.mark.parametrize("victims", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_killed_workers_change_nothing(client, data, tmp_path, victims):
     """Two victims take every copy of the data with them."""

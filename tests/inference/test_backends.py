@@ -105,7 +105,12 @@ def assert_gaussian(draws, mean, covariance, bias):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("name", "problem"),
-    [(n, p) for n in SAMPLERS for p in PROBLEMS if p != "minibatches" or n not in ("hmc", "nuts")],
+    [
+        pytest.param(n, p, marks=[pytest.mark.slow] * (p != "gaussian" and n not in ("sghmc", "sgld")))
+        for n in SAMPLERS
+        for p in PROBLEMS
+        if p != "minibatches" or n not in ("hmc", "nuts")
+    ],
 )
 def test_samplers_recover_the_posterior(name, problem, device):
     backend, length = SAMPLERS[name]
@@ -147,7 +152,9 @@ def test_that_check_fails_on_a_sampler_with_the_wrong_noise():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("problem", ["gaussian", "regression", "minibatches"])
+@pytest.mark.parametrize(
+    "problem", ["gaussian", pytest.param("regression", marks=pytest.mark.slow), "minibatches"]
+)
 @pytest.mark.parametrize("guide", ["mean_field", "low_rank"])
 def test_svi_finds_what_its_guide_can_represent(guide, problem, device):
     target = PROBLEMS[problem](device)

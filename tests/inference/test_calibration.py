@@ -56,7 +56,9 @@ def least_p_value(activation, sampler):
     return stats.kstest((below + rng.random(below.shape)) / 13, "uniform", axis=1).pvalue.min()
 
 
-@pytest.mark.parametrize("activation", ["relu", None], ids=["SV-NN", "STGP"])
+@pytest.mark.parametrize(
+    "activation", ["relu", pytest.param(None, marks=pytest.mark.slow)], ids=["SV-NN", "STGP"]
+)
 def test_the_default_sampler_is_calibrated(activation):
     assert least_p_value(activation, SGHMC()) > 0.002
 
