@@ -55,8 +55,8 @@ def methods(args, *more):
     return [name for name in (*OURS, *PEERS, *more) if not args.methods or name in args.methods]
 
 
-def stability(fits):
-    return np.mean([select_fdr(probability, 0.01) for probability in fits["inclusion"]], axis=0)
+def stability(fits, fdr=0.01):
+    return np.mean([select_fdr(probability, fdr) for probability in fits["inclusion"]], axis=0)
 
 
 def compare(fits):
@@ -90,8 +90,8 @@ def table_2(args):
     )
     show("Table 2: test error % at n = 200", table)
     learnt = stability(fits["defaults", ""])
-    maps = {f"Threshold {x:g}": stability(fits["threshold", x]) for x in THRESHOLDS}
-    maps |= {"Threshold learnt": learnt, "That, above 0.6": learnt > 0.6}
+    maps = {f"Stability: threshold {x:g}": stability(fits["threshold", x]) for x in THRESHOLDS}
+    maps |= {"Stability: threshold learnt": learnt, "That, above 0.6": learnt > 0.6}
     truth = fits["defaults", ""]["truth"][0]
     plot_maps(maps, Space(np.ones_like(truth)), truth).savefig(OUT / "simulation_stability.png", dpi=70)
 
@@ -128,10 +128,12 @@ def full_data(args):
         table = pd.concat(fits).groupby(level=0).agg({"error %": ["mean", "min", "max"], "seconds": "mean"})
         show(f"{data} {pair}, all images (paper: {PAPER[data][pair][-1]}%)", table)
         X, y, *_ = draw(data, pair, None, 0)
+        few = cell(args, "SV-NN", data, pair, 50)
         maps = {
             f"Mean {pair[1]} minus mean {pair[0]}": X[y == 1].mean(0) - X[y == 0].mean(0),
-            "Stability, 50 a class": stability(cell(args, "SV-NN", data, pair, 50)),
-            "Stability, all images": stability(fits["SV-NN"]),
+            "Stability: 50 a class, FDR 0.01": stability(few),
+            "Stability: 50 a class, FDR 0.2": stability(few, 0.2),
+            "Stability: all images, FDR 0.01": stability(fits["SV-NN"]),
         }
         plot_maps(maps, Space(np.ones((28, 28), bool))).savefig(OUT / f"{data}_stability.png", dpi=70)
 
