@@ -110,3 +110,7 @@ def test_a_close_fit_is_never_passed_off_as_prediction(rng, columns, effect, ans
     fit = exact_fit(X, X[:, 0] * effect + rng.normal(size=60), rng)
     assert verdict.estimated_skill(fit, converged=True, covariates=False)[0].answer == answer
     assert verdict.estimated_skill(fit, converged=False, covariates=False)[0].answer == "Not tested."
+
+
+def test_an_undefined_score_has_no_p_value():
+    assert np.isnan(PermutationTest(np.nan, np.zeros(99), "").p_value)

@@ -11,6 +11,8 @@ from sklearn.linear_model import Ridge
 
 import pyrogrove
 from pyrogrove import BayesianTreeClassifier, cross_validate
+from pyrogrove.analysis.diagnostics import diagnose
+from pyrogrove.analysis.report_verdict import convergence
 from pyrogrove.datasets import Study
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "fixtures" / "write_models.py"))
@@ -71,3 +73,10 @@ def test_a_validation_of_other_data_is_refused(tmp_path):
     other = cross_validate(Ridge(), np.eye(24), np.arange(24.0))
     with pytest.raises(ValueError, match="other outcomes"):
         SCRIPT["fit"]("BNNRegressor").report(tmp_path / "report.html", validation=other)
+
+
+def test_a_fit_without_chains_is_not_said_to_have_unconverged_ones():
+    fit = replace(SCRIPT["fit"]("BNNRegressor")._fit, problems=("It was still improving.",))
+    finding = convergence(fit, diagnose(fit))
+    assert (finding.answer, finding.tone) == ("There are none to judge.", "doubt")
+    assert "It was still improving." in finding.details
