@@ -90,8 +90,8 @@ def table_2(args):
     )
     show("Table 2: test error % at n = 200", table)
     learnt = stability(fits["defaults", ""])
-    maps = {f"Stability: threshold {x:g}": stability(fits["threshold", x]) for x in THRESHOLDS}
-    maps |= {"Stability: threshold learnt": learnt, "That, above 0.6": learnt > 0.6}
+    maps = {f"Threshold {x:g}": stability(fits["threshold", x]) for x in THRESHOLDS}
+    maps |= {"Threshold learnt": learnt, "That, above 0.6": learnt > 0.6}
     truth = fits["defaults", ""]["truth"][0]
     plot_maps(maps, Space(np.ones_like(truth)), truth).savefig(OUT / "simulation_stability.png", dpi=70)
 
