@@ -15,6 +15,8 @@ _MANY_VALUES = 20
 
 def spell(value: Any, decimal: str = ".") -> str:
     """A value as text, the same for 2 and 2.0, since pandas makes floats of whole numbers beside a gap."""
+    if pd.isna(value) is True:
+        return ""
     if isinstance(value, Real) and not isinstance(value, int | np.integer):
         return str(int(float(value))) if float(value).is_integer() else str(value).replace(".", decimal)
     return str(value).strip()

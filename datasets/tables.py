@@ -49,7 +49,7 @@ class Table:
             raise ValueError(f"The decimal mark must be '.' or ','; got {decimal!r}.")
         if isinstance(source, pd.DataFrame):
             self.name, self.folder = "the table", Path()
-            cells = source.astype(object).map(lambda x: "" if pd.isna(x) else spell(x, decimal or "."))
+            cells = source.astype(object).map(spell, decimal=decimal or ".")
             sheet = Sheet(cells.rename(columns=str).reset_index(drop=True), "", [], None)
         else:
             path = Path(source).expanduser()
@@ -68,7 +68,7 @@ class Table:
         written = self.labels(name)
         for old, new in changes.items():
             found = written == _without_zero_fraction(spell(old))
-            self.cells.loc[found, name] = "" if pd.isna(new) else spell(new)
+            self.cells.loc[found, name] = spell(new)
             if found.any():
                 self.notes.append(f"Recoded {old!r} as {new!r} in {found.sum()} rows of {name!r}.")
             else:
