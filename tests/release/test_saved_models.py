@@ -1,0 +1,57 @@
+"""What users saved with a release opens, and answers as it did then."""
+
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pyrogrove
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+SCRIPT = runpy.run_path(str(FIXTURES / "write_models.py"))
+FILES = sorted(FIXTURES.glob("format*/*.nc"))
+
+
+def assert_same(found, expected, where):
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys(), where
+        for key in expected:
+            assert_same(found[key], expected[key], f"{where}: {key}")
+    elif np.asarray(expected).dtype.kind == "f":
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, err_msg=where)
+    else:
+        assert found == expected, where
+
+
+def test_each_format_has_every_estimator():
+    estimators = {name for name in pyrogrove.__all__ if name.endswith(("Regressor", "Classifier"))}
+    for folder in FIXTURES.glob("format*"):
+        assert estimators <= {path.stem for path in folder.glob("*.nc")}
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_saved_model_predicts_selects_and_reports_as_it_did(path, tmp_path):
+    expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
+    model = pyrogrove.load(path)
+    found = SCRIPT["answers"](model, path.stem)
+    assert set(expected.pop("parameters")) <= set(found.pop("parameters"))
+    assert_same(found, expected, path.stem)
+    if path.with_suffix(".txt").exists():
+        np.testing.assert_allclose(found["predictions"], np.loadtxt(path.with_suffix(".txt")), 1e-4, 1e-4)
+    again = pyrogrove.load(model.save(tmp_path / "again.nc"))
+    np.testing.assert_array_equal(SCRIPT["predictions"](again, path.stem), found["predictions"])
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob(f"format*/{SCRIPT['COMMAND']}.nc")), ids=lambda p: p.parent.name
+)
+def test_the_command_line_still_knows_how_a_models_table_was_read(path, tmp_path):
+    assert (
+        SCRIPT["command"]("predict", path, SCRIPT["write_study"](tmp_path), "--out", tmp_path / "new.csv")
+        == 0
+    )
+    expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))["predictions"]
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "new.csv").iloc[:5, 1:], expected, 1e-4, 1e-4)
