@@ -12,8 +12,11 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from pyrogrove.models.images import Images
-from pyrogrove.models.svnn import SVNN
+from pyrogrove.analysis.posterior.fit import label_draws
+from pyrogrove.datasets.tables.covariates import Covariates
+from pyrogrove.models.likelihoods.outcome import Outcome, Summary
+from pyrogrove.models.spatial.images import Images
+from pyrogrove.models.svnn.model import SVNN
 
 _NUMBERS_AT_ONCE = 2**22
 
@@ -55,31 +58,48 @@ def _projections(
         yield latent, model.prior.project(latent, images)
 
 
-def _by_chain(draws: xr.Dataset, chunks: list[Tensor]) -> np.ndarray:
-    return torch.cat(chunks).unflatten(0, (draws.sizes["chain"], -1)).numpy()
+def _joined(parts: list[dict[str, np.ndarray]]) -> Summary:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def expected_outcomes(model: SVNN, draws: xr.Dataset, inputs: Sequence[Any]) -> np.ndarray:
-    """Each draw's expected outcome (chain, draw, rows), or class probabilities (chain, draw, rows, classes)."""
+def summarise(model: SVNN, outcome: Outcome, draws: xr.Dataset, inputs: Sequence[Any]) -> Summary:
+    """`Outcome.summarise` of all chains' draws in order, at the rows of `inputs`."""
     parts = _projections(model, draws, inputs[0])
-    return _by_chain(draws, [model.likelihood.mean(model.head(*part, *inputs[1:])) for part in parts])
+    return _joined([outcome.summarise(model.head(*part, *inputs[1:]), part[0]) for part in parts])
 
 
-def fitted_and_slopes(model: SVNN, draws: xr.Dataset, inputs: Sequence[Any]) -> tuple[np.ndarray, Slopes]:
-    """`expected_outcomes` of the training rows and the slopes there, in one pass over the images."""
-    fitted, slopes = [], []
+def summary_and_slopes(
+    model: SVNN, outcome: Outcome, draws: xr.Dataset, inputs: Sequence[Any]
+) -> tuple[Summary, Slopes]:
+    """`summarise` at the training rows and the slopes there, in one pass over the images."""
+    summaries, slopes = [], []
     for part in _projections(model, draws, inputs[0]):
-        fitted.append(model.likelihood.mean(model.head(*part, *inputs[1:])))
+        summaries.append(outcome.summarise(model.head(*part, *inputs[1:]), part[0]))
         slopes.append(_slopes(model, *part))
-    return _by_chain(draws, fitted), Slopes(*map(np.concatenate, zip(*slopes, strict=True)))
+    return _joined(summaries), Slopes(*map(np.concatenate, zip(*slopes, strict=True)))
+
+
+def identified(
+    model: SVNN, outcome: Outcome, covariates: Covariates | None, draws: xr.Dataset, summary: Summary
+) -> xr.Dataset:
+    """The quantities that mean the same in every chain: the `summary`, learnt scales and covariate effects."""
+    latent, lead = {str(name): site.to_numpy() for name, site in draws.items()}, ("chain", "draw")
+    found = label_draws(outcome, draws.sizes["chain"], summary)
+    found = found.assign({name: (lead, x) for name, x in model.prior.hyperparameters(latent).items()})
+    if covariates is None or not model.covariates:
+        return found
+    estimated = np.isfinite(covariates.scale)
+    effect = (latent["covariate_z"] * (outcome.scale / covariates.scale)).swapaxes(2, 3)[:, :, estimated]
+    effect = model.likelihood.contrasts(effect)
+    axes = (*lead, "covariate", "category" if outcome.classes is not None else "contrast")
+    found["covariate_effect"] = (axes[:3], effect[..., 0]) if effect.shape[-1] == 1 else (axes, effect)
+    return found.assign_coords(covariate=np.array(covariates.encoding.names)[estimated])
 
 
 def _slopes(model: SVNN, latent: dict[str, Tensor], projected: Tensor) -> tuple[np.ndarray, np.ndarray]:
     with torch.enable_grad():
         projected = projected.detach().requires_grad_()
-        predictor = model.head(latent, projected)
-        if predictor.shape[-1] > 1:  # what all classes share changes no probability
-            predictor = predictor - predictor.mean(-1, keepdim=True)
+        predictor = model.likelihood.contrasts(model.head(latent, projected))
         outputs = predictor.sum((0, 1))  # rows and draws are independent, so one pass serves them all
         slopes = torch.stack([torch.autograd.grad(x, projected, retain_graph=True)[0] for x in outputs], -1)
     flat = slopes.flatten(2).double()  # the squares of slopes on images in tiny units overflow a float32

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from pyrogrove.datasets.findings import Finding
+
 MODEL = "model"
 NO_PREDICTORS = "no predictors"
 COVARIATES = "covariates alone"
@@ -53,6 +55,8 @@ class CrossValidation:
         How the rows were split, in words.
     notes, problems
         Sentences on the data, and the warnings of the fits.
+    rivals
+        The baselines that are other methods for the same inputs. The rest are simpler explanations.
     """
 
     rows: np.ndarray
@@ -65,8 +69,9 @@ class CrossValidation:
     ids: np.ndarray
     clusters: np.ndarray
     design: str
-    notes: tuple[str, ...] = ()
-    problems: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
+    problems: tuple[Finding, ...] = ()
+    rivals: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"{self.design}\n{self.scores().round(3)}"

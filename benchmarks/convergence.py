@@ -11,12 +11,13 @@ import torch
 from harness import cached, each, main, show
 from simulation_fits import fit_simulation, split
 
-from pyrogrove._threads import one_thread
-from pyrogrove.analysis.effects import expected_outcomes
+from pyrogrove.analysis.effects import summarise
 from pyrogrove.inference import SGHMC, SVI, Cyclical, PolynomialDecay, sample
 from pyrogrove.inference.sampling import label
 from pyrogrove.inference.targets import ModelTarget
+from pyrogrove.inference.workers import one_thread
 from pyrogrove.models import SVNN, Bernoulli, Images, SpatialPrior
+from pyrogrove.models.likelihoods.outcome import Outcome
 
 COLUMNS = ["error %", "r2", "coverage", "seconds", "r_hat fitted", "r_hat length_scale", "ess fitted"]
 FLAGS = ["dead", "diverged", "warned"]
@@ -74,7 +75,8 @@ def effective_draws(sampler, iterations):
             stock.run(images, y=y)
             draws = label(model.sites, stock.get_samples(group_by_chain=True))
         seconds = time.process_time() - start
-        fitted = expected_outcomes(model, draws, [images])
+        fitted = summarise(model, Outcome.of_classes(y.numpy(), len(y)), draws, [images])["fitted"]
+    fitted = fitted.reshape(draws.sizes["chain"], -1, *fitted.shape[1:])
     wrong = fitted[:, :, np.arange(200), 1 - y.long().numpy()]  # the small probability keeps its digits
     with warnings.catch_warnings(action="ignore"):
         ess = np.median([arviz.ess(wrong[:, :, row]) for row in range(200)])

@@ -4,26 +4,18 @@ Parameters and data come from the Pyro program. Under a right sampler, the true 
 uniform; each p-value is of a Kolmogorov–Smirnov test of that.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 import torch
 from harness import cached, each, main, show
 from pyro import poutine
 from scipy import stats
+from wrong_noise import WrongNoise
 
-from pyrogrove._threads import one_thread
 from pyrogrove.inference import NUTS, SGHMC, sample
 from pyrogrove.inference.targets import ModelTarget
+from pyrogrove.inference.workers import one_thread
 from pyrogrove.models import SVNN, Gaussian, Images, SpatialPrior
-
-
-@dataclass(frozen=True)
-class WrongNoise(SGHMC):
-    def _move(self, state, stride, kick, noise):
-        return super()._move(state, stride, kick, 2**0.5 * noise)
-
 
 LANGEVIN = {"chains": 4, "draws": 10, "thin": 120}
 SAMPLERS = {

@@ -8,7 +8,7 @@ from simulation_fits import fit_simulation
 from studies import stroke_study
 
 from pyrogrove import SVNNRegressor, check_calibration
-from pyrogrove.analysis.fdr import false_share_and_power, select_fdr
+from pyrogrove.analysis.selection.fdr import false_share_and_power, select_fdr
 from pyrogrove.datasets import simulate_planted
 
 LEVELS = (0.01, 0.025, 0.05, 0.1, 0.15, 0.2)

@@ -25,8 +25,8 @@ def fit_simulation(estimator, seed, n, settings):
     table = model.diagnostics()
     result |= {f"r_hat {name}": value for name, value in table["r_hat"].items()}
     result |= {f"ess {name}": value for name, value in table["ess_bulk"].items()}
-    problems = " ".join(table.attrs["problems"])
-    result |= {"dead": "dead" in problems, "diverged": "diverged" in problems, "warned": bool(problems)}
+    kinds = {problem.kind for problem in table.attrs["problems"]}
+    result |= {"dead": "dead_chain" in kinds, "diverged": "divergences" in kinds, "warned": bool(kinds)}
     result |= {"inclusion": model.inclusion_probability_, "weight": model.weight_probability_}
     if not continuous:
         return result | {"error %": 100 * np.mean(model.predict(X_test) != y_test)}

@@ -7,6 +7,7 @@ mricron-data.
 import os
 import resource
 import time
+from functools import partial
 
 import nibabel
 import numpy as np
@@ -19,12 +20,20 @@ from pyro.ops.integrator import potential_grad
 from scipy import ndimage
 
 from pyrogrove import SVNNRegressor
-from pyrogrove._threads import one_thread
-from pyrogrove.analysis.fdr import false_share_and_power
+from pyrogrove.analysis.selection.fdr import false_share_and_power
 from pyrogrove.datasets.simulation import plant_outcome
 from pyrogrove.inference import SGLD
 from pyrogrove.inference.targets import ModelTarget, resolve_device
-from pyrogrove.models import SVNN, Gaussian, Images, ModifiedSquaredExponential, SpatialPrior
+from pyrogrove.inference.workers import one_thread
+from pyrogrove.models import (
+    SVNN,
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Images,
+    ModifiedSquaredExponential,
+    SpatialPrior,
+)
 
 UNITS, SUBJECTS, BATCH, STEP = 32, 1855, 128, 1e-7
 PAPER = {"kernel": ModifiedSquaredExponential(0.01, 10, 20), "prior_inclusion": 0.5}
@@ -128,6 +137,40 @@ def traced(args):
     show("Gradients of four chains on the simulation", race(contenders, 9, 20))
 
 
+class Uncompiled(SVNN):
+    """The compiled head steps aside for any subclass."""
+
+
+class Unfused(SpatialPrior):
+    """And so do the compiled products."""
+
+
+def twins(args):
+    """What each compiled twin saves, at the simulation's size and at the stroke study's."""
+    rng = np.random.default_rng(0)
+    brain = ndimage.zoom(brain_mask(), 0.5, order=0)
+    sizes = {
+        "30 × 30, 200 images": (np.ones((30, 30), bool), 200, 1.0),
+        "4 mm, 944 lesions": (brain, 944, 0.03),
+    }
+    rows = {}
+    for size, (mask, subjects, density) in sizes.items():
+        voxels = noise_images(subjects, mask.sum()) * (rng.random((subjects, mask.sum())) < density)
+        images, y = Images.of(voxels), torch.tensor(rng.integers(2, size=subjects), dtype=torch.float32)
+        prior = SpatialPrior.on(mask, units=8)
+        for likelihood in (Gaussian(), Bernoulli(), Categorical(8)):
+            contenders = {}
+            for name, model in {
+                "torch alone": Uncompiled(Unfused(prior.basis, 8), likelihood, 0.01),
+                "compiled products": Uncompiled(prior, likelihood, 0.01),
+                "and compiled head": SVNN(prior, likelihood, 0.01),
+            }.items():
+                target = ModelTarget(model, [images], y)
+                contenders[name] = partial(target.value_and_gradient, target.initial(4, torch.Generator()))
+            rows[size, type(likelihood).__name__] = race(contenders, 2 if args.quick else 15, 3)["ms"]
+    show("Milliseconds for the gradients of four chains", pd.DataFrame(rows).T)
+
+
 def brain_fit(args):
     """Fit, predict, select and report at the paper's size. Run it alone: it reads the process's peak memory."""
     mask, rng = brain_mask(), np.random.default_rng(0)
@@ -164,4 +207,4 @@ def brain_fit(args):
 
 
 if __name__ == "__main__":
-    main(__doc__, brain_fit, brain_step, growth, traced)
+    main(__doc__, brain_fit, brain_step, growth, traced, twins)

@@ -9,10 +9,10 @@ from harness import OUT, each, main, show
 from simulation_fits import fit_simulation
 from table_fits import OURS, draw, fit_method
 
-from pyrogrove.analysis.fdr import select_fdr
-from pyrogrove.analysis.map_plots import plot_maps
+from pyrogrove.analysis.plots.maps import plot_maps
+from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.datasets import Space
-from pyrogrove.models.kernels import KERNELS
+from pyrogrove.models.spatial.kernels import KERNELS
 
 PEERS = ("logistic", "logistic, tuned", "RBF SVM", "RBF SVM, tuned", "CNN", "dense network", "BNN stand-in")
 #: The linear model mixes several times as fast as the network, so it gets a quarter of the steps.

@@ -21,9 +21,9 @@ from stochtree import BARTModel
 from threadpoolctl import threadpool_limits
 
 import pyrogrove as pg
-from pyrogrove.datasets.uci import load_uci
-from pyrogrove.inference.trees import sample_trees
-from pyrogrove.models.trees import BayesianTrees
+from pyrogrove.datasets.public.uci import load_uci
+from pyrogrove.inference.trees.chains import sample_trees
+from pyrogrove.models.trees.model import BayesianTrees
 
 
 def seconds(task: Callable[[], Any]) -> float:

@@ -22,11 +22,11 @@ from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 import pyrogrove as pg
-from pyrogrove._network_stage import Networks
-from pyrogrove._published_trees import PLAIN_SCALE, fit_cart
-from pyrogrove._scaling import Scaling
 from pyrogrove.analysis.metrics import regression_metrics
-from pyrogrove.datasets.uci import load_uci
+from pyrogrove.datasets.public.uci import load_uci
+from pyrogrove.inference.stack.networks import Networks
+from pyrogrove.inference.stack.published import PLAIN_SCALE, fit_cart
+from pyrogrove.models.scaling import Scaling
 
 OUT = Path("out")
 PAPER = pd.read_csv(Path(__file__).with_name("trees_paper.csv"), comment="#", index_col=["data", "model"])
@@ -41,7 +41,7 @@ def cart(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int) -> Result:
 def bcart(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int) -> Result:
     """One chain of one tree, as in the paper. Its features are those that most draws split on."""
     model = pg.BayesianTreeRegressor(1, chains=1, warmup=250, thin=10, selection_sweeps=0, random_state=seed)
-    used = (model.fit(x, y)._forests.forests[0].split_counts(x.shape[1]) > 0).mean(0) > 0.5
+    used = (model.fit(x, y)._trees.forests.forests[0].split_counts(x.shape[1]) > 0).mean(0) > 0.5
     return model.predict(new), used.sum(), model.predict_interval(new)
 
 

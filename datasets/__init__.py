@@ -1,28 +1,21 @@
-"""Readers, public data and simulators. Names load on first use."""
+"""Readers, public data and simulators."""
 
-from importlib import import_module
-from typing import Any
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.public.mnist import load_fashion_mnist, load_mnist
+from pyrogrove.datasets.public.studies import find_soop, load_haxby_slice
+from pyrogrove.datasets.public.uci import load_uci
+from pyrogrove.datasets.simulation import simulate_planted, simulate_regions
+from pyrogrove.datasets.tables.study import Study, read_study
 
-_HOMES = {
-    "Space": "space",
-    "Study": "study",
-    "find_soop": "studies",
-    "load_haxby_slice": "studies",
-    "load_fashion_mnist": "mnist",
-    "load_mnist": "mnist",
-    "load_uci": "uci",
-    "read_study": "study",
-    "simulate_planted": "simulation",
-    "simulate_regions": "simulation",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ = [
+    "Space",
+    "Study",
+    "find_soop",
+    "load_fashion_mnist",
+    "load_haxby_slice",
+    "load_mnist",
+    "load_uci",
+    "read_study",
+    "simulate_planted",
+    "simulate_regions",
+]

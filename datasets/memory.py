@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from pyrogrove.datasets.download import CACHE_VARIABLE, cache_folder
-
 MEMORY_VARIABLE = "PYROGROVE_MEMORY_GB"
+CACHE_VARIABLE = "PYROGROVE_CACHE"
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _SHARE = 0.6  # of the free memory that one matrix may take; the fit needs the rest
 
@@ -28,6 +27,13 @@ def available_memory() -> int:
     with suppress(OSError, ValueError):  # no container, or "max"
         free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
     return free
+
+
+def cache_folder() -> Path:
+    """`PYROGROVE_CACHE`, else the system's cache folder for this user."""
+    import pooch
+
+    return Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("pyrogrove")).expanduser()
 
 
 def scratch_folder() -> Path:

@@ -4,14 +4,14 @@ Give an estimator's `inference=` a name, or one of these objects to change its s
 `LangevinKernel` run the same back ends on a Pyro model of your own.
 """
 
-from pyrogrove.inference.hamiltonian import HMC, NUTS
-from pyrogrove.inference.map import MAP
+from pyrogrove.inference.adaptation.schedules import Cyclical, PolynomialDecay
+from pyrogrove.inference.approximate.map import MAP
+from pyrogrove.inference.approximate.svi import SVI
 from pyrogrove.inference.pyro_kernel import LangevinKernel
+from pyrogrove.inference.samplers.hamiltonian import HMC, NUTS
+from pyrogrove.inference.samplers.sghmc import SGHMC
+from pyrogrove.inference.samplers.sgld import PSGLD, SGLD
 from pyrogrove.inference.sampling import Run, sample
-from pyrogrove.inference.schedules import Cyclical, PolynomialDecay
-from pyrogrove.inference.sghmc import SGHMC
-from pyrogrove.inference.sgld import PSGLD, SGLD
-from pyrogrove.inference.svi import SVI
 from pyrogrove.inference.traced import TracedTarget
 
 __all__ = [

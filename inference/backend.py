@@ -1,19 +1,18 @@
-"""A back end is a step: state in, state out, with an explicit generator."""
+"""The step contract: a state of fixed keys and shapes, a transition that moves it, and a layer around that."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyrogrove.inference.targets import Target
 
-#: All that a run needs to go on, as tensors. A step returns a new one and changes none in place.
-#: "position" (chains, size) is the current draw; entries named in `Backend.statistics` are (chains,).
+#: All that a run needs to go on, as tensors whose keys and shapes stay fixed from the first step on. A step returns
+#: a new one and changes none in place. "position" (chains, size) is the current draw; the entries named in
+#: `Backend.statistics` are (chains,); and on minibatches, "rows" are those that this step's gradients read.
 State = dict[str, Tensor]
 
 
@@ -26,7 +25,10 @@ class Length(NamedTuple):
 
 
 class Backend(ABC):
-    """A sampler or optimiser. Instances hold settings only, so one can serve many runs."""
+    """A sampler or optimiser. Instances hold settings only, so one can serve many runs.
+
+    A subclass writes `start` and `transition`, and `adapt` if it tunes anything.
+    """
 
     name: ClassVar[str]
     default_length: ClassVar[Length]
@@ -38,20 +40,36 @@ class Backend(ABC):
     def start(self, target: Target, position: Tensor, generator: torch.Generator) -> State:
         """The state before the first step."""
 
-    @abstractmethod
+    def transition(self, state: State, target: Target, generator: torch.Generator) -> State:
+        """Internal: one move. It knows no step number, so it is the same function at every step."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method `transition`.")
+
+    def adapt(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
+        """Internal: step `t` of the warm-up, which may tune the entries that `transition` reads."""
+        return self.transition(state, target, generator)
+
     def step(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
-        """Step `t`, counted from 0. The first `warmup` steps tune."""
+        """Step `t`, counted from 0. The first `warmup` steps tune, and their divergences do not count."""
+        state = with_batch(state, target, t, generator)
+        if t >= warmup:
+            return self.transition(state, target, generator)
+        new = self.adapt(state, target, t, warmup, generator)
+        return new | {"divergences": state["divergences"]} if "divergences" in state else new
 
 
-def next_batch(
-    state: State, target: Target, t: int, generator: torch.Generator
-) -> tuple[Tensor | None, State]:
-    """The rows of step `t`, and the state's entry for their order. Each pass splits the rows anew."""
+def with_batch(state: State, target: Target, t: int, generator: torch.Generator) -> State:
+    """The state with the "rows" of step `t`, if there are minibatches. Each pass splits the rows anew."""
     if not target.minibatched:
-        return None, {}
+        return state
     part = t % (target.rows // target.batch_size)
     order = state["order"] if part else torch.randperm(target.rows, generator=generator, device=target.device)
-    return order[part * target.batch_size : (part + 1) * target.batch_size], {"order": order}
+    return state | {"order": order, "rows": order[part * target.batch_size : (part + 1) * target.batch_size]}
+
+
+def evaluated(state: State, target: Target) -> State:
+    """The state with the "lp" and "gradient" of its position and rows."""
+    lp, gradient = target.value_and_gradient(state["position"], state.get("rows"))
+    return state | {"lp": lp, "gradient": gradient}
 
 
 @contextmanager
@@ -65,18 +83,3 @@ def seeded_by(generator: torch.Generator) -> Iterator[None]:
             with torch.cuda.device(generator.device):
                 torch.cuda.manual_seed(seed)
         yield
-
-
-def require_positive(settings: object, *names: str) -> None:
-    """Refuse a setting that is given and not a positive number."""
-    for name in names:
-        value = getattr(settings, name)
-        if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
-            raise ValueError(f"{name} must be a positive number; got {value!r}.")
-
-
-def check_counts(least: int, **values: Any) -> None:
-    """Refuse any setting that is not a whole number of at least `least`."""
-    for name, value in values.items():
-        if not isinstance(value, Integral) or int(value) < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 def fingerprint(*parts: Any) -> str:
@@ -52,9 +52,14 @@ def read_checkpoint(path: Path, run: str) -> dict[str, Any]:
     """The progress in a checkpoint of the run with this fingerprint. Reading runs no code from the file."""
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
-        same = saved["format"] == _FORMAT and saved["run"] == run
+        current, same = saved["format"] == _FORMAT, saved["run"] == run
     except Exception as error:  # torch raises half a dozen kinds for a damaged file
         raise ValueError(f"{path} is not a readable checkpoint. Delete it, or give another path.") from error
+    if not current:
+        raise ValueError(
+            f"The checkpoint {path} is of another version of pyrogrove. Finish the run with that version, or give "
+            "another path to start afresh."
+        )
     if not same:
         raise ValueError(
             f"The checkpoint {path} belongs to a run with other data, settings or seed. Restore those, "

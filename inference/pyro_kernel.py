@@ -7,7 +7,7 @@ import torch
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from torch import Tensor
 
-from pyrogrove.inference.langevin import Langevin
+from pyrogrove.inference.samplers.langevin import Langevin
 from pyrogrove.inference.sampling import resolve_backend, resolve_length
 from pyrogrove.inference.traced import TracedTarget
 

@@ -15,17 +15,20 @@ import torch
 import xarray as xr
 from tqdm.auto import tqdm
 
-from pyrogrove.inference.backend import Backend, Length, check_counts
+from pyrogrove.inference.approximate.map import MAP
+from pyrogrove.inference.approximate.svi import SVI
+from pyrogrove.inference.backend import Backend, Length, State
 from pyrogrove.inference.checkpoints import fingerprint, read_checkpoint, write_checkpoint
-from pyrogrove.inference.hamiltonian import HMC, NUTS
-from pyrogrove.inference.map import MAP
-from pyrogrove.inference.sghmc import SGHMC
-from pyrogrove.inference.sgld import PSGLD, SGLD
-from pyrogrove.inference.svi import SVI
+from pyrogrove.inference.samplers.hamiltonian import HMC, NUTS
+from pyrogrove.inference.samplers.sghmc import SGHMC
+from pyrogrove.inference.samplers.sgld import PSGLD, SGLD
+from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.targets import Target
 
 BACKENDS: dict[str, Backend] = {b.name: b for b in (SGHMC(), SGLD(), PSGLD(), HMC(), NUTS(), SVI(), MAP())}
 CHECKPOINT_SECONDS = 30.0
+#: Steps run in blocks of about this length, or of one step. Progress, checkpoints and Ctrl-C act between blocks.
+BLOCK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -135,25 +138,43 @@ def run_backend(
         write_checkpoint(file, identity(), done)
         interrupt.add_note(f"Stopped at step {done['t']} of {steps}. Go on with checkpoint={str(file)!r}.")
 
-    written = time.monotonic()
+    written, block = time.monotonic(), 1
     try:
-        bar = tqdm(range(done["t"], steps), backend.name, steps, initial=done["t"], disable=not progress)
-        for t in bar:
-            state = backend.step(done["state"], target, t, length.warmup, generator)
-            draw, rest = divmod(t + 1 - length.warmup, length.thin)
-            if draw > 0 and not rest:
-                for name, values in done["kept"].items():
-                    values[:, draw - 1] = state[name]
-            # One assignment, so that an interrupt finds the end of a step, never its middle.
-            done = done | {"t": t + 1, "state": state, "generator": generator.get_state()}
-            if path and (t + 1 == steps or time.monotonic() - written > CHECKPOINT_SECONDS):
-                write_checkpoint(path, identity(), done)
-                written = time.monotonic()
+        with tqdm(desc=backend.name, total=steps, initial=done["t"], disable=not progress) as bar:
+            while done["t"] < steps:
+                began, span = time.monotonic(), range(done["t"], min(done["t"] + block, steps))
+                state = _run_block(backend, done["state"], target, span, length, generator, done["kept"])
+                # One assignment, so that an interrupt finds the end of a block, never its middle.
+                done = done | {"t": span.stop, "state": state, "generator": generator.get_state()}
+                bar.update(len(span))
+                block = 2 * block if time.monotonic() - began < BLOCK_SECONDS else max(1, block // 2)
+                if path and (span.stop == steps or time.monotonic() - written > CHECKPOINT_SECONDS):
+                    write_checkpoint(path, identity(), done)
+                    written = time.monotonic()
     except KeyboardInterrupt as interrupt:
         if resumable:
             rescue(interrupt)
         raise
     return Run(*_labelled(target, backend, dict(done["kept"])), backend.name, backend.markov, rescue)
+
+
+def _run_block(
+    backend: Backend,
+    state: State,
+    target: Target,
+    span: range,
+    length: Length,
+    generator: torch.Generator,
+    kept: dict[str, torch.Tensor],
+) -> State:
+    """Make the steps of `span`, and write the draws among them into `kept`."""
+    for t in span:
+        state = backend.step(state, target, t, length.warmup, generator)
+        draw, rest = divmod(t + 1 - length.warmup, length.thin)
+        if draw > 0 and not rest:
+            for name, values in kept.items():
+                values[:, draw - 1] = state[name]
+    return state
 
 
 def label(sites: dict[str, dict[str, int]], values: dict[str, Any]) -> xr.Dataset:

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pyrogrove.models.likelihoods import LOG_ROOT_TWO_PI
-from pyrogrove.models.whitened import Sites, WhitenedModel, site_sizes, split_sites
+from pyrogrove.inference.settings import check_counts
+from pyrogrove.models.sites import Sites, site_sizes, split_sites
+from pyrogrove.models.whitened import WhitenedModel
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)  # the normaliser of each standard normal site
 
 
 class Target(ABC):
@@ -90,18 +92,24 @@ class ModelTarget(Target):
         batch_size: int | None = None,
         device: str = "cpu",
     ) -> None:
-        if batch_size is not None and not (isinstance(batch_size, int | np.integer) and batch_size > 0):
-            raise ValueError(f"batch_size must be a positive whole number or None; got {batch_size!r}.")
+        if batch_size is not None:
+            check_counts(1, batch_size=batch_size)
         self.model, self.sites = model, model.sites
         self.rows = self.batch_size = len(y)
         if batch_size and batch_size < self.rows:  # even batches, so that a pass leaves out few rows
             self.batch_size = self.rows // math.ceil(self.rows / batch_size)
         self.dtype, self.device = inputs[0].dtype, resolve_device(device)
         self.inputs, self.y = tuple(x.to(self.device) for x in inputs), y.to(self.device)
+        if self.rows:
+            model.check_sites(self._somewhere(), *self.inputs, y=self.y)
+
+    def _somewhere(self) -> dict[str, Tensor]:
+        """One chain's sites, at fixed values that are not special."""
+        return self.split(torch.linspace(-2, 2, self.size, dtype=self.dtype, device=self.device)[None])
 
     def value_and_gradient(self, position: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
         inputs, y = (self.inputs, self.y) if rows is None else ([x[rows] for x in self.inputs], self.y[rows])
-        value = torch.linalg.vecdot(position, position).mul_(-0.5).sub_(self.size * LOG_ROOT_TWO_PI)
+        value = torch.linalg.vecdot(position, position).mul_(-0.5).sub_(self.size * _LOG_ROOT_TWO_PI)
         if not self.rows:
             return value, -position
         likelihood, gradient = self.model.likelihood_gradient(position, *inputs, y=y)
@@ -117,7 +125,11 @@ class ModelTarget(Target):
         return position
 
     def identity(self) -> Any:
-        return self.model, self.inputs, self.y, self.batch_size
+        # The code of a user's model or likelihood cannot be read, but it shows in the density.
+        density = (
+            self.model.log_likelihood(self._somewhere(), *self.inputs, y=self.y).sum() if self.rows else 0
+        )
+        return self.model, f"{float(density):.4g}", self.inputs, self.y, self.batch_size
 
 
 def resolve_device(device: str, needed: int = 0) -> torch.device:

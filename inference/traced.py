@@ -12,7 +12,7 @@ from torch.distributions import biject_to
 
 from pyrogrove.inference.backend import seeded_by
 from pyrogrove.inference.targets import Target
-from pyrogrove.models.whitened import Sites
+from pyrogrove.models.sites import Sites
 
 
 class TracedTarget(Target):

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from pyrogrove.models.likelihoods import Gaussian, Latent, Likelihood
-from pyrogrove.models.whitened import Sites, WhitenedModel
+from pyrogrove.models.sites import Sites
+from pyrogrove.models.whitened import WhitenedModel
 
 
 @dataclass(frozen=True)

@@ -1,31 +1,15 @@
 """The form that the zoo's differentiable models share."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any
 
 import pyro
-import pyro.distributions as dist
 import torch
+from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
 from pyrogrove.models.likelihoods import Latent, Likelihood
-
-#: Site name -> its named axes and their lengths, in order. A scalar has none.
-Sites = dict[str, dict[str, int]]
-
-
-def site_sizes(sites: Sites) -> list[int]:
-    """The number of values in each site."""
-    return [math.prod(axes.values()) for axes in sites.values()]
-
-
-def split_sites(position: Tensor, sites: Sites) -> dict[str, Tensor]:
-    """Views of each site, (..., *site), in vectors (..., size) that hold them end to end."""
-    lead, parts = position.shape[:-1], position.split(site_sizes(sites), dim=-1)
-    return {
-        name: x.view((*lead, *axes.values())) for (name, axes), x in zip(sites.items(), parts, strict=True)
-    }
+from pyrogrove.models.sites import Sites, Start, sample_site, split_sites
 
 
 class WhitenedModel(ABC):
@@ -48,7 +32,7 @@ class WhitenedModel(ABC):
     @property
     def sites(self) -> Sites:
         """Every latent site, the likelihood's included."""
-        return self.predictor_sites() | {name: {} for name in self.likelihood.sites}
+        return self.predictor_sites() | self.likelihood.site_axes
 
     def log_likelihood(self, latent: Latent, *inputs: Any, y: Tensor) -> Tensor:
         """The log density of each row, (chains, rows)."""
@@ -61,17 +45,42 @@ class WhitenedModel(ABC):
         }
         with torch.enable_grad():
             value = self.log_likelihood(latent, *inputs, y=y)
-        grads = torch.autograd.grad(value, list(latent.values()), torch.ones_like(value))
+        grads = torch.autograd.grad(
+            value, list(latent.values()), torch.ones_like(value), materialize_grads=True
+        )
         return value.detach().sum(-1), torch.cat([grad.reshape(len(position), -1) for grad in grads], dim=1)
+
+    def check_sites(self, latent: Latent, *inputs: Any, y: Tensor) -> None:
+        """Internal: refuse a model that samples, scores or observes anything that the fast path would pass over."""
+        if shared := self.predictor_sites().keys() & self.likelihood.site_axes.keys():
+            raise ValueError(f"The model and its likelihood both have the site {min(shared)!r}. Rename one.")
+        with torch.random.fork_rng([y.device] if y.is_cuda else []), pyro.poutine.block(), torch.no_grad():
+            if type(self).__call__ is WhitenedModel.__call__:
+                trace = pyro.poutine.trace(self.log_likelihood).get_trace(latent, *inputs, y=y)
+            else:
+                trace = pyro.poutine.trace(self).get_trace(*inputs, y=y)
+        sites = {
+            name: site
+            for name, site in prune_subsample_sites(trace).nodes.items()
+            if site["type"] == "sample"
+        }
+        random = {name for name, site in sites.items() if not (site["infer"] or {}).get("_deterministic")}
+        if unlisted := random - {*self.sites, "y"}:
+            raise ValueError(
+                f"{type(self).__name__} has the site {min(unlisted)!r}, which `predictor_sites` does not list. "
+                "List it there as a standard normal and read it from `latent`, or sample with `TracedTarget`."
+            )
+
+    def _starts(self, inputs: tuple[Any, ...], y: Tensor | None) -> dict[str, Start]:
+        """Where Pyro's autoguides begin, for sites near whose zero the predictor has no gradient."""
+        return {}
 
     def __call__(self, *inputs: Any, y: Tensor | None = None, rows: Tensor | None = None) -> Tensor:
         """Run the Pyro program. `rows` picks a minibatch, whose likelihood is scaled up to all the rows."""
         zero = torch.zeros((), dtype=inputs[0].dtype, device=inputs[0].device)
         shapes = {name: tuple(axes.values()) for name, axes in self.sites.items()}
-        latent = {
-            name: pyro.sample(name, dist.Normal(zero, 1.0).expand(shape).to_event(len(shape)))
-            for name, shape in shapes.items()
-        }
+        starts = self._starts(inputs, y)
+        latent = {name: sample_site(name, shape, zero, starts.get(name)) for name, shape in shapes.items()}
         # Vectorised particles and predictive draws arrive as leading axes; the predictor takes exactly one.
         lead = torch.broadcast_shapes(*(x.shape[: x.dim() - len(shapes[k])] for k, x in latent.items()))
         flat = {k: x.expand(lead + shapes[k]).reshape(-1, *shapes[k]) for k, x in latent.items()}
@@ -83,7 +92,7 @@ class WhitenedModel(ABC):
             lead = lead[:-1]
         outcome = self.likelihood.distribution(
             predictor.reshape(lead + predictor.shape[1:]),
-            {name: flat[name].reshape(lead) for name in self.likelihood.sites},
+            {name: flat[name].reshape(lead + shapes[name]) for name in self.likelihood.sites},
         )
         with pyro.plate("rows", size, subsample=rows, dim=-1):
             return pyro.sample("y", outcome, obs=y)

@@ -1,4 +1,5 @@
 import os
+import runpy
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,12 @@ def data_dir() -> Path:
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs real data: set PYROGROVE_DATA to the folder that holds it (see docs/inputs.md)")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def wrong_noise():
+    """A class of sampler whose noise is `factor` times what it should be."""
+    return runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "wrong_noise.py"))["WrongNoise"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pyrogrove._cli import main
+from pyrogrove.cli.app import main
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -1,13 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
 from scipy import stats
 from sklearn import metrics
 
-from pyrogrove.analysis import report_verdict as verdict
-from pyrogrove.analysis.fit import Fit
-from pyrogrove.analysis.loo import leave_one_out
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.posterior.loo import leave_one_out
+from pyrogrove.analysis.report import verdict
 from pyrogrove.analysis.validation import CrossValidation, PermutationTest
+from pyrogrove.models import Gaussian
+from pyrogrove.models.likelihoods.outcome import Outcome
 
 
 def result(y, predictions, *, classes=None, interval=None, clusters=None):
@@ -57,12 +61,22 @@ def test_the_verdict_tells_skill_from_added_skill(rng):
     rivals = {"no predictors": flat, "covariates alone": signal + 0.05 * jitter}
     findings = verdict.held_out_skill(result(y, {"model": signal, **rivals}))
     assert [finding.answer for finding in findings] == ["Yes.", "Not shown."]
-    assert "Do not report" in verdict.selection("9 voxels.", [], findings).details[-1]
-    assert verdict.selection("9 voxels.", [], findings[:1]).tone == "good"
+    assert "Do not report" in verdict.selection(9, "9 voxels.", [], findings).details[-1]
+    assert verdict.selection(9, "9 voxels.", [], findings[:1]).tone == "good"
     assert [f.answer for f in verdict.held_out_skill(result(y, {"model": jitter, **rivals}))] == [
         "No.",
         "No.",
     ]
+
+
+def test_a_tie_with_a_rival_method_casts_no_doubt_whatever_it_is_called(rng):
+    signal, noise, jitter = rng.normal(size=(3, 300))
+    predictions = {"model": signal, "no predictors": np.zeros(300), "boosting": signal + 0.05 * jitter}
+    tied = result(signal + noise, predictions)
+    for rivals, kind, tone in ((("boosting",), "rival", "good"), ((), "explanation", "doubt")):
+        verdicts = verdict.held_out_skill(replace(tied, rivals=rivals))
+        assert verdicts[1].kind == kind and verdicts[1].facts["low"] < 0 < verdicts[1].facts["high"]
+        assert verdict.selection(9, "9 voxels.", [], verdicts).tone == tone
 
 
 def test_beating_a_bad_baseline_is_not_prediction(rng):
@@ -84,7 +98,7 @@ def exact_fit(X, y, rng):
         "noise": (("chain", "draw"), np.ones((2, 1000))),
     }
     coords = {"chain": [0, 1], "draw": np.arange(1000), "observation": np.arange(len(y))}
-    return Fit("gaussian", xr.Dataset(variables, coords), xr.Dataset(), y, "exact")
+    return Fit(Outcome(Gaussian(), y), xr.Dataset(variables, coords), xr.Dataset(), "exact")
 
 
 @pytest.mark.arviz

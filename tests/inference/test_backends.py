@@ -136,15 +136,11 @@ def test_minibatches_reach_a_narrow_posterior_within_warm_up():
     assert np.abs((draws - target.mean) / np.sqrt(np.diag(target.covariance))).mean() < 2
 
 
-def test_that_check_fails_on_a_sampler_with_the_wrong_noise():
-    class Hot(SGHMC):
-        def _move(self, state, stride, kick, noise):
-            return super()._move(state, stride, kick, 1.1 * noise)
-
+def test_that_check_fails_on_a_sampler_with_the_wrong_noise(wrong_noise):
     target = regression("cpu")
     with pytest.raises(AssertionError):
         assert_gaussian(
-            sample(target, Hot(), random_state=1, **MANY).draws["w"].values,
+            sample(target, wrong_noise(factor=1.1), random_state=1, **MANY).draws["w"].values,
             target.mean,
             target.covariance,
             0.05,

@@ -10,19 +10,18 @@ from scipy import stats
 from pyrogrove.inference import SGHMC, sample
 from pyrogrove.inference.targets import ModelTarget
 from pyrogrove.models import SVNN, Gaussian, Images, SpatialPrior
-from pyrogrove.models.whitened import WhitenedModel
 
 DATA_SETS = 150
 
 
 class OwnData(SVNN):
+    """Its outcome is (rows, chains)."""
+
+    def check_sites(self, latent, *inputs, y):
+        super().check_sites(latent, *inputs, y=y[:, 0])
+
     def likelihood_gradient(self, position, *inputs, y):
-        return WhitenedModel.likelihood_gradient(self, position, *inputs, y=y.T)
-
-
-class WrongNoise(SGHMC):
-    def _move(self, state, stride, kick, noise):
-        return super()._move(state, stride, kick, 2**0.5 * noise)
+        return super().likelihood_gradient(position, *inputs, y=y.T)
 
 
 def least_p_value(activation, sampler):
@@ -63,5 +62,5 @@ def test_the_default_sampler_is_calibrated(activation):
     assert least_p_value(activation, SGHMC()) > 0.002
 
 
-def test_a_sampler_with_the_wrong_noise_is_not():
-    assert least_p_value("relu", WrongNoise()) < 1e-4
+def test_a_sampler_with_the_wrong_noise_is_not(wrong_noise):
+    assert least_p_value("relu", wrong_noise()) < 1e-4

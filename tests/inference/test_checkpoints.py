@@ -45,9 +45,10 @@ def target(batch_size=None, stop_after=None, stop=KeyboardInterrupt, data_seed=0
     [("sghmc", None), ("sgld", 4), (NUTS(max_tree_depth=2), None), ("svi", 4), ("map", None)],
     ids=str,
 )
-def test_ctrl_c_loses_no_finished_step(inference, batch_size, share, tmp_path):
+def test_ctrl_c_loses_no_finished_block(inference, batch_size, share, tmp_path, monkeypatch):
     unbroken = target(batch_size)
     whole = sample(unbroken, inference, **LENGTH)
+    monkeypatch.setattr("pyrogrove.inference.sampling.BLOCK_SECONDS", 0)  # from here on, blocks of one step
     stop_after = int(share * unbroken.calls)
     with pytest.raises(KeyboardInterrupt):
         sample(target(batch_size, stop_after), inference, checkpoint=tmp_path / "run.pt", **LENGTH)
@@ -69,7 +70,7 @@ def test_ctrl_c_without_a_checkpoint_leaves_one_and_says_where(tmp_path, monkeyp
 def test_a_killed_process_resumes(tmp_path):
     script = f"""
 import os, runpy, pyrogrove.inference.sampling as sampling
-sampling.CHECKPOINT_SECONDS = 0
+sampling.CHECKPOINT_SECONDS = sampling.BLOCK_SECONDS = 0
 tests = runpy.run_path({str(Path(__file__))!r})
 doomed = tests["target"](stop_after=40, stop=lambda: os.kill(os.getpid(), 9))
 sampling.sample(doomed, checkpoint="run.pt", **tests["LENGTH"])
@@ -94,6 +95,9 @@ def test_another_runs_checkpoint_is_refused_and_kept(tmp_path):
         with pytest.raises(ValueError, match="other data, settings or seed"):
             sample(other, checkpoint=path, **LENGTH | change)
     assert path.read_bytes() == before
+    torch.save(torch.load(path) | {"format": 1}, path)
+    with pytest.raises(ValueError, match="another version of pyrogrove"):
+        sample(target(), checkpoint=path, **LENGTH)
     path.write_bytes(before[:100])
     with pytest.raises(ValueError, match="not a readable checkpoint"):
         sample(target(), checkpoint=path, **LENGTH)

@@ -1,18 +1,26 @@
 """What users saved with a release opens, and answers as it did then."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import pyrogrove
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SCRIPT = runpy.run_path(str(FIXTURES / "write_models.py"))
 FILES = sorted(FIXTURES.glob("format*/*.nc"))
+
+# R-hat ranks the draws' distances from their median, where the middle two tie or not by their last bit. On chains
+# this short, the order of a sum moves the log-likelihood's R-hat by up to 0.1, so its values are compared instead.
+BY_THE_LAST_BIT = re.compile(
+    r"(log_likelihood has R-hat|^log likelihood|R-hat reaches|R-hat is at most) [\d.]+"
+)
 
 
 def assert_same(found, expected, where):
@@ -22,6 +30,10 @@ def assert_same(found, expected, where):
             assert_same(found[key], expected[key], f"{where}: {key}")
     elif np.asarray(expected).dtype.kind == "f":
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, err_msg=where)
+    elif isinstance(expected, list) and expected and isinstance(expected[0], str):
+        assert [BY_THE_LAST_BIT.sub("", x) for x in found] == [
+            BY_THE_LAST_BIT.sub("", x) for x in expected
+        ], where
     else:
         assert found == expected, where
 
@@ -36,6 +48,8 @@ def test_each_format_has_every_estimator():
 def test_a_saved_model_predicts_selects_and_reports_as_it_did(path, tmp_path):
     expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
     model = pyrogrove.load(path)
+    saved = xr.load_dataset(path, group="log_likelihood", engine="h5netcdf")["y"]
+    np.testing.assert_allclose(model._fit.log_likelihood(), saved, rtol=1e-6, atol=1e-6)
     found = SCRIPT["answers"](model, path.stem)
     assert set(expected.pop("parameters")) <= set(found.pop("parameters"))
     assert_same(found, expected, path.stem)

@@ -1,0 +1,45 @@
+"""Fits as ArviZ data, under ArviZ 0.23 and 1.x alike."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pyrogrove.analysis.posterior.fit import Fit
+
+
+def arviz_groups(fit: Fit, *, log_likelihood: bool) -> dict[str, xr.Dataset]:
+    """The groups that involve no simulation, by their ArviZ names."""
+    observations = {"observation": fit.posterior["observation"].to_numpy()}
+    groups = {
+        "posterior": fit.posterior,
+        "observed_data": xr.Dataset({"y": ("observation", fit.observed)}, coords=observations),
+    }
+    if fit.sample_stats.data_vars:
+        groups["sample_stats"] = fit.sample_stats
+    if log_likelihood:
+        groups["log_likelihood"] = xr.Dataset({"y": fit.log_likelihood()})
+    return groups
+
+
+def to_inference_data(
+    fit: Fit,
+    rng: np.random.Generator,
+    *,
+    log_likelihood: bool,
+    posterior_predictive: bool,
+    prior: xr.Dataset | None,
+) -> Any:
+    """Wrap the groups in the container that the installed ArviZ expects."""
+    import arviz
+
+    groups = arviz_groups(fit, log_likelihood=log_likelihood)
+    if posterior_predictive:
+        groups["posterior_predictive"] = xr.Dataset({"y": fit.simulate(fit.posterior, rng)})
+    if prior is not None:
+        groups["prior"] = prior
+        groups["prior_predictive"] = xr.Dataset({"y": fit.simulate(prior, rng)})
+    groups = {name: group.copy() for name, group in groups.items()}
+    if arviz.__version__.startswith("0."):
+        return vars(arviz)["InferenceData"](**groups)
+    return xr.DataTree.from_dict(groups)

@@ -1,0 +1,1 @@
+"""The HTML report: its verdict, sections, figures and page."""

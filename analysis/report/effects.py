@@ -1,0 +1,182 @@
+"""The report's sections on what mattered: regions, features and covariates."""
+
+from typing import Any
+
+import pandas as pd
+
+from pyrogrove.analysis import sentences
+from pyrogrove.analysis.plots.maps import Share, plot_maps
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.report import figures, verdict
+from pyrogrove.analysis.report.page import Block, Caveat, Picture
+from pyrogrove.analysis.report.tables import SHOWN_ROWS, listing, long_listing
+from pyrogrove.analysis.selection.features import FeatureEvidence, FeatureSelection
+from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
+from pyrogrove.datasets.findings import Finding
+
+
+def selection_sections(
+    fit: Fit,
+    evidence: VoxelEvidence | FeatureEvidence,
+    fdr: float,
+    atlas: Any,
+    of_study: tuple[Finding, ...],
+    stability: Selection | None,
+    earlier: list[verdict.Verdict],
+) -> tuple[verdict.Verdict, dict[str, list[Block]]]:
+    """The verdict on what was selected, in the light of the `earlier` ones, and the sections behind it."""
+    if isinstance(evidence, FeatureEvidence):
+        features, doubts = evidence.select(fdr)
+        summary = _feature_summary(features, fdr, [*doubts, *of_study])
+        return verdict.selection(*summary, earlier), {"Features": _features(features)}
+    selection, caveats = evidence.select(fdr), [*evidence.caveats, *of_study]
+    screen = None if selection.mask.any() else evidence.screen(fdr)
+    screen = screen if screen is not None and screen.mask.any() else None
+    return verdict.selection(*_region_summary(selection, screen, atlas, caveats), earlier), {
+        "Regions": _regions(fit, evidence, selection, atlas, caveats),
+        "Where to look": _screen(screen, atlas),
+        "Stability": _stability(stability, atlas),
+    }
+
+
+def _scale(fit: Fit) -> str:
+    return fit.outcome.likelihood.effect_scale(fit.outcome.classes)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _region_summary(
+    selection: Selection, screen: Selection | None, atlas: Any, caveats: list[Finding]
+) -> tuple[int, str, list[str]]:
+    if not (voxels := int(selection.mask.sum())):
+        details = [f"The highest inclusion probability of any voxel is {selection.probability.max():.2f}."]
+        if screen is not None:
+            details.append(
+                f"A looser screen, without error control, keeps {_counted(int(screen.mask.sum()), 'voxel')}: "
+                "see “Where to look”."
+            )
+        return 0, "", details
+    details = [selection.statement]
+    if atlas is not None:
+        top = selection.table(atlas).head(3)
+        places = ", ".join(f"{row.region} ({row.voxels:,})" for row in top.itertuples())
+        details.insert(0, f"The largest parts lie in: {places}.")
+    return (
+        voxels,
+        f"{_counted(voxels, 'voxel')} in {_counted(len(selection.table()), 'cluster')}.",
+        [*details, *caveats],
+    )
+
+
+def _regions(
+    fit: Fit, evidence: VoxelEvidence, selection: Selection, atlas: Any, caveats: list[Finding]
+) -> list[Block]:
+    maps: dict[str, Any] = {
+        "Inclusion probability": Share(selection.probability),
+        "Selected": selection.mask,
+        "Mean effect": selection.effect,
+        "Deviation of the effect": evidence.effect_sd,
+    }
+    caption = (
+        f"A voxel's effect is the change in {_scale(fit)} for one unit more in it, averaged "
+        "over the training images. It is an association, not a cause."
+    )
+    count, space, caveats = int(selection.mask.sum()), selection.space, list(caveats)
+    if fit.posterior.sizes.get("category", 0) > 2:
+        caveats.append(sentences.strongest_class())
+    if not space.mask_given and space.geometry.overfills(space.mask):
+        caveats.append(sentences.wide_mask(float(space.mask.mean())))
+    blocks: list[Block] = [
+        f"The selection holds {_counted(count, 'voxel')}. {selection.statement}"
+        if count
+        else "No voxel was selected.",
+        *map(Caveat, caveats),
+        Picture(plot_maps(maps, selection.space), caption),
+    ]
+    if atlas is not None:
+        blocks += long_listing(
+            selection.table(atlas).drop(columns="label"), "Selected voxels by atlas region."
+        )
+    return blocks + long_listing(
+        selection.table(), f"Clusters of touching voxels, with peaks {space.geometry.peak_unit}."
+    )
+
+
+def _screen(screen: Selection | None, atlas: Any) -> list[Block]:
+    """Where the signal lies, for a fit that is sure of no single voxel."""
+    if screen is None:
+        return []
+    return [
+        "No single voxel is sure enough to be selected, but the model is confident that these have some weight.",
+        Caveat(
+            "This screen is the paper's first stage. It takes in a halo around each true region, so its share "
+            "of false voxels is not controlled. Treat these places as candidates, not as findings."
+        ),
+        Picture(
+            plot_maps(
+                {"Probability of any weight": Share(screen.probability), "Screened in": screen.mask},
+                screen.space,
+            ),
+            "The probability that any unit gives a voxel a weight, and the voxels screened in.",
+        ),
+        *long_listing(screen.table(atlas).drop(columns="label", errors="ignore"), "Screened voxels."),
+    ]
+
+
+def _stability(stability: Selection | None, atlas: Any) -> list[Block]:
+    if stability is None:
+        return []
+    maps = plot_maps({"Stability": Share(stability.probability), "Stable": stability.mask}, stability.space)
+    table = stability.table(atlas).rename(columns=lambda name: name.replace("probability", "stability"))
+    return [
+        f"{_counted(int(stability.mask.sum()), 'voxel')} passed. {stability.statement}",
+        *map(Caveat, stability.problems),
+        Picture(maps, "The share of fits to random subsamples that selected each voxel."),
+        *long_listing(table, "Stable voxels."),
+    ]
+
+
+def _feature_summary(
+    selection: FeatureSelection, fdr: float, caveats: list[Finding]
+) -> tuple[int, str, list[str]]:
+    chosen = selection.table()["feature"]
+    if chosen.empty:
+        return 0, "", []
+    listed = ", ".join(chosen[:SHOWN_ROWS]) + (", ..." if len(chosen) > SHOWN_ROWS else ".")
+    meaning = (
+        "Each helps to predict the outcome given the other features. Under the model, at most "
+        f"{100 * fdr:g}% of them are expected to be false."
+    )
+    return (
+        len(chosen),
+        f"{len(chosen):,} of {_counted(len(selection.names), 'feature')}.",
+        [listed, meaning, *caveats],
+    )
+
+
+def _features(selection: FeatureSelection) -> list[Block]:
+    probability = pd.Series(selection.scores["inclusion_probability"], selection.names)
+    caption = (
+        "The selected features are blue. Of features that carry the same information, none need be selected."
+    )
+    return [
+        Picture(figures.feature_inclusion(probability, selection.mask), caption),
+        listing(selection.table(selected_only=False), "All features", folded=True),
+    ]
+
+
+def covariate_effects(fit: Fit) -> list[Block]:
+    """An image model's table of them, if it has any."""
+    if "covariate_effect" not in fit.posterior or not fit.posterior["covariate_effect"].size:
+        return []
+    draws, over = fit.posterior["covariate_effect"], ("chain", "draw")
+    columns = {
+        "effect": draws.mean(over),
+        "low": draws.quantile(0.025, over),
+        "high": draws.quantile(0.975, over),
+    }
+    table = pd.DataFrame({name: values.to_series() for name, values in columns.items()})
+    caption = f"The change in {_scale(fit)} for one unit of each covariate, with the image held fixed."
+    return [listing(table.reset_index(), caption)]

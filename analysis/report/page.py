@@ -1,0 +1,88 @@
+"""The report as a page: verdicts, then sections of text, tables and figures, in one HTML file."""
+
+import base64
+import io
+import os
+import warnings
+from dataclasses import dataclass
+from importlib import resources
+from numbers import Integral, Real
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from pyrogrove.analysis.report.verdict import Verdict
+from pyrogrove.datasets.writing import atomic
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure and its caption."""
+
+    figure: Figure
+    caption: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table. A `folded` one opens on a click on its caption. `fixed` columns get three decimals."""
+
+    table: pd.DataFrame
+    caption: str
+    folded: bool = False
+    fixed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A sentence that stands out."""
+
+    text: str
+
+
+Block = str | Picture | Listing | Caveat
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    title: str,
+    summary: str,
+    verdicts: list[Verdict],
+    sections: dict[str, list[Block]],
+) -> None:
+    """Write the page. It runs no script and loads nothing, and all text in it is escaped."""
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"png": _png, "cell": _cell, "kind": lambda block: type(block).__name__}
+    template = resources.files("pyrogrove.analysis.report").joinpath("page.html").read_text(encoding="utf-8")
+    sections = {heading: blocks for heading, blocks in sections.items() if blocks}
+    page = environment.from_string(template).render(
+        title=title, summary=summary, verdicts=verdicts, sections=sections
+    )
+    with atomic(path) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _png(figure: Figure) -> str:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the tables spell out a label that the font lacks
+        figure.savefig(buffer := io.BytesIO(), format="png", dpi=120, metadata={"Software": None})
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _cell(value: Any, fixed: bool) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if not isinstance(value, Real):
+        return "" if value is None else str(value)
+    number = float(value)
+    if number != number:
+        return ""
+    if isinstance(value, Integral) or 100 <= abs(number) < 1e9:
+        return f"{number:,.0f}".replace("-", "−")
+    text = f"{number:z.3f}" if fixed or 0.01 <= abs(number) < 1 else f"{number:.3g}"
+    return text.replace("-", "−")

@@ -1,0 +1,182 @@
+"""What goes into an estimator's report, section by section."""
+
+import os
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from nibabel.spatialimages import SpatialImage
+
+from pyrogrove.analysis.posterior.diagnostics import LENIENT, MIN_AGREEMENT, STRICT, diagnose
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.report import figures, verdict
+from pyrogrove.analysis.report.effects import covariate_effects, selection_sections
+from pyrogrove.analysis.report.page import Block, Caveat, Listing, Picture, write_report
+from pyrogrove.analysis.report.tables import listing
+from pyrogrove.analysis.selection.features import FeatureEvidence
+from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
+from pyrogrove.analysis.validation import CrossValidation, PermutationTest
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.images.atlases import read_atlas
+from pyrogrove.datasets.tables.study import Study
+
+_LIBRARIES = ("pyro-ppl", "torch", "numpy", "scipy", "scikit-learn", "numba", "arviz", "nibabel", "nilearn")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """All that a report tells of an estimator.
+
+    `name` is its class, `maker` the package and version, and `inputs` how many voxels or features it read.
+    `evidence` is None for one that selects nothing, and `notes` are on how it read its inputs.
+    """
+
+    name: str
+    maker: str
+    settings: dict[str, Any]
+    inputs: str
+    fit: Fit
+    evidence: VoxelEvidence | FeatureEvidence | None
+    notes: tuple[Finding, ...]
+
+
+def write_model_report(
+    subject: Subject,
+    path: Path,
+    fdr: float,
+    atlas: Any,
+    study: Study | None,
+    validation: CrossValidation | None,
+    stability: Selection | None,
+    permutation: PermutationTest | None,
+) -> list[verdict.Verdict]:
+    """Write the report, and return its verdicts."""
+    fit = subject.fit
+    rows, checks = len(fit.observed), diagnose(fit)
+    if validation is not None and (
+        len(validation.ids) != rows or not np.allclose(fit.observed[validation.rows], validation.observed)
+    ):
+        raise ValueError("`validation` is of other outcomes than this model was fitted to.")
+    atlas = None if atlas is None else read_atlas(atlas)
+    covariates = covariate_effects(fit)
+
+    verdicts = [verdict.convergence(fit, checks)]
+    if validation is None:
+        verdicts += verdict.estimated_skill(
+            fit, converged=not checks.attrs["problems"], covariates=bool(covariates)
+        )
+    else:
+        verdicts += verdict.held_out_skill(validation)
+    if permutation is not None:
+        verdicts.append(verdict.permuted_skill(permutation))
+    chosen: dict[str, list[Block]] = {}
+    if subject.evidence is not None:
+        caveats = study.caveats if study else ()
+        selected, chosen = selection_sections(fit, subject.evidence, fdr, atlas, caveats, stability, verdicts)
+        verdicts.append(selected)
+
+    sections: dict[str, list[Block]] = {
+        "Prediction": _prediction(validation),
+        **chosen,
+        "Covariates": covariates,
+        "Convergence": _convergence(fit, checks),
+        "Model check": [Picture(figures.predictive_check(fit), _CHECK_CAPTION)],
+        "Data": _data(subject, study, validation),
+        "Settings": _settings(subject),
+    }
+    title = f"Predicting {study.y.name}" if study else f"{subject.name} report"
+    chains, draws = fit.posterior.sizes["chain"], fit.posterior.sizes["draw"]
+    summary = (
+        f"{subject.name} on {rows:,} rows and {subject.inputs}; {chains} × {draws} draws by {fit.backend}."
+    )
+    write_report(path, title, summary, verdicts, sections)
+    return verdicts
+
+
+_CHECK_CAPTION = (
+    "Left: where the observed outcomes leave the band, the model describes their distribution poorly. Right: "
+    "the model has seen these rows, so this says nothing of how well it predicts."
+)
+
+
+def _prediction(validation: CrossValidation | None) -> list[Block]:
+    if validation is None:
+        return []
+    measure = (
+        "R² is 1 − SSE/SST"
+        if validation.classes is None
+        else "Brier skill is 1 − SSE/SST of the probabilities"
+    )
+    caption = (
+        f"Pooled over the held-out rows of {validation.design}. {measure}. Baselines are linear, and "
+        "tuned within each split's training rows. The interval of the model's gain is approximate."
+    )
+    return [
+        listing(validation.scores().join(validation.compare()).reset_index(), caption),
+        *map(Caveat, validation.problems),
+        Picture(
+            figures.held_out(validation),
+            "Each row is predicted by a fit that never saw it. Dashes show the ideal.",
+        ),
+        listing(
+            validation.scores(by_split=True).rename(lambda s: s + 1, level=0).reset_index(),
+            "Scores by split",
+            folded=True,
+        ),
+    ]
+
+
+def _convergence(fit: Fit, checks: pd.DataFrame) -> list[Block]:
+    if not fit.markov:
+        return []
+    caption = (
+        f"Sound chains have R-hat at most {STRICT[0]} and at least {STRICT[1]} effective draws on fitted "
+        f"values and effects, and {LENIENT[0]} and {LENIENT[1]} on the rest; maps should "
+        f"agree between chains by {MIN_AGREEMENT}. Units and trees can swap places, so they are not judged."
+    )
+    table = checks.dropna(axis=1, how="all").rename(lambda name: name.replace("_", " "))
+    return [
+        listing(table.rename_axis("quantity").reset_index(), caption),
+        Picture(
+            figures.chains(fit),
+            "One colour a chain. Traces should overlap, ranks lie flat, and ESS grow steadily.",
+        ),
+    ]
+
+
+def _data(subject: Subject, study: Study | None, validation: CrossValidation | None) -> list[Block]:
+    blocks: list[Block] = []
+    if study is not None:
+        reasons = study.left_out["reason"].value_counts()
+        why = "; ".join(f"{count:,} with {reason}" for reason, count in reasons.items())
+        blocks.append(
+            f"Used {len(study.y):,} of {len(study.y) + len(study.left_out):,} rows."
+            + f" Left out: {why}." * bool(why)
+        )
+        blocks += [listing(study.left_out, "Who was left out", folded=True)] if why else []
+        blocks += study.notes
+    return [*blocks, *subject.notes, *(validation.notes if validation else ())]
+
+
+def _settings(subject: Subject) -> list[Block]:
+    settings = {name: _describe(value) for name, value in subject.settings.items()}
+    libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+    return [
+        f"{subject.maker} on Python {platform.python_version()}, with {libraries}.",
+        Listing(
+            pd.DataFrame(settings.items(), columns=["argument", "value"]),
+            f"The arguments of {subject.name}",
+            True,
+        ),
+    ]
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, np.ndarray | pd.DataFrame | SpatialImage):
+        return f"{type(value).__name__} of shape {value.shape}"
+    text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    return text if len(text) <= 200 else text[:199] + "…"

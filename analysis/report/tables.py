@@ -1,0 +1,37 @@
+"""Data frames as the report's tables, with headings for people."""
+
+import re
+
+import pandas as pd
+
+from pyrogrove.analysis.report.page import Block, Listing
+
+SHOWN_ROWS = 15
+_SHARE = re.compile("r2|r_hat|gain|skill|accuracy|coverage|probability|stability|share|monte_carlo")
+_HEADINGS = {
+    "r2": "R²",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "brier_skill": "Brier skill",
+    "r_hat": "R-hat",
+    "ess_bulk": "effective draws",
+    "volume_mm3": "mm³",
+    "gain": "model's gain",
+    "low": "95% from",
+    "high": "to",
+    "verdict": "model is",
+}
+
+
+def listing(table: pd.DataFrame, caption: str, *, folded: bool = False) -> Listing:
+    """The whole table. Shares and scores get three decimals."""
+    headings = {name: _HEADINGS.get(name, name.replace("_", " ")) for name in table}
+    shares = [name for name in table if _SHARE.search(name) or (name in ("low", "high") and "gain" in table)]
+    return Listing(table.rename(columns=headings), caption, folded, tuple(headings[name] for name in shares))
+
+
+def long_listing(table: pd.DataFrame, caption: str) -> list[Block]:
+    """The first rows in view, and the rest a click away."""
+    rest = table.iloc[SHOWN_ROWS:]
+    first = [listing(table.iloc[:SHOWN_ROWS], caption)] if len(table) else []
+    return [*first, *([listing(rest, f"{len(rest):,} more rows", folded=True)] if len(rest) else [])]

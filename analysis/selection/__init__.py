@@ -1,0 +1,1 @@
+"""Which voxels or features matter, at a stated error rate."""

@@ -1,0 +1,22 @@
+"""What a reader of an image fit's selection must know."""
+
+from pyrogrove.analysis import sentences
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.models.spatial.prior import SpatialPrior, inclusion_for
+
+_DENSE = 0.9  # a prior inclusion probability above which noise gets selected
+
+
+def standing_caveats(space: Space) -> tuple[Finding, ...]:
+    """Those that hold for any fit to such images."""
+    return (sentences.association(), *[sentences.lesions()] * space.sparse)
+
+
+def own_caveats(fit: Fit, prior: SpatialPrior) -> tuple[Finding, ...]:
+    """Those that other settings would remove, so that they are worth a warning."""
+    found = [] if fit.markov else [sentences.approximate()]
+    if prior.threshold is not None and (share := float(inclusion_for(prior.threshold, prior.units))) > _DENSE:
+        found.append(sentences.dense_prior(share))
+    return (*found, *fit.doubts)

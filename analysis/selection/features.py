@@ -1,0 +1,88 @@
+"""Which columns of a table matter: by inclusion probability, or against a permutation null."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from pyrogrove.analysis import sentences
+from pyrogrove.analysis.selection.fdr import select_fdr
+from pyrogrove.datasets.findings import Finding
+
+Rule = Literal["local", "global_max", "global_se"]
+RULES = ("local", "global_max", "global_se")
+
+
+@dataclass(frozen=True)
+class FeatureSelection:
+    """Selected columns of a table.
+
+    Attributes
+    ----------
+    names, mask
+        Each input column's name, and whether it is selected.
+    scores
+        What the selection rests on, one number a column. The first entry ranks them.
+    """
+
+    names: tuple[str, ...]
+    mask: np.ndarray
+    scores: dict[str, np.ndarray]
+
+    def table(self, *, selected_only: bool = True) -> pd.DataFrame:
+        """One row a feature, strongest first. A table of all features has the column `selected`."""
+        table = pd.DataFrame({"feature": self.names, **self.scores})
+        table = table[self.mask] if selected_only else table.assign(selected=self.mask)
+        return table.sort_values(next(iter(self.scores)), ascending=False, kind="stable", ignore_index=True)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureEvidence:
+    """The inclusion probabilities (chains, features) of a table's columns, which have these `names`."""
+
+    names: tuple[str, ...]
+    by_chain: np.ndarray
+
+    def select(self, fdr: float) -> tuple[FeatureSelection, tuple[Finding, ...]]:
+        """The selection at a Bayesian false discovery rate, and any doubt that the chains leave about it."""
+        probability, root = self.by_chain.mean(0), np.sqrt(len(self.by_chain))
+        mask = select_fdr(probability, fdr)
+        error = float(self.by_chain[:, mask].mean(1).std(ddof=1) / root) if mask.any() else 0.0
+        scores = {
+            "inclusion_probability": probability,
+            "monte_carlo_error": self.by_chain.std(0, ddof=1) / root,
+        }
+        doubts = (sentences.chains_disagree(error, fdr),) if error > fdr / 2 else ()
+        return FeatureSelection(self.names, mask, scores), doubts
+
+
+def check_rule(rule: Rule, level: float) -> None:
+    """Refuse what `select_above_null` cannot take, before the null is sampled."""
+    if rule not in RULES or not 0 < level < 1:
+        raise ValueError(
+            f"Choose a rule from {RULES} and a level between 0 and 1; got {rule!r} and {level!r}."
+        )
+
+
+def select_above_null(
+    names: tuple[str, ...], share: np.ndarray, null: np.ndarray, rule: Rule, level: float
+) -> FeatureSelection:
+    """The rules of Bleich, Kapelner, George and Jensen (2014) for features' shares of all splits.
+
+    `null` holds the shares under permuted outcomes, (permutations, features). "local" asks for more than the
+    feature's own `level` quantile; "global_max" for that quantile of each permutation's largest share; and
+    "global_se" for the null mean plus C deviations, with the least C that keeps every feature at or below
+    its threshold in a share `level` of the permutations. A feature that is never used is never selected.
+    """
+    if rule == "local":
+        threshold = np.quantile(null, level, axis=0)
+    elif rule == "global_max":
+        threshold = np.full(len(share), np.quantile(null.max(1), level))
+    else:
+        mean, spread = null.mean(0), null.std(0, ddof=1)
+        largest = ((null - mean) / np.where(spread > 0, spread, 1)).max(1)
+        threshold = mean + np.quantile(largest, level, method="inverted_cdf") * spread
+    # Under the global rules a share equal to its threshold passes, unless every permutation has that share.
+    passes = (share > threshold) | ((rule != "local") & (share == threshold) & (share > null.mean(0)))
+    return FeatureSelection(names, passes & (share > 0), {"split_share": share, "threshold": threshold})

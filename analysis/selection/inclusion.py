@@ -1,0 +1,88 @@
+"""Inclusion probabilities at both stages of Wu, Wu and Kang (2025, section 4.4).
+
+The first stage asks whether any unit gives a voxel a weight. A smooth field has to cross the threshold outside
+a sharp region in order to be large inside it, so that stage takes in a halo. The second asks whether the voxel's
+effect variation, equation (5), is of some size. A blurred edge passes through a fixed share of its region's
+height wherever the true edge lies, so the size is judged against the peak of the voxel's own cluster, which
+also lets a weak region be found beside a strong one.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pyrogrove.analysis.effects import Slopes, voxel_effects
+from pyrogrove.analysis.selection.regions import components
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.models.svnn.model import SVNN
+
+
+@dataclass(frozen=True)
+class EffectRule:
+    """In a draw, clusters are made of the voxels above `cluster_floor` times the largest effect, and a voxel counts
+    from `smallest_effect` times its cluster's peak.
+    """
+
+    smallest_effect: float = 1 / 3
+    cluster_floor: float = 0.1
+
+
+class Maps(NamedTuple):
+    """Summaries over all draws: probabilities (voxels,) and effects (outputs, voxels).
+
+    `agreement` is the share of the uncertainty about the likely voxels that lies within chains rather than
+    between them: 1 when the chains' inclusion maps are the same, 0 when each is sure of other voxels.
+    """
+
+    inclusion: np.ndarray
+    weight: np.ndarray
+    effect: np.ndarray
+    effect_sd: np.ndarray
+    agreement: float
+    dead_chains: list[int]
+
+
+def share_of_cluster_peak(variation: np.ndarray, pairs: np.ndarray, floor: float) -> np.ndarray:
+    """Each of (draws, voxels) over its cluster's peak; 0 outside clusters. A draw's largest value is 1."""
+    above = variation > floor
+    # All the draws make one graph, with no edge between them.
+    number = (above.cumsum() - 1).reshape(above.shape)
+    draw, pair = np.nonzero(above[:, pairs[0]] & above[:, pairs[1]])
+    values, edges = variation[above], tuple(number[draw, ends[pair]] for ends in pairs)
+    cluster, peaks = components(edges, len(values)), np.zeros_like(values)
+    np.maximum.at(peaks, cluster, values)
+    share = np.zeros_like(variation)
+    share[above] = values / peaks[cluster]
+    return share
+
+
+def summarise_maps(
+    model: SVNN, draws: xr.Dataset, slopes: Slopes, space: Space, varying: np.ndarray, rule: EffectRule
+) -> Maps:
+    """Reduce the draws to maps. Voxels that are not `varying` can have no effect, and get zeros."""
+    chains, each = draws.sizes["chain"], draws.sizes["draw"]
+    included, weighted, alive = np.zeros((chains, len(varying))), np.zeros(len(varying)), np.zeros(chains)
+    total, squares = np.zeros((2, len(varying), slopes.mean.shape[-1]))
+    seen, pairs = 0, space.geometry.neighbours(space.mask)
+    for used, effect, variation in voxel_effects(model, draws, slopes, varying):
+        chain, seen = seen // each, seen + len(used)
+        included[chain] += (
+            share_of_cluster_peak(variation.numpy(), pairs, rule.cluster_floor) >= rule.smallest_effect
+        ).sum(0)
+        weighted += used.numpy().sum(0)
+        alive[chain] += used.any(1).sum().item()
+        total += effect.double().sum(0).numpy()
+        squares += effect.double().square().sum(0).numpy()
+    by_chain, mean = included / each, total.T / seen
+    pooled = by_chain.mean(0)
+    within, overall = pooled @ (by_chain * (1 - by_chain)).mean(0), pooled @ (pooled * (1 - pooled))
+    return Maps(
+        inclusion=pooled,
+        weight=weighted / seen,
+        effect=mean,
+        effect_sd=np.sqrt(np.maximum(squares.T / seen - mean**2, 0)),
+        agreement=float(within / overall) if overall > 0 else 1.0,
+        dead_chains=np.flatnonzero(alive < 0.1 * each).tolist(),
+    )

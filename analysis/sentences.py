@@ -1,0 +1,142 @@
+"""What can be wrong with a fit, and what a reader of its selection must know, in words."""
+
+from pyrogrove.datasets.findings import Finding, finding
+
+RUN_LONGER = "Run longer: raise `thin` and `warmup`, say fourfold."
+
+# Problems of a run
+
+
+@finding
+def fit_problems(problems: tuple[Finding, ...]) -> str:
+    return " ".join(problems)
+
+
+@finding
+def dead_chain(chain: int, markov: bool) -> str:
+    advice = "Lower `threshold` or raise `prior_inclusion`." if markov else "Use inference='auto'."
+    return f"Chain {chain} is dead: it has every weight at zero, so it ignores the images. {advice}"
+
+
+@finding
+def unsettled_network(width: int) -> str:
+    return (
+        f"The network of width {width} was still improving at its last step, so its fit and intervals are "
+        "approximate. Try fewer hidden units, or another `random_state`."
+    )
+
+
+@finding
+def divergences(diverged: int, draws: int) -> str:
+    return (
+        f"The sampler diverged in {diverged} of {draws} draws, so they may be biased. Try a longer `warmup`, or "
+        "smaller steps through a configured `inference` object."
+    )
+
+
+@finding
+def too_few_draws(draws: int) -> str:
+    return f"{draws} draws a chain are too few to judge convergence. Raise `draws`."
+
+
+@finding
+def not_converged(
+    failed: dict[str, dict[str, float]],
+    only_scales: bool,
+    strict: tuple[float, int],
+    lenient: tuple[float, int],
+    least_agreement: float,
+) -> str:
+    details = [
+        f"the chains' inclusion maps agree by {found['agreement']:.2f} (want {least_agreement})"
+        if name == "inclusion_map"
+        else f"{name} has R-hat {found['r_hat']:.2f} and {found['ess_bulk']:.0f} effective draws"
+        for name, found in failed.items()
+    ]
+    opening = "The chains have not converged"
+    if only_scales:
+        opening = "The chains agree on fitted values and effects, but have not converged on everything"
+    return (
+        f"{opening}: {'; '.join(details)}. A sound run has R-hat at most {strict[0]} and {strict[1]} effective "
+        f"draws on fitted values and effects, and {lenient[0]} and {lenient[1]} on the rest. {RUN_LONGER}"
+    )
+
+
+# Caveats of a selection
+
+
+@finding
+def association() -> str:
+    return (
+        "A selected voxel helps to predict the outcome given all the others. That is no evidence of cause, and it "
+        "takes the rows as independent subjects."
+    )
+
+
+@finding
+def lesions() -> str:
+    return (
+        "Lesions cover neighbouring voxels together, so the data can hardly tell those apart, and the false "
+        "discovery rate may not hold. `pyrogrove.check_calibration` tries it on these very maps."
+    )
+
+
+@finding
+def approximate() -> str:
+    return "These draws come from an approximation, whose inclusion probabilities are not calibrated."
+
+
+@finding
+def dense_prior(prior_inclusion: float) -> str:
+    return (
+        "This prior gives nearly every voxel a weight, so it can select voxels even from pure noise. Leave out "
+        "`threshold` and `prior_inclusion` to select."
+    )
+
+
+@finding
+def strongest_class() -> str:
+    return (
+        "Each voxel's effect and sign are those of the class that it moves most, which can differ from its "
+        "neighbour's. The model's `class_effect_` has a map for each class."
+    )
+
+
+@finding
+def wide_mask(share: float) -> str:
+    return (
+        f"The automatic mask fills {share:.0%} of the image, so it probably reaches beyond the brain. Give a "
+        "`mask` to keep the model inside it."
+    )
+
+
+@finding
+def chains_disagree(error: float, fdr: float) -> str:
+    return (
+        "The chains disagree about the selected features: their expected false share has a Monte Carlo error of "
+        f"{error:.2f}, against a level of {fdr:g}. Features that can stand in for each other do this. Raise "
+        "`selection_sweeps`, say tenfold."
+    )
+
+
+# Scores, and runs of many fits
+
+
+@finding
+def zero_outcomes(rows: int) -> str:
+    return f"MAPE leaves out {rows} outcomes of zero."
+
+
+@finding
+def held_out_gaps() -> str:
+    return "Where a held-out image lacks voxels that all of its training images have, their means stand in."
+
+
+@finding
+def in_several_fits(first: Finding, count: int, fits: int, label: str, alike: bool) -> str:
+    return f"In {count} of {fits} {label}s{' (figures from the first)' * (not alike)}: {first}"
+
+
+@finding
+def stale_files(folder: str, files: list[str]) -> str:
+    return f"{folder} also holds {', '.join(files)} from an earlier run."

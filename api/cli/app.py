@@ -1,0 +1,290 @@
+"""The command line: its options and its messages. The work is imported late, so that `--help` is quick."""
+
+import io
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from pyrogrove import __version__
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+_LISTS = ("--covariates", "--exclude", "--categorical", "--recode", "--set")
+_OWN_OPTIONS = ("voxel_mm", "mask", "chains", "warmup", "draws", "thin", "groups")
+_MISTAKES = (ValueError, OSError, MemoryError, TypeError, ImportError)
+
+Table = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV or Excel file with one row a case.")]
+Images = Annotated[
+    str | None,
+    Option(
+        metavar="PATTERN",
+        help="Each row's image, as in 'maps/{participant_id}.nii.gz', from the table's folder.",
+    ),
+]
+Recode = Annotated[
+    list[str] | None, Option(metavar="COL:OLD=NEW ...", help="Replace cells, as in 'age:89+=89'.")
+]
+Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where 1,234 could be either.")]
+
+
+def _columns(text: str) -> Any:
+    return Option(metavar="COL ...", help=text)
+
+
+def _count(text: str, least: int = 1) -> Any:
+    return Option(metavar="N", min=least, help=text)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"pyrogrove {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Bayesian models for small, wide data: brain maps and tables."""
+
+
+@app.command()
+def demo(out: Annotated[Path, Option(metavar="DIR", help="The folder for its pictures.")]) -> None:
+    """Fit real digits and a simulation, with no download."""
+    from pyrogrove.cli.demo import run
+
+    run(out)
+
+
+@app.command()
+def fit(
+    table: Table,
+    outcome: Annotated[str, Option(metavar="COL", help="What to predict. Text, or two values, are classes.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
+    images: Images = None,
+    covariates: Annotated[
+        list[str] | None, _columns("Beside the images; without images, the features.")
+    ] = None,
+    id_column: Annotated[
+        str | None, Option("--id", metavar="COL", help="The column that names the rows.")
+    ] = None,
+    exclude: Annotated[list[str] | None, _columns("Columns not to use as features.")] = None,
+    categorical: Annotated[
+        list[str] | None, _columns("Numbers to read as labels, the outcome included.")
+    ] = None,
+    recode: Recode = None,
+    decimal: Decimal = None,
+    mask: Annotated[
+        Path | None, Option(metavar="FILE", help="The voxels to use. [default: automatic]")
+    ] = None,
+    voxel_mm: Annotated[
+        float | None, Option(metavar="MM", help="Average the images into cubes this wide.")
+    ] = None,
+    impute: Annotated[
+        bool, Option("--impute", help="Fill missing voxels and covariates from the training rows.")
+    ] = False,
+    atlas: Annotated[
+        Path | None, Option(metavar="FILE", help="An image of labels that names regions.")
+    ] = None,
+    fdr: Annotated[float, Option(metavar="Q", help="The false discovery rate of the selection.")] = 0.05,
+    cv: Annotated[
+        int | None, Option(metavar="K", min=2, help="Cross-validate in K folds, beside baselines.")
+    ] = None,
+    groups: Annotated[
+        str | None, Option(metavar="COL", help="Sites or subjects that splits keep together.")
+    ] = None,
+    train_on_one: Annotated[
+        int | None, _count("Train on each group of at least N rows; test on the others.")
+    ] = None,
+    stability: Annotated[int | None, _count("Also select by stability over N subsamples.", 2)] = None,
+    permutations: Annotated[int | None, _count("Test the held-out score against N shuffles.")] = None,
+    model: Annotated[
+        Literal["svnn", "stgp", "bnt", "trees", "bnn"] | None,
+        Option(help="[default: svnn with images, else bnt]"),
+    ] = None,
+    family: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="With images: gaussian, poisson, or your own Likelihood as FILE.py:CLASS."
+        ),
+    ] = None,
+    inference: Annotated[
+        str | None, Option(metavar="NAME", help="The back end: sghmc, sgld, nuts, svi, ...")
+    ] = None,
+    chains: Annotated[int | None, _count("Chains to run.")] = None,
+    warmup: Annotated[int | None, _count("Steps of each chain that tune it.", 0)] = None,
+    draws: Annotated[int | None, _count("Draws kept from each chain.")] = None,
+    thin: Annotated[int | None, _count("Steps from one draw to the next.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE ...", help="Other estimator arguments: hidden_units=16."),
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="Seeds the fits and splits.")] = 0,
+    jobs: Annotated[int, Option(metavar="N", help="Cores to use; -1 for all.")] = 1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the splits on this Dask cluster.")
+    ] = None,
+) -> None:
+    """Fit a study, and write its model, maps and report.
+
+    The same command goes on from where a stopped run ended.
+    """
+    if not 0 < fdr < 1:
+        raise ValueError(f"--fdr must lie between 0 and 1, such as 0.05; got {fdr:g}.")
+    for mistaken, message in [
+        (
+            not images and (mask or voxel_mm or atlas or stability),
+            "--mask, --voxel-mm, --atlas and --stability need --images.",
+        ),
+        (
+            model and (model in ("svnn", "stgp")) != bool(images),
+            f"--model {model} {'takes no' if images else 'needs'} --images.",
+        ),
+        (train_on_one and (cv or not groups), "--train-on-one needs --groups, and takes the place of --cv."),
+        (permutations and not (cv or train_on_one), "--permutations needs --cv or --train-on-one."),
+        (
+            scheduler and not (cv or train_on_one or stability),
+            "--scheduler runs splits: add --cv or --stability.",
+        ),
+        (family and not images, "--family needs --images."),
+        (jobs == 0, "--jobs must be a number of cores, or -1 for all."),
+    ]:
+        if mistaken:
+            raise ValueError(message)
+    from pyrogrove.cli.families import read_family
+    from pyrogrove.cli.fit import Plan, make_estimator, run_fit
+    from pyrogrove.datasets.tables.study import read_study
+
+    study = read_study(
+        table,
+        outcome=outcome,
+        images=images,
+        covariates=covariates or (),
+        groups=groups,
+        id_column=id_column,
+        exclude=exclude or (),
+        categorical=categorical or (),
+        recode=_recodings(recode),
+        decimal=decimal,
+    )
+    named: dict[str, Any] = {
+        "inference": inference,
+        "chains": chains,
+        "warmup": warmup,
+        "draws": draws,
+        "thin": thin,
+    }
+    named["family"] = family and read_family(family)
+    if images:
+        named |= {"mask": mask and str(mask), "voxel_mm": voxel_mm, "impute": impute}
+    arguments = {name: value for name, value in named.items() if value is not None}
+    arguments |= {
+        "random_state": seed,
+        "n_jobs": jobs,
+        "progress": sys.stderr.isatty(),
+        **_settings(settings),
+    }
+    estimator = make_estimator(model or ("svnn" if images else "bnt"), study, arguments)
+    run_fit(
+        estimator,
+        study,
+        Plan(out, fdr, atlas, cv, train_on_one, stability, permutations, seed, jobs, scheduler),
+    )
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model.nc.")],
+    table: Table,
+    out: Annotated[Path, Option(metavar="FILE", help="The CSV file to write.")],
+    images: Images = None,
+    level: Annotated[float, Option(metavar="P", help="The level of the predictive intervals.")] = 0.9,
+    recode: Recode = None,
+    decimal: Decimal = None,
+    family: Annotated[
+        str | None, Option(metavar="FILE.py:CLASS", help="Your own Likelihood, if the model has one.")
+    ] = None,
+) -> None:
+    """Predict the rows of a table from a saved model.
+
+    The image pattern and the recodings of the fit apply unless you give others.
+    """
+    from pyrogrove.cli.families import read_family
+    from pyrogrove.cli.predict import run_predict
+
+    if family:
+        read_family(family)  # `load` finds the class once it is defined
+    run_predict(model, table, out, images=images, level=level, recode=_recodings(recode), decimal=decimal)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. A mistake is one line on standard error, and a status that is not zero."""
+    words = _spread(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal without "²" must not fail a finished run
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _complain("warning", str(message))
+        try:
+            return app(words, prog_name="pyrogrove", standalone_mode=False) or 0
+        except (KeyboardInterrupt, typer.Abort):
+            return 130
+        except Exception as error:
+            if hasattr(error, "format_message"):  # the parser's own
+                _complain("error", f"{error.format_message()} See --help.")
+                return 2
+            if os.environ.get("PYROGROVE_DEBUG"):
+                raise
+            unexpected = f"{type(error).__name__}: {error}. Set PYROGROVE_DEBUG=1 for the traceback."
+            _complain("error", str(error) if isinstance(error, _MISTAKES) else unexpected)
+            return 1
+
+
+def _complain(kind: str, message: str) -> None:
+    """Print one line, naming options where the library names arguments."""
+    message = message.replace("`impute=True`", "--impute")
+    for name in _OWN_OPTIONS:
+        message = message.replace(f"`{name}`", f"--{name.replace('_', '-')}")
+    print(f"{kind}: {' '.join(message.split())}", file=sys.stderr)
+
+
+def _spread(words: Sequence[str]) -> list[str]:
+    """Turn `--covariates a b` into `--covariates a --covariates b`, which is what the parser reads."""
+    spread, option = list[str](), None
+    for word in words:
+        if word.startswith("--"):
+            option = next((name for name in _LISTS if word.partition("=")[0] == name), None)
+        elif option and spread[-1] != option:
+            spread.append(option)
+        spread.append(word)
+    return spread
+
+
+def _recodings(rules: list[str] | None) -> dict[str, dict[str, str]]:
+    recode: dict[str, dict[str, str]] = {}
+    for rule in rules or ():
+        if not (parts := re.fullmatch(r"(.+?):(.*)=(.*)", rule)):
+            raise ValueError(f"--recode takes COL:OLD=NEW, as in 'age:89+=89'; got {rule!r}.")
+        recode.setdefault(parts[1], {})[parts[2]] = parts[3]
+    return recode
+
+
+def _settings(pairs: list[str] | None) -> dict[str, Any]:
+    from ast import literal_eval
+
+    settings = {}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes NAME=VALUE, as in hidden_units=16; got {pair!r}.")
+        try:
+            settings[name] = literal_eval(text)
+        except (ValueError, SyntaxError):
+            settings[name] = text
+    return settings

@@ -1,0 +1,129 @@
+"""What every estimator offers once it is fitted."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from pyrogrove import __version__
+from pyrogrove.analysis import sentences
+from pyrogrove.analysis.posterior.diagnostics import diagnose
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.posterior.inference_data import to_inference_data
+from pyrogrove.analysis.selection.features import FeatureEvidence
+from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
+from pyrogrove.analysis.validation import CrossValidation, PermutationTest
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.tables.study import Study
+from pyrogrove.datasets.writing import check_writable
+from pyrogrove.storage.estimators import write_estimator
+
+if TYPE_CHECKING:
+    from pyrogrove.analysis.report.verdict import Verdict
+
+
+class BayesianEstimator(BaseEstimator):
+    """A scikit-learn estimator whose fit is a set of posterior draws."""
+
+    random_state: Any
+    _fit: Fit
+    #: Draws named as the posterior's; made in the fit, since the training rows are not kept.
+    _prior: xr.Dataset
+
+    @property
+    def _table_encoding(self) -> Encoding | None:
+        """How it reads its features, or its covariates if it has any."""
+        raise NotImplementedError
+
+    def _described_inputs(self) -> tuple[str, tuple[Finding, ...]]:
+        """How many voxels or features it read, and the notes on them."""
+        raise NotImplementedError
+
+    def _evidence(self) -> VoxelEvidence | FeatureEvidence | None:
+        """What it selects from, if it selects."""
+        return None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fit")
+
+    def _draw_seed(self) -> int:
+        """The seed of one fit. Without a `random_state` it is fresh entropy, never numpy's global state."""
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31))
+        return int(np.random.default_rng(self.random_state).integers(2**31))
+
+    def _keep(self, fit: Fit) -> None:
+        """End a fit: keep its record and say aloud what went wrong."""
+        self._fit = fit
+        if problems := diagnose(fit).attrs["problems"]:
+            warnings.warn(sentences.fit_problems(problems), ConvergenceWarning, stacklevel=3)
+
+    def to_arviz(
+        self, *, log_likelihood: bool = False, posterior_predictive: bool = False, prior: bool = False
+    ) -> Any:
+        """The fit as ArviZ data: `InferenceData` under ArviZ 0.23, a `DataTree` under 1.x.
+
+        The posterior, sampler statistics and observed outcome `y` are always there. `log_likelihood` adds
+        what `loo` and `compare` need, `posterior_predictive` replicated outcomes, and `prior` prior draws.
+        """
+        check_is_fitted(self)
+        rng = np.random.default_rng(0)  # the same fit always gives the same replicates
+        return to_inference_data(
+            self._fit,
+            rng,
+            log_likelihood=log_likelihood,
+            posterior_predictive=posterior_predictive,
+            prior=self._prior if prior else None,
+        )
+
+    def diagnostics(self) -> pd.DataFrame:
+        """R-hat and effective sample size of what the model identifies, one row a quantity.
+
+        The column `ok` is the verdict on each row, and `.attrs["problems"]` says in words what to try. Each
+        problem is a `pyrogrove.analysis.Finding`, with a `kind` and its `facts`.
+        """
+        check_is_fitted(self)
+        return diagnose(self._fit)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        fdr: float = 0.05,
+        atlas: Any = None,
+        study: Study | None = None,
+        validation: CrossValidation | None = None,
+        stability: Selection | None = None,
+        permutation: PermutationTest | None = None,
+    ) -> Path:
+        """Write one self-contained HTML file that opens with the verdict in plain words.
+
+        `fdr` and `atlas` are as for `select` and its table. The rest add the results of `read_study`,
+        `cross_validate`, `stability_selection` and `permutation_test` on the same data. Without `validation`,
+        predictive skill is estimated by leave-one-out where that is reliable, and otherwise left open.
+        """
+        check_is_fitted(self)
+        target = check_writable(path)
+        self._write_report(target, fdr, atlas, study, validation, stability, permutation)
+        return target
+
+    def _write_report(self, path: Path, *details: Any) -> "list[Verdict]":
+        from pyrogrove.analysis.report.sections import Subject, write_model_report  # it brings matplotlib
+
+        (inputs, notes), settings = self._described_inputs(), self.get_params(deep=False)
+        maker = f"pyrogrove {__version__}"
+        subject = Subject(type(self).__name__, maker, settings, inputs, self._fit, self._evidence(), notes)
+        return write_model_report(subject, path, *details)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the fitted model to one netCDF file, which `pyrogrove.load` and ArviZ both open."""
+        check_is_fitted(self)
+        return write_estimator(self, self._fit, path)

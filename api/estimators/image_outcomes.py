@@ -1,0 +1,68 @@
+"""Image estimators by their outcome: a number or a class."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
+
+from pyrogrove.estimators.image_model import ImageModel
+from pyrogrove.models.likelihoods import Likelihood
+from pyrogrove.models.likelihoods.outcome import Outcome, Summary
+
+
+def _posterior_mean(summary: Summary) -> np.ndarray:
+    return summary["fitted"].mean(0, dtype=float)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ImageRegressor(RegressorMixin, ImageModel):
+    """Predictions and intervals for a numeric outcome."""
+
+    family: str | Likelihood = "gaussian"
+
+    def _read_outcome(self, y: Any, rows: int) -> Outcome:
+        return Outcome.of_numbers(y, rows, self.family)
+
+    def predict(self, X: Any, covariates: Any = None) -> np.ndarray:
+        """The posterior mean of each image's outcome."""
+        return self._predict_with(_posterior_mean, X, covariates)
+
+    def predict_interval(self, X: Any, covariates: Any = None, *, level: float = 0.9) -> np.ndarray:
+        """Central intervals (n, 2) for a new observation of each image's outcome."""
+        return self._predict_with(lambda summary: self._fit.outcome.interval(summary, level), X, covariates)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, covariates: Any = None) -> float:
+        """R², as 1 - SSE / SST."""
+        return float(r2_score(y, self.predict(X, covariates), sample_weight=sample_weight))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ImageClassifier(ClassifierMixin, ImageModel):
+    """Probabilities and labels for two or more classes."""
+
+    link: str = "logit"
+
+    def _read_outcome(self, y: Any, rows: int) -> Outcome:
+        return Outcome.of_classes(y, rows, self.link)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, in the order of `predict_proba`'s columns."""
+        assert self._fit.outcome.classes is not None
+        return self._fit.outcome.classes
+
+    def predict_proba(self, X: Any, covariates: Any = None) -> np.ndarray:
+        """The posterior probability of each class, (n, classes)."""
+        probability = self._predict_with(_posterior_mean, X, covariates)
+        return probability / probability.sum(1, keepdims=True)  # the draws are in single precision
+
+    def predict(self, X: Any, covariates: Any = None) -> np.ndarray:
+        """The most probable class of each image."""
+        best = self.predict_proba(X, covariates).argmax(1)
+        return self.classes_[best]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, covariates: Any = None) -> float:
+        """The share of images classed correctly."""
+        return float(accuracy_score(y, self.predict(X, covariates), sample_weight=sample_weight))

@@ -1,0 +1,122 @@
+"""The neural tree that we recommend, as scikit-learn estimators."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.estimators.pipelines import PipelineEstimator
+from pyrogrove.estimators.tabular import TabularClassifier, TabularRegressor
+from pyrogrove.estimators.tree_selection import SelectingEstimator
+from pyrogrove.inference.settings import check_counts
+from pyrogrove.inference.stack.cross_fitted import WIDTH_P, fit_stack
+from pyrogrove.inference.stack.learners import LEARNERS, Recipe
+from pyrogrove.models.likelihoods.outcome import Outcome
+
+
+@dataclass(eq=False, repr=False)
+class _NeuralTree(SelectingEstimator, PipelineEstimator):
+    n_trees: int = 100
+    _: KW_ONLY
+    sweeps: int = 900
+    folds: int = 5
+
+    def _fit_rows(self, x: np.ndarray, outcome: Outcome, rng: np.random.Generator) -> Fit:
+        check_counts(1, n_trees=self.n_trees, sweeps=self.sweeps)
+        check_counts(2, folds=self.folds)
+        self._fit_inclusion(x, outcome, rng)
+        source = tuple(self._encoding.source.tolist())
+        recipe = Recipe(outcome.class_count, source, self.n_trees, self.sweeps, self.folds)
+        pipeline, feed, blend = fit_stack(x, outcome.observed, recipe, rng, self._workers)
+        self.learner_weights_ = dict(zip(LEARNERS, blend.weights.tolist(), strict=True))
+        return self._finish(pipeline, feed, outcome, rng, WIDTH_P)
+
+
+class BNTRegressor(TabularRegressor, _NeuralTree):
+    """A Bayesian neural tree for a continuous outcome, meant to be used at its defaults.
+
+    Two kinds of BART, extremely randomised trees and a Gaussian process each predict every training row
+    without having seen it. Those predictions are blended, and Bayesian networks, averaged over their width,
+    learn from them and from the features what the blend still gets wrong. Intervals rest on out-of-fold
+    errors, and are wider where the learners disagree.
+
+    The `fitted` values in `to_arviz()` are out-of-fold for the learners and in-sample for the blend and the
+    networks, which have few parameters. The model keeps up to 1,500 standardised training rows, without
+    their outcomes, as the Gaussian process's centres.
+
+    Parameters
+    ----------
+    n_trees
+        The trees in the deep BART; the sparse one has half as many.
+    sweeps
+        The length of each BART chain. Time grows in proportion, and accuracy a little.
+    folds
+        The folds of the cross-fitting, and the number of chains then fitted to all rows.
+    selection_sweeps
+        The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
+    random_state, n_jobs, progress
+        The seed, the number of processes (which changes no result), and whether to show progress bars.
+
+    Attributes
+    ----------
+    inclusion_probability_
+        For each input column, the posterior probability that a separate, sparse forest of 20 trees uses it.
+    learner_weights_
+        Each learner's weight in the blend, by name.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pyrogrove import BNTRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(-1, 1, (150, 4))
+    >>> y = 2 * X[:, 0] + 3 * X[:, 1] ** 2 + 0.2 * rng.standard_normal(150)
+    >>> model = BNTRegressor(random_state=0, progress=False).fit(X[:100], y[:100])
+    >>> model.predict_interval(X[100:], level=0.9).shape
+    (50, 2)
+    >>> model.select(fdr=0.05).mask.tolist()
+    [True, True, False, False]
+    """
+
+
+class BNTClassifier(TabularClassifier, _NeuralTree):
+    """A Bayesian neural tree for two or more classes, meant to be used at its defaults.
+
+    It is built as `BNTRegressor` is, and keeps training rows as that does. The learners are blended on the scale of
+    log odds, which calibrates the probabilities out of fold.
+
+    Parameters
+    ----------
+    n_trees
+        The trees in the deep BART; the sparse one has half as many.
+    sweeps
+        The length of each BART chain. Time grows in proportion, and accuracy a little.
+    folds
+        The folds of the cross-fitting, and the number of chains then fitted to all rows.
+    selection_sweeps
+        The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
+    random_state, n_jobs, progress
+        The seed, the number of processes (which changes no result), and whether to show progress bars.
+
+    Attributes
+    ----------
+    inclusion_probability_
+        For each input column, the posterior probability that a separate, sparse forest of 20 trees uses it.
+    learner_weights_
+        Each learner's weight in the blend, by name.
+    classes_
+        The labels, in the order of `predict_proba`'s columns.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pyrogrove import BNTClassifier
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(-1, 1, (150, 4))
+    >>> y = np.where(X[:, 0] + X[:, 1] > 0, "high", "low")
+    >>> model = BNTClassifier(random_state=0, progress=False).fit(X[:100], y[:100])
+    >>> model.predict_proba(X[100:]).shape
+    (50, 2)
+    >>> model.select(fdr=0.05).mask.tolist()
+    [True, True, False, False]
+    """

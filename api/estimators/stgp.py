@@ -1,0 +1,154 @@
+"""The network's linear case as scikit-learn estimators."""
+
+from pyrogrove.estimators.image_model import ImageModel
+from pyrogrove.estimators.image_outcomes import ImageClassifier, ImageRegressor
+
+
+class _Linear(ImageModel):
+    def _network(self, outputs: int) -> tuple[int, str | None, tuple[int, ...]]:
+        return outputs, None, ()
+
+
+class STGPRegressor(ImageRegressor, _Linear):
+    """A number from images, linearly, by a soft-thresholded Gaussian process (Kang, Reich and Staicu 2018).
+
+    Parameters
+    ----------
+    family : {"gaussian", "poisson"} or Likelihood
+        A continuous outcome with unknown noise; counts with a log link; or a `pyrogrove.models.Likelihood`.
+    kernel : str or kernel object
+        "matern" (ν = 1.5), "squared_exponential", "exponential", "modified_squared_exponential", or an
+        object of `pyrogrove.models`.
+    length_scale : float, optional
+        In millimetres for images, voxels for arrays, and the coordinates' units for points. Learnt if left out.
+    prior_inclusion, threshold : float, optional
+        The prior probability that any unit uses a voxel, or else the soft threshold (ṽ) in deviations of the
+        field. Learnt if both are left out.
+    mask : array, image or path, optional
+        The voxels to use. Left out, those that vary and are finite.
+    coordinates : array (p, d), optional
+        Where the columns of X lie, if not on a grid.
+    voxel_mm : float, optional
+        Average images down to voxels of this size.
+    impute : bool
+        Fill in missing voxels and covariates from the training rows, rather than refuse them.
+    inference : str or object of `pyrogrove.inference`
+        "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
+    chains, warmup, draws, thin : int
+        Each chain makes `warmup + draws * thin` steps. Left out, the back end's own counts.
+    batch_size : int, optional
+        Rows in a minibatch. Left out, all rows; "auto" inference takes minibatches of very large data.
+    device : {"auto", "cpu", "cuda"}
+        Where to sample. Predictions and maps are made on the CPU.
+    checkpoint : path, optional
+        A file in which sampling keeps its progress, and from which the same fit resumes.
+    random_state : int, optional
+        Fixes the draws.
+    n_jobs : int, optional
+        Threads over the chains of a large model. The draws do not depend on it.
+    progress : bool
+        Show a progress bar.
+
+    Attributes
+    ----------
+    inclusion_probability_ : array in the image's shape
+        The posterior probability that a voxel has an effect of some size; see `select`.
+    weight_probability_ : array in the image's shape
+        The posterior probability that any unit gives the voxel a weight, however small.
+    effect_, effect_sd_ : arrays in the image's shape
+        The posterior mean and deviation of the change in the predictor (the outcome, or a count's log rate)
+        for one unit more of the voxel, averaged over the training images.
+    model_ : SVNN
+        The Pyro program.
+    draws_ : xarray.Dataset
+        Its whitened sites, on (chain, draw, ...).
+    space_ : Space
+        The mask and geometry in use.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pyrogrove import STGPRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((100, 6, 6))
+    >>> y = X[:, 1:3, 1:3].sum((1, 2)) + 0.5 * rng.standard_normal(100)
+    >>> model = STGPRegressor(random_state=0, progress=False).fit(X, y)
+    >>> model.predict_interval(X[:3], level=0.9).shape
+    (3, 2)
+    >>> np.argwhere(model.select(fdr=0.05).mask).tolist()
+    [[1, 1], [1, 2], [2, 1], [2, 2]]
+    """
+
+
+class STGPClassifier(ImageClassifier, _Linear):
+    """A class from images, linearly, by a soft-thresholded Gaussian process (Kang, Reich and Staicu 2018).
+
+    Parameters
+    ----------
+    link : {"logit", "probit"}
+        More than two classes take "logit", which is then the softmax.
+    kernel : str or kernel object
+        "matern" (ν = 1.5), "squared_exponential", "exponential", "modified_squared_exponential", or an
+        object of `pyrogrove.models`.
+    length_scale : float, optional
+        In millimetres for images, voxels for arrays, and the coordinates' units for points. Learnt if left out.
+    prior_inclusion, threshold : float, optional
+        The prior probability that any unit uses a voxel, or else the soft threshold (ṽ) in deviations of the
+        field. Learnt if both are left out.
+    mask : array, image or path, optional
+        The voxels to use. Left out, those that vary and are finite.
+    coordinates : array (p, d), optional
+        Where the columns of X lie, if not on a grid.
+    voxel_mm : float, optional
+        Average images down to voxels of this size.
+    impute : bool
+        Fill in missing voxels and covariates from the training rows, rather than refuse them.
+    inference : str or object of `pyrogrove.inference`
+        "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
+    chains, warmup, draws, thin : int
+        Each chain makes `warmup + draws * thin` steps. Left out, the back end's own counts.
+    batch_size : int, optional
+        Rows in a minibatch. Left out, all rows; "auto" inference takes minibatches of very large data.
+    device : {"auto", "cpu", "cuda"}
+        Where to sample. Predictions and maps are made on the CPU.
+    checkpoint : path, optional
+        A file in which sampling keeps its progress, and from which the same fit resumes.
+    random_state : int, optional
+        Fixes the draws.
+    n_jobs : int, optional
+        Threads over the chains of a large model. The draws do not depend on it.
+    progress : bool
+        Show a progress bar.
+
+    Attributes
+    ----------
+    inclusion_probability_ : array in the image's shape
+        The posterior probability that a voxel has an effect of some size; see `select`.
+    weight_probability_ : array in the image's shape
+        The posterior probability that any unit gives the voxel a weight, however small.
+    effect_, effect_sd_ : arrays in the image's shape
+        The posterior mean and deviation of the change in the predictor (log odds or probit)
+        for one unit more of the voxel, averaged over the training images. With more than two classes, this is
+        for the class that the voxel moves most, and `class_effect_` has them all.
+    classes_ : array
+        The labels, in the order of `predict_proba`'s columns.
+    model_ : SVNN
+        The Pyro program.
+    draws_ : xarray.Dataset
+        Its whitened sites, on (chain, draw, ...).
+    space_ : Space
+        The mask and geometry in use.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pyrogrove import STGPClassifier
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((100, 6, 6))
+    >>> y = np.where(X[:, 1:3, 1:3].sum((1, 2)) > 0, "case", "control")
+    >>> model = STGPClassifier(random_state=0, progress=False).fit(X[:80], y[:80])
+    >>> model.predict_proba(X[80:]).shape
+    (20, 2)
+    >>> model.score(X[80:], y[80:]) > 0.8
+    True
+    """

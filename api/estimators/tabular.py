@@ -1,0 +1,174 @@
+"""What the estimators for tables share: checks, encoding, scaling, and predictions from draws."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from pyrogrove.analysis.posterior.fit import Fit, label_draws
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.memory import available_memory
+from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.estimators.base import BayesianEstimator
+from pyrogrove.inference.stack.networks import LAPLACE_DRAWS
+from pyrogrove.inference.workers import Workers, one_thread
+from pyrogrove.models.likelihoods.outcome import Outcome, Summary
+
+PRIOR_DRAWS = 50
+_BYTES_A_NUMBER = 40  # a float64 and the working copies of it
+_ROWS_AT_ONCE = 2000
+_MIXTURE_SIZE = 4000  # draws that stand for a row whose level is unknown
+
+
+def learn_encoding(table: Any) -> tuple[Encoding, np.ndarray]:
+    """The encoding of a table of features, and its matrix."""
+    encoding = Encoding.learn(table, impute=True)
+    if not encoding.names:
+        raise ValueError("No feature is left: every column looks like an identifier or free text.")
+    return encoding, encoding.apply(table)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TabularEstimator(BayesianEstimator):
+    """An estimator for a table. A subclass fits encoded rows, and gives draws at new ones."""
+
+    random_state: Any = None
+    n_jobs: int | None = None
+    progress: bool = True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to a data frame or 2-D array, which may hold text, categories, booleans and missing cells."""
+        for name in [name for name in vars(self) if name == "_fit" or name.endswith("_")]:
+            delattr(self, name)  # so that a refit that fails leaves no mixture of two fits
+        self._encoding, x = learn_encoding(X)
+        outcome = self._read_outcome(y, len(x))
+        self._check_memory(len(x), x.shape[1], outcome.class_count)
+        self.n_features_in_ = len(self._encoding.columns)
+        if self._encoding.named:
+            self.feature_names_in_ = np.array(self._encoding.columns, dtype=object)
+        with one_thread():
+            fit = self._fit_rows(x, outcome, np.random.default_rng(self._draw_seed()))
+        self._keep(fit)
+        return self
+
+    def _kept_draws(self) -> int:
+        """About how many draws of each training row a fit holds."""
+        return LAPLACE_DRAWS
+
+    def _check_memory(self, rows: int, columns: int, classes: int) -> None:
+        needed = _BYTES_A_NUMBER * rows * (self._kept_draws() * max(classes, 1) + columns)
+        if needed > (free := available_memory()):
+            raise MemoryError(
+                f"Fitting {rows:,} rows needs about {needed / 1e9:.3g} GB, and {free / 1e9:.3g} GB is free. "
+                "Use fewer rows, or fewer `draws` where the estimator has them."
+            )
+
+    def _read_outcome(self, y: Any, rows: int) -> Outcome:
+        """Check y, and choose its likelihood."""
+        raise NotImplementedError
+
+    def _fit_rows(self, x: np.ndarray, outcome: Outcome, rng: np.random.Generator) -> Fit:
+        """Fit unscaled, encoded rows; set `_prior` and whatever `_draws` needs."""
+        raise NotImplementedError
+
+    def _draws(self, x: np.ndarray) -> Summary:
+        """`fitted` means (draws, rows) with `noise` (draws, 1 or rows), or probabilities (draws, rows, classes)."""
+        raise NotImplementedError
+
+    @property
+    def _workers(self) -> Workers:
+        return Workers(self.n_jobs, self.progress)
+
+    @property
+    def _table_encoding(self) -> Encoding:
+        return self._encoding
+
+    def _described_inputs(self) -> tuple[str, tuple[Finding, ...]]:
+        return f"{self.n_features_in_:,} features", self._encoding.notes
+
+    def _in_blocks(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray, Summary]]:
+        """By blocks of table rows: where each row's scenarios start, their weights, and their `_draws`."""
+        check_is_fitted(self)
+        x, rows, weights = self._encoding.scenarios(X)
+        starts = np.flatnonzero(np.diff(rows, prepend=-1))
+        edges = np.append(np.unique(starts[rows[::_ROWS_AT_ONCE]]), len(x))
+        for low, high in zip(edges[:-1], edges[1:], strict=True):
+            with one_thread():
+                draws = self._draws(x[low:high])
+            yield starts[(starts >= low) & (starts < high)] - low, weights[low:high], draws
+
+    def _posterior_mean(self, X: Any) -> np.ndarray:
+        blocks = self._in_blocks(X)
+        return np.concatenate(
+            [np.add.reduceat((draws["fitted"].mean(0).T * w).T, starts) for starts, w, draws in blocks]
+        )
+
+
+def label_rows(outcome: Outcome, chains: int, summary: Summary) -> xr.Dataset:
+    """`label_draws` of a summary as `_draws` gives it, with what is held for each row in single precision."""
+    kept = {name: x[:, 0] if x.shape[1:] == (1,) else x for name, x in summary.items()}
+    shrink = _compact if outcome.classes is None else lambda x: x.astype(np.float32)
+    return label_draws(outcome, chains, {name: shrink(x) if x.ndim > 1 else x for name, x in kept.items()})
+
+
+def _compact(values: np.ndarray) -> np.ndarray:
+    """As float32, unless that would blur values that lie far from zero or overflow."""
+    size = np.abs(values).max()
+    return values.astype(np.float32) if 1e-30 < size < min(1e3 * np.ptp(values), 1e30) else values
+
+
+class TabularRegressor(RegressorMixin, TabularEstimator):
+    """Predictions and intervals for a continuous outcome."""
+
+    def _read_outcome(self, y: Any, rows: int) -> Outcome:
+        self._mixture_size = _MIXTURE_SIZE
+        return Outcome.of_numbers(y, rows)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The posterior mean of each row's outcome. A data frame's columns may come in any order."""
+        return self._posterior_mean(X)
+
+    def predict_interval(self, X: Any, *, level: float = 0.9) -> np.ndarray:
+        """Central intervals, (rows, 2), that hold a new observation with probability `level`."""
+        parts = []
+        for starts, weights, draws in self._in_blocks(X):
+            interval, size = self._fit.outcome.interval, self._mixture_size
+            draws = {name: np.broadcast_to(x, draws["fitted"].shape) for name, x in draws.items()}
+            ends = interval({name: x[:, starts] for name, x in draws.items()}, level)
+            counts = np.diff(starts, append=len(weights))
+            for row in np.flatnonzero(counts > 1):  # an unseen level: mix the known ones, by their shares
+                edges = weights[starts[row] :][: counts[row] - 1].cumsum()
+                scenario = starts[row] + np.searchsorted(edges, (np.arange(size) + 0.5) / size)
+                pick = np.arange(size)[:, None] % len(draws["fitted"]), scenario[:, None]
+                ends[row] = interval({name: x[pick] for name, x in draws.items()}, level)[0]
+            parts.append(ends)
+        return np.concatenate(parts)
+
+
+class TabularClassifier(ClassifierMixin, TabularEstimator):
+    """Probabilities and labels for two or more classes."""
+
+    def _read_outcome(self, y: Any, rows: int) -> Outcome:
+        outcome = Outcome.of_classes(y, rows)
+        assert outcome.classes is not None
+        self.classes_ = outcome.classes
+        return outcome
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The posterior probability of each of `classes_`, (rows, classes)."""
+        return self._posterior_mean(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]

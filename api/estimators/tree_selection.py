@@ -1,0 +1,125 @@
+"""Feature selection with small forests, in which features must compete for the splits."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pandas.api import types
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from pyrogrove.analysis.selection.features import (
+    FeatureEvidence,
+    FeatureSelection,
+    Rule,
+    check_rule,
+    select_above_null,
+)
+from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.estimators.tabular import TabularEstimator, learn_encoding
+from pyrogrove.inference.settings import check_counts
+from pyrogrove.inference.trees.usage import Usage
+from pyrogrove.inference.workers import Workers, one_thread
+from pyrogrove.models.likelihoods.outcome import Outcome
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SelectingEstimator(TabularEstimator):
+    """Adds inclusion probabilities, from a forest of 20 trees under a sparse prior."""
+
+    selection_sweeps: int = 3000
+
+    def _fit_inclusion(self, x: np.ndarray, outcome: Outcome, rng: np.random.Generator) -> None:
+        """Takes one child of `rng`, so that the rest of a fit does not depend on `selection_sweeps`."""
+        check_counts(0, selection_sweeps=self.selection_sweeps)
+        (rng,) = rng.spawn(1)
+        if self.selection_sweeps:
+            usage = Usage(
+                outcome.class_count, self._encoding.source, self.n_features_in_, self.selection_sweeps
+            )
+            self._inclusion = usage.inclusion(x, outcome.observed, rng, self._workers)
+            self.inclusion_probability_ = self._inclusion.mean(0)
+
+    def _evidence(self) -> FeatureEvidence | None:
+        if not hasattr(self, "inclusion_probability_"):
+            return None
+        return FeatureEvidence(self._encoding.columns, self._inclusion)
+
+    def select(self, fdr: float = 0.05) -> FeatureSelection:
+        """The most probable input columns whose expected share of false discoveries is at most `fdr`.
+
+        The result has a boolean `.mask` over the input columns and a `.table()`. A selected column helps to
+        predict the outcome given the others. Columns that carry the same information may all be left out.
+        """
+        check_is_fitted(self)
+        if (evidence := self._evidence()) is None:
+            raise ValueError(
+                "This model was fitted with selection_sweeps=0. Refit it with the default to select."
+            )
+        selection, doubts = evidence.select(fdr)
+        for doubt in doubts:
+            warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
+        return selection
+
+
+def select_by_permutation(
+    X: Any,
+    y: Any,
+    *,
+    rule: Rule = "local",
+    level: float = 0.95,
+    permutations: int = 100,
+    sweeps: int = 600,
+    random_state: int | None = None,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> FeatureSelection:
+    """Select the columns that take more of a 20-tree forest's splits than they do for permuted outcomes.
+
+    This is the procedure of Bleich, Kapelner, George and Jensen (2014). Shares compete, so where most
+    features matter, few are kept. Numbers in `y` are a continuous outcome; text and booleans are classes.
+
+    Parameters
+    ----------
+    rule
+        "local" tests each feature at `level`. "global_max" and "global_se" hold `level` for all at once.
+    sweeps
+        The length of each chain: one a permutation, and ten for the outcome itself.
+    """
+    encoding, x = learn_encoding(X)
+    labels = types.infer_dtype(np.ravel(y)) in ("string", "boolean")
+    outcome = Outcome.of_classes(y, len(x)) if labels else Outcome.of_numbers(y, len(x))
+    rng, workers = np.random.default_rng(random_state), Workers(n_jobs, progress)
+    with one_thread():
+        return against_permutations(
+            encoding,
+            x,
+            outcome.observed,
+            outcome.class_count,
+            rule,
+            level,
+            permutations,
+            sweeps,
+            rng,
+            workers,
+        )
+
+
+def against_permutations(
+    encoding: Encoding,
+    x: np.ndarray,
+    y: np.ndarray,
+    classes: int,
+    rule: Rule,
+    level: float,
+    permutations: int,
+    sweeps: int,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> FeatureSelection:
+    """`select_by_permutation` on encoded rows."""
+    check_counts(2, permutations=permutations, sweeps=sweeps)
+    check_rule(rule, level)
+    usage = Usage(classes, encoding.source, len(encoding.columns), sweeps)
+    return select_above_null(encoding.columns, *usage.shares(x, y, permutations, rng, workers), rule, level)

@@ -1,0 +1,1 @@
+"""Model files. docs/saved-format.md describes them."""

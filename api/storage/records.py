@@ -1,0 +1,72 @@
+"""Objects to the named parts that the schema states, and back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+from pyrogrove.storage.schema import EXTENSIBLE, RECORDS, attributes
+
+
+@dataclass
+class Node:
+    """An object as a file holds it."""
+
+    kind: str
+    parts: dict[str, Any]
+
+
+def to_node(value: Any) -> Node | None:
+    """The parts of an object that has a record or extends a contract; None for any other."""
+    cls = type(value)
+    for kind, record in RECORDS.items():
+        if record.cls is cls:
+            return Node(kind, {name: getattr(value, own) for name, own in attributes(record.fields).items()})
+    for contract, base in EXTENSIBLE.items():
+        if isinstance(value, base):
+            names = [field.name for field in fields(value)] if is_dataclass(value) else []
+            state = {name: getattr(value, name) for name in names} | vars(value)
+            return Node(
+                "own", {"contract": contract, "module": cls.__module__, "name": cls.__name__, "state": state}
+            )
+    return None
+
+
+def rebuild(value: Any, make: Any) -> Any:
+    """`value` with `make(node)` in place of every node in it, from the inside out."""
+    if isinstance(value, Node):
+        return make(Node(value.kind, rebuild(value.parts, make)))
+    if isinstance(value, dict):
+        return {name: rebuild(part, make) for name, part in value.items()}
+    return type(value)(rebuild(item, make) for item in value) if isinstance(value, list | tuple) else value
+
+
+def from_node(node: Node) -> Any:
+    """The inverse of `to_node`, given built parts."""
+    if node.kind == "own":
+        own: Any = object.__new__(
+            _defined_class(node.parts["contract"], node.parts["module"], node.parts["name"])
+        )
+        vars(own).update(node.parts["state"])
+        return own
+    if node.kind not in RECORDS:
+        raise ValueError(f"it names {node.kind!r}, which is not one of pyrogrove's saved classes")
+    record = RECORDS[node.kind]
+    return record.cls(**{own: node.parts[name] for name, own in attributes(record.fields).items()})
+
+
+def _defined_class(contract: str, module: str, name: str) -> type:
+    """The latest class of that name that this process has defined. A file never makes it import anything."""
+    found = [cls for cls in _subclasses(EXTENSIBLE[contract]) if cls.__name__ == name]
+    if not found:
+        raise ValueError(
+            f"it needs the {contract} {name}, from the module {module}. Import or define that class first (for a "
+            "likelihood on the command line: --family FILE.py:CLASS)"
+        )
+    return ([cls for cls in found if cls.__module__ == module] or found)[-1]
+
+
+def _subclasses(base: type) -> Iterator[type]:
+    cls: type
+    for cls in base.__subclasses__():
+        yield cls
+        yield from _subclasses(cls)

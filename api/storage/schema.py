@@ -1,0 +1,154 @@
+"""The schema contract: all that a model file of the current format holds, by name.
+
+The names on this page are the format; the classes and attributes that they stand for may be renamed. "saved=own"
+is a field that has another name in the file than in its class. A record lists every argument of its class, so no
+constant of a saved model is ever taken from a default.
+"""
+
+from typing import NamedTuple
+
+from pyrogrove.analysis.effects import Slopes
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.selection.inclusion import EffectRule
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.geometry.base import Geometry
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.tables.covariates import Covariates
+from pyrogrove.datasets.tables.encoding import Column, Encoding
+from pyrogrove.datasets.tables.study import Layout
+from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay
+from pyrogrove.inference.backend import Backend
+from pyrogrove.inference.stack.blending import Blend, NoiseShape
+from pyrogrove.inference.stack.cross_fitted import Stack
+from pyrogrove.inference.stack.gaussian_process import GaussianProcess
+from pyrogrove.inference.stack.learners import Learners, TreeLearners
+from pyrogrove.inference.stack.networks import Member, Networks
+from pyrogrove.inference.stack.pipeline import Pipeline
+from pyrogrove.inference.stack.published import SingleTree
+from pyrogrove.inference.trees.forests import Forests
+from pyrogrove.inference.trees.posterior import TreeDraws
+from pyrogrove.models import SVNN, BayesianTrees, Network, SpatialPrior
+from pyrogrove.models.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, Poisson
+from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.models.scaling import Scaling
+from pyrogrove.models.spatial.basis import Basis
+from pyrogrove.models.spatial.kernels import (
+    Exponential,
+    Kernel,
+    Matern,
+    ModifiedSquaredExponential,
+    SquaredExponential,
+)
+from pyrogrove.models.trees.forest import Forest
+
+FORMAT = 2
+
+
+def attributes(fields: str) -> dict[str, str]:
+    """Each field's name in a file, and its attribute."""
+    return {field.split("=")[0]: field.split("=")[-1] for field in fields.split()}
+
+
+class Record(NamedTuple):
+    """A class that is rebuilt from its `fields`."""
+
+    cls: type
+    fields: str = ""
+
+
+_LANGEVIN = "step_size step_scale schedule"
+RECORDS = {
+    # Every fit
+    "fit": Record(Fit, "outcome posterior sample_stats backend markov monitored problems"),
+    "outcome": Record(Outcome, "likelihood observed offset scale classes"),
+    "finding": Record(Finding, "text kind facts"),
+    "encoding": Record(Encoding, "columns names source named impute noun used"),
+    "column": Record(Column, "position levels shares skip fill indicator"),
+    "layout": Record(Layout, "outcome id_column images kinds recode decimal"),
+    # Likelihoods
+    "gaussian": Record(Gaussian, "log_noise_centre"),
+    "poisson": Record(Poisson, "baseline"),
+    "bernoulli": Record(Bernoulli, "link"),
+    "categorical": Record(Categorical, "classes"),
+    # Images
+    "svnn": Record(
+        SVNN,
+        "prior likelihood image_scale activation dense_layers covariates softplus_beta bias_deviation typical_scale",
+    ),
+    "spatial_prior": Record(
+        SpatialPrior, "basis units threshold inclusion_median inclusion_spread inclusion_rows"
+    ),
+    "basis": Record(Basis, "factors length_scales index voxel_scale kept reach"),
+    "space": Record(
+        Space, "mask affine coordinates spacing notes means resampled mask_given sparse own_geometry"
+    ),
+    "covariates": Record(Covariates, "encoding mean scale"),
+    "slopes": Record(Slopes, "mean products"),
+    "effect_rule": Record(EffectRule, "smallest_effect cluster_floor"),
+    # Trees and networks
+    "pipeline": Record(Pipeline, "features outcome trees networks"),
+    "scaling": Record(Scaling, "centre spread"),
+    "networks": Record(Networks, "members unsettled"),
+    "network_draws": Record(Member, "network weights noise mode"),
+    "network": Record(Network, "inputs units likelihood scales"),
+    "single_tree": Record(SingleTree, "tree columns scaling"),
+    "stack": Record(Stack, "learners blend scaling features_feed noise_shape"),
+    "learners": Record(Learners, "trees process baseline least_vote process_gain"),
+    "tree_learners": Record(TreeLearners, "deep sparse extra"),
+    "gaussian_process": Record(GaussianProcess, "rates centres weights"),
+    "blend": Record(Blend, "weights intercept"),
+    "noise_shape": Record(NoiseShape, "quantiles coefficients"),
+    "tree_draws": Record(TreeDraws, "forests noise outcome"),
+    "forests": Record(Forests, "models forests"),
+    "forest": Record(Forest, "roots feature threshold child value"),
+    "tree_prior": Record(
+        BayesianTrees,
+        "n_trees noise split_probability depth_penalty scale noise_scale noise_df offset sparse source "
+        "min_samples_leaf max_depth",
+    ),
+    # Objects among an estimator's parameters
+    "squared_exponential": Record(SquaredExponential),
+    "exponential": Record(Exponential),
+    "matern": Record(Matern, "smoothness"),
+    "modified_squared_exponential": Record(ModifiedSquaredExponential, "a b degree"),
+    "sghmc": Record(SGHMC, f"{_LANGEVIN} friction"),
+    "sgld": Record(SGLD, _LANGEVIN),
+    "psgld": Record(PSGLD, _LANGEVIN),
+    "hmc": Record(HMC, "target_accept duration max_steps"),
+    "nuts": Record(NUTS, "target_accept max_tree_depth"),
+    "svi": Record(SVI, "guide rank learning_rate"),
+    "map": Record(MAP, "learning_rate"),
+    "cyclical": Record(Cyclical, "period floor"),
+    "polynomial_decay": Record(PolynomialDecay, "offset power"),
+}
+
+#: A subclass of one of these that has no record is saved by its name and attributes, and found again by that name.
+EXTENSIBLE: dict[str, type] = {
+    "likelihood": Likelihood,
+    "kernel": Kernel,
+    "backend": Backend,
+    "geometry": Geometry,
+}
+
+_ANY = (
+    "fit=_fit prior=_prior n_features=n_features_in_ feature_names=feature_names_in_ layout=_layout run=_run"
+)
+_IMAGES = (
+    f"{_ANY} model=model_ draws=draws_ space=space_ covariates=_covariates centre=_centre varying=_varying "
+    "slopes=_slopes rule=_rule inclusion=inclusion_probability_ weight=weight_probability_ effect=effect_ "
+    "effect_sd=effect_sd_ class_effect=class_effect_"
+)
+_TABLES = f"{_ANY} encoding=_encoding classes=classes_ mixture_size=_mixture_size"
+_SELECTING = f"{_TABLES} inclusion_by_chain=_inclusion inclusion=inclusion_probability_"
+#: What each estimator holds beside its parameters. One that has no such attribute leaves it out.
+ESTIMATORS = {
+    name: fields
+    for names, fields in {
+        "SVNNRegressor SVNNClassifier STGPRegressor STGPClassifier": _IMAGES,
+        "BNNRegressor BNNClassifier": f"{_TABLES} pipeline=_pipeline",
+        "BNTRegressor BNTClassifier": f"{_SELECTING} pipeline=_pipeline learner_weights=learner_weights_",
+        "BNT1Regressor BNT2Regressor": f"{_SELECTING} pipeline=_pipeline support=support_ width=hidden_units_",
+        "BayesianTreeRegressor BayesianTreeClassifier": f"{_SELECTING} trees=_trees",
+    }.items()
+    for name in names.split()
+}

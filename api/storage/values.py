@@ -1,0 +1,146 @@
+"""Plain data to JSON and back. Numeric arrays are set aside under names; nothing is pickled."""
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import xarray as xr
+from nibabel import Nifti1Image
+from nibabel.spatialimages import SpatialImage
+
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.storage.records import Node, to_node
+
+_GENERATORS = {kind.__name__: kind for kind in (np.random.MT19937, np.random.PCG64, np.random.Philox)}
+
+
+class Encoder:
+    """Turns values into JSON nodes `{"kind": ..., ...}`, and collects their arrays in `arrays`.
+
+    `placed` names arrays that the file holds already, so that they are not stored twice.
+    """
+
+    def __init__(self, placed: dict[str, np.ndarray] | None = None) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._placed = placed  # held, like `arrays`, so that no other array can take one's id
+        self._names = {id(array): name for name, array in (placed or {}).items()}
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return {"kind": "scalar", "dtype": value.dtype.str, "value": self.encode(value.item())}
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"kind": "float", "value": str(value)}
+        if value is None or (isinstance(value, bool | int | float | str) and not isinstance(value, Finding)):
+            return value
+        if isinstance(value, list):
+            return [self.encode(item) for item in value]
+        if isinstance(value, np.ndarray):
+            return self._array(value)
+        kind, parts = _take_apart(value)
+        return {"kind": kind, "parts": {name: self.encode(part) for name, part in parts.items()}}
+
+    def _array(self, array: np.ndarray) -> dict[str, Any]:
+        node: dict[str, Any] = {"kind": "array", "dtype": array.dtype.str, "shape": list(array.shape)}
+        if array.dtype.kind not in "biufUO":
+            raise TypeError(f"An array of {array.dtype} cannot be saved.")
+        if array.dtype.kind in "UO" or array.size < 2:
+            return node | {"items": self.encode(array.ravel().tolist())}
+        if id(array) not in self._names:
+            self._names[id(array)] = name = f"array_{len(self.arrays)}"
+            self.arrays[name] = array
+        return node | {"at": self._names[id(array)], "order": "F" if np.isfortran(array) else "C"}
+
+
+def _take_apart(value: Any) -> tuple[str, dict[str, Any]]:
+    cls = type(value)
+    if node := value if isinstance(value, Node) else to_node(value):
+        return node.kind, node.parts
+    if cls is tuple:
+        return "tuple", {"items": list(value)}
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return "dict", value
+    if isinstance(value, os.PathLike):
+        return "path", {"text": os.fspath(value)}
+    if isinstance(value, xr.Dataset):
+        variables = {str(name): (v.dims, v.values, v.attrs) for name, v in value.variables.items()}
+        return "dataset", {"variables": variables, "coords": list(value.coords), "attrs": value.attrs}
+    if isinstance(value, pd.Series | pd.Index | range):
+        return "sequence", {"values": np.asarray(value)}
+    if isinstance(value, pd.DataFrame):
+        columns = [column.to_numpy() for _, column in value.items()]
+        return "frame", {"names": list(value.columns), "columns": columns, "index": value.index.to_numpy()}
+    if isinstance(value, SpatialImage):
+        return "image", {"values": np.asarray(value.dataobj), "affine": value.affine}
+    if isinstance(value, np.random.RandomState):
+        return "random_state", {"state": value.get_state(legacy=False)}
+    if isinstance(value, np.random.Generator) and type(value.bit_generator).__name__ in _GENERATORS:
+        return "generator", {"state": value.bit_generator.state}
+    if isinstance(value, torch.Tensor):
+        return "tensor", {"values": value.numpy(force=True)}
+    if isinstance(value, torch.device):
+        return "device", {"name": str(value)}
+    raise TypeError(
+        f"A {cls.__module__}.{cls.__qualname__} cannot be saved: a model file holds only plain data, "
+        "pyrogrove's own classes, and likelihoods, kernels and back ends whose attributes are plain data."
+    )
+
+
+def decode(node: Any, read: Callable[[str], np.ndarray]) -> Any:
+    """The inverse of `Encoder.encode`, but with objects left as nodes; `read` gives an array by its name."""
+    if isinstance(node, list):
+        return [decode(item, read) for item in node]
+    if not isinstance(node, dict):
+        return node
+    kind = node["kind"]
+    if kind == "float":
+        return float(node["value"])
+    if kind == "scalar":
+        return np.dtype(node["dtype"]).type(decode(node["value"], read))
+    if kind == "array" and "at" in node:
+        return np.asarray(read(node["at"]).reshape(node["shape"]), node["dtype"], order=node["order"])
+    if kind == "array":
+        return np.fromiter(decode(node["items"], read), node["dtype"]).reshape(node["shape"])
+    parts = {name: decode(part, read) for name, part in node["parts"].items()}
+    if kind in _BUILDERS:
+        return _BUILDERS[kind](parts)
+    return Node(kind, parts)
+
+
+def _dataset(parts: dict[str, Any]) -> xr.Dataset:
+    return xr.Dataset(parts["variables"], attrs=parts["attrs"]).set_coords(parts["coords"])
+
+
+def _frame(parts: dict[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame(dict(zip(parts["names"], parts["columns"], strict=True)), parts["index"])
+
+
+def _bits(parts: dict[str, Any]) -> np.random.BitGenerator:
+    bits = _GENERATORS[parts["state"]["bit_generator"]]()
+    bits.state = parts["state"]
+    return bits
+
+
+def _random_state(parts: dict[str, Any]) -> np.random.RandomState:
+    state = np.random.RandomState(_bits(parts))
+    state.set_state(parts["state"])  # also restores a normal variate that it holds in reserve
+    return state
+
+
+_BUILDERS: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "tuple": lambda parts: tuple(parts["items"]),
+    "dict": dict,
+    "sequence": lambda parts: parts["values"],
+    "path": lambda parts: Path(parts["text"]),
+    "dataset": _dataset,
+    "frame": _frame,
+    "image": lambda parts: Nifti1Image(parts["values"].astype(float), parts["affine"]),
+    "random_state": _random_state,
+    "generator": lambda parts: np.random.Generator(_bits(parts)),
+    "tensor": lambda parts: torch.tensor(parts["values"]),
+    "device": lambda parts: torch.device(parts["name"]),
+}

@@ -1,0 +1,105 @@
+"""Cross-validation beside baselines."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyrogrove.analysis import sentences
+from pyrogrove.analysis.validation import MODEL, CrossValidation
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.images.stacks import has_uneven_gaps
+from pyrogrove.validation.baselines import predict_baselines
+from pyrogrove.validation.cases import Cases
+from pyrogrove.validation.jobs import Folder, run_jobs, seeded
+from pyrogrove.validation.splits import make_folds
+
+
+def cross_validate(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    covariates: Any = None,
+    groups: Any = None,
+    cv: Any = 5,
+    level: float = 0.9,
+    random_state: int = 0,
+    n_jobs: int | None = None,
+    resume: Folder = None,
+) -> CrossValidation:
+    """Predict every row from a model that never saw it, beside simple baselines on the same splits.
+
+    Images are read once. Masks, scaling and penalties are learnt from each split's training rows.
+
+    Parameters
+    ----------
+    estimator, X, y, covariates
+        An unfitted estimator, and what its `fit` takes.
+    groups
+        Each row's site, family or subject. A group is never on both sides of a split.
+    cv
+        A number of folds, shuffled and (for classes) stratified; a scikit-learn splitter such as
+        `TrainOnOneGroup`; or pairs of training and held-out rows.
+    level
+        The level of the predictive intervals.
+    random_state
+        Seeds the splits, and the fits of an estimator that has no seed of its own.
+    n_jobs
+        How many fits run at once. Inside `joblib.parallel_config(backend="dask")` they run on the cluster.
+    resume
+        A folder for finished splits. The same call then fits only those that are missing.
+    """
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
+    cases = Cases.prepare(estimator, X, y, covariates, groups)
+    folds, design = make_folds(cv, cases, random_state)
+    estimator, notes = for_splits(estimator, cases, random_state)
+    tasks = [(train, test, level) for train, test in folds]
+    results, problems = run_jobs(_fold, estimator, cases, tasks, label="fold", n_jobs=n_jobs, resume=resume)
+    predictions, intervals, rivals = zip(*results, strict=True)
+    rows = np.concatenate([test for _, test in folds])
+    everywhere = [name for name in predictions[0] if all(name in fold for fold in predictions)]
+    return CrossValidation(
+        rows=rows,
+        splits=np.repeat(np.arange(len(folds)), [len(test) for _, test in folds]),
+        observed=cases.y[rows],
+        predictions={name: np.concatenate([fold[name] for fold in predictions]) for name in everywhere},
+        interval=None if intervals[0] is None else np.concatenate(intervals),
+        level=level,
+        classes=cases.classes,
+        ids=cases.ids,
+        clusters=np.arange(len(cases)) if cases.groups is None else cases.groups,
+        design=design,
+        notes=notes,
+        problems=problems,
+        rivals=rivals[:1],
+    )
+
+
+def for_splits(estimator: Any, cases: Cases, seed: int) -> tuple[Any, tuple[Finding, ...]]:
+    """The estimator to fit in each split. A mask learnt without a row may include that row's gaps."""
+    estimator = seeded(estimator, seed)
+    if (
+        not cases.images
+        or estimator.impute
+        or estimator.mask is not None
+        or estimator.coordinates is not None
+    ):
+        return estimator, ()
+    if not has_uneven_gaps(cases.X):
+        return estimator, ()
+    warnings.warn(note := sentences.held_out_gaps(), stacklevel=3)
+    return estimator.set_params(impute=True), (note,)
+
+
+def _fold(
+    estimator: Any, cases: Cases, task: tuple[np.ndarray, np.ndarray, float], checkpoint: Path | None
+) -> Any:
+    train, test, interval = cases.take(task[0]), cases.take(task[1]), None
+    model = train.fit(estimator, checkpoint)
+    if cases.classes is None and hasattr(model, "predict_interval"):
+        interval = model.predict_interval(test.X, level=task[2], **test.keywords)
+    baselines, rival = predict_baselines(model, train, test)
+    return {MODEL: test.predict(model), **baselines}, interval, rival

@@ -1,0 +1,93 @@
+"""Ways to split rows into training and held-out ones."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn import model_selection as selection
+
+from pyrogrove.validation.cases import Cases
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+class TrainOnOneGroup(selection.BaseCrossValidator):
+    """Train on one group, such as a site, and test on all others (Wu, Wu and Kang 2025, Table 5).
+
+    Each group of at least `min_size` rows takes a turn.
+    """
+
+    __metadata_request__split = {"groups": True}
+
+    def __init__(self, min_size: int = 100) -> None:
+        self.min_size = min_size
+
+    def _iter_test_masks(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[np.ndarray]:
+        if groups is None:
+            raise ValueError("Training on one group needs `groups`.")
+        _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        if len(sizes) < 2 or sizes.max() < self.min_size:
+            raise ValueError(
+                f"Training on one group needs two groups, and one of at least {self.min_size} rows. "
+                f"There are {len(sizes)}, and the largest has {sizes.max()}."
+            )
+        return (codes != code for code in np.flatnonzero(sizes >= self.min_size))
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """The number of groups that are large enough."""
+        return sum(1 for _ in self._iter_test_masks(groups=groups))
+
+
+def make_folds(cv: Any, cases: Cases, seed: int) -> tuple[list[Split], str]:
+    """The splits that `cv` stands for, and their description."""
+    grouped, stratified = cases.groups is not None, cases.classes is not None
+    if isinstance(cv, Integral):
+        units = len(cases) if cases.groups is None else len(np.unique(cases.groups))
+        if not 2 <= int(cv) <= units:
+            raise ValueError(
+                f"cv must be from 2 to the number of {'groups' if grouped else 'rows'}, {units}; got {cv}."
+            )
+        design = f"{cv}-fold cross-validation" + ", keeping groups together" * grouped
+        kinds = (
+            (selection.GroupKFold, selection.StratifiedGroupKFold)
+            if grouped
+            else (selection.KFold, selection.StratifiedKFold)
+        )
+        cv = kinds[stratified](cv, shuffle=True, random_state=seed)
+    elif isinstance(cv, TrainOnOneGroup):
+        design = f"training on each group of at least {cv.min_size} rows, and testing on all others"
+    else:
+        design = f"cross-validation by {type(cv).__name__ if hasattr(cv, 'split') else 'the given splits'}"
+    rows = np.arange(len(cases))
+    pairs = cv.split(rows, cases.y, cases.groups) if hasattr(cv, "split") else cv
+    return _checked([(rows[train], rows[test]) for train, test in pairs], cases), design
+
+
+def make_subsamples(cases: Cases, splits: int, train_size: float, seed: int) -> list[np.ndarray]:
+    """Random training sets: of whole groups, or else with each class in proportion."""
+    if not 0 < train_size < 1 or splits < 2:
+        raise ValueError(
+            f"Expected two or more splits and a train_size in (0, 1); got {splits} and {train_size}."
+        )
+    kind = selection.ShuffleSplit if cases.classes is None else selection.StratifiedShuffleSplit
+    kind = kind if cases.groups is None else selection.GroupShuffleSplit
+    pairs = kind(splits, train_size=train_size, random_state=seed).split(cases.y, cases.y, cases.groups)
+    return [np.sort(train) for train, _ in _checked(list(pairs), cases)]
+
+
+def _checked(splits: list[Split], cases: Cases) -> list[Split]:
+    if not splits:
+        raise ValueError("cv gave no splits.")
+    for number, (train, test) in enumerate(splits, 1):
+        if not len(test) or np.isin(test, train).any():
+            raise ValueError(f"Split {number} must hold out some rows, and none that it trains on.")
+        if cases.groups is not None and np.isin(cases.groups[test], cases.groups[train]).any():
+            raise ValueError(
+                f"Split {number} has a group on both sides. Give `cv` a number, or a grouped splitter."
+            )
+        if len(np.unique(cases.y[train])) < 2:
+            raise ValueError(
+                f"The training rows of split {number} all have the same outcome. Split them otherwise."
+            )
+    return splits

@@ -1,0 +1,1 @@
+"""Where voxels lie, a geometry a module."""

@@ -1,0 +1,85 @@
+"""The geometry contract: all that selections, plots and reports ask about where voxels lie."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from nibabel import Nifti1Image
+
+from pyrogrove.datasets.geometry.grids import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The kind of picture that suits a geometry, and what that needs.
+
+    A "curve" and "points" have each element's `positions`; an "image" its pixels' height over their width as
+    `aspect`; and a "section" of a brain that too, with the millimetres (3, 2) of a step along its axes as `steps`.
+    "slices" of an array and of a "brain" need nothing.
+    """
+
+    kind: Literal["curve", "points", "image", "section", "slices", "brain"]
+    positions: Any = None
+    aspect: float = 1.0
+    steps: Any = None
+
+
+class Geometry(ABC):
+    """Where the elements of a map lie. A subclass needs `positions`, `neighbours` and `view`.
+
+    A `mask` is boolean, in the maps' shape. Its true elements are the voxels, numbered as `np.flatnonzero` lists them.
+    """
+
+    #: How the peaks in a table are given, and what the sum of a lesion map measures.
+    peak_unit: ClassVar[str] = "as positions in the array"
+    total_name: ClassVar[str] = "total intensity"
+
+    @abstractmethod
+    def positions(self) -> np.ndarray:
+        """(elements, dimensions), in the units of a length scale."""
+
+    @abstractmethod
+    def neighbours(self, mask: np.ndarray, *, corners: bool = False) -> np.ndarray:
+        """(2, pairs) of voxels that share a face, or with `corners` that touch at all."""
+
+    @abstractmethod
+    def view(self) -> View:
+        """How to draw a map."""
+
+    def distances(self, mask: np.ndarray, voxel: int) -> np.ndarray:
+        """From one voxel to all."""
+        points = self.positions()[mask.ravel()]
+        return np.linalg.norm(points - points[voxel], axis=1)
+
+    def prior_layout(self) -> dict[str, Any]:
+        """The keywords that tell `SpatialPrior.on` where a mask's voxels lie."""
+        return {"coordinates": self.positions()}
+
+    def peaks(self, mask: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns that place each voxel in a table."""
+        return {f"peak_{axis}": x for axis, x in enumerate(self.positions()[mask.ravel()].T)}
+
+    def extent(self, voxels: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns that give the size of so many voxels in physical units, if there are any."""
+        return {}
+
+    def labels(self, atlas: np.ndarray, grid: Grid, mask: np.ndarray) -> np.ndarray:
+        """The labels of an atlas on `grid`, in the maps' shape."""
+        if atlas.shape != mask.shape:
+            raise ValueError(f"The atlas has the shape {atlas.shape}, but the images have {mask.shape}.")
+        return atlas
+
+    def overfills(self, mask: np.ndarray) -> bool:
+        """Whether the mask is too large to lie within the organ."""
+        return False
+
+    def to_nifti(self, values: np.ndarray) -> Nifti1Image:
+        """A map as a 3-D image."""
+        raise ValueError("Points at free coordinates lie on no grid, so they have no NIfTI image.")
+
+
+def pairs_within(pairs: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Those of the (2, pairs) of elements that are both in the mask, as voxels."""
+    inside = mask.ravel()
+    return (inside.cumsum() - 1)[pairs[:, inside[pairs].all(0)]]

@@ -1,0 +1,1 @@
+"""From image files and arrays to a matrix of voxels."""

@@ -1,0 +1,113 @@
+"""Which voxels a model uses: the user's mask, or those that the training images inform."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pyrogrove.datasets import sentences
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.geometry.grids import Grid, nearest
+from pyrogrove.datasets.images.files import is_image, open_image
+
+# The share of non-zero values, among voxels that vary, below which images count as lesion maps. Plain arrays
+# are held to less, since handwriting and other drawings are mostly zero too.
+_SPARSE_IMAGES, _SPARSE_ARRAYS = 0.5, 0.1
+_ROUNDING = 2e-7  # averaging a constant can move its last bit
+
+
+class Tally:
+    """Running summaries of each voxel over the images seen."""
+
+    def __init__(self, voxels: int) -> None:
+        self.images = 0
+        self.low, self.high = np.full(voxels, np.inf, np.float32), np.full(voxels, -np.inf, np.float32)
+        self.missing, self.nonzero = np.zeros(voxels, np.int32), np.zeros(voxels, np.int32)
+        self.total = np.zeros(voxels)
+
+    def add(self, block: np.ndarray) -> None:
+        self.images += len(block)
+        seen = summed = block
+        if not (finite := np.isfinite(block)).all():
+            self.missing += (~finite).sum(0, dtype=np.int32)
+            seen, summed = np.where(finite, block, np.nan), np.where(finite, block, 0)
+        np.fmin(self.low, np.fmin.reduce(seen), out=self.low)
+        np.fmax(self.high, np.fmax.reduce(seen), out=self.high)
+        self.nonzero += (summed != 0).sum(0, dtype=np.int32)
+        self.total += summed.sum(0, dtype=float)
+
+    @property
+    def means(self) -> np.ndarray:
+        return (self.total / np.maximum(self.images - self.missing, 1)).astype(np.float32)
+
+    @property
+    def varying(self) -> np.ndarray:
+        return self.high - self.low > _ROUNDING * np.abs(self.high)
+
+    def is_sparse(self, grid: Grid) -> bool:
+        """Whether the images are like lesion maps: never negative, and either binary or mostly zero."""
+        varying = self.varying
+        if not varying.any() or self.low.min() < 0:
+            return False
+        share = self.nonzero[varying].mean() / self.images
+        binary = np.allclose(self.total[varying], self.nonzero[varying] * float(self.high.max()), atol=0)
+        return bool(binary or share < (_SPARSE_ARRAYS if grid.affine is None else _SPARSE_IMAGES))
+
+
+def fewest_lesioned(images: int) -> int:
+    """In how many lesion maps a voxel must be non-zero: 2 of 30, 3 of 100, 10 of 900."""
+    return max(2, round(math.sqrt(images) / 3))
+
+
+def automatic_mask(tally: Tally, grid: Grid, *, finite_only: bool) -> tuple[np.ndarray, list[Finding]]:
+    """The flat mask of informative voxels, and a sentence for each kind that was left out."""
+    reasons: dict[Callable[[int], Finding], np.ndarray] = {sentences.missing_voxels: tally.missing > 0}
+    if not finite_only or not tally.varying.any():
+        reasons[sentences.constant_voxels] = ~tally.varying
+    if not finite_only and tally.is_sparse(grid):
+        fewest = fewest_lesioned(tally.images)
+        reasons[partial(sentences.rare_voxels, fewest=fewest, images=tally.images)] = tally.nonzero < fewest
+    keep, notes = np.ones(grid.size, bool), []
+    for note, found in reasons.items():
+        if count := int((keep & found).sum()):
+            notes.append(note(count))
+        keep &= ~found
+    if not keep.any():
+        raise ValueError(
+            f"No voxel is left to fit, with {tally.images} sample(s). {' '.join(notes)} Check the images, or "
+            "give a `mask` (and `impute=True` for missing values)."
+        )
+    return keep, notes
+
+
+def read_mask(mask: Any) -> tuple[np.ndarray, Grid]:
+    """A mask given as an array, image or path: true where it is finite and not zero."""
+    if is_image(mask):
+        file = open_image(mask, "the mask")
+        values, grid, name = file.only_volume(), file.grid, f"The mask {file.name}".removesuffix(" the mask")
+    else:
+        values = np.asarray(mask)
+        grid, name = Grid(values.shape), "The mask"
+        if values.dtype.kind not in "biuf" or not 1 <= values.ndim <= 3:
+            raise ValueError("mask must be an image, its path, or a boolean array of one to three axes.")
+    inside = np.isfinite(values) & (values != 0)
+    if not inside.any():
+        raise ValueError(f"{name} is empty: none of its voxels is non-zero.")
+    return inside, grid
+
+
+def mask_on(grid: Grid, native: Grid, mask: Any) -> np.ndarray:
+    """The user's mask on the images' `grid`. A plain array may also have their shape before resampling."""
+    inside, own = read_mask(mask)
+    if own.matches(grid):
+        return inside
+    if own.affine is None and own.matches(native):
+        own = native
+    if own.affine is None or grid.affine is None:
+        raise ValueError(f"The mask has the shape {own.shape}, but the images have {native.shape}.")
+    inside = nearest(inside.astype(np.uint8), own, grid).astype(bool)
+    if not inside.any():
+        raise ValueError(f"The mask ({own}) is empty on the images' grid ({grid}). Are they in one space?")
+    return inside

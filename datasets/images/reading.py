@@ -1,0 +1,215 @@
+"""From users' images to a float32 matrix (images, voxels), holding no second copy of it on the way."""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pyrogrove.datasets import sentences
+from pyrogrove.datasets.geometry.base import Geometry
+from pyrogrove.datasets.geometry.grids import Grid, with_voxel_size
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.images.masking import Tally, automatic_mask, mask_on, read_mask
+from pyrogrove.datasets.images.sources import BLOCK, Arrays, Files, ImageStack, Source, open_rows
+from pyrogrove.datasets.memory import allocate, available_memory, scratch_folder
+
+_BYTES_PER_VOXEL = 64  # of the working copies of one image, and its tally
+
+
+def learn_images(
+    X: Any,
+    *,
+    mask: Any = None,
+    coordinates: Any = None,
+    voxel_mm: float | None = None,
+    impute: bool = False,
+    by_voxel: bool = True,
+) -> tuple[np.ndarray, Space]:
+    """Read training images, and learn the `Space` in which `read_images` reads more.
+
+    The matrix is uncentred, with its columns in the order of `np.flatnonzero(space.mask)`. It is the user's
+    own array where that is float32 and complete, so it must not be written to. Otherwise `by_voxel` stores
+    each voxel's images together, which suits full gradients; minibatches read whole images.
+    """
+    if mask is not None and coordinates is not None:
+        raise ValueError("Give either `mask` or `coordinates`, not both.")
+    source = training_source(X, voxel_mm)
+    grid, notes = source.grid, []
+    if not grid.matches(source.native):
+        notes.append(sentences.resampled(str(source.native), str(grid)))
+    given, own = mask is not None or coordinates is not None, None
+    if isinstance(coordinates, Geometry):
+        own, coordinates = coordinates, coordinates.positions()
+    if given:
+        if coordinates is not None:
+            coordinates = _check_coordinates(coordinates, source)
+        inside, grid = (np.ones(grid.shape, bool), grid) if mask is None else _given_mask(source, mask)
+        voxels = _gather(source, inside, by_voxel=by_voxel)
+        tally = Tally(voxels.shape[1])
+        for _, block in _row_blocks(voxels):
+            tally.add(block)
+        means = tally.means if impute else None
+        if missing := int(tally.missing.sum()):
+            voxels = _complete(voxels, source, means)
+            notes.append(sentences.imputed_voxels(missing))
+    else:
+        tally = Tally(grid.size)
+        again = first_pass(source, tally.add)
+        # A curve has no background to trim, and keeping its constant points lets it be used where it lies.
+        keep, left_out = automatic_mask(tally, grid, finite_only=len(grid.shape) == 1)
+        inside, means = keep.reshape(grid.shape), tally.means[keep] if impute else None
+        voxels = _gather(source, inside, again, by_voxel)
+        notes += left_out
+    return voxels, Space(
+        inside,
+        grid.affine,
+        coordinates,
+        notes=tuple(notes),
+        means=means,
+        resampled=voxel_mm is not None,
+        mask_given=given,
+        sparse=tally.is_sparse(grid),
+        own_geometry=own,
+    )
+
+
+def read_images(X: Any, space: Space) -> np.ndarray:
+    """Read new images as the training images were read."""
+    grid, rows = space.grid, open_rows(X)
+    if not isinstance(rows, Arrays) and grid.affine is None:
+        raise ValueError(f"The model was fitted on arrays, so give it an array (n, {grid}), not image files.")
+    source = Files(rows, grid, resample=space.resampled) if isinstance(rows, list) else rows
+    packed = space.mask_given and source.grid.shape == (space.mask.sum(),)
+    if not packed and not source.grid.matches(grid):
+        also = f", or of its mask's {space.mask.sum()} voxels" if space.mask_given else ""
+        raise ValueError(
+            f"X has the shape {(len(source), *source.grid.shape)}, but the model expects n images of shape "
+            f"{grid.shape}{also}. For one image, pass X[None]."
+        )
+    return _complete(_gather(source, space.mask), source, space.means)
+
+
+def training_source(X: Any, voxel_mm: float | None) -> Source:
+    """X on the grid of its first image, or on cubes of `voxel_mm` over that."""
+    if voxel_mm is not None and not (isinstance(voxel_mm, Real) and 0 < voxel_mm < math.inf):
+        raise ValueError(f"voxel_mm must be a positive number of millimetres; got {voxel_mm!r}.")
+    rows = open_rows(X)
+    if isinstance(rows, Arrays):
+        if voxel_mm is not None:
+            raise ValueError(
+                "`voxel_mm` needs images with an affine; plain arrays have no size in millimetres."
+            )
+        return rows
+    if isinstance(rows, ImageStack):  # resampled already
+        return rows
+    grid = rows[0].grid if voxel_mm is None else with_voxel_size(rows[0].grid, voxel_mm)
+    if voxel_mm is not None and (needed := _BYTES_PER_VOXEL * math.prod(grid.shape)) > available_memory():
+        raise MemoryError(f"A grid of {grid} needs {needed / 1e9:.3g} GB to read. Use a larger `voxel_mm`.")
+    return Files(rows, grid, resample=voxel_mm is not None)
+
+
+def _check_coordinates(coordinates: Any, source: Source) -> np.ndarray:
+    points = np.array(coordinates, dtype=float)
+    points = points[:, None] if points.ndim == 1 else points
+    if points.ndim != 2 or not points.size or source.grid.shape != points.shape[:1]:
+        raise ValueError(
+            f"With `coordinates` (p, d), X must be an array (n, p); got {points.shape} and "
+            f"{(len(source), *source.grid.shape)}."
+        )
+    if not np.isfinite(points).all():
+        raise ValueError(f"Row {np.argwhere(~np.isfinite(points))[0, 0]} of `coordinates` is not finite.")
+    return points
+
+
+def _given_mask(source: Source, mask: Any) -> tuple[np.ndarray, Grid]:
+    """The mask and the grid it lies on. Arrays take their grid from the mask."""
+    if not isinstance(source, Arrays):
+        return mask_on(source.grid, source.native, mask), source.grid
+    inside, grid = read_mask(mask)
+    if source.grid.shape not in (inside.shape, (inside.sum(),)):
+        raise ValueError(
+            f"X has the shape {(len(source), *source.grid.shape)}, but with this mask it must hold n images "
+            f"of shape {inside.shape}, or n rows of the mask's {inside.sum()} voxels."
+        )
+    return inside, grid
+
+
+def first_pass(source: Source, look: Callable[[np.ndarray], None]) -> Iterator[np.ndarray]:
+    """Show every block to `look`, and return the blocks again. Files are decoded and resampled only once."""
+    if not isinstance(source, Files):
+        for block in source.blocks():
+            look(block)
+        return source.blocks()
+
+    def spooled() -> Iterator[Any]:
+        with tempfile.TemporaryFile(dir=scratch_folder()) as spool:
+            for block in source.blocks():
+                look(block)
+                np.save(spool, np.packbits(nonzero := block[0] != 0))
+                np.save(spool, block[0, nonzero])
+            yield None
+            spool.seek(0)
+            for _ in range(len(source)):
+                image = np.zeros(source.grid.size, np.float32)
+                nonzero = np.unpackbits(np.load(spool), count=image.size).view(bool)
+                image[nonzero] = np.load(spool)
+                yield image[None]
+
+    next(blocks := spooled())  # runs the first pass; the file lives as long as the generator
+    return blocks
+
+
+def _gather(
+    source: Source, mask: np.ndarray, blocks: Iterable[np.ndarray] | None = None, by_voxel: bool = True
+) -> np.ndarray:
+    """The mask's voxels of every image. A source with just that many voxels holds them already."""
+    columns = np.flatnonzero(mask)
+    if len(columns) == source.grid.size:
+        if isinstance(source, Arrays) and (own := source.as_matrix()) is not None:
+            return own
+        columns = np.arange(len(columns))
+    return fill(allocate(len(source), len(columns), by_voxel=by_voxel), blocks or source.blocks(), columns)
+
+
+def fill(matrix: np.ndarray, blocks: Iterable[np.ndarray], columns: np.ndarray) -> np.ndarray:
+    """Write several rows at a time: one row of a matrix stored by voxel touches all of its memory."""
+    waiting, written, read = [], 0, 0
+    for block in blocks:
+        waiting.append(block[:, columns])
+        read += len(block)
+        if (read - written) * len(columns) >= BLOCK or read == len(matrix):
+            matrix[written:read] = np.concatenate(waiting)
+            waiting, written = [], read
+    return matrix
+
+
+def _row_blocks(voxels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    step = max(1, BLOCK // voxels.shape[1])
+    return ((start, voxels[start : start + step]) for start in range(0, len(voxels), step))
+
+
+def _complete(voxels: np.ndarray, source: Source, means: np.ndarray | None) -> np.ndarray:
+    """Put `means` in place of missing values, or without them name the first image that has any."""
+    for start, block in _row_blocks(voxels):
+        if (finite := np.isfinite(block)).all():
+            continue
+        if means is None:
+            row = int(np.argmin(finite.all(1)))
+            raise ValueError(
+                f"There are {(~finite[row]).sum():,} NaN or infinite voxels inside the mask in "
+                f"{source.name(start + row)}. Fit with `impute=True` to use their training means, or with a "
+                "mask that leaves them out."
+            )
+        if (
+            isinstance(source, Arrays)
+            and source.as_matrix() is not None
+            and np.may_share_memory(voxels, source.rows)
+        ):
+            own = allocate(*voxels.shape, by_voxel=True)  # the user's array is not ours to change
+            own[:] = voxels
+            return _complete(own, source, means)
+        np.copyto(block, means, where=~finite)
+    return voxels

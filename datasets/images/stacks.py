@@ -1,0 +1,72 @@
+"""Images that are read once and then used many times, as by the folds of a cross-validation."""
+
+from typing import Any
+
+import numpy as np
+
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.images.masking import Tally, mask_on
+from pyrogrove.datasets.images.reading import fill, first_pass, read_images, training_source
+from pyrogrove.datasets.images.sources import Arrays, ImageStack
+from pyrogrove.datasets.memory import allocate
+
+#: Both have a length and `nbytes`, and an estimator takes either as X.
+Stack = np.ndarray | ImageStack
+
+
+def stack_images(X: Any, *, mask: Any = None, voxel_mm: float | None = None) -> Stack:
+    """X in a form whose rows `[indices]` can be fitted again and again without reading files."""
+    source = training_source(X, voxel_mm)
+    if isinstance(source, Arrays):
+        return source.rows if isinstance(source.rows, np.ndarray) else np.asarray(source.rows)
+    if isinstance(source, ImageStack):
+        return source
+    if mask is None:
+        tally = Tally(source.grid.size)
+        blocks = first_pass(source, tally.add)
+        keep = (tally.low < tally.high) | ((tally.missing > 0) & (tally.missing < len(source)))
+        background = np.where(tally.missing > 0, np.nan, tally.low)
+    else:
+        blocks, keep = source.blocks(), mask_on(source.grid, source.native, mask).ravel()
+        background = np.full(source.grid.size, np.nan, np.float32)
+    columns, rows = np.flatnonzero(keep), np.arange(len(source))
+    values = fill(allocate(len(rows), len(columns), by_voxel=False), blocks, columns)
+    names = tuple(map(source.name, range(len(source))))
+    return ImageStack(source.grid, source.native, values, columns, background, names, rows)
+
+
+def stack_new_images(X: Any, space: Space) -> ImageStack:
+    """Image files read once in a fitted model's space, for several calls of its methods."""
+    voxels, grid = read_images(X, space), space.grid
+    rows, background = np.arange(len(voxels)), np.full(grid.size, np.nan, np.float32)
+    names = tuple(f"image {row}" for row in rows)
+    return ImageStack(grid, grid, voxels, np.flatnonzero(space.mask), background, names, rows)
+
+
+def take_images(stack: Stack, rows: np.ndarray) -> Stack:
+    """Some of the images. Those on disk may not fit in memory, so their copy goes where there is room."""
+    if not isinstance(stack, np.memmap):
+        return stack[rows]
+    taken = allocate(len(rows), stack[0].size, by_voxel=False).reshape(-1, *stack.shape[1:])
+    for place, row in enumerate(rows):
+        taken[place] = stack[row]
+    return taken
+
+
+def has_uneven_gaps(stack: Stack) -> bool:
+    """Whether any voxel is missing in some images, and not in all."""
+    source = stack if isinstance(stack, ImageStack) else Arrays(stack)
+    gaps = sum((~np.isfinite(block)).sum(0) for block in source.blocks())
+    return not np.isin(gaps, (0, len(stack))).all()
+
+
+def image_totals(stack: Stack, voxels: np.ndarray) -> np.ndarray:
+    """Each image's sum. Files give the whole lesion, rarely lesioned voxels included; arrays, the `voxels` in use."""
+    if not isinstance(stack, ImageStack):
+        return voxels.sum(1)
+    return np.concatenate([np.where(np.isfinite(block), block, 0).sum(1) for block in stack.blocks()])
+
+
+def whole_space(stack: ImageStack) -> Space:
+    """Every voxel of the images' grid."""
+    return Space(np.ones(stack.grid.shape, bool), stack.grid.affine)

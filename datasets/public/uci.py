@@ -1,0 +1,100 @@
+"""The five regression tables of the Bayesian neural tree paper, from the UCI Machine Learning Repository."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from pyrogrove.datasets.public.download import fetch
+
+_ARCHIVE = "https://archive.ics.uci.edu/ml/machine-learning-databases"
+_FOLDER = "tabular/raw"
+_SHA256 = {
+    "auto-mpg.data": "48b830e11feee5572525f8f1691ddb9d38d3d7b7063edcd8fca672c2a5e17d8d",
+    "housing.data": "6c6576cbad3ccd2cde3f2ba4df645e68399cf5af7b697c606c50fe19ab77a0d6",
+    "Folds5x2_pp.xlsx": "ddcda6f5ba01b3a9954eeceaae66d6fff5a0ee4cbf099dea42463579e912fecc",
+    "communities.data": "09e0b5c07eae24c1efab19b2edee05e160e7f5743b6f31e31eec3d73624da2ea",
+    "Concrete_Data.xls": "0233dedd4c6f36b73ce7ffe2dd607eb5373ea74de1fe2a88c1b69fd69fabfad3",
+}
+_CRIME_COLUMNS = """
+state county community communityname fold population householdsize racepctblack racePctWhite racePctAsian
+racePctHisp agePct12t21 agePct12t29 agePct16t24 agePct65up numbUrban pctUrban medIncome pctWWage pctWFarmSelf
+pctWInvInc pctWSocSec pctWPubAsst pctWRetire medFamInc perCapInc whitePerCap blackPerCap indianPerCap
+AsianPerCap OtherPerCap HispPerCap NumUnderPov PctPopUnderPov PctLess9thGrade PctNotHSGrad PctBSorMore
+PctUnemployed PctEmploy PctEmplManu PctEmplProfServ PctOccupManu PctOccupMgmtProf MalePctDivorce
+MalePctNevMarr FemalePctDiv TotalPctDiv PersPerFam PctFam2Par PctKids2Par PctYoungKids2Par PctTeen2Par
+PctWorkMomYoungKids PctWorkMom NumIlleg PctIlleg NumImmig PctImmigRecent PctImmigRec5 PctImmigRec8
+PctImmigRec10 PctRecentImmig PctRecImmig5 PctRecImmig8 PctRecImmig10 PctSpeakEnglOnly PctNotSpeakEnglWell
+PctLargHouseFam PctLargHouseOccup PersPerOccupHous PersPerOwnOccHous PersPerRentOccHous PctPersOwnOccup
+PctPersDenseHous PctHousLess3BR MedNumBR HousVacant PctHousOccup PctHousOwnOcc PctVacantBoarded PctVacMore6Mos
+MedYrHousBuilt PctHousNoPhone PctWOFullPlumb OwnOccLowQuart OwnOccMedVal OwnOccHiQuart RentLowQ RentMedian
+RentHighQ MedRent MedRentPctHousInc MedOwnCostPctInc MedOwnCostPctIncNoMtg NumInShelters NumStreet
+PctForeignBorn PctBornSameState PctSameHouse85 PctSameCity85 PctSameState85 LemasSwornFT LemasSwFTPerPop
+LemasSwFTFieldOps LemasSwFTFieldPerPop LemasTotalReq LemasTotReqPerPop PolicReqPerOffic PolicPerPop
+RacialMatchCommPol PctPolicWhite PctPolicBlack PctPolicHisp PctPolicAsian PctPolicMinor OfficAssgnDrugUnits
+NumKindsDrugsSeiz PolicAveOTWorked LandArea PopDens PctUsePubTrans PolicCars PolicOperBudg LemasPctPolicOnPatr
+LemasGangUnitDeploy LemasPctOfficDrugUn PolicBudgPerPop ViolentCrimesPerPop
+"""
+
+
+def load_uci(name: str) -> tuple[pd.DataFrame, pd.Series]:
+    """The features and outcome of one table, cleaned of text and missing cells as in the paper.
+
+    Files come from `tabular/raw` under `PYROGROVE_DATA`, or are downloaded once.
+
+    | name | rows, features | outcome | credit |
+    | --- | --- | --- | --- |
+    | "auto" | 392, 7 | miles a gallon | StatLib; Quinlan (1993) |
+    | "housing" | 506, 13 | Boston house values | Harrison and Rubinfeld (1978) |
+    | "power" | 9568, 4 | a power plant's output | Tüfekci and Kaya (2014) |
+    | "crime" | 1994, 101 | violent crimes a head | Redmond (2009) |
+    | "concrete" | 1030, 8 | compressive strength | Yeh (1998) |
+
+    Housing's column `B` encodes a racial assumption of the 1978 study, and crime keeps `state` and `fold`,
+    which its donor calls not predictive. Both are as they are for comparison with published results only.
+    """
+    if name not in _READERS:
+        raise ValueError(f"There is no table {name!r}. Choose from {', '.join(_READERS)}.")
+    table = _READERS[name]().astype(float).reset_index(drop=True)
+    return table.iloc[:, :-1], table.iloc[:, -1]
+
+
+def _file(folder: str, name: str) -> Path:
+    return fetch(f"{_FOLDER}/{name}", f"{_ARCHIVE}/{folder}/{name}", _SHA256[name])
+
+
+def _auto() -> pd.DataFrame:
+    features = ["cylinders", "displacement", "horsepower", "weight", "acceleration", "model_year", "origin"]
+    path = _file("auto-mpg", "auto-mpg.data")
+    table = pd.read_csv(path, sep=r"\s+", names=["mpg", *features, "car"], na_values="?")
+    return table[[*features, "mpg"]].dropna()
+
+
+def _housing() -> pd.DataFrame:
+    names = "CRIM,ZN,INDUS,CHAS,NOX,RM,AGE,DIS,RAD,TAX,PTRATIO,B,LSTAT,MEDV"
+    return pd.read_csv(_file("housing", "housing.data"), sep=r"\s+", names=names.split(","))
+
+
+def _power() -> pd.DataFrame:
+    name = "Folds5x2_pp.xlsx"
+    url = f"{_ARCHIVE}/00294/CCPP.zip"
+    return pd.read_excel(fetch(f"{_FOLDER}/{name}", url, _SHA256[name], member=f"CCPP/{name}"))
+
+
+def _crime() -> pd.DataFrame:
+    table = pd.read_csv(_file("communities", "communities.data"), names=_CRIME_COLUMNS.split(), na_values="?")
+    return table.drop(columns="communityname").dropna(axis=1)
+
+
+def _concrete() -> pd.DataFrame:
+    names = "cement,slag,fly_ash,water,superplasticizer,coarse_aggregate,fine_aggregate,age,strength"
+    return pd.read_excel(_file("concrete/compressive", "Concrete_Data.xls"), names=names.split(","))
+
+
+_READERS: dict[str, Callable[[], pd.DataFrame]] = {
+    "auto": _auto,
+    "housing": _housing,
+    "power": _power,
+    "crime": _crime,
+    "concrete": _concrete,
+}

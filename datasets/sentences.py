@@ -1,0 +1,136 @@
+"""What the readers remark on, in words."""
+
+from pyrogrove.datasets.findings import finding
+
+# Images
+
+
+@finding
+def resampled(source: str, target: str) -> str:
+    return f"Resampled by averaging, from {source} to {target}."
+
+
+@finding
+def imputed_voxels(values: int) -> str:
+    return f"Replaced {values:,} NaN or infinite values by their voxel's training mean."
+
+
+def _left_out(voxels: int, reason: str) -> str:
+    return f"Left out {voxels:,} {'voxel that is' if voxels == 1 else 'voxels that are'} {reason}."
+
+
+@finding
+def missing_voxels(voxels: int) -> str:
+    return _left_out(voxels, "NaN or infinite in at least one image")
+
+
+@finding
+def constant_voxels(voxels: int) -> str:
+    return _left_out(voxels, "the same in every image")
+
+
+@finding
+def rare_voxels(voxels: int, fewest: int, images: int) -> str:
+    return _left_out(voxels, f"non-zero in fewer than {fewest} of the {images:,} images")
+
+
+# Table files
+
+
+@finding
+def title_lines(file: str, header_line: int) -> str:
+    return f"Took line {header_line} of {file} as the header, and passed over the lines above it."
+
+
+@finding
+def other_sheets(file: str, sheet: str) -> str:
+    return f"Read only the sheet {sheet!r} of {file}."
+
+
+@finding
+def footnote(file: str, line: int) -> str:
+    return f"Passed over the footnote in line {line} of {file}."
+
+
+@finding
+def short_lines(file: str, lines: int, first: int) -> str:
+    return (
+        f"{lines} lines of {file} are shorter than the header, first line {first}; their last cells count as "
+        "missing."
+    )
+
+
+@finding
+def recoded(column: str, old: object, new: object, rows: int) -> str:
+    return f"Recoded {old!r} as {new!r} in {rows} rows of {column!r}."
+
+
+@finding
+def nothing_to_recode(column: str, old: object) -> str:
+    return f"No cell of {column!r} holds {old!r} to recode."
+
+
+@finding
+def thousands_separator(column: str, mark: str, example: str) -> str:
+    return f"Read the {mark!r} in {column!r}, as in {example}, as a thousands separator."
+
+
+@finding
+def leading_zeros(column: str) -> str:
+    return f"Read {column!r} as labels, since it has leading zeros."
+
+
+# Studies
+
+
+@finding
+def unnamed_id() -> str:
+    return "Took the unnamed first column as the id."
+
+
+@finding
+def spare_images(file: str, images: int, example: str) -> str:
+    return f"Images with no row in {file}: {images:,}, such as {example}."
+
+
+@finding
+def repeated_measures() -> str:
+    return (
+        "The rows of a group share one outcome, like repeated scans of a subject, but the fit takes them as "
+        "independent. Held-out scores are sound; the selection is not, and can find regions in pure noise. "
+        "To select, average each subject's rows first."
+    )
+
+
+# Features and covariates
+
+
+@finding
+def identifiers(noun: str, columns: list[str]) -> str:
+    return (
+        f"Left out the {noun}s {', '.join(map(repr, columns))}: they look like identifiers or free text, with a "
+        "new value in most rows. To keep one, convert it to float or to a category."
+    )
+
+
+@finding
+def unseen_levels(noun: str, column: str, levels: list[str]) -> str:
+    return (
+        f"The {noun} {column!r} has levels that the training rows lacked ({', '.join(map(repr, levels[:5]))}). "
+        "They get its average effect."
+    )
+
+
+@finding
+def constant_covariates(columns: list[str]) -> str:
+    return f"The covariates {columns} are constant, so their effects cannot be estimated."
+
+
+@finding
+def unused_columns(columns: list[str]) -> str:
+    return f"Not used, as identifiers, free text or a single level: {', '.join(columns)}."
+
+
+@finding
+def imputed_cells(columns: list[str]) -> str:
+    return f"Missing cells were filled from the training rows in: {', '.join(columns)}."

@@ -1,0 +1,1 @@
+"""From table files and data frames to a study, and to a matrix of numbers."""

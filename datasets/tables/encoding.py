@@ -1,0 +1,299 @@
+"""Tables as numbers: text, categories, booleans and missing cells are encoded once, from training rows."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+from scipy import sparse
+
+from pyrogrove.datasets import sentences
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.tables.cells import (
+    MISSING,
+    holds_codes,
+    meant_as_numbers,
+    mostly_distinct,
+    recoding_for,
+    spell,
+    truth_as_digits,
+)
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One input column that is used: a number if it has no `levels`, otherwise a factor."""
+
+    position: int
+    levels: tuple[str, ...]
+    shares: tuple[float, ...]  # of each level among the training rows
+    skip: int  # 1 if the first level is the reference and has no column
+    fill: float
+    indicator: bool
+
+    def names(self, name: str) -> list[str]:
+        own = [f"{name}={level}" for level in self.levels[self.skip :]] if self.levels else [name]
+        return own + [f"{name} (missing)"] * self.indicator
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How the columns of a table become a matrix of unscaled numbers.
+
+    Numbers and booleans stay one column. Text and categories become one 0/1 column a level, or a single one
+    for two levels. Identifiers and free text are left out with a warning. An imputed number is the training
+    median, an imputed or unseen level is the training mix of levels, and a column with missing training
+    cells gains an indicator.
+
+    Attributes
+    ----------
+    columns
+        The input columns' names; "x0", "x1", ... for an array.
+    names
+        The encoded columns' names.
+    source
+        For each encoded column, the position in `columns` of the one it came from.
+    named
+        Whether the training table named its columns. If so, data frames are matched by name, in any order,
+        and their other columns are ignored. Everything else is matched by position.
+    """
+
+    columns: tuple[str, ...]
+    names: tuple[str, ...]
+    source: np.ndarray
+    named: bool
+    impute: bool
+    noun: str
+    used: tuple[Column, ...]
+
+    @classmethod
+    def learn(cls, table: Any, *, impute: bool, covariates: bool = False) -> "Encoding":
+        """Learn from a data frame or a 2-D array. Without `impute`, a missing cell is an error.
+
+        With `covariates`, every factor loses its first level, so that linear effects are identified.
+        """
+        noun = "covariate" if covariates else "feature"
+        frame, named = _as_frame(table, noun)
+        columns = tuple(frame.columns) if named else tuple(f"x{j}" for j in range(frame.shape[1]))
+        used, left_out = [], []
+        for position, name in enumerate(columns):
+            column = _learn_column(frame.iloc[:, position], position, name, noun, impute, covariates)
+            if column is None:
+                left_out.append(name)
+            else:
+                used.append(column)
+        if left_out:
+            warnings.warn(sentences.identifiers(noun, left_out), stacklevel=2)
+        pairs = [
+            (name, column.position) for column in used for name in column.names(columns[column.position])
+        ]
+        source = np.array([position for _, position in pairs], dtype=np.int64)
+        return cls(columns, tuple(name for name, _ in pairs), source, named, impute, noun, tuple(used))
+
+    @property
+    def notes(self) -> tuple[Finding, ...]:
+        """On the columns that are not used, and those whose missing cells were filled."""
+        unused = [name for at, name in enumerate(self.columns) if at not in self.source]
+        imputed = [self.columns[column.position] for column in self.used if column.indicator]
+        found = (sentences.unused_columns, unused), (sentences.imputed_cells, imputed)
+        return tuple(note(columns) for note, columns in found if columns)
+
+    def apply(self, table: Any) -> np.ndarray:
+        """The float64 matrix (rows, `names`). A row's encoding does not depend on the rows beside it."""
+        return self._encode(table)[0]
+
+    def scenarios(self, table: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Like `apply`, but a row with an unseen level is repeated with each level that is known.
+
+        Returns the matrix, the table row of each of its rows (ascending) and weights that sum to one within a
+        table row. A nonlinear model gets a level's average effect by averaging over these.
+        """
+        matrix, unseen = self._encode(table)
+        affected = np.zeros(len(matrix), dtype=bool)
+        for _, _, mask in unseen:
+            affected |= mask
+        copies, rows, weights = [matrix[~affected]], [np.flatnonzero(~affected)], [np.ones((~affected).sum())]
+        for row in np.flatnonzero(affected):
+            factors = [
+                (column, start, np.cumsum(column.shares)) for column, start, mask in unseen if mask[row]
+            ]
+            # All the row's unseen factors follow one uniform variable: exact shares without a product grid.
+            edges = np.unique(np.concatenate([[0.0], *(ends for _, _, ends in factors)]).round(12))
+            block = np.tile(matrix[row], (len(edges) - 1, 1))
+            for column, start, ends in factors:
+                codes = np.searchsorted(ends[:-1], (edges[1:] + edges[:-1]) / 2)
+                kept = np.arange(column.skip, len(ends))
+                block[:, start : start + len(kept)] = codes[:, None] == kept
+            copies.append(block)
+            rows.append(np.full(len(block), row))
+            weights.append(np.diff(edges))
+        order = np.argsort(np.concatenate(rows), kind="stable")
+        return np.concatenate(copies)[order], np.concatenate(rows)[order], np.concatenate(weights)[order]
+
+    def _encode(self, table: Any) -> tuple[np.ndarray, list[tuple[Column, int, np.ndarray]]]:
+        """The matrix, and for each factor with unseen levels its first encoded column and those rows."""
+        frame, named = _as_frame(table, self.noun)
+        by_name = named and self.named
+        if by_name:
+            if absent := [
+                self.columns[c.position] for c in self.used if self.columns[c.position] not in frame
+            ]:
+                raise ValueError(
+                    f"The model was fitted with the {self.noun}s {', '.join(map(repr, absent))}, which this "
+                    "table lacks. Add them, under the same names."
+                )
+        elif frame.shape[1] != len(self.columns):
+            raise ValueError(
+                f"X has {frame.shape[1]} {self.noun}s, but pyrogrove is expecting {len(self.columns)} "
+                f"{self.noun}s as input, as many as at fit."
+            )
+        matrix, unseen, start = np.empty((len(frame), len(self.names))), [], 0
+        for column in self.used:
+            name = self.columns[column.position]
+            cells = frame[name] if by_name else frame.iloc[:, column.position]
+            label = f"The {self.noun} {name!r}"
+            if column.levels:
+                block, missing, new = _one_hot(column, cells, self.noun, name)
+                unseen += [(column, start, new)] if new.any() else []
+            else:
+                values = _numbers(cells, name, label)
+                missing = np.isnan(values)
+                block = np.where(missing, column.fill, values)[:, None]
+            if not self.impute:
+                _refuse_missing(missing, cells, label)
+            block = np.column_stack([block, missing]) if column.indicator else block
+            matrix[:, start : start + block.shape[1]] = block
+            start += block.shape[1]
+        return matrix, unseen
+
+
+def _as_frame(table: Any, noun: str) -> tuple[pd.DataFrame, bool]:
+    """The table as a data frame, and whether its columns have names."""
+    if sparse.issparse(table):
+        raise TypeError("A sparse matrix is not supported: convert it with `.toarray()`.")
+    if not isinstance(table, pd.DataFrame) and hasattr(table, "to_pandas"):
+        table = table.to_pandas()
+    if not isinstance(table, pd.DataFrame):
+        array = np.asarray(table)
+        if array.dtype.kind in "US":  # keep the numbers of a list that also holds text
+            array = np.asarray(table, dtype=object)
+        if array.ndim != 2:
+            raise ValueError(
+                f"Expected a 2-D table of {noun}s, got the shape {array.shape}. Reshape your data: "
+                f"`reshape(-1, 1)` for a single {noun}, `reshape(1, -1)` for a single row."
+            )
+        table = pd.DataFrame(array, copy=False)
+    for count, what in zip(table.shape, ("sample", noun), strict=True):
+        if count == 0:
+            raise ValueError(f"Found 0 {what}(s) (shape={table.shape}) while a minimum of 1 is required.")
+    if not any(isinstance(name, str) for name in table.columns):
+        return table, False
+    table = table.set_axis([str(name) for name in table.columns], axis=1)
+    if table.columns.has_duplicates:
+        raise ValueError(
+            f"Two {noun}s are named {table.columns[table.columns.duplicated()][0]!r}: rename one."
+        )
+    return table, True
+
+
+def _learn_column(
+    cells: pd.Series, position: int, name: str, noun: str, impute: bool, reference: bool
+) -> Column | None:
+    """The column's encoding, or None for an identifier or free text."""
+    label = f"The {noun} {name!r}"
+    declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    if not declared and _holds_numbers(cells):
+        values = _numbers(cells, name, label)
+        missing = np.isnan(values)
+        counter = types.is_integer_dtype(cells) or not types.is_numeric_dtype(cells)
+        if counter and _ID_NAME.search(name) and mostly_distinct(len(np.unique(values)), len(values)):
+            return None
+        fill = 0.0 if missing.all() else float(np.median(values[~missing]))
+        column = Column(position, (), (), 0, fill, bool(missing.any()))
+    else:
+        text = _text(cells)
+        missing = text.isna().to_numpy()
+        counts = text.value_counts().sort_index()
+        if declared:  # keep the order of the categories, whose first is the reference
+            order = _text(pd.Series(cells.cat.categories)).drop_duplicates()
+            counts = counts.loc[order[order.isin(counts.index)]]
+        elif mostly_distinct(len(counts), int(counts.sum())):
+            return None
+        shares = tuple(float(share) for share in counts / counts.sum())
+        skip = int(reference or len(counts) == 2)
+        column = Column(position, tuple(counts.index), shares, skip, 0.0, bool(missing.any()))
+    if not impute:
+        _refuse_missing(missing, cells, label)
+    return column
+
+
+def _text(cells: pd.Series) -> pd.Series:
+    text = cells.astype(object).map(spell, na_action="ignore").astype(object)
+    return text.mask(text.map(str.lower, na_action="ignore").isin(MISSING))
+
+
+def _holds_numbers(cells: pd.Series) -> bool:
+    """Whether the column is meant as numbers. Leading zeros, as in 007, mark codes."""
+    if cells.dtype.kind in "biufcmM" or types.infer_dtype(cells) == "boolean":
+        return True
+    text = _text(cells).dropna()
+    if text.empty:
+        return True
+    if holds_codes(text):
+        return False
+    number = pd.to_numeric(text.str.replace(",", ".", regex=False), errors="coerce").notna()
+    return meant_as_numbers(text, number.to_numpy())
+
+
+def _numbers(cells: pd.Series, name: str, label: str) -> np.ndarray:
+    """The cells as floats, NaN where missing."""
+    if cells.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported. {label} holds complex numbers.")
+    if cells.dtype.kind in "mM":
+        raise ValueError(
+            f"{label} holds dates or durations. Convert it to a number, such as days since a date."
+        )
+    if cells.dtype.kind in "biuf":
+        values = cells.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        text = truth_as_digits(_text(cells))
+        stray = np.flatnonzero(pd.to_numeric(text, errors="coerce").isna() & text.notna())
+        if len(stray):
+            value = text.iloc[stray[0]]
+            raise ValueError(
+                f"{label} holds numbers, but also the text {value!r} in row {cells.index[stray[0]]} "
+                f"({len(stray)} such cells). Replace the text (on the command line: "
+                f"{recoding_for(name, value)}), or make the column a category."
+            )
+        values = text.to_numpy(dtype=object, na_value=np.nan).astype(float)
+    if np.isinf(values).any():
+        row = cells.index[np.isinf(values).argmax()]
+        raise ValueError(f"{label} is infinite in row {row}. Replace it by a number or mark it as missing.")
+    return values
+
+
+def _one_hot(
+    column: Column, cells: pd.Series, noun: str, name: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A factor's columns, its missing rows, and the rows whose level or absence the training rows lacked."""
+    text = _text(cells)
+    missing = text.isna().to_numpy()
+    codes = pd.Index(column.levels, dtype=object).get_indexer(text)
+    unseen = (codes < 0) & ~missing
+    if unseen.any():
+        warnings.warn(sentences.unseen_levels(noun, name, text[unseen].unique().tolist()), stacklevel=2)
+    block = np.where(codes[:, None] < 0, column.shares, codes[:, None] == np.arange(len(column.levels)))
+    return block[:, column.skip :], missing, unseen if column.indicator else codes < 0
+
+
+def _refuse_missing(missing: np.ndarray, cells: pd.Series, label: str) -> None:
+    if missing.any():
+        raise ValueError(
+            f"{label} is missing (NaN) in {missing.sum()} rows, first in row "
+            f"{cells.index[missing.argmax()]}. Fill in or leave out those rows, or pass `impute=True`."
+        )

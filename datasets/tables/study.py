@@ -1,0 +1,275 @@
+"""A study: a table of participants, joined by id to their images."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from pyrogrove.datasets import sentences
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.tables.cells import holds_codes, mostly_distinct
+from pyrogrove.datasets.tables.patterns import ROW, Pattern
+from pyrogrove.datasets.tables.table import Recode, Table
+
+# In order of preference, as letters and digits only.
+_ID_NAMES = ("participantid", "subjectid", "patientid", "participant", "subject", "id")
+_UNNAMED = "column 1"  # the index that R or pandas wrote
+
+TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a study's table was read, so that new cases can be read alike.
+
+    `kinds` gives each covariate or feature as "number", "text" or "category". `decimal` is the mark that its
+    numbers had, if any had one.
+    """
+
+    outcome: str
+    id_column: str | None
+    images: str | None
+    kinds: dict[str, str]
+    recode: dict[str, dict[str, str]]
+    decimal: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """The usable rows of a study, in natural order of id (sub-2 before sub-10).
+
+    Attributes
+    ----------
+    X
+        What an estimator takes: a data frame of the covariates or features, indexed by id, with the files in
+        a column `image` if there are any.
+    y
+        The outcome.
+    groups
+        Each row's group, or None.
+    left_out
+        The rows that are not used: their `row` in the file, `id` and `reason`.
+    notes
+        Sentences on what was recoded or passed over.
+    layout
+        How the table was read; internal.
+    """
+
+    X: pd.DataFrame
+    y: pd.Series
+    groups: pd.Series | None
+    left_out: pd.DataFrame
+    notes: tuple[Finding, ...]
+    layout: Layout
+
+    @property
+    def caveats(self) -> tuple[Finding, ...]:
+        """What about the rows makes a fit's probabilities too sure."""
+        if (
+            self.groups is None
+            or self.groups.is_unique
+            or (self.y.groupby(self.groups.to_numpy()).nunique() > 1).any()
+        ):
+            return ()
+        return (sentences.repeated_measures(),)
+
+    def __repr__(self) -> str:
+        return f"<Study of {self.y.name!r}: {len(self.y):,} rows used, {len(self.left_out):,} in `left_out`>"
+
+
+def read_study(
+    table: TableSource,
+    *,
+    outcome: str,
+    images: str | os.PathLike[str] | None = None,
+    covariates: Sequence[str] = (),
+    groups: str | None = None,
+    id_column: str | None = None,
+    exclude: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    recode: Recode | None = None,
+    decimal: str | None = None,
+) -> Study:
+    """Read a table, and find each row's image. Rows with no outcome or no image are listed in `left_out`.
+
+    Parameters
+    ----------
+    table
+        A CSV, TSV or Excel file, or a data frame.
+    outcome
+        The column to predict.
+    images
+        A path with column names in braces, such as "lesions/{participant_id}.nii.gz". A relative one starts
+        at the table's folder. `{row}` is a row's position, from 1, and `*` matches any text.
+    covariates
+        The columns to use beside the images. Without images: the features, by default all other columns.
+    groups
+        The column of sites, families or subjects that cross-validation must keep together.
+    id_column
+        The column that names the rows. By default `participant_id` or the like, else the first in `images`.
+    exclude
+        Columns not to use as features.
+    categorical
+        Columns to read as labels though they hold numbers. The outcome may be one.
+    recode
+        Replacements by column, such as `{"age": {"89+": 89}}`.
+    decimal
+        "." or ",", for a file in which 1,234 could be read either way.
+    """
+    covariates, exclude, categorical = (
+        [n] if isinstance(n, str) else n for n in (covariates, exclude, categorical)
+    )
+    source = Table(table, recode=recode, decimal=decimal, expected=[outcome])
+    source.notes += [sentences.nothing_to_recode(name, old) for name, old in source.idle_recodings]
+    for name in (outcome, *covariates, *exclude, *categorical):
+        source.text(name)
+    if outcome in (*covariates, groups):
+        raise ValueError(f"{outcome!r} is the outcome, so it cannot also be a covariate or the groups.")
+    pattern = None if images is None else Pattern(os.fspath(images), source.folder)
+    id_column = id_column or _find_id(source, pattern, [outcome, *covariates])
+    ids = _ids(source, id_column)
+    reasons = pd.Series(None, ids.index, dtype=object)
+    files = None if pattern is None else _find_images(source, pattern, reasons)
+    reasons[source.text(outcome).isna()] = f"no {outcome}"
+    left_out = _leave_out(
+        source, ids, reasons, f"has both {outcome!r} and an image" if images else "has an outcome"
+    )
+    if id_column:
+        order = sorted(source.cells.index, key=lambda row: _natural(ids[row]))
+        source.cells = source.cells.loc[order]
+    ids = ids[source.cells.index]
+    if id_column != groups:
+        _refuse_repeats(
+            ids, f"the id in {id_column!r}", f"Remove one, or keep them together with --groups {id_column}."
+        )
+    if files is not None and id_column != groups:
+        _refuse_repeats(
+            files[ids.index], "the image", "Name the column that tells them apart in the pattern."
+        )
+
+    others = [name for name in source.cells if name not in (outcome, id_column, groups)]
+    names = [name for name in covariates or ([] if images else others) if name not in exclude]
+    if not names and not images:
+        raise ValueError(
+            f"No column of {source.name} is left to predict {outcome!r} from. Did you mean --images?"
+        )
+    if images and "image" in names:
+        raise ValueError("A covariate cannot be called 'image'. Rename that column.")
+    kinds = {name: "category" if name in categorical else _kind(source, name) for name in names}
+    numeric = outcome not in categorical and source.holds_numbers(outcome)
+    y = source.numbers(outcome) if numeric else source.labels(outcome)
+    grouping = None if groups is None else source.text(groups).set_axis(pd.Index(ids))
+    if grouping is not None and grouping.isna().any():
+        raise ValueError(f"The group {groups!r} is missing for {grouping.isna().idxmax()}. Fill it in.")
+    changes = {
+        name: {str(old): str(new) for old, new in pairs.items()} for name, pairs in (recode or {}).items()
+    }
+    X = _inputs(source, kinds, ids, files)
+    layout = Layout(outcome, id_column, pattern.text if pattern else None, kinds, changes, source.mark_read)
+    return Study(X, y.set_axis(X.index), grouping, left_out, tuple(source.notes), layout)
+
+
+def read_new_cases(
+    table: TableSource, layout: Layout, *, recode: Recode | None = None, decimal: str | None = None
+) -> tuple[pd.DataFrame, pd.DataFrame, list[Finding]]:
+    """`X`, `left_out` and `notes` of a table to predict, read as `layout` says and kept in the file's order."""
+    fields = Pattern(layout.images, Path()).fields if layout.images else []
+    expected = [*layout.kinds, *fields, *filter(None, [layout.id_column])]
+    columns = Table(table, expected=expected).cells.columns
+    changes: dict[str, Any] = {name: pairs for name, pairs in layout.recode.items() if name in columns}
+    changes |= {name: {**changes.get(name, {}), **pairs} for name, pairs in (recode or {}).items()}
+    source = Table(table, recode=changes, decimal=decimal, earlier_decimal=layout.decimal, expected=expected)
+    pattern = None if layout.images is None else Pattern(layout.images, source.folder)
+    id_column = (
+        layout.id_column if layout.id_column in columns else _find_id(source, pattern, list(layout.kinds))
+    )
+    ids = _ids(source, id_column)
+    reasons = pd.Series(None, ids.index, dtype=object)
+    files = None if pattern is None else _find_images(source, pattern, reasons)
+    left_out = _leave_out(source, ids, reasons, "has an image")
+    return _inputs(source, layout.kinds, ids[source.cells.index], files), left_out, source.notes
+
+
+def _find_id(source: Table, pattern: Pattern | None, taken: list[str]) -> str | None:
+    free = {re.sub(r"[\W_]", "", name.lower()): name for name in source.cells if name not in taken}
+    named = [free[name] for name in _ID_NAMES if name in free]
+    if not named and _UNNAMED in free.values() and source.cells[_UNNAMED].is_unique:
+        source.notes.append(sentences.unnamed_id())
+        return _UNNAMED
+    fields = [field for field in (pattern.fields if pattern else []) if field in source.cells]
+    return next(iter(named + fields), None)
+
+
+def _ids(source: Table, id_column: str | None) -> pd.Series:
+    if id_column is None:
+        return pd.Series(source.cells.index.map(str), source.cells.index, name="row", dtype=object)
+    return source.text(id_column).fillna("")
+
+
+def _natural(text: str) -> list[tuple[int, str]]:
+    return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", text)]
+
+
+def _find_images(source: Table, pattern: Pattern, reasons: pd.Series) -> pd.Series:
+    """Each row's file. A row without one gets its reason."""
+    if ROW in pattern.fields and ROW not in source.cells and source.first_gap:
+        raise ValueError(
+            f"Line {source.first_gap} of {source.name} holds no case, so {{row}} could count it or not. Remove "
+            "that line, or name the images by a column of ids."
+        )
+    positions = pd.Series(np.arange(1, len(reasons) + 1), reasons.index).map(str)
+    fields = {f: positions if f == ROW and f not in source.cells else source.text(f) for f in pattern.fields}
+    files, tried = pd.Series(None, reasons.index, dtype=object), None
+    for row, cells in pd.DataFrame(fields).iterrows():
+        if cells.isna().any():
+            reasons[row] = f"no {cells.isna().idxmax()}"
+        elif (path := pattern.path(cells.to_dict())).is_file():
+            files[row] = str(path.absolute())
+        else:
+            reasons[row], tried = "no image", tried or path
+    if files.isna().all():
+        raise FileNotFoundError(
+            f"No row of {source.name} has an image; the first would be {tried}. A relative pattern starts at "
+            "the table's folder."
+        )
+    if spare := sorted({str(path.absolute()) for path in pattern.all_files()} - set(files)):
+        source.notes.append(sentences.spare_images(source.name, len(spare), Path(spare[0]).name))
+    return files
+
+
+def _leave_out(source: Table, ids: pd.Series, reasons: pd.Series, lacking: str) -> pd.DataFrame:
+    gone = reasons.notna()
+    if gone.all():
+        raise ValueError(f"No row of {source.name} {lacking}.")
+    source.cells = source.cells[~gone]
+    return pd.DataFrame({"id": ids[gone], "reason": reasons[gone]}).rename_axis("row").reset_index()
+
+
+def _refuse_repeats(values: pd.Series, what: str, remedy: str) -> None:
+    repeated = values[values.duplicated(keep=False) & (values != "")]
+    if len(repeated):
+        first, second = sorted(repeated.index[repeated == repeated.iloc[0]])[:2]
+        raise ValueError(f"Rows {first} and {second} repeat {what}, {repeated.iloc[0]!r}. {remedy}")
+
+
+def _kind(source: Table, name: str) -> str:
+    if not source.holds_numbers(name):
+        return "text"
+    if holds_codes(text := source.text(name)):
+        source.notes.append(sentences.leading_zeros(name))
+        # As text, codes would turn into numbers in a fold that has none with a leading zero.
+        return "text" if mostly_distinct(text.nunique(), text.count()) else "category"
+    return "number"
+
+
+def _inputs(source: Table, kinds: dict[str, str], ids: pd.Series, files: pd.Series | None) -> pd.DataFrame:
+    columns = {} if files is None else {"image": files[ids.index]}
+    for name, kind in kinds.items():
+        column = source.numbers(name) if kind == "number" else source.labels(name)
+        columns[name] = column.astype("category") if kind == "category" else column
+    return pd.DataFrame(columns).set_axis(pd.Index(ids))

@@ -1,0 +1,1 @@
+"""What sets a sampler's step sizes, between its transitions."""

@@ -1,0 +1,1 @@
+"""Modes and Gaussian approximations of a posterior."""

@@ -1,0 +1,1 @@
+"""Neural trees: tree stages, and the pipeline in which they feed a network."""

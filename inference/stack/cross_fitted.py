@@ -1,0 +1,75 @@
+"""The default neural tree: cross-fitted learners, blended, and corrected by Bayesian networks."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pyrogrove.inference.stack.blending import Blend, NoiseShape
+from pyrogrove.inference.stack.learners import Learners, Recipe
+from pyrogrove.inference.stack.networks import Networks
+from pyrogrove.inference.stack.pipeline import Feed, Pipeline
+from pyrogrove.inference.trees.forests import standardised
+from pyrogrove.inference.workers import Workers
+from pyrogrove.models.scaling import Scaling
+
+WIDTH_P = 0.3  # of the geometric prior on the networks' width
+_WIDTHS = range(1, 5)
+# In a wider table the features reach the networks through the learners alone. Passing on the strongest would
+# choose them by the very outcomes that the networks are fitted to.
+_MAX_FEATURES, _ROWS_A_FEATURE = 30, 10
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The tree stage. The networks see the learners' scores under `scaling`, and the features if `features_feed`."""
+
+    learners: Learners
+    blend: Blend
+    scaling: Scaling
+    features_feed: bool
+    noise_shape: NoiseShape | None = None
+
+    def feed(self, scaled: np.ndarray) -> Feed:
+        return self.feed_scores(scaled, self.learners.scores(scaled))
+
+    def feed_scores(self, scaled: np.ndarray, scores: np.ndarray) -> Feed:
+        """`feed`, given the learners' scores."""
+        z = self.scaling.apply(_summaries(scores, self.blend))
+        factor = 1.0 if self.noise_shape is None else self.noise_shape.apply(scores, self.blend)
+        return Feed(np.hstack([scaled, z]) if self.features_feed else z, self.blend.apply(scores), factor)
+
+
+def fit_stack(
+    x: np.ndarray, y: np.ndarray, recipe: Recipe, rng: np.random.Generator, workers: Workers
+) -> tuple[Pipeline, Feed, Blend]:
+    """The pipeline, what its networks got at the training rows, which is out of fold, and its blend."""
+    features, classes = Scaling.standard(x), recipe.classes
+    scaled, (outcome, target) = features.apply(x), standardised(y, classes)
+    learners, scores = recipe.cross_fit(scaled, target, rng, workers)
+    blend = (Blend.of_logits if classes else Blend.of_predictions)(scores, target)
+    narrow = x.shape[1] <= min(_MAX_FEATURES, len(x) / _ROWS_A_FEATURE)
+    stack = Stack(learners, blend, Scaling.standard(_summaries(scores, blend)), narrow)
+
+    z, offset, _ = stack.feed_scores(scaled, scores)
+    aim = target if classes else _cautious(target, offset[:, 0])
+    networks = Networks.by_evidence(z, aim, classes, _WIDTHS, rng, p=WIDTH_P, scales="layer", offset=offset)
+    if not classes:
+        fitted = networks.expected(z, offset).mean(0)
+        errors = (target - fitted) / max(np.sqrt(np.mean((aim - fitted) ** 2)), 1e-12)
+        stack = replace(stack, noise_shape=NoiseShape.fit(scores, blend, errors))
+    return Pipeline(features, outcome, stack, networks), stack.feed_scores(scaled, scores), blend
+
+
+def _summaries(scores: np.ndarray, blend: Blend) -> np.ndarray:
+    """Each learner's score, or for three or more classes their blend, which keeps the networks small."""
+    return scores[..., 0] if scores.shape[2] == 1 else blend.apply(scores)
+
+
+def _cautious(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """What the networks aim for: half way from the blend to `y`, with errors cut at 2.5 deviations.
+
+    Uncut, a network spends its units on single outliers. Half a correction keeps three quarters of its gain
+    in squared error where it is right, and a quarter of its harm where it is noise.
+    """
+    limit = 2.5 * np.sqrt(np.mean((y - predicted) ** 2))
+    return predicted + np.clip(y - predicted, -limit, limit) / 2

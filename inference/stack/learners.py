@@ -1,0 +1,145 @@
+"""The default neural tree's four learners, cross-fitted and then fitted to all rows.
+
+They fail in different ways. Deep BART finds interactions, sparse BART a few features among many, extremely
+randomised trees (Geurts, Ernst and Wehenkel 2006) local detail in long tables, and a Gaussian process what
+is smooth.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor
+
+from pyrogrove.inference.stack.gaussian_process import GaussianProcess, fit_hyperparameters
+from pyrogrove.inference.trees.forests import Forests, run_chains, spread_over, tree_tasks
+from pyrogrove.inference.workers import Workers
+from pyrogrove.models.trees.forest import Forest
+
+LEARNERS = ("deep BART", "sparse BART", "extra trees", "Gaussian process")
+_DEPTH_PENALTY = 0.8
+_DRAWS = 25  # kept from a chain
+_EXTRA_TREES = 20  # beside each pair of chains
+_EXTRA_NODES = 2000  # roughly bounds the size of such a tree
+_TUNING_ROWS, _PROCESS_ROWS = 400, 1500  # the process costs their cube
+
+
+@dataclass(frozen=True)
+class TreeLearners:
+    """One chain of each BART, and some extra trees."""
+
+    deep: Forests
+    sparse: Forests
+    extra: Forest
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return np.stack([self.deep.mean(x), self.sparse.mean(x), self.extra.predict(x)[0]], axis=1)
+
+
+@dataclass(frozen=True)
+class Learners:
+    """The four learners, fitted to scaled rows and a standardised outcome or class codes.
+
+    For classes, a forest's vote can be zero, and gets `least_vote` added; the process regresses on indicators, which
+    `process_gain` brings to about the size of log odds. The blend calibrates both.
+    """
+
+    trees: tuple[TreeLearners, ...]
+    process: GaussianProcess
+    baseline: np.ndarray
+    least_vote: float = 0.005
+    process_gain: float = 4.0
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        """(rows, learners, outputs): predictions; for classes log odds, or centred log probabilities."""
+        trees = np.mean([part.predict(x) for part in self.trees], axis=0)
+        smooth = (self.baseline + self.process.predict(x))[:, None]
+        if len(self.baseline) == 1:
+            return np.concatenate([trees, smooth], axis=1)
+        scores = np.concatenate([np.log(trees + self.least_vote), self.process_gain * smooth], axis=1)
+        return np.diff(scores) if len(self.baseline) == 2 else scores - scores.mean(2, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to fit `Learners`. `classes` is 0 for a continuous outcome; `source` is as in `BayesianTrees`."""
+
+    classes: int
+    source: tuple[int, ...]
+    n_trees: int
+    sweeps: int
+    folds: int
+
+    def cross_fit(
+        self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator, workers: Workers
+    ) -> tuple[Learners, np.ndarray]:
+        """The learners fitted to all rows, and each row's scores from learners that never saw it."""
+        folds, order = min(self.folds, len(x)), rng.permutation(len(x))
+        if self.classes:
+            order = order[np.argsort(y[order], kind="stable")]
+        held_out = [order[fold::folds] for fold in range(folds)]
+        jobs: list[partial] = [
+            partial(self._fit_fold, x, y, rows, seed)
+            for rows, seed in zip(held_out, rng.spawn(folds), strict=True)
+        ]
+        jobs += [partial(self._fit_trees, x, y, seed) for seed in rng.spawn(folds)]
+        done = workers.run("Forests", jobs)
+        scores, hyperparameters = zip(*done[:folds], strict=True)
+        learners = self._complete(done[folds:], np.mean(hyperparameters, axis=0), x, y, rng)
+        return learners, np.concatenate(scores)[np.argsort(np.concatenate(held_out))]
+
+    def _targets(self, y: np.ndarray) -> np.ndarray:
+        return np.eye(self.classes)[y] if self.classes else y[:, None]
+
+    def _fit_trees(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> TreeLearners:
+        n_trees = math.ceil(self.n_trees * max(2 / max(self.classes, 2), 0.2))  # classes share the trees
+        forests = []
+        for count, sparse in (n_trees, False), (math.ceil(n_trees / 2), True):
+            tasks = tree_tasks(
+                x,
+                y,
+                self.classes,
+                n_trees=count,
+                depth_penalty=_DEPTH_PENALTY,
+                sparse=sparse,
+                source=self.source,
+            )
+            forests.append(
+                Forests.of(
+                    tasks, run_chains(tasks, x, 1, rng, Workers(1), **spread_over(self.sweeps, _DRAWS))
+                )
+            )
+        extra = ExtraTreesRegressor(
+            _EXTRA_TREES,
+            max_features=max(1, min(int(0.6 * x.shape[1]), int(4 * math.sqrt(x.shape[1])))),
+            min_samples_split=max(2, math.ceil(len(x) / _EXTRA_NODES)),
+            n_jobs=1,
+            random_state=int(rng.integers(2**31)),
+        ).fit(x, self._targets(y) if self.classes else y)
+        return TreeLearners(forests[0], forests[1], Forest.from_sklearn(extra.estimators_))
+
+    def _fit_fold(
+        self, x: np.ndarray, y: np.ndarray, held_out: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The scores of the rows `held_out`, and the process's hyperparameters, from the other rows."""
+        x_seen, y_seen = np.delete(x, held_out, axis=0), np.delete(y, held_out)
+        trees = self._fit_trees(x_seen, y_seen, rng)
+        used = np.sum([forest.split_counts(x.shape[1]).sum(0) for forest in trees.sparse.forests], axis=0)
+        relevance = (used / max(used.sum(), 1) + 1 / len(used)) / 2
+        some, targets = rng.permutation(len(x_seen))[:_TUNING_ROWS], self._targets(y_seen)
+        hyperparameters = fit_hyperparameters(x_seen[some], (targets - targets.mean(0))[some], relevance)
+        learners = self._complete([trees], hyperparameters, x_seen, y_seen, rng)
+        return learners.scores(x[held_out]), hyperparameters
+
+    def _complete(
+        self,
+        trees: list[TreeLearners],
+        hyperparameters: np.ndarray,
+        x: np.ndarray,
+        y: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Learners:
+        some, targets = rng.permutation(len(x))[:_PROCESS_ROWS], self._targets(y)
+        process = GaussianProcess.condition(hyperparameters, x[some], (targets - targets.mean(0))[some])
+        return Learners(tuple(trees), process, targets.mean(0))

@@ -1,0 +1,1 @@
+"""Posterior draws of Bayesian trees, and the features that they use."""

@@ -1,0 +1,148 @@
+"""An outcome with its likelihood, and the way between the model's units and the user's."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pyrogrove.models.likelihoods.base import Latent, Likelihood
+from pyrogrove.models.likelihoods.bernoulli import Bernoulli
+from pyrogrove.models.likelihoods.categorical import Categorical
+from pyrogrove.models.likelihoods.checks import class_outcome
+from pyrogrove.models.likelihoods.gaussian import Gaussian
+from pyrogrove.models.likelihoods.poisson import Poisson
+
+FAMILIES: dict[str, Likelihood] = {"gaussian": Gaussian(), "poisson": Poisson()}
+#: Arrays with one leading axis of draws, in the outcome's units, as `Outcome.summarise` names them.
+Summary = Mapping[str, np.ndarray]
+_BY_ROW = {"fitted": ("observation", "category"), "predictor": ("observation", "output")}
+
+
+def resolve_family(family: str | Likelihood) -> Likelihood:
+    """The likelihood of a numeric outcome that `family` names, or is."""
+    if isinstance(family, str) and family in FAMILIES:
+        return FAMILIES[family]
+    if not isinstance(family, Likelihood):
+        raise ValueError(
+            f"family must be {', '.join(map(repr, FAMILIES))} or an instance of a `Likelihood`; got {family!r}."
+        )
+    with dist.validation_enabled(False):
+        predictor, latent = family.at_zero(3)
+        shape, expected = (
+            family.distribution(predictor, latent).batch_shape,
+            family.expected(predictor, latent),
+        )
+    if shape != (1, 3):
+        raise ValueError(
+            f"For a predictor of shape {tuple(predictor.shape)}, the distribution of {family} must have the batch "
+            f"shape (1, 3), and has {tuple(shape)}. Drop the predictor's last axis, and give each site one for rows."
+        )
+    if expected.shape != shape or not expected.isfinite().all():
+        raise ValueError(
+            f"The family {family} has no finite mean of one number a row. Give it a method `mean` that says "
+            "what to predict, or for classes use a classifier."
+        )
+    return family
+
+
+def likelihood_of_classes(count: int, link: str = "logit") -> Likelihood:
+    """Bernoulli for two classes, and else the softmax."""
+    binary = Bernoulli(link)
+    if count > 2 and link == "probit":
+        raise ValueError(f"link='probit' is for two classes, and there are {count}. Use 'logit'.")
+    return binary if count == 2 else Categorical(count)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A training outcome: `observed` is `offset + scale * coded`, or holds positions in `classes`."""
+
+    likelihood: Likelihood
+    observed: np.ndarray
+    offset: float = 0.0
+    scale: float = 1.0
+    classes: np.ndarray | None = None
+
+    @classmethod
+    def of_numbers(cls, y: Any, rows: int, family: str | Likelihood = "gaussian") -> "Outcome":
+        """Check and code the outcome of so many rows."""
+        likelihood = resolve_family(family)
+        y = likelihood.read(y, rows)
+        return cls(
+            likelihood.suited_to(y) if isinstance(family, str) else likelihood, y, *likelihood.scaling(y)
+        )
+
+    @classmethod
+    def of_classes(cls, y: Any, rows: int, link: str = "logit") -> "Outcome":
+        """Check and code the labels of so many rows."""
+        classes, codes = class_outcome(y, rows)
+        return cls(likelihood_of_classes(len(classes), link), codes, classes=classes)
+
+    @property
+    def class_count(self) -> int:
+        """0 for a numeric outcome."""
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def coded(self) -> np.ndarray:
+        """The outcome as the likelihood sees it."""
+        return (self.observed - self.offset) / self.scale
+
+    @property
+    def axes(self) -> dict[str, tuple[str, ...]]:
+        """The axes that each array of a summary may have after that of draws."""
+        own = {name: tuple(axes) for name, axes in self.likelihood.site_axes.items()}
+        return own | _BY_ROW
+
+    @property
+    def monitored(self) -> tuple[str, ...]:
+        """The arrays of a summary that describe the family, and not a row."""
+        return tuple(name for name in self.summarise(*self.likelihood.at_zero(1)) if name not in _BY_ROW)
+
+    def summarise(self, predictor: Tensor, latent: Latent) -> dict[str, np.ndarray]:
+        """All that the methods below need of draws: `fitted`, the family's parameters, and any it cannot recover."""
+        likelihood = self.likelihood
+        with dist.validation_enabled(False):
+            fitted = likelihood.expected(predictor, latent).numpy()
+        kept = likelihood.parameters(latent, self.scale)
+        if type(likelihood).recover is Likelihood.recover:
+            kept = kept | {"predictor": predictor} | {name: latent[name] for name in likelihood.sites}
+        fitted = self.offset + self.scale * fitted.astype(float) if self.classes is None else fitted
+        return {"fitted": fitted} | {name: values.numpy() for name, values in kept.items()}
+
+    def log_density(self, summary: Summary) -> np.ndarray:
+        """Of each observed outcome, (draws, rows)."""
+        with self._recovered(summary) as draws:
+            return self.likelihood.log_prob(*draws, torch.tensor(self.coded)).numpy() - math.log(self.scale)
+
+    def log_density_without_predictors(self) -> np.ndarray:
+        """Of each observed outcome, given the other outcomes alone."""
+        return self.likelihood.log_prob_without_predictors(self.coded) - math.log(self.scale)
+
+    def simulate(self, summary: Summary, rng: np.random.Generator) -> np.ndarray:
+        """One new outcome for each draw and row."""
+        with self._recovered(summary) as draws:
+            return self._in_units(self.likelihood.simulate(*draws, rng))
+
+    def interval(self, summary: Summary, level: float) -> np.ndarray:
+        """Central intervals (rows, 2) of the mixture over draws. Those of whole numbers cover at least `level`."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
+        with self._recovered(summary) as draws:
+            return self._in_units(self.likelihood.quantiles(*draws, ((1 - level) / 2, (1 + level) / 2)))
+
+    def _in_units(self, coded: np.ndarray) -> np.ndarray:
+        return coded if (self.offset, self.scale) == (0, 1) else self.offset + self.scale * coded
+
+    @contextmanager
+    def _recovered(self, summary: Summary) -> Iterator[tuple[Tensor, Latent]]:
+        """The predictor and sites in double precision. Prior draws can overflow, which is no error."""
+        kept = {name: torch.tensor(values, dtype=torch.float64) for name, values in summary.items()}
+        with dist.validation_enabled(False):
+            yield self.likelihood.recover((kept["fitted"] - self.offset) / self.scale, kept, self.scale)

@@ -1,0 +1,32 @@
+"""Columns of a table, or an outcome, brought to one size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A shift and a scale for each column, learnt from training rows."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def standard(cls, x: np.ndarray) -> "Scaling":
+        """To mean 0 and deviation 1."""
+        return cls(np.asarray(x.mean(0)), np.where(np.ptp(x, axis=0) > 0, x.std(0), 1.0))
+
+    @classmethod
+    def min_max(cls, x: np.ndarray) -> "Scaling":
+        """To the range from -1 to 1."""
+        half = np.ptp(x, axis=0) / 2
+        return cls(np.asarray(x.min(0) + half), np.where(half > 0, half, 1.0))
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        """Scaled values, rounded to float32 so that not even their last bits depend on the units."""
+        return np.clip((x - self.centre) / self.spread, -1e30, 1e30).astype(np.float32).astype(float)
+
+    def undo(self, z: np.ndarray) -> np.ndarray:
+        """Values in their own units."""
+        return self.centre + self.spread * z

@@ -1,0 +1,1 @@
+"""The soft-thresholded Gaussian process: kernels, bases, the prior and its products with images."""

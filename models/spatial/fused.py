@@ -1,0 +1,127 @@
+"""The spatial layer on a CPU, fused: basis, threshold and the product with the images.
+
+This is `SpatialPrior.project_densely` with its derivative written out, and tests hold the two equal. It never
+forms the weights, skips those that are zero, and spares a small model the cost of forty autograd nodes.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from pyrogrove.models.spatial import products
+from pyrogrove.models.spatial.basis import Basis
+from pyrogrove.models.spatial.images import Images
+from pyrogrove.models.spatial.tables import look_up
+
+#: Chains go through together until their fields hold this many numbers, which bounds the working memory.
+_GROUP_SIZE = 2**19
+#: A batch of up to this many numbers is kept from the forward pass for the backward one.
+_LARGEST_BATCH = 2**25
+
+Pullback = Callable[[np.ndarray], tuple[np.ndarray, ...]]
+
+
+def project(
+    latents: Sequence[Any], basis: Basis, table: np.ndarray, images: Images, differentiate: bool = True
+) -> tuple[np.ndarray, Pullback]:
+    """The products (chains, units, rows), and the function from a gradient in them to those in `latents`.
+
+    `latents` are the coefficients and, or None, the latents of the length scale and of the threshold's `table`.
+    """
+    chains, units = latents[0].shape[:2]
+    together = max(1, _GROUP_SIZE // (units * basis.nodes))
+    groups = [slice(c, c + together) for c in range(0, chains, together)]
+    data = _arrays(basis, images)
+
+    def forward(group: slice) -> tuple[np.ndarray, Pullback | None]:
+        coefficients, length_z, inclusion_z = (x if x is None else x[group] for x in latents)
+        out, back = _project(coefficients, length_z, inclusion_z, basis, table, data, images)
+        return out, back if differentiate else None
+
+    outs, backs = zip(*_each(forward, groups, images.threads), strict=True)
+
+    def pullback(upstream: np.ndarray) -> tuple[np.ndarray, ...]:
+        grads = _each(lambda g: backs[g](upstream[groups[g]]), range(len(groups)), images.threads)
+        return tuple(map(_joined, zip(*grads, strict=True)))
+
+    return _joined(outs), pullback
+
+
+class FusedProjection(torch.autograd.Function):
+    """`project` as a node of autograd."""
+
+    @staticmethod
+    def forward(ctx: Any, basis: Basis, table: np.ndarray, images: Images, *latents: Tensor | None) -> Tensor:
+        arrays = [x if x is None else x.detach().numpy() for x in latents]
+        out, ctx.pullback = project(arrays, basis, table, images, any(ctx.needs_input_grad))
+        return torch.from_numpy(out)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grads = zip(ctx.pullback(grad.numpy()), ctx.needs_input_grad[3:], strict=True)
+        return None, None, None, *(torch.from_numpy(x) if needed else None for x, needed in grads)
+
+
+def _project(
+    coefficients: Any,
+    length_z: Any,
+    inclusion_z: Any,
+    basis: Basis,
+    table: np.ndarray,
+    data: tuple[Any, ...],
+    images: Images,
+) -> tuple[np.ndarray, Pullback]:
+    (chains, units), dtype = coefficients.shape[:2], coefficients.dtype
+    field, to_latents = basis.at_nodes(coefficients, length_z, images.workspace)
+    shape = field.shape
+    cut, cut_slope = look_up(table, inclusion_z, basis.reach, chains, dtype)
+    gain = cut[:, 1, None, None]
+    out = np.zeros((chains, units, len(images)), dtype)
+    keep = images.rows is not None and len(basis.index) * len(images) <= _LARGEST_BATCH
+    lines = images.workspace.take((len(basis.index) if keep else 1, len(images)), dtype)
+    nonzero = products.forward(field, cut[:, 0].copy(), *data, lines, out)
+    images.workspace.give(field)
+
+    def pullback(upstream: np.ndarray) -> tuple[np.ndarray, ...]:
+        grad, grad_cut = images.workspace.take(shape, dtype), np.zeros(chains, dtype)
+        grad.fill(0)
+        products.backward(np.multiply(upstream, gain, order="C"), *nonzero, *data, lines, grad, grad_cut)
+        if cut_slope is not None:
+            grad_cut = grad_cut * cut_slope[:, 0] + (upstream * out).sum((1, 2)) * cut_slope[:, 1]
+        grads = to_latents(grad)
+        images.workspace.give(grad)
+        return *grads, grad_cut
+
+    if keep:
+        weakref.finalize(pullback, images.workspace.give, lines)
+    return out * gain, pullback
+
+
+def _arrays(basis: Basis, images: Images) -> tuple[Any, ...]:
+    """The voxels and images as the compiled products take them."""
+    values, sparse = images.values.numpy(), images.sparse
+    if len(values) != len(basis.index):
+        raise ValueError(f"The prior has {len(basis.index)} voxels, and the images have {len(values)}.")
+    rows = np.empty(0, np.int64) if images.rows is None else np.ascontiguousarray(images.rows.numpy())
+    if sparse is None or images.rows is not None:
+        sparse = np.empty(0, np.uint64), np.empty(0, np.uint32), np.empty(0, values.dtype)
+    scale = basis.voxel_scale.astype(values.dtype, copy=False)
+    return basis.index, scale, values, images.centre.numpy(), rows, *sparse
+
+
+def _each(work: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
+    if threads == 1 or len(items) == 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,0 +1,86 @@
+"""Images as the spatial layer reads them: centred and batched without a copy."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrogrove.models.spatial import products
+from pyrogrove.models.spatial.workspace import Workspace
+
+#: Images with at most this share of non-zero values, such as lesion maps, are multiplied as sparse rows.
+_SPARSE_SHARE = 0.1
+#: Larger arrays are read in the order they have, which is slower but needs no second copy.
+_LARGEST_COPY = 2**27
+
+
+@dataclass(frozen=True)
+class Images:
+    """n images of p voxels. Indexing picks rows lazily.
+
+    Make one with `Images.of`. The attributes after `centre` are internal.
+
+    Attributes
+    ----------
+    values
+        (p, n), as they were measured.
+    centre
+        (p,), subtracted from every image.
+    rows
+        The images in use, or None for all.
+    sparse
+        The non-zero values voxel by voxel: where each voxel's run starts, their rows, and the values.
+    threads
+        How many chains of a large model are multiplied at once. The results do not depend on it.
+    workspace
+        Scratch arrays for those products, shared with every batch of these images.
+    """
+
+    values: Tensor
+    centre: Tensor
+    rows: Tensor | None = None
+    sparse: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+    threads: int = field(default=1, compare=False)
+    workspace: Workspace = field(default_factory=Workspace, compare=False, repr=False)
+
+    @classmethod
+    def of(cls, voxels: np.ndarray, centre: np.ndarray | None = None, threads: int = 1) -> "Images":
+        """Wrap an (n, p) array. `centre` defaults to its mean image; new images need the training one."""
+        if voxels.ndim != 2:
+            raise ValueError(
+                f"Give an array (images, voxels), such as X[:, mask]; got the shape {voxels.shape}."
+            )
+        values = (voxels if voxels.dtype in (np.float32, np.float64) else voxels.astype(np.float32)).T
+        if values.nbytes <= _LARGEST_COPY or not voxels.flags.forc:
+            values = np.ascontiguousarray(values)
+        if centre is None:
+            centre = values.mean(axis=1, dtype=np.float64)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is only read
+            tensor = torch.from_numpy(values)
+        glimpse = values[:: max(1, len(values) // 500)]
+        sparse = (
+            products.compress(values) if np.count_nonzero(glimpse) <= _SPARSE_SHARE * glimpse.size else None
+        )
+        return cls(tensor, torch.tensor(centre, dtype=tensor.dtype), sparse=sparse, threads=threads)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.values.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    def __len__(self) -> int:
+        return self.values.shape[1] if self.rows is None else len(self.rows)
+
+    def __getitem__(self, rows: Tensor) -> "Images":
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def to(self, device: torch.device | str) -> "Images":
+        """The same images on another device."""
+        rows = None if self.rows is None else self.rows.to(device)
+        return replace(self, values=self.values.to(device), centre=self.centre.to(device), rows=rows)

@@ -1,0 +1,49 @@
+"""Smooth functions of one standard normal latent, tabulated so that a gradient step only looks them up."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrogrove.models.spatial import products
+
+
+def table_nodes(count: int, reach: float) -> np.ndarray:
+    """The latent values at which a table of `count` rows is filled. It is constant beyond ±`reach`."""
+    return np.linspace(-reach, reach, count)
+
+
+def interpolate(table: Tensor, z: Tensor | None, reach: float) -> Tensor:
+    """A table's rows interpolated linearly at z (chains,). Without z, the table is its one row."""
+    if z is None:
+        return table
+    position = (z.clamp(-reach, reach) + reach) * ((len(table) - 1) / (2 * reach))
+    row = position.detach().nan_to_num().long().clamp(0, len(table) - 2)
+    return torch.lerp(table[row], table[row + 1], (position - row).view(-1, *[1] * (table.dim() - 1)))
+
+
+def look_up(table: np.ndarray, z: Any, reach: float, chains: int, dtype: np.dtype) -> tuple[np.ndarray, Any]:
+    """`interpolate` on arrays: the table's row for each chain, and its derivative in z where there is one."""
+    if z is None:
+        return table.astype(dtype, copy=False).repeat(chains, axis=0), None
+    value, slope = products.look_up(table.reshape(len(table), -1), z.copy(), reach)
+    return value.reshape(chains, *table.shape[1:]), slope.reshape(chains, *table.shape[1:])
+
+
+@dataclass(frozen=True)
+class HoldsArrays:
+    """Plain numpy state, with tensor copies made once for each device and precision, and never saved."""
+
+    def tensor(self, array: np.ndarray, like: Tensor) -> Tensor:
+        """Internal: one of this object's arrays where `like` lives, and in its precision unless it holds integers."""
+        copies = self.__dict__.setdefault("_copies", {})
+        key = (id(array), like.dtype, like.device)
+        if key not in copies:
+            dtype = like.dtype if array.dtype.kind == "f" else torch.long
+            copies[key] = torch.tensor(array, dtype=dtype, device=like.device)
+        return copies[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_copies"}

@@ -1,0 +1,1 @@
+"""The spatially varying neural network."""

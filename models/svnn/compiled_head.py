@@ -1,0 +1,155 @@
+"""The usual heads, one ReLU layer or none, with their likelihoods: compiled, and with its derivatives written out.
+
+`SVNN.head` and the likelihoods state the mathematics, and tests hold this twin equal to them. On small data,
+autograd's bookkeeping for their thirty operations costs as much as the whole spatial layer: `benchmarks/speed.py
+twins` measures what it saves.
+"""
+
+import math
+
+import numpy as np
+
+from pyrogrove.models.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood
+from pyrogrove.models.spatial.products import compiled
+
+GAUSSIAN, LOGIT, SOFTMAX = range(3)
+#: The sites whose first places in a position `starts` gives.
+SITES = (
+    "input_scale_z",
+    "bias_z",
+    "output_weight_z",
+    "output_scale_z",
+    "intercept_z",
+    "covariate_z",
+    "noise_z",
+)
+
+
+def family_of(likelihood: Likelihood) -> tuple[int, float] | None:
+    """The code of a likelihood that has a twin here, and the centre of its log noise. A subclass has none."""
+    if type(likelihood) is Gaussian:
+        return GAUSSIAN, likelihood.log_noise_centre
+    if type(likelihood) is Bernoulli and likelihood.link == "logit":
+        return LOGIT, 0.0
+    return (SOFTMAX, 0.0) if type(likelihood) is Categorical else None
+
+
+@compiled
+def _softplus(z: float, beta: float) -> tuple[float, float]:
+    x = beta * z
+    return (max(x, 0) + math.log1p(math.exp(-abs(x)))) / beta, 1 / (1 + math.exp(-x))
+
+
+@compiled
+def _score(family: int, predictor: np.ndarray, y: np.ndarray, log_noise: float) -> tuple[float, float]:
+    """The log-likelihood and its slope in `log_noise`. `predictor` (outputs, rows) becomes the slope in it."""
+    total = noise_slope = 0.0
+    precision = math.exp(-2 * log_noise)
+    for i in range(len(y)):
+        if family == GAUSSIAN:
+            error = y[i] - predictor[0, i]
+            total -= 0.5 * (error * error * precision + math.log(2 * math.pi)) + log_noise
+            noise_slope += error * error * precision - 1
+            predictor[0, i] = error * precision
+        elif family == LOGIT:
+            sign = 2 * y[i] - 1
+            margin = sign * predictor[0, i]
+            odds = math.exp(-abs(margin))
+            total += min(margin, 0) - math.log1p(odds)
+            predictor[0, i] = sign * (odds if margin > 0 else 1) / (1 + odds)
+        else:
+            column, label = predictor[:, i], int(y[i])
+            top, mass = column.max(), 0.0
+            total += column[label] - top
+            for o in range(len(column)):
+                column[o] = math.exp(column[o] - top)
+                mass += column[o]
+            total -= math.log(mass)
+            for o in range(len(column)):
+                column[o] = (o == label) - column[o] / mass
+    return total, noise_slope
+
+
+@compiled
+def log_likelihood(
+    position: np.ndarray,
+    starts: np.ndarray,
+    linear: bool,
+    projected: np.ndarray,
+    image_scale: np.ndarray,
+    covariates: np.ndarray,
+    y: np.ndarray,
+    outputs: int,
+    family: int,
+    log_noise_centre: float,
+    typical_scale: float,
+    beta: float,
+    bias_deviation: float,
+    gradient: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each chain's log-likelihood, and its slope in that chain's `image_scale`.
+
+    Fills the head's part of `gradient`; `projected` becomes the slope in it.
+    """
+    chains, units, rows = projected.shape
+    real, columns = projected.dtype.type, covariates.shape[1]
+    at_gain, at_bias, at_weight, at_scale, at_intercept, at_covariate, at_noise = starts
+    values, by_image_scale = np.empty(chains, projected.dtype), np.empty(chains)
+    hidden, slope = np.empty((units, rows), projected.dtype), np.empty((outputs, rows), projected.dtype)
+    back, root = np.empty(rows, projected.dtype), 1 / math.sqrt(units)
+    weights, by_weights = np.eye(outputs, units), np.empty((outputs, units))
+    for c in range(chains):
+        z, grad = position[c], gradient[c]
+        input_scale, input_slope = (1.0, 0.0) if linear else _softplus(z[at_gain], beta)
+        scale, scale_slope = _softplus(z[at_scale], beta)
+        gain, scale = real(input_scale * image_scale[c]), scale * typical_scale
+        floor = real(-np.inf if linear else 0)
+        if not linear:
+            weights[:] = z[at_weight : at_weight + outputs * units].reshape(outputs, units) * root
+        for k in range(units):
+            bias = real(0 if linear else z[at_bias + k] * bias_deviation)
+            for i in range(rows):
+                hidden[k, i] = max(bias + gain * projected[c, k, i], floor)
+        for o in range(outputs):
+            slope[o] = z[at_intercept + o] * (1 + scale)
+            for k in range(units):
+                weight = real(weights[o, k] * scale)
+                for i in range(rows):
+                    slope[o, i] += weight * hidden[k, i]
+            for j in range(columns):
+                for i in range(rows):
+                    slope[o, i] += z[at_covariate + o * columns + j] * covariates[i, j]
+
+        values[c], noise_slope = _score(family, slope, y, z[at_noise] + log_noise_centre)
+        if family == GAUSSIAN:
+            grad[at_noise] = noise_slope
+        by_scale = by_gain = 0.0
+        for o in range(outputs):
+            total = slope[o].sum()
+            grad[at_intercept + o] = total * (1 + scale)
+            by_scale += total * z[at_intercept + o]
+            for j in range(columns):
+                grad[at_covariate + o * columns + j] = (slope[o] * covariates[:, j]).sum()
+        for k in range(units):
+            back[:] = 0
+            for o in range(outputs):
+                weight, total = real(weights[o, k] * scale), real(0)
+                for i in range(rows):
+                    total += slope[o, i] * hidden[k, i]
+                    back[i] += weight * slope[o, i]
+                by_weights[o, k] = total * scale
+                by_scale += total * weights[o, k]
+            by_bias = by_input = real(0)
+            for i in range(rows):
+                passed = back[i] if hidden[k, i] > floor else real(0)
+                by_bias += passed
+                by_input += passed * projected[c, k, i]
+                projected[c, k, i] = passed * gain
+            if not linear:
+                grad[at_bias + k] = by_bias * bias_deviation
+            by_gain += by_input
+        if not linear:
+            grad[at_weight : at_weight + outputs * units] = by_weights.ravel() * root
+            grad[at_gain] = by_gain * image_scale[c] * input_slope
+        grad[at_scale], by_image_scale[c] = by_scale * typical_scale * scale_slope, by_gain * input_scale
+    return values, by_image_scale

@@ -1,0 +1,1 @@
+"""Bayesian trees as a Pyro program, and fitted ones as arrays."""

@@ -1,0 +1,182 @@
+"""The likelihood contract: this one module adds families, and they get all that the built-in ones have."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyro.distributions as dist
+import pytest
+import torch
+from scipy import stats
+
+import pyrogrove
+from pyrogrove import STGPRegressor, SVNNRegressor
+from pyrogrove.analysis.posterior.loo import leave_one_out
+from pyrogrove.models import Gaussian, Likelihood
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+# On eight voxels with a strong signal, a learnt length scale and threshold mix slowly under any family.
+PRIOR = {"length_scale": 0.5, "prior_inclusion": 0.5}
+SHORT = PRIOR | {"chains": 2, "warmup": 400, "draws": 100, "thin": 6, "random_state": 0, "progress": False}
+TINY = SHORT | {"warmup": 150, "draws": 20, "thin": 3}
+
+
+@dataclass(frozen=True)
+class StudentT(Likelihood):
+    """torch has no distribution function for it, so its intervals are simulated."""
+
+    freedom: float = 3.0
+    sites = ("spread_z",)
+
+    def distribution(self, predictor, latent):
+        return dist.StudentT(self.freedom, predictor[..., 0], 0.3 * latent["spread_z"].exp()[..., None])
+
+
+class Varying(Likelihood):
+    """Positive outcomes. It has two outputs, and a site that is a vector."""
+
+    sites = {"shift_z": {"part": 2}}
+    outputs = 2
+
+    def distribution(self, predictor, latent):
+        shift = latent["shift_z"][..., None, :]
+        log_spread = 0.1 * predictor[..., 1] + shift[..., 1] - 1
+        return dist.LogNormal(predictor[..., 0] + shift[..., 0], log_spread.exp())
+
+
+def study(rows, seed):
+    rng = np.random.default_rng(seed)
+    X, age = rng.standard_normal((rows, 8)), rng.normal(60, 10, rows)
+    return X, pd.DataFrame({"age": age}), 10 + 3 * X[:, 2:4].sum(1) + 0.2 * age + rng.standard_t(3, rows)
+
+
+X, AGE, Y = study(120, 0)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return STGPRegressor(family=StudentT(), **SHORT).fit(X, Y, AGE)
+
+
+def test_it_recovers_the_effects_in_the_outcomes_units(model):
+    np.testing.assert_allclose(model.effect_, [0, 0, 3, 3, 0, 0, 0, 0], atol=0.35)
+    assert np.flatnonzero(model.select().mask).tolist() == [2, 3]
+    assert float(model.to_arviz().posterior["covariate_effect"].mean()) == pytest.approx(0.2, abs=0.04)
+    assert "spread_z" in model.diagnostics().index
+
+
+def test_its_intervals_are_its_own(model):
+    new, age, y = study(600, 1)
+    (low, high), (far_low, far_high) = (model.predict_interval(new, age, level=x).T for x in (0.5, 0.98))
+    assert np.mean((low < y) & (y < high)) == pytest.approx(0.5, abs=0.08)
+    widths = np.median((far_high - far_low) / (high - low))
+    assert widths == pytest.approx(stats.t.ppf(0.99, 3) / stats.t.ppf(0.75, 3), rel=0.15)  # a normal's is 3.4
+    np.testing.assert_allclose(
+        model.predict_interval(new[7:8], age[7:8], level=0.5)[0], [low[7], high[7]], 1e-5
+    )
+
+
+@pytest.mark.arviz
+def test_its_densities_replicates_and_leave_one_out(model):
+    data = model.to_arviz(log_likelihood=True, posterior_predictive=True, prior=True)
+    fitted = data.posterior["fitted"].values
+    spread = 0.3 * np.exp(data.posterior["spread_z"].values[..., None]) * Y.std()
+    np.testing.assert_allclose(data.log_likelihood["y"], stats.t.logpdf(Y, 3, fitted, spread), atol=1e-4)
+    errors = (data.posterior_predictive["y"].values - fitted) / spread
+    assert stats.kstest(errors.ravel(), "t", (3,)).pvalue > 0.001
+    loo = leave_one_out(model._fit)
+    assert loo.reliable and loo.gain > 5 * loo.error
+
+
+def test_a_fitting_family_does_not_pass_for_skill():
+    noise = np.random.default_rng(0).standard_t(2, 120)
+    loo = leave_one_out(STGPRegressor(family=StudentT(), **SHORT).fit(X, noise)._fit)
+    assert -8 < loo.gain < 1
+
+
+def test_cross_validation_the_report_and_planted_outcomes(model, tmp_path):
+    estimator = STGPRegressor(family=StudentT(), **TINY)
+    validation = pyrogrove.cross_validate(estimator, X, Y, covariates=AGE, cv=2, resume=tmp_path / "resume")
+    assert validation.scores().loc["model", "r2"] > 0.75
+    assert validation.scores().loc["model", "coverage"] == pytest.approx(0.9, abs=0.08)
+    page = model.report(tmp_path / "report.html", validation=validation).read_text(encoding="utf-8")
+    assert "spread z" in page and "StudentT(freedom=3.0)" in page
+    planted = pyrogrove.check_calibration(estimator, X, region=np.arange(8) == 5, r2=0.8, repeats=1)
+    assert planted.query("method == 'model'")["power"].item() == 1
+
+
+def test_it_is_saved_but_only_opens_beside_its_class(model, tmp_path, monkeypatch):
+    path = model.save(tmp_path / "model.nc")
+    again = pyrogrove.load(path)
+    assert again.family == StudentT()
+    np.testing.assert_array_equal(
+        again.predict_interval(X[:3], AGE[:3]), model.predict_interval(X[:3], AGE[:3])
+    )
+    script = "import sys, pyrogrove; pyrogrove.load(sys.argv[1])"
+    alone = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+    assert "it needs the likelihood StudentT" in alone.stderr
+    monkeypatch.setattr(
+        StudentT, "distribution", lambda self, predictor, _: dist.Normal(predictor[..., 0], 1)
+    )
+    with pytest.raises(ValueError, match="fitted with another StudentT"):
+        pyrogrove.load(path)
+
+
+def test_a_stopped_run_notices_that_the_familys_code_has_changed(tmp_path, monkeypatch):
+    estimator = STGPRegressor(family=StudentT(), **TINY | {"warmup": 10})
+    pyrogrove.cross_validate(estimator, X, Y, cv=2, resume=tmp_path / "resume")
+    estimator.set_params(checkpoint=tmp_path / "run.pt").fit(X, Y)
+    monkeypatch.setattr(
+        StudentT, "distribution", lambda self, predictor, _: dist.Normal(predictor[..., 0], 1)
+    )
+    pyrogrove.cross_validate(estimator, X, Y, cv=2, resume=tmp_path / "resume")
+    assert len(list((tmp_path / "resume").iterdir())) == 4
+    with pytest.raises(ValueError, match="belongs to a run with other"):
+        estimator.fit(X, Y)
+
+
+def test_several_outputs_and_sites_of_any_shape(tmp_path):
+    y = np.exp((Y - Y.mean()) / Y.std())
+    fitted = SVNNRegressor(hidden_units=2, family=Varying(), **TINY).fit(X, y, AGE)
+    low, high = fitted.predict_interval(X, AGE).T
+    assert low.min() > 0 and np.mean((low < y) & (y < high)) > 0.85
+    assert fitted.to_arviz().posterior["shift_z"].dims == ("chain", "draw", "part")
+    assert fitted.effect_.shape == (8,) and not hasattr(fitted, "class_effect_")
+    pyrogrove.load(fitted.save(tmp_path / "model.nc")).report(tmp_path / "report.html")
+    with pytest.raises(ValueError, match="Varying needs outcomes in .* row 0 holds -"):
+        fitted.fit(X, -y)
+
+
+def test_a_subclass_of_a_built_in_family_is_not_taken_for_its_parent():
+    class Laplace(Gaussian):
+        def distribution(self, predictor, latent):
+            normal = super().distribution(predictor, latent)
+            return dist.Laplace(normal.loc, normal.scale)
+
+    data = STGPRegressor(family=Laplace(), **TINY).fit(X, Y).to_arviz(log_likelihood=True)
+    expected = stats.laplace.logpdf(Y, data.posterior["fitted"], data.posterior["noise"].values[..., None])
+    np.testing.assert_allclose(data.log_likelihood["y"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"distribution": lambda _, x, latent: dist.Normal(x, 1.0)}, "must have the batch shape"),
+        ({"distribution": lambda _, x, latent: dist.Cauchy(x[..., 0], 1.0)}, "no finite mean"),
+        (
+            {"distribution": lambda _, x, latent: dist.Normal(x[..., 0], 1.0), "sites": ("output_scale_z",)},
+            "Rename",
+        ),
+    ],
+)
+def test_a_family_that_breaks_the_contract_is_told_how(members, message):
+    with pytest.raises(ValueError, match=message):
+        STGPRegressor(family=type("Broken", (Likelihood,), members)(), **TINY).fit(X, Y)
+
+
+def test_no_global_generator_is_touched(model):
+    before = torch.get_rng_state()
+    model.predict_interval(X[:2], AGE[:2]), model.to_arviz(posterior_predictive=True)
+    assert torch.equal(before, torch.get_rng_state())
