@@ -120,12 +120,19 @@ def fit_evidence(
     def sites() -> Latent:
         return gaussian.sites_for(observed.new_tensor(noise)) if gaussian else {}
 
+    def predictor(weights: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(network.forward(weights, x) + offset)
+
+    def misfit(output: torch.Tensor) -> float:
+        return -float(likelihood.log_prob(output, latent, observed).numpy().sum())
+
+    def penalty(weights: np.ndarray) -> float:
+        return float(np.sum((weights / scales[groups]) ** 2)) / 2
+
     def energy(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """E, and the likelihood's Gauss–Newton terms."""
-        predictor = torch.from_numpy(network.forward(weights, x) + offset)
-        mix, error = likelihood.gauss_newton(predictor, latent, y)
-        loss = -likelihood.log_prob(predictor, latent, observed).numpy().sum()
-        return loss + float(np.sum((weights / scales[groups]) ** 2)) / 2, mix, error
+        """E, and the likelihood's Gauss–Newton terms. A Gaussian's hold E's first term, far more cheaply."""
+        mix, error = likelihood.gauss_newton(output := predictor(weights), latent, y)
+        return (error @ error / 2 if gaussian else misfit(output)) + penalty(weights), mix, error
 
     def curvature(mix: np.ndarray) -> _Curvature:
         """In weights divided by their prior deviations, where the prior's curvature is the identity."""
@@ -171,10 +178,9 @@ def fit_evidence(
     first_layer = determined[: (network.inputs + 1) * network.units].reshape(-1, network.units)
     active = int(np.sum(first_layer.sum(0) > 1))
     symmetry = active * math.log(2) + math.log(math.perm(network.units, active))
+    log_evidence = symmetry - misfit(predictor(weights)) - penalty(weights) - log_det / 2
     deviations = hessian.sample(draws, rng) * scales[groups]
-    return Laplace(
-        weights, deviations, scales, noise, float(determined.sum()), symmetry - value - log_det / 2, settled
-    )
+    return Laplace(weights, deviations, scales, noise, float(determined.sum()), log_evidence, settled)
 
 
 def _check_memory(network: Network, rows: int) -> None:

@@ -59,7 +59,10 @@ def test_runs_of_many_fits_take_it():
     assert pyrogrove.cross_validate(ESTIMATOR, X, Y, cv=2).scores().loc["model", "r2"] > 0.85
     assert pyrogrove.stability_selection(ESTIMATOR, X, Y, splits=2).table()["voxels"].tolist() == [4]
     found = pyrogrove.check_calibration(ESTIMATOR, X, region=0.1, r2=0.8, repeats=1)
-    assert found.query("method == 'model'")["power"].item() == 1
+    by_tests = found.set_index("method").loc[
+        "t-tests"
+    ]  # they find the planted ball: a sector and its two neighbours
+    assert by_tests["power"] == 1 and round(by_tests["selected"] * (1 - by_tests["false_share"])) == 3
 
 
 @pytest.mark.parametrize("corners", [False, True])
