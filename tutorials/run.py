@@ -17,7 +17,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 from traitlets.config import Config
 
-from pyrogrove.datasets.download import DATA_VARIABLE, find_local
+from pyrogrove.datasets.public.download import DATA_VARIABLE, find_local
 
 FOLDER = Path(__file__).resolve().parent
 CELL_SECONDS = 1200

@@ -27,7 +27,6 @@ class Encoder:
 
     def __init__(self, placed: dict[str, np.ndarray] | None = None) -> None:
         self.arrays: dict[str, np.ndarray] = {}
-        self._placed = placed  # held, like `arrays`, so that no other array can take one's id
         self._names = {id(array): name for name, array in (placed or {}).items()}
 
     def encode(self, value: Any) -> Any:
