@@ -249,7 +249,7 @@ def test_ctrl_c_after_sampling_keeps_the_draws_and_no_mixture_of_fits(monkeypatc
     model = SVNNRegressor(**TINY).fit(X[:30], Y[:30])
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pyrogrove.estimators.image_model.fitted_and_slopes", interrupt)
+        patch.setattr("pyrogrove.estimators.image_model.summary_and_slopes", interrupt)
         model.fit(X[:40], Y[:40])
     with pytest.raises(NotFittedError):
         model.predict(X[:2])
