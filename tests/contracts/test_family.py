@@ -16,10 +16,11 @@ from pyrogrove import STGPRegressor, SVNNRegressor
 from pyrogrove.analysis.posterior.loo import leave_one_out
 from pyrogrove.models import Gaussian, Likelihood
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-# On eight voxels with a strong signal, a learnt length scale and threshold mix slowly under any family.
-PRIOR = {"length_scale": 0.5, "prior_inclusion": 0.5}
-SHORT = PRIOR | {"chains": 2, "warmup": 400, "draws": 100, "thin": 6, "random_state": 0, "progress": False}
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+# On eight independent voxels with a strong signal, a chain of any family can stall with a true voxel below the
+# threshold, and a learnt length scale mixes slowly. These tests are of the family, so their prior has neither trap.
+PRIOR = {"length_scale": 0.5, "threshold": 0.0}
+SHORT = PRIOR | {"warmup": 400, "draws": 100, "thin": 6, "random_state": 0, "progress": False}
 TINY = SHORT | {"warmup": 150, "draws": 20, "thin": 3}
 
 
@@ -67,22 +68,23 @@ def test_it_recovers_the_effects_in_the_outcomes_units(model):
     assert "spread_z" in model.diagnostics().index
 
 
-def test_its_intervals_are_its_own(model):
-    new, age, y = study(600, 1)
-    (low, high), (far_low, far_high) = (model.predict_interval(new, age, level=x).T for x in (0.5, 0.98))
-    assert np.mean((low < y) & (y < high)) == pytest.approx(0.5, abs=0.08)
-    widths = np.median((far_high - far_low) / (high - low))
-    assert widths == pytest.approx(stats.t.ppf(0.99, 3) / stats.t.ppf(0.75, 3), rel=0.15)  # a normal's is 3.4
-    np.testing.assert_allclose(
-        model.predict_interval(new[7:8], age[7:8], level=0.5)[0], [low[7], high[7]], 1e-5
-    )
+def spread_of(posterior):
+    return 0.3 * np.exp(posterior["spread_z"].values[..., None]) * Y.std()
+
+
+def test_its_intervals_are_the_quantiles_of_its_own_mixture(model):
+    posterior, ends = model.to_arviz().posterior, model.predict_interval(X[:10], AGE[:10], level=0.9)
+    for end, share in zip(ends.T, (0.05, 0.95), strict=True):
+        below = stats.t.cdf(end, 3, posterior["fitted"].values[..., :10], spread_of(posterior)).mean((0, 1))
+        np.testing.assert_allclose(below, share, atol=4 * np.sqrt(0.05 * 0.95 / 40_000))
+    np.testing.assert_allclose(model.predict_interval(X[7:8], AGE[7:8]), ends[7:8], 1e-5)
 
 
 @pytest.mark.arviz
 def test_its_densities_replicates_and_leave_one_out(model):
     data = model.to_arviz(log_likelihood=True, posterior_predictive=True, prior=True)
     fitted = data.posterior["fitted"].values
-    spread = 0.3 * np.exp(data.posterior["spread_z"].values[..., None]) * Y.std()
+    spread = spread_of(data.posterior)
     np.testing.assert_allclose(data.log_likelihood["y"], stats.t.logpdf(Y, 3, fitted, spread), atol=1e-4)
     errors = (data.posterior_predictive["y"].values - fitted) / spread
     assert stats.kstest(errors.ravel(), "t", (3,)).pvalue > 0.001
@@ -97,9 +99,9 @@ def test_a_fitting_family_does_not_pass_for_skill():
 
 
 def test_cross_validation_the_report_and_planted_outcomes(model, tmp_path):
-    estimator = STGPRegressor(family=StudentT(), **TINY)
+    estimator = STGPRegressor(family=StudentT(), **SHORT)
     validation = pyrogrove.cross_validate(estimator, X, Y, covariates=AGE, cv=2, resume=tmp_path / "resume")
-    assert validation.scores().loc["model", "r2"] > 0.75
+    assert validation.scores().loc["model", "r2"] > 0.9
     assert validation.scores().loc["model", "coverage"] == pytest.approx(0.9, abs=0.08)
     page = model.report(tmp_path / "report.html", validation=validation).read_text(encoding="utf-8")
     assert "spread z" in page and "StudentT(freedom=3.0)" in page

@@ -135,7 +135,10 @@ def test_a_mask_its_voxels_and_their_coordinates_are_one_fit():
     points = SVNNRegressor(coordinates=np.argwhere(mask), **TINY).fit(X[:40, mask], Y[:40])
     np.testing.assert_array_equal(packed.predict(X[:5, mask]), on_grid.predict(X[:5]))
     np.testing.assert_allclose(points.predict(X[:5, mask]), on_grid.predict(X[:5]))
-    np.testing.assert_allclose(points.inclusion_probability_, on_grid.inclusion_probability_[mask])
+    np.testing.assert_allclose(points.weight_probability_, on_grid.weight_probability_[mask])
+    np.testing.assert_allclose(points.effect_, on_grid.effect_[mask])
+    # At an edge, a point's four nearest include diagonals. Clusters can then merge, which only raises their peaks.
+    assert (points.inclusion_probability_ <= on_grid.inclusion_probability_[mask]).all()
     assert not on_grid.weight_probability_[~mask].any()
 
 

@@ -26,7 +26,9 @@ def test_a_planted_region_is_found_and_scored(tmp_path):
 
 
 def test_a_classifier_with_a_ball_at_a_random_place():
-    table = check_calibration(STGPClassifier(**SHORT), X, region=0.1, r2=0.9, repeats=3)
+    # In chains this short a learnt length scale and threshold do not converge, and the power is then chance.
+    estimator = STGPClassifier(length_scale=2.0, prior_inclusion=0.3, **SHORT)
+    table = check_calibration(estimator, X, region=0.1, r2=0.9, repeats=3)
     power = table.groupby("method")["power"].mean()
     assert list(power.index) == ["model", "t-tests"] and (power > 0.3).all()
 
