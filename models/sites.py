@@ -34,7 +34,7 @@ def sample_site(name: str, shape: Sequence[int], zero: Tensor, start: Start | No
     Pyro's autoguides begin at `start()`, which nothing else calls; without it, at or near zero.
     """
     normal = dist.Normal(zero, 1.0).expand(shape).to_event(len(shape))
-    return pyro.sample(name, normal if start is None else _WithStart(normal, start))
+    return pyro.sample(name, normal if start is None else StandardNormal(normal, start))
 
 
 def typical_draw(shape: Sequence[int]) -> Tensor:
@@ -42,19 +42,19 @@ def typical_draw(shape: Sequence[int]) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 
-class _WithStart(dist.TransformedDistribution):
+class StandardNormal(dist.TransformedDistribution):
     """A standard normal that gives Pyro another starting point than zero. Values and density are unchanged.
 
     `init_to_feasible` starts at the image of zero under `transform_to(support)`, and `init_to_median` defers to it
-    for a distribution that is not a plain product, as this one is not by its type.
+    for a distribution that is not a plain product, as this one is not by its type. `pyro.render_model` shows the name.
     """
 
     def __init__(self, normal: dist.TorchDistribution, start: Start) -> None:
         self._support = _RealWithStart(normal.event_dim, start)
         super().__init__(normal, [])
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "_WithStart":
-        return _WithStart(self.base_dist.expand(batch_shape), self._support.start)
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "StandardNormal":
+        return StandardNormal(self.base_dist.expand(batch_shape), self._support.start)
 
     @property
     def support(self) -> constraints.Constraint:
