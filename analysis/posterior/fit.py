@@ -54,11 +54,6 @@ class Fit:
         """The variables beside `fitted` that mean the same in every chain."""
         return [name for name in (*self.outcome.monitored, *self.monitored) if name in self.posterior]
 
-    @property
-    def doubts(self) -> tuple[Finding, ...]:
-        """What the likelihood describes poorly in this outcome."""
-        return doubts_about(self.outcome)
-
     def log_likelihood(self) -> xr.DataArray:
         """The log density of each observed outcome, (chain, draw, observation)."""
         return _by_observation(self.outcome.log_density, self.posterior)

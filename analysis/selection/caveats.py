@@ -1,7 +1,7 @@
 """What a reader of an image fit's selection must know."""
 
 from pyrogrove.analysis import sentences
-from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.posterior.fit import Fit, doubts_about
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.models.spatial.prior import SpatialPrior, inclusion_for
@@ -19,4 +19,4 @@ def own_caveats(fit: Fit, prior: SpatialPrior) -> tuple[Finding, ...]:
     found = [] if fit.markov else [sentences.approximate()]
     if prior.threshold is not None and (share := float(inclusion_for(prior.threshold, prior.units))) > _DENSE:
         found.append(sentences.dense_prior(share))
-    return (*found, *fit.doubts)
+    return (*found, *doubts_about(fit.outcome))

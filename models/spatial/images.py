@@ -80,6 +80,10 @@ class Images:
     def __getitem__(self, rows: Tensor) -> "Images":
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
+    def in_use(self) -> Tensor:
+        """Internal: the `values` of the images in use, (p, rows)."""
+        return self.values if self.rows is None else self.values.index_select(1, self.rows)
+
     def to(self, device: torch.device | str) -> "Images":
         """The same images on another device."""
         rows = None if self.rows is None else self.rows.to(device)

@@ -170,7 +170,7 @@ class SpatialPrior(HoldsArrays):
     def project_densely(self, latent: Latent, images: Images) -> Tensor:
         """Internal: `project` by one dense product, which is how a GPU does it best."""
         weights = self.weights(latent).mT
-        values = images.values if images.rows is None else images.values.index_select(1, images.rows)
+        values = images.in_use()
         flat = weights.reshape(-1, weights.shape[2])
         return (flat @ values - (flat @ images.centre).unsqueeze(1)).view(*weights.shape[:2], -1)
 
@@ -202,7 +202,7 @@ class SpatialPrior(HoldsArrays):
 
         Each field peaks well above the threshold, and has some noise of its own so that no two are alike.
         """
-        values = images.values if images.rows is None else images.values.index_select(1, images.rows)
+        values = images.in_use()
         noise = typical_draw((1, self.units, self.basis.size)).to(values)
         middle = values.new_zeros(1) if self.basis.learns_length_scale else None
         field = partial(self.basis.field, length_scale_z=middle)
