@@ -19,6 +19,7 @@ from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.svnn.model import SVNN
 
 _NUMBERS_AT_ONCE = 2**22
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -39,23 +40,32 @@ class Slopes:
     products: np.ndarray
 
 
-def in_chunks(draws: xr.Dataset, numbers_a_draw: int) -> Iterator[dict[str, Tensor]]:
+def in_chunks(
+    draws: xr.Dataset, numbers_a_draw: int, device: torch.device = _CPU
+) -> Iterator[dict[str, Tensor]]:
     """All chains' draws in order, as sites with one leading axis, so few at a time that memory is bounded."""
     size = max(1, _NUMBERS_AT_ONCE // numbers_a_draw)
     arrays = {str(name): site.to_numpy() for name, site in draws.data_vars.items()}
     for chain in range(draws.sizes["chain"]):
         for start in range(0, draws.sizes["draw"], size):
-            yield {name: torch.tensor(values[chain, start : start + size]) for name, values in arrays.items()}
+            some = slice(start, start + size)
+            yield {name: torch.tensor(values[chain, some], device=device) for name, values in arrays.items()}
 
 
 def _projections(
     model: SVNN, draws: xr.Dataset, images: Images
 ) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
     widest = max(model.prior.units * model.likelihood.outputs, *model.dense_layers, 0)
-    for latent in in_chunks(
-        draws, max(16 * widest * len(images), model.prior.units * model.prior.basis.size)
-    ):
+    numbers = max(16 * widest * len(images), model.prior.units * model.prior.basis.size)
+    for latent in in_chunks(draws, numbers, images.device):
         yield latent, model.prior.project(latent, images)
+
+
+def _summary(
+    model: SVNN, outcome: Outcome, latent: dict[str, Tensor], projected: Tensor, inputs: Sequence[Any]
+) -> dict[str, np.ndarray]:
+    predictor = model.head(latent, projected, *inputs[1:]).cpu()
+    return outcome.summarise(predictor, {name: latent[name].cpu() for name in model.likelihood.sites})
 
 
 def _joined(parts: list[dict[str, np.ndarray]]) -> Summary:
@@ -65,7 +75,7 @@ def _joined(parts: list[dict[str, np.ndarray]]) -> Summary:
 def summarise(model: SVNN, outcome: Outcome, draws: xr.Dataset, inputs: Sequence[Any]) -> Summary:
     """`Outcome.summarise` of all chains' draws in order, at the rows of `inputs`."""
     parts = _projections(model, draws, inputs[0])
-    return _joined([outcome.summarise(model.head(*part, *inputs[1:]), part[0]) for part in parts])
+    return _joined([_summary(model, outcome, *part, inputs) for part in parts])
 
 
 def summary_and_slopes(
@@ -74,7 +84,7 @@ def summary_and_slopes(
     """`summarise` at the training rows and the slopes there, in one pass over the images."""
     summaries, slopes = [], []
     for part in _projections(model, draws, inputs[0]):
-        summaries.append(outcome.summarise(model.head(*part, *inputs[1:]), part[0]))
+        summaries.append(_summary(model, outcome, *part, inputs))
         slopes.append(_slopes(model, *part))
     return _joined(summaries), Slopes(*map(np.concatenate, zip(*slopes, strict=True)))
 
@@ -103,11 +113,11 @@ def _slopes(model: SVNN, latent: dict[str, Tensor], projected: Tensor) -> tuple[
         outputs = predictor.sum((0, 1))  # rows and draws are independent, so one pass serves them all
         slopes = torch.stack([torch.autograd.grad(x, projected, retain_graph=True)[0] for x in outputs], -1)
     flat = slopes.flatten(2).double()  # the squares of slopes on images in tiny units overflow a float32
-    return slopes.mean(2).numpy(), (flat @ flat.mT / slopes.shape[2]).numpy()
+    return slopes.mean(2).cpu().numpy(), (flat @ flat.mT / slopes.shape[2]).cpu().numpy()
 
 
 def voxel_effects(
-    model: SVNN, draws: xr.Dataset, slopes: Slopes, varying: np.ndarray
+    model: SVNN, draws: xr.Dataset, slopes: Slopes, varying: np.ndarray, device: torch.device = _CPU
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """For a few draws at a time, three arrays on (draws, voxels, ...).
 
@@ -117,10 +127,12 @@ def voxel_effects(
     count as unused.
     """
     start = 0
-    for latent in in_chunks(draws, model.prior.units * max(model.prior.basis.nodes, model.prior.basis.size)):
-        weights = model.prior.weights(latent).mul_(torch.tensor(varying).unsqueeze(-1))
+    basis, counted = model.prior.basis, torch.tensor(varying, device=device).unsqueeze(-1)
+    for latent in in_chunks(draws, model.prior.units * max(basis.nodes, basis.size, len(varying)), device):
+        weights = model.prior.weights(latent).mul_(counted).contiguous()
         mean, products = (
-            torch.tensor(x[start : start + len(weights)]) for x in (slopes.mean, slopes.products)
+            torch.tensor(x[start : start + len(weights)], device=device)
+            for x in (slopes.mean, slopes.products)
         )
         start += len(weights)
         products = (products / products.amax((1, 2), keepdim=True)).nan_to_num().to(weights.dtype)

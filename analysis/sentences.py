@@ -2,9 +2,21 @@
 
 from pyrogrove.datasets.findings import Finding, finding
 
-RUN_LONGER = "Run longer: raise `thin` and `warmup`, say fourfold."
-
 # Problems of a run
+
+
+def run_longer(extendable: bool) -> str:
+    if extendable:
+        return "Run longer: `model.extend(X, y)`, or the same command with --extend, doubles these chains."
+    return "Run longer: raise `thin` and `warmup`, say fourfold."
+
+
+@finding
+def device_differs(error: float) -> str:
+    return (
+        f"The GPU's gradient differs from the CPU's by {error:.2g} of its size, so these draws may be wrong. Use "
+        "device='cpu', and please send us what `make gpu-check` prints."
+    )
 
 
 @finding
@@ -43,9 +55,10 @@ def too_few_draws(draws: int) -> str:
 def not_converged(
     failed: dict[str, dict[str, float]],
     only_scales: bool,
-    strict: tuple[float, int],
-    lenient: tuple[float, int],
+    most_r_hat: float,
+    fewest_draws: int,
     least_agreement: float,
+    extendable: bool,
 ) -> str:
     details = [
         f"the chains' inclusion maps agree by {found['agreement']:.2f} (want {least_agreement})"
@@ -57,8 +70,8 @@ def not_converged(
     if only_scales:
         opening = "The chains agree on fitted values and effects, but have not converged on everything"
     return (
-        f"{opening}: {'; '.join(details)}. A sound run has R-hat at most {strict[0]} and {strict[1]} effective "
-        f"draws on fitted values and effects, and {lenient[0]} and {lenient[1]} on the rest. {RUN_LONGER}"
+        f"{opening}: {'; '.join(details)}. A sound run has R-hat at most {most_r_hat} and at least "
+        f"{fewest_draws} effective draws on every quantity. {run_longer(extendable)}"
     )
 
 
@@ -91,6 +104,23 @@ def dense_prior(prior_inclusion: float) -> str:
     return (
         "This prior gives nearly every voxel a weight, so it can select voxels even from pure noise. Leave out "
         "`threshold` and `prior_inclusion` to select."
+    )
+
+
+@finding
+def coarse_grid(nodes: int, steps: tuple[int, ...]) -> str:
+    return (
+        f"The weights are sampled at {nodes:,} nodes, {' × '.join(map(str, steps))} voxels apart, which is as fine "
+        "as their prior, and are interpolated between those."
+    )
+
+
+@finding
+def fine_signal(place: tuple[float, ...], unit: str, score: float) -> str:
+    return (
+        f"The residuals follow the images at ({', '.join(f'{x:g}' for x in place)}), {unit}, in finer detail than "
+        f"the sampling grid holds (z = {score:.1f}), so a small structure there may be blurred or missed. Fit with "
+        "`grid='voxels'`, best inside a `mask` about that place, which also allows shorter length scales."
     )
 
 

@@ -13,7 +13,7 @@ from simulation_fits import fit_simulation, split
 
 from pyrogrove.analysis.effects import summarise
 from pyrogrove.inference import SGHMC, SVI, Cyclical, PolynomialDecay, sample
-from pyrogrove.inference.sampling import label
+from pyrogrove.inference.runs import label
 from pyrogrove.inference.targets import ModelTarget
 from pyrogrove.inference.workers import one_thread
 from pyrogrove.models import SVNN, Bernoulli, Images, SpatialPrior

@@ -23,7 +23,8 @@ from pyrogrove import SVNNRegressor
 from pyrogrove.analysis.selection.fdr import false_share_and_power
 from pyrogrove.datasets.simulation import plant_outcome
 from pyrogrove.inference import SGLD
-from pyrogrove.inference.targets import ModelTarget, resolve_device
+from pyrogrove.inference.devices import resolve_device
+from pyrogrove.inference.targets import ModelTarget
 from pyrogrove.inference.workers import one_thread
 from pyrogrove.models import (
     SVNN,

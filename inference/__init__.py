@@ -8,10 +8,11 @@ from pyrogrove.inference.adaptation.schedules import Cyclical, PolynomialDecay
 from pyrogrove.inference.approximate.map import MAP
 from pyrogrove.inference.approximate.svi import SVI
 from pyrogrove.inference.pyro_kernel import LangevinKernel
+from pyrogrove.inference.runs import Run
 from pyrogrove.inference.samplers.hamiltonian import HMC, NUTS
 from pyrogrove.inference.samplers.sghmc import SGHMC
 from pyrogrove.inference.samplers.sgld import PSGLD, SGLD
-from pyrogrove.inference.sampling import Run, sample
+from pyrogrove.inference.sampling import sample
 from pyrogrove.inference.traced import TracedTarget
 
 __all__ = [

@@ -12,7 +12,8 @@ from pyrogrove.inference.targets import Target
 
 #: All that a run needs to go on, as tensors whose keys and shapes stay fixed from the first step on. A step returns
 #: a new one and changes none in place. "position" (chains, size) is the current draw; the entries named in
-#: `Backend.statistics` are (chains,); and on minibatches, "rows" are those that this step's gradients read.
+#: `Backend.statistics` are (chains,); and on minibatches, "rows" are those that this step's gradients read,
+#: each counted "weights" times if the state has that entry.
 State = dict[str, Tensor]
 
 
@@ -22,6 +23,10 @@ class Length(NamedTuple):
     warmup: int
     draws: int
     thin: int
+
+    @property
+    def steps(self) -> int:
+        return self.warmup + self.draws * self.thin
 
 
 class Backend(ABC):
@@ -35,6 +40,11 @@ class Backend(ABC):
     #: The entries of the state that are recorded with each draw. "divergences" is a running count.
     statistics: ClassVar[tuple[str, ...]] = ("lp",)
     markov: ClassVar[bool] = True
+
+    @property
+    def replayable(self) -> bool:
+        """Internal: whether a step after warm-up is one `transition` that never reads the device."""
+        return False
 
     @abstractmethod
     def start(self, target: Target, position: Tensor, generator: torch.Generator) -> State:
@@ -63,12 +73,27 @@ def with_batch(state: State, target: Target, t: int, generator: torch.Generator)
         return state
     part = t % (target.rows // target.batch_size)
     order = state["order"] if part else torch.randperm(target.rows, generator=generator, device=target.device)
-    return state | {"order": order, "rows": order[part * target.batch_size : (part + 1) * target.batch_size]}
+    batch = {"order": order, "rows": order[part * target.batch_size : (part + 1) * target.batch_size]}
+    if "chance" in state:
+        # Systematic sampling: a comb with teeth one apart, over the rows' chances laid end to end.
+        offset = torch.rand((), generator=generator, dtype=torch.float64, device=target.device)
+        teeth = torch.arange(target.batch_size, device=target.device) + offset
+        places = torch.searchsorted(state["chance"][order].cumsum(0), teeth).clamp(max=target.rows - 1)
+        rows = torch.where(state["uneven"], order[places].sort().values, batch["rows"])
+        weights = torch.where(state["uneven"], 1 / state["chance"][rows], target.rows / target.batch_size)
+        batch |= {"rows": rows, "weights": weights.to(target.dtype)}
+    return state | batch
+
+
+def gradient_at(position: Tensor, state: State, target: Target) -> tuple[Tensor, Tensor]:
+    """The log density and its gradient at any position, on the state's rows."""
+    weights = [state["weights"]] if "weights" in state else []
+    return target.value_and_gradient(position, state.get("rows"), *weights)
 
 
 def evaluated(state: State, target: Target) -> State:
     """The state with the "lp" and "gradient" of its position and rows."""
-    lp, gradient = target.value_and_gradient(state["position"], state.get("rows"))
+    lp, gradient = gradient_at(state["position"], state, target)
     return state | {"lp": lp, "gradient": gradient}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-_FORMAT = 2
+_FORMAT = 3
 
 
 def fingerprint(*parts: Any) -> str:

@@ -1,19 +1,25 @@
 """What a gradient back end samples: a log density over one flat vector, for all chains in one call."""
 
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.models.sites import Sites, site_sizes, split_sites
+from pyrogrove.models.svnn.marginal import Marginal
+from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.models.whitened import WhitenedModel
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)  # the normaliser of each standard normal site
+_ROWS_AT_ONCE = 1024
 
 
 class Target(ABC):
@@ -25,6 +31,8 @@ class Target(ABC):
         How a position splits into named, unconstrained sites.
     rows, batch_size
         The number of observations, and how many of them one gradient reads.
+    fits
+        Internal: how many posteriors the chains sample, in equal groups one after another. Each is tuned apart.
     """
 
     sites: Sites
@@ -32,6 +40,9 @@ class Target(ABC):
     batch_size: int
     dtype: torch.dtype
     device: torch.device
+    fits: int = 1
+    #: Internal: whether a gradient is the same work on the device at every call.
+    replayable: bool = False
 
     @abstractmethod
     def value_and_gradient(self, position: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -59,6 +70,23 @@ class Target(ABC):
         """Views of each site, (..., *site), in positions (..., size)."""
         return split_sites(position, self.sites)
 
+    def mean_by_fit(self, by_chain: Tensor) -> Tensor:
+        """Internal: the mean over each fit's chains, (fits, ...)."""
+        return by_chain.unflatten(0, (self.fits, -1)).mean(1)
+
+    def for_chains(self, by_fit: Tensor, chains: int) -> Tensor:
+        """Internal: (fits, ...) in a shape that broadcasts against (chains, ...)."""
+        return by_fit if self.fits == 1 else by_fit.repeat_interleave(chains // self.fits, dim=0)
+
+    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
+        """Internal: the draw that a run keeps of a position, (chains, `recorded_size`), which `constrain` reads."""
+        return position
+
+    @property
+    def recorded_size(self) -> int:
+        """Internal: the length of a kept draw."""
+        return self.size
+
     @property
     def axes(self) -> Sites:
         """The axes of what `constrain` gives."""
@@ -84,6 +112,8 @@ class ModelTarget(Target):
     `inputs` are the model's arguments, each with one entry a row of `y`. They move to `device` once.
     """
 
+    replayable = True
+
     def __init__(
         self,
         model: WhitenedModel,
@@ -95,6 +125,7 @@ class ModelTarget(Target):
         if batch_size is not None:
             check_counts(1, batch_size=batch_size)
         self.model, self.sites = model, model.sites
+        self._density: WhitenedModel | Marginal = model
         self.rows = self.batch_size = len(y)
         if batch_size and batch_size < self.rows:  # even batches, so that a pass leaves out few rows
             self.batch_size = self.rows // math.ceil(self.rows / batch_size)
@@ -105,17 +136,55 @@ class ModelTarget(Target):
 
     def _somewhere(self) -> dict[str, Tensor]:
         """One chain's sites, at fixed values that are not special."""
-        return self.split(torch.linspace(-2, 2, self.size, dtype=self.dtype, device=self.device)[None])
+        values = torch.linspace(
+            -2, 2, sum(site_sizes(self.model.sites)), dtype=self.dtype, device=self.device
+        )
+        return split_sites(values[None], self.model.sites)
 
-    def value_and_gradient(self, position: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        inputs, y = (self.inputs, self.y) if rows is None else ([x[rows] for x in self.inputs], self.y[rows])
+    def with_outcomes(self, outcomes: Tensor) -> Self:
+        """Internal: one fit to each line of `outcomes` (fits, rows), as further chains of one gradient."""
+        if self.minibatched or outcomes.shape[1:] != self.y.shape:
+            raise ValueError("Fits side by side need exact gradients, and an outcome for each row.")
+        many = copy(self)
+        many.y, many.fits = outcomes.to(self.device), len(outcomes)
+        return many
+
+    def to(self, device: torch.device) -> Self:
+        """Internal: the same target on another device."""
+        moved = copy(self)
+        moved.inputs, moved.y = tuple(x.to(device) for x in self.inputs), self.y.to(device)
+        moved.device = device
+        return moved
+
+    def value_and_gradient(
+        self, position: Tensor, rows: Tensor | None = None, weights: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """As a `Target`'s. `weights` are one over the chance that each of the `rows` had, if those differ."""
         value = torch.linalg.vecdot(position, position).mul_(-0.5).sub_(self.size * _LOG_ROOT_TWO_PI)
         if not self.rows:
             return value, -position
-        likelihood, gradient = self.model.likelihood_gradient(position, *inputs, y=y)
-        if rows is not None:
+        inputs, y = (self.inputs, self.y) if rows is None else ([x[rows] for x in self.inputs], self.y[rows])
+        given = {"y": self.for_chains(y, len(position))} | ({} if weights is None else {"weights": weights})
+        likelihood, gradient = self._density.likelihood_gradient(position, *inputs, **given)
+        if rows is not None and weights is None:
             likelihood, gradient = (x.mul_(self.rows / len(rows)) for x in (likelihood, gradient))
         return value.add_(likelihood), gradient.sub_(position)
+
+    @property
+    def weighs_rows(self) -> bool:
+        """Internal: whether minibatches may favour some rows. A user's own gradient may know no `weights`."""
+        gradients = self.value_and_gradient, self._density.likelihood_gradient
+        return self.minibatched and all("weights" in inspect.signature(x).parameters for x in gradients)
+
+    def influence(self, position: Tensor) -> Tensor:
+        """Internal: the squared slope of each row's log density in its predictor, averaged over the chains."""
+        latent, parts = self.split(position), []
+        for rows in torch.arange(self.rows, device=self.device).split(max(self.batch_size, _ROWS_AT_ONCE)):
+            predictor = self.model.predictor(latent, *(x[rows] for x in self.inputs)).detach()
+            with torch.enable_grad():
+                density = self.model.likelihood.log_prob(predictor.requires_grad_(), latent, self.y[rows])
+                parts.append(torch.autograd.grad(density.sum(), predictor)[0].square().sum(2).mean(0))
+        return torch.cat(parts)
 
     def initial(self, chains: int, generator: torch.Generator) -> Tensor:
         position = self.noise((chains, self.size), generator)
@@ -132,19 +201,43 @@ class ModelTarget(Target):
         return self.model, f"{float(density):.4g}", self.inputs, self.y, self.batch_size
 
 
-def resolve_device(device: str, needed: int = 0) -> torch.device:
-    """The device that a name stands for; "auto" is the GPU if there is one with `needed` bytes free."""
-    if device == "auto":
-        return torch.device(
-            "cuda" if torch.cuda.is_available() and needed <= torch.cuda.mem_get_info()[0] else "cpu"
+class MarginalTarget(ModelTarget):
+    """An SV-NN with a Gaussian outcome, whose chains move without the output layer. Kept draws have every site."""
+
+    _density: Marginal
+
+    def __init__(self, model: SVNN, inputs: Sequence[Any], y: Tensor, device: str = "cpu") -> None:
+        super().__init__(model, inputs, y, None, device)
+        self._density = Marginal(model)
+        self.sites = self._density.sites
+
+    @cached_property
+    def recorded_size(self) -> int:
+        return sum(site_sizes(self.model.sites))
+
+    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
+        noise = self.noise((len(position), self.recorded_size - self.size), generator)
+        return self._density.completed(
+            position, noise, *self.inputs, y=self.for_chains(self.y, len(position))
         )
-    if str(device).split(":")[0] not in ("cpu", "cuda"):
-        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda'; got {device!r}.")
-    if str(device).startswith("cuda") and not torch.cuda.is_available():
-        raise ValueError("device='cuda' needs a GPU and a CUDA build of torch. Use device='auto' or 'cpu'.")
-    if str(device).startswith("cuda") and needed > (free := torch.cuda.mem_get_info(device)[0]):
-        raise MemoryError(
-            f"This fit needs about {needed / 1e9:.3g} GB on the GPU, and {free / 1e9:.3g} GB are free. "
-            "Use device='cpu', fewer `chains` or a larger `voxel_mm`."
-        )
-    return torch.device(device)
+
+    @property
+    def axes(self) -> Sites:
+        return self.model.sites
+
+    def constrain(self, position: Tensor) -> dict[str, Tensor]:
+        return split_sites(position, self.model.sites)
+
+    def identity(self) -> Any:
+        return "marginal", super().identity()
+
+
+def gradient_error(target: ModelTarget, reference: ModelTarget) -> float:
+    """How far one gradient of `target` is from that of the same target on a CPU, as a share of the data's part."""
+    position = reference.initial(reference.fits, torch.Generator().manual_seed(0))
+    rows = torch.arange(reference.batch_size) if reference.minibatched else None
+    right = reference.value_and_gradient(position, rows)[1]
+    found = target.value_and_gradient(
+        position.to(target.device), rows if rows is None else rows.to(target.device)
+    )
+    return float((found[1].cpu() - right).norm() / (right + position).norm().clamp(min=1))

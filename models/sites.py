@@ -28,6 +28,17 @@ def split_sites(position: Tensor, sites: Sites) -> dict[str, Tensor]:
     }
 
 
+def gradient_in_sites(
+    function: Callable[[dict[str, Tensor]], Tensor], position: Tensor, sites: Sites
+) -> tuple[Tensor, Tensor]:
+    """A function of the sites that gives one number a chain, and its gradient in `position` (chains, size)."""
+    latent = {name: site.requires_grad_() for name, site in split_sites(position.detach(), sites).items()}
+    with torch.enable_grad():
+        value = function(latent)
+    grads = torch.autograd.grad(value, list(latent.values()), torch.ones_like(value), materialize_grads=True)
+    return value.detach(), torch.cat([grad.reshape(len(position), -1) for grad in grads], dim=1)
+
+
 def sample_site(name: str, shape: Sequence[int], zero: Tensor, start: Start | None = None) -> Tensor:
     """Sample a standard normal site, on the device and in the precision of the scalar `zero`.
 

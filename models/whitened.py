@@ -9,7 +9,7 @@ from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
 from pyrogrove.models.likelihoods import Latent, Likelihood
-from pyrogrove.models.sites import Sites, Start, sample_site, split_sites
+from pyrogrove.models.sites import Sites, Start, gradient_in_sites, sample_site
 
 
 class WhitenedModel(ABC):
@@ -38,17 +38,19 @@ class WhitenedModel(ABC):
         """The log density of each row, (chains, rows)."""
         return self.likelihood.log_prob(self.predictor(latent, *inputs), latent, y)
 
-    def likelihood_gradient(self, position: Tensor, *inputs: Any, y: Tensor) -> tuple[Tensor, Tensor]:
-        """Each chain's log-likelihood and its gradient, at the sites laid end to end in (chains, size)."""
-        latent = {
-            name: site.requires_grad_() for name, site in split_sites(position.detach(), self.sites).items()
-        }
-        with torch.enable_grad():
-            value = self.log_likelihood(latent, *inputs, y=y)
-        grads = torch.autograd.grad(
-            value, list(latent.values()), torch.ones_like(value), materialize_grads=True
-        )
-        return value.detach().sum(-1), torch.cat([grad.reshape(len(position), -1) for grad in grads], dim=1)
+    def likelihood_gradient(
+        self, position: Tensor, *inputs: Any, y: Tensor, weights: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Each chain's log-likelihood and its gradient, at the sites laid end to end in (chains, size).
+
+        A row counts `weights` times.
+        """
+
+        def total(latent: Latent) -> Tensor:
+            by_row = self.log_likelihood(latent, *inputs, y=y)
+            return by_row.sum(-1) if weights is None else by_row @ weights
+
+        return gradient_in_sites(total, position, self.sites)
 
     def check_sites(self, latent: Latent, *inputs: Any, y: Tensor) -> None:
         """Internal: refuse a model that samples, scores or observes anything that the fast path would pass over."""

@@ -14,9 +14,7 @@ from pyrogrove.analysis import sentences
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.datasets.findings import Finding
 
-MAX_R_HAT, MIN_ESS = 1.05, 50
-#: The most R-hat and the fewest effective draws: for what users report, and for the scales behind it.
-STRICT, LENIENT = (MAX_R_HAT, MIN_ESS), (1.1, 25)
+MAX_R_HAT, MIN_ESS = 1.05, 100
 _REPORTED = ("fitted", "covariate_effect")
 MIN_AGREEMENT = 0.8
 MIN_DRAWS = 4  # what split R-hat needs
@@ -34,14 +32,25 @@ def diagnose(fit: Fit) -> pd.DataFrame:
         for name, values in _identified(fit).items():
             r_hat, ess = _mixing(values)
             worst = (np.median(r_hat), np.median(ess)) if name == "fitted" else (r_hat.max(), ess.min())
-            most, fewest = STRICT if name in _REPORTED else LENIENT
-            rows[name] = (*worst, np.nan, bool(worst[0] <= most and worst[1] >= fewest))
+            rows[name] = (*worst, np.nan, bool(worst[0] <= MAX_R_HAT and worst[1] >= MIN_ESS))
         if "inclusion_agreement" in fit.sample_stats.attrs:
             agreement = float(fit.sample_stats.attrs["inclusion_agreement"])
             rows["inclusion_map"] = (np.nan, np.nan, agreement, agreement >= MIN_AGREEMENT)
     table = pd.DataFrame(list(rows.values()), list(rows), ["r_hat", "ess_bulk", "agreement", "ok"])
     table.attrs["problems"] = (*fit.problems, *_divergences(fit), *_unmixed(fit, table))
     return table
+
+
+def furthest_behind(table: pd.DataFrame) -> str:
+    """For a progress bar, the row of `diagnose` that needs the longest run; empty if all are sound."""
+    failed = table[~table["ok"].astype(bool)]
+    if failed.empty:
+        return ""
+    need = np.fmax(MIN_ESS / failed["ess_bulk"], (failed["r_hat"] - 1) / (MAX_R_HAT - 1)).fillna(0)
+    name, row = need.idxmax(), failed.loc[need.idxmax()]
+    if name == "inclusion_map":
+        return f"{name} (agreement {row['agreement']:.2f} of {MIN_AGREEMENT})"
+    return f"{name} (R-hat {row['r_hat']:.2f}, {row['ess_bulk']:.0f} of {MIN_ESS} effective draws)"
 
 
 def only_scales_lag(fit: Fit, table: pd.DataFrame) -> bool:
@@ -92,4 +101,5 @@ def _unmixed(fit: Fit, table: pd.DataFrame) -> list[Finding]:
     if table["r_hat"].isna().all():
         return [sentences.too_few_draws(fit.posterior.sizes["draw"])]
     figures = failed.drop(columns="ok").to_dict("index")
-    return [sentences.not_converged(figures, only_scales_lag(fit, table), STRICT, LENIENT, MIN_AGREEMENT)]
+    limits = MAX_R_HAT, MIN_ESS, MIN_AGREEMENT
+    return [sentences.not_converged(figures, only_scales_lag(fit, table), *limits, fit.extendable)]

@@ -34,6 +34,8 @@ class Fit:
         The model's own variables in `posterior` that are judged for convergence.
     problems
         What the estimator itself found wrong with the run.
+    extendable
+        Whether the estimator can go on from where these chains stopped.
     """
 
     outcome: Outcome
@@ -43,6 +45,7 @@ class Fit:
     markov: bool = True
     monitored: tuple[str, ...] = ()
     problems: tuple[Finding, ...] = ()
+    extendable: bool = False
 
     @property
     def observed(self) -> np.ndarray:

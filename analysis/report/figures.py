@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 from sklearn.metrics import confusion_matrix
 
-from pyrogrove.analysis.posterior.diagnostics import LENIENT
+from pyrogrove.analysis.posterior.diagnostics import MIN_ESS
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.validation import MODEL, CrossValidation
 
@@ -54,7 +54,7 @@ def chains(fit: Fit) -> Figure:
         with warnings.catch_warnings(action="ignore"):
             sizes = [float(arviz.ess(values[:, :length])) for length in lengths]
         growth.plot(count * lengths, sizes, "o-", color=_BLUE, ms=3)
-        growth.axhline(LENIENT[1], color=_GREY, ls="--", lw=1)
+        growth.axhline(MIN_ESS, color=_GREY, ls="--", lw=1)
         growth.set_ylim(0, None)
     for column, (title, label) in enumerate(
         [

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from nibabel.spatialimages import SpatialImage
 
-from pyrogrove.analysis.posterior.diagnostics import LENIENT, MIN_AGREEMENT, STRICT, diagnose
+from pyrogrove.analysis.posterior.diagnostics import MAX_R_HAT, MIN_AGREEMENT, MIN_ESS, diagnose
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report import figures, verdict
 from pyrogrove.analysis.report.effects import covariate_effects, selection_sections
@@ -134,8 +134,8 @@ def _convergence(fit: Fit, checks: pd.DataFrame) -> list[Block]:
     if not fit.markov:
         return []
     caption = (
-        f"Sound chains have R-hat at most {STRICT[0]} and at least {STRICT[1]} effective draws on fitted "
-        f"values and effects, and {LENIENT[0]} and {LENIENT[1]} on the rest; maps should "
+        f"Sound chains have R-hat at most {MAX_R_HAT} and at least {MIN_ESS} effective draws on every "
+        f"quantity; maps should "
         f"agree between chains by {MIN_AGREEMENT}. Units and trees can swap places, so they are not judged."
     )
     table = checks.dropna(axis=1, how="all").rename(lambda name: name.replace("_", " "))

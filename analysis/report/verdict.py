@@ -8,7 +8,7 @@ import pandas as pd
 from pyrogrove.analysis.posterior.diagnostics import only_scales_lag
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.loo import leave_one_out
-from pyrogrove.analysis.sentences import RUN_LONGER
+from pyrogrove.analysis.sentences import run_longer
 from pyrogrove.analysis.validation import COVARIATES, MODEL, NO_PREDICTORS, CrossValidation, PermutationTest
 
 Kind = Literal["convergence", "skill", "explanation", "rival", "permutation", "selection"]
@@ -53,7 +53,8 @@ def convergence(fit: Fit, table: pd.DataFrame) -> Verdict:
     if failed["r_hat"].notna().any():
         text = (
             f"They fail on: {', '.join(failed.index).replace('_', ' ')}. R-hat reaches "
-            f"{failed['r_hat'].max():.2f}, and effective draws fall to {failed['ess_bulk'].min():.0f}. {RUN_LONGER}"
+            f"{failed['r_hat'].max():.2f}, and effective draws fall to {failed['ess_bulk'].min():.0f}. "
+            f"{run_longer(fit.extendable)}"
         )
         # That problem spells out the whole table, which the report shows anyway.
         problems = [text if problem.kind == "not_converged" else problem for problem in problems]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 import xarray as xr
 
 from pyrogrove.analysis.effects import Slopes, voxel_effects
@@ -59,22 +60,28 @@ def share_of_cluster_peak(variation: np.ndarray, pairs: np.ndarray, floor: float
 
 
 def summarise_maps(
-    model: SVNN, draws: xr.Dataset, slopes: Slopes, space: Space, varying: np.ndarray, rule: EffectRule
+    model: SVNN,
+    draws: xr.Dataset,
+    slopes: Slopes,
+    space: Space,
+    varying: np.ndarray,
+    rule: EffectRule,
+    device: str = "cpu",
 ) -> Maps:
     """Reduce the draws to maps. Voxels that are not `varying` can have no effect, and get zeros."""
     chains, each = draws.sizes["chain"], draws.sizes["draw"]
     included, weighted, alive = np.zeros((chains, len(varying))), np.zeros(len(varying)), np.zeros(chains)
     total, squares = np.zeros((2, len(varying), slopes.mean.shape[-1]))
     seen, pairs = 0, space.geometry.neighbours(space.mask)
-    for used, effect, variation in voxel_effects(model, draws, slopes, varying):
+    for used, effect, variation in voxel_effects(model, draws, slopes, varying, torch.device(device)):
         chain, seen = seen // each, seen + len(used)
         included[chain] += (
-            share_of_cluster_peak(variation.numpy(), pairs, rule.cluster_floor) >= rule.smallest_effect
+            share_of_cluster_peak(variation.cpu().numpy(), pairs, rule.cluster_floor) >= rule.smallest_effect
         ).sum(0)
-        weighted += used.numpy().sum(0)
+        weighted += used.sum(0).cpu().numpy()
         alive[chain] += used.any(1).sum().item()
-        total += effect.double().sum(0).numpy()
-        squares += effect.double().square().sum(0).numpy()
+        total += effect.double().sum(0).cpu().numpy()
+        squares += effect.double().square().sum(0).cpu().numpy()
     by_chain, mean = included / each, total.T / seen
     pooled = by_chain.mean(0)
     within, overall = pooled @ (by_chain * (1 - by_chain)).mean(0), pooled @ (pooled * (1 - pooled))

@@ -87,6 +87,10 @@ def fit(
     voxel_mm: Annotated[
         float | None, Option(metavar="MM", help="Average the images into cubes this wide.")
     ] = None,
+    grid: Annotated[
+        Literal["auto", "voxels"] | None,
+        Option(help="Sample on a grid as fine as the prior, or at every voxel. [default: auto]"),
+    ] = None,
     impute: Annotated[
         bool, Option("--impute", help="Fill missing voxels and covariates from the training rows.")
     ] = False,
@@ -122,6 +126,9 @@ def fit(
     warmup: Annotated[int | None, _count("Steps of each chain that tune it.", 0)] = None,
     draws: Annotated[int | None, _count("Draws kept from each chain.")] = None,
     thin: Annotated[int | None, _count("Steps from one draw to the next.")] = None,
+    extend: Annotated[
+        bool, Option("--extend", help="Double the chains of the image model that this command made.")
+    ] = False,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="NAME=VALUE ...", help="Other estimator arguments: hidden_units=16."),
@@ -140,8 +147,8 @@ def fit(
         raise ValueError(f"--fdr must lie between 0 and 1, such as 0.05; got {fdr:g}.")
     for mistaken, message in [
         (
-            not images and (mask or voxel_mm or atlas or stability),
-            "--mask, --voxel-mm, --atlas and --stability need --images.",
+            not images and (mask or voxel_mm or grid or atlas or stability or extend),
+            "--mask, --voxel-mm, --grid, --atlas, --stability and --extend need --images.",
         ),
         (
             model and (model in ("svnn", "stgp")) != bool(images),
@@ -183,7 +190,7 @@ def fit(
     }
     named["family"] = family and read_family(family)
     if images:
-        named |= {"mask": mask and str(mask), "voxel_mm": voxel_mm, "impute": impute}
+        named |= {"mask": mask and str(mask), "voxel_mm": voxel_mm, "grid": grid, "impute": impute}
     arguments = {name: value for name, value in named.items() if value is not None}
     arguments |= {
         "random_state": seed,
@@ -195,7 +202,7 @@ def fit(
     run_fit(
         estimator,
         study,
-        Plan(out, fdr, atlas, cv, train_on_one, stability, permutations, seed, jobs, scheduler),
+        Plan(out, fdr, atlas, cv, train_on_one, stability, permutations, seed, jobs, scheduler, extend),
     )
 
 
@@ -249,6 +256,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _complain(kind: str, message: str) -> None:
     """Print one line, naming options where the library names arguments."""
     message = message.replace("`impute=True`", "--impute")
+    message = message.replace("`grid='voxels'`", "--grid voxels")
     for name in _OWN_OPTIONS:
         message = message.replace(f"`{name}`", f"--{name.replace('_', '-')}")
     print(f"{kind}: {' '.join(message.split())}", file=sys.stderr)

@@ -53,6 +53,7 @@ class Plan:
     seed: int
     jobs: int
     scheduler: str | None
+    extend: bool = False
 
 
 def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
@@ -90,7 +91,7 @@ def run_fit(estimator: Any, study: Study, plan: Plan) -> None:
         atlas.labels_in(whole_space(cases.X))
     results = _Results(plan.out)
     with _cluster(plan.scheduler) as backend:
-        model = _fit_or_resume(estimator, cases, study, plan.out)
+        model = _fit_or_resume(estimator, cases, study, plan)
         results.table("left_out.csv", study.left_out)
         _write_selection(model, plan.fdr, atlas, results)
         data = (estimator, cases.X, study.y)
@@ -161,14 +162,26 @@ def _cluster(address: str | None) -> Iterator[dict[str, Any]]:
         yield {"backend": "dask", "n_jobs": -1}
 
 
-def _fit_or_resume(estimator: Any, cases: Cases, study: Study, out: Path) -> Any:
+def _fit_or_resume(estimator: Any, cases: Cases, study: Study, plan: Plan) -> Any:
+    out = plan.out
     run, path = run_name(estimator, replace(cases, groups=None), study.layout), out / "model.nc"
+    model = None
     with suppress(FileNotFoundError, ValueError):  # none yet, or not readable
-        if getattr(model := load(path), "_run", None) == run:
-            tell(f"{path} holds this fit already.")
-            for problem in model.diagnostics().attrs["problems"]:
-                warnings.warn(problem, stacklevel=1)
-            return model
+        model = load(path)
+    if model is not None and getattr(model, "_run", None) == run:
+        if plan.extend:
+            return _extend(
+                model.set_params(progress=estimator.progress, n_jobs=plan.jobs), cases, study, path
+            )
+        tell(f"{path} holds this fit already.")
+        for problem in model.diagnostics().attrs["problems"]:
+            warnings.warn(problem, stacklevel=1)
+        return model
+    if plan.extend:
+        raise ValueError(
+            f"{path} holds no fit with these data and settings, so there is nothing to extend. Repeat the command "
+            "that made it, or leave out --extend."
+        )
     tell(f"Fitting {type(estimator).__name__}.")
     model, checkpoint = clone(estimator), out / "resume" / f"fit-{run}.checkpoint"
     resumable = "checkpoint" in model.get_params(deep=False) and model.checkpoint is None
@@ -180,6 +193,15 @@ def _fit_or_resume(estimator: Any, cases: Cases, study: Study, out: Path) -> Any
     model._layout, model._run = study.layout, run
     model.save(path)
     checkpoint.unlink(missing_ok=True)
+    return model
+
+
+def _extend(model: Any, cases: Cases, study: Study, path: Path) -> Any:
+    draws = model.draws_.sizes["draw"]
+    tell(f"Extending its chains from {draws} to {2 * draws} draws.")
+    checkpoint = path.parent / "resume" / f"extend-{model._run}-{draws}.checkpoint"
+    model.extend(cases.X, study.y, **cases.keywords, checkpoint=checkpoint).save(path)
+    checkpoint.unlink()
     return model
 
 

@@ -60,9 +60,11 @@ class BayesianEstimator(BaseEstimator):
             return int(self.random_state.randint(2**31))
         return int(np.random.default_rng(self.random_state).integers(2**31))
 
-    def _keep(self, fit: Fit) -> None:
+    def _keep(self, fit: Fit, doubts: tuple[Finding, ...] = ()) -> None:
         """End a fit: keep its record and say aloud what went wrong."""
         self._fit = fit
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=3)
         if problems := diagnose(fit).attrs["problems"]:
             warnings.warn(sentences.fit_problems(problems), ConvergenceWarning, stacklevel=3)
 

@@ -5,7 +5,6 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis import sentences
-from pyrogrove.analysis.effects import identified, summarise, summary_and_slopes
+from pyrogrove.analysis.effects import summarise
 from pyrogrove.analysis.posterior.fit import Fit, doubts_about
 from pyrogrove.analysis.selection.caveats import own_caveats, standing_caveats
 from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
@@ -26,10 +25,21 @@ from pyrogrove.datasets.images.reading import learn_images, read_images
 from pyrogrove.datasets.tables.covariates import Covariates, split_frame
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.estimators.base import BayesianEstimator
-from pyrogrove.estimators.image_budget import automatic_batch, automatic_length, bounded_length, check_memory
-from pyrogrove.inference.backend import Backend
-from pyrogrove.inference.sampling import Run, label, resolve_backend, resolve_length, run_backend
-from pyrogrove.inference.targets import ModelTarget, resolve_device
+from pyrogrove.estimators.image_budget import (
+    MOST_STEPS,
+    automatic_batch,
+    automatic_length,
+    bounded_length,
+    check_memory,
+    first_length,
+)
+from pyrogrove.estimators.image_run import ImageRun
+from pyrogrove.inference.backend import Backend, Length
+from pyrogrove.inference.devices import resolve_device
+from pyrogrove.inference.loop import Loop, Until
+from pyrogrove.inference.runs import Ending, Run
+from pyrogrove.inference.sampling import resolve_backend, resolve_length
+from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.workers import one_thread
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.spatial.images import Images
@@ -40,7 +50,6 @@ from pyrogrove.models.svnn.model import SVNN
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PRIOR_DRAWS = 100
 _ROWS_AT_ONCE = 2048
 
 
@@ -55,6 +64,7 @@ class ImageModel(BayesianEstimator):
     mask: Any = None
     coordinates: Any = None
     voxel_mm: float | None = None
+    grid: str = "auto"
     impute: bool = False
     inference: str | Backend = "auto"
     chains: int = 4
@@ -93,7 +103,7 @@ class ImageModel(BayesianEstimator):
         list of images or paths; or a data frame whose column `image` holds those, beside the covariates.
         """
         backend = resolve_backend(self.inference)
-        length = resolve_length(backend, self.chains, self.warmup, self.draws, self.thin)
+        resolve_length(backend, self.chains, self.warmup, self.draws, self.thin)
         resolve_device(self.device)
         pictures, table = split_frame(X, covariates)
         voxels, space = learn_images(pictures, **self._reading, by_voxel=self.batch_size is None)
@@ -117,6 +127,7 @@ class ImageModel(BayesianEstimator):
                 length_scale=self.length_scale,
                 prior_inclusion=self.prior_inclusion,
                 threshold=self.threshold,
+                grid=self.grid,
             )
             inputs = self._inputs(voxels, None, encoder, table)
             columns = 0 if encoder is None else len(encoder.mean)
@@ -130,30 +141,99 @@ class ImageModel(BayesianEstimator):
                 typical_scale=outcome.likelihood.typical_scale,
             )
             batch_size = self.batch_size
-            if self.inference == "auto":
-                batch_size = automatic_batch(voxels) if batch_size is None else batch_size
-                if self.warmup is None and self.thin is None:
-                    length = automatic_length(length, len(voxels))
-            # A GPU holds the images, and autograd's copies of every chain's field.
-            device = resolve_device(self.device, voxels.nbytes + 32 * self.chains * units * prior.basis.nodes)
-            scaled = torch.tensor(outcome.coded, dtype=torch.float32)
-            target = ModelTarget(model, inputs, scaled, batch_size, str(device))
-            if self.draws is None:
-                length = bounded_length(length, backend, target, self.chains, keep_thin=self.thin is not None)
-            check_memory(model, target, self.chains, length.draws)
-            seed = None if self.random_state is None else self._draw_seed()
-            run = run_backend(target, backend, self.chains, *length, seed, self.progress, self.checkpoint)
-            self._start_afresh(X)
-            self.model_, self.draws_, self.space_ = model, run.draws, space
-            self._covariates, self._rule = encoder, EffectRule()
-            self._centre, self._varying = inputs[0].centre.numpy(), varying
-            try:
-                fit = self._summarise(outcome, run, target, inputs)
-            except KeyboardInterrupt as interrupt:
-                run._rescue(interrupt)
-                raise
-        self._keep(fit)
+            if self.inference == "auto" and batch_size is None:
+                batch_size = automatic_batch(voxels)
+            work = ImageRun(model, outcome, inputs, encoder, space, varying, EffectRule())
+            loop = Loop(
+                work.aim(backend, batch_size, self.device, self.chains),
+                backend,
+                self.progress,
+                self.checkpoint,
+            )
+            length, until = self._length(backend, work)
+            check_memory(model, work.target, self.chains, length.draws * (1 if until is None else 4))
+            run = loop.start(
+                self.chains, length, None if self.random_state is None else self._draw_seed(), until
+            )
+            fit = self._take(work, run)
+        self._note_columns(X)
+        self._keep(fit, self._missed)
         return self
+
+    def extend(
+        self,
+        X: Any,
+        y: Any,
+        covariates: Any = None,
+        *,
+        draws: int | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """Go on from where the chains stopped, given the very data of `fit`, also after `save` and `load`.
+
+        Each chain gains `draws` draws, by default as many as it has, and all results are renewed. `checkpoint` is a
+        file in which this call keeps its progress.
+        """
+        check_is_fitted(self)
+        ending, outcome = self._extendable_ending(), self._fit.outcome
+        chains, before = self.draws_.sizes["chain"], self.draws_.sizes["draw"]
+        more = before if draws is None else draws
+        check_counts(1, draws=more)
+        with one_thread():
+            inputs = self._new_inputs(X, covariates)
+            self._check_same_data(inputs, y)
+            work = ImageRun(
+                self.model_, outcome, inputs, self._covariates, self.space_, self._varying, self._rule
+            )
+            target = work.aim(ending.backend, ending.batch_size, self.device, chains)
+            check_memory(self.model_, target, chains, before + more)
+            loop = Loop(target, ending.backend, self.progress, checkpoint)
+            fit = self._take(work, loop.extend(ending, self.draws_, self._fit.sample_stats, int(more)))
+        self._keep(fit, self._missed)
+        return self
+
+    def _length(self, backend: Backend, work: ImageRun) -> tuple[Length, Until | None]:
+        """A default fit runs until it has converged. Any other has the counts that were given, or its back end's."""
+        length = resolve_length(backend, self.chains, self.warmup, self.draws, self.thin)
+        if self.inference == "auto" and self.warmup is None and self.thin is None:
+            length = automatic_length(length, work.target.rows)
+        if self.inference == "auto" and self.draws is None and self.thin is None:
+            budget = MOST_STEPS + (self.warmup or 0)
+            return first_length(length.warmup, work.target, self.chains), Until(work.waiting_for, budget)
+        if self.draws is None:
+            length = bounded_length(
+                length, backend, work.target, self.chains, keep_thin=self.thin is not None
+            )
+        return length, None
+
+    def _extendable_ending(self) -> Ending:
+        if not self._fit.markov:
+            raise ValueError(
+                f"{self._fit.backend} gives an approximation, not chains that could go on. Fit again."
+            )
+        if self._ending is None:
+            raise ValueError(
+                "This model was saved by version 0.1.0, which did not keep the state of its chains. Fit it again."
+            )
+        return self._ending
+
+    def _check_same_data(self, inputs: list[Any], y: Any) -> None:
+        """The fit keeps no images, but its last draws' fitted values show whether these are the same."""
+        outcome, advice = self._fit.outcome, "`extend` needs the rows that were fitted, in the same order."
+        if len(inputs[0]) != len(outcome.observed):
+            raise ValueError(
+                f"X has {len(inputs[0])} rows, and the fit had {len(outcome.observed)}. {advice}"
+            )
+        given = self._read_outcome(y, len(outcome.observed))
+        if not (
+            np.array_equal(given.observed, outcome.observed)
+            and np.array_equal(given.classes, outcome.classes)
+        ):  # type: ignore[arg-type]
+            raise ValueError(f"y is not the outcome of the fit. {advice}")
+        found = summarise(self.model_, outcome, self.draws_.isel(draw=[-1]), inputs)["fitted"]
+        kept = self._fit.posterior["fitted"].isel(draw=-1).to_numpy()
+        if not np.allclose(found, kept, rtol=1e-6, atol=1e-3 * kept.std()):
+            raise ValueError(f"The images or covariates are not those of the fit. {advice}")
 
     def _inputs(
         self, voxels: np.ndarray, centre: np.ndarray | None, encoder: Covariates | None, table: Any
@@ -161,41 +241,40 @@ class ImageModel(BayesianEstimator):
         images = Images.of(voxels, centre, effective_n_jobs(self.n_jobs))
         return [images] if encoder is None else [images, torch.from_numpy(encoder.apply(table, len(voxels)))]
 
-    def _start_afresh(self, X: Any) -> None:
-        """Forget any earlier fit, so that no failure from here on leaves a mixture of two."""
-        for stale in ("_fit", "n_features_in_", "feature_names_in_", "class_effect_"):
+    def _note_columns(self, X: Any) -> None:
+        for stale in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(stale, None)
         if isinstance(X, np.ndarray | pd.DataFrame):
             self.n_features_in_ = X.shape[1]
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
 
-    def _summarise(self, outcome: Outcome, run: Run, target: ModelTarget, inputs: list[Any]) -> Fit:
-        """Reduce the draws to everything that later needs no images."""
-        summary, self._slopes = summary_and_slopes(self.model_, outcome, run.draws, inputs)
-        maps = self._maps(self._rule)
+    def _take(self, work: ImageRun, run: Run) -> Fit:
+        """Keep the results of a run. All are worked out first, so that no failure leaves a mixture of two fits."""
+        try:
+            (fit, slopes, maps), prior = work.answers(run), work.prior_draws()
+            missed = work.missed_detail(fit)
+        except KeyboardInterrupt as interrupt:
+            run._rescue(interrupt)
+            raise
+        for stale in ("_fit", "class_effect_"):
+            self.__dict__.pop(stale, None)
+        self.model_, self.draws_, self.space_ = work.model, run.draws, work.space
+        self._covariates, self._rule, self._varying = work.covariates, work.rule, work.varying
+        self._centre, self._slopes, self._prior = work.inputs[0].centre.numpy(), slopes, prior
+        self._ending: Ending | None = run._ending if run.markov else None
+        self._missed = missed
         self.inclusion_probability_ = self.space_.unmask(maps.inclusion)
         self.weight_probability_ = self.space_.unmask(maps.weight)
-        effect, deviation = (outcome.scale * x for x in (maps.effect, maps.effect_sd))
+        effect, deviation = (work.outcome.scale * x for x in (maps.effect, maps.effect_sd))
         strongest = np.abs(effect).argmax(0), np.arange(effect.shape[1])
         self.effect_, self.effect_sd_ = (self.space_.unmask(x[strongest]) for x in (effect, deviation))
         if len(effect) > 1:
             self.class_effect_ = self.space_.unmask(effect)
+        return fit
 
-        normal = torch.randn(
-            1, _PRIOR_DRAWS, target.size, generator=torch.Generator().manual_seed(0), dtype=target.dtype
-        )
-        prior = label(target.sites, target.split(normal))
-        labelled = partial(identified, self.model_, outcome, self._covariates)
-        self._prior = labelled(prior, summarise(self.model_, outcome, prior, inputs))
-        stats = run.stats.assign_attrs({"inclusion_agreement": maps.agreement} if self.chains > 1 else {})
-        problems = tuple(sentences.dead_chain(chain, run.markov) for chain in maps.dead_chains)
-        monitored = ("covariate_effect", "length_scale", "prior_inclusion")
-        return Fit(outcome, labelled(run.draws, summary), stats, run.backend, run.markov, monitored, problems)
-
-    def _predict_with(self, reduce: Callable[[Summary], np.ndarray], X: Any, covariates: Any) -> np.ndarray:
-        """`reduce` of the draws at new images, taken a block of rows at a time."""
-        check_is_fitted(self)
+    def _new_inputs(self, X: Any, covariates: Any) -> list[Any]:
+        """Images and covariates, read as those of the fit were."""
         names = list(getattr(self, "feature_names_in_", ["image"]))
         if isinstance(X, pd.DataFrame) and "image" not in names:  # its columns are the voxels
             if missing := [name for name in names if name not in X.columns]:
@@ -204,18 +283,32 @@ class ImageModel(BayesianEstimator):
         pictures, table = split_frame(X, covariates)
         if self._covariates is None and covariates is not None:
             raise ValueError("The model was fitted without covariates, so it cannot use any.")
+        return self._inputs(read_images(pictures, self.space_), self._centre, self._covariates, table)
+
+    def _device_for(self, needed: int) -> torch.device:
+        """A model that was fitted on a GPU still answers without one."""
+        return resolve_device(
+            self.device if self.device != "cpu" and torch.cuda.is_available() else "cpu", needed
+        )
+
+    def _predict_with(self, reduce: Callable[[Summary], np.ndarray], X: Any, covariates: Any) -> np.ndarray:
+        """`reduce` of the draws at new images, taken a block of rows at a time."""
+        check_is_fitted(self)
         blocks = []
         with one_thread():
-            voxels = read_images(pictures, self.space_)
-            inputs = self._inputs(voxels, self._centre, self._covariates, table)
-            for rows in torch.arange(len(voxels)).split(_ROWS_AT_ONCE):
-                block = inputs if len(rows) == len(voxels) else [x[rows] for x in inputs]
+            images, *rest = self._new_inputs(X, covariates)
+            images = self.model_.prior.pool(images)
+            device = self._device_for(images.values.nbytes)
+            inputs = [x.to(device) for x in (images, *rest)]
+            for rows in torch.arange(len(images), device=device).split(_ROWS_AT_ONCE):
+                block = inputs if len(rows) == len(images) else [x[rows] for x in inputs]
                 blocks.append(reduce(summarise(self.model_, self._fit.outcome, self.draws_, block)))
         return np.concatenate(blocks)
 
     def _maps(self, rule: EffectRule) -> Maps:
+        where = self.space_, self._varying, rule, str(self._device_for(0))
         with one_thread():
-            return summarise_maps(self.model_, self.draws_, self._slopes, self.space_, self._varying, rule)
+            return summarise_maps(self.model_, self.draws_, self._slopes, *where)
 
     def select(
         self, fdr: float = 0.05, *, stage: str = "effect", smallest_effect: float | None = None
@@ -233,7 +326,7 @@ class ImageModel(BayesianEstimator):
             raise ValueError(
                 f"smallest_effect lies between 0 and 1, at the stage 'effect'; got {smallest_effect!r}."
             )
-        for caveat in own_caveats(self._fit, self.model_.prior):
+        for caveat in (*own_caveats(self._fit, self.model_.prior), *self._missed):
             warnings.warn(caveat, stacklevel=2)
         evidence = self._evidence()
         if smallest_effect is not None:
@@ -245,7 +338,7 @@ class ImageModel(BayesianEstimator):
     def selection_caveats_(self) -> tuple[Finding, ...]:
         """What a reader of the selected regions must know about this fit."""
         check_is_fitted(self)
-        return (*standing_caveats(self.space_), *own_caveats(self._fit, self.model_.prior))
+        return (*standing_caveats(self.space_), *own_caveats(self._fit, self.model_.prior), *self._missed)
 
     def _evidence(self) -> VoxelEvidence:
         maps = self.inclusion_probability_, self.weight_probability_, self.effect_, self.effect_sd_
@@ -256,9 +349,11 @@ class ImageModel(BayesianEstimator):
         return None if self._covariates is None else self._covariates.encoding
 
     def _described_inputs(self) -> tuple[str, tuple[Finding, ...]]:
-        encoding = self._table_encoding
+        encoding, prior = self._table_encoding, self.model_.prior
+        steps = prior.interpolation and prior.interpolation.steps
         return f"{self.space_.mask.sum():,} voxels", (
             *self.space_.notes,
+            *([sentences.coarse_grid(len(prior.basis.index), steps)] if steps else ()),
             *(encoding.notes if encoding else ()),
         )
 

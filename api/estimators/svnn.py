@@ -59,16 +59,19 @@ class SVNNRegressor(ImageRegressor, _Network):
         Where the columns of X lie, if not on a grid.
     voxel_mm : float, optional
         Average images down to voxels of this size.
+    grid : {"auto", "voxels"}
+        "auto" samples large images' weights on a grid as fine as their prior, and interpolates them to the voxels.
     impute : bool
         Fill in missing voxels and covariates from the training rows, rather than refuse them.
     inference : str or object of `pyrogrove.inference`
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int
-        Each chain makes `warmup + draws * thin` steps. Left out, the back end's own counts.
+        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it
+        has converged, for at most 60,000 steps; a named back end has its own counts.
     batch_size : int, optional
         Rows in a minibatch. Left out, all rows; "auto" inference takes minibatches of very large data.
     device : {"auto", "cpu", "cuda"}
-        Where to sample. Predictions and maps are made on the CPU.
+        Where to sample, and to make predictions and maps.
     checkpoint : path, optional
         A file in which sampling keeps its progress, and from which the same fit resumes.
     random_state : int, optional
@@ -137,16 +140,19 @@ class SVNNClassifier(ImageClassifier, _Network):
         Where the columns of X lie, if not on a grid.
     voxel_mm : float, optional
         Average images down to voxels of this size.
+    grid : {"auto", "voxels"}
+        "auto" samples large images' weights on a grid as fine as their prior, and interpolates them to the voxels.
     impute : bool
         Fill in missing voxels and covariates from the training rows, rather than refuse them.
     inference : str or object of `pyrogrove.inference`
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int
-        Each chain makes `warmup + draws * thin` steps. Left out, the back end's own counts.
+        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it
+        has converged, for at most 60,000 steps; a named back end has its own counts.
     batch_size : int, optional
         Rows in a minibatch. Left out, all rows; "auto" inference takes minibatches of very large data.
     device : {"auto", "cpu", "cuda"}
-        Where to sample. Predictions and maps are made on the CPU.
+        Where to sample, and to make predictions and maps.
     checkpoint : path, optional
         A file in which sampling keeps its progress, and from which the same fit resumes.
     random_state : int, optional

@@ -12,11 +12,12 @@ from pyrogrove.storage.records import Node
 
 #: Each class's record, and the constants that went with it.
 _RECORDS: dict[str, tuple[str, dict[str, Any]]] = {
+    "Fit": ("fit", {"extendable": False}),
     "Gaussian": ("gaussian", {"log_noise_centre": math.log(0.5)}),
     "SVNN": ("svnn", {"softplus_beta": 0.7, "bias_deviation": 0.5}),
     "SpatialPrior": (
         "spatial_prior",
-        {"inclusion_median": 0.5, "inclusion_spread": 1.5, "inclusion_rows": 257},
+        {"inclusion_median": 0.5, "inclusion_spread": 1.5, "inclusion_rows": 257, "interpolation": None},
     ),
     "Basis": ("basis", {"reach": 4.0}),
     "Space": ("space", {"own_geometry": None}),
@@ -83,6 +84,7 @@ def _estimator(name: str, parameters: dict[str, Any], state: dict[str, Any]) -> 
     fit, outcome = fitted["fit"].parts, state.pop("_outcome", None)
     if "model" in fitted:
         fit["outcome"] = outcome
+        fitted |= {"ending": None, "missed": ()}
         fitted["rule"] = Node("effect_rule", {"smallest_effect": 1 / 3, "cluster_floor": 0.1})
     else:
         fit["outcome"] = _outcome_of_table(fit["observed"], fitted.get("classes"))

@@ -18,6 +18,7 @@ from pyrogrove.datasets.tables.encoding import Column, Encoding
 from pyrogrove.datasets.tables.study import Layout
 from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay
 from pyrogrove.inference.backend import Backend
+from pyrogrove.inference.runs import Ending
 from pyrogrove.inference.stack.blending import Blend, NoiseShape
 from pyrogrove.inference.stack.cross_fitted import Stack
 from pyrogrove.inference.stack.gaussian_process import GaussianProcess
@@ -32,6 +33,7 @@ from pyrogrove.models.likelihoods import Bernoulli, Categorical, Gaussian, Likel
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.spatial.basis import Basis
+from pyrogrove.models.spatial.coarsening import Interpolation
 from pyrogrove.models.spatial.kernels import (
     Exponential,
     Kernel,
@@ -59,7 +61,7 @@ class Record(NamedTuple):
 _LANGEVIN = "step_size step_scale schedule"
 RECORDS = {
     # Every fit
-    "fit": Record(Fit, "outcome posterior sample_stats backend markov monitored problems"),
+    "fit": Record(Fit, "outcome posterior sample_stats backend markov monitored problems extendable"),
     "outcome": Record(Outcome, "likelihood observed offset scale classes"),
     "finding": Record(Finding, "text kind facts"),
     "encoding": Record(Encoding, "columns names source named impute noun used"),
@@ -76,9 +78,11 @@ RECORDS = {
         "prior likelihood image_scale activation dense_layers covariates softplus_beta bias_deviation typical_scale",
     ),
     "spatial_prior": Record(
-        SpatialPrior, "basis units threshold inclusion_median inclusion_spread inclusion_rows"
+        SpatialPrior, "basis units threshold inclusion_median inclusion_spread inclusion_rows interpolation"
     ),
     "basis": Record(Basis, "factors length_scales index voxel_scale kept reach"),
+    "interpolation": Record(Interpolation, "corners shares steps"),
+    "ending": Record(Ending, "backend warmup thin batch_size device state generator"),
     "space": Record(
         Space, "mask affine coordinates spacing notes means resampled mask_given sparse own_geometry"
     ),
@@ -136,7 +140,7 @@ _ANY = (
 _IMAGES = (
     f"{_ANY} model=model_ draws=draws_ space=space_ covariates=_covariates centre=_centre varying=_varying "
     "slopes=_slopes rule=_rule inclusion=inclusion_probability_ weight=weight_probability_ effect=effect_ "
-    "effect_sd=effect_sd_ class_effect=class_effect_"
+    "effect_sd=effect_sd_ class_effect=class_effect_ ending=_ending missed=_missed"
 )
 _TABLES = f"{_ANY} encoding=_encoding classes=classes_ mixture_size=_mixture_size"
 _SELECTING = f"{_TABLES} inclusion_by_chain=_inclusion inclusion=inclusion_probability_"

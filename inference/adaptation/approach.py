@@ -7,7 +7,7 @@ Coordinates with gentle gradients stay where they started, so the chains keep th
 
 import torch
 
-from pyrogrove.inference.backend import State
+from pyrogrove.inference.backend import State, gradient_at
 from pyrogrove.inference.targets import Target
 
 _STEEP, _FIRST_MOVE = 10.0, 0.02
@@ -24,7 +24,7 @@ def approach(state: State, target: Target) -> State:
     last = state["approach"]
     held = direction * last > 0
     move = direction * torch.where(last == 0, _FIRST_MOVE, last.abs() * torch.where(held, 1.2, 0.5))
-    lp, gradient = target.value_and_gradient(state["position"] + move, state.get("rows"))
+    lp, gradient = gradient_at(state["position"] + move, state, target)
     sound = (lp + gradient.sum(1)).isfinite().unsqueeze(1)
     return state | {
         "position": torch.where(sound, state["position"] + move, state["position"]),

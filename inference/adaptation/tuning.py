@@ -9,6 +9,8 @@ the steps during warm-up:
 - **Roughness.** Over each step, the change in log density is compared with the trapezoid rule on the gradients.
   They agree for any Gaussian; the kinks of a threshold or a ReLU part them and heat the chain. That error grows
   as size × step³, so it sets a ceiling on each site's step that falls with the cube root of its size.
+
+Steps and mean squares have a leading axis of the target's fits.
 """
 
 from typing import NamedTuple
@@ -16,7 +18,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyrogrove.inference.backend import State
+from pyrogrove.inference.backend import State, gradient_at
 from pyrogrove.inference.targets import Target
 from pyrogrove.models.sites import site_sizes
 
@@ -27,7 +29,7 @@ _FIRST_STEP = 0.03
 class Limits(NamedTuple):
     """What a sampler tolerates: curvature and step in units of strides, and the trapezoid rule's error."""
 
-    curvature: float
+    curvature: float | Tensor
     step: float
     roughness: float
 
@@ -39,37 +41,38 @@ def start_tuning(target: Target, gradient: Tensor, precondition: bool, generator
     state = {
         "site": torch.repeat_interleave(sizes, output_size=target.size),
         "share": weight / weight.sum(),
-        "step": torch.full_like(weight, _FIRST_STEP),
-        "ceiling": _FIRST_STEP * weight.max() / weight,
-        "square": gradient.square().mean(0).nan_to_num(1.0, 1.0).clamp(min=1.0),
+        "step": torch.full_like(weight, _FIRST_STEP).repeat(target.fits, 1),
+        "ceiling": (_FIRST_STEP * weight.max() / weight).repeat(target.fits, 1),
+        "square": target.mean_by_fit(gradient.square()).nan_to_num(1.0, 1.0).clamp(min=1.0),
         "probe": torch.nn.functional.normalize(target.noise(gradient.shape, generator), dim=1),
     }
-    return state | _strides(state, precondition)
+    return state | _strides(state, target, precondition)
 
 
 def tune(state: State, target: Target, t: int, warmup: int, limits: Limits, precondition: bool) -> State:
     """The state with its strides updated. Its gradient was taken at its position, on its rows."""
     pace = min(1.0, 0.15 + 2 * (1 - t / warmup) ** 2)  # late updates average rather than follow
-    square = state["gradient"].square().nan_to_num(0.0, 0.0).mean(0)
+    square = target.mean_by_fit(state["gradient"].square().nan_to_num(0.0, 0.0))
     square = torch.lerp(state["square"], square, max(0.03 * pace, 1 / (3 + t / 16)))
 
     stride, probe = state["stride"], state["probe"]
-    moved = target.value_and_gradient(torch.addcmul(state["position"], stride, probe), state.get("rows"))[1]
+    moved = gradient_at(torch.addcmul(state["position"], stride, probe), state, target)[1]
     pushed = ((state["gradient"] - moved) * stride).nan_to_num(1e3, 1e3, -1e3).clamp(-1e6, 1e6)
     curvature = pushed.norm(dim=1, keepdim=True)
     probe = torch.where(curvature > 0, pushed / curvature, probe)
-    load = (probe * (curvature / limits.curvature)).square().mean(0)
+    load = target.mean_by_fit((probe * (curvature / limits.curvature)).square())
     # Summed slice by slice: a scattered sum has no fixed order on a GPU, and the draws would not repeat.
-    load = torch.stack([part.sum() for part in load.split(_sizes(target, precondition))]) / state["share"]
+    load = torch.stack([x.sum(1) for x in load.split(_sizes(target, precondition), 1)], 1) / state["share"]
     step = state["step"] * torch.exp(0.06 * pace * (1 - load.clamp(max=8.0)))
 
     # A chain that is braking would be rougher at full stride, by this power.
-    load = (state["roughness"].square() / state["brake"] ** 3).nan_to_num(10.0).clamp(max=20.0).mean()
+    load = (state["roughness"].square() / state["brake"] ** 3).nan_to_num(10.0).clamp(max=20.0)
+    load = target.mean_by_fit(load).unsqueeze(1)
     ceiling = state["ceiling"] * torch.exp(0.03 * pace * (1 - load))
-    ceiling = ceiling / (ceiling.min() / limits.step).clamp(min=1.0)
+    ceiling = ceiling / (ceiling.amin(1, keepdim=True) / limits.step).clamp(min=1.0)
     step = torch.minimum(step, ceiling).clamp(max=limits.step)
     state = state | {"square": square, "probe": probe, "ceiling": ceiling, "step": step}
-    return state | _strides(state, precondition)
+    return state | _strides(state, target, precondition)
 
 
 def roughness(before: State, after: State) -> Tensor:
@@ -84,6 +87,7 @@ def _sizes(target: Target, precondition: bool) -> list[int]:
     return site_sizes(target.sites) if precondition else [target.size]
 
 
-def _strides(state: State, precondition: bool) -> State:
-    square = state["square"] if precondition else state["square"].max()
-    return {"stride": state["step"][state["site"]] * (square + 1e-30).rsqrt()}
+def _strides(state: State, target: Target, precondition: bool) -> State:
+    square = state["square"] if precondition else state["square"].amax(1, keepdim=True)
+    strides = state["step"].index_select(1, state["site"]) * (square + 1e-30).rsqrt()
+    return {"stride": target.for_chains(strides, len(state["probe"]))}

@@ -13,6 +13,7 @@ from pyrogrove.inference.samplers.langevin import Langevin
 from pyrogrove.inference.targets import Target
 
 _AMPLE_ROWS, _AMPLE_SIZE = 100, 1000
+_LOW_FRICTION = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,16 @@ class SGHMC(Langevin):
             "momentum": target.noise(position.shape, generator)
         }
 
+    def _noise(self, target: Target, shape: torch.Size, generator: torch.Generator) -> Tensor:
+        """Momentum that adds up many steps' noise is normal whatever that is, and random bytes cost a fifth."""
+        if self.friction > _LOW_FRICTION or target.device.type != "cpu":
+            return super()._noise(target, shape, generator)
+        words = torch.empty(-(-shape.numel() // 8), dtype=torch.int64).random_(
+            -(2**63), None, generator=generator
+        )
+        uniform = words.view(torch.int8)[: shape.numel()].view(shape).to(target.dtype)
+        return uniform.add_(0.5).mul_(math.sqrt(12 / (256**2 - 1)))
+
     def _move(self, state: State, stride: Tensor, kick: Tensor, noise: Tensor) -> State:
         kicked = state["momentum"] + kick
         momentum = noise.mul(math.sqrt(self._refreshed)).add_(kicked, alpha=1 - self.friction)
@@ -61,9 +72,12 @@ class SGHMC(Langevin):
         roughness = 2.5 * math.sqrt(self._refreshed * min(margin**3, target.size / _AMPLE_SIZE))
         return Limits(curvature=margin, step=0.35 * math.sqrt(margin), roughness=roughness)  # stable up to 4
 
+    def _noise_allowed(self) -> float:
+        return 0.15 * self._refreshed
+
     def _noisy_curvature(self, batches: float) -> float:
         # The errors of a pass's batches sum to zero. An oscillation of curvature c that is slower than a pass
         # therefore feels only the share (c batches² / 12 + friction batches / 3) of their variance.
-        independent = 0.15 * self._refreshed / (batches - 1)
+        independent = self._noise_allowed() / (batches - 1)
         a, b = batches**2 / 12, self.friction * batches / 3
         return max(independent, (math.sqrt(b**2 + 4 * a * independent) - b) / (2 * a))

@@ -10,7 +10,8 @@ import torch
 from scipy import special
 
 from pyrogrove.inference.approximate.evidence import Laplace, fit_evidence
-from pyrogrove.inference.sampling import Run, run_backend
+from pyrogrove.inference.runs import Run
+from pyrogrove.inference.sampling import run_backend
 from pyrogrove.inference.targets import ModelTarget
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
 from pyrogrove.models.likelihoods.outcome import likelihood_of_classes

@@ -1,8 +1,8 @@
 """The Karhunen–Loève basis of equation (7) as an operator, applied one axis at a time."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,21 @@ class Basis(HoldsArrays):
     @property
     def _products(self) -> int:
         """The number of products of one function from each axis."""
-        return math.prod(factor.shape[2] for factor in self.factors)
+        return math.prod(self.functions_an_axis)
+
+    @property
+    def functions_an_axis(self) -> list[int]:
+        """How finely the field can vary along each axis of the box."""
+        return [factor.shape[2] for factor in self.factors]
+
+    def at(self, nodes: Sequence[np.ndarray], index: np.ndarray) -> "Basis":
+        """The same field on the box of these `nodes` of each axis, at the positions `index` in that."""
+        factors = tuple(factor[:, some] for factor, some in zip(self.factors, nodes, strict=True))
+        factors = tuple(map(np.ascontiguousarray, factors))
+        scale = np.ones(len(index), np.float32)
+        if self.kept is not None:
+            scale = unit_scale([factor[0] for factor in factors], self.kept, index)
+        return replace(self, factors=factors, index=index, voxel_scale=scale)
 
     def field(self, coefficients: Tensor, length_scale_z: Tensor | None = None) -> Tensor:
         """Coefficients (chains, units, size) to the field, (chains, voxels, units).
@@ -114,3 +128,12 @@ class Basis(HoldsArrays):
             return grad if self.kept is None else grad[:, :, self.kept], grad_length
 
         return x.reshape(chains, -1, units), pullback
+
+
+def unit_scale(factors: Sequence[np.ndarray], kept: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """What standardises, at `index`, the field of the `kept` products of `factors` (nodes, functions)."""
+    variance = np.zeros([factor.shape[1] for factor in factors])
+    variance.flat[kept] = 1
+    for factor in factors:
+        variance = np.tensordot(variance, factor**2, axes=(0, 1))
+    return (variance.ravel()[index] ** -0.5).astype(np.float32)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import linalg, special
 
-from pyrogrove.models.spatial.basis import REACH, Basis
+from pyrogrove.models.spatial.basis import REACH, Basis, unit_scale
 from pyrogrove.models.spatial.kernels import Kernel, ModifiedSquaredExponential
 from pyrogrove.models.spatial.lattice import Lattice
 from pyrogrove.models.spatial.tables import table_nodes
@@ -92,16 +92,13 @@ def _hermite_basis(kernel: ModifiedSquaredExponential, lattice: Lattice, length_
     factors, degrees = zip(
         *(_hermite_axis(kernel, x / lattice.radius, degree) for x in lattice.axes), strict=True
     )
-    kept = sum(np.ix_(*degrees)) <= degree
-    variance = np.asarray(kept, dtype=float)
-    for factor in factors:
-        variance = np.tensordot(variance, factor**2, axes=(0, 1))
+    kept = np.flatnonzero(sum(np.ix_(*degrees)) <= degree)
     return Basis(
         factors=tuple(factor[None].astype(np.float32) for factor in factors),
         length_scales=np.array([lattice.radius / math.sqrt(2 * kernel.b)]),
         index=lattice.index,
-        voxel_scale=(variance.ravel()[lattice.index] ** -0.5).astype(np.float32),
-        kept=np.flatnonzero(kept),
+        voxel_scale=unit_scale(factors, kept, lattice.index),
+        kept=kept,
     )
 
 

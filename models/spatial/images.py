@@ -1,6 +1,7 @@
 """Images as the spatial layer reads them: centred and batched without a copy."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,12 +9,14 @@ import torch
 from torch import Tensor
 
 from pyrogrove.models.spatial import products
+from pyrogrove.models.spatial.coarsening import Interpolation
 from pyrogrove.models.spatial.workspace import Workspace
 
 #: Images with at most this share of non-zero values, such as lesion maps, are multiplied as sparse rows.
 _SPARSE_SHARE = 0.1
 #: Larger arrays are read in the order they have, which is slower but needs no second copy.
 _LARGEST_COPY = 2**27
+_NUMBERS_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class Images:
         How many chains of a large model are multiplied at once. The results do not depend on it.
     workspace
         Scratch arrays for those products, shared with every batch of these images.
+    centred
+        Whether `centre` has been taken out of `values` already, and is zero.
+    pooled
+        Whether the values are those of a coarse grid's nodes, as `pool` gives them.
     """
 
     values: Tensor
@@ -44,6 +51,11 @@ class Images:
     sparse: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
     threads: int = field(default=1, compare=False)
     workspace: Workspace = field(default_factory=Workspace, compare=False, repr=False)
+    centred: bool = field(default=False, kw_only=True)
+    pooled: bool = field(default=False, kw_only=True)
+    _pools: dict[Interpolation, "Images"] = field(
+        default_factory=dict, kw_only=True, compare=False, repr=False
+    )
 
     @classmethod
     def of(cls, voxels: np.ndarray, centre: np.ndarray | None = None, threads: int = 1) -> "Images":
@@ -81,10 +93,43 @@ class Images:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
     def in_use(self) -> Tensor:
-        """Internal: the `values` of the images in use, (p, rows)."""
-        return self.values if self.rows is None else self.values.index_select(1, self.rows)
+        """Internal: the images in use, centred, (p, rows).
+
+        Centring comes before any product: in single precision, a large mean would swallow the differences.
+        """
+        values = self.values if self.rows is None else self.values.index_select(1, self.rows)
+        return values if self.centred else values - self.centre.unsqueeze(1)
+
+    def blocks(self, centred: bool = True) -> Iterator[tuple[slice, np.ndarray]]:
+        """Internal: all the images, a few at a time: their place, and an array (p, images)."""
+        values, centre = self.values.numpy(), self.centre.numpy()[:, None] * centred
+        step = max(1, _NUMBERS_AT_ONCE // len(values))
+        for start in range(0, values.shape[1], step):
+            span = slice(start, start + step)
+            yield span, np.subtract(values[:, span], centre, order="C")
+
+    def pool(self, interpolation: Interpolation) -> "Images":
+        """Internal: what each node's weight multiplies. It is worked out once for all batches of these images."""
+        if self.pooled:
+            return self
+        if len(self.values) != len(interpolation.corners):
+            raise ValueError(
+                f"The prior has {len(interpolation.corners)} voxels, and the images have {len(self.values)}."
+            )
+        if interpolation not in self._pools:
+            values = self.values.new_empty(interpolation.pooling.shape[0], self.values.shape[1]).numpy()
+            dense = self.sparse is None  # centring would fill the zeros that sparse products skip
+            for span, block in self.blocks(centred=dense):
+                values[:, span] = interpolation.pooling @ block
+            centre = np.zeros(len(values)) if dense else interpolation.pooling @ self.centre.numpy()
+            pooled = Images.of(values.T, centre, self.threads)
+            self._pools[interpolation] = replace(pooled, centred=dense, pooled=True)
+        return replace(self._pools[interpolation], rows=self.rows)
 
     def to(self, device: torch.device | str) -> "Images":
-        """The same images on another device."""
-        rows = None if self.rows is None else self.rows.to(device)
-        return replace(self, values=self.values.to(device), centre=self.centre.to(device), rows=rows)
+        """The same images on another device, where they are centred once."""
+        if (values := self.values.to(device)) is self.values:
+            return self
+        rows, centre = None if self.rows is None else self.rows.to(device), self.centre.to(device)
+        values -= centre.unsqueeze(1)
+        return Images(values, torch.zeros_like(centre), rows, centred=True, pooled=self.pooled)

@@ -13,6 +13,7 @@ from torch import Tensor
 from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.sites import Sites, sample_site, typical_draw
 from pyrogrove.models.spatial.basis import Basis
+from pyrogrove.models.spatial.coarsening import Interpolation, coarsen
 from pyrogrove.models.spatial.decomposition import build_basis
 from pyrogrove.models.spatial.fused import FusedProjection
 from pyrogrove.models.spatial.images import Images
@@ -65,7 +66,8 @@ class SpatialPrior(HoldsArrays):
 
     `threshold` (ṽ) is in deviations of the field. Left out, it follows from a learnt probability that any
     unit uses a voxel. That is logit-normal, with `inclusion_median` and the deviation `inclusion_spread`, and
-    tabulated in `inclusion_rows` rows; these three are internal.
+    tabulated in `inclusion_rows` rows; these three are internal. So is `interpolation`, which gives the voxels'
+    weights where the basis lies on a coarser grid.
     """
 
     basis: Basis
@@ -74,6 +76,7 @@ class SpatialPrior(HoldsArrays):
     inclusion_median: float = field(default=0.5, kw_only=True, repr=False)
     inclusion_spread: float = field(default=1.5, kw_only=True, repr=False)
     inclusion_rows: int = field(default=257, kw_only=True, repr=False)
+    interpolation: Interpolation | None = field(default=None, kw_only=True, repr=False)
 
     @classmethod
     def on(
@@ -87,11 +90,15 @@ class SpatialPrior(HoldsArrays):
         length_scale: float | None = None,
         prior_inclusion: float | None = None,
         threshold: float | None = None,
+        grid: str = "voxels",
     ) -> "SpatialPrior":
         """The prior on a boolean mask's true voxels, `spacing` apart, or else on free `coordinates` (p, d).
 
         The length scale is learnt unless given, and so is the threshold unless it or `prior_inclusion` is.
+        With `grid="auto"`, large images get their weights by interpolation from a grid as fine as the basis.
         """
+        if grid not in ("auto", "voxels"):
+            raise ValueError(f"grid must be 'auto' or 'voxels'; got {grid!r}.")
         if not isinstance(kernel, Kernel) and not (isinstance(kernel, str) and kernel in KERNELS):
             raise ValueError(f"kernel must be one of {list(KERNELS)} or a kernel object; got {kernel!r}.")
         if coordinates is None:
@@ -104,7 +111,11 @@ class SpatialPrior(HoldsArrays):
             lattice = Lattice.from_coordinates(np.asarray(coordinates, dtype=float))
         threshold = _checked_threshold(prior_inclusion, threshold, units, len(lattice.index))
         kernel = KERNELS[kernel] if isinstance(kernel, str) else kernel
-        return cls(build_basis(kernel, lattice, length_scale), units, threshold)
+        basis = build_basis(kernel, lattice, length_scale)
+        if grid == "voxels":
+            return cls(basis, units, threshold)
+        basis, interpolation = coarsen(basis, lattice)
+        return cls(basis, units, threshold, interpolation=interpolation)
 
     @property
     def sites(self) -> Sites:
@@ -152,6 +163,10 @@ class SpatialPrior(HoldsArrays):
 
     def weights(self, latent: Latent) -> Tensor:
         """The weight maps, (chains, voxels, units)."""
+        at_nodes = self._thresholded(latent)
+        return at_nodes if self.interpolation is None else self.interpolation(at_nodes)
+
+    def _thresholded(self, latent: Latent) -> Tensor:
         smooth = self.basis.field(latent["coefficients"], latent.get("length_scale_z"))
         rows = interpolate(
             self.tensor(self.threshold_table, smooth), latent.get("inclusion_z"), self.basis.reach
@@ -159,9 +174,15 @@ class SpatialPrior(HoldsArrays):
         threshold, gain = rows.view(-1, 2, 1, 1).unbind(1)
         return (smooth - smooth.clamp(-threshold, threshold)) * gain
 
+    def pool(self, images: Images) -> Images:
+        """Internal: the images as `project` multiplies them fastest."""
+        direct = self.interpolation is None or not self.fusable or images.device.type != "cpu"
+        return images if direct else images.pool(self.interpolation)  # type: ignore[arg-type]
+
     def project(self, latent: Latent, images: Images) -> Tensor:
         """Each weight map's product with each centred image, (chains, units, rows)."""
         # Pyro finds a model's graph by tensors of a class of its own, which compiled code would lose.
+        images = self.pool(images)
         traced = torch.overrides.has_torch_function(tuple(latent.values()))
         if images.device.type != "cpu" or traced or not self.fusable:
             return self.project_densely(latent, images)
@@ -169,10 +190,8 @@ class SpatialPrior(HoldsArrays):
 
     def project_densely(self, latent: Latent, images: Images) -> Tensor:
         """Internal: `project` by one dense product, which is how a GPU does it best."""
-        weights = self.weights(latent).mT
-        values = images.in_use()
-        flat = weights.reshape(-1, weights.shape[2])
-        return (flat @ values - (flat @ images.centre).unsqueeze(1)).view(*weights.shape[:2], -1)
+        weights = (self._thresholded(latent) if images.pooled else self.weights(latent)).mT
+        return (weights.reshape(-1, weights.shape[2]) @ images.in_use()).view(*weights.shape[:2], -1)
 
     def image_scale(self, images: Images) -> np.ndarray:
         """For each of the basis's length scales, the number that gives `project` about unit variance.
@@ -202,11 +221,14 @@ class SpatialPrior(HoldsArrays):
 
         Each field peaks well above the threshold, and has some noise of its own so that no two are alike.
         """
-        values = images.in_use()
-        noise = typical_draw((1, self.units, self.basis.size)).to(values)
-        middle = values.new_zeros(1) if self.basis.learns_length_scale else None
+        images, scores = self.pool(images), scores - scores.mean(0)
+        covariance = (images.values if images.rows is None else images.in_use()) @ scores
+        if self.interpolation is not None and not images.pooled:
+            covariance = torch.from_numpy(self.interpolation.pooling @ covariance.cpu().numpy()).to(scores)
+        noise = typical_draw((1, self.units, self.basis.size)).to(scores)
+        middle = scores.new_zeros(1) if self.basis.learns_length_scale else None
         field = partial(self.basis.field, length_scale_z=middle)
-        pull = torch.autograd.functional.vjp(field, noise, (values @ (scores - scores.mean(0)))[None])[1]
+        pull = torch.autograd.functional.vjp(field, noise, covariance[None])[1]
         peak = float(np.median(self.threshold_table[:, 0])) + _ABOVE_THRESHOLD
         return ((peak * pull / field(pull).abs().amax(1).unsqueeze(-1)).nan_to_num() + 0.2 * noise)[0]
 

@@ -6,6 +6,7 @@ twins` measures what it saves.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,18 @@ SITES = (
 )
 
 
+class Form(NamedTuple):
+    """The constants of a head, in the order in which the compiled functions take them."""
+
+    linear: bool
+    outputs: int
+    family: int
+    log_noise_centre: float
+    typical_scale: float
+    beta: float
+    bias_deviation: float
+
+
 def family_of(likelihood: Likelihood) -> tuple[int, float] | None:
     """The code of a likelihood that has a twin here, and the centre of its log noise. A subclass has none."""
     if type(likelihood) is Gaussian:
@@ -35,38 +48,41 @@ def family_of(likelihood: Likelihood) -> tuple[int, float] | None:
 
 
 @compiled
-def _softplus(z: float, beta: float) -> tuple[float, float]:
+def softplus(z: float, beta: float) -> tuple[float, float]:
+    """A scale, and its slope in its latent."""
     x = beta * z
     return (max(x, 0) + math.log1p(math.exp(-abs(x)))) / beta, 1 / (1 + math.exp(-x))
 
 
 @compiled
-def _score(family: int, predictor: np.ndarray, y: np.ndarray, log_noise: float) -> tuple[float, float]:
+def _score(
+    family: int, predictor: np.ndarray, y: np.ndarray, counts: np.ndarray, log_noise: float
+) -> tuple[float, float]:
     """The log-likelihood and its slope in `log_noise`. `predictor` (outputs, rows) becomes the slope in it."""
     total = noise_slope = 0.0
     precision = math.exp(-2 * log_noise)
     for i in range(len(y)):
         if family == GAUSSIAN:
             error = y[i] - predictor[0, i]
-            total -= 0.5 * (error * error * precision + math.log(2 * math.pi)) + log_noise
-            noise_slope += error * error * precision - 1
-            predictor[0, i] = error * precision
+            total -= counts[i] * (0.5 * (error * error * precision + math.log(2 * math.pi)) + log_noise)
+            noise_slope += counts[i] * (error * error * precision - 1)
+            predictor[0, i] = counts[i] * error * precision
         elif family == LOGIT:
             sign = 2 * y[i] - 1
             margin = sign * predictor[0, i]
             odds = math.exp(-abs(margin))
-            total += min(margin, 0) - math.log1p(odds)
-            predictor[0, i] = sign * (odds if margin > 0 else 1) / (1 + odds)
+            total += counts[i] * (min(margin, 0) - math.log1p(odds))
+            predictor[0, i] = counts[i] * sign * (odds if margin > 0 else 1) / (1 + odds)
         else:
             column, label = predictor[:, i], int(y[i])
             top, mass = column.max(), 0.0
-            total += column[label] - top
+            total += counts[i] * (column[label] - top)
             for o in range(len(column)):
                 column[o] = math.exp(column[o] - top)
                 mass += column[o]
-            total -= math.log(mass)
+            total -= counts[i] * math.log(mass)
             for o in range(len(column)):
-                column[o] = (o == label) - column[o] / mass
+                column[o] = counts[i] * ((o == label) - column[o] / mass)
     return total, noise_slope
 
 
@@ -74,22 +90,24 @@ def _score(family: int, predictor: np.ndarray, y: np.ndarray, log_noise: float) 
 def log_likelihood(
     position: np.ndarray,
     starts: np.ndarray,
-    linear: bool,
     projected: np.ndarray,
     image_scale: np.ndarray,
     covariates: np.ndarray,
     y: np.ndarray,
+    gradient: np.ndarray,
+    linear: bool,
     outputs: int,
     family: int,
     log_noise_centre: float,
     typical_scale: float,
     beta: float,
     bias_deviation: float,
-    gradient: np.ndarray,
+    counts: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each chain's log-likelihood, and its slope in that chain's `image_scale`.
 
-    Fills the head's part of `gradient`; `projected` becomes the slope in it.
+    Fills the head's part of `gradient`; `projected` becomes the slope in it. `y` has a line for all chains or one
+    for each, and a row counts `counts` times.
     """
     chains, units, rows = projected.shape
     real, columns = projected.dtype.type, covariates.shape[1]
@@ -100,8 +118,8 @@ def log_likelihood(
     weights, by_weights = np.eye(outputs, units), np.empty((outputs, units))
     for c in range(chains):
         z, grad = position[c], gradient[c]
-        input_scale, input_slope = (1.0, 0.0) if linear else _softplus(z[at_gain], beta)
-        scale, scale_slope = _softplus(z[at_scale], beta)
+        input_scale, input_slope = (1.0, 0.0) if linear else softplus(z[at_gain], beta)
+        scale, scale_slope = softplus(z[at_scale], beta)
         gain, scale = real(input_scale * image_scale[c]), scale * typical_scale
         floor = real(-np.inf if linear else 0)
         if not linear:
@@ -120,7 +138,7 @@ def log_likelihood(
                 for i in range(rows):
                     slope[o, i] += z[at_covariate + o * columns + j] * covariates[i, j]
 
-        values[c], noise_slope = _score(family, slope, y, z[at_noise] + log_noise_centre)
+        values[c], noise_slope = _score(family, slope, y[c % len(y)], counts, z[at_noise] + log_noise_centre)
         if family == GAUSSIAN:
             grad[at_noise] = noise_slope
         by_scale = by_gain = 0.0

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from pyrogrove.models.likelihoods import Latent, Likelihood
-from pyrogrove.models.sites import Sites, Start, site_sizes, typical_draw
-from pyrogrove.models.spatial.fused import project
-from pyrogrove.models.spatial.prior import SITES, SpatialPrior
-from pyrogrove.models.spatial.tables import HoldsArrays, interpolate, look_up
-from pyrogrove.models.svnn import compiled_head
+from pyrogrove.models.sites import Sites, Start, typical_draw
+from pyrogrove.models.spatial.prior import SpatialPrior
+from pyrogrove.models.spatial.tables import HoldsArrays, interpolate
+from pyrogrove.models.svnn.compiled_head import Form, family_of
+from pyrogrove.models.svnn.twin import Twin
 from pyrogrove.models.whitened import WhitenedModel
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -113,73 +113,62 @@ class SVNN(WhitenedModel, HoldsArrays):
         """A column with a row for each of the basis's length scales."""
         return np.full(len(self.prior.basis.length_scales), self.image_scale, dtype=float)[:, None]
 
-    def head(self, latent: Latent, projected: Tensor, covariates: Tensor | None = None) -> Tensor:
-        """The predictor (chains, rows, outputs) from `SpatialPrior.project`'s (chains, units, rows).
+    def hidden(self, latent: Latent, projected: Tensor) -> Tensor:
+        """Internal: what the output layer reads, (chains, width, rows); in the linear model, the scaled products.
 
         Constants ride along in fused operations: on small data a step's cost is its number of operations.
         """
-        intercept = latent["intercept_z"].unsqueeze(-1)
         scales = self.tensor(self._image_scales, projected)
         scale = interpolate(scales, latent.get("length_scale_z"), self.prior.basis.reach).unsqueeze(-1)
         if self.activation is None:
-            effect = torch.addcmul(intercept, projected, scale)
-        else:
-            activate = ACTIVATIONS[self.activation]
-            gain = softplus(latent["input_scale_z"].view(-1, 1, 1), beta=self.softplus_beta)
-            bias = latent["bias_z"].unsqueeze(-1) * self.bias_deviation
-            hidden = activate(torch.addcmul(bias, projected, gain * scale))
-            for layer in range(1, len(self.dense_layers) + 1):
-                bias = latent[f"dense_{layer}_bias_z"].unsqueeze(-1)
-                hidden = activate(_dense(bias, latent[f"dense_{layer}_weight_z"], hidden))
-            effect = _dense(intercept, latent["output_weight_z"], hidden)
-        predictor = torch.addcmul(
-            intercept,
-            effect,
-            softplus(latent["output_scale_z"].view(-1, 1, 1), beta=self.softplus_beta),
-            value=self._typical_scale,
+            return projected * scale
+        activate = ACTIVATIONS[self.activation]
+        gain = softplus(latent["input_scale_z"].view(-1, 1, 1), beta=self.softplus_beta)
+        bias = latent["bias_z"].unsqueeze(-1) * self.bias_deviation
+        hidden = activate(torch.addcmul(bias, projected, gain * scale))
+        for layer in range(1, len(self.dense_layers) + 1):
+            bias = latent[f"dense_{layer}_bias_z"].unsqueeze(-1)
+            hidden = activate(_dense(bias, latent[f"dense_{layer}_weight_z"], hidden))
+        return hidden
+
+    def output_scale(self, latent: Latent) -> Tensor:
+        """Internal: σ_ζ, (chains, 1, 1)."""
+        return (
+            softplus(latent["output_scale_z"].view(-1, 1, 1), beta=self.softplus_beta) * self._typical_scale
         )
+
+    def head(self, latent: Latent, projected: Tensor, covariates: Tensor | None = None) -> Tensor:
+        """The predictor (chains, rows, outputs) from `SpatialPrior.project`'s (chains, units, rows)."""
+        intercept, hidden = latent["intercept_z"].unsqueeze(-1), self.hidden(latent, projected)
+        weight = latent.get("output_weight_z")
+        effect = intercept + hidden if weight is None else _dense(intercept, weight, hidden)
+        predictor = torch.addcmul(intercept, effect, self.output_scale(latent))
         if covariates is not None and self.covariates:
             predictor = predictor + latent["covariate_z"] @ covariates.T
         return predictor.mT
 
-    def likelihood_gradient(self, position: Tensor, *inputs: Any, y: Tensor) -> tuple[Tensor, Tensor]:
+    def likelihood_gradient(
+        self, position: Tensor, *inputs: Any, y: Tensor, weights: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Internal: the samplers' fast path."""
-        if self._compiled is None or position.device.type != "cpu":
-            return super().likelihood_gradient(position, *inputs, y=y)
+        if self._twin is None or position.device.type != "cpu":
+            return super().likelihood_gradient(position, *inputs, y=y, weights=weights)
         self._check_covariates(inputs)
-        family, starts, (coefficients, *hyperparameters) = self._compiled
-        z, prior = position.contiguous().numpy(), self.prior
-        latents: list[Any] = [z[:, coefficients].reshape(len(z), prior.units, -1)]
-        latents += [at if at is None else z[:, at.start] for at in hyperparameters]
-        projected, pullback = project(latents, prior.basis, prior.threshold_table, inputs[0])
-        scale, scale_slope = look_up(self._image_scales, latents[1], prior.basis.reach, len(z), z.dtype)
-        covariates = inputs[1].contiguous().numpy() if self.covariates else np.empty((len(y), 0), z.dtype)
-        data = covariates, y.to(position.dtype).contiguous().numpy(), self.likelihood.outputs, *family
-        gradient, constants = np.empty_like(z), (self._typical_scale, self.softplus_beta, self.bias_deviation)
-        value, by_scale = compiled_head.log_likelihood(
-            z, starts, self.activation is None, projected, scale[:, 0], *data, *constants, gradient
-        )
-        by_coefficients, by_length, by_inclusion = pullback(projected)
-        if scale_slope is not None:
-            by_length += by_scale * scale_slope[:, 0]
-        for at, part in zip(
-            (coefficients, *hyperparameters), (by_coefficients, by_length, by_inclusion), strict=True
-        ):
-            if at is not None:
-                gradient[:, at] = part.reshape(len(z), -1)
-        return torch.from_numpy(value), torch.from_numpy(gradient)
+        return self._twin(position, inputs, y, weights)
 
     @cached_property
-    def _compiled(self) -> tuple[tuple[int, float], np.ndarray, list[Any]] | None:
-        """For a model that has a compiled twin: its family, where its sites start, and where the prior's lie."""
-        family = compiled_head.family_of(self.likelihood)
+    def _twin(self) -> Twin | None:
+        return self.twin_over(self.sites)
+
+    def twin_over(self, sites: Sites) -> Twin | None:
+        """Internal: the compiled gradient, if this model has one. `sites` may lack the output layer's."""
+        family = family_of(self.likelihood)
         usual = self.activation in ("relu", None) and not self.dense_layers
         if family is None or not usual or type(self) is not SVNN or not self.prior.fusable:
             return None
-        ends = np.cumsum([0, *site_sizes(self.sites)])
-        places = {name: slice(*ends[i : i + 2]) for i, name in enumerate(self.sites)}
-        starts = np.array([places[name].start if name in places else 0 for name in compiled_head.SITES])
-        return family, starts, [places.get(name) for name in SITES]
+        constants = (self._typical_scale, self.softplus_beta, self.bias_deviation)
+        form = Form(self.activation is None, self.likelihood.outputs, *family, *map(float, constants))
+        return Twin(self.prior, self._image_scales, form, sites)
 
 
 def _dense(bias: Tensor, weight: Tensor, hidden: Tensor) -> Tensor:

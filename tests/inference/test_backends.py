@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay, sample
-from pyrogrove.inference.targets import ModelTarget, Target, resolve_device
+from pyrogrove.inference.devices import resolve_device
+from pyrogrove.inference.targets import ModelTarget, Target
 from pyrogrove.models.likelihoods import Gaussian
 from pyrogrove.models.whitened import WhitenedModel
 

@@ -48,7 +48,7 @@ def target(batch_size=None, stop_after=None, stop=KeyboardInterrupt, data_seed=0
 def test_ctrl_c_loses_no_finished_block(inference, batch_size, share, tmp_path, monkeypatch):
     unbroken = target(batch_size)
     whole = sample(unbroken, inference, **LENGTH)
-    monkeypatch.setattr("pyrogrove.inference.sampling.BLOCK_SECONDS", 0)  # from here on, blocks of one step
+    monkeypatch.setattr("pyrogrove.inference.loop.BLOCK_SECONDS", 0)  # from here on, blocks of one step
     stop_after = int(share * unbroken.calls)
     with pytest.raises(KeyboardInterrupt):
         sample(target(batch_size, stop_after), inference, checkpoint=tmp_path / "run.pt", **LENGTH)
@@ -69,11 +69,11 @@ def test_ctrl_c_without_a_checkpoint_leaves_one_and_says_where(tmp_path, monkeyp
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_killed_process_resumes(tmp_path):
     script = f"""
-import os, runpy, pyrogrove.inference.sampling as sampling
-sampling.CHECKPOINT_SECONDS = sampling.BLOCK_SECONDS = 0
+import os, runpy, pyrogrove.inference.loop as loop
+loop.CHECKPOINT_SECONDS = loop.BLOCK_SECONDS = 0
 tests = runpy.run_path({str(Path(__file__))!r})
 doomed = tests["target"](stop_after=40, stop=lambda: os.kill(os.getpid(), 9))
-sampling.sample(doomed, checkpoint="run.pt", **tests["LENGTH"])
+tests["sample"](doomed, checkpoint="run.pt", **tests["LENGTH"])
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -signal.SIGKILL
     second = target()

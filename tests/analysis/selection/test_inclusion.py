@@ -6,7 +6,7 @@ import torch
 from pyrogrove.analysis.effects import summary_and_slopes, voxel_effects
 from pyrogrove.analysis.selection.inclusion import EffectRule, share_of_cluster_peak, summarise_maps
 from pyrogrove.datasets import Space
-from pyrogrove.inference.sampling import label
+from pyrogrove.inference.runs import label
 from pyrogrove.models import SVNN, Categorical, Images, SpatialPrior
 from pyrogrove.models.likelihoods.outcome import Outcome
 

@@ -300,7 +300,7 @@ def with_nan(array, *index):
 )
 def test_bad_input_fails_before_any_sampling(model, arguments, message, monkeypatch):
     monkeypatch.setattr(
-        "pyrogrove.estimators.image_model.run_backend", lambda *a, **k: pytest.fail("sampling began")
+        "pyrogrove.inference.loop.Loop.start", lambda *a, **k: pytest.fail("sampling began")
     )
     with pytest.raises((ValueError, MemoryError), match=message):
         model.fit(*arguments)

@@ -1,0 +1,52 @@
+"""Whether a coarse sampling grid has missed something: a score test of the detail that it cannot hold."""
+
+import numpy as np
+from scipy import sparse, special
+
+from pyrogrove.analysis import sentences
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.models.spatial.coarsening import Interpolation
+from pyrogrove.models.spatial.images import Images
+
+_LEVEL = 0.01  # over all the voxels, by Bonferroni's bound
+
+
+def missed_detail(
+    fit: Fit, images: Images, interpolation: Interpolation, space: Space
+) -> tuple[Finding, ...]:
+    """A finding if the residuals follow the detail of some voxel, alone or with its neighbours.
+
+    An image's detail is what is left when its blur on the grid is taken away. A score Σ r d is divided by its own
+    √Σ (r d)², which keeps its tails light where few images vary, as in lesion maps.
+    """
+    residuals, pooling = _residuals(fit), interpolation.pooling
+    averaging = sparse.diags_array(1 / pooling.sum(1)) @ pooling
+    pairs = space.geometry.neighbours(space.mask)
+    voxels = pooling.shape[1]
+    touching = sparse.csr_array((np.ones(pairs.shape[1], np.float32), tuple(pairs)), (voxels, voxels))
+    touching += touching.T
+    scores, squares = np.zeros((2, 2, voxels, residuals.shape[1]))
+    for rows, block in images.blocks():
+        block -= pooling.T @ (averaging @ block)
+        for size, detail in enumerate((block, block + touching @ block)):
+            scores[size] += detail @ residuals[rows]
+            squares[size] += np.square(detail, dtype=float) @ np.square(residuals[rows])
+    z = np.abs(scores) / np.sqrt(squares.clip(1e-300))
+    if z.max() <= -special.ndtri(_LEVEL / 2 / z.size):
+        return ()
+    voxel = int(z.max((0, 2)).argmax())
+    place = tuple(float(x[voxel]) for x in space.geometry.peaks(space.mask).values())
+    return (sentences.fine_signal(place, space.geometry.peak_unit, float(z.max())),)
+
+
+def _residuals(fit: Fit) -> np.ndarray:
+    """(rows, 1 or classes), scaled to at most 1."""
+    fitted = fit.posterior["fitted"].mean(("chain", "draw")).to_numpy()
+    residuals = (
+        (fit.observed - fitted)[:, None]
+        if fitted.ndim == 1
+        else np.eye(fitted.shape[1])[fit.observed] - fitted
+    )
+    return (residuals / max(np.abs(residuals).max(), 1e-300)).astype(np.float32)

@@ -1,0 +1,119 @@
+"""One image fit on its way: the model with its data, its chains, and all that is read from their draws."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import xarray as xr
+
+from pyrogrove.analysis import sentences
+from pyrogrove.analysis.effects import Slopes, identified, summarise, summary_and_slopes
+from pyrogrove.analysis.posterior.diagnostics import diagnose, furthest_behind
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
+from pyrogrove.analysis.selection.resolution import missed_detail
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.tables.covariates import Covariates
+from pyrogrove.inference.backend import Backend
+from pyrogrove.inference.devices import resolve_device
+from pyrogrove.inference.runs import Run, label
+from pyrogrove.inference.targets import MarginalTarget, ModelTarget, gradient_error
+from pyrogrove.models.likelihoods.outcome import Outcome, Summary
+from pyrogrove.models.sites import site_sizes, split_sites
+from pyrogrove.models.svnn.marginal import has_marginal
+from pyrogrove.models.svnn.model import SVNN
+
+_PRIOR_DRAWS = 100
+_MONITORED = ("covariate_effect", "length_scale", "prior_inclusion")
+_MOST_DEVICE_ERROR = 1e-3
+
+
+class Answers(NamedTuple):
+    """The draws, reduced to everything that later needs no images."""
+
+    fit: Fit
+    slopes: Slopes
+    maps: Maps
+
+
+@dataclass(eq=False)
+class ImageRun:
+    """`inputs` are the model's arguments on the CPU. Call `aim` first."""
+
+    model: SVNN
+    outcome: Outcome
+    inputs: list[Any]
+    covariates: Covariates | None
+    space: Space
+    varying: np.ndarray
+    rule: EffectRule
+    target: ModelTarget = field(init=False)
+    _problems: tuple[Finding, ...] = ()
+    _latest: tuple[int, Answers] | None = None
+
+    def aim(self, backend: Backend, batch_size: int | None, device: str, chains: int) -> ModelTarget:
+        """Set the target that suits the back end. On a GPU, one of its gradients is checked against the CPU's."""
+        prior, y = self.model.prior, torch.tensor(self.outcome.coded, dtype=torch.float32)
+        inputs = [prior.pool(self.inputs[0]), *self.inputs[1:]]
+        exact = batch_size is None or batch_size == len(y)
+        # Steps that a user has fixed are meant for the model as it is written.
+        tuned = backend.markov and getattr(backend, "step_size", None) is None
+        if exact and tuned and has_marginal(self.model):
+            self.target = MarginalTarget(self.model, inputs, y)
+        else:
+            self.target = ModelTarget(self.model, inputs, y, batch_size)
+        # A GPU holds the images, and autograd's copies of every chain's field.
+        where = resolve_device(
+            device, inputs[0].values.nbytes + 32 * chains * prior.units * prior.basis.nodes
+        )
+        if where.type != "cpu":
+            reference, self.target = self.target, self.target.to(where)
+            if not (error := gradient_error(self.target, reference)) <= _MOST_DEVICE_ERROR:
+                self._problems = (sentences.device_differs(error),)
+                warnings.warn(self._problems[0], RuntimeWarning, stacklevel=3)
+        return self.target
+
+    def summary(self, draws: xr.Dataset) -> Summary:
+        """Of any draws, at the training rows."""
+        return summarise(self.model, self.outcome, draws, self.target.inputs)
+
+    def waiting_for(self, run: Run) -> str:
+        """What has not converged. The maps cost most, so they are made once all else has."""
+        awaited = furthest_behind(diagnose(self._fit(run, self.summary(run.draws))))
+        return awaited or furthest_behind(diagnose(self.answers(run).fit))
+
+    def answers(self, run: Run) -> Answers:
+        assert run._ending is not None
+        steps = run._ending.thin * run.draws.sizes["draw"]
+        if self._latest is None or self._latest[0] != steps:
+            summary, slopes = summary_and_slopes(self.model, self.outcome, run.draws, self.target.inputs)
+            where = self.space, self.varying, self.rule, str(self.target.device)
+            maps = summarise_maps(self.model, run.draws, slopes, *where)
+            agreement = {"inclusion_agreement": maps.agreement} if run.draws.sizes["chain"] > 1 else {}
+            dead = (sentences.dead_chain(chain, run.markov) for chain in maps.dead_chains)
+            found = {"sample_stats": run.stats.assign_attrs(agreement), "problems": (*self._problems, *dead)}
+            self._latest = steps, Answers(replace(self._fit(run, summary), **found), slopes, maps)
+        return self._latest[1]
+
+    def prior_draws(self) -> xr.Dataset:
+        """Named as the posterior's."""
+        sites = self.model.sites
+        shape, generator = (1, _PRIOR_DRAWS, sum(site_sizes(sites))), torch.Generator().manual_seed(0)
+        draws = label(
+            sites, split_sites(torch.randn(shape, generator=generator, dtype=self.target.dtype), sites)
+        )
+        return identified(self.model, self.outcome, self.covariates, draws, self.summary(draws))
+
+    def missed_detail(self, fit: Fit) -> tuple[Finding, ...]:
+        """What a coarse grid may have cost."""
+        interpolation = self.model.prior.interpolation
+        return () if interpolation is None else missed_detail(fit, self.inputs[0], interpolation, self.space)
+
+    def _fit(self, run: Run, summary: Summary) -> Fit:
+        posterior = identified(self.model, self.outcome, self.covariates, run.draws, summary)
+        return Fit(
+            self.outcome, posterior, run.stats, run.backend, run.markov, _MONITORED, extendable=run.markov
+        )

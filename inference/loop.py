@@ -1,0 +1,193 @@
+"""The one loop that runs every gradient back end: warm-up, thinning, progress, checkpoints and when to stop."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from tqdm.auto import tqdm
+
+from pyrogrove.inference.backend import Backend, Length, State
+from pyrogrove.inference.checkpoints import fingerprint, read_checkpoint, write_checkpoint
+from pyrogrove.inference.replay import Replay, replay_of
+from pyrogrove.inference.runs import Ending, Run, labelled, unlabelled
+from pyrogrove.inference.targets import Target
+
+CHECKPOINT_SECONDS = 30.0
+#: Steps run in blocks of about this length, or of one step. Progress, checkpoints and Ctrl-C act between blocks.
+BLOCK_SECONDS = 0.1
+_LOOKS = 4  # while a run's length doubles
+
+
+@dataclass(frozen=True)
+class Until:
+    """A run goes on while `waiting_for` names something, but to `most_steps` at most.
+
+    Its draws grow to twice their first number. Then every second one is dropped, and they grow again.
+    """
+
+    waiting_for: Callable[[Run], str]
+    most_steps: int
+
+
+class Loop:
+    """One run of a back end on a target. Ctrl-C writes a checkpoint if it is `resumable`."""
+
+    def __init__(
+        self,
+        target: Target,
+        backend: Backend,
+        progress: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
+        resumable: bool = True,
+    ) -> None:
+        self.target, self.backend, self.progress, self.resumable = target, backend, progress, resumable
+        self.path = None if checkpoint is None else Path(checkpoint).expanduser()
+        self.generator = torch.Generator(target.device)
+        #: All that a checkpoint holds. It is replaced whole, so that an interrupt never finds half a block.
+        self.done: dict[str, Any] = {}
+        self._settings: Any = None
+
+    def start(self, chains: int, length: Length, seed: int | None, until: Until | None = None) -> Run:
+        """Run new chains for `length`, and then as `until` asks."""
+        target, backend = self.target, self.backend
+        self.generator.manual_seed(int(np.random.default_rng(seed).integers(2**63)))
+        if not self._resumed(chains, length, seed, until and until.most_steps):
+            state = backend.start(target, target.initial(chains, self.generator), self.generator)
+            kept = {name: torch.zeros(chains, length.draws) for name in backend.statistics}
+            kept["position"] = torch.zeros(chains, length.draws, target.recorded_size, dtype=target.dtype)
+            self._begin(0, state, kept, length)
+        return self._finish(length.draws, until)
+
+    def extend(self, ending: Ending, draws: xr.Dataset, stats: xr.Dataset, more: int) -> Run:
+        """Add `more` draws to each chain of an earlier run."""
+        before = Length(ending.warmup, draws.sizes["draw"], ending.thin)
+        length = before._replace(draws=before.draws + more)
+        if not self._resumed(ending, length):
+            if ending.device == self.target.device.type:
+                self.generator.set_state(torch.tensor(ending.generator))
+            else:  # its generator is of another kind
+                self.generator.manual_seed(int(fingerprint(ending)[:15], 16))
+            state = {name: torch.tensor(x, device=self.target.device) for name, x in ending.state.items()}
+            kept = unlabelled(self.target, draws, stats, length.draws)
+            if "divergences" in kept:
+                state["divergences"] = kept["divergences"][:, before.draws - 1].to(state["lp"], copy=True)
+            self._begin(before.steps, state, kept, length)
+        return self._finish(length.draws, None)
+
+    @cached_property
+    def _identity(self) -> str:
+        return fingerprint(self.target.identity(), self.target.device.type, self.backend, self._settings)
+
+    @cached_property
+    def _replay(self) -> Replay | None:
+        return replay_of(self.backend, self.target, self.done["state"], self.generator)
+
+    @property
+    def _length(self) -> Length:
+        return Length(*self.done["length"])
+
+    def _resumed(self, *settings: Any) -> bool:
+        """Pick up the checkpoint of the run with these settings, if there is one."""
+        self._settings = settings
+        if not (self.path and self.path.exists()):
+            return False
+        done = read_checkpoint(self.path, self._identity)
+        self.generator.set_state(done["generator"])
+        self.done = done | {"state": {name: x.to(self.target.device) for name, x in done["state"].items()}}
+        return True
+
+    def _begin(self, t: int, state: State, kept: dict[str, torch.Tensor], length: Length) -> None:
+        generator = self.generator.get_state()
+        self.done = {"t": t, "state": state, "generator": generator, "kept": kept, "length": tuple(length)}
+        if self.path:  # a path that cannot be written fails now, not after the work
+            write_checkpoint(self.path, self._identity, self.done)
+
+    def _rescue(self, interrupt: KeyboardInterrupt) -> None:
+        file = self.path or Path(tempfile.mkdtemp(prefix="pyrogrove-")) / "interrupted.pt"
+        write_checkpoint(file, self._identity, self.done)
+        interrupt.add_note(
+            f"Stopped at step {self.done['t']} of {self._length.steps}. Go on with checkpoint={str(file)!r}."
+        )
+
+    def _finish(self, first_draws: int, until: Until | None) -> Run:
+        shown = {"total": self._length.steps, "initial": self.done["t"], "disable": not self.progress}
+        try:
+            with tqdm(desc=self.backend.name, **shown) as bar:
+                self._advance(bar)
+                while until and (longer := _longer(self._length, first_draws)).steps <= until.most_steps:
+                    if not (awaited := until.waiting_for(self._run())):
+                        bar.set_postfix_str("converged")
+                        break
+                    self._make_room(longer)
+                    bar.total = longer.steps
+                    bar.set_postfix_str(f"waiting for {awaited}; at most {until.most_steps:,} steps")
+                    self._advance(bar)
+                if self.path:
+                    write_checkpoint(self.path, self._identity, self.done)
+        except KeyboardInterrupt as interrupt:
+            if self.resumable:
+                self._rescue(interrupt)
+            raise
+        return self._run()
+
+    def _make_room(self, longer: Length) -> None:
+        every, kept = longer.thin // self._length.thin, {}
+        for name, values in self.done["kept"].items():
+            staying = values[:, every - 1 :: every]
+            kept[name] = values.new_zeros(len(values), longer.draws, *values.shape[2:])
+            kept[name][:, : staying.shape[1]] = staying
+        self.done = self.done | {"kept": kept, "length": tuple(longer)}
+
+    def _advance(self, bar: tqdm) -> None:
+        written, block, steps = time.monotonic(), 1, self._length.steps
+        while (t := self.done["t"]) < steps:
+            began, stop = time.monotonic(), min(t + block, steps)
+            state = self._block(self.done["state"], t, stop)
+            self.done = self.done | {"t": stop, "state": state, "generator": self.generator.get_state()}
+            bar.update(stop - t)
+            block = 2 * block if time.monotonic() - began < BLOCK_SECONDS else max(1, block // 2)
+            if self.path and time.monotonic() - written > CHECKPOINT_SECONDS:
+                write_checkpoint(self.path, self._identity, self.done)
+                written = time.monotonic()
+
+    def _block(self, state: State, t: int, stop: int) -> State:
+        """Make the steps from `t` to `stop`, and keep the draws among them."""
+        warmup, _, thin = self._length
+        while t < stop:
+            # Up to the first draw, steps are eager: they set what the transition reads.
+            if t >= warmup + thin and self._replay is not None:
+                count = min(stop - t, thin - (t - warmup) % thin)
+                state, t = self._replay(state, count), t + count
+            else:
+                state, t = self.backend.step(state, self.target, t, warmup, self.generator), t + 1
+            draw, rest = divmod(t - warmup, thin)
+            if draw > 0 and not rest:
+                found = state | {"position": self.target.recorded(state["position"], self.generator)}
+                for name, values in self.done["kept"].items():
+                    values[:, draw - 1] = found[name]
+        return state
+
+    def _run(self) -> Run:
+        target, backend, done, (warmup, _, thin) = self.target, self.backend, self.done, self._length
+        state = {name: x.detach().cpu().numpy() for name, x in done["state"].items()}
+        ending = Ending(
+            backend, warmup, thin, target.batch_size, target.device.type, state, done["generator"].numpy()
+        )
+        return Run(
+            *labelled(target, backend, done["kept"]), backend.name, backend.markov, self._rescue, ending
+        )
+
+
+def _longer(length: Length, first_draws: int) -> Length:
+    """The length at the next look."""
+    if length.draws >= 2 * first_draws:
+        length = Length(length.warmup, first_draws, 2 * length.thin)
+    return length._replace(draws=min(length.draws + -(-first_draws // _LOOKS), 2 * first_draws))

@@ -1,0 +1,94 @@
+"""A grid no finer than the basis can use, and the interpolation that defines every voxel's weight from it.
+
+With weights P w, an image's product is (x P) w. So x P is taken once, and the coarse model is exact.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from pyrogrove.models.spatial.basis import Basis
+from pyrogrove.models.spatial.lattice import Lattice
+from pyrogrove.models.spatial.tables import HoldsArrays
+
+#: A box keeps at least this many nodes: on fewer, a step's cost no longer lies in the voxels.
+FEWEST_NODES = 6000
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolation(HoldsArrays):
+    """Each voxel as a mean of the nodes `corners`, weighted by `shares`; both are (voxels, corners of a cell).
+
+    `steps` is the width of a cell along each axis, in voxels.
+    """
+
+    corners: np.ndarray
+    shares: np.ndarray
+    steps: tuple[int, ...]
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # images remember their pools by it
+
+    @cached_property
+    def pooling(self) -> sparse.csr_array:
+        """Pᵀ, (nodes, voxels)."""
+        voxels = np.repeat(np.arange(len(self.corners)), self.corners.shape[1])
+        matrix = sparse.csr_array((self.shares.ravel(), (self.corners.ravel(), voxels)))
+        matrix.eliminate_zeros()
+        return matrix
+
+    def __call__(self, at_nodes: Tensor) -> Tensor:
+        """(chains, nodes, units) to (chains, voxels, units)."""
+        chains, nodes, units = at_nodes.shape
+        at_voxels = torch.nn.functional.embedding_bag(
+            self.tensor(self.corners, at_nodes),
+            at_nodes.transpose(0, 1).reshape(nodes, -1),
+            per_sample_weights=self.tensor(self.shares, at_nodes),
+            mode="sum",
+        )
+        return at_voxels.view(-1, chains, units).transpose(0, 1)
+
+
+def coarsen(basis: Basis, lattice: Lattice) -> tuple[Basis, Interpolation | None]:
+    """The same basis at fewer nodes, where that at least halves them. An axis keeps a node for each function."""
+    shape = np.array([len(axis) for axis in lattice.axes])
+    steps = np.maximum(shape // basis.functions_an_axis, 1)
+    while steps.max() > 1 and math.prod(-(-shape // steps)) < FEWEST_NODES:
+        steps[steps.argmax()] -= 1
+    if steps.max() == 1:
+        return basis, None
+    kept = [_every(axis[:, 0], step) for axis, step in zip(lattice.axes, steps, strict=True)]
+    sides = [
+        _sides(axis[:, 0], nodes, place)
+        for axis, nodes, place in zip(lattice.axes, kept, np.unravel_index(lattice.index, shape), strict=True)
+    ]
+    cells, box = list(itertools.product(*sides)), [len(nodes) for nodes in kept]
+    corners = np.stack([np.ravel_multi_index([node for node, _ in cell], box) for cell in cells], axis=1)
+    shares = np.stack([math.prod(share for _, share in cell) for cell in cells], axis=1)
+    used = np.unique(corners[shares > 0])
+    if 2 * len(used) > len(lattice.index):
+        return basis, None
+    corners = np.where(shares > 0, np.searchsorted(used, corners), 0)
+    return basis.at(kept, used), Interpolation(
+        corners.astype(np.int32), shares.astype(np.float32), tuple(steps.tolist())
+    )
+
+
+def _every(positions: np.ndarray, step: int) -> np.ndarray:
+    """Nodes at most `step` usual spacings apart, with both ends of the axis and both sides of a wider gap."""
+    width, kept = (step + 0.01) * np.median(np.diff(positions)), [0]
+    while kept[-1] < len(positions) - 1:
+        kept.append(max(kept[-1] + 1, int(np.searchsorted(positions, positions[kept[-1]] + width)) - 1))
+    return np.array(kept)
+
+
+def _sides(positions: np.ndarray, kept: np.ndarray, place: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Along one axis, the kept node on either side of each voxel, with its share."""
+    between = np.interp(positions, positions[kept], np.arange(len(kept)))[place]
+    before = np.minimum(between.astype(int), len(kept) - 2)
+    return [(before, before + 1 - between), (before + 1, between - before)]

@@ -1,0 +1,129 @@
+"""The compiled twin of `Marginal.log_likelihood`, for one ReLU layer or none. Tests hold the two equal.
+
+The gradient of a marginal likelihood is the mean of the full one's under β's conditional, N(m, A⁻¹). With the
+residual r = y - Fᵀm, that is (m rᵀ - A⁻¹F) / σ² in F.
+"""
+
+import math
+
+import numpy as np
+
+from pyrogrove.models.spatial.products import compiled
+from pyrogrove.models.svnn.compiled_head import softplus
+
+
+@compiled
+def _invert(matrix: np.ndarray) -> float:
+    """Invert a positive definite matrix in place, by the sweep operator, and give its log determinant."""
+    log_determinant = 0.0
+    for k in range(len(matrix)):
+        pivot, matrix[k, k] = matrix[k, k], 1.0
+        log_determinant += math.log(pivot)
+        matrix[k] /= pivot
+        for j in range(len(matrix)):
+            if j != k:
+                factor, matrix[j, k] = matrix[j, k], 0.0
+                for i in range(len(matrix)):
+                    matrix[j, i] -= factor * matrix[k, i]
+    return log_determinant
+
+
+@compiled
+def _integrate(
+    features: np.ndarray, y: np.ndarray, log_noise: float, slope: np.ndarray
+) -> tuple[float, float]:
+    """The log marginal likelihood and its slope in `log_noise`. Fills the `slope` in the first `features`.
+
+    `y` becomes the residual over σ², which is the slope in an offset.
+    """
+    (width, rows), precision = features.shape, math.exp(-2 * log_noise)
+    covariance, pull, mean = np.eye(width), np.zeros(width), np.zeros(width)
+    for j in range(width):
+        for k in range(j + 1):
+            total = 0.0
+            for i in range(rows):
+                total += features[j, i] * features[k, i]
+            covariance[j, k] = covariance[k, j] = (j == k) + precision * total
+        total = 0.0
+        for i in range(rows):
+            total += features[j, i] * y[i]
+        pull[j] = precision * total
+    log_determinant = _invert(covariance)
+    for j in range(width):
+        for k in range(width):
+            mean[j] += covariance[j, k] * pull[k]
+        part = mean[j]
+        for i in range(rows):
+            y[i] -= part * features[j, i]
+    squares = precision * (y * y).sum()
+    y *= precision
+    for j in range(len(slope)):
+        part = mean[j]
+        for i in range(rows):
+            slope[j, i] = part * y[i]
+        for k in range(width):
+            part = precision * covariance[j, k]
+            for i in range(rows):
+                slope[j, i] -= part * features[k, i]
+    value = -0.5 * (squares + (mean * mean).sum() + log_determinant + rows * math.log(2 * math.pi))
+    return value - rows * log_noise, squares + width - np.trace(covariance) - rows
+
+
+@compiled
+def log_likelihood(
+    position: np.ndarray,
+    starts: np.ndarray,
+    projected: np.ndarray,
+    image_scale: np.ndarray,
+    covariates: np.ndarray,
+    y: np.ndarray,
+    gradient: np.ndarray,
+    linear: bool,
+    outputs: int,
+    family: int,
+    log_noise_centre: float,
+    typical_scale: float,
+    beta: float,
+    bias_deviation: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `compiled_head.log_likelihood`, with the output layer integrated out."""
+    chains, units, rows = projected.shape
+    at_gain, at_bias, _, at_scale, _, _, at_noise = starts
+    hidden = 0 if linear else units
+    values, by_image_scale = np.empty(chains, projected.dtype), np.empty(chains)
+    features, slope = np.empty((hidden + 1 + covariates.shape[1], rows)), np.empty((hidden + 1, rows))
+    features[hidden + 1 :], residual = covariates.T, np.empty(rows)
+    for c in range(chains):
+        z, grad = position[c], gradient[c]
+        input_scale, input_slope = (1.0, 0.0) if linear else softplus(z[at_gain], beta)
+        scale, scale_slope = softplus(z[at_scale], beta)
+        gain, scale = input_scale * image_scale[c], scale * typical_scale
+        weight = scale / math.sqrt(units)
+        features[hidden], residual[:] = 1 + scale, y[c % len(y)]
+        if linear:
+            residual -= scale * gain * projected[c, 0]
+        for k in range(hidden):
+            bias = z[at_bias + k] * bias_deviation
+            for i in range(rows):
+                features[k, i] = weight * max(bias + gain * projected[c, k, i], 0.0)
+
+        values[c], grad[at_noise] = _integrate(features, residual, z[at_noise] + log_noise_centre, slope)
+        by_scale, by_gain = slope[hidden].sum(), 0.0
+        if linear:
+            total = (residual * projected[c, 0]).sum()
+            by_scale, by_gain = by_scale + total * gain, total * scale
+            projected[c, 0] = residual * (scale * gain)
+        for k in range(hidden):
+            by_bias = by_input = 0.0
+            for i in range(rows):
+                passed = slope[k, i] * weight if features[k, i] > 0 else 0.0
+                by_bias += passed
+                by_input += passed * projected[c, k, i]
+                projected[c, k, i] = passed * gain
+            grad[at_bias + k] = by_bias * bias_deviation
+            by_gain += by_input
+            by_scale += (by_bias * z[at_bias + k] * bias_deviation + by_input * gain) / scale
+        if not linear:
+            grad[at_gain] = by_gain * image_scale[c] * input_slope
+        grad[at_scale], by_image_scale[c] = by_scale * typical_scale * scale_slope, by_gain * input_scale
+    return values, by_image_scale
