@@ -8,7 +8,7 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 
 # mypy and import-linter cannot follow the folder mapping of setup.cfg, so they read a copy laid out as installed.
 TREE := build/tree
 
-.PHONY: demo test test-slow lint types tutorials docs wheel
+.PHONY: demo test test-slow gpu-check lint types tutorials docs wheel
 
 demo: $(VENV)/installed
 	$(BIN)/pyrogrove demo --out out/demo
@@ -18,6 +18,10 @@ test: $(VENV)/installed
 
 test-slow: $(VENV)/installed
 	$(PYTEST) -m slow $(ARGS)
+
+# The tests and figures that need a GPU. The table is printed even if a test fails.
+gpu-check: $(VENV)/installed
+	$(BIN)/pytest -m gpu -q; status=$$?; cd benchmarks && $(abspath $(BIN))/python gpu.py && exit $$status
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .

@@ -19,7 +19,16 @@ from pyrogrove.inference.workers import one_thread
 from pyrogrove.models import SVNN, Bernoulli, Images, SpatialPrior
 from pyrogrove.models.likelihoods.outcome import Outcome
 
-COLUMNS = ["error %", "r2", "coverage", "seconds", "r_hat fitted", "r_hat length_scale", "ess fitted"]
+COLUMNS = [
+    "error %",
+    "r2",
+    "coverage",
+    "seconds",
+    "steps",
+    "r_hat fitted",
+    "r_hat length_scale",
+    "ess fitted",
+]
 FLAGS = ["dead", "diverged", "warned"]
 BACK_ENDS = {
     "auto (sghmc)": {},
@@ -41,7 +50,12 @@ def defaults(args):
         fits = pd.DataFrame(
             each(args, fit_simulation, [(estimator, s, 200, args.settings) for s in args.seeds(10)])
         )
-        show(estimator, fits.filter(COLUMNS + FLAGS).astype(float).agg(["mean", "median", "min", "max"]))
+        show(
+            estimator,
+            fits.filter([*COLUMNS, "false_share", "power", *FLAGS])
+            .astype(float)
+            .agg(["mean", "median", "min", "max"]),
+        )
 
 
 def back_ends(args):

@@ -4,10 +4,13 @@ Results are cached under out/cache by their arguments. Delete that folder after 
 """
 
 import argparse
+import os
 import time
 import warnings
 from pathlib import Path
 
+import nibabel
+import numpy as np
 import pandas as pd
 from joblib import Memory, Parallel, delayed
 
@@ -52,6 +55,16 @@ def timed_fit(model, *data):
     with warnings.catch_warnings(action="ignore"):
         model.fit(*data)
     return time.process_time() - start
+
+
+def brain_mask():
+    atlas = nibabel.load(os.environ.get("AAL", "/usr/share/mricron/templates/aal.nii.gz"))
+    return np.asarray(atlas.dataobj)[::2, ::2, ::2] > 0
+
+
+def noise_images(subjects, voxels):
+    """Stored by voxel, as the image reader stores them for full gradients."""
+    return np.random.default_rng(0).standard_normal((voxels, subjects), dtype=np.float32).T
 
 
 def show(title, table):

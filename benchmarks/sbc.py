@@ -1,7 +1,8 @@
 """Simulation-based calibration (Talts et al. 2018).
 
-Parameters and data come from the Pyro program. Under a right sampler, the true value's rank among the draws is
-uniform; each p-value is of a Kolmogorov–Smirnov test of that.
+Parameters and outcomes come from the Pyro program, and all the data sets are fitted side by side, each with four
+chains and its own tuning. Under a right sampler, the true value's rank among the draws is uniform. The lean is the
+ranks' mean normal score, which is about the posterior's offset in its own deviations, with the other sign.
 """
 
 import numpy as np
@@ -9,54 +10,67 @@ import pandas as pd
 import torch
 from harness import cached, each, main, show
 from pyro import poutine
+from pyro.infer import Predictive
 from scipy import stats
 from wrong_noise import WrongNoise
 
-from pyrogrove.inference import NUTS, SGHMC, sample
-from pyrogrove.inference.targets import ModelTarget
+from pyrogrove.estimators.image_budget import automatic_length, first_length
+from pyrogrove.inference import SGHMC, sample
+from pyrogrove.inference.targets import MarginalTarget, ModelTarget
 from pyrogrove.inference.workers import one_thread
-from pyrogrove.models import SVNN, Gaussian, Images, SpatialPrior
+from pyrogrove.models import SVNN, Bernoulli, Gaussian, Images, SpatialPrior
 
-LANGEVIN = {"chains": 4, "draws": 10, "thin": 120}
-SAMPLERS = {
-    "default": (SGHMC(), LANGEVIN),
-    "nuts": (NUTS(max_tree_depth=5), {"chains": 1, "warmup": 50, "draws": 20, "thin": 2}),
-    "wrong noise": (WrongNoise(), LANGEVIN),
-}
-#: The sampler, the rows of a data set and the number of data sets. The default takes its full step from 100 rows.
-RUNS = [("default", 25, 40), ("default", 100, 60), ("nuts", 25, 25), ("wrong noise", 25, 25)]
+CHAINS = 4
+OUTCOMES = {"continuous": Gaussian(), "binary": Bernoulli()}
+#: Steps a third as long have far less bias, so their lean on the same data sets is that of chance.
+SAMPLERS = {"default": SGHMC(), "short steps": SGHMC(step_scale=0.1), "wrong noise": WrongNoise()}
+RUNS = [("default", outcome, rows) for outcome in OUTCOMES for rows in (25, 100)]
+RUNS += [("short steps", "continuous", rows) for rows in (25, 100)]
+RUNS += [("wrong noise", outcome, 25) for outcome in OUTCOMES]
 
 
 @cached
-def ranks(network, sampler, rows, seed):
-    rng = np.random.default_rng(seed)
+def ranks(sampler, outcome, rows, data_sets):
+    """At the length where a default fit first looks at its chains, which is the shortest that it runs."""
+    rng = np.random.default_rng(rows)
     images = Images.of(rng.standard_normal((rows, 12), dtype=np.float32))
-    prior = SpatialPrior.on(np.ones(12, bool), units=3 if network == "SV-NN" else 1)
-    model = SVNN(prior, Gaussian(), prior.image_scale(images), "relu" if network == "SV-NN" else None)
-    nodes = poutine.trace(poutine.seed(model, seed)).get_trace(images).nodes
-    y, (backend, length) = nodes["y"]["value"], SAMPLERS[sampler]
+    prior = SpatialPrior.on(np.ones(12, bool), units=3)
+    model = SVNN(prior, OUTCOMES[outcome], prior.image_scale(images))
+    with poutine.seed(rng_seed=rows):
+        truth = Predictive(model, num_samples=data_sets, parallel=True)(images)
+    y = truth.pop("y")
+    target = (MarginalTarget if outcome == "continuous" else ModelTarget)(
+        model, [images], y[0]
+    ).with_outcomes(y)
+    length = first_length(automatic_length(SGHMC.default_length, rows).warmup, target, CHAINS)
     with one_thread():
-        draws = sample(ModelTarget(model, [images], y), backend, random_state=seed, **length).draws
-    latent = {
-        k: torch.cat([nodes[k]["value"][None], torch.tensor(draws[k].values).flatten(0, 1)])
-        for k in model.sites
-    }
-    quantities = {name: latent[f"{name}_z"] for name in ("noise", "length_scale", "inclusion")}
-    quantities["fitted"] = model.predictor(latent, images)[:, 0, 0]
-    quantities["log_likelihood"] = model.log_likelihood(latent, images, y=y).sum(1)
-    return {name: (float((x[1:] < x[0]).sum()) + rng.random()) / len(x) for name, x in quantities.items()}
+        run = sample(target, SAMPLERS[sampler], chains=CHAINS * data_sets, random_state=0, **length._asdict())
+
+    def quantities(latent, y):
+        names = ("noise", "output_scale", "length_scale", "inclusion")
+        found = {name: latent[f"{name}_z"] for name in names if f"{name}_z" in latent}
+        predictor = model.predictor(latent, images)
+        density = model.likelihood.log_prob(predictor.double(), latent, y).sum(1)
+        return found | {"fitted": predictor[:, 0, 0], "log_likelihood": density}
+
+    true = quantities({name: x.squeeze(1) for name, x in truth.items()}, y)
+    below = dict.fromkeys(true, 0)
+    for draw in range(length.draws):
+        latent = {name: torch.tensor(x.values[:, draw]) for name, x in run.draws.items()}
+        for name, x in quantities(latent, y.repeat_interleave(CHAINS, dim=0)).items():
+            below[name] += (x.view(-1, CHAINS) < true[name][:, None]).sum(1).numpy()
+    return pd.DataFrame(
+        {k: (x + rng.random(data_sets)) / (CHAINS * length.draws + 1) for k, x in below.items()}
+    )
 
 
 def calibration(args):
-    results = {}
-    for network in ("SV-NN", "STGP"):
-        for sampler, rows, count in RUNS:
-            calls = [(network, sampler, rows, seed) for seed in args.seeds(count)]
-            table = pd.DataFrame(each(args, ranks, calls))
-            results[network, sampler, rows, len(table)] = table.apply(
-                lambda x: stats.kstest(x, "uniform").pvalue
-            )
-    show("p-values of uniform ranks, by model, sampler, rows and data sets", pd.DataFrame(results).T)
+    count = len(args.seeds(200))
+    tables = dict(zip(RUNS, each(args, ranks, [(*run, count) for run in RUNS]), strict=True))
+    lean = {run: table.apply(lambda x: stats.norm.ppf(x).mean()) for run, table in tables.items()}
+    show(f"The lean of {count} ranks, whose standard error is {count**-0.5:.2f}", pd.DataFrame(lean).T)
+    p = {run: table.apply(lambda x: stats.kstest(x, "uniform").pvalue) for run, table in tables.items()}
+    show("p-values of a Kolmogorov–Smirnov test of uniform ranks", pd.DataFrame(p).T)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import numpy as np
 from harness import cached, timed_fit
 
 import pyrogrove
+from pyrogrove.analysis.selection.fdr import false_share_and_power
 from pyrogrove.datasets import simulate_regions
 
 TEST_ROWS = 4800
@@ -22,6 +23,9 @@ def fit_simulation(estimator, seed, n, settings):
     X, y, X_test, y_test, truth = split(seed, n, continuous)
     model = getattr(pyrogrove, estimator)(random_state=seed, progress=False, **settings)
     result = {"seconds": timed_fit(model, X, y), "truth": truth}
+    if ending := model._ending:
+        result["steps"] = ending.warmup + ending.thin * model.draws_.sizes["draw"]
+    result |= false_share_and_power(model.select().mask, truth) if settings == {} else {}
     table = model.diagnostics()
     result |= {f"r_hat {name}": value for name, value in table["r_hat"].items()}
     result |= {f"ess {name}": value for name, value in table["ess_bulk"].items()}

@@ -4,7 +4,6 @@ The whole-brain parts take the paper's mask from the AAL atlas: set AAL to its a
 mricron-data.
 """
 
-import os
 import resource
 import time
 from functools import partial
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 from convergence import program
-from harness import OUT, main, show, timed_fit
+from harness import OUT, brain_mask, main, noise_images, show, timed_fit
 from pyro.infer.mcmc.util import initialize_model
 from pyro.ops.integrator import potential_grad
 from scipy import ndimage
@@ -58,11 +57,6 @@ def race(contenders, rounds, calls=1):
     return table.assign(**{"times faster than the first": table["ms"].iloc[0] / table["ms"]})
 
 
-def brain_mask():
-    atlas = nibabel.load(os.environ.get("AAL", "/usr/share/mricron/templates/aal.nii.gz"))
-    return np.asarray(atlas.dataobj)[::2, ::2, ::2] > 0
-
-
 def sgld_step(mask, voxels, chains=1, batch_size=None, **prior):
     """A function that makes one SGLD step, and its model."""
     images, spatial = Images.of(voxels), SpatialPrior.on(mask, units=UNITS, **prior)
@@ -92,11 +86,6 @@ def dense_step(model, voxels):
                 x += STEP * gradient + (2 * STEP) ** 0.5 * torch.randn_like(x)
 
     return step
-
-
-def noise_images(subjects, voxels):
-    """Stored by voxel, as the image reader stores them for full gradients."""
-    return np.random.default_rng(0).standard_normal((voxels, subjects), dtype=np.float32).T
 
 
 def brain_step(args):
@@ -186,12 +175,11 @@ def brain_fit(args):
         )
     truth = mask & (np.linalg.norm(np.indices(mask.shape).T - (30, 40, 50), axis=-1).T <= 9)
     y = plant_outcome(voxels, truth[mask].astype(float), 0.5, rng)
-    length = args.settings or {"warmup": 280, "thin": 1}  # the default chains and stored draws, in few steps
     image = nibabel.Nifti1Image(
         mask.astype(np.uint8), nibabel.affines.from_matvec(2 * np.eye(3), (-90, -125, -71))
     )
     model = SVNNRegressor(
-        hidden_units=UNITS, mask=image, random_state=0, n_jobs=args.jobs, progress=False, **length
+        hidden_units=UNITS, mask=image, random_state=0, n_jobs=args.jobs, progress=False, **args.settings
     )
     seconds = timed_fit(model, voxels, y)
     model.predict_interval(voxels[:200])
@@ -203,8 +191,11 @@ def brain_fit(args):
         "peak GB": peak,
         "planted voxels": truth.sum(),
         "CPU seconds": seconds,
+        "steps": model._ending.warmup + model._ending.thin * model.draws_.sizes["draw"],
     }
     show(f"{subjects} × {mask.sum():,}, K = {UNITS}", pd.Series(sizes | found))
+    show("Its diagnostics", model.diagnostics())
+    print(*model.selection_caveats_, sep="\n")
 
 
 if __name__ == "__main__":

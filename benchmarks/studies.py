@@ -25,6 +25,7 @@ def stroke(args):
     )
     result = cross_validate(model, study.X, study.y, n_jobs=args.jobs, resume=OUT / "cache" / "stroke")
     show("Stroke severity, five folds", result.scores())
+    print(*result.problems or ["No fit warned."], sep="\n")
 
 
 def haxby(args):
@@ -44,6 +45,7 @@ def haxby(args):
             resume=OUT / "cache" / "haxby",
         )
         scores[task] = result.scores()
+        print(task, *result.problems or ["No fit warned."], sep="\n", flush=True)
     show("Haxby slice, four folds of three consecutive runs", pd.concat(scores))
 
 

@@ -17,7 +17,7 @@ from pyrogrove.models.spatial.kernels import KERNELS
 PEERS = ("logistic", "logistic, tuned", "RBF SVM", "RBF SVM, tuned", "CNN", "dense network", "BNN stand-in")
 #: The linear model mixes several times as fast as the network, so it gets a quarter of the steps.
 STGP_LENGTH = {"warmup": 400, "thin": 6}
-MINIBATCHES = {"batch_size": 256, "chains": 2, "draws": 50, "thin": 40}
+MINIBATCHES = {"batch_size": 2048, "chains": 2, "warmup": 2400, "draws": 100, "thin": 120}
 THRESHOLDS = (0.0, 1.0, 2.0, 3.0)
 TABLE_1 = {20: 35.4, 50: 26.3, 100: 19.8, 200: 15.5}
 A_CLASS = (10, 20, 30, 40, 50)
@@ -122,7 +122,7 @@ def table_4(args):
 
 def full_data(args):
     for data, (pair, network) in FULL.items():
-        fits = {"SV-NN": cell(args, "SV-NN", data, pair, None, network | MINIBATCHES, repeats=5)}
+        fits = {"SV-NN": cell(args, "SV-NN", data, pair, None, network | MINIBATCHES, repeats=1)}
         for method in set(methods(args)) & {"logistic", "RBF SVM", "CNN", "dense network"}:
             fits[method] = pd.DataFrame([fit_method(method, data, pair, None, 0, {})])
         table = pd.concat(fits).groupby(level=0).agg({"error %": ["mean", "min", "max"], "seconds": "mean"})

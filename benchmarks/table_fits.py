@@ -38,5 +38,6 @@ def fit_method(method, data, pair, n, seed, settings):
     result = {"seconds": timed_fit(model, X, y), "error %": 100 * np.mean(model.predict(X_test) != y_test)}
     if method in OURS:
         result |= {"inclusion": model.inclusion_probability_, "weight": model.weight_probability_}
+        result["r_hat fitted"] = model.diagnostics()["r_hat"].get("fitted", np.nan)
         result["warned"] = bool(model.diagnostics().attrs["problems"])
     return result

@@ -22,6 +22,11 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)  # the normaliser of each standar
 _ROWS_AT_ONCE = 1024
 
 
+def log_prior(position: Tensor) -> Tensor:
+    """Of standard normal sites laid end to end, (chains,)."""
+    return torch.linalg.vecdot(position, position).mul_(-0.5).sub_(position.shape[1] * _LOG_ROOT_TWO_PI)
+
+
 class Target(ABC):
     """An unnormalised log density over positions of shape (chains, size).
 
@@ -106,13 +111,36 @@ class Target(ABC):
         return torch.randn(shape, generator=generator, dtype=self.dtype, device=self.device)
 
 
-class ModelTarget(Target):
+class WhitenedTarget(Target):
+    """Of a `model` of the zoo. Its kept draws have all the model's sites, whichever of them the chains move."""
+
+    model: WhitenedModel
+    replayable = True
+
+    @property
+    def axes(self) -> Sites:
+        return self.model.sites
+
+    def constrain(self, position: Tensor) -> dict[str, Tensor]:
+        return split_sites(position, self.axes)
+
+    @property
+    def recorded_size(self) -> int:
+        return sum(site_sizes(self.axes))
+
+    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
+        position = self.noise((chains, self.size), generator)
+        for site in self.split(position).values():
+            if site.dim() == 1:  # a scale that starts in its prior's tail wastes the warm-up
+                site.mul_(0.3)
+        return position
+
+
+class ModelTarget(WhitenedTarget):
     """The fast path: a model of the zoo with its data, evaluated without Pyro's tracing.
 
     `inputs` are the model's arguments, each with one entry a row of `y`. They move to `device` once.
     """
-
-    replayable = True
 
     def __init__(
         self,
@@ -136,10 +164,8 @@ class ModelTarget(Target):
 
     def _somewhere(self) -> dict[str, Tensor]:
         """One chain's sites, at fixed values that are not special."""
-        values = torch.linspace(
-            -2, 2, sum(site_sizes(self.model.sites)), dtype=self.dtype, device=self.device
-        )
-        return split_sites(values[None], self.model.sites)
+        values = torch.linspace(-2, 2, self.recorded_size, dtype=self.dtype, device=self.device)
+        return self.constrain(values[None])
 
     def with_outcomes(self, outcomes: Tensor) -> Self:
         """Internal: one fit to each line of `outcomes` (fits, rows), as further chains of one gradient."""
@@ -160,7 +186,7 @@ class ModelTarget(Target):
         self, position: Tensor, rows: Tensor | None = None, weights: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """As a `Target`'s. `weights` are one over the chance that each of the `rows` had, if those differ."""
-        value = torch.linalg.vecdot(position, position).mul_(-0.5).sub_(self.size * _LOG_ROOT_TWO_PI)
+        value = log_prior(position)
         if not self.rows:
             return value, -position
         inputs, y = (self.inputs, self.y) if rows is None else ([x[rows] for x in self.inputs], self.y[rows])
@@ -186,13 +212,6 @@ class ModelTarget(Target):
                 parts.append(torch.autograd.grad(density.sum(), predictor)[0].square().sum(2).mean(0))
         return torch.cat(parts)
 
-    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
-        position = self.noise((chains, self.size), generator)
-        for site in self.split(position).values():
-            if site.dim() == 1:  # a scale that starts in its prior's tail wastes the warm-up
-                site.mul_(0.3)
-        return position
-
     def identity(self) -> Any:
         # The code of a user's model or likelihood cannot be read, but it shows in the density.
         density = (
@@ -211,22 +230,9 @@ class MarginalTarget(ModelTarget):
         self._density = Marginal(model)
         self.sites = self._density.sites
 
-    @cached_property
-    def recorded_size(self) -> int:
-        return sum(site_sizes(self.model.sites))
-
     def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
-        noise = self.noise((len(position), self.recorded_size - self.size), generator)
-        return self._density.completed(
-            position, noise, *self.inputs, y=self.for_chains(self.y, len(position))
-        )
-
-    @property
-    def axes(self) -> Sites:
-        return self.model.sites
-
-    def constrain(self, position: Tensor) -> dict[str, Tensor]:
-        return split_sites(position, self.model.sites)
+        y = self.for_chains(self.y, len(position))
+        return self._density.completed(position, generator, *self.inputs, y=y)
 
     def identity(self) -> Any:
         return "marginal", super().identity()

@@ -48,7 +48,7 @@ class WhitenedModel(ABC):
 
         def total(latent: Latent) -> Tensor:
             by_row = self.log_likelihood(latent, *inputs, y=y)
-            return by_row.sum(-1) if weights is None else by_row @ weights
+            return (by_row if weights is None else by_row * weights).sum(-1)
 
         return gradient_in_sites(total, position, self.sites)
 

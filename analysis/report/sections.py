@@ -134,9 +134,9 @@ def _convergence(fit: Fit, checks: pd.DataFrame) -> list[Block]:
     if not fit.markov:
         return []
     caption = (
-        f"Sound chains have R-hat at most {MAX_R_HAT} and at least {MIN_ESS} effective draws on every "
-        f"quantity; maps should "
-        f"agree between chains by {MIN_AGREEMENT}. Units and trees can swap places, so they are not judged."
+        f"Sound chains have R-hat at most {MAX_R_HAT} and at least {MIN_ESS} effective draws on every quantity; "
+        f"maps should agree between chains by {MIN_AGREEMENT}. "
+        "Units and trees can swap places, so they are not judged."
     )
     table = checks.dropna(axis=1, how="all").rename(lambda name: name.replace("_", " "))
     return [

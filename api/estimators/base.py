@@ -60,13 +60,13 @@ class BayesianEstimator(BaseEstimator):
             return int(self.random_state.randint(2**31))
         return int(np.random.default_rng(self.random_state).integers(2**31))
 
-    def _keep(self, fit: Fit, doubts: tuple[Finding, ...] = ()) -> None:
+    def _keep(self, fit: Fit, doubts: tuple[Finding, ...] = (), stacklevel: int = 3) -> None:
         """End a fit: keep its record and say aloud what went wrong."""
         self._fit = fit
         for doubt in doubts:
-            warnings.warn(doubt, stacklevel=3)
+            warnings.warn(doubt, stacklevel=stacklevel)
         if problems := diagnose(fit).attrs["problems"]:
-            warnings.warn(sentences.fit_problems(problems), ConvergenceWarning, stacklevel=3)
+            warnings.warn(sentences.fit_problems(problems), ConvergenceWarning, stacklevel=stacklevel)
 
     def to_arviz(
         self, *, log_likelihood: bool = False, posterior_predictive: bool = False, prior: bool = False

@@ -12,7 +12,7 @@ from pyrogrove.models.svnn.model import SVNN
 #: Unless `draws` is given, the stored draws stay within this many bytes, down to `_FEWEST_DRAWS` a chain.
 _DRAW_BYTES, _FEWEST_DRAWS = 192 * 2**20, 25
 #: A default fit first looks at its chains after this many steps beyond warm-up, and gives up at `MOST_STEPS` in all.
-_FIRST_STEPS, MOST_STEPS = 3400, 60_000
+_FIRST_STEPS, MOST_STEPS = 3400, 120_000
 #: By then it has this many draws a chain, or down to the second number where twice as many would be large.
 _FIRST_DRAWS, _FEWEST_FIRST_DRAWS, _OPEN_BYTES = 200, 50, 256 * 2**20
 _MOST_ROWS_AT_ONCE = 20_000

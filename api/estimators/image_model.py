@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis import sentences
 from pyrogrove.analysis.effects import summarise
-from pyrogrove.analysis.posterior.fit import Fit, doubts_about
+from pyrogrove.analysis.posterior.fit import doubts_about
 from pyrogrove.analysis.selection.caveats import own_caveats, standing_caveats
 from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
@@ -33,8 +33,8 @@ from pyrogrove.estimators.image_budget import (
     check_memory,
     first_length,
 )
-from pyrogrove.estimators.image_run import ImageRun
-from pyrogrove.inference.backend import Backend, Length
+from pyrogrove.estimators.image_run import ImageRun, Work
+from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.loop import Loop, Until
 from pyrogrove.inference.runs import Ending, Run
@@ -102,6 +102,12 @@ class ImageModel(BayesianEstimator):
         `X` is an array (n, *shape); an array (n, p) with a `mask` or `coordinates`; a 4-D image or its path; a
         list of images or paths; or a data frame whose column `image` holds those, beside the covariates.
         """
+        work = self._prepare(X, y, covariates)
+        self._take(work, self._sample(work), X)
+        return self
+
+    def _prepare(self, X: Any, y: Any, covariates: Any) -> ImageRun:
+        """Check and read the data, and bind the model to them."""
         backend = resolve_backend(self.inference)
         resolve_length(backend, self.chains, self.warmup, self.draws, self.thin)
         resolve_device(self.device)
@@ -109,7 +115,7 @@ class ImageModel(BayesianEstimator):
         voxels, space = learn_images(pictures, **self._reading, by_voxel=self.batch_size is None)
         outcome = self._read_outcome(y, len(voxels))
         for doubt in doubts_about(outcome):
-            warnings.warn(doubt, stacklevel=2)
+            warnings.warn(doubt, stacklevel=3)
         units, activation, dense_layers = self._network(outcome.likelihood.outputs)
         encoder = None if table is None else Covariates.learn(table, self.impute)
         varying = voxels.min(0) < voxels.max(0)
@@ -144,21 +150,25 @@ class ImageModel(BayesianEstimator):
             if self.inference == "auto" and batch_size is None:
                 batch_size = automatic_batch(voxels)
             work = ImageRun(model, outcome, inputs, encoder, space, varying, EffectRule())
-            loop = Loop(
-                work.aim(backend, batch_size, self.device, self.chains),
-                backend,
-                self.progress,
-                self.checkpoint,
-            )
-            length, until = self._length(backend, work)
-            check_memory(model, work.target, self.chains, length.draws * (1 if until is None else 4))
-            run = loop.start(
-                self.chains, length, None if self.random_state is None else self._draw_seed(), until
-            )
-            fit = self._take(work, run)
-        self._note_columns(X)
-        self._keep(fit, self._missed)
-        return self
+            work.aim(backend, batch_size, self.device, self.chains)
+        return work
+
+    def _sample(self, work: Work) -> Run:
+        """A default fit runs until it has converged. Any other has the counts that were given, or its back end's."""
+        backend, target, automatic = resolve_backend(self.inference), work.target, self.inference == "auto"
+        length, until = resolve_length(backend, self.chains, self.warmup, self.draws, self.thin), None
+        if automatic and self.warmup is None and self.thin is None:
+            length = automatic_length(length, target.rows)
+        if automatic and self.draws is None and self.thin is None:
+            length = first_length(length.warmup, target, self.chains)
+            until = Until(work.waiting_for, MOST_STEPS + (self.warmup or 0))
+        elif self.draws is None:
+            length = bounded_length(length, backend, target, self.chains, keep_thin=self.thin is not None)
+        chains = self.chains * target.fits
+        check_memory(work.model, target, chains, length.draws * (1 if until is None else 4))
+        seed = None if self.random_state is None else self._draw_seed()
+        with one_thread():
+            return Loop(target, backend, self.progress, self.checkpoint).start(chains, length, seed, until)
 
     def extend(
         self,
@@ -175,65 +185,25 @@ class ImageModel(BayesianEstimator):
         file in which this call keeps its progress.
         """
         check_is_fitted(self)
-        ending, outcome = self._extendable_ending(), self._fit.outcome
+        if not self._fit.markov:
+            raise ValueError(f"{self._fit.backend} gives an approximation, not chains that could go on.")
+        if (ending := self._ending) is None:
+            raise ValueError(
+                "This model was saved by version 0.1.0, which did not keep the state of its chains. Fit it again."
+            )
         chains, before = self.draws_.sizes["chain"], self.draws_.sizes["draw"]
         more = before if draws is None else draws
         check_counts(1, draws=more)
         with one_thread():
-            inputs = self._new_inputs(X, covariates)
-            self._check_same_data(inputs, y)
-            work = ImageRun(
-                self.model_, outcome, inputs, self._covariates, self.space_, self._varying, self._rule
-            )
-            target = work.aim(ending.backend, ending.batch_size, self.device, chains)
-            check_memory(self.model_, target, chains, before + more)
-            loop = Loop(target, ending.backend, self.progress, checkpoint)
-            fit = self._take(work, loop.extend(ending, self.draws_, self._fit.sample_stats, int(more)))
-        self._keep(fit, self._missed)
+            inputs, known = self._new_inputs(X, covariates), (self.space_, self._varying, self._rule)
+            work = ImageRun(self.model_, self._fit.outcome, inputs, self._covariates, *known)
+            work.check_same_data(self._read_outcome(y, len(inputs[0])), self._fit, self.draws_)
+            work.aim(ending.backend, ending.batch_size, self.device, chains)
+            check_memory(self.model_, work.target, chains, before + more)
+            loop = Loop(work.target, ending.backend, self.progress, checkpoint)
+            run = loop.extend(ending, self.draws_, self._fit.sample_stats, int(more))
+        self._take(work, run)
         return self
-
-    def _length(self, backend: Backend, work: ImageRun) -> tuple[Length, Until | None]:
-        """A default fit runs until it has converged. Any other has the counts that were given, or its back end's."""
-        length = resolve_length(backend, self.chains, self.warmup, self.draws, self.thin)
-        if self.inference == "auto" and self.warmup is None and self.thin is None:
-            length = automatic_length(length, work.target.rows)
-        if self.inference == "auto" and self.draws is None and self.thin is None:
-            budget = MOST_STEPS + (self.warmup or 0)
-            return first_length(length.warmup, work.target, self.chains), Until(work.waiting_for, budget)
-        if self.draws is None:
-            length = bounded_length(
-                length, backend, work.target, self.chains, keep_thin=self.thin is not None
-            )
-        return length, None
-
-    def _extendable_ending(self) -> Ending:
-        if not self._fit.markov:
-            raise ValueError(
-                f"{self._fit.backend} gives an approximation, not chains that could go on. Fit again."
-            )
-        if self._ending is None:
-            raise ValueError(
-                "This model was saved by version 0.1.0, which did not keep the state of its chains. Fit it again."
-            )
-        return self._ending
-
-    def _check_same_data(self, inputs: list[Any], y: Any) -> None:
-        """The fit keeps no images, but its last draws' fitted values show whether these are the same."""
-        outcome, advice = self._fit.outcome, "`extend` needs the rows that were fitted, in the same order."
-        if len(inputs[0]) != len(outcome.observed):
-            raise ValueError(
-                f"X has {len(inputs[0])} rows, and the fit had {len(outcome.observed)}. {advice}"
-            )
-        given = self._read_outcome(y, len(outcome.observed))
-        if not (
-            np.array_equal(given.observed, outcome.observed)
-            and np.array_equal(given.classes, outcome.classes)
-        ):  # type: ignore[arg-type]
-            raise ValueError(f"y is not the outcome of the fit. {advice}")
-        found = summarise(self.model_, outcome, self.draws_.isel(draw=[-1]), inputs)["fitted"]
-        kept = self._fit.posterior["fitted"].isel(draw=-1).to_numpy()
-        if not np.allclose(found, kept, rtol=1e-6, atol=1e-3 * kept.std()):
-            raise ValueError(f"The images or covariates are not those of the fit. {advice}")
 
     def _inputs(
         self, voxels: np.ndarray, centre: np.ndarray | None, encoder: Covariates | None, table: Any
@@ -249,16 +219,19 @@ class ImageModel(BayesianEstimator):
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
 
-    def _take(self, work: ImageRun, run: Run) -> Fit:
+    def _take(self, work: ImageRun, run: Run, X: Any = None) -> None:
         """Keep the results of a run. All are worked out first, so that no failure leaves a mixture of two fits."""
         try:
-            (fit, slopes, maps), prior = work.answers(run), work.prior_draws()
-            missed = work.missed_detail(fit)
+            with one_thread():
+                (fit, slopes, maps), prior = work.answers(run), work.prior_draws()
+                missed = work.missed_detail(fit)
         except KeyboardInterrupt as interrupt:
             run._rescue(interrupt)
             raise
         for stale in ("_fit", "class_effect_"):
             self.__dict__.pop(stale, None)
+        if X is not None:
+            self._note_columns(X)
         self.model_, self.draws_, self.space_ = work.model, run.draws, work.space
         self._covariates, self._rule, self._varying = work.covariates, work.rule, work.varying
         self._centre, self._slopes, self._prior = work.inputs[0].centre.numpy(), slopes, prior
@@ -271,7 +244,7 @@ class ImageModel(BayesianEstimator):
         self.effect_, self.effect_sd_ = (self.space_.unmask(x[strongest]) for x in (effect, deviation))
         if len(effect) > 1:
             self.class_effect_ = self.space_.unmask(effect)
-        return fit
+        self._keep(fit, missed, stacklevel=4)
 
     def _new_inputs(self, X: Any, covariates: Any) -> list[Any]:
         """Images and covariates, read as those of the fit were."""

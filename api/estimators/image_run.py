@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.runs import Run, label
-from pyrogrove.inference.targets import MarginalTarget, ModelTarget, gradient_error
+from pyrogrove.inference.targets import MarginalTarget, ModelTarget, Target, gradient_error
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.sites import site_sizes, split_sites
 from pyrogrove.models.svnn.marginal import has_marginal
@@ -29,6 +29,18 @@ from pyrogrove.models.svnn.model import SVNN
 _PRIOR_DRAWS = 100
 _MONITORED = ("covariate_effect", "length_scale", "prior_inclusion")
 _MOST_DEVICE_ERROR = 1e-3
+
+
+class Work(Protocol):
+    """What an estimator samples: one fit, or several side by side."""
+
+    @property
+    def model(self) -> SVNN: ...
+
+    @property
+    def target(self) -> Target: ...
+
+    def waiting_for(self, run: Run) -> str: ...
 
 
 class Answers(NamedTuple):
@@ -52,9 +64,9 @@ class ImageRun:
     rule: EffectRule
     target: ModelTarget = field(init=False)
     _problems: tuple[Finding, ...] = ()
-    _latest: tuple[int, Answers] | None = None
+    _latest: tuple[bytes, Answers] | None = None
 
-    def aim(self, backend: Backend, batch_size: int | None, device: str, chains: int) -> ModelTarget:
+    def aim(self, backend: Backend, batch_size: int | None, device: str, chains: int) -> None:
         """Set the target that suits the back end. On a GPU, one of its gradients is checked against the CPU's."""
         prior, y = self.model.prior, torch.tensor(self.outcome.coded, dtype=torch.float32)
         inputs = [prior.pool(self.inputs[0]), *self.inputs[1:]]
@@ -73,8 +85,22 @@ class ImageRun:
             reference, self.target = self.target, self.target.to(where)
             if not (error := gradient_error(self.target, reference)) <= _MOST_DEVICE_ERROR:
                 self._problems = (sentences.device_differs(error),)
-                warnings.warn(self._problems[0], RuntimeWarning, stacklevel=3)
-        return self.target
+                warnings.warn(self._problems[0], RuntimeWarning, stacklevel=4)
+
+    def check_same_data(self, given: Outcome, fit: Fit, draws: xr.Dataset) -> None:
+        """A fit keeps no images, but the fitted values of its last draws show whether these are the same."""
+        advice = "`extend` needs the rows that were fitted, in the same order."
+        if len(given.observed) != len(fit.observed):
+            raise ValueError(
+                f"X has {len(given.observed)} rows, and the fit had {len(fit.observed)}. {advice}"
+            )
+        classes = [np.asarray(outcome.classes) for outcome in (given, fit.outcome)]
+        if not (np.array_equal(given.observed, fit.observed) and np.array_equal(classes[0], classes[1])):
+            raise ValueError(f"y is not the outcome of the fit. {advice}")
+        found = summarise(self.model, self.outcome, draws.isel(draw=[-1]), self.inputs)["fitted"]
+        kept = fit.posterior["fitted"].isel(draw=-1).to_numpy()
+        if not np.allclose(found, kept, rtol=1e-6, atol=1e-3 * kept.std()):
+            raise ValueError(f"The images or covariates are not those of the fit. {advice}")
 
     def summary(self, draws: xr.Dataset) -> Summary:
         """Of any draws, at the training rows."""
@@ -86,16 +112,19 @@ class ImageRun:
         return awaited or furthest_behind(diagnose(self.answers(run).fit))
 
     def answers(self, run: Run) -> Answers:
-        assert run._ending is not None
-        steps = run._ending.thin * run.draws.sizes["draw"]
-        if self._latest is None or self._latest[0] != steps:
+        mark = run.draws["output_scale_z"].to_numpy().tobytes()
+        if self._latest is None or self._latest[0] != mark:
             summary, slopes = summary_and_slopes(self.model, self.outcome, run.draws, self.target.inputs)
             where = self.space, self.varying, self.rule, str(self.target.device)
             maps = summarise_maps(self.model, run.draws, slopes, *where)
             agreement = {"inclusion_agreement": maps.agreement} if run.draws.sizes["chain"] > 1 else {}
             dead = (sentences.dead_chain(chain, run.markov) for chain in maps.dead_chains)
-            found = {"sample_stats": run.stats.assign_attrs(agreement), "problems": (*self._problems, *dead)}
-            self._latest = steps, Answers(replace(self._fit(run, summary), **found), slopes, maps)
+            fit = replace(
+                self._fit(run, summary),
+                sample_stats=run.stats.assign_attrs(agreement),
+                problems=(*self._problems, *dead),
+            )
+            self._latest = mark, Answers(fit, slopes, maps)
         return self._latest[1]
 
     def prior_draws(self) -> xr.Dataset:

@@ -67,7 +67,7 @@ class SVNNRegressor(ImageRegressor, _Network):
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int
         Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it
-        has converged, for at most 60,000 steps; a named back end has its own counts.
+        has converged, for at most 120,000 steps; a named back end has its own counts.
     batch_size : int, optional
         Rows in a minibatch. Left out, all rows; "auto" inference takes minibatches of very large data.
     device : {"auto", "cpu", "cuda"}
@@ -148,7 +148,7 @@ class SVNNClassifier(ImageClassifier, _Network):
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int
         Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it
-        has converged, for at most 60,000 steps; a named back end has its own counts.
+        has converged, for at most 120,000 steps; a named back end has its own counts.
     batch_size : int, optional
         Rows in a minibatch. Left out, all rows; "auto" inference takes minibatches of very large data.
     device : {"auto", "cpu", "cuda"}

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from pyrogrove.models.likelihoods import Bernoulli
 from pyrogrove.models.likelihoods.outcome import resolve_family
 from pyrogrove.validation.cases import Cases, takes_images
 from pyrogrove.validation.jobs import Folder, run_jobs
+from pyrogrove.validation.working import Steps
 
 _VOXELS_AT_ONCE = 2048
 
@@ -69,7 +69,7 @@ def check_calibration(
     return table
 
 
-def _try(estimator: Any, cases: Cases, task: Any, checkpoint: Path | None) -> list[dict[str, Any]]:
+def _try(estimator: Any, cases: Cases, task: Any) -> Steps:
     seed, region, r2, levels = task
     rng = np.random.default_rng(seed)
     voxels, space = learn_images(cases.X, **estimator._reading)
@@ -78,7 +78,7 @@ def _try(estimator: Any, cases: Cases, task: Any, checkpoint: Path | None) -> li
     y = likelihood.plant(plant_outcome(voxels, planted.astype(float), r2, rng), rng)
     adjusted = space.unmask(1 - stats.false_discovery_control(_p_values(voxels, y)))
     del voxels
-    model = replace(cases, y=y).fit(clone(estimator).set_params(random_state=seed), checkpoint)
+    model = yield clone(estimator).set_params(random_state=seed), replace(cases, y=y)
     truth = space.unmask(planted) & (r2 > 0)
     return [
         {"method": method, "fdr": level, "selected": int(mask.sum())} | false_share_and_power(mask, truth)

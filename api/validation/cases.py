@@ -2,12 +2,11 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 
 from pyrogrove.datasets.images.stacks import stack_images, take_images
 from pyrogrove.datasets.tables.covariates import split_frame
@@ -97,13 +96,6 @@ class Cases:
         return replace(
             self, y=self.y[rows], covariates=None if self.covariates is None else self.covariates.iloc[rows]
         )
-
-    def fit(self, estimator: Any, checkpoint: Path | None = None) -> Any:
-        """A fitted copy of the estimator. Copies run side by side, so each is quiet and uses one core."""
-        settings = {"progress": False, "n_jobs": 1, "checkpoint": checkpoint}
-        model = clone(estimator)
-        model.set_params(**{name: settings[name] for name in settings.keys() & model.get_params(deep=False)})
-        return model.fit(self.X, self.y, **self.keywords)
 
     def predict(self, model: Any, X: Any = None) -> np.ndarray:
         """Expected outcomes, or the probabilities of all classes, also of any that the model never saw.

@@ -1,7 +1,6 @@
 """Cross-validation beside baselines."""
 
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from pyrogrove.validation.baselines import predict_baselines
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.jobs import Folder, run_jobs, seeded
 from pyrogrove.validation.splits import make_folds
+from pyrogrove.validation.working import Steps
 
 
 def cross_validate(
@@ -94,11 +94,9 @@ def for_splits(estimator: Any, cases: Cases, seed: int) -> tuple[Any, tuple[Find
     return estimator.set_params(impute=True), (note,)
 
 
-def _fold(
-    estimator: Any, cases: Cases, task: tuple[np.ndarray, np.ndarray, float], checkpoint: Path | None
-) -> Any:
+def _fold(estimator: Any, cases: Cases, task: tuple[np.ndarray, np.ndarray, float]) -> Steps:
     train, test, interval = cases.take(task[0]), cases.take(task[1]), None
-    model = train.fit(estimator, checkpoint)
+    model = yield estimator, train
     if cases.classes is None and hasattr(model, "predict_interval"):
         interval = model.predict_interval(test.X, level=task[2], **test.keywords)
     baselines, rival = predict_baselines(model, train, test)

@@ -2,16 +2,16 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import joblib
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from pyrogrove import __version__
@@ -19,12 +19,13 @@ from pyrogrove.analysis import sentences
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.masking import read_mask
 from pyrogrove.datasets.writing import check_writable
+from pyrogrove.estimators.image_batches import fits_at_once
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.storage.container import read_state, write_state
 from pyrogrove.validation.cases import Cases
+from pyrogrove.validation.working import Job, work_through
 
 Folder = str | os.PathLike[str] | None
-Job = Callable[[Any, Cases, Any, Path | None], Any]  # estimator, cases, task, checkpoint file
 _ATTEMPTS = 3
 _IDLE_SETTINGS = ("n_jobs", "progress", "checkpoint")
 
@@ -74,16 +75,18 @@ def run_jobs(
             files[index] = file = check_writable(Path(resume) / f"{label}-{joblib.hash((run, task))}.nc")
             with suppress(FileNotFoundError, ValueError):  # not yet run, or damaged
                 done[index] = read_state(file)
+    # Workers have devices of their own, or none, so only this process puts fits side by side.
+    together = fits_at_once(estimator) if _in_this_process(n_jobs) else 1
     hidden = None if getattr(estimator, "progress", False) else True  # None: shown on a terminal
     with tqdm(desc=f"{label}s", total=len(tasks), initial=len(done), disable=hidden, unit=label) as bar:
         for attempt in range(1, _ATTEMPTS + 1):
+            left = [(index, task, files[index]) for index, task in enumerate(tasks) if index not in done]
             calls = [
-                joblib.delayed(_run)(index, job, estimator, cases, task, files[index])
-                for index, task in enumerate(tasks)
-                if index not in done
+                joblib.delayed(work_through)(job, estimator, cases, left[start : start + together])
+                for start in range(0, len(left), together)
             ]
             try:
-                for index, result in _parallel(n_jobs)(calls):
+                for index, result in chain.from_iterable(_parallel(n_jobs)(calls)):
                     if saved := files[index]:
                         write_state(result, saved)
                     done[index] = result
@@ -96,14 +99,22 @@ def run_jobs(
     return list(results), _summarise(caught, label)
 
 
+def _in_this_process(n_jobs: int | None) -> bool:
+    return _dask_backend() is None and joblib.effective_n_jobs(n_jobs) == 1
+
+
+def _dask_backend() -> Any:
+    backend = joblib.parallel.get_active_backend()[0]
+    return backend if type(backend).__name__ == "DaskDistributedBackend" else None
+
+
 def _parallel(n_jobs: int | None) -> joblib.Parallel:
     """A batch queue starts a cluster's workers one by one, and joblib counts them only once.
 
     Finding one, it would run everything in this process; finding a few, it would leave later ones idle.
     """
     options: dict[str, Any] = {"return_as": "generator_unordered", "batch_size": 1}
-    backend = joblib.parallel.get_active_backend()[0]
-    if type(backend).__name__ == "DaskDistributedBackend":
+    if (backend := _dask_backend()) is not None:
 
         class Growing(type(backend)):  # type: ignore[misc]
             def effective_n_jobs(self, n_jobs: int) -> int:
@@ -114,24 +125,6 @@ def _parallel(n_jobs: int | None) -> joblib.Parallel:
         growing.data_futures = backend.data_futures  # what the user's `scatter=` has sent already
         options |= {"backend": growing, "pre_dispatch": "all"}
     return joblib.Parallel(n_jobs, **options)
-
-
-def _run(index: int, job: Job, estimator: Any, cases: Cases, task: Any, file: Path | None) -> tuple[int, Any]:
-    checkpoint = file.with_suffix(".checkpoint") if file else None
-    with warnings.catch_warnings(record=True) as caught, threadpool_limits(1):
-        warnings.simplefilter("ignore")
-        warnings.simplefilter("always", UserWarning)
-        result = job(estimator, cases, task, checkpoint)
-    if checkpoint:
-        checkpoint.unlink(missing_ok=True)
-    return index, (result, [_recorded(item) for item in caught])
-
-
-def _recorded(warning: warnings.WarningMessage) -> tuple[bool, Finding]:
-    """Whether a warning is about convergence, and its finding. Another library's has its class as its kind."""
-    said = next(iter(getattr(warning.message, "args", ())), None)
-    found = said if isinstance(said, Finding) else Finding(str(warning.message), warning.category.__name__)
-    return issubclass(warning.category, ConvergenceWarning), found
 
 
 def _summarise(caught: Sequence[list[tuple[bool, Finding]]], label: str) -> tuple[Finding, ...]:

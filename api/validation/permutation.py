@@ -1,6 +1,5 @@
 """The permutation test of a cross-validated score."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import for_splits
 from pyrogrove.validation.jobs import Folder, run_jobs
 from pyrogrove.validation.splits import Split, make_folds
+from pyrogrove.validation.working import Steps
 
 
 def permutation_test(
@@ -63,9 +63,8 @@ def _permutations(cases: Cases, count: int, rng: np.random.Generator) -> tuple[l
     return [rng.permutation(first)[groups] for _ in range(count)], "among groups"
 
 
-def _score(
-    estimator: Any, cases: Cases, task: tuple[np.ndarray, list[Split]], checkpoint: Path | None
-) -> float:
-    cases, folds = cases.with_outcomes_of(task[0]), task[1]
-    predicted = [cases.take(test).predict(cases.take(train).fit(estimator)) for train, test in folds]
+def _score(estimator: Any, cases: Cases, task: tuple[np.ndarray, list[Split]]) -> Steps:
+    cases, folds, predicted = cases.with_outcomes_of(task[0]), task[1], []
+    for train, test in folds:
+        predicted.append(cases.take(test).predict((yield estimator, cases.take(train))))
     return skill(np.concatenate([cases.y[test] for _, test in folds]), np.concatenate(predicted))

@@ -1,7 +1,6 @@
 """Stability selection over subsamples."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from pyrogrove.analysis.selection.voxels import Selection
 from pyrogrove.validation.cases import Cases, takes_images
 from pyrogrove.validation.jobs import Folder, run_jobs, seeded
 from pyrogrove.validation.splits import make_subsamples
+from pyrogrove.validation.working import Steps
 
 
 def stability_selection(
@@ -61,7 +61,8 @@ def stability_selection(
     return Selection(stability > min_stability, stability, effect, space, statement, problems)
 
 
-def _select(estimator: Any, cases: Cases, task: tuple[np.ndarray, float], checkpoint: Path | None) -> Any:
-    selection = cases.take(task[0]).fit(estimator, checkpoint).select(fdr=task[1])
+def _select(estimator: Any, cases: Cases, task: tuple[np.ndarray, float]) -> Steps:
+    model = yield estimator, cases.take(task[0])
+    selection = model.select(fdr=task[1])
     space = replace(selection.space, means=None)
     return space, selection.mask[space.mask], selection.effect[space.mask]

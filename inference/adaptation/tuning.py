@@ -75,12 +75,16 @@ def tune(state: State, target: Target, t: int, warmup: int, limits: Limits, prec
     return state | _strides(state, target, precondition)
 
 
-def roughness(before: State, after: State) -> Tensor:
-    """The trapezoid rule's error over one step on exact gradients, as a multiple of what is tolerated."""
-    work = torch.linalg.vecdot(before["gradient"] + after["gradient"], after["position"] - before["position"])
-    error = torch.sub(after["lp"] - before["lp"], work, alpha=0.5).abs_()
+def trapezoid_error(before: State, after: State) -> Tensor:
+    """Over one step on exact gradients, the gain in log density that the gradients do not account for."""
+    work = (before["gradient"] + after["gradient"]).mul_(after["position"] - before["position"]).sum(1)
+    return torch.sub(after["lp"] - before["lp"], work, alpha=0.5)
+
+
+def roughness(before: State, after: State, error: Tensor) -> Tensor:
+    """The size of that `error`, as a multiple of what is tolerated."""
     rounding = after["lp"].abs().mul_(2 * torch.finfo(error.dtype).eps)
-    return error.div_(rounding.add_(before["tolerance"]))
+    return error.abs().div_(rounding.add_(before["tolerance"]))
 
 
 def _sizes(target: Target, precondition: bool) -> list[int]:

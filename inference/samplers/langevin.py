@@ -11,7 +11,14 @@ from torch import Tensor
 from pyrogrove.inference.adaptation.approach import approach, approach_steps
 from pyrogrove.inference.adaptation.influence import measure_influence, start_influence
 from pyrogrove.inference.adaptation.schedules import Cyclical, PolynomialDecay
-from pyrogrove.inference.adaptation.tuning import MEASURE_EVERY, Limits, roughness, start_tuning, tune
+from pyrogrove.inference.adaptation.tuning import (
+    MEASURE_EVERY,
+    Limits,
+    roughness,
+    start_tuning,
+    trapezoid_error,
+    tune,
+)
 from pyrogrove.inference.backend import Backend, State, evaluated, with_batch
 from pyrogrove.inference.settings import require_positive
 from pyrogrove.inference.targets import ModelTarget, Target
@@ -21,7 +28,8 @@ _LARGEST_KICK = 12.0
 #: A network's curvature varies with where the chain is. A step this many times rougher than tolerated, or a
 #: kick this hard, is the start of a blow-up, so that chain brakes: its stride shrinks at once, and grows back
 #: by the last factor a step. Braking lingers in stiff places; the statistic "brake" shows how rare it is.
-_TOO_ROUGH, _TOO_HARD, _RELEASE = 5.0, 2.5, 1.02
+_TOO_ROUGH, _TOO_HARD, RELEASE = 5.0, 2.5, 1.02
+HARDEST_BRAKE = 0.05
 #: On minibatches, the steps shrink between these parts of warm-up.
 _COOLING = 0.3, 0.8
 #: Rows' influence is measured once a pass, or after this many steps if that is more.
@@ -63,16 +71,16 @@ class Langevin(Backend):
     def _limits(self, target: Target) -> Limits:
         """What it tolerates on exact gradients."""
 
+    @abstractmethod
     def _noisy_curvature(self, batches: float) -> float:
         """The curvature at which the noise of one in `batches` of the rows starts to widen the draws.
 
         Where the model is right, that noise has (`batches` - 1) times the curvature as its variance.
         """
-        return self._noise_allowed() / (batches - 1)
 
-    @abstractmethod
     def _noise_allowed(self) -> float:
         """The curvature times the variance, in curvatures, that it tolerates of independent errors."""
+        return self._noisy_curvature(2.0)
 
     def _noise(self, target: Target, shape: torch.Size, generator: torch.Generator) -> Tensor:
         return target.noise(shape, generator)
@@ -91,16 +99,16 @@ class Langevin(Backend):
         return state | start_tuning(target, state["gradient"], self.precondition, generator)
 
     def transition(self, state: State, target: Target, generator: torch.Generator) -> State:
-        stride = state["stride"] * state["pace"] if self._paced else state["stride"]
+        stride = self._stride(state)
         kick = state["gradient"] * stride
         brake, peak = state["brake"], kick.abs().amax(1)
         if self.step_size is None:
             alarm = torch.maximum(state["roughness"] / _TOO_ROUGH, peak * brake / _TOO_HARD).nan_to_num_(2.0)
-            brake = (brake * _RELEASE).clamp_(max=1.0).div_(alarm.clamp_(1.0, 2.0)).clamp_(min=0.05)
+            brake = (brake * RELEASE).clamp_(max=1.0).div_(alarm.clamp_(1.0, 2.0)).clamp_(min=HARDEST_BRAKE)
         kick = kick.mul_(brake.unsqueeze(1)).nan_to_num_().clamp_(-_LARGEST_KICK, _LARGEST_KICK)
         new = evaluated(state | self._move(state, brake.unsqueeze(1) * stride, kick, state["noise"]), target)
         if not target.minibatched:  # minibatches hide the error, and their steps are far shorter anyway
-            new["roughness"] = roughness(state, new)
+            new["roughness"] = roughness(state, new, trapezoid_error(state, new))
         divergences = state["divergences"] + ~(peak * brake <= _LARGEST_KICK)
         return new | {
             "brake": brake,
@@ -129,7 +137,9 @@ class Langevin(Backend):
             return tune(state, target, t, left, limits, self.precondition)
         limits, measured = self._annealed(limits, state, target, t / left), state
         if "chance" in state:  # its steps can be long enough to be rough, which shows on one batch
-            measured = state | {"roughness": roughness(evaluated(before, target), state) * state["uneven"]}
+            before = evaluated(before, target)
+            rough = roughness(before, state, trapezoid_error(before, state))
+            measured = state | {"roughness": rough * state["uneven"]}
         return tune(measured, target, t, left, limits, self.precondition) | {"roughness": state["roughness"]}
 
     def step(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
@@ -148,6 +158,9 @@ class Langevin(Backend):
     def _paced(self) -> bool:
         """Whether strides are scaled after warm-up, by the state's "pace"."""
         return self.schedule is not None or self.step_scale != 1
+
+    def _stride(self, state: State) -> Tensor:
+        return state["stride"] * state["pace"] if self._paced else state["stride"]
 
     def _approach_steps(self, warmup: int) -> int:
         return approach_steps(warmup) if self.step_size is None else 0

@@ -7,13 +7,17 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from pyrogrove.inference.adaptation.tuning import Limits
-from pyrogrove.inference.backend import Length, State
-from pyrogrove.inference.samplers.langevin import Langevin
+from pyrogrove.inference.adaptation.tuning import Limits, roughness, trapezoid_error
+from pyrogrove.inference.backend import Length, State, evaluated
+from pyrogrove.inference.samplers.langevin import HARDEST_BRAKE, RELEASE, Langevin
 from pyrogrove.inference.targets import Target
 
-_AMPLE_ROWS, _AMPLE_SIZE = 100, 1000
-_LOW_FRICTION = 0.02
+_AMPLE_SIZE = 1000
+_LOW_FRICTION = 0.1
+#: A step must pass the Metropolis test if it is so many times rougher than tolerated, or gains this much energy.
+_ROUGH, _UNSTABLE = 3.0, 3.0
+#: Refusals are counted with this memory. One that takes the count past the second number brakes by the third.
+_MEMORY, _STUCK, _BRAKING = 0.9, 2.5, 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,9 @@ class SGHMC(Langevin):
     This is the BAOAB splitting (Leimkuhler and Matthews 2013), whose draws from a Gaussian are exact at any
     stable step. `friction` is the share of momentum lost in a step. Also takes `step_size`, `step_scale` and
     `schedule`.
+
+    With tuned steps and exact gradients, a step with an unusual error in energy must pass a Metropolis test, or
+    the chain turns back. Rare large errors are what would bias it.
     """
 
     friction: float = 0.02
@@ -44,8 +51,33 @@ class SGHMC(Langevin):
         return 1 - (1 - self.friction) ** 2
 
     def start(self, target: Target, position: Tensor, generator: torch.Generator) -> State:
-        return super().start(target, position, generator) | {
-            "momentum": target.noise(position.shape, generator)
+        state = super().start(target, position, generator)
+        return state | {"momentum": target.noise(position.shape, generator), "refusals": state["divergences"]}
+
+    def transition(self, state: State, target: Target, generator: torch.Generator) -> State:
+        if self.step_size is not None or target.minibatched:
+            return super().transition(state, target, generator)
+        brake = state["brake"]
+        stride = self._stride(state) * brake.unsqueeze(1)
+        kick = state["gradient"] * stride
+        new = evaluated(state | self._move(state, stride, kick, state["noise"]), target)
+        error = trapezoid_error(state, new)
+        rough = roughness(state, new, error)
+        # The leapfrog's gain in energy. A step and its reverse are alike usual or not, which keeps the test fair.
+        rise = stride.mul_(new["gradient"]).square_().sub_(kick.square_()).sum(1).div_(8).sub_(error)
+        chance = torch.rand(len(rise), generator=generator, dtype=target.dtype, device=target.device)
+        taken = ((rough <= _ROUGH) & (rise <= _UNSTABLE)) | (chance.log_() < -rise)
+        refused = ~taken
+        if target.device.type != "cpu" or refused.any():  # a GPU must not be asked
+            new |= _turned_back(state, new, refused)
+        refusals = torch.add(refused, state["refusals"], alpha=_MEMORY)
+        brake = torch.where(refused & (refusals > _STUCK), brake * _BRAKING, brake * RELEASE)
+        return new | {
+            "roughness": rough,
+            "refusals": refusals,
+            "divergences": state["divergences"] + (brake < HARDEST_BRAKE),
+            "brake": brake.clamp(HARDEST_BRAKE, 1.0),
+            "noise": self._noise(target, kick.shape, generator),
         }
 
     def _noise(self, target: Target, shape: torch.Size, generator: torch.Generator) -> Tensor:
@@ -65,12 +97,9 @@ class SGHMC(Langevin):
         return {"position": position, "momentum": momentum}
 
     def _limits(self, target: Target) -> Limits:
-        # Few rows leave the noise and the scales wide open, so the curvature ranges far beyond what warm-up saw.
-        # Without this margin, simulation-based calibration on 25 rows finds the noise too large.
-        margin = min(1.0, target.rows / _AMPLE_ROWS) or 1.0
         # Heat from rough gradients leaves only by friction, and few coordinates have little room for it.
-        roughness = 2.5 * math.sqrt(self._refreshed * min(margin**3, target.size / _AMPLE_SIZE))
-        return Limits(curvature=margin, step=0.35 * math.sqrt(margin), roughness=roughness)  # stable up to 4
+        tolerated = 2.5 * math.sqrt(self._refreshed * min(1.0, target.size / _AMPLE_SIZE))
+        return Limits(curvature=1.0, step=0.5, roughness=tolerated)  # stable up to a curvature of 4
 
     def _noise_allowed(self) -> float:
         return 0.15 * self._refreshed
@@ -81,3 +110,14 @@ class SGHMC(Langevin):
         independent = self._noise_allowed() / (batches - 1)
         a, b = batches**2 / 12, self.friction * batches / 3
         return max(independent, (math.sqrt(b**2 + 4 * a * independent) - b) / (2 * a))
+
+
+def _turned_back(before: State, after: State, refused: Tensor) -> State:
+    """A chain whose step is refused stays where it was, with its momentum reversed."""
+    line = refused.unsqueeze(1)
+    return {
+        "position": torch.where(line, before["position"], after["position"]),
+        "gradient": torch.where(line, before["gradient"], after["gradient"]),
+        "momentum": torch.where(line, -after["momentum"], after["momentum"]),
+        "lp": torch.where(refused, before["lp"], after["lp"]),
+    }

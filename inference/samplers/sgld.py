@@ -31,8 +31,8 @@ class SGLD(Langevin):
         # Far from the posterior the gradients are large, and a low limit on the step would hold the chain there.
         return Limits(curvature=0.25, step=10.0, roughness=0.5)
 
-    def _noise_allowed(self) -> float:
-        return 0.4
+    def _noisy_curvature(self, batches: float) -> float:
+        return 0.4 / (batches - 1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -53,7 +53,7 @@ class Basis(HoldsArrays):
     @property
     def nodes(self) -> int:
         """The number of nodes in the box."""
-        return math.prod(factor.shape[1] for factor in self.factors)
+        return math.prod(self.nodes_an_axis)
 
     @property
     def learns_length_scale(self) -> bool:
@@ -68,7 +68,16 @@ class Basis(HoldsArrays):
     @property
     def functions_an_axis(self) -> list[int]:
         """How finely the field can vary along each axis of the box."""
-        return [factor.shape[2] for factor in self.factors]
+        return [factor.shape[-1] for factor in self.factors]
+
+    @property
+    def nodes_an_axis(self) -> list[int]:
+        """The shape of the box."""
+        return [factor.shape[-2] for factor in self.factors]
+
+    def at_length_scale(self, table: Tensor, length_scale_z: Tensor | None) -> Tensor:
+        """Each chain's row of a table that has one for each of the `length_scales`."""
+        return interpolate(table, length_scale_z, self.reach)
 
     def at(self, nodes: Sequence[np.ndarray], index: np.ndarray) -> "Basis":
         """The same field on the box of these `nodes` of each axis, at the positions `index` in that."""
@@ -89,8 +98,8 @@ class Basis(HoldsArrays):
         if self.kept is not None:
             x = x.new_zeros(chains, units, self._products).index_copy(2, self.tensor(self.kept, x), x)
         for table in reversed(self.factors):
-            factor = interpolate(self.tensor(table, x), length_scale_z, self.reach)
-            x = factor @ x.reshape(chains, -1, table.shape[2]).mT
+            factor = self.at_length_scale(self.tensor(table, x), length_scale_z)
+            x = factor @ x.reshape(chains, -1, table.shape[-1]).mT
         at_voxels = x.reshape(chains, -1, units).index_select(1, self.tensor(self.index, x))
         return at_voxels * self.tensor(self.voxel_scale, x).unsqueeze(-1)
 

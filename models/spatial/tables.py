@@ -15,13 +15,17 @@ def table_nodes(count: int, reach: float) -> np.ndarray:
     return np.linspace(-reach, reach, count)
 
 
-def interpolate(table: Tensor, z: Tensor | None, reach: float) -> Tensor:
-    """A table's rows interpolated linearly at z (chains,). Without z, the table is its one row."""
+def interpolate(table: Tensor, z: Tensor | None, reach: float, *index: Tensor) -> Tensor:
+    """A table's rows interpolated linearly at z (chains,). Without z, the table is its one row.
+
+    `index` picks each chain's own part of a row.
+    """
     if z is None:
-        return table
+        return table[0][index] if index else table
     position = (z.clamp(-reach, reach) + reach) * ((len(table) - 1) / (2 * reach))
     row = position.detach().nan_to_num().long().clamp(0, len(table) - 2)
-    return torch.lerp(table[row], table[row + 1], (position - row).view(-1, *[1] * (table.dim() - 1)))
+    low, high = table[row, *index], table[row + 1, *index]
+    return torch.lerp(low, high, (position - row).view(-1, *[1] * (low.dim() - 1)))
 
 
 def look_up(table: np.ndarray, z: Any, reach: float, chains: int, dtype: np.dtype) -> tuple[np.ndarray, Any]:

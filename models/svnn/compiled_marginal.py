@@ -19,7 +19,8 @@ def _invert(matrix: np.ndarray) -> float:
     for k in range(len(matrix)):
         pivot, matrix[k, k] = matrix[k, k], 1.0
         log_determinant += math.log(pivot)
-        matrix[k] /= pivot
+        for i in range(len(matrix)):
+            matrix[k, i] /= pivot
         for j in range(len(matrix)):
             if j != k:
                 factor, matrix[j, k] = matrix[j, k], 0.0
@@ -37,7 +38,7 @@ def _integrate(
     `y` becomes the residual over σ², which is the slope in an offset.
     """
     (width, rows), precision = features.shape, math.exp(-2 * log_noise)
-    covariance, pull, mean = np.eye(width), np.zeros(width), np.zeros(width)
+    covariance, pull, mean = np.empty((width, width)), np.empty(width), np.empty(width)
     for j in range(width):
         for k in range(j + 1):
             total = 0.0
@@ -49,14 +50,17 @@ def _integrate(
             total += features[j, i] * y[i]
         pull[j] = precision * total
     log_determinant = _invert(covariance)
+    squares = penalty = learnt = 0.0
     for j in range(width):
+        part = 0.0
         for k in range(width):
-            mean[j] += covariance[j, k] * pull[k]
-        part = mean[j]
+            part += covariance[j, k] * pull[k]
+        mean[j], penalty, learnt = part, penalty + part * part, learnt + 1 - covariance[j, j]
         for i in range(rows):
             y[i] -= part * features[j, i]
-    squares = precision * (y * y).sum()
-    y *= precision
+    for i in range(rows):
+        squares += precision * y[i] * y[i]
+        y[i] *= precision
     for j in range(len(slope)):
         part = mean[j]
         for i in range(rows):
@@ -65,8 +69,8 @@ def _integrate(
             part = precision * covariance[j, k]
             for i in range(rows):
                 slope[j, i] -= part * features[k, i]
-    value = -0.5 * (squares + (mean * mean).sum() + log_determinant + rows * math.log(2 * math.pi))
-    return value - rows * log_noise, squares + width - np.trace(covariance) - rows
+    value = -0.5 * (squares + penalty + log_determinant + rows * math.log(2 * math.pi))
+    return value - rows * log_noise, squares + learnt - rows
 
 
 @compiled
@@ -92,27 +96,32 @@ def log_likelihood(
     hidden = 0 if linear else units
     values, by_image_scale = np.empty(chains, projected.dtype), np.empty(chains)
     features, slope = np.empty((hidden + 1 + covariates.shape[1], rows)), np.empty((hidden + 1, rows))
-    features[hidden + 1 :], residual = covariates.T, np.empty(rows)
+    residual = np.empty(rows)
+    for j in range(covariates.shape[1]):
+        for i in range(rows):
+            features[hidden + 1 + j, i] = covariates[i, j]
     for c in range(chains):
         z, grad = position[c], gradient[c]
         input_scale, input_slope = (1.0, 0.0) if linear else softplus(z[at_gain], beta)
         scale, scale_slope = softplus(z[at_scale], beta)
         gain, scale = input_scale * image_scale[c], scale * typical_scale
         weight = scale / math.sqrt(units)
-        features[hidden], residual[:] = 1 + scale, y[c % len(y)]
-        if linear:
-            residual -= scale * gain * projected[c, 0]
+        direct, line = scale * gain * linear, c % len(y)  # the linear model's products are an offset
+        for i in range(rows):
+            features[hidden, i], residual[i] = 1 + scale, y[line, i] - direct * projected[c, 0, i]
         for k in range(hidden):
             bias = z[at_bias + k] * bias_deviation
             for i in range(rows):
                 features[k, i] = weight * max(bias + gain * projected[c, k, i], 0.0)
 
         values[c], grad[at_noise] = _integrate(features, residual, z[at_noise] + log_noise_centre, slope)
-        by_scale, by_gain = slope[hidden].sum(), 0.0
-        if linear:
-            total = (residual * projected[c, 0]).sum()
-            by_scale, by_gain = by_scale + total * gain, total * scale
-            projected[c, 0] = residual * (scale * gain)
+        by_scale = by_gain = 0.0
+        for i in range(rows):
+            by_scale += slope[hidden, i]
+            if linear:
+                by_scale += residual[i] * projected[c, 0, i] * gain
+                by_gain += residual[i] * projected[c, 0, i] * scale
+                projected[c, 0, i] = residual[i] * direct
         for k in range(hidden):
             by_bias = by_input = 0.0
             for i in range(rows):

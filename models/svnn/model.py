@@ -13,7 +13,7 @@ from torch.nn.functional import softplus
 from pyrogrove.models.likelihoods import Latent, Likelihood
 from pyrogrove.models.sites import Sites, Start, typical_draw
 from pyrogrove.models.spatial.prior import SpatialPrior
-from pyrogrove.models.spatial.tables import HoldsArrays, interpolate
+from pyrogrove.models.spatial.tables import HoldsArrays
 from pyrogrove.models.svnn.compiled_head import Form, family_of
 from pyrogrove.models.svnn.twin import Twin
 from pyrogrove.models.whitened import WhitenedModel
@@ -99,7 +99,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         return self.prior.towards(images, torch.cat([scores, -scores], 1)[:, turns])
 
     def _check_covariates(self, inputs: tuple[Any, ...]) -> None:
-        if (given := inputs[1].shape[1] if len(inputs) > 1 else 0) != self.covariates:
+        if (given := inputs[1].shape[-1] if len(inputs) > 1 else 0) != self.covariates:
             raise ValueError(
                 f"The model has {self.covariates} covariates, and {given} came after the images."
             )
@@ -119,7 +119,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         Constants ride along in fused operations: on small data a step's cost is its number of operations.
         """
         scales = self.tensor(self._image_scales, projected)
-        scale = interpolate(scales, latent.get("length_scale_z"), self.prior.basis.reach).unsqueeze(-1)
+        scale = self.prior.basis.at_length_scale(scales, latent.get("length_scale_z")).unsqueeze(-1)
         if self.activation is None:
             return projected * scale
         activate = ACTIVATIONS[self.activation]
@@ -144,7 +144,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         effect = intercept + hidden if weight is None else _dense(intercept, weight, hidden)
         predictor = torch.addcmul(intercept, effect, self.output_scale(latent))
         if covariates is not None and self.covariates:
-            predictor = predictor + latent["covariate_z"] @ covariates.T
+            predictor = predictor + latent["covariate_z"] @ covariates.mT
         return predictor.mT
 
     def likelihood_gradient(

@@ -12,10 +12,7 @@ from pyrogrove.inference.targets import ModelTarget, Target
 from pyrogrove.models.likelihoods import Gaussian
 from pyrogrove.models.whitened import WhitenedModel
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
-]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 class CorrelatedGaussian(Target):
@@ -187,6 +184,26 @@ def test_too_long_a_step_is_reported_as_diverging():
     with pytest.warns(RuntimeWarning, match="diverged in 40 draws"):
         run = sample(regression("cpu"), SGLD(step_size=0.5), warmup=20, draws=10, thin=2, random_state=0)
     assert run.stats["diverging"].all()
+
+
+def test_a_wall_that_warm_up_seldom_meets_does_not_heat_the_chains():
+    """A normal with one tail behind a steep wall: steps into it must pass the Metropolis test."""
+
+    class Wall(CorrelatedGaussian):
+        def value_and_gradient(self, position, rows=None):
+            slope = torch.where(position < -2, -3000 * (position + 2), 0)
+            return -0.5 * (position.square() + slope.square() / 3000).sum(1), slope - position
+
+        def initial(self, chains, generator):
+            return super().initial(chains, generator).abs()
+
+    run = sample(Wall("cpu"), chains=200, warmup=24, draws=60, thin=30, random_state=0)
+    grid = np.linspace(-3, 6, 9001)
+    weights = np.exp(-(grid**2 + 3000 * np.minimum(grid + 2, 0) ** 2) / 2)
+    assert float((run.draws["w"] ** 2).mean()) == pytest.approx(
+        np.average(grid**2, weights=weights), rel=0.05
+    )
+    assert not run.stats["diverging"].any()
 
 
 def test_a_gpu_without_room_is_passed_over_or_refused(monkeypatch):

@@ -8,20 +8,10 @@ from pyro.infer import Predictive
 from scipy import stats
 
 from pyrogrove.inference import SGHMC, sample
-from pyrogrove.inference.targets import ModelTarget
+from pyrogrove.inference.targets import MarginalTarget
 from pyrogrove.models import SVNN, Gaussian, Images, SpatialPrior
 
 DATA_SETS = 150
-
-
-class OwnData(SVNN):
-    """Its outcome is (rows, chains)."""
-
-    def check_sites(self, latent, *inputs, y):
-        super().check_sites(latent, *inputs, y=y[:, 0])
-
-    def likelihood_gradient(self, position, *inputs, y):
-        return super().likelihood_gradient(position, *inputs, y=y.T)
 
 
 def least_p_value(activation, sampler):
@@ -29,17 +19,17 @@ def least_p_value(activation, sampler):
     rng = np.random.default_rng(0)
     images = Images.of(rng.standard_normal((10, 6), dtype=np.float32))
     prior = SpatialPrior.on(np.ones(6, bool), units=2 if activation else 1)
-    model = OwnData(prior, Gaussian(), prior.image_scale(images), activation)
+    model = SVNN(prior, Gaussian(), prior.image_scale(images), activation)
     with poutine.seed(rng_seed=0):
         truth = Predictive(model, num_samples=DATA_SETS, parallel=True)(images)
     y = truth.pop("y")
     draws = sample(
-        ModelTarget(model, [images], y.T),
+        MarginalTarget(model, [images], y[0]).with_outcomes(y),
         sampler,
         chains=DATA_SETS,
         warmup=840,
         draws=12,
-        thin=400,
+        thin=150,
         random_state=0,
     ).draws
 

@@ -21,6 +21,12 @@ FILES = sorted(FIXTURES.glob("format*/*.nc"))
 BY_THE_LAST_BIT = re.compile(
     r"(log_likelihood has R-hat|^log likelihood|R-hat reaches|R-hat is at most) [\d.]+"
 )
+# Diagnostics keep their figures, and are judged by today's limits. These are the words that state the limits.
+LIMITS = re.compile(r"(A sound run has|Sound chains have) R-hat at most .*?(\. Run longer|; maps should)")
+
+
+def masked(lines):
+    return [LIMITS.sub(r"\1\2", BY_THE_LAST_BIT.sub("", line)) for line in lines]
 
 
 def assert_same(found, expected, where):
@@ -31,9 +37,7 @@ def assert_same(found, expected, where):
     elif np.asarray(expected).dtype.kind == "f":
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, err_msg=where)
     elif isinstance(expected, list) and expected and isinstance(expected[0], str):
-        assert [BY_THE_LAST_BIT.sub("", x) for x in found] == [
-            BY_THE_LAST_BIT.sub("", x) for x in expected
-        ], where
+        assert masked(found) == masked(expected), where
     else:
         assert found == expected, where
 

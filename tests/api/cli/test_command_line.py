@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from pyrogrove import BNNRegressor, SVNNRegressor, load
 from pyrogrove.cli.app import main
-from pyrogrove.inference import sampling
+from pyrogrove.inference import loop
 
 SHORT = "--chains 2 --warmup 40 --draws 20 --thin 1"
 FIT = f"fit people.tsv --images maps/{{participant_id}}.nii.gz --outcome score {SHORT}"
@@ -157,16 +157,16 @@ def test_help_imports_nothing_heavy():
 
 
 def test_an_interrupted_fit_goes_on_from_its_checkpoint(folder, monkeypatch):
-    writes, write = [], sampling.write_checkpoint
+    writes, write = [], loop.write_checkpoint
 
     def write_then_stop(*progress):
         writes.append(write(*progress))
         if len(writes) == 25:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(sampling, "CHECKPOINT_SECONDS", -1)
-    monkeypatch.setattr(sampling, "BLOCK_SECONDS", 0)
-    monkeypatch.setattr(sampling, "write_checkpoint", write_then_stop)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(loop, "BLOCK_SECONDS", 0)
+    monkeypatch.setattr(loop, "write_checkpoint", write_then_stop)
     monkeypatch.setattr("pyrogrove.analysis.report.sections.write_model_report", lambda *_: [])
     assert [main(f"{FIT} --out stopped".split()) for _ in range(2)] == [130, 0]
     assert len(writes) < 25 + 40 + 20, "it began again"
@@ -185,3 +185,15 @@ def test_predict_needs_only_the_columns_in_use_and_reads_booleans(tmp_path):
         assert main(f"predict {tmp_path}/{name} {tmp_path}/new.csv --out {tmp_path}/p.csv".split()) == 0
         expected = load(tmp_path / name).predict(table)
         assert_allclose(pd.read_csv(tmp_path / "p.csv")["prediction"], expected, rtol=1e-5)
+
+
+def test_extend_doubles_the_chains_of_the_same_command(folder, capsys):
+    command = f"{FIT} --grid voxels --out longer".split()
+    assert main([*command, "--extend"]) == 1 and "nothing to extend" in capsys.readouterr().err
+    assert main(command) == 0
+    before = load(folder / "longer" / "model.nc")
+    assert main([*command, "--extend"]) == 0 and main(command) == 0
+    after = load(folder / "longer" / "model.nc")
+    assert after.draws_.sizes["draw"] == 40 and after.draws_.isel(draw=slice(20)).equals(before.draws_)
+    assert_allclose(nib.load(folder / "longer" / "effect.nii.gz").get_fdata(), after.effect_, rtol=1e-6)
+    assert "2 × 40 draws" in (folder / "longer" / "report.html").read_text(encoding="utf-8")

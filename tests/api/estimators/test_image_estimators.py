@@ -194,7 +194,7 @@ def test_fits_leave_each_other_and_the_user_alone(inference):
 
 
 def test_a_short_run_and_a_dead_chain_are_said_aloud():
-    with pytest.warns(ConvergenceWarning, match="have not converged.*raise `thin`"):
+    with pytest.warns(ConvergenceWarning, match="have not converged.*`model.extend"):
         model = SVNNRegressor(**TINY).fit(X[:60], Y[:60])
     table = model.diagnostics()
     assert {"fitted", "log_likelihood", "noise", "length_scale", "inclusion_map"} <= set(table.index)
@@ -220,7 +220,7 @@ def test_large_draws_are_bounded_without_shortening_the_chain(monkeypatch):
     monkeypatch.setattr(
         "pyrogrove.inference.samplers.langevin.Langevin.step", lambda *a: steps.append(1) or step(*a)
     )
-    model = SVNNRegressor(chains=1, warmup=0, progress=False).fit(X[:20], Y[:20])
+    model = SVNNRegressor(inference="sghmc", chains=1, warmup=0, progress=False).fit(X[:20], Y[:20])
     assert model.draws_.sizes["draw"] == 25 and len(steps) == 200
 
 
@@ -250,12 +250,12 @@ def test_ctrl_c_after_sampling_keeps_the_draws_and_no_mixture_of_fits(monkeypatc
         raise KeyboardInterrupt
 
     model = SVNNRegressor(**TINY).fit(X[:30], Y[:30])
+    before = model.predict(X[:2])
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pyrogrove.estimators.image_model.summary_and_slopes", interrupt)
+        patch.setattr("pyrogrove.estimators.image_run.summary_and_slopes", interrupt)
         model.fit(X[:40], Y[:40])
-    with pytest.raises(NotFittedError):
-        model.predict(X[:2])
+    np.testing.assert_array_equal(model.predict(X[:2]), before)
     monkeypatch.setattr("pyrogrove.inference.samplers.langevin.Langevin.step", interrupt)
     assert model.set_params(checkpoint=next(tmp_path.glob("*/*.pt"))).fit(X[:40], Y[:40]).predict(
         X[:2]
@@ -289,6 +289,7 @@ def with_nan(array, *index):
         (SVNNRegressor(prior_inclusion=0), (X, Y), "prior_inclusion must"),
         (SVNNRegressor(length_scale=-1), (X, Y), "length_scale must"),
         (SVNNRegressor(kernel="cubic"), (X, Y), "kernel must"),
+        (SVNNRegressor(grid="coarse"), (X, Y), "grid must"),
         (SVNNRegressor(activation="gelu"), (X, Y), "activation must"),
         (SVNNRegressor(hidden_units=0), (X, Y), "hidden_units"),
         (SVNNRegressor(dense_layers=64), (X, Y), "dense_layers must"),
@@ -299,9 +300,7 @@ def with_nan(array, *index):
     ],
 )
 def test_bad_input_fails_before_any_sampling(model, arguments, message, monkeypatch):
-    monkeypatch.setattr(
-        "pyrogrove.inference.loop.Loop.start", lambda *a, **k: pytest.fail("sampling began")
-    )
+    monkeypatch.setattr("pyrogrove.inference.loop.Loop.start", lambda *a, **k: pytest.fail("sampling began"))
     with pytest.raises((ValueError, MemoryError), match=message):
         model.fit(*arguments)
 
@@ -317,7 +316,7 @@ def test_bad_input_at_prediction(fitted):
         SVNNClassifier().predict(X[:3])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("inference", ["sghmc", "svi", NUTS(max_tree_depth=4)], ids=str)
 def test_a_fit_on_a_gpu_leaves_nothing_there(inference):
     length = {"warmup": 50, "draws": 15, "thin": 1} if isinstance(inference, NUTS) else {}

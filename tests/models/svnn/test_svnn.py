@@ -72,6 +72,17 @@ def test_fast_path_equals_pyros_log_joint(outcome, options, rows, monkeypatch):
         torch.testing.assert_close(gradient, torch.autograd.grad(log_joint, chain)[0])
 
 
+@pytest.mark.parametrize("outcome", ["gaussian", "logit", "categorical", "poisson"])
+def test_a_row_with_a_weight_counts_as_so_many_rows(outcome):
+    model, (images,), y = build(outcome)
+    target = ModelTarget(model, [images], y)
+    position, rows = target.initial(2, torch.Generator().manual_seed(0)), torch.tensor([4, 9, 9, 9])
+    torch.testing.assert_close(
+        model.likelihood_gradient(position, images[rows[:2]], y=y[rows[:2]], weights=y.new_tensor([1, 3])),
+        model.likelihood_gradient(position, images[rows], y=y[rows]),
+    )
+
+
 def test_the_predictor_is_equations_3_and_7():
     model, (images, covariates), _ = build(prior={"length_scale": 2.0, "threshold": 0.8}, covariates=2)
     trace = poutine.trace(poutine.seed(model, 0)).get_trace(images, covariates)

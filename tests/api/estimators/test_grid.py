@@ -1,0 +1,76 @@
+"""Large images are sampled on a coarser grid, and a signal finer than that is not lost in silence."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+from pyrogrove import STGPRegressor, load
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+SHAPE, ROWS = (160, 160), 400
+SETTINGS = {
+    "length_scale": 16.0,
+    "chains": 2,
+    "warmup": 300,
+    "draws": 25,
+    "thin": 4,
+    "progress": False,
+    "random_state": 0,
+}
+RNG = np.random.default_rng(0)
+X, NOISE = RNG.standard_normal((ROWS, *SHAPE), dtype=np.float32), RNG.standard_normal(ROWS)
+
+
+def outcome(images, place):
+    signal = images[:, *place].sum((1, 2))
+    return signal / signal.std() + 0.6 * NOISE
+
+
+def kinds(model):
+    return [caveat.kind for caveat in model.selection_caveats_]
+
+
+def test_a_region_is_found_at_the_images_resolution_and_after_loading(tmp_path):
+    place = np.s_[40:56, 90:106]
+    model = STGPRegressor(**SETTINGS).fit(X, outcome(X, place))
+    assert model.model_.prior.interpolation.steps == (2, 2) and "fine_signal" not in kinds(model)
+    selected = model.select().mask
+    assert (
+        selected.shape == SHAPE
+        and selected[place].mean() > 0.5
+        and selected[place].sum() > 0.8 * selected.sum()
+    )
+    again = load(model.save(tmp_path / "model.nc"))
+    np.testing.assert_array_equal(again.predict(X[:5]), model.predict(X[:5]))
+    assert "2 × 2 voxels apart" in again.report(tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_small_nucleus_is_named_and_the_advice_finds_it(tmp_path):
+    y = outcome(X, np.s_[71:72, 33:35])
+    with pytest.warns(UserWarning, match="finer detail") as caught:
+        model = STGPRegressor(**SETTINGS).fit(X, y)
+    (found,) = (item.message.args[0] for item in caught if item.category is UserWarning)
+    assert found.kind == "fine_signal" and np.abs(np.subtract(found.facts["place"], (71, 33.5))).max() < 2
+    assert "fine_signal" in kinds(load(model.save(tmp_path / "model.nc")))
+    mask = np.zeros(SHAPE, bool)
+    mask[65:77, 28:40] = True
+    closer = STGPRegressor(**SETTINGS | {"length_scale": None}, mask=mask, grid="voxels").fit(X, y)
+    assert np.argwhere(closer.select().mask).tolist() == [[71, 33], [71, 34]]
+
+
+@pytest.mark.parametrize("lesions", [False, True])
+def test_noise_raises_no_alarm(lesions):
+    with warnings.catch_warnings(action="ignore"):
+        model = STGPRegressor(**SETTINGS | {"warmup": 60, "thin": 1}).fit(
+            1.0 * (X > 1.8) if lesions else X, np.exp(NOISE)
+        )
+    assert model.model_.prior.interpolation is not None and "fine_signal" not in kinds(model)
+
+
+def test_every_voxel_can_be_asked_for():
+    model = STGPRegressor(**SETTINGS | {"warmup": 4, "draws": 2, "thin": 1}, grid="voxels").fit(
+        X[:20], NOISE[:20]
+    )
+    assert len(model.model_.prior.basis.index) == X[0].size

@@ -1,0 +1,124 @@
+"""What a GPU adds: replayed steps, the check of its gradient, and answers that equal the CPU's."""
+
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from sklearn.exceptions import ConvergenceWarning
+
+from pyrogrove import STGPRegressor, SVNNClassifier, SVNNRegressor
+from pyrogrove.inference import HMC, NUTS, SGHMC, SGLD, Cyclical, sample
+from pyrogrove.inference.replay import Replay, replay_of
+from pyrogrove.inference.targets import ModelTarget, gradient_error
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((80, 12)).astype(np.float32)
+Y = X[:, 3:6].sum(1) + RNG.standard_normal(80)
+LENGTH = {"chains": 2, "warmup": 20, "draws": 6, "thin": 3, "random_state": 0}
+
+
+def target(device="cpu", images=X):
+    return SVNNRegressor(device=device)._prepare(images, Y, None).target
+
+
+def rehearsed(work, generator):
+    """Stands in for a graph: it too runs the work first, and can then only repeat it on the same memory."""
+    work()
+    return work
+
+
+@pytest.mark.parametrize("backend", [SGHMC(), SGHMC(step_scale=0.5), SGLD()], ids=str)
+def test_replayed_steps_give_the_draws_of_eager_ones(backend, monkeypatch):
+    eager, made = sample(target(), backend, **LENGTH), []
+    monkeypatch.setattr(
+        "pyrogrove.inference.loop.replay_of", lambda *a: made.append(1) or Replay(*a, rehearsed)
+    )
+    replayed = sample(target(), backend, **LENGTH)
+    assert made == [1] and replayed.draws.equals(eager.draws) and replayed.stats.equals(eager.stats)
+
+
+def test_only_fixed_transitions_are_replayable():
+    assert SGHMC().replayable and not SGHMC(schedule=Cyclical()).replayable and not NUTS().replayable
+
+
+def test_a_marginal_step_never_reads_the_device():
+    meta, generator = target().to(torch.device("meta")), torch.Generator()
+    state = SGHMC().start(meta, meta.initial(2, generator), generator)
+    for t in range(3):
+        state = SGHMC().step(state, meta, t, 2, generator)
+    assert meta.recorded(state["position"], generator).device.type == "meta"
+
+
+def test_a_device_whose_gradient_differs_is_said_aloud(monkeypatch):
+    """Another name of the CPU stands in for the GPU, and arithmetic there is spoilt by a hundredth."""
+    move = ModelTarget.to
+
+    def spoilt(self, device):
+        moved = move(self, torch.device("cpu"))
+        moved.y = 1.01 * moved.y
+        return moved
+
+    monkeypatch.setattr("pyrogrove.estimators.image_run.resolve_device", lambda *_: torch.device("meta"))
+    monkeypatch.setattr(ModelTarget, "to", lambda self, _: move(self, torch.device("cpu")))
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        SVNNRegressor(progress=False, **LENGTH).fit(X, Y)
+    monkeypatch.setattr(ModelTarget, "to", spoilt)
+    with pytest.warns(RuntimeWarning, match="differs from the CPU's"), pytest.warns(ConvergenceWarning):
+        model = SVNNRegressor(progress=False, **LENGTH).fit(X, Y)
+    assert "device_differs" in [problem.kind for problem in model.diagnostics().attrs["problems"]]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_the_gpus_gradient_is_the_cpus_even_on_raw_intensities(offset):
+    assert gradient_error(target("cuda", X + offset), target("cpu", X + offset)) < 1e-4
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_makes_the_eager_steps():
+    there, generator = target("cuda"), torch.Generator("cuda").manual_seed(0)
+    state = eager = SGHMC().start(there, there.initial(2, generator), generator)
+    before, replay = generator.get_state(), replay_of(SGHMC(), there, state, generator)
+    for _ in range(5):
+        eager = SGHMC().transition(eager, there, generator)
+    generator.set_state(before)
+    torch.testing.assert_close(replay(state, 5)["position"], eager["position"], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("inference", "length"),
+    [
+        ("auto", {}),
+        ("sgld", {"warmup": 1500}),
+        ("psgld", {"warmup": 900}),
+        (HMC(max_steps=12), {"chains": 1, "warmup": 50, "draws": 80}),
+        (NUTS(max_tree_depth=3), {"chains": 1, "warmup": 50, "draws": 80}),
+        ("svi", {"warmup": 700}),
+        ("map", {"warmup": 700}),
+    ],
+    ids=str,
+)
+def test_every_back_ends_posterior_agrees_with_the_cpus(inference, length):
+    cpu, gpu = (
+        STGPRegressor(inference=inference, device=device, progress=False, random_state=0, **length).fit(X, Y)
+        for device in ("cpu", "cuda")
+    )
+    assert np.abs(gpu.predict(X) - cpu.predict(X)).mean() < 0.1 * Y.std()
+    assert np.diff(gpu.predict_interval(X)).mean() == pytest.approx(
+        np.diff(cpu.predict_interval(X)).mean(), rel=0.1
+    )
+
+
+@pytest.mark.gpu
+def test_maps_and_predictions_on_the_gpu_are_the_cpus_and_its_chains_go_on_there():
+    images = np.random.default_rng(0).standard_normal((30, 160, 160), dtype=np.float32)
+    model = SVNNClassifier(length_scale=16.0, device="cuda", progress=False, **LENGTH).fit(images, Y[:30] > 0)
+    there = model.predict_proba(images), model._maps(model._rule).effect
+    model.set_params(device="cpu")
+    np.testing.assert_allclose(model.predict_proba(images), there[0], atol=1e-3)
+    np.testing.assert_allclose(model._maps(model._rule).effect, there[1], atol=1e-3 * np.abs(there[1]).max())
+    assert model.extend(images, Y[:30] > 0).draws_.sizes["draw"] == 12
