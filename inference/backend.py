@@ -58,6 +58,10 @@ class Backend(ABC):
         """Internal: step `t` of the warm-up, which may tune the entries that `transition` reads."""
         return self.transition(state, target, generator)
 
+    def jump(self, state: State, target: Target, generator: torch.Generator) -> State:
+        """Internal: a move between modes, which the loop offers now and then."""
+        return state
+
     def step(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
         """Step `t`, counted from 0. The first `warmup` steps tune, and their divergences do not count."""
         state = with_batch(state, target, t, generator)

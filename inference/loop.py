@@ -24,13 +24,15 @@ CHECKPOINT_SECONDS = 30.0
 #: Steps run in blocks of about this length, or of one step. Progress, checkpoints and Ctrl-C act between blocks.
 BLOCK_SECONDS = 0.1
 _LOOKS = 4  # while a run's length doubles
+_JUMP_EVERY = 20  # steps, from the middle of warm-up on
 
 
 @dataclass(frozen=True)
 class Until:
     """A run goes on while `waiting_for` names something, but to `most_steps` at most.
 
-    Its draws grow to twice their first number. Then every second one is dropped, and they grow again.
+    Its draws grow to twice their first number. Then every second one is dropped, and they grow again. If the later half
+    of the draws would do by itself, a chain came late, and the earlier half counts as warm-up.
     """
 
     waiting_for: Callable[[Run], str]
@@ -122,9 +124,10 @@ class Loop:
         try:
             with tqdm(desc=self.backend.name, **shown) as bar:
                 self._advance(bar)
-                while until and (longer := _longer(self._length, first_draws)).steps <= until.most_steps:
-                    if not (awaited := until.waiting_for(self._run())):
-                        bar.set_postfix_str("converged")
+                while until:
+                    longer, awaited = _longer(self._length, first_draws), self._look(until)
+                    if not awaited or longer.steps > until.most_steps:
+                        bar.set_postfix_str(f"gave up on {awaited}" if awaited else "converged")
                         break
                     self._make_room(longer)
                     bar.total = longer.steps
@@ -136,7 +139,22 @@ class Loop:
             if self.resumable:
                 self._rescue(interrupt)
             raise
-        return self._run()
+        return self._run(self.done)
+
+    def _look(self, until: Until) -> str:
+        """What the run waits for."""
+        if not (awaited := until.waiting_for(self._run(self.done))):
+            return ""
+        (warmup, draws, thin), kept = self._length, self.done["kept"]
+        early = draws // 2
+        later = {name: values[:, early:] for name, values in kept.items()}
+        if "divergences" in kept:
+            later["divergences"] = later["divergences"] - kept["divergences"][:, early - 1 : early]
+        half = self.done | {"kept": later, "length": (warmup + early * thin, draws - early, thin)}
+        if until.waiting_for(self._run(half)):
+            return awaited
+        self.done = half | {"kept": {name: values.clone() for name, values in later.items()}}
+        return ""
 
     def _make_room(self, longer: Length) -> None:
         every, kept = longer.thin // self._length.thin, {}
@@ -164,10 +182,12 @@ class Loop:
         while t < stop:
             # Up to the first draw, steps are eager: they set what the transition reads.
             if t >= warmup + thin and self._replay is not None:
-                count = min(stop - t, thin - (t - warmup) % thin)
+                count = min(stop - t, thin - (t - warmup) % thin, _JUMP_EVERY - t % _JUMP_EVERY)
                 state, t = self._replay(state, count), t + count
             else:
                 state, t = self.backend.step(state, self.target, t, warmup, self.generator), t + 1
+            if t % _JUMP_EVERY == 0 and 2 * t > warmup:
+                state = self.backend.jump(state, self.target, self.generator)
             draw, rest = divmod(t - warmup, thin)
             if draw > 0 and not rest:
                 found = state | {"position": self.target.recorded(state["position"], self.generator)}
@@ -175,8 +195,8 @@ class Loop:
                     values[:, draw - 1] = found[name]
         return state
 
-    def _run(self) -> Run:
-        target, backend, done, (warmup, _, thin) = self.target, self.backend, self.done, self._length
+    def _run(self, done: dict[str, Any]) -> Run:
+        target, backend, (warmup, _, thin) = self.target, self.backend, done["length"]
         state = {name: x.detach().cpu().numpy() for name, x in done["state"].items()}
         ending = Ending(
             backend, warmup, thin, target.batch_size, target.device.type, state, done["generator"].numpy()

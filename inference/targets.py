@@ -87,6 +87,10 @@ class Target(ABC):
         """Internal: the draw that a run keeps of a position, (chains, `recorded_size`), which `constrain` reads."""
         return position
 
+    def mirrored(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
+        """Internal: a symmetric proposal between modes, if there is one, and the signs that it gives velocities."""
+        return None
+
     @property
     def recorded_size(self) -> int:
         """Internal: the length of a kept draw."""
@@ -127,6 +131,14 @@ class WhitenedTarget(Target):
     @property
     def recorded_size(self) -> int:
         return sum(site_sizes(self.axes))
+
+    def mirrored(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
+        if not self.model.mirrors:
+            return None
+        which = torch.randint(self.model.mirrors, (len(position),), generator=generator, device=self.device)
+        proposal, signs = position.clone(), torch.ones_like(position)
+        self.model.mirror(self.split(proposal), self.split(signs), which)
+        return proposal, signs
 
     def initial(self, chains: int, generator: torch.Generator) -> Tensor:
         position = self.noise((chains, self.size), generator)

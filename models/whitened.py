@@ -73,6 +73,18 @@ class WhitenedModel(ABC):
                 "List it there as a standard normal and read it from `latent`, or sample with `TracedTarget`."
             )
 
+    @property
+    def mirrors(self) -> int:
+        """Internal: in how many ways `mirror` can turn the sites."""
+        return 0
+
+    def mirror(self, latent: Latent, signs: Latent, which: Tensor) -> None:
+        """Internal: move each chain's sites, in place, to where they may fit as well, though no path leads there.
+
+        The move `which` (chains,) must undo itself and keep volumes. It sets `signs` to -1 where it negates a site.
+        """
+        raise NotImplementedError
+
     def _starts(self, inputs: tuple[Any, ...], y: Tensor | None) -> dict[str, Start]:
         """Where Pyro's autoguides begin, for sites near whose zero the predictor has no gradient."""
         return {}

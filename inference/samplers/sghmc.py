@@ -55,7 +55,7 @@ class SGHMC(Langevin):
         return state | {"momentum": target.noise(position.shape, generator), "refusals": state["divergences"]}
 
     def transition(self, state: State, target: Target, generator: torch.Generator) -> State:
-        if self.step_size is not None or target.minibatched:
+        if not self._guarded(target):
             return super().transition(state, target, generator)
         brake = state["brake"]
         stride = self._stride(state) * brake.unsqueeze(1)
@@ -65,11 +65,13 @@ class SGHMC(Langevin):
         rough = roughness(state, new, error)
         # The leapfrog's gain in energy. A step and its reverse are alike usual or not, which keeps the test fair.
         rise = stride.mul_(new["gradient"]).square_().sub_(kick.square_()).sum(1).div_(8).sub_(error)
-        chance = torch.rand(len(rise), generator=generator, dtype=target.dtype, device=target.device)
-        taken = ((rough <= _ROUGH) & (rise <= _UNSTABLE)) | (chance.log_() < -rise)
+        taken = ((rough <= _ROUGH) & (rise <= _UNSTABLE)) | (_log_chance(state, generator) < -rise)
         refused = ~taken
         if target.device.type != "cpu" or refused.any():  # a GPU must not be asked
-            new |= _turned_back(state, new, refused)
+            back = {name: state[name] for name in ("position", "gradient", "lp")} | {
+                "momentum": -new["momentum"]
+            }
+            new |= {name: _either(refused, x, new[name]) for name, x in back.items()}
         refusals = torch.add(refused, state["refusals"], alpha=_MEMORY)
         brake = torch.where(refused & (refusals > _STUCK), brake * _BRAKING, brake * RELEASE)
         return new | {
@@ -79,6 +81,17 @@ class SGHMC(Langevin):
             "brake": brake.clamp(HARDEST_BRAKE, 1.0),
             "noise": self._noise(target, kick.shape, generator),
         }
+
+    def jump(self, state: State, target: Target, generator: torch.Generator) -> State:
+        if not self._guarded(target) or (mirrored := target.mirrored(state["position"], generator)) is None:
+            return state
+        new = evaluated({"position": mirrored[0], "momentum": state["momentum"] * mirrored[1]}, target)
+        taken = _log_chance(state, generator) < new["lp"] - state["lp"]
+        return state | {name: _either(taken, x, state[name]) for name, x in new.items()}
+
+    def _guarded(self, target: Target) -> bool:
+        """Metropolis tests need exact densities, and a user's fixed step asks for the plain algorithm."""
+        return self.step_size is None and not target.minibatched
 
     def _noise(self, target: Target, shape: torch.Size, generator: torch.Generator) -> Tensor:
         """Momentum that adds up many steps' noise is normal whatever that is, and random bytes cost a fifth."""
@@ -112,12 +125,11 @@ class SGHMC(Langevin):
         return max(independent, (math.sqrt(b**2 + 4 * a * independent) - b) / (2 * a))
 
 
-def _turned_back(before: State, after: State, refused: Tensor) -> State:
-    """A chain whose step is refused stays where it was, with its momentum reversed."""
-    line = refused.unsqueeze(1)
-    return {
-        "position": torch.where(line, before["position"], after["position"]),
-        "gradient": torch.where(line, before["gradient"], after["gradient"]),
-        "momentum": torch.where(line, -after["momentum"], after["momentum"]),
-        "lp": torch.where(refused, before["lp"], after["lp"]),
-    }
+def _log_chance(state: State, generator: torch.Generator) -> Tensor:
+    lp = state["lp"]
+    return torch.rand(lp.shape, generator=generator, dtype=lp.dtype, device=lp.device).log_()
+
+
+def _either(first: Tensor, one: Tensor, other: Tensor) -> Tensor:
+    """Each chain's part of `one` where `first` holds, and else of the `other`."""
+    return torch.where(first.view(-1, *[1] * (one.dim() - 1)), one, other)

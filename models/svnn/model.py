@@ -147,6 +147,23 @@ class SVNN(WhitenedModel, HoldsArrays):
             predictor = predictor + latent["covariate_z"] @ covariates.mT
         return predictor.mT
 
+    @property
+    def mirrors(self) -> int:
+        return self.prior.units if self.activation == "relu" and not self.dense_layers else 0
+
+    def mirror(self, latent: Latent, signs: Latent, which: Tensor) -> None:
+        """Internal: a unit ζ h(b + u) becomes 2ζb - ζ h(b - u): the same line, bent the other way at its other end."""
+        chosen = torch.arange(self.prior.units, device=which.device) == which.unsqueeze(1)
+        turned = {"coefficients": chosen.unsqueeze(2)}
+        if "output_weight_z" in latent:  # unless the output layer is integrated out
+            turned["output_weight_z"], scale = chosen.unsqueeze(1), self.output_scale(latent)[:, 0]
+            heights = (latent["output_weight_z"] * (latent["bias_z"] * chosen).unsqueeze(1)).sum(2)
+            latent["intercept_z"].add_(
+                heights * scale / (1 + scale), alpha=2 * self.bias_deviation / self.prior.units**0.5
+            )
+        for name, where in turned.items():
+            latent[name].mul_(signs[name].masked_fill_(where, -1))
+
     def likelihood_gradient(
         self, position: Tensor, *inputs: Any, y: Tensor, weights: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,17 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 RNG = np.random.default_rng(0)
 X, AGE = RNG.standard_normal((90, 7, 6)), RNG.standard_normal((90, 1))
 Y = X[:, 2:4, 2:4].sum((1, 2)) + AGE[:, 0] + 0.7 * RNG.standard_normal(90)
-SHORT = {"chains": 2, "warmup": 300, "draws": 40, "thin": 5, "progress": False, "random_state": 0}
+# With these given, short chains cannot stall in search of so small a region.
+SHORT = {
+    "length_scale": 1.0,
+    "threshold": 0.8,
+    "chains": 2,
+    "warmup": 300,
+    "draws": 40,
+    "thin": 5,
+    "progress": False,
+    "random_state": 0,
+}
 
 
 def parts(model, y):

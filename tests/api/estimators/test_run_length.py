@@ -48,6 +48,17 @@ def test_it_gives_up_at_its_budget_and_warns(early_looks):
     assert (model._ending.thin, model.draws_.sizes["draw"]) == (8, 24)
 
 
+def test_the_earlier_half_counts_as_warm_up_if_the_later_would_do_alone(early_looks, monkeypatch):
+    whole = STGPClassifier(**SHORT | {"draws": 16}).fit(X, Y > 0)
+    monkeypatch.setattr(
+        ImageRun, "waiting_for", lambda _, run: "a late chain" * (run.draws.sizes["draw"] > 8)
+    )
+    model = STGPClassifier(**SHORT | {"draws": None, "thin": None}).fit(X, Y > 0)
+    np.testing.assert_array_equal(model.draws_["coefficients"], whole.draws_["coefficients"][:, 8:])
+    extended = model.extend(X, Y > 0).draws_["coefficients"]
+    np.testing.assert_array_equal(extended, whole.extend(X, Y > 0, draws=8).draws_["coefficients"][:, 8:])
+
+
 def test_dropping_draws_leaves_those_of_a_run_that_was_thinned_from_the_start(early_looks):
     grown = STGPClassifier(**SHORT | {"draws": None, "thin": None}).fit(X, Y > 0)
     fixed = STGPClassifier(**SHORT | {"draws": 24, "thin": 8}).fit(X, Y > 0)
@@ -68,14 +79,14 @@ def test_a_stopped_default_fit_resumes_to_the_same_draws(early_looks, monkeypatc
 
     def interrupted(*arguments):
         looks.append(1)
-        if len(looks) == 7:
+        if len(looks) == 13:
             raise KeyboardInterrupt
         return judge(*arguments)
 
     monkeypatch.setattr(ImageRun, "waiting_for", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(checkpoint=tmp_path / "run.pt").fit(X, Y)
-    assert model.fit(X, Y).draws_.equals(whole) and len(looks) < 13
+    assert model.fit(X, Y).draws_.equals(whole) and len(looks) < 26
 
 
 @pytest.mark.parametrize(
