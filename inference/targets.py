@@ -174,6 +174,12 @@ class ModelTarget(WhitenedTarget):
         if self.rows:
             model.check_sites(self._somewhere(), *self.inputs, y=self.y)
 
+    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
+        position = super().initial(chains, generator)
+        if self.rows and self.y.dim() == 1:
+            self.model.lead(self.split(position), self.inputs, self.y)
+        return position
+
     def _somewhere(self) -> dict[str, Tensor]:
         """One chain's sites, at fixed values that are not special."""
         values = torch.linspace(-2, 2, self.recorded_size, dtype=self.dtype, device=self.device)

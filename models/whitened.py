@@ -85,6 +85,10 @@ class WhitenedModel(ABC):
         """
         raise NotImplementedError
 
+    def lead(self, latent: Latent, inputs: tuple[Any, ...], y: Tensor) -> None:
+        """Internal: move random starting sites, in place, where chains could not find their way from those."""
+        return
+
     def _starts(self, inputs: tuple[Any, ...], y: Tensor | None) -> dict[str, Start]:
         """Where Pyro's autoguides begin, for sites near whose zero the predictor has no gradient."""
         return {}

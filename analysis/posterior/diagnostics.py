@@ -32,11 +32,12 @@ def diagnose(fit: Fit) -> pd.DataFrame:
         for name, values in _identified(fit).items():
             r_hat, ess = _mixing(values)
             worst = (np.median(r_hat), np.median(ess)) if name == "fitted" else (r_hat.max(), ess.min())
-            rows[name] = (*worst, np.nan, bool(worst[0] <= MAX_R_HAT and worst[1] >= MIN_ESS))
+            rows[name] = (*worst, np.nan)
         if "inclusion_agreement" in fit.sample_stats.attrs:
             agreement = float(fit.sample_stats.attrs["inclusion_agreement"])
-            rows["inclusion_map"] = (np.nan, np.nan, agreement, agreement >= MIN_AGREEMENT)
-    table = pd.DataFrame(list(rows.values()), list(rows), ["r_hat", "ess_bulk", "agreement", "ok"])
+            rows["inclusion_map"] = (np.nan, np.nan, agreement)
+    table = pd.DataFrame(list(rows.values()), list(rows), ["r_hat", "ess_bulk", "agreement"])
+    table["ok"] = _sound(table)
     table.attrs["problems"] = (*fit.problems, *_divergences(fit), *_unmixed(fit, table))
     return table
 
@@ -57,6 +58,12 @@ def only_scales_lag(fit: Fit, table: pd.DataFrame) -> bool:
     """Whether the run's one fault is slow mixing behind fitted values, effects and maps that did converge."""
     failed = set(table.index[~table["ok"].astype(bool)])
     return bool(failed) and not (failed & {*_REPORTED, "inclusion_map"} or fit.problems or _divergences(fit))
+
+
+def _sound(table: pd.DataFrame) -> pd.Series:
+    return ((table["r_hat"] <= MAX_R_HAT) & (table["ess_bulk"] >= MIN_ESS)) | (
+        table["agreement"] >= MIN_AGREEMENT
+    )
 
 
 def _identified(fit: Fit) -> dict[str, np.ndarray]:

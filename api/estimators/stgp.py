@@ -75,7 +75,7 @@ class STGPRegressor(ImageRegressor, _Linear):
     >>> rng = np.random.default_rng(0)
     >>> X = rng.standard_normal((100, 6, 6))
     >>> y = X[:, 1:3, 1:3].sum((1, 2)) + 0.5 * rng.standard_normal(100)
-    >>> model = STGPRegressor(random_state=0, progress=False).fit(X, y)
+    >>> model = STGPRegressor(length_scale=1, prior_inclusion=0.2, random_state=0, progress=False).fit(X, y)
     >>> model.predict_interval(X[:3], level=0.9).shape
     (3, 2)
     >>> np.argwhere(model.select(fdr=0.05).mask).tolist()
@@ -152,7 +152,7 @@ class STGPClassifier(ImageClassifier, _Linear):
     >>> rng = np.random.default_rng(0)
     >>> X = rng.standard_normal((100, 6, 6))
     >>> y = np.where(X[:, 1:3, 1:3].sum((1, 2)) > 0, "case", "control")
-    >>> model = STGPClassifier(random_state=0, progress=False).fit(X[:80], y[:80])
+    >>> model = STGPClassifier(length_scale=1, prior_inclusion=0.2, random_state=0, progress=False).fit(X[:80], y[:80])
     >>> model.predict_proba(X[80:]).shape
     (20, 2)
     >>> model.score(X[80:], y[80:]) > 0.8

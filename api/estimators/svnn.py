@@ -104,7 +104,7 @@ class SVNNRegressor(ImageRegressor, _Network):
     >>> rng = np.random.default_rng(0)
     >>> X = rng.standard_normal((100, 6, 6))
     >>> y = X[:, 1:3, 1:3].sum((1, 2)) + 0.5 * rng.standard_normal(100)
-    >>> model = SVNNRegressor(random_state=0, progress=False).fit(X, y)
+    >>> model = SVNNRegressor(length_scale=1, prior_inclusion=0.2, random_state=0, progress=False).fit(X, y)
     >>> model.predict_interval(X[:3], level=0.9).shape
     (3, 2)
     >>> np.argwhere(model.select(fdr=0.05).mask).tolist()
@@ -188,7 +188,7 @@ class SVNNClassifier(ImageClassifier, _Network):
     >>> rng = np.random.default_rng(0)
     >>> X = rng.standard_normal((100, 6, 6))
     >>> y = np.where(X[:, 1:3, 1:3].sum((1, 2)) > 0, "case", "control")
-    >>> model = SVNNClassifier(random_state=0, progress=False).fit(X[:80], y[:80])
+    >>> model = SVNNClassifier(length_scale=1, prior_inclusion=0.2, random_state=0, progress=False).fit(X[:80], y[:80])
     >>> model.predict_proba(X[80:]).shape
     (20, 2)
     >>> model.score(X[80:], y[80:]) > 0.8

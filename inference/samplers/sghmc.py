@@ -112,7 +112,10 @@ class SGHMC(Langevin):
     def _limits(self, target: Target) -> Limits:
         # Heat from rough gradients leaves only by friction, and few coordinates have little room for it.
         tolerated = 2.5 * math.sqrt(self._refreshed * min(1.0, target.size / _AMPLE_SIZE))
-        return Limits(curvature=1.0, step=0.5, roughness=tolerated)  # stable up to a curvature of 4
+        step = (
+            0.35 if target.minibatched else 0.5
+        )  # only exact gradients have the Metropolis test behind them
+        return Limits(curvature=1.0, step=step, roughness=tolerated)  # stable up to a curvature of 4
 
     def _noise_allowed(self) -> float:
         return 0.15 * self._refreshed

@@ -84,6 +84,11 @@ class SVNN(WhitenedModel, HoldsArrays):
     def _starts(self, inputs: tuple[Any, ...], y: Tensor | None) -> dict[str, Start]:
         return {"coefficients": lambda: self._first_coefficients(inputs[0], y)}
 
+    def lead(self, latent: Latent, inputs: tuple[Any, ...], y: Tensor) -> None:
+        """Internal: a weight of zero has no gradient, so a lone field can search long for what many units find."""
+        if self.activation is None:
+            latent["coefficients"].mul_(0.7).add_(self._first_coefficients(inputs[0], y))
+
     def _first_coefficients(self, images: Any, y: Tensor | None) -> Tensor:
         """Units take turns to follow each output's first gradient, and then its opposite.
 

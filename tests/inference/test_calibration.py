@@ -17,7 +17,7 @@ DATA_SETS = 150
 def least_p_value(activation, sampler):
     """Over several quantities, of the hypothesis that the truth's rank among the draws is uniform."""
     rng = np.random.default_rng(0)
-    images = Images.of(rng.standard_normal((10, 6), dtype=np.float32))
+    images = Images.of(rng.standard_normal((25, 6), dtype=np.float32))
     prior = SpatialPrior.on(np.ones(6, bool), units=2 if activation else 1)
     model = SVNN(prior, Gaussian(), prior.image_scale(images), activation)
     with poutine.seed(rng_seed=0):

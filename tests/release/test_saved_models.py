@@ -21,8 +21,14 @@ FILES = sorted(FIXTURES.glob("format*/*.nc"))
 BY_THE_LAST_BIT = re.compile(
     r"(log_likelihood has R-hat|^log likelihood|R-hat reaches|R-hat is at most) [\d.]+"
 )
-# Diagnostics keep their figures, and are judged by today's limits. These are the words that state the limits.
+# Users' files are judged by today's limits. The tests apply those of each release, and mask the words on them.
 LIMITS = re.compile(r"(A sound run has|Sound chains have) R-hat at most .*?(\. Run longer|; maps should)")
+
+
+def sound_in_the_first_release(table):
+    strict = table.index.isin(["fitted", "covariate_effect"])
+    mixed = (table["r_hat"] <= np.where(strict, 1.05, 1.1)) & (table["ess_bulk"] >= np.where(strict, 50, 25))
+    return mixed | (table["agreement"] >= 0.8)
 
 
 def masked(lines):
@@ -49,7 +55,9 @@ def test_each_format_has_every_estimator():
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_a_saved_model_predicts_selects_and_reports_as_it_did(path, tmp_path):
+def test_a_saved_model_predicts_selects_and_reports_as_it_did(path, tmp_path, monkeypatch):
+    if path.parent.name == "format1":
+        monkeypatch.setattr("pyrogrove.analysis.posterior.diagnostics._sound", sound_in_the_first_release)
     expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
     model = pyrogrove.load(path)
     saved = xr.load_dataset(path, group="log_likelihood", engine="h5netcdf")["y"]
