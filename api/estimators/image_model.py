@@ -199,6 +199,7 @@ class ImageModel(BayesianEstimator):
             work = ImageRun(self.model_, self._fit.outcome, inputs, self._covariates, *known)
             work.check_same_data(self._read_outcome(y, len(inputs[0])), self._fit, self.draws_)
             work.aim(ending.backend, ending.batch_size, self.device, chains)
+            work.target.batch_size = ending.batch_size  # it has been evened out once already
             check_memory(self.model_, work.target, chains, before + more)
             loop = Loop(work.target, ending.backend, self.progress, checkpoint)
             run = loop.extend(ending, self.draws_, self._fit.sample_stats, int(more))

@@ -20,6 +20,7 @@ from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.runs import Run, label
+from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.targets import MarginalTarget, ModelTarget, Target, gradient_error
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.sites import site_sizes, split_sites
@@ -70,7 +71,9 @@ class ImageRun:
         """Set the target that suits the back end. On a GPU, one of its gradients is checked against the CPU's."""
         prior, y = self.model.prior, torch.tensor(self.outcome.coded, dtype=torch.float32)
         inputs = [prior.pool(self.inputs[0]), *self.inputs[1:]]
-        exact = batch_size is None or batch_size == len(y)
+        if batch_size is not None:
+            check_counts(1, batch_size=batch_size)
+        exact = batch_size is None or batch_size >= len(y)
         # Steps that a user has fixed are meant for the model as it is written.
         tuned = backend.markov and getattr(backend, "step_size", None) is None
         if exact and tuned and has_marginal(self.model):

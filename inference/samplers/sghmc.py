@@ -118,7 +118,7 @@ class SGHMC(Langevin):
         return Limits(curvature=1.0, step=step, roughness=tolerated)  # stable up to a curvature of 4
 
     def _noise_allowed(self) -> float:
-        return 0.15 * self._refreshed
+        return 0.07 * self._refreshed  # the share by which the stiffest direction may widen
 
     def _noisy_curvature(self, batches: float) -> float:
         # The errors of a pass's batches sum to zero. An oscillation of curvature c that is slower than a pass

@@ -92,8 +92,8 @@ def test_a_stopped_default_fit_resumes_to_the_same_draws(early_looks, monkeypatc
 @pytest.mark.parametrize(
     "model",
     [
-        SVNNRegressor(**SHORT),
-        SVNNRegressor(batch_size=20, inference="psgld", **SHORT),
+        SVNNRegressor(batch_size=1000, **SHORT),
+        SVNNRegressor(batch_size=9, inference="psgld", **SHORT),
         STGPClassifier(inference=NUTS(max_tree_depth=2), **SHORT | {"warmup": 4}),
     ],
     ids=["default", "minibatches", "nuts"],
