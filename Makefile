@@ -21,7 +21,7 @@ test-slow: $(VENV)/installed
 
 # The tests and figures that need a GPU. The table is printed even if a test fails.
 gpu-check: $(VENV)/installed
-	$(BIN)/pytest -m gpu -q; status=$$?; cd benchmarks && $(abspath $(BIN))/python gpu.py && exit $$status
+	$(BIN)/pytest -m 'gpu and not slow' -q; status=$$?; cd benchmarks && $(abspath $(BIN))/python gpu.py && exit $$status
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .
