@@ -7,7 +7,9 @@ from pyrogrove.datasets.findings import Finding, finding
 
 def run_longer(extendable: bool) -> str:
     if extendable:
-        return "Run longer: `model.extend(X, y)`, or --extend, doubles a fit's chains. For splits, raise `thin`."
+        return (
+            "Run longer: `model.extend(X, y)`, or --extend, doubles a fit's chains. For splits, raise `thin`."
+        )
     return "Run longer: raise `thin` and `warmup`, say fourfold."
 
 

@@ -122,10 +122,11 @@ def table_4(args):
 
 def full_data(args):
     for data, (pair, network) in FULL.items():
-        fits = {"SV-NN": cell(args, "SV-NN", data, pair, None, network | MINIBATCHES, repeats=1)}
+        fits = {"SV-NN": cell(args, "SV-NN", data, pair, None, network | MINIBATCHES, repeats=5)}
         for method in set(methods(args)) & {"logistic", "RBF SVM", "CNN", "dense network"}:
             fits[method] = pd.DataFrame([fit_method(method, data, pair, None, 0, {})])
-        table = pd.concat(fits).groupby(level=0).agg({"error %": ["mean", "min", "max"], "seconds": "mean"})
+        shown = {"error %": ["mean", "min", "max"], "seconds": "mean", "r_hat fitted": "max"}
+        table = pd.concat(fits).groupby(level=0).agg(shown)
         show(f"{data} {pair}, all images (paper: {PAPER[data][pair][-1]}%)", table)
         X, y, *_ = draw(data, pair, None, 0)
         few = cell(args, "SV-NN", data, pair, 50)

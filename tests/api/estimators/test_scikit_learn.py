@@ -39,7 +39,8 @@ def test_scikit_learns_checks(name):
     )
     failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
     for check in failed.keys() & {"check_regressors_train", "check_classifiers_train"}:
-        # The checks make a hundred fits, so those are cut short. These ask for a good score, which takes a whole one.
-        getattr(estimator_checks, check)(name, getattr(pg, name)(random_state=0, progress=False))
+        # The checks make a hundred fits, so those are cut short. These ask for a good score, which takes a longer one.
+        length = {"warmup": 600, "draws": 50, "thin": 10} if family in EXCEPTIONS else {}
+        getattr(estimator_checks, check)(name, getattr(pg, name)(**length, random_state=0, progress=False))
         del failed[check]
     assert len(results) > 40 and failed.keys() == EXCEPTIONS.get(family, {}).keys(), failed

@@ -167,6 +167,7 @@ def test_a_gradient_back_end_agrees_with_the_evidence_method():
     laplace = pg.BNNRegressor(random_state=0).fit(x, y)
     widths = np.unique(laplace.to_arviz()["posterior"]["hidden_units"])
     assert widths[0] == 1 and len(widths) > 1  # one unit suffices, and spare units cost little evidence
-    sampled = pg.BNNRegressor(2, inference="sghmc", chains=2, warmup=400, draws=100, thin=4, random_state=0)
+    # It keeps the default warm-up, since a chain may take 600 steps to leave the plateau where nothing is learnt.
+    sampled = pg.BNNRegressor(2, inference="sghmc", chains=2, draws=100, thin=4, random_state=0)
     assert np.abs(sampled.fit(x, y).predict_interval(x) - laplace.predict_interval(x)).mean() < 0.2
     assert sampled.to_arviz()["posterior"].sizes["chain"] == 2
