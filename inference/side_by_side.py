@@ -1,4 +1,4 @@
-"""Fits to different rows or outcomes as further chains of one gradient. A GPU takes them in the time of one."""
+"""Fits to different rows or outcomes as further chains of one gradient. They then share a GPU's launches."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -14,7 +14,7 @@ from pyrogrove.inference.samplers.langevin import Langevin
 from pyrogrove.inference.sampling import resolve_backend
 from pyrogrove.inference.side_by_side import SideBySide, can_share
 
-#: How many fits share a run on each kind of device. A CPU is as fast on one at a time, with its compiled products.
+#: How many fits share a run on each kind of device. A shared run cannot use the CPU's compiled products.
 FITS_AT_ONCE = {"cpu": 1, "cuda": 10}
 
 
