@@ -1,18 +1,25 @@
 """From posterior draws to answers: diagnostics, selections, metrics, plots and the report."""
 
+from pyrogrove.analysis.explanations.results import Explanation, PartialDependence
 from pyrogrove.analysis.metrics import regression_metrics
 from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.analysis.selection.features import FeatureSelection
+from pyrogrove.analysis.selection.regions import Regions
+from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.analysis.selection.voxels import Selection
 from pyrogrove.analysis.validation import CrossValidation, PermutationTest
 from pyrogrove.datasets.findings import Finding
 
 __all__ = [
     "CrossValidation",
+    "Explanation",
     "FeatureSelection",
     "Finding",
+    "PartialDependence",
     "PermutationTest",
+    "Regions",
     "Selection",
+    "Stability",
     "regression_metrics",
     "select_fdr",
 ]

@@ -5,7 +5,7 @@ Draws hold coefficients, so both are made a few draws at a time and reduced at o
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -40,6 +40,26 @@ class Slopes:
     products: np.ndarray
 
 
+class VoxelEffects(NamedTuple):
+    """What each voxel does in some draws, on (draws, voxels, ...).
+
+    Attributes
+    ----------
+    used
+        Whether any unit gives it a weight.
+    effect
+        The mean over images of the predictor's derivative in it, (..., outputs).
+    variation, largest
+        That derivative's root mean square, over the draw's largest; and that largest, (draws,). This is the effect
+        variation of equation (5), for small changes.
+    """
+
+    used: Tensor
+    effect: Tensor
+    variation: Tensor
+    largest: Tensor
+
+
 def in_chunks(
     draws: xr.Dataset, numbers_a_draw: int, device: torch.device = _CPU
 ) -> Iterator[dict[str, Tensor]]:
@@ -52,9 +72,7 @@ def in_chunks(
             yield {name: torch.tensor(values[chain, some], device=device) for name, values in arrays.items()}
 
 
-def _projections(
-    model: SVNN, draws: xr.Dataset, images: Images
-) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
+def projections(model: SVNN, draws: xr.Dataset, images: Images) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
     widest = max(model.prior.units * model.likelihood.outputs, *model.dense_layers, 0)
     numbers = max(16 * widest * len(images), model.prior.units * model.prior.basis.size)
     for latent in in_chunks(draws, numbers, images.device):
@@ -74,7 +92,7 @@ def _joined(parts: list[dict[str, np.ndarray]]) -> Summary:
 
 def summarise(model: SVNN, outcome: Outcome, draws: xr.Dataset, inputs: Sequence[Any]) -> Summary:
     """`Outcome.summarise` of all chains' draws in order, at the rows of `inputs`."""
-    parts = _projections(model, draws, inputs[0])
+    parts = projections(model, draws, inputs[0])
     return _joined([_summary(model, outcome, *part, inputs) for part in parts])
 
 
@@ -83,7 +101,7 @@ def summary_and_slopes(
 ) -> tuple[Summary, Slopes]:
     """`summarise` at the training rows and the slopes there, in one pass over the images."""
     summaries, slopes = [], []
-    for part in _projections(model, draws, inputs[0]):
+    for part in projections(model, draws, inputs[0]):
         summaries.append(_summary(model, outcome, *part, inputs))
         slopes.append(_slopes(model, *part))
     return _joined(summaries), Slopes(*map(np.concatenate, zip(*slopes, strict=True)))
@@ -103,7 +121,7 @@ def identified(
     effect = model.likelihood.contrasts(effect)
     axes = (*lead, "covariate", "category" if outcome.classes is not None else "contrast")
     found["covariate_effect"] = (axes[:3], effect[..., 0]) if effect.shape[-1] == 1 else (axes, effect)
-    return found.assign_coords(covariate=np.array(covariates.encoding.names)[estimated])
+    return found.assign_coords(covariate=covariates.names[estimated])
 
 
 def _slopes(model: SVNN, latent: dict[str, Tensor], projected: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -118,14 +136,8 @@ def _slopes(model: SVNN, latent: dict[str, Tensor], projected: Tensor) -> tuple[
 
 def voxel_effects(
     model: SVNN, draws: xr.Dataset, slopes: Slopes, varying: np.ndarray, device: torch.device = _CPU
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """For a few draws at a time, three arrays on (draws, voxels, ...).
-
-    Whether any unit uses the voxel; the mean over images of the predictor's derivative in it, (..., outputs);
-    and that derivative's root mean square relative to the draw's largest, which is the effect variation of
-    equation (5) for small changes. Voxels that are not `varying` have weights from the prior alone, and
-    count as unused.
-    """
+) -> Iterator[VoxelEffects]:
+    """A few draws at a time. Voxels that are not `varying` have weights from the prior alone, and count as unused."""
     start = 0
     basis, counted = model.prior.basis, torch.tensor(varying, device=device).unsqueeze(-1)
     for latent in in_chunks(draws, model.prior.units * max(basis.nodes, basis.size, len(varying)), device):
@@ -135,10 +147,11 @@ def voxel_effects(
             for x in (slopes.mean, slopes.products)
         )
         start += len(weights)
-        products = (products / products.amax((1, 2), keepdim=True)).nan_to_num().to(weights.dtype)
+        size = products.amax((1, 2), keepdim=True)
+        products = (products / size).nan_to_num().to(weights.dtype)
         variation = torch.linalg.vecdot(weights @ products, weights).clamp_(min=0).sqrt_()
-        yield (
-            weights.ne(0).any(-1),
-            weights @ mean,
-            (variation / variation.amax(1, keepdim=True)).nan_to_num(),
+        largest = variation.amax(1, keepdim=True)
+        relative = (variation / largest).nan_to_num()
+        yield VoxelEffects(
+            weights.ne(0).any(-1), weights @ mean, relative, largest[:, 0] * size[:, 0, 0].sqrt()
         )

@@ -16,6 +16,7 @@ from joblib import Memory, Parallel, delayed
 
 OUT = Path(__file__).resolve().parents[1] / "out"
 cached = Memory(OUT / "cache", verbose=0).cache
+AAL = os.environ.get("AAL", "/usr/share/mricron/templates/aal.nii.gz")
 SHORT_CHAINS = {"chains": 2, "warmup": 200, "draws": 40, "thin": 5}
 
 
@@ -58,8 +59,7 @@ def timed_fit(model, *data):
 
 
 def brain_mask():
-    atlas = nibabel.load(os.environ.get("AAL", "/usr/share/mricron/templates/aal.nii.gz"))
-    return np.asarray(atlas.dataobj)[::2, ::2, ::2] > 0
+    return np.asarray(nibabel.load(AAL).dataobj)[::2, ::2, ::2] > 0
 
 
 def noise_images(subjects, voxels):

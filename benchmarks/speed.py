@@ -19,7 +19,7 @@ from pyro.ops.integrator import potential_grad
 from scipy import ndimage
 
 from pyrogrove import SVNNRegressor
-from pyrogrove.analysis.selection.fdr import false_share_and_power
+from pyrogrove.analysis.selection.fdr import false_share_and_power, score_regions
 from pyrogrove.datasets.simulation import plant_outcome
 from pyrogrove.inference import SGLD
 from pyrogrove.inference.devices import resolve_device
@@ -184,6 +184,9 @@ def brain_fit(args):
     seconds = timed_fit(model, voxels, y)
     model.predict_interval(voxels[:200])
     found = false_share_and_power(model.select().mask, truth)
+    start, regions = time.process_time(), model.find_regions()
+    found["regions' time over the fit's"] = (time.process_time() - start) / seconds
+    found |= score_regions(regions.labels, truth.astype(int))
     model.report(OUT / "whole_brain.html")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     sizes = {

@@ -56,6 +56,12 @@ def write_image(image: Any, path: str | os.PathLike[str]) -> None:
         image.to_filename(partial)
 
 
+def write_figure(figure: Any, path: str | os.PathLike[str]) -> None:
+    """Write a figure in the format that its name ends in, with any pictures in it fine enough for print."""
+    with atomic(path) as partial:
+        figure.savefig(partial, dpi=300)
+
+
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write a table without its index. Text that a spreadsheet would run as a formula gets a leading '."""
     safe = table.rename(columns=_as_text)

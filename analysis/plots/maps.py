@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
+from pyrogrove.analysis.plots.canvas import NotebookFigure
 from pyrogrove.datasets.geometry.space import Space
 
 _SLICES = 6
@@ -52,16 +53,16 @@ def plot_maps(maps: Mapping[str, ArrayLike | Share], space: Space, truth: ArrayL
     styled = [_style(title, values, space, zero) for title, values in maps.items()]
     count = len(styled)
     if kind == "brain":  # nilearn places its slices by hand, which a layout engine would move from under them
-        figure = _NotebookFigure((10, 2.3 * count))
+        figure = NotebookFigure((10, 2.3 * count))
         rows_at = [(count - 1 - row + 0.03) / count for row in range(count)]
         panels = np.array([figure.add_axes((0.01, bottom, 0.88, 0.83 / count)) for bottom in rows_at])
     elif kind in ("curve", "slices"):
-        figure = _NotebookFigure((10, 2.15 * count), layout="constrained")
+        figure = NotebookFigure((10, 2.15 * count), layout="constrained")
         panels = figure.subplots(count, 1, squeeze=False).ravel()
     else:
         columns = count if count <= 4 else 3
         rows = -(-count // columns)
-        figure = _NotebookFigure((3.5 * columns, 3.1 * rows), layout="constrained")
+        figure = NotebookFigure((3.5 * columns, 3.1 * rows), layout="constrained")
         panels = np.array([figure.add_subplot(rows, columns, index + 1) for index in range(count)])
     focus = _focus(styled, outline, space)
     for axes, item in zip(panels, styled, strict=True):
@@ -73,15 +74,6 @@ def plot_maps(maps: Mapping[str, ArrayLike | Share], space: Space, truth: ArrayL
             if item.binary:
                 bar.set_yticks([0.25, 0.75], ["no", "yes"])
     return figure
-
-
-class _NotebookFigure(Figure):
-    def _repr_png_(self) -> bytes:
-        """Notebooks show plain figures only after pyplot has been used."""
-        from io import BytesIO
-
-        self.savefig(buffer := BytesIO(), format="png")
-        return buffer.getvalue()
 
 
 def _checked(title: str, values: ArrayLike, space: Space) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The report's sections on what mattered: regions, features and covariates."""
+"""The report's sections on what mattered: voxels, features and covariates."""
 
 from typing import Any
 
@@ -9,33 +9,35 @@ from pyrogrove.analysis.plots.maps import Share, plot_maps
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report import figures, verdict
 from pyrogrove.analysis.report.page import Block, Caveat, Picture
-from pyrogrove.analysis.report.tables import SHOWN_ROWS, listing, long_listing
+from pyrogrove.analysis.report.subject import Request, Subject
+from pyrogrove.analysis.report.tables import SHOWN_ROWS, counted, listing, long_listing
 from pyrogrove.analysis.selection.features import FeatureEvidence, FeatureSelection
+from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
 from pyrogrove.datasets.findings import Finding
 
 
 def selection_sections(
-    fit: Fit,
-    evidence: VoxelEvidence | FeatureEvidence,
-    fdr: float,
-    atlas: Any,
-    of_study: tuple[Finding, ...],
-    stability: Selection | None,
-    earlier: list[verdict.Verdict],
-) -> tuple[verdict.Verdict, dict[str, list[Block]]]:
-    """The verdict on what was selected, in the light of the `earlier` ones, and the sections behind it."""
+    subject: Subject, request: Request, earlier: list[verdict.Verdict]
+) -> tuple[list[verdict.Verdict], dict[str, list[Block]]]:
+    """Any verdict on what was selected, in the light of the `earlier` ones, and the sections behind it."""
+    evidence, fdr, atlas = subject.evidence, request.fdr, request.atlas
+    of_study = request.study.caveats if request.study else ()
+    if evidence is None:
+        return [], {}
     if isinstance(evidence, FeatureEvidence):
         features, doubts = evidence.select(fdr)
         summary = _feature_summary(features, fdr, [*doubts, *of_study])
-        return verdict.selection(*summary, earlier), {"Features": _features(features)}
+        return [verdict.selection(*summary, earlier)], {"Features": _features(features)}
     selection, caveats = evidence.select(fdr), [*evidence.caveats, *of_study]
-    screen = None if selection.mask.any() else evidence.screen(fdr)
+    regions = subject.images is not None and len(subject.images.regions) > 0
+    screen = None if regions or selection.mask.any() else evidence.screen(fdr)
     screen = screen if screen is not None and screen.mask.any() else None
-    return verdict.selection(*_region_summary(selection, screen, atlas, caveats), earlier), {
-        "Regions": _regions(fit, evidence, selection, atlas, caveats),
+    answer = verdict.selection(*_voxel_summary(selection, screen, atlas, caveats), earlier)
+    return [answer] if selection.mask.any() or not regions else [], {
+        "Voxels": _voxels(subject.fit, evidence, selection, atlas, caveats),
         "Where to look": _screen(screen, atlas),
-        "Stability": _stability(stability, atlas),
+        "Stability": _stability(request.stability, atlas),
     }
 
 
@@ -43,18 +45,14 @@ def _scale(fit: Fit) -> str:
     return fit.outcome.likelihood.effect_scale(fit.outcome.classes)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _region_summary(
+def _voxel_summary(
     selection: Selection, screen: Selection | None, atlas: Any, caveats: list[Finding]
 ) -> tuple[int, str, list[str]]:
     if not (voxels := int(selection.mask.sum())):
         details = [f"The highest inclusion probability of any voxel is {selection.probability.max():.2f}."]
         if screen is not None:
             details.append(
-                f"A looser screen, without error control, keeps {_counted(int(screen.mask.sum()), 'voxel')}: "
+                f"A looser screen, without error control, keeps {counted(int(screen.mask.sum()), 'voxel')}: "
                 "see “Where to look”."
             )
         return 0, "", details
@@ -65,12 +63,12 @@ def _region_summary(
         details.insert(0, f"The largest parts lie in: {places}.")
     return (
         voxels,
-        f"{_counted(voxels, 'voxel')} in {_counted(len(selection.table()), 'cluster')}.",
+        f"{counted(voxels, 'voxel')} in {counted(len(selection.table()), 'cluster')}.",
         [*details, *caveats],
     )
 
 
-def _regions(
+def _voxels(
     fit: Fit, evidence: VoxelEvidence, selection: Selection, atlas: Any, caveats: list[Finding]
 ) -> list[Block]:
     maps: dict[str, Any] = {
@@ -89,7 +87,7 @@ def _regions(
     if not space.mask_given and space.geometry.overfills(space.mask):
         caveats.append(sentences.wide_mask(float(space.mask.mean())))
     blocks: list[Block] = [
-        f"The selection holds {_counted(count, 'voxel')}. {selection.statement}"
+        f"The selection holds {counted(count, 'voxel')}. {selection.statement}"
         if count
         else "No voxel was selected.",
         *map(Caveat, caveats),
@@ -128,12 +126,17 @@ def _screen(screen: Selection | None, atlas: Any) -> list[Block]:
 def _stability(stability: Selection | None, atlas: Any) -> list[Block]:
     if stability is None:
         return []
-    maps = plot_maps({"Stability": Share(stability.probability), "Stable": stability.mask}, stability.space)
+    maps: dict[str, Any] = {"Stability": Share(stability.probability), "Stable": stability.mask}
+    if isinstance(stability, Stability):
+        maps["In a region"] = Share(stability.regions.probability)
     table = stability.table(atlas).rename(columns=lambda name: name.replace("probability", "stability"))
     return [
-        f"{_counted(int(stability.mask.sum()), 'voxel')} passed. {stability.statement}",
+        f"{counted(int(stability.mask.sum()), 'voxel')} passed. {stability.statement}",
         *map(Caveat, stability.problems),
-        Picture(maps, "The share of fits to random subsamples that selected each voxel."),
+        Picture(
+            plot_maps(maps, stability.space),
+            "The share of fits to random subsamples that selected each voxel, or had it in a region.",
+        ),
         *long_listing(table, "Stable voxels."),
     ]
 
@@ -151,7 +154,7 @@ def _feature_summary(
     )
     return (
         len(chosen),
-        f"{len(chosen):,} of {_counted(len(selection.names), 'feature')}.",
+        f"{len(chosen):,} of {counted(len(selection.names), 'feature')}.",
         [listed, meaning, *caveats],
     )
 

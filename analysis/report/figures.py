@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 from sklearn.metrics import confusion_matrix
 
+from pyrogrove.analysis.plots.canvas import plain
 from pyrogrove.analysis.posterior.diagnostics import MIN_ESS
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.validation import MODEL, CrossValidation
@@ -26,8 +27,7 @@ def _panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]
 
 
 def _labels(values: np.ndarray | pd.Index) -> list[str]:
-    """Users' text, shortened, with no dollar sign left for matplotlib to read as mathematics."""
-    return [(text if len(text) <= 40 else text[:39] + "…").replace("$", r"\$") for text in map(str, values)]
+    return [plain(value) for value in values]
 
 
 def chains(fit: Fit) -> Figure:

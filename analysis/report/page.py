@@ -17,6 +17,8 @@ from matplotlib.figure import Figure
 from pyrogrove.analysis.report.verdict import Verdict
 from pyrogrove.datasets.writing import atomic
 
+_PIXELS = 1200  # across a figure
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -51,9 +53,10 @@ def write_report(
     title: str,
     summary: str,
     verdicts: list[Verdict],
+    lead: Picture | None,
     sections: dict[str, list[Block]],
 ) -> None:
-    """Write the page. It runs no script and loads nothing, and all text in it is escaped."""
+    """Write the page, with `lead` after the first verdict. It runs no script, loads nothing, and escapes all text."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -61,7 +64,7 @@ def write_report(
     template = resources.files("pyrogrove.analysis.report").joinpath("page.html").read_text(encoding="utf-8")
     sections = {heading: blocks for heading, blocks in sections.items() if blocks}
     page = environment.from_string(template).render(
-        title=title, summary=summary, verdicts=verdicts, sections=sections
+        title=title, summary=summary, verdicts=verdicts, lead=lead, sections=sections
     )
     with atomic(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
@@ -70,7 +73,12 @@ def write_report(
 def _png(figure: Figure) -> str:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the tables spell out a label that the font lacks
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=120, metadata={"Software": None})
+        figure.savefig(
+            buffer := io.BytesIO(),
+            format="png",
+            dpi=max(120, _PIXELS / figure.get_figwidth()),
+            metadata={"Software": None},
+        )
     return base64.b64encode(buffer.getvalue()).decode()
 
 

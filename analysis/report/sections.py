@@ -2,7 +2,6 @@
 
 import os
 import platform
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,53 +14,25 @@ from pyrogrove.analysis.posterior.diagnostics import MAX_R_HAT, MIN_AGREEMENT, M
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report import figures, verdict
 from pyrogrove.analysis.report.effects import covariate_effects, selection_sections
+from pyrogrove.analysis.report.methods import methods
 from pyrogrove.analysis.report.page import Block, Caveat, Listing, Picture, write_report
+from pyrogrove.analysis.report.regions import region_sections
+from pyrogrove.analysis.report.subject import Request, Subject
 from pyrogrove.analysis.report.tables import listing
-from pyrogrove.analysis.selection.features import FeatureEvidence
-from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
-from pyrogrove.analysis.validation import CrossValidation, PermutationTest
-from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.images.atlases import read_atlas
+from pyrogrove.analysis.validation import CrossValidation
 from pyrogrove.datasets.tables.study import Study
 
 _LIBRARIES = ("pyro-ppl", "torch", "numpy", "scipy", "scikit-learn", "numba", "arviz", "nibabel", "nilearn")
 
 
-@dataclass(frozen=True)
-class Subject:
-    """All that a report tells of an estimator.
-
-    `name` is its class, `maker` the package and version, and `inputs` how many voxels or features it read.
-    `evidence` is None for one that selects nothing, and `notes` are on how it read its inputs.
-    """
-
-    name: str
-    maker: str
-    settings: dict[str, Any]
-    inputs: str
-    fit: Fit
-    evidence: VoxelEvidence | FeatureEvidence | None
-    notes: tuple[Finding, ...]
-
-
-def write_model_report(
-    subject: Subject,
-    path: Path,
-    fdr: float,
-    atlas: Any,
-    study: Study | None,
-    validation: CrossValidation | None,
-    stability: Selection | None,
-    permutation: PermutationTest | None,
-) -> list[verdict.Verdict]:
+def write_model_report(subject: Subject, path: Path, request: Request) -> list[verdict.Verdict]:
     """Write the report, and return its verdicts."""
-    fit = subject.fit
+    fit, study, validation, permutation = subject.fit, request.study, request.validation, request.permutation
     rows, checks = len(fit.observed), diagnose(fit)
     if validation is not None and (
         len(validation.ids) != rows or not np.allclose(fit.observed[validation.rows], validation.observed)
     ):
         raise ValueError("`validation` is of other outcomes than this model was fitted to.")
-    atlas = None if atlas is None else read_atlas(atlas)
     covariates = covariate_effects(fit)
 
     verdicts = [verdict.convergence(fit, checks)]
@@ -73,13 +44,12 @@ def write_model_report(
         verdicts += verdict.held_out_skill(validation)
     if permutation is not None:
         verdicts.append(verdict.permuted_skill(permutation))
-    chosen: dict[str, list[Block]] = {}
-    if subject.evidence is not None:
-        caveats = study.caveats if study else ()
-        selected, chosen = selection_sections(fit, subject.evidence, fdr, atlas, caveats, stability, verdicts)
-        verdicts.append(selected)
+    about_regions, lead, regions = region_sections(subject, request, verdicts)
+    selected, chosen = selection_sections(subject, request, verdicts)
+    verdicts = [*about_regions, *verdicts, *selected]
 
     sections: dict[str, list[Block]] = {
+        **regions,
         "Prediction": _prediction(validation),
         **chosen,
         "Covariates": covariates,
@@ -87,13 +57,14 @@ def write_model_report(
         "Model check": [Picture(figures.predictive_check(fit), _CHECK_CAPTION)],
         "Data": _data(subject, study, validation),
         "Settings": _settings(subject),
+        "Methods": methods(subject, request, checks),
     }
     title = f"Predicting {study.y.name}" if study else f"{subject.name} report"
     chains, draws = fit.posterior.sizes["chain"], fit.posterior.sizes["draw"]
     summary = (
         f"{subject.name} on {rows:,} rows and {subject.inputs}; {chains} × {draws} draws by {fit.backend}."
     )
-    write_report(path, title, summary, verdicts, sections)
+    write_report(path, title, summary, verdicts, lead, sections)
     return verdicts
 
 

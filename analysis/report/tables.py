@@ -19,8 +19,14 @@ _HEADINGS = {
     "gain": "model's gain",
     "low": "95% from",
     "high": "to",
+    "lower": "95% from",
+    "upper": "to",
     "verdict": "model is",
 }
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def listing(table: pd.DataFrame, caption: str, *, folded: bool = False) -> Listing:

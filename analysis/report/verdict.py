@@ -11,7 +11,7 @@ from pyrogrove.analysis.posterior.loo import leave_one_out
 from pyrogrove.analysis.sentences import run_longer
 from pyrogrove.analysis.validation import COVARIATES, MODEL, NO_PREDICTORS, CrossValidation, PermutationTest
 
-Kind = Literal["convergence", "skill", "explanation", "rival", "permutation", "selection"]
+Kind = Literal["convergence", "skill", "explanation", "rival", "permutation", "selection", "regions"]
 Tone = Literal["good", "doubt", "bad", "plain"]
 _PREDICTS = "Does the model predict new cases?"
 _ASK_FOR_FOLDS = "Cross-validate to find out: `--cv 5`, or `pyrogrove.cross_validate` in Python."
@@ -154,10 +154,21 @@ def selection(selected: int, summary: str, details: list[str], earlier: list[Ver
     if not selected:
         text = "This is a lack of evidence for any one place or feature, not evidence that none matters."
         return Verdict("selection", question, "Nothing.", "plain", (*details, text), facts)
+    return _claim("selection", question, summary, details, facts, earlier)
+
+
+def regions(count: int, summary: str, details: list[str], earlier: list[Verdict]) -> Verdict:
+    """That there are so many regions, doubted where the other verdicts are."""
+    return _claim("regions", "Which regions matter?", summary, details, {"regions": count}, earlier)
+
+
+def _claim(
+    kind: Kind, question: str, summary: str, details: list[str], facts: dict[str, Any], earlier: list[Verdict]
+) -> Verdict:
     doubts = [f"“{f.question}”" for f in earlier if f.tone in ("doubt", "bad") and f.kind != "rival"]
     if doubts:
         details = [
             *details,
             f"Do not report this selection as established: see {' and '.join(doubts)}",
         ]
-    return Verdict("selection", question, summary, "doubt" if doubts else "good", tuple(details), facts)
+    return Verdict(kind, question, summary, "doubt" if doubts else "good", tuple(details), facts)

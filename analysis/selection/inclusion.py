@@ -15,7 +15,7 @@ import torch
 import xarray as xr
 
 from pyrogrove.analysis.effects import Slopes, voxel_effects
-from pyrogrove.analysis.selection.regions import components
+from pyrogrove.analysis.selection.clusters import components
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.models.svnn.model import SVNN
 
@@ -73,7 +73,7 @@ def summarise_maps(
     included, weighted, alive = np.zeros((chains, len(varying))), np.zeros(len(varying)), np.zeros(chains)
     total, squares = np.zeros((2, len(varying), slopes.mean.shape[-1]))
     seen, pairs = 0, space.geometry.neighbours(space.mask)
-    for used, effect, variation in voxel_effects(model, draws, slopes, varying, torch.device(device)):
+    for used, effect, variation, _ in voxel_effects(model, draws, slopes, varying, torch.device(device)):
         chain, seen = seen // each, seen + len(used)
         included[chain] += (
             share_of_cluster_peak(variation.cpu().numpy(), pairs, rule.cluster_floor) >= rule.smallest_effect

@@ -1,67 +1,168 @@
-"""Selected voxels as tables: by connected cluster, or by named region."""
+"""Regions that hold an effect, as users get them."""
 
-from typing import Any
+import os
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
+from pyrogrove.analysis.selection.growth import Grown, grow_regions
+from pyrogrove.analysis.selection.peaks import Peaks
 from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images.atlases import read_atlas
+from pyrogrove.datasets.images.atlases import Atlas, read_atlas
+from pyrogrove.datasets.writing import write_image
+from pyrogrove.models.likelihoods.outcome import Outcome
 
-_ONE_SIGN = 0.9  # the share of a region's absolute effect that must point one way
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from nibabel import Nifti1Image
 
-
-def cluster_table(
-    selected: np.ndarray, probability: np.ndarray, effect: np.ndarray, space: Space
-) -> pd.DataFrame:
-    """One row a cluster of touching voxels (corners count), largest first."""
-    clusters = components(space.geometry.neighbours(selected, corners=True), int(selected.sum()))
-    table = _summarise(clusters, selected, probability, effect, space)
-    table.insert(0, "cluster", np.arange(1, len(table) + 1))
-    return table.drop(columns="label")
+#: Below this share of its root mean square over the images, a mean effect has no one sign.
+_ONE_SIGN = 0.3
+_NAMES_LISTED = 3
 
 
-def atlas_table(
-    selected: np.ndarray, probability: np.ndarray, effect: np.ndarray, space: Space, atlas: Any
-) -> pd.DataFrame:
-    """One row an atlas region that holds selected voxels, as in Table 6 of Wu, Wu and Kang (2025)."""
-    atlas = read_atlas(atlas)
-    labels = atlas.labels_in(space)
-    table = _summarise(labels[selected], selected, probability, effect, space)
-    sizes = [(labels == label).sum() if label else np.nan for label in table["label"]]
-    table.insert(2, "share_of_region", table["voxels"] / np.array(sizes, float))
-    table.insert(0, "region", [atlas.name(label) for label in table["label"]])
-    return table
+@dataclass(frozen=True, eq=False, repr=False)
+class Regions:
+    """Disjoint regions, strongest first. Each claims that an effect peaks somewhere inside it.
+
+    Attributes
+    ----------
+    labels
+        In the image's shape: 0 outside the regions, and 1, 2, ... inside them.
+    probability
+        For each region, the posterior probability of its claim, which is at least 1 - `fdr`.
+    sign
+        For each, "positive", "negative", or "mixed" for an effect that goes both ways, such as a U-shape.
+    classes
+        With more than two classes, the one that each sign is about; else None.
+    effect
+        The signed mean effect of each voxel; inside a region, on its class.
+    fdr, space
+        The level, and the images' geometry.
+    """
+
+    labels: np.ndarray
+    probability: np.ndarray
+    sign: np.ndarray
+    classes: np.ndarray | None
+    effect: np.ndarray
+    fdr: float
+    space: Space
+    #: Each region's peak among the voxels, and the outcome that effects act on.
+    _peaks: np.ndarray = field(kw_only=True)
+    _outcome: Outcome = field(kw_only=True)
+
+    @classmethod
+    def _from_peaks(
+        cls, peaks: Peaks, fdr: float, effects: np.ndarray, space: Space, outcome: Outcome
+    ) -> "Regions":
+        """`effects` are the mean effects, (outputs, *shape)."""
+        grown = grow_regions(peaks, space.geometry.neighbours(space.mask), fdr)
+        held = [np.isin(peaks.voxel, region.voxels) for region in grown]
+        order = np.argsort([-peaks.mass[own].sum() for own in held], kind="stable")
+        effects, labels = effects[:, space.mask], np.zeros(len(peaks.deviation), np.int32)
+        shown, signs, outputs = np.abs(effects).argmax(0), [], []
+        for number, at in enumerate(order, start=1):
+            output, sign = _direction(grown[at], peaks, held[at])
+            labels[grown[at].voxels], shown[grown[at].voxels] = number, output
+            signs.append(sign)
+            outputs.append(output)
+        return cls(
+            space.unmask(labels),
+            np.array([grown[at].probability for at in order]),
+            np.array(signs, str),
+            outcome.classes[outputs] if outcome.classes is not None and len(effects) > 1 else None,
+            space.unmask(effects[shown, np.arange(len(shown))]),
+            fdr,
+            space,
+            _peaks=np.array([grown[at].peak for at in order], int),
+            _outcome=outcome,
+        )
+
+    def __len__(self) -> int:
+        return len(self.probability)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} region{'s' * (len(self) != 1)} at a false discovery rate of {self.fdr:g}>"
+
+    @property
+    def statement(self) -> str:
+        """What the regions claim, in words."""
+        return (
+            "An effect peaks somewhere inside each region; not all of its voxels need matter. Under the model, at "
+            f"most {100 * self.fdr:g}% of the regions are expected to be false."
+        )
+
+    def table(self, atlas: Any = None) -> pd.DataFrame:
+        """A row for each region: its `label`, `probability`, `sign`, size, and the place where it most likely peaks.
+
+        An `atlas`, as for `Selection.table`, adds the `name` of the atlas region that holds most of it, and its
+        `overlap` with the first three.
+        """
+        geometry, mask = self.space.geometry, self.space.mask
+        sizes = np.bincount(self.labels[mask], minlength=len(self) + 1)[1:]
+        columns = {"label": np.arange(1, len(self) + 1), "probability": self.probability, "sign": self.sign}
+        if self.classes is not None:
+            columns["class"] = self.classes
+        columns |= {"voxels": sizes} | geometry.extent(sizes)
+        table = pd.DataFrame(columns | {name: x[self._peaks] for name, x in geometry.peaks(mask).items()})
+        if atlas is not None:
+            named = (atlas := read_atlas(atlas)).labels_in(self.space)
+            names = [_names(named[self.labels == label], atlas) for label in table["label"]]
+            table.insert(1, "name", [name for name, _ in names])
+            table["overlap"] = [overlap for _, overlap in names]
+        return table
+
+    def to_nifti(self, path: str | os.PathLike[str] | None = None) -> "Nifti1Image":
+        """`labels` as an image of whole numbers, also written to `path` if one is given."""
+        image = self.space.to_nifti(self.labels)
+        image = type(image)(np.asarray(image.dataobj, np.int16), image.affine, image.header, dtype=np.int16)
+        image.header.set_intent("label")
+        if path is not None:
+            write_image(image, path)
+        return image
+
+    def plot(self, atlas: Any = None, *, background: Any = "auto", outcome: str | None = None) -> "Figure":
+        """The regions, outlined on the mean effect. Its `savefig` writes PDF, SVG or PNG.
+
+        A brain is drawn on `background`: an image or its path; None for the mask's silhouette; or "auto" for the
+        MNI152 template if the voxels lie within that, and else the silhouette. `atlas` names the regions in the
+        legend, and `outcome` the outcome on the colour bar.
+        """
+        from pyrogrove.analysis.plots.brains import plot_effects
+
+        table = self.table(atlas)
+        legend = [
+            f"{row['label']}. {row['name'] + ': ' if 'name' in row else ''}{row['sign']}"
+            f"{' for ' + str(row['class']) if 'class' in row else ''}, probability {row['probability']:.2f}"
+            for row in table.to_dict("records")
+        ]
+        unit, peaks = (
+            f"Change in {self._outcome.effect_scale(outcome)}",
+            np.flatnonzero(self.space.mask)[self._peaks].tolist(),
+        )
+        if not self.space.sparse:
+            unit += " per unit"
+        shown = self.effect, self.space, unit, self.labels, peaks, legend
+        return plot_effects(*shown, background=background, by_volume=self.space.sparse)
 
 
-def components(pairs: Any, voxels: int) -> np.ndarray:
-    """The cluster of each of so many voxels, given the (2, pairs) that are linked."""
-    graph = sparse.coo_array((np.ones(len(pairs[0]), bool), tuple(pairs)), shape=(voxels, voxels))
-    return sparse.csgraph.connected_components(graph, directed=False)[1]
+def _direction(region: Grown, peaks: Peaks, held: np.ndarray) -> tuple[int, str]:
+    """The output that a region's sign is about, and that sign."""
+    net = peaks.effect[held].sum(0) / peaks.mass[held].sum()
+    if not region.sign:
+        return int(np.abs(net).argmax()), "mixed"
+    return region.output, "mixed" if np.linalg.norm(
+        net
+    ) < _ONE_SIGN else "positive" if region.sign > 0 else "negative"
 
 
-def _summarise(
-    labels: np.ndarray, selected: np.ndarray, probability: np.ndarray, effect: np.ndarray, space: Space
-) -> pd.DataFrame:
-    """A row for each label of the selected voxels. Its peak is its most probable, then strongest, voxel."""
-    probability, effect = probability[selected].astype(float), effect[selected].astype(float)
-    order = np.lexsort((-np.abs(effect), -probability))
-    found, first, group, counts = np.unique(labels[order], True, True, True)
-    peak = order[first]
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.bincount(group, values[order], minlength=len(found)) / counts
-
-    balance = mean(effect) / np.maximum(mean(np.abs(effect)), np.finfo(float).tiny)
-    columns = {"label": found, "voxels": counts} | space.geometry.extent(counts)
-    columns |= {name: places[peak] for name, places in space.geometry.peaks(selected).items()}
-    columns |= {
-        "peak_probability": probability[peak],
-        "mean_probability": mean(probability),
-        "mean_effect": mean(effect),
-        "sign": np.where(
-            np.abs(balance) < 2 * _ONE_SIGN - 1, "mixed", np.where(balance > 0, "positive", "negative")
-        ),
-    }
-    return pd.DataFrame(columns).sort_values("voxels", ascending=False, kind="stable", ignore_index=True)
+def _names(labels: np.ndarray, atlas: Atlas) -> tuple[str, str]:
+    """The commonest name among some voxels' labels, and the shares of the first few."""
+    shares = pd.Series(labels).value_counts(normalize=True)
+    listed = ", ".join(
+        f"{atlas.name(label)} {share:.0%}" for label, share in shares.head(_NAMES_LISTED).items()
+    )
+    return atlas.name(next((label for label in shares.index if label), 0)), listed

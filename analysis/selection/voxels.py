@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from pyrogrove.analysis.selection.clusters import atlas_table, cluster_table
 from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.analysis.selection.inclusion import EffectRule
-from pyrogrove.analysis.selection.regions import atlas_table, cluster_table
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.writing import write_image

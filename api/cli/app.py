@@ -17,7 +17,7 @@ from pyrogrove import __version__
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 _LISTS = ("--covariates", "--exclude", "--categorical", "--recode", "--set")
-_OWN_OPTIONS = ("voxel_mm", "mask", "chains", "warmup", "draws", "thin", "groups")
+_OWN_OPTIONS = ("voxel_mm", "mask", "chains", "warmup", "draws", "thin", "groups", "lesion_volume")
 _MISTAKES = (ValueError, OSError, MemoryError, TypeError, ImportError)
 
 Table = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV or Excel file with one row a case.")]
@@ -31,6 +31,7 @@ Images = Annotated[
 Recode = Annotated[
     list[str] | None, Option(metavar="COL:OLD=NEW ...", help="Replace cells, as in 'age:89+=89'.")
 ]
+Atlas = Annotated[Path | None, Option(metavar="FILE", help="An image of labels that names regions.")]
 Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where 1,234 could be either.")]
 
 
@@ -94,10 +95,17 @@ def fit(
     impute: Annotated[
         bool, Option("--impute", help="Fill missing voxels and covariates from the training rows.")
     ] = False,
-    atlas: Annotated[
-        Path | None, Option(metavar="FILE", help="An image of labels that names regions.")
+    lesion_volume: Annotated[
+        bool, Option("--lesion-volume", help="Adjust for each lesion's volume, as a covariate.")
+    ] = False,
+    atlas: Atlas = None,
+    background: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="An anatomical image to draw on. [default: the MNI template]"),
     ] = None,
-    fdr: Annotated[float, Option(metavar="Q", help="The false discovery rate of the selection.")] = 0.05,
+    fdr: Annotated[
+        float, Option(metavar="Q", help="The false discovery rate of regions and selections.")
+    ] = 0.05,
     cv: Annotated[
         int | None, Option(metavar="K", min=2, help="Cross-validate in K folds, beside baselines.")
     ] = None,
@@ -160,6 +168,7 @@ def fit(
             scheduler and not (cv or train_on_one or stability),
             "--scheduler runs splits: add --cv or --stability.",
         ),
+        ((lesion_volume or background) and not images, "--lesion-volume and --background need --images."),
         (family and not images, "--family needs --images."),
         (jobs == 0, "--jobs must be a number of cores, or -1 for all."),
     ]:
@@ -191,6 +200,7 @@ def fit(
     named["family"] = family and read_family(family)
     if images:
         named |= {"mask": mask and str(mask), "voxel_mm": voxel_mm, "grid": grid, "impute": impute}
+        named["lesion_volume"] = lesion_volume
     arguments = {name: value for name, value in named.items() if value is not None}
     arguments |= {
         "random_state": seed,
@@ -199,11 +209,8 @@ def fit(
         **_settings(settings),
     }
     estimator = make_estimator(model or ("svnn" if images else "bnt"), study, arguments)
-    run_fit(
-        estimator,
-        study,
-        Plan(out, fdr, atlas, cv, train_on_one, stability, permutations, seed, jobs, scheduler, extend),
-    )
+    runs = cv, train_on_one, stability, permutations, seed, jobs, scheduler, extend
+    run_fit(estimator, study, Plan(out, fdr, atlas, *runs, background or "auto"))
 
 
 @app.command()
@@ -218,17 +225,25 @@ def predict(
     family: Annotated[
         str | None, Option(metavar="FILE.py:CLASS", help="Your own Likelihood, if the model has one.")
     ] = None,
+    explain: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="A folder for what each voxel or feature adds to each prediction."),
+    ] = None,
+    atlas: Atlas = None,
 ) -> None:
     """Predict the rows of a table from a saved model.
 
     The image pattern and the recodings of the fit apply unless you give others.
     """
+    if atlas and not explain:
+        raise ValueError("--atlas sums explanations by region, so it needs --explain.")
     from pyrogrove.cli.families import read_family
     from pyrogrove.cli.predict import run_predict
 
     if family:
         read_family(family)  # `load` finds the class once it is defined
-    run_predict(model, table, out, images=images, level=level, recode=_recodings(recode), decimal=decimal)
+    reading: dict[str, Any] = {"images": images, "recode": _recodings(recode), "decimal": decimal}
+    run_predict(model, table, out, level=level, explain=explain, atlas=atlas, **reading)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -13,13 +13,14 @@ from sklearn.base import clone
 
 import pyrogrove
 from pyrogrove.analysis import sentences
+from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection
 from pyrogrove.cli.console import tell, tell_rows
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.images.stacks import whole_space
 from pyrogrove.datasets.tables.study import Study
-from pyrogrove.datasets.writing import check_writable, write_csv, write_image
+from pyrogrove.datasets.writing import check_writable, write_csv, write_figure, write_image
 from pyrogrove.estimators.loading import load
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import cross_validate
@@ -35,7 +36,8 @@ _RESULTS = (
         f"{name}.csv"
         for name in ("regions", "clusters", "stable_regions", "features", "scores", "held_out", "left_out")
     ),
-    "report.html",
+    *("region_table.csv", "region_effects.csv", "region_labels.nii.gz", "region_stability.nii.gz"),
+    *("region_figure.pdf", "region_figure.svg", "report.html"),
 )
 
 
@@ -54,6 +56,7 @@ class Plan:
     jobs: int
     scheduler: str | None
     extend: bool = False
+    background: Path | str = "auto"
 
 
 def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
@@ -89,11 +92,16 @@ def run_fit(estimator: Any, study: Study, plan: Plan) -> None:
         make_folds(cv, cases, plan.seed)
     if atlas:
         atlas.labels_in(whole_space(cases.X))
+    if plan.background != "auto":
+        from pyrogrove.analysis.plots.brains import anatomy
+
+        anatomy(whole_space(cases.X), plan.background)
     results = _Results(plan.out)
     with _cluster(plan.scheduler) as backend:
         model = _fit_or_resume(estimator, cases, study, plan)
         results.table("left_out.csv", study.left_out)
         _write_selection(model, plan.fdr, atlas, results)
+        regions = _write_regions(model, plan, atlas, str(study.y.name), results) if cases.images else None
         data = (estimator, cases.X, study.y)
         shared: dict[str, Any] = {
             "groups": study.groups,
@@ -112,12 +120,18 @@ def run_fit(estimator: Any, study: Study, plan: Plan) -> None:
                 tell(f"Fitting {plan.stability} subsamples.")
                 stability = stability_selection(*data, splits=plan.stability, fdr=plan.fdr, **shared)
                 results.maps(stability.space, stability=stability.probability, stable=stability.mask)
+                results.maps(stability.space, region_stability=stability.regions.probability)
                 results.table("stable_regions.csv", stability.table(atlas))
+                assert regions is not None
+                results.table(
+                    "region_table.csv", regions.table(atlas).assign(stability=stability.of(regions))
+                )
             if plan.permutations:
                 tell(f"Cross-validating {plan.permutations} permutations.")
                 permutation = permutation_test(*data, cv=cv, permutations=plan.permutations, **shared)
     report = results.path("report.html")
-    for verdict in model._write_report(report, plan.fdr, atlas, study, validation, stability, permutation):
+    details = plan.fdr, atlas, plan.background, study, validation, stability, permutation
+    for verdict in model._write_report(report, *details):
         print(verdict.question, verdict.answer, *verdict.details[:1])
     print(f"The report is {report}.")
     if stale := [name for name in _RESULTS if name not in results.names and (plan.out / name).exists()]:
@@ -203,6 +217,18 @@ def _extend(model: Any, cases: Cases, study: Study, path: Path) -> Any:
     model.extend(cases.X, study.y, **cases.keywords, checkpoint=checkpoint).save(path)
     checkpoint.unlink()
     return model
+
+
+def _write_regions(model: Any, plan: Plan, atlas: Atlas | None, outcome: str, results: _Results) -> Regions:
+    regions: Regions = model._regions(plan.fdr)  # the selection has given the warnings
+    results.table("region_table.csv", regions.table(atlas))
+    regions.to_nifti(results.path("region_labels.nii.gz"))
+    if atlas is not None:
+        results.table("region_effects.csv", model.region_effects(atlas))
+    figure = regions.plot(atlas, background=plan.background, outcome=outcome)
+    for ending in ("pdf", "svg"):
+        write_figure(figure, results.path(f"region_figure.{ending}"))
+    return regions
 
 
 def _write_selection(model: Any, fdr: float, atlas: Atlas | None, results: _Results) -> None:

@@ -17,10 +17,13 @@ from pyrogrove.analysis import sentences
 from pyrogrove.analysis.posterior.diagnostics import diagnose
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.inference_data import to_inference_data
+from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
+from pyrogrove.analysis.selection.fdr import check_fdr
 from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
 from pyrogrove.analysis.validation import CrossValidation, PermutationTest
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.images.atlases import read_atlas
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.study import Study
 from pyrogrove.datasets.writing import check_writable
@@ -49,6 +52,10 @@ class BayesianEstimator(BaseEstimator):
 
     def _evidence(self) -> VoxelEvidence | FeatureEvidence | None:
         """What it selects from, if it selects."""
+        return None
+
+    def _image_facts(self, fdr: float) -> ImageFacts | None:
+        """What the report tells of an image model alone."""
         return None
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -105,25 +112,28 @@ class BayesianEstimator(BaseEstimator):
         validation: CrossValidation | None = None,
         stability: Selection | None = None,
         permutation: PermutationTest | None = None,
+        background: Any = "auto",
     ) -> Path:
-        """Write one self-contained HTML file that opens with the verdict in plain words.
+        """Write one self-contained HTML file that opens with the verdict in plain words, and ends with the methods.
 
-        `fdr` and `atlas` are as for `select` and its table. The rest add the results of `read_study`,
-        `cross_validate`, `stability_selection` and `permutation_test` on the same data. Without `validation`,
-        predictive skill is estimated by leave-one-out where that is reliable, and otherwise left open.
+        `fdr`, `atlas` and `background` are as for `find_regions`, its table and its plot. The rest add the results
+        of `read_study`, `cross_validate`, `stability_selection` and `permutation_test` on the same data. Without
+        `validation`, predictive skill is estimated by leave-one-out where that is reliable, and otherwise left open.
         """
         check_is_fitted(self)
         target = check_writable(path)
-        self._write_report(target, fdr, atlas, study, validation, stability, permutation)
+        self._write_report(target, fdr, atlas, background, study, validation, stability, permutation)
         return target
 
-    def _write_report(self, path: Path, *details: Any) -> "list[Verdict]":
-        from pyrogrove.analysis.report.sections import Subject, write_model_report  # it brings matplotlib
+    def _write_report(self, path: Path, fdr: float, atlas: Any, *details: Any) -> "list[Verdict]":
+        from pyrogrove.analysis.report.sections import write_model_report  # it brings matplotlib
 
+        check_fdr(fdr)
+        request = Request(fdr, None if atlas is None else read_atlas(atlas), *details)
         (inputs, notes), settings = self._described_inputs(), self.get_params(deep=False)
-        maker = f"pyrogrove {__version__}"
-        subject = Subject(type(self).__name__, maker, settings, inputs, self._fit, self._evidence(), notes)
-        return write_model_report(subject, path, *details)
+        name, maker, images = type(self).__name__, f"pyrogrove {__version__}", self._image_facts(fdr)
+        subject = Subject(name, maker, settings, inputs, self._fit, self._evidence(), notes, images)
+        return write_model_report(subject, path, request)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the fitted model to one netCDF file, which `pyrogrove.load` and ArviZ both open."""

@@ -1,30 +1,22 @@
-"""Fitting and prediction, as the four image estimators share them."""
+"""Fitting, as the four image estimators share it."""
 
 import os
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
-from joblib import effective_n_jobs
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from pyrogrove.analysis import sentences
-from pyrogrove.analysis.effects import summarise
 from pyrogrove.analysis.posterior.fit import doubts_about
-from pyrogrove.analysis.selection.caveats import own_caveats, standing_caveats
-from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
-from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
-from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.images.reading import learn_images, read_images
+from pyrogrove.analysis.selection.inclusion import EffectRule
+from pyrogrove.datasets.images.reading import learn_images
+from pyrogrove.datasets.images.stacks import lesion_volumes, stack_images
 from pyrogrove.datasets.tables.covariates import Covariates, split_frame
-from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.estimators.base import BayesianEstimator
+from pyrogrove.estimators.image_answers import ImageAnswers
 from pyrogrove.estimators.image_budget import (
     MOST_STEPS,
     automatic_batch,
@@ -37,24 +29,18 @@ from pyrogrove.estimators.image_run import ImageRun, Work
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.loop import Loop, Until
-from pyrogrove.inference.runs import Ending, Run
+from pyrogrove.inference.runs import Run
 from pyrogrove.inference.sampling import resolve_backend, resolve_length
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.workers import one_thread
-from pyrogrove.models.likelihoods.outcome import Outcome, Summary
-from pyrogrove.models.spatial.images import Images
+from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.spatial.kernels import Kernel
 from pyrogrove.models.spatial.prior import SpatialPrior
 from pyrogrove.models.svnn.model import SVNN
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_ROWS_AT_ONCE = 2048
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ImageModel(BayesianEstimator):
+class ImageModel(ImageAnswers):
     """The settings that all image estimators take. Each of them describes these in its own docstring."""
 
     kernel: str | Kernel = "matern"
@@ -66,6 +52,7 @@ class ImageModel(BayesianEstimator):
     voxel_mm: float | None = None
     grid: str = "auto"
     impute: bool = False
+    lesion_volume: bool = False
     inference: str | Backend = "auto"
     chains: int = 4
     warmup: int | None = None
@@ -112,12 +99,15 @@ class ImageModel(BayesianEstimator):
         resolve_length(backend, self.chains, self.warmup, self.draws, self.thin)
         resolve_device(self.device)
         pictures, table = split_frame(X, covariates)
+        if self.lesion_volume:  # the files are read once, for their voxels and their sums
+            pictures = stack_images(pictures, mask=self.mask, voxel_mm=self.voxel_mm)
         voxels, space = learn_images(pictures, **self._reading, by_voxel=self.batch_size is None)
         outcome = self._read_outcome(y, len(voxels))
         for doubt in doubts_about(outcome):
             warnings.warn(doubt, stacklevel=3)
         units, activation, dense_layers = self._network(outcome.likelihood.outputs)
-        encoder = None if table is None else Covariates.learn(table, self.impute)
+        volumes = lesion_volumes(pictures, voxels, space) if self.lesion_volume else None
+        encoder = None if table is None and volumes is None else Covariates.learn(table, self.impute, volumes)
         varying = voxels.min(0) < voxels.max(0)
         if not varying.any():
             raise ValueError(
@@ -135,7 +125,7 @@ class ImageModel(BayesianEstimator):
                 threshold=self.threshold,
                 grid=self.grid,
             )
-            inputs = self._inputs(voxels, None, encoder, table)
+            inputs = self._inputs(voxels, None, encoder, table, volumes)
             columns = 0 if encoder is None else len(encoder.mean)
             model = SVNN(
                 prior,
@@ -206,12 +196,6 @@ class ImageModel(BayesianEstimator):
         self._take(work, run)
         return self
 
-    def _inputs(
-        self, voxels: np.ndarray, centre: np.ndarray | None, encoder: Covariates | None, table: Any
-    ) -> list[Any]:
-        images = Images.of(voxels, centre, effective_n_jobs(self.n_jobs))
-        return [images] if encoder is None else [images, torch.from_numpy(encoder.apply(table, len(voxels)))]
-
     def _note_columns(self, X: Any) -> None:
         for stale in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(stale, None)
@@ -225,7 +209,7 @@ class ImageModel(BayesianEstimator):
         try:
             with one_thread():
                 (fit, slopes, maps), prior = work.answers(run), work.prior_draws()
-                missed = work.missed_detail(fit)
+                missed, spread = work.missed_detail(fit), work.inputs[0].spread()
         except KeyboardInterrupt as interrupt:
             run._rescue(interrupt)
             raise
@@ -236,8 +220,9 @@ class ImageModel(BayesianEstimator):
         self.model_, self.draws_, self.space_ = work.model, run.draws, work.space
         self._covariates, self._rule, self._varying = work.covariates, work.rule, work.varying
         self._centre, self._slopes, self._prior = work.inputs[0].centre.numpy(), slopes, prior
-        self._ending: Ending | None = run._ending if run.markov else None
+        self._ending = run._ending if run.markov else None
         self._missed = missed
+        self._deviation, self._nonzero = spread
         self.inclusion_probability_ = self.space_.unmask(maps.inclusion)
         self.weight_probability_ = self.space_.unmask(maps.weight)
         effect, deviation = (work.outcome.scale * x for x in (maps.effect, maps.effect_sd))
@@ -246,99 +231,3 @@ class ImageModel(BayesianEstimator):
         if len(effect) > 1:
             self.class_effect_ = self.space_.unmask(effect)
         self._keep(fit, missed, stacklevel=4)
-
-    def _new_inputs(self, X: Any, covariates: Any) -> list[Any]:
-        """Images and covariates, read as those of the fit were."""
-        names = list(getattr(self, "feature_names_in_", ["image"]))
-        if isinstance(X, pd.DataFrame) and "image" not in names:  # its columns are the voxels
-            if missing := [name for name in names if name not in X.columns]:
-                raise ValueError(f"X lacks {len(missing)} of the model's columns, such as {missing[0]!r}.")
-            X = X[names]
-        pictures, table = split_frame(X, covariates)
-        if self._covariates is None and covariates is not None:
-            raise ValueError("The model was fitted without covariates, so it cannot use any.")
-        return self._inputs(read_images(pictures, self.space_), self._centre, self._covariates, table)
-
-    def _device_for(self, needed: int) -> torch.device:
-        """A model that was fitted on a GPU still answers without one."""
-        return resolve_device(
-            self.device if self.device != "cpu" and torch.cuda.is_available() else "cpu", needed
-        )
-
-    def _predict_with(self, reduce: Callable[[Summary], np.ndarray], X: Any, covariates: Any) -> np.ndarray:
-        """`reduce` of the draws at new images, taken a block of rows at a time."""
-        check_is_fitted(self)
-        blocks = []
-        with one_thread():
-            images, *rest = self._new_inputs(X, covariates)
-            images = self.model_.prior.pool(images)
-            device = self._device_for(images.values.nbytes)
-            inputs = [x.to(device) for x in (images, *rest)]
-            for rows in torch.arange(len(images), device=device).split(_ROWS_AT_ONCE):
-                block = inputs if len(rows) == len(images) else [x[rows] for x in inputs]
-                blocks.append(reduce(summarise(self.model_, self._fit.outcome, self.draws_, block)))
-        return np.concatenate(blocks)
-
-    def _maps(self, rule: EffectRule) -> Maps:
-        where = self.space_, self._varying, rule, str(self._device_for(0))
-        with one_thread():
-            return summarise_maps(self.model_, self.draws_, self._slopes, *where)
-
-    def select(
-        self, fdr: float = 0.05, *, stage: str = "effect", smallest_effect: float | None = None
-    ) -> Selection:
-        """The most voxels that can be selected while the expected share of false ones is at most `fdr`.
-
-        At the `stage` "effect", a draw counts a voxel whose effect variation is at least `smallest_effect`
-        (a third) of the peak of its own cluster. The stage "weight" is the paper's first: it counts any
-        weight that is not zero, and is a screen that takes in a halo around every true region.
-        """
-        check_is_fitted(self)
-        if stage not in ("effect", "weight"):
-            raise ValueError(f"stage must be 'effect' or 'weight'; got {stage!r}.")
-        if smallest_effect is not None and (stage == "weight" or not 0 < smallest_effect < 1):
-            raise ValueError(
-                f"smallest_effect lies between 0 and 1, at the stage 'effect'; got {smallest_effect!r}."
-            )
-        for caveat in (*own_caveats(self._fit, self.model_.prior), *self._missed):
-            warnings.warn(caveat, stacklevel=2)
-        evidence = self._evidence()
-        if smallest_effect is not None:
-            rule = replace(self._rule, smallest_effect=smallest_effect)
-            evidence = replace(evidence, inclusion=self.space_.unmask(self._maps(rule).inclusion), rule=rule)
-        return evidence.screen(fdr) if stage == "weight" else evidence.select(fdr)
-
-    @property
-    def selection_caveats_(self) -> tuple[Finding, ...]:
-        """What a reader of the selected regions must know about this fit."""
-        check_is_fitted(self)
-        return (*standing_caveats(self.space_), *own_caveats(self._fit, self.model_.prior), *self._missed)
-
-    def _evidence(self) -> VoxelEvidence:
-        maps = self.inclusion_probability_, self.weight_probability_, self.effect_, self.effect_sd_
-        return VoxelEvidence(self.space_, *maps, self._rule, self.selection_caveats_)
-
-    @property
-    def _table_encoding(self) -> Encoding | None:
-        return None if self._covariates is None else self._covariates.encoding
-
-    def _described_inputs(self) -> tuple[str, tuple[Finding, ...]]:
-        encoding, prior = self._table_encoding, self.model_.prior
-        steps = prior.interpolation and prior.interpolation.steps
-        return f"{self.space_.mask.sum():,} voxels", (
-            *self.space_.notes,
-            *([sentences.coarse_grid(len(prior.basis.index), steps)] if steps else ()),
-            *(encoding.notes if encoding else ()),
-        )
-
-    def plot_maps(self, truth: np.ndarray | None = None, *, fdr: float = 0.05) -> "Figure":
-        """The mean effect, inclusion probability and selection, with the outline of `truth` if it is known."""
-        from pyrogrove.analysis.plots.maps import Share, plot_maps
-
-        selected = self.select(fdr).mask
-        maps: dict[str, Any] = {
-            "Mean effect": self.effect_,
-            "Inclusion probability": Share(self.inclusion_probability_),
-            f"Selected at FDR {fdr:g}": selected,
-        }
-        return plot_maps(maps, self.space_, truth)

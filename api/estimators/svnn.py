@@ -63,6 +63,8 @@ class SVNNRegressor(ImageRegressor, _Network):
         "auto" samples large images' weights on a grid as fine as their prior, and interpolates them to the voxels.
     impute : bool
         Fill in missing voxels and covariates from the training rows, rather than refuse them.
+    lesion_volume : bool
+        Adjust for each image's sum and its square root, as covariates, so that a region must matter beyond size.
     inference : str or object of `pyrogrove.inference`
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int
@@ -144,6 +146,8 @@ class SVNNClassifier(ImageClassifier, _Network):
         "auto" samples large images' weights on a grid as fine as their prior, and interpolates them to the voxels.
     impute : bool
         Fill in missing voxels and covariates from the training rows, rather than refuse them.
+    lesion_volume : bool
+        Adjust for each image's sum and its square root, as covariates, so that a region must matter beyond size.
     inference : str or object of `pyrogrove.inference`
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int

@@ -10,6 +10,8 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from pyrogrove.analysis.explanations.results import Explanation, PartialDependence
+from pyrogrove.analysis.explanations.tables import explain_rows, partial_dependence
 from pyrogrove.analysis.posterior.fit import Fit, label_draws
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.memory import available_memory
@@ -106,6 +108,44 @@ class TabularEstimator(BayesianEstimator):
             with one_thread():
                 draws = self._draws(x[low:high])
             yield starts[(starts >= low) & (starts < high)] - low, weights[low:high], draws
+
+    def predict_draws(self, X: Any) -> np.ndarray:
+        """Each draw's expected outcomes, (draws, rows), or class probabilities, (draws, rows, classes).
+
+        The outcome's own noise is not added.
+        """
+        by_row = [
+            np.add.reduceat(np.einsum("dr...,r->rd...", draws["fitted"], weights), starts)
+            for starts, weights, draws in self._in_blocks(X)
+        ]
+        return np.concatenate(by_row).swapaxes(0, 1)
+
+    def explain(self, X: Any, *, label: Any = None) -> Explanation:
+        """For each row, what each feature adds to its prediction (its Shapley value), with the posterior deviation.
+
+        The baseline is the prediction for a row of training medians and commonest levels. A classifier explains
+        the probability of `label`: left out, of the second of two classes, or of each row's most probable among more.
+        """
+        check_is_fitted(self)
+        with one_thread():
+            return explain_rows(self._expected, self._encoding, self._fit.outcome, X, label)
+
+    def partial_dependence(
+        self, X: Any, feature: str | int, *, grid: Any = None, level: float = 0.9
+    ) -> PartialDependence:
+        """The mean prediction over the rows of `X` as one `feature`, given by name or position, is varied.
+
+        Left out, `grid` is a factor's levels, or up to 20 values over the middle 95% of a number's. The band is the
+        central interval at `level`. Of two classes, the probability is the second's.
+        """
+        check_is_fitted(self)
+        with one_thread():
+            return partial_dependence(
+                self._expected, self._encoding, self._fit.outcome, X, feature, grid, level
+            )
+
+    def _expected(self, x: np.ndarray) -> np.ndarray:
+        return self._draws(x)["fitted"]
 
     def _posterior_mean(self, X: Any) -> np.ndarray:
         blocks = self._in_blocks(X)

@@ -21,6 +21,7 @@ _RECORDS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "Basis": ("basis", {"reach": 4.0}),
     "Space": ("space", {"own_geometry": None}),
+    "Covariates": ("covariates", {"volume": False}),
     "Learners": ("learners", {"least_vote": 0.005, "process_gain": 4.0}),
     "Networks": ("networks", {"unsettled": ()}),
 }
@@ -84,7 +85,7 @@ def _estimator(name: str, parameters: dict[str, Any], state: dict[str, Any]) -> 
     fit, outcome = fitted["fit"].parts, state.pop("_outcome", None)
     if "model" in fitted:
         fit["outcome"] = outcome
-        fitted |= {"ending": None, "missed": ()}
+        fitted |= {"ending": None, "missed": (), "deviation": None, "nonzero": None}
         fitted["rule"] = Node("effect_rule", {"smallest_effect": 1 / 3, "cluster_floor": 0.1})
     else:
         fit["outcome"] = _outcome_of_table(fit["observed"], fitted.get("classes"))

@@ -86,7 +86,7 @@ RECORDS = {
     "space": Record(
         Space, "mask affine coordinates spacing notes means resampled mask_given sparse own_geometry"
     ),
-    "covariates": Record(Covariates, "encoding mean scale"),
+    "covariates": Record(Covariates, "encoding mean scale volume"),
     "slopes": Record(Slopes, "mean products"),
     "effect_rule": Record(EffectRule, "smallest_effect cluster_floor"),
     # Trees and networks
@@ -140,7 +140,8 @@ _ANY = (
 _IMAGES = (
     f"{_ANY} model=model_ draws=draws_ space=space_ covariates=_covariates centre=_centre varying=_varying "
     "slopes=_slopes rule=_rule inclusion=inclusion_probability_ weight=weight_probability_ effect=effect_ "
-    "effect_sd=effect_sd_ class_effect=class_effect_ ending=_ending missed=_missed"
+    "effect_sd=effect_sd_ class_effect=class_effect_ ending=_ending missed=_missed "
+    "deviation=_deviation nonzero=_nonzero"
 )
 _TABLES = f"{_ANY} encoding=_encoding classes=classes_ mixture_size=_mixture_size"
 _SELECTING = f"{_TABLES} inclusion_by_chain=_inclusion inclusion=inclusion_probability_"

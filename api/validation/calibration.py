@@ -11,7 +11,8 @@ from scipy import stats
 from sklearn.base import clone, is_classifier
 from sklearn.utils import gen_batches
 
-from pyrogrove.analysis.selection.fdr import false_share_and_power
+from pyrogrove.analysis.selection.clusters import label_clusters
+from pyrogrove.analysis.selection.fdr import false_share_and_power, score_regions
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.reading import learn_images
 from pyrogrove.datasets.images.stacks import stack_images
@@ -48,6 +49,11 @@ def check_calibration(
     Returns one row for each repeat, level of `fdr` and `method`: the estimator's `select`, and voxel-wise t-tests
     with Benjamini–Hochberg. The columns are the voxels `selected`, their `false_share`, and the `power`, which is
     the share of the region found. Where the mean false share exceeds `fdr`, the promise does not hold.
+
+    The other columns judge `find_regions`, and the t-tests' clusters: the number of `regions`, the `false_regions`
+    among them, which miss the planted one, the share of planted regions `found`, and the median `size_ratio` of a
+    reported region to the planted one that it overlaps.
+
     Covariates play no part, and a region counts only where it lies inside the model's mask.
     """
     if not takes_images(estimator):
@@ -80,11 +86,18 @@ def _try(estimator: Any, cases: Cases, task: Any) -> Steps:
     del voxels
     model = yield clone(estimator).set_params(random_state=seed), replace(cases, y=y)
     truth = space.unmask(planted) & (r2 > 0)
-    return [
-        {"method": method, "fdr": level, "selected": int(mask.sum())} | false_share_and_power(mask, truth)
-        for level in levels
-        for method, mask in (("model", model.select(level).mask), ("t-tests", adjusted >= 1 - level))
-    ]
+    rows = []
+    for level in levels:
+        significant = adjusted >= 1 - level
+        for method, mask, labels in (
+            ("model", model.select(level).mask, model._regions(level).labels),
+            ("t-tests", significant, label_clusters(significant, space)),
+        ):
+            row = {"method": method, "fdr": level, "selected": int(mask.sum())} | false_share_and_power(
+                mask, truth
+            )
+            rows.append(row | score_regions(labels, label_clusters(truth, space)))
+    return rows
 
 
 def _planted(region: Any, voxels: np.ndarray, space: Space, rng: np.random.Generator) -> np.ndarray:

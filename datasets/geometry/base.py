@@ -64,6 +64,12 @@ class Geometry(ABC):
         """The columns that give the size of so many voxels in physical units, if there are any."""
         return {}
 
+    @property
+    def millilitres(self) -> float | None:
+        """Of one voxel, if it has a volume."""
+        size = self.extent(np.ones(1)).get("volume_mm3")
+        return None if size is None else float(size[0]) / 1000
+
     def labels(self, atlas: np.ndarray, grid: Grid, mask: np.ndarray) -> np.ndarray:
         """The labels of an atlas on `grid`, in the maps' shape."""
         if atlas.shape != mask.shape:

@@ -78,6 +78,12 @@ def learn_images(
 
 def read_images(X: Any, space: Space) -> np.ndarray:
     """Read new images as the training images were read."""
+    source = new_source(X, space)
+    return _complete(_gather(source, space.mask), source, space.means)
+
+
+def new_source(X: Any, space: Space) -> Source:
+    """X on the grid of a fitted model."""
     grid, rows = space.grid, open_rows(X)
     if not isinstance(rows, Arrays) and grid.affine is None:
         raise ValueError(f"The model was fitted on arrays, so give it an array (n, {grid}), not image files.")
@@ -89,7 +95,7 @@ def read_images(X: Any, space: Space) -> np.ndarray:
             f"X has the shape {(len(source), *source.grid.shape)}, but the model expects n images of shape "
             f"{grid.shape}{also}. For one image, pass X[None]."
         )
-    return _complete(_gather(source, space.mask), source, space.means)
+    return source
 
 
 def training_source(X: Any, voxel_mm: float | None) -> Source:

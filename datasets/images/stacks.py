@@ -6,8 +6,8 @@ import numpy as np
 
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.masking import Tally, mask_on
-from pyrogrove.datasets.images.reading import fill, first_pass, read_images, training_source
-from pyrogrove.datasets.images.sources import Arrays, ImageStack
+from pyrogrove.datasets.images.reading import fill, first_pass, new_source, read_images, training_source
+from pyrogrove.datasets.images.sources import Arrays, ImageStack, Source
 from pyrogrove.datasets.memory import allocate
 
 #: Both have a length and `nbytes`, and an estimator takes either as X.
@@ -16,7 +16,10 @@ Stack = np.ndarray | ImageStack
 
 def stack_images(X: Any, *, mask: Any = None, voxel_mm: float | None = None) -> Stack:
     """X in a form whose rows `[indices]` can be fitted again and again without reading files."""
-    source = training_source(X, voxel_mm)
+    return _stacked(training_source(X, voxel_mm), mask)
+
+
+def _stacked(source: Source, mask: Any) -> Stack:
     if isinstance(source, Arrays):
         return source.rows if isinstance(source.rows, np.ndarray) else np.asarray(source.rows)
     if isinstance(source, ImageStack):
@@ -35,8 +38,10 @@ def stack_images(X: Any, *, mask: Any = None, voxel_mm: float | None = None) -> 
     return ImageStack(source.grid, source.native, values, columns, background, names, rows)
 
 
-def stack_new_images(X: Any, space: Space) -> ImageStack:
-    """Image files read once in a fitted model's space, for several calls of its methods."""
+def stack_new_images(X: Any, space: Space, *, whole: bool = False) -> Stack:
+    """Images read once in a fitted model's space. `whole` ones keep the voxels that an automatic mask left out."""
+    if whole and not space.mask_given:
+        return _stacked(new_source(X, space), None)
     voxels, grid = read_images(X, space), space.grid
     rows, background = np.arange(len(voxels)), np.full(grid.size, np.nan, np.float32)
     names = tuple(f"image {row}" for row in rows)
@@ -65,6 +70,20 @@ def image_totals(stack: Stack, voxels: np.ndarray) -> np.ndarray:
     if not isinstance(stack, ImageStack):
         return voxels.sum(1)
     return np.concatenate([np.where(np.isfinite(block), block, 0).sum(1) for block in stack.blocks()])
+
+
+def lesion_volumes(stack: Any, voxels: np.ndarray, space: Space) -> np.ndarray:
+    """Each image's sum, in millilitres where voxels have a size: within a given mask, or else over all of it."""
+    if space.mask_given:
+        totals = voxels.sum(1, dtype=float)
+    else:
+        blocks = (stack if isinstance(stack, ImageStack) else Arrays(stack)).blocks()
+        totals = np.concatenate([block.sum(1, float, where=np.isfinite(block)) for block in blocks])
+    if totals.min() < 0:
+        raise ValueError(
+            f"`lesion_volume` is for maps of lesions, but image {(totals < 0).argmax()} sums to less than zero."
+        )
+    return totals * (space.geometry.millilitres or 1.0)
 
 
 def whole_space(stack: ImageStack) -> Space:

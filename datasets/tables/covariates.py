@@ -1,7 +1,7 @@
 """Covariates of the image estimators: split from a data frame, encoded and standardised."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import pandas as pd
 
 from pyrogrove.datasets import sentences
 from pyrogrove.datasets.tables.encoding import Encoding
+
+_VOLUME = ("lesion volume", "root of lesion volume")
 
 
 def split_frame(X: Any, covariates: Any) -> tuple[Any, Any]:
@@ -27,33 +29,58 @@ def split_frame(X: Any, covariates: Any) -> tuple[Any, Any]:
 
 @dataclass(frozen=True)
 class Covariates:
-    """How covariates become standardised columns, as learnt from the training rows."""
+    """How covariates become standardised columns, as learnt from the training rows.
 
-    encoding: Encoding
+    `encoding` is that of the user's table, if there is one. With `volume`, lesion volume and its root follow it.
+    """
+
+    encoding: Encoding | None
     mean: np.ndarray
     scale: np.ndarray
+    volume: bool = False
 
     @classmethod
-    def learn(cls, table: Any, impute: bool) -> "Covariates":
-        encoding = Encoding.learn(_two_dimensional(table), impute=impute, covariates=True)
-        matrix = encoding.apply(_two_dimensional(table))
+    def learn(cls, table: Any, impute: bool, volumes: np.ndarray | None = None) -> "Covariates":
+        encoding = None
+        if table is not None:
+            encoding = Encoding.learn(_two_dimensional(table), impute=impute, covariates=True)
+        plain = cls(encoding, np.zeros(0), np.zeros(0), volumes is not None)
+        if len(set(plain.names)) < len(plain.names):
+            raise ValueError(
+                f"`lesion_volume` adds the covariate {_VOLUME[0]!r}, which the table has already."
+            )
+        matrix = plain._matrix(table, None if volumes is None else len(volumes), volumes)
         varies = np.ptp(matrix, axis=0) > 0
         if not varies.all():
-            constant = np.array(encoding.names)[~varies].tolist()
-            warnings.warn(sentences.constant_covariates(constant), stacklevel=3)
+            warnings.warn(sentences.constant_covariates(plain.names[~varies].tolist()), stacklevel=3)
         # An infinite scale keeps a constant column out of every prediction.
-        return cls(encoding, matrix.mean(0), np.where(varies, matrix.std(0), np.inf))
+        return replace(plain, mean=matrix.mean(0), scale=np.where(varies, matrix.std(0), np.inf))
 
-    def apply(self, table: Any, rows: int) -> np.ndarray:
+    @property
+    def names(self) -> np.ndarray:
+        return np.array([*(self.encoding.names if self.encoding else ()), *_VOLUME * self.volume])
+
+    @property
+    def without_lesion(self) -> np.ndarray:
+        """The standardised columns of an average row whose image is empty."""
+        return np.where(self.volume & np.isin(self.names, _VOLUME), -self.mean / self.scale, 0)
+
+    def apply(self, table: Any, rows: int, volumes: np.ndarray | None = None) -> np.ndarray:
+        return ((self._matrix(table, rows, volumes) - self.mean) / self.scale).astype(np.float32)
+
+    def _matrix(self, table: Any, rows: int | None, volumes: np.ndarray | None) -> np.ndarray:
+        columns = [] if volumes is None else [volumes, np.sqrt(volumes)]
+        if self.encoding is None:
+            return np.column_stack(columns)
         if table is None:
             raise ValueError(
                 f"The model was fitted with the covariates {list(self.encoding.columns)}, and cannot predict "
                 "without them. Pass `covariates=`, or columns beside 'image' in a data frame."
             )
         matrix = self.encoding.apply(_two_dimensional(table))
-        if len(matrix) != rows:
+        if rows not in (None, len(matrix)):
             raise ValueError(f"There are {rows} images but {len(matrix)} rows of covariates.")
-        return ((matrix - self.mean) / self.scale).astype(np.float32)
+        return np.column_stack([matrix, *columns])
 
 
 def _two_dimensional(table: Any) -> Any:

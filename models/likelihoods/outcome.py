@@ -51,6 +51,13 @@ def resolve_family(family: str | Likelihood) -> Likelihood:
     return family
 
 
+def central(level: float) -> tuple[float, float]:
+    """The quantiles that bound a central interval."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
+    return (1 - level) / 2, (1 + level) / 2
+
+
 def likelihood_of_classes(count: int, link: str = "logit") -> Likelihood:
     """Bernoulli for two classes, and else the softmax."""
     binary = Bernoulli(link)
@@ -105,6 +112,11 @@ class Outcome:
         """The arrays of a summary that describe the family, and not a row."""
         return tuple(name for name in self.summarise(*self.likelihood.at_zero(1)) if name not in _BY_ROW)
 
+    def effect_scale(self, name: str | None = None) -> str:
+        """What effects act on, in words that use the outcome's `name` where they can."""
+        words = self.likelihood.effect_scale(self.classes)
+        return words if name is None else words.replace("the outcome", name)
+
     def summarise(self, predictor: Tensor, latent: Latent) -> dict[str, np.ndarray]:
         """All that the methods below need of draws: `fitted`, the family's parameters, and any it cannot recover."""
         likelihood = self.likelihood
@@ -132,10 +144,9 @@ class Outcome:
 
     def interval(self, summary: Summary, level: float) -> np.ndarray:
         """Central intervals (rows, 2) of the mixture over draws. Those of whole numbers cover at least `level`."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
+        ends = central(level)
         with self._recovered(summary) as draws:
-            return self._in_units(self.likelihood.quantiles(*draws, ((1 - level) / 2, (1 + level) / 2)))
+            return self._in_units(self.likelihood.quantiles(*draws, ends))
 
     def _in_units(self, coded: np.ndarray) -> np.ndarray:
         return coded if (self.offset, self.scale) == (0, 1) else self.offset + self.scale * coded

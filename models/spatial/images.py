@@ -108,6 +108,15 @@ class Images:
             span = slice(start, start + step)
             yield span, np.subtract(values[:, span], centre, order="C")
 
+    def spread(self) -> tuple[np.ndarray, np.ndarray]:
+        """Internal: each voxel's root mean square about `centre`, and in how many images it is not zero."""
+        squares, nonzero = np.zeros(len(self.values)), np.zeros(len(self.values), np.int32)
+        for _, block in self.blocks(centred=False):
+            nonzero += np.count_nonzero(block, axis=1).astype(np.int32)
+            block -= self.centre.numpy()[:, None]
+            squares += np.einsum("vr,vr->v", block, block, dtype=float)
+        return np.sqrt(squares / self.values.shape[1]), nonzero
+
     def pool(self, interpolation: Interpolation) -> "Images":
         """Internal: what each node's weight multiplies. It is worked out once for all batches of these images."""
         if self.pooled:

@@ -7,7 +7,7 @@ import pytest
 from scipy import ndimage
 
 import pyrogrove
-from pyrogrove.analysis.selection.regions import components
+from pyrogrove.analysis.selection.clusters import components
 from pyrogrove.datasets import Space
 from pyrogrove.datasets.geometry.base import Geometry, View, pairs_within
 

@@ -35,6 +35,21 @@ def masked(lines):
     return [LIMITS.sub(r"\1\2", BY_THE_LAST_BIT.sub("", line)) for line in lines]
 
 
+def assert_still_said(found, expected):
+    """A report may gain lines, and rename its sections. Once it has regions, they replace the news of no voxel."""
+    if any(line.startswith("Which regions matter?") for line in found):
+        expected = "\n".join(expected)
+        for passage in (
+            "What was selected\\? Nothing.*?none matters.",
+            "\nWhere to look\n.*?(?=\nCovariates|\nConv|\nModel)",
+        ):
+            expected = re.sub(passage, "", expected, count=1, flags=re.DOTALL)
+        expected = [line for line in expected.splitlines() if line]
+    later = iter(found)
+    for line in expected:
+        assert line.endswith("Data Settings") or line in later, line
+
+
 def assert_same(found, expected, where):
     if isinstance(expected, dict):
         assert found.keys() == expected.keys(), where
@@ -64,6 +79,7 @@ def test_a_saved_model_predicts_selects_and_reports_as_it_did(path, tmp_path, mo
     np.testing.assert_allclose(model._fit.log_likelihood(), saved, rtol=1e-6, atol=1e-6)
     found = SCRIPT["answers"](model, path.stem)
     assert set(expected.pop("parameters")) <= set(found.pop("parameters"))
+    assert_still_said(masked(found.pop("report")), masked(expected.pop("report")))
     assert_same(found, expected, path.stem)
     if path.with_suffix(".txt").exists():
         np.testing.assert_allclose(found["predictions"], np.loadtxt(path.with_suffix(".txt")), 1e-4, 1e-4)

@@ -68,6 +68,52 @@ def test_fit_writes_maps_tables_and_a_report(out):
     assert "&lt;img src=x onerror" in page and "<img src=x" not in page
 
 
+def test_fit_writes_the_regions_with_their_figure(out):
+    model, atlas = load(out / "model.nc"), "atlas.nii.gz"
+    regions, table = model.find_regions(0.6), pd.read_csv(out / "region_table.csv")
+    assert len(regions) and table["name"].tolist() == regions.table(atlas)["name"].tolist()
+    np.testing.assert_array_equal(nib.load(out / "region_labels.nii.gz").get_fdata(), regions.labels)
+    assert_allclose(pd.read_csv(out / "region_effects.csv")["effect"], model.region_effects(atlas)["effect"])
+    assert (out / "region_figure.pdf").read_bytes()[:4] == b"%PDF"
+    assert "Change in score per unit" in (out / "region_figure.svg").read_text()
+
+
+def test_predict_writes_maps_that_add_up_and_replaces_none(out, folder, capsys):
+    words = (
+        f"predict {out.name}/model.nc people.tsv --out told.csv --explain why --atlas atlas.nii.gz".split()
+    )
+    assert main(words) == 0
+    parts, told = pd.read_csv("why/explanations.csv"), pd.read_csv("told.csv")
+    assert parts["participant_id"].equals(told["participant_id"])
+    assert_allclose(
+        parts[["baseline", "covariates", "Near", "Far"]].sum(axis=1), told["prediction"], atol=1e-4
+    )
+    sums = [nib.load(folder / "why" / name).get_fdata().sum() for name in parts["map"]]
+    assert_allclose(sums, parts["Near"] + parts["Far"], atol=1e-4)
+    assert main(words) == 1 and "new or empty folder" in capsys.readouterr().err
+
+
+def test_lesion_volume_and_a_background_are_options(folder):
+    maps = np.random.default_rng(1).random((40, 6, 5, 4)) < np.linspace(0.02, 0.3, 40)[:, None, None, None]
+    for row, lesion in enumerate(maps):
+        nib.save(nib.Nifti1Image(lesion.astype(np.uint8), AFFINE), folder / "maps" / f"lesion{row}.nii")
+    pd.DataFrame({"id": range(40), "score": maps.sum((1, 2, 3)) + np.arange(40) % 3}).to_csv(
+        "lesions.csv", index=False
+    )
+    words = (
+        f"fit lesions.csv --images maps/lesion{{id}}.nii --outcome score {SHORT} --out sized --lesion-volume"
+    )
+    assert (
+        main([*words.split(), "--background", "none.nii"]) == 1
+        and not (folder / "sized" / "model.nc").exists()
+    )
+    assert main([*words.split(), "--background", "atlas.nii.gz"]) == 0
+    assert "is adjusted for lesion volume" in (folder / "sized" / "report.html").read_text()
+    assert main(["predict", "sized/model.nc", "lesions.csv", "--out", "sized.csv"]) == 0
+    fitted = load("sized/model.nc")._fit.posterior["fitted"].mean(("chain", "draw"))
+    assert_allclose(pd.read_csv("sized.csv")["prediction"], fitted, 1e-4)
+
+
 def test_predictions_equal_the_python_estimators(out, folder):
     assert main(["predict", "out/model.nc", "people.tsv", "--level", "0.8", "--out", "new.csv"]) == 0
     table = pd.read_csv("people.tsv", sep="\t").replace({"89+": "89"}).drop(index=37)
@@ -105,7 +151,9 @@ def test_a_model_from_python_predicts_by_column_name(folder):
     model = BNNRegressor(1, draws=10, random_state=0).fit(table[["group", "site"]], table["score"])
     model.save("python.nc")
     table[:1].to_csv("one.csv", index=False)
-    assert main(["predict", "python.nc", "one.csv", "--out", "python.csv"]) == 0
+    assert main(["predict", "python.nc", "one.csv", "--out", "python.csv", "--explain", "parts"]) == 0
+    parts = pd.read_csv("parts/explanations.csv")[["baseline", "group", "site"]]
+    assert_allclose(parts.sum(axis=1), model.predict(table[:1]))
     assert_allclose(pd.read_csv("python.csv")["prediction"], model.predict(table[:1]))
 
 

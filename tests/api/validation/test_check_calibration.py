@@ -22,6 +22,12 @@ def test_a_planted_region_is_found_and_scored(tmp_path):
         model.loc[0.05, "power"] > 0.8
         and model.loc[0.05, "false_share"] < 0.15 < model.loc[0.4, "false_share"]
     )
+    regions = table[(table["method"] == "model") & (table["fdr"] == 0.05)]
+    assert (
+        (regions["found"] == 1).all()
+        and not regions["false_regions"].any()
+        and regions["size_ratio"].max() < 1.5
+    )
     assert check_calibration(SVNNRegressor(**SHORT), X, **arguments).equals(table)
 
 

@@ -1,0 +1,1 @@
+"""What the voxels, regions or features add to predictions."""

@@ -1,0 +1,215 @@
+"""Effects and regions on an anatomical background, for print. Images that are no brain get plain maps."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, patheffects
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import BoundaryNorm, ListedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from nibabel import Nifti1Image
+from nibabel.affines import apply_affine
+from nilearn import datasets, plotting
+
+from pyrogrove.analysis.plots.canvas import NotebookFigure, plain
+from pyrogrove.analysis.plots.maps import plot_maps
+from pyrogrove.datasets.geometry.grids import Grid, nearest
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.images.files import open_image
+
+_WIDTH, _ROW = 7.2, 1.55  # inches; the width of two columns of a journal
+_SLICES = 5
+_IN_TEMPLATE = 0.75  # the share of the voxels that must lie in the template's brain
+_FAINT = 0.1  # below this share of the largest value, the anatomy shows through
+#: Far from the effects' red and blue, and apart for colour-blind readers.
+_REGION_COLOURS = ("#009e73", "#e6c700", "#cc29a0", "#000000", "#00c5d4", "#8c510a", "#7b4fd6", "#7fbf00")
+_HALO = [patheffects.withStroke(linewidth=1.8, foreground="white")]
+
+
+@cache
+def _template() -> Nifti1Image:
+    return datasets.load_mni152_template(resolution=1)
+
+
+def on_template(space: Space, background: Any) -> bool:
+    """Whether these images are drawn on the MNI template."""
+    automatic = isinstance(background, str) and background == "auto"
+    return (
+        automatic
+        and space.geometry.view().kind == "brain"
+        and _share_inside(space, _template()) >= _IN_TEMPLATE
+    )
+
+
+def anatomy(space: Space, background: Any) -> Nifti1Image:
+    """The image to draw on. None, or "auto" outside the template, gives the mask."""
+    if on_template(space, background):
+        return _template()
+    if background is None or (isinstance(background, str) and background == "auto"):
+        return space.to_nifti(space.mask)
+    file = open_image(background, "the background")
+    own = Nifti1Image(np.nan_to_num(file.only_volume().astype(np.float32)), file.grid.affine)
+    if not _share_inside(space, own):
+        raise ValueError(
+            f"The background ({file.grid}) misses the images ({space.grid}). Are they in one space?"
+        )
+    return own
+
+
+def _share_inside(space: Space, other: Nifti1Image) -> float:
+    filled = (np.asarray(other.dataobj) != 0).astype(np.uint8)
+    return float(nearest(filled, Grid(other.shape, other.affine), space.grid)[space.mask].mean())
+
+
+def plot_effects(
+    values: np.ndarray,
+    space: Space,
+    unit: str,
+    labels: np.ndarray | None = None,
+    peaks: Sequence[int] = (),
+    legend: Sequence[str] = (),
+    *,
+    background: Any = "auto",
+    by_volume: bool = False,
+) -> Figure:
+    """A signed map, whose colour bar reads `unit`, and any regions: their `labels`, flat `peaks` and `legend`.
+
+    A brain gets a glass brain (in MNI space), and axial and coronal slices through the peaks. With `by_volume`, a
+    voxel's value is given for a millilitre, so that the scale does not depend on the voxels' size.
+    """
+    if space.geometry.view().kind != "brain":
+        if labels is None:
+            return plot_maps({unit: values}, space)
+        return plot_maps({"Regions": labels, unit: values}, space, labels > 0)
+    if by_volume:
+        values, unit = values / (space.geometry.millilitres or 1), f"{unit}, per ml"
+    under, standard = anatomy(space, background), on_template(space, background)
+    top = float(np.abs(values).max()) or 1.0
+    style = {"cmap": colormaps["RdBu_r"], "vmin": -top, "vmax": top, "threshold": _FAINT * top}
+    places = apply_affine(space.affine, np.column_stack(np.unravel_index(np.array(peaks, int), values.shape)))
+    lines = -(-len(legend) // 2)
+    figure, rows, bar = _layout(2 + standard, 0.17 * lines + 0.1 * bool(lines))
+    regions = [space.to_nifti(labels == at + 1) for at in range(len(peaks))]
+    with _quiet():
+        if standard:
+            glass = plotting.plot_glass_brain(
+                None, display_mode="lyrz", axes=rows.pop(0), figure=figure, annotate=False
+            )
+            glass.add_overlay(space.to_nifti(values), **style)
+            _mark(glass, regions, places)
+        for direction, axes in zip("zy", rows, strict=True):
+            cuts = _cuts(values, space, "xyz".index(direction), places)
+            display = _slices(under, direction, cuts, axes)
+            display.add_overlay(space.to_nifti(values), **style)
+            _mark(display, regions, places)
+    _colour_bar(figure, bar, ScalarMappable(Normalize(-top, top), "RdBu_r"), unit)
+    if legend:
+        keys = [Patch(facecolor="none", edgecolor=_colour(at), lw=1.5) for at in range(len(legend))]
+        texts = [plain(text, 62) for text in legend]
+        figure.legend(keys, texts, loc="lower center", ncols=min(2, len(keys)), frameon=False, fontsize=7)
+    return figure
+
+
+def plot_coverage(lesioned: np.ndarray, space: Space, fewest: int, background: Any = "auto") -> Figure:
+    """In how many images each voxel is lesioned, where that is at least `fewest`."""
+    counts, unit = np.where(lesioned >= fewest, lesioned, 0), "Patients with a lesion"
+    if space.geometry.view().kind != "brain":
+        return plot_maps({unit: counts}, space)
+    figure, (axes,), bar = _layout(1, 0)
+    edges = np.unique(np.geomspace(fewest, max(counts.max(), fewest) + 1, 7).round())
+    colours, scale = (
+        ListedColormap(colormaps["viridis"](np.linspace(0, 1, len(edges) - 1))),
+        BoundaryNorm(edges, len(edges) - 1),
+    )
+    heights = apply_affine(space.affine, np.argwhere(space.mask))[:, 2]
+    steps = np.where(counts > 0, np.digitize(counts, edges), 0)
+    with _quiet():
+        cuts = np.unique(np.quantile(heights, np.linspace(0.05, 0.95, _SLICES)).round()).tolist()
+        display = _slices(anatomy(space, background), "z", cuts, axes)
+        display.add_overlay(
+            space.to_nifti(steps), threshold=0.5, cmap=colours, vmin=0.5, vmax=len(edges) - 0.5
+        )
+        display.annotate(size=7)
+    _colour_bar(figure, bar, ScalarMappable(scale, colours), unit)
+    return figure
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # nilearn remarks on empty maps and slices, which are results here
+        yield
+
+
+def _colour(at: int) -> str:
+    return _REGION_COLOURS[at % len(_REGION_COLOURS)]
+
+
+def _layout(rows: int, foot: float) -> tuple[Figure, list[Any], Any]:
+    """A figure, its rows and its colour bar. nilearn places slices by hand, so no layout engine may move them."""
+    height = rows * _ROW + foot + 0.1
+    figure = NotebookFigure((_WIDTH, height))
+    bottoms = [(foot + 0.05 + _ROW * row) / height for row in reversed(range(rows))]
+    panels = [figure.add_axes((0.005, bottom, 0.87, 0.96 * _ROW / height)) for bottom in bottoms]
+    for axes in panels:
+        axes.set_axis_off()
+    length = min(0.85 * rows, 2.2) * _ROW / height
+    return figure, panels, figure.add_axes((0.89, (1 + foot / height - length) / 2, 0.014, length))
+
+
+def _colour_bar(figure: Figure, axes: Any, scale: ScalarMappable, unit: str) -> None:
+    figure.colorbar(scale, axes).set_label(plain(unit, 80), fontsize=8)
+    axes.tick_params(labelsize=7)
+    axes.yaxis.get_offset_text().set_fontsize(7)
+
+
+def _cuts(values: np.ndarray, space: Space, axis: int, places: np.ndarray) -> list[float]:
+    """Through the first regions' peaks, and then where the map is strongest, kept apart."""
+    heights, sizes = apply_affine(space.affine, np.argwhere(space.mask))[:, axis], np.abs(values[space.mask])
+    cuts, gap = (
+        list(dict.fromkeys(places[:, axis].round().tolist()))[:_SLICES],
+        np.ptp(heights) / (3 * _SLICES),
+    )
+    while len(cuts) < _SLICES and (free := (np.abs(heights[:, None] - cuts) > gap).all(1)).any():
+        cuts.append(float(heights[free][sizes[free].argmax()].round()))
+    return sorted(set(cuts))
+
+
+def _slices(under: Nifti1Image, direction: str, cuts: list[float], axes: Any) -> Any:
+    """The background in light greys, on white."""
+    values = np.asarray(under.dataobj)
+    low, high = np.quantile(values[values != 0], [0.02, 0.995])
+    low, high = (low, high) if low < high else (high - 0.7, high + 0.3)
+    return plotting.plot_img(
+        under,
+        cut_coords=cuts,
+        display_mode=direction,
+        axes=axes,
+        figure=axes.figure,
+        cmap=ListedColormap(colormaps["gray"](np.linspace(0.3, 0.93, 128))),
+        threshold=1e-30,
+        vmin=low,
+        vmax=high,
+        colorbar=False,
+        annotate=False,
+        black_bg=False,
+        resampling_interpolation="nearest",
+    )
+
+
+def _mark(display: Any, regions: list[Nifti1Image], places: np.ndarray) -> None:
+    """Outline the regions, number each on the slice through its peak, and mark left and right."""
+    for at, (region, place) in enumerate(zip(regions, places, strict=True)):
+        display.add_contours(region, levels=[0.5], colors=_colour(at), linewidths=1.0)
+        for cut in display.axes.values():
+            axis = "xyz".find(cut.direction)
+            if cut.coord is not None and abs(place[axis] - cut.coord) <= 0.5:
+                x, y = np.delete(place, axis)
+                cut.ax.text(x, y, at + 1, ha="center", va="center", size=6.5, path_effects=_HALO, zorder=1000)
+    display.annotate(size=7)

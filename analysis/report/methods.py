@@ -1,0 +1,174 @@
+"""A methods paragraph for a paper, made from the fit itself, with the works that it cites."""
+
+import platform
+from importlib.metadata import version
+
+import pandas as pd
+
+from pyrogrove.analysis.report.page import Block
+from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
+from pyrogrove.analysis.report.tables import counted
+from pyrogrove.analysis.selection.features import FeatureEvidence
+
+_WORKS = {
+    "Bingham et al. 2019": "Pyro: deep universal probabilistic programming. JMLR 20(28).",
+    "Chakraborty, Kamat and Chakraborty 2019": "Bayesian neural tree models for nonparametric regression. "
+    "arXiv:1909.00515.",
+    "Chen, Fox and Guestrin 2014": "Stochastic gradient Hamiltonian Monte Carlo. ICML.",
+    "Chipman, George and McCulloch 1998": "Bayesian CART model search. JASA 93:935.",
+    "Chipman, George and McCulloch 2010": "BART: Bayesian additive regression trees. Ann. Appl. Stat. 4:266.",
+    "Hoffman and Gelman 2014": "The No-U-Turn sampler. JMLR 15:1593.",
+    "Kang, Reich and Staicu 2018": "Scalar-on-image regression via the soft-thresholded Gaussian process. "
+    "Biometrika 105:165.",
+    "MacKay 1992": "A practical Bayesian framework for backpropagation networks. Neural Computation 4:448.",
+    "Vehtari et al. 2021": "Rank-normalization, folding, and localization: an improved R-hat for assessing "
+    "convergence of MCMC. Bayesian Analysis 16:667.",
+    "Welling and Teh 2011": "Bayesian learning via stochastic gradient Langevin dynamics. ICML.",
+    "Wu, Wu and Kang 2025": "Bayesian scalar-on-image regression with a spatially varying single-layer neural "
+    "network prior.",
+}
+_BACK_ENDS = {
+    "sghmc": ("preconditioned Langevin dynamics with momentum", "Chen, Fox and Guestrin 2014"),
+    "sgld": ("Langevin dynamics", "Welling and Teh 2011"),
+    "psgld": ("preconditioned Langevin dynamics", "Welling and Teh 2011"),
+    "hmc": ("Hamiltonian Monte Carlo", None),
+    "nuts": ("the No-U-Turn sampler", "Hoffman and Gelman 2014"),
+    "svi": ("stochastic variational inference", None),
+    "map": ("its mode", None),
+    "metropolis": ("Metropolis–Hastings", None),
+    "evidence": ("Laplace's method", "MacKay 1992"),
+}
+
+
+class _Citations(set[str]):
+    def __call__(self, work: str | None) -> str:
+        """The words that cite a work, which is then listed."""
+        if work is None:
+            return ""
+        self.add(work)
+        return f" ({work})"
+
+
+def methods(subject: Subject, request: Request, checks: pd.DataFrame) -> list[Block]:
+    """The paragraph, and a line for each work. `checks` is the table of `diagnose`."""
+    cite, images = _Citations(), subject.images
+    model = _table_model(subject, cite) if images is None else _image_model(subject, images, cite)
+    sentences = [
+        f"We predicted {request.outcome or 'the outcome'} in {len(subject.fit.observed):,} cases from {model}",
+        *([_image_priors(subject, images)] if images else []),
+        _sampling(subject, checks, cite),
+        *_claims(subject, request),
+        f"The analysis used {subject.maker} with Pyro {version('pyro-ppl')}{cite('Bingham et al. 2019')}, PyTorch "
+        f"{version('torch')} and ArviZ {version('arviz')}, on Python {platform.python_version()}.",
+    ]
+    return [" ".join(sentences), *(f"{work}. {_WORKS[work]}" for work in sorted(cite))]
+
+
+def _image_model(subject: Subject, images: ImageFacts, cite: _Citations) -> str:
+    model, space, posterior = images.model, images.regions.space, subject.fit.posterior
+    size = "" if space.affine is None else f" of {' × '.join(f'{x:.3g}' for x in space.spacing)} mm"
+    if model.activation is None:
+        kind = f"a linear soft-thresholded Gaussian process model{cite('Kang, Reich and Staicu 2018')}"
+    else:
+        units = counted(model.prior.units, f"{model.activation} unit")
+        dense = f" and dense layers of {', '.join(map(str, model.dense_layers))} units" * bool(
+            model.dense_layers
+        )
+        kind = f"a spatially varying neural network{cite('Wu, Wu and Kang 2025')} with {units}{dense}"
+    text = f"{subject.inputs}{size}, by {kind}, under a {type(model.likelihood).__name__} likelihood."
+    if link := subject.settings.get("link"):
+        text = f"{text[:-1]} with the {link} link."
+    if "covariate" in posterior.coords and posterior["covariate"].size:
+        text += f" These covariates entered linearly: {', '.join(posterior['covariate'].values)}."
+    if space.sparse and not images.adjusted_for_volume:
+        text += " Lesion volume was not added as a covariate."
+    return text
+
+
+def _image_priors(subject: Subject, images: ImageFacts) -> str:
+    prior, posterior, kernel = images.model.prior, subject.fit.posterior, subject.settings["kernel"]
+    unit = "" if images.regions.space.affine is None else " mm"
+
+    def learnt(name: str, unit: str = "") -> str:
+        low, middle, high = posterior[name].quantile([0.025, 0.5, 0.975]).values
+        return f"was learnt (median {middle:.3g}{unit}, 95% interval {low:.3g} to {high:.3g})"
+
+    if prior.basis.learns_length_scale:
+        length = learnt("length_scale", unit)
+    else:
+        length = f"was fixed at {prior.basis.length_scales[0]:.3g}{unit}"
+    if prior.threshold is None:
+        sparsity = (
+            f"the share of voxels with a weight, under a logit-normal prior of median {prior.inclusion_median:g} and "
+            f"deviation {prior.inclusion_spread:g}, {learnt('prior_inclusion')}"
+        )
+    else:
+        sparsity = f"the threshold was fixed at {prior.threshold:.3g} deviations"
+    name = (
+        {"matern": "Matérn (ν = 1.5)"}.get(kernel, kernel.replace("_", " "))
+        if isinstance(kernel, str)
+        else kernel
+    )
+    return (
+        f"Each weight map had a soft-thresholded Gaussian process prior with the {name} kernel, in "
+        f"{prior.basis.size:,} basis functions. Its length scale {length}, and {sparsity}. Other weights had "
+        "zero-mean normal priors."
+    )
+
+
+def _table_model(subject: Subject, cite: _Citations) -> str:
+    settings, name = subject.settings, subject.name
+    if name.startswith("BayesianTree"):
+        one = settings["n_trees"] == 1
+        kind = "Bayesian CART" if one else f"a sum of {settings['n_trees']} Bayesian trees"
+        kind += cite(f"Chipman, George and McCulloch {1998 if one else 2010}")
+        kind += (
+            f", in which a node at depth d splits with the prior probability {settings['split_probability']:g} / "
+            f"(1 + d)^{settings['depth_penalty']:g}"
+        )
+    else:
+        kind = "a Bayesian network with one hidden layer and zero-mean normal priors on its weights"
+        if name.startswith("BNT"):
+            paper = cite("Chakraborty, Kamat and Chakraborty 2019")
+            kind = f"a Bayesian neural tree{paper}, in which trees feed {kind}"
+    return f"{subject.inputs}, by {name}: {kind}."
+
+
+def _sampling(subject: Subject, checks: pd.DataFrame, cite: _Citations) -> str:
+    fit, steps = subject.fit, subject.images and subject.images.steps
+    words, work = _BACK_ENDS.get(fit.backend, (fit.backend, None))
+    if not fit.markov:
+        return f"The posterior was approximated by {words}{cite(work)}."
+    text = (
+        f"The posterior was sampled by {words}{cite(work)}, in {counted(fit.posterior.sizes['chain'], 'chain')} of "
+        f"{fit.posterior.sizes['draw']:,} draws"
+    )
+    if steps:
+        warmup, thin, batch = steps
+        gradients = "exact gradients" if batch >= len(fit.observed) else f"minibatches of {batch:,}"
+        text += f", {counted(thin, 'step')} apart after {warmup:,} of warm-up, with {gradients}"
+    if checks["r_hat"].isna().all():
+        return f"{text}. These are too few to judge convergence."
+    return (
+        f"{text}. Over the monitored quantities, R-hat{cite('Vehtari et al. 2021')} was at most "
+        f"{checks['r_hat'].max():.2f} and the effective sample size at least {checks['ess_bulk'].min():.0f}"
+        + (", and the run did not pass the checks of convergence." if checks.attrs["problems"] else ".")
+    )
+
+
+def _claims(subject: Subject, request: Request) -> list[str]:
+    said, fdr = [], request.fdr
+    if subject.images is not None:
+        said.append(
+            "Disjoint regions were grown from the places where the draws' effects peak, until each held a peak with "
+            f"a posterior probability of at least {1 - fdr:g}, of one sign unless the region was too small to hold a "
+            f"strong one by chance. This bounds their Bayesian false discovery rate by {fdr:g}, and gave "
+            f"{counted(len(subject.images.regions), 'region')}."
+        )
+    elif isinstance(subject.evidence, FeatureEvidence):
+        said.append(
+            f"Features were selected by inclusion probability, at a Bayesian false discovery rate of {fdr:g}."
+        )
+    if request.validation is not None:
+        said.append(f"Predictions were scored in {request.validation.design}.")
+    return said

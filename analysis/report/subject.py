@@ -1,0 +1,70 @@
+"""What a report is made from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.selection.features import FeatureEvidence
+from pyrogrove.analysis.selection.regions import Regions
+from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
+from pyrogrove.analysis.validation import CrossValidation, PermutationTest
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.images.atlases import Atlas
+from pyrogrove.datasets.tables.study import Study
+from pyrogrove.models.svnn.model import SVNN
+
+
+@dataclass(frozen=True)
+class ImageFacts:
+    """What only an image model has.
+
+    `lesioned` counts each voxel's lesions, if the images are lesion maps. `steps` are the chains' warm-up, thinning
+    and batch size. Files of format 1 have neither.
+    """
+
+    model: SVNN
+    regions: Regions
+    region_effects: Callable[[Any, float], pd.DataFrame]
+    adjusted_for_volume: bool
+    lesioned: np.ndarray | None
+    steps: tuple[int, int, int] | None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """All that a report tells of an estimator.
+
+    `name` is its class, `maker` the package and version, and `inputs` how many voxels or features it read.
+    `evidence` is None for one that selects nothing, and `notes` are on how it read its inputs.
+    """
+
+    name: str
+    maker: str
+    settings: dict[str, Any]
+    inputs: str
+    fit: Fit
+    evidence: VoxelEvidence | FeatureEvidence | None
+    notes: tuple[Finding, ...]
+    images: ImageFacts | None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of an estimator's `report`."""
+
+    fdr: float
+    atlas: Atlas | None
+    background: Any
+    study: Study | None
+    validation: CrossValidation | None
+    stability: Selection | None
+    permutation: PermutationTest | None
+
+    @property
+    def outcome(self) -> str | None:
+        """Its name, if that is known."""
+        return None if self.study is None else str(self.study.y.name)

@@ -1,0 +1,73 @@
+"""Selected voxels as tables: by connected cluster, or by named region."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.images.atlases import read_atlas
+
+_ONE_SIGN = 0.9  # the share of a region's absolute effect that must point one way
+
+
+def cluster_table(
+    selected: np.ndarray, probability: np.ndarray, effect: np.ndarray, space: Space
+) -> pd.DataFrame:
+    """One row a cluster of touching voxels (corners count), largest first."""
+    table = _summarise(label_clusters(selected, space)[selected], selected, probability, effect, space)
+    table.insert(0, "cluster", np.arange(1, len(table) + 1))
+    return table.drop(columns="label")
+
+
+def atlas_table(
+    selected: np.ndarray, probability: np.ndarray, effect: np.ndarray, space: Space, atlas: Any
+) -> pd.DataFrame:
+    """One row an atlas region that holds selected voxels, as in Table 6 of Wu, Wu and Kang (2025)."""
+    atlas = read_atlas(atlas)
+    labels = atlas.labels_in(space)
+    table = _summarise(labels[selected], selected, probability, effect, space)
+    sizes = [(labels == label).sum() if label else np.nan for label in table["label"]]
+    table.insert(2, "share_of_region", table["voxels"] / np.array(sizes, float))
+    table.insert(0, "region", [atlas.name(label) for label in table["label"]])
+    return table
+
+
+def label_clusters(selected: np.ndarray, space: Space) -> np.ndarray:
+    """The clusters of touching voxels (corners count) numbered from 1, in the maps' shape."""
+    labels = np.zeros(selected.shape, np.int32)
+    labels[selected] = 1 + components(space.geometry.neighbours(selected, corners=True), int(selected.sum()))
+    return labels
+
+
+def components(pairs: Any, voxels: int) -> np.ndarray:
+    """The cluster of each of so many voxels, given the (2, pairs) that are linked."""
+    graph = sparse.coo_array((np.ones(len(pairs[0]), bool), tuple(pairs)), shape=(voxels, voxels))
+    return sparse.csgraph.connected_components(graph, directed=False)[1]
+
+
+def _summarise(
+    labels: np.ndarray, selected: np.ndarray, probability: np.ndarray, effect: np.ndarray, space: Space
+) -> pd.DataFrame:
+    """A row for each label of the selected voxels. Its peak is its most probable, then strongest, voxel."""
+    probability, effect = probability[selected].astype(float), effect[selected].astype(float)
+    order = np.lexsort((-np.abs(effect), -probability))
+    found, first, group, counts = np.unique(labels[order], True, True, True)
+    peak = order[first]
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.bincount(group, values[order], minlength=len(found)) / counts
+
+    balance = mean(effect) / np.maximum(mean(np.abs(effect)), np.finfo(float).tiny)
+    columns = {"label": found, "voxels": counts} | space.geometry.extent(counts)
+    columns |= {name: places[peak] for name, places in space.geometry.peaks(selected).items()}
+    columns |= {
+        "peak_probability": probability[peak],
+        "mean_probability": mean(probability),
+        "mean_effect": mean(effect),
+        "sign": np.where(
+            np.abs(balance) < 2 * _ONE_SIGN - 1, "mixed", np.where(balance > 0, "positive", "negative")
+        ),
+    }
+    return pd.DataFrame(columns).sort_values("voxels", ascending=False, kind="stable", ignore_index=True)

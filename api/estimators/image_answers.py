@@ -1,0 +1,249 @@
+"""What a fitted image estimator answers: predictions, regions, selections and explanations."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+import xarray as xr
+from joblib import effective_n_jobs
+from sklearn.utils.validation import check_is_fitted
+
+from pyrogrove.analysis import sentences
+from pyrogrove.analysis.effects import Slopes, summarise
+from pyrogrove.analysis.explanations.atlases import effects_by_region
+from pyrogrove.analysis.explanations.images import explain_images
+from pyrogrove.analysis.explanations.results import Explanation
+from pyrogrove.analysis.report.subject import ImageFacts
+from pyrogrove.analysis.selection.caveats import own_caveats, standing_caveats
+from pyrogrove.analysis.selection.fdr import check_fdr
+from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
+from pyrogrove.analysis.selection.peaks import find_peaks
+from pyrogrove.analysis.selection.regions import Regions
+from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.images.reading import read_images
+from pyrogrove.datasets.images.stacks import lesion_volumes, stack_new_images
+from pyrogrove.datasets.tables.covariates import Covariates, split_frame
+from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.estimators.base import BayesianEstimator
+from pyrogrove.inference.devices import resolve_device
+from pyrogrove.inference.runs import Ending
+from pyrogrove.inference.workers import one_thread
+from pyrogrove.models.likelihoods.outcome import Summary
+from pyrogrove.models.spatial.images import Images
+from pyrogrove.models.svnn.model import SVNN
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ROWS_AT_ONCE = 2048
+
+
+class ImageAnswers(BayesianEstimator):
+    """The methods of an image estimator that read its draws. The fit sets all that is declared here."""
+
+    device: str
+    n_jobs: int | None
+    model_: SVNN
+    draws_: xr.Dataset
+    space_: Space
+    inclusion_probability_: np.ndarray
+    weight_probability_: np.ndarray
+    effect_: np.ndarray
+    effect_sd_: np.ndarray
+    _covariates: Covariates | None
+    _slopes: Slopes
+    _rule: EffectRule
+    _missed: tuple[Finding, ...]
+    _ending: Ending | None
+    #: Of each voxel over the training images. Files of format 1 lack the last two.
+    _centre: np.ndarray
+    _varying: np.ndarray
+    _deviation: np.ndarray | None
+    _nonzero: np.ndarray | None
+
+    def _inputs(
+        self,
+        voxels: np.ndarray,
+        centre: np.ndarray | None,
+        encoder: Covariates | None,
+        table: Any,
+        volumes: Any,
+    ) -> list[Any]:
+        images = Images.of(voxels, centre, effective_n_jobs(self.n_jobs))
+        if encoder is None:
+            return [images]
+        return [images, torch.from_numpy(encoder.apply(table, len(voxels), volumes))]
+
+    @property
+    def _adjusts_for_volume(self) -> bool:
+        return self._covariates is not None and self._covariates.volume
+
+    def _new_inputs(self, X: Any, covariates: Any) -> list[Any]:
+        """Images and covariates, read as those of the fit were."""
+        names = list(getattr(self, "feature_names_in_", ["image"]))
+        if isinstance(X, pd.DataFrame) and "image" not in names:  # its columns are the voxels
+            if missing := [name for name in names if name not in X.columns]:
+                raise ValueError(f"X lacks {len(missing)} of the model's columns, such as {missing[0]!r}.")
+            X = X[names]
+        pictures, table = split_frame(X, covariates)
+        if self._table_encoding is None and covariates is not None:
+            raise ValueError("The model was fitted without covariates, so it cannot use any.")
+        if self._adjusts_for_volume:
+            pictures = stack_new_images(pictures, self.space_, whole=True)
+        voxels = read_images(pictures, self.space_)
+        volumes = lesion_volumes(pictures, voxels, self.space_) if self._adjusts_for_volume else None
+        return self._inputs(voxels, self._centre, self._covariates, table, volumes)
+
+    def _device_for(self, needed: int) -> torch.device:
+        """A model that was fitted on a GPU still answers without one."""
+        return resolve_device(
+            self.device if self.device != "cpu" and torch.cuda.is_available() else "cpu", needed
+        )
+
+    def _predict_with(self, reduce: Callable[[Summary], np.ndarray], X: Any, covariates: Any) -> np.ndarray:
+        """`reduce` of the draws at new images, taken a block of rows at a time."""
+        check_is_fitted(self)
+        blocks = []
+        with one_thread():
+            images, *rest = self._new_inputs(X, covariates)
+            images = self.model_.prior.pool(images)
+            device = self._device_for(images.values.nbytes)
+            inputs = [x.to(device) for x in (images, *rest)]
+            for rows in torch.arange(len(images), device=device).split(_ROWS_AT_ONCE):
+                block = inputs if len(rows) == len(images) else [x[rows] for x in inputs]
+                blocks.append(reduce(summarise(self.model_, self._fit.outcome, self.draws_, block)))
+        return np.concatenate(blocks)
+
+    def predict_draws(self, X: Any, covariates: Any = None) -> np.ndarray:
+        """Each draw's expected outcomes, (draws, rows), or class probabilities, (draws, rows, classes).
+
+        The chains follow one another. The outcome's own noise is not added.
+        """
+        by_row = self._predict_with(lambda summary: summary["fitted"].swapaxes(0, 1), X, covariates)
+        return by_row.swapaxes(0, 1)
+
+    def explain(self, X: Any, covariates: Any = None, *, label: Any = None) -> Explanation:
+        """For each image, a map of what its voxels add to its prediction, with the posterior deviation.
+
+        The baseline is the prediction for the mean training image, or for lesion maps an empty one, at the mean
+        covariates. A classifier explains the probability of `label`: left out, of the second of two classes, or
+        of each row's most probable among more.
+        """
+        check_is_fitted(self)
+        with one_thread():
+            inputs = self._new_inputs(X, covariates)
+            known = self.model_, self._fit.outcome, self.draws_, self.space_, self._covariates
+            return explain_images(*known, inputs, label)
+
+    def find_regions(self, fdr: float = 0.05) -> Regions:
+        """Disjoint regions, each as small as the draws allow, of which a share `fdr` at most is expected to be false.
+
+        A region claims that an effect peaks somewhere inside it, not that all its voxels matter. So it can be
+        found where neighbouring voxels vary together and `select` is sure of none of them.
+        """
+        check_is_fitted(self)
+        check_fdr(fdr)
+        self._warn_of_caveats()
+        return self._regions(fdr)
+
+    def _regions(self, fdr: float) -> Regions:
+        deviation = self._deviation
+        if deviation is None:  # a rare lesion's variance is about its mean
+            deviation = np.sqrt(self._centre.clip(0)) if self.space_.sparse else np.ones(len(self._centre))
+        where = self.space_, deviation * self._varying, self._device_for(0)
+        with one_thread():
+            peaks = find_peaks(self.model_, self.draws_, self._slopes, *where)
+        effects = getattr(self, "class_effect_", self.effect_[None])
+        return Regions._from_peaks(peaks, fdr, effects, self.space_, self._fit.outcome)
+
+    def region_effects(self, atlas: Any, level: float = 0.9) -> pd.DataFrame:
+        """For each region of `atlas` that holds voxels of the model, the effect of one unit more throughout it.
+
+        The columns are its `label`, `name` and `voxels`; the `effect`, which is the sum of `effect_` over it, with
+        the central interval from `lower` to `upper`; and the `sign_probability` of its more probable sign. With
+        more than two classes there is a row for each `class`. `atlas` is as for `Selection.table`.
+        """
+        check_is_fitted(self)
+        known = self.model_, self._fit.outcome, self.draws_, self._slopes, self.space_, self._varying
+        with one_thread():
+            return effects_by_region(*known, atlas, level, self._device_for(0))
+
+    def _warn_of_caveats(self) -> None:
+        for caveat in (*own_caveats(self._fit, self.model_.prior), *self._missed):
+            warnings.warn(caveat, stacklevel=3)
+
+    def _maps(self, rule: EffectRule) -> Maps:
+        where = self.space_, self._varying, rule, str(self._device_for(0))
+        with one_thread():
+            return summarise_maps(self.model_, self.draws_, self._slopes, *where)
+
+    def select(
+        self, fdr: float = 0.05, *, stage: str = "effect", smallest_effect: float | None = None
+    ) -> Selection:
+        """The most voxels that can be selected while the expected share of false ones is at most `fdr`.
+
+        At the `stage` "effect", a draw counts a voxel whose effect variation is at least `smallest_effect`
+        (a third) of the peak of its own cluster. The stage "weight" is the paper's first: it counts any
+        weight that is not zero, and is a screen that takes in a halo around every true region.
+        """
+        check_is_fitted(self)
+        if stage not in ("effect", "weight"):
+            raise ValueError(f"stage must be 'effect' or 'weight'; got {stage!r}.")
+        if smallest_effect is not None and (stage == "weight" or not 0 < smallest_effect < 1):
+            raise ValueError(
+                f"smallest_effect lies between 0 and 1, at the stage 'effect'; got {smallest_effect!r}."
+            )
+        self._warn_of_caveats()
+        evidence = self._evidence()
+        if smallest_effect is not None:
+            rule = replace(self._rule, smallest_effect=smallest_effect)
+            evidence = replace(evidence, inclusion=self.space_.unmask(self._maps(rule).inclusion), rule=rule)
+        return evidence.screen(fdr) if stage == "weight" else evidence.select(fdr)
+
+    @property
+    def selection_caveats_(self) -> tuple[Finding, ...]:
+        """What a reader of the selected regions must know about this fit."""
+        check_is_fitted(self)
+        return (*standing_caveats(self.space_), *own_caveats(self._fit, self.model_.prior), *self._missed)
+
+    def _evidence(self) -> VoxelEvidence:
+        maps = self.inclusion_probability_, self.weight_probability_, self.effect_, self.effect_sd_
+        return VoxelEvidence(self.space_, *maps, self._rule, self.selection_caveats_)
+
+    def _image_facts(self, fdr: float) -> ImageFacts:
+        ending, lesioned = self._ending, self._nonzero if self.space_.sparse else None
+        steps = None if ending is None else (ending.warmup, ending.thin, ending.batch_size)
+        return ImageFacts(
+            self.model_, self._regions(fdr), self.region_effects, self._adjusts_for_volume, lesioned, steps
+        )
+
+    @property
+    def _table_encoding(self) -> Encoding | None:
+        return None if self._covariates is None else self._covariates.encoding
+
+    def _described_inputs(self) -> tuple[str, tuple[Finding, ...]]:
+        encoding, prior = self._table_encoding, self.model_.prior
+        steps = prior.interpolation and prior.interpolation.steps
+        return f"{self.space_.mask.sum():,} voxels", (
+            *self.space_.notes,
+            *([sentences.coarse_grid(len(prior.basis.index), steps)] if steps else ()),
+            *(encoding.notes if encoding else ()),
+        )
+
+    def plot_maps(self, truth: np.ndarray | None = None, *, fdr: float = 0.05) -> "Figure":
+        """The mean effect, inclusion probability and selection, with the outline of `truth` if it is known."""
+        from pyrogrove.analysis.plots.maps import Share, plot_maps
+
+        selected = self.select(fdr).mask
+        maps: dict[str, Any] = {
+            "Mean effect": self.effect_,
+            "Inclusion probability": Share(self.inclusion_probability_),
+            f"Selected at FDR {fdr:g}": selected,
+        }
+        return plot_maps(maps, self.space_, truth)
