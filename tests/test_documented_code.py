@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from scipy import ndimage
 
+from pyrogrove.analysis.selection.fdr import score_regions
 from pyrogrove.cli.app import main
 
 ROOT = Path(__file__).parents[1]
@@ -27,6 +29,8 @@ def test_the_readme(tmp_path, monkeypatch, capsys):
     assert float(capsys.readouterr().out.split()[0]) > 0.85
     selected = names["model"].select(fdr=0.05).mask
     assert names["truth"][selected].mean() > 0.85 and selected[names["truth"]].mean() > 0.6
+    scores = score_regions(names["model"].find_regions().labels, ndimage.label(names["truth"])[0])
+    assert (scores["found"], scores["false_regions"]) == (1, 0)
     assert {file.name for file in tmp_path.iterdir()} == {"maps.png", "report.html"}
 
 

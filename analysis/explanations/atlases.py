@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 import xarray as xr
 
-from pyrogrove.analysis.effects import Slopes, voxel_effects
+from pyrogrove.analysis.effects import Slopes, in_chunks
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.atlases import read_atlas
 from pyrogrove.models.likelihoods.outcome import Outcome, central
@@ -20,20 +20,28 @@ def effects_by_region(
     draws: xr.Dataset,
     slopes: Slopes,
     space: Space,
+    centre: np.ndarray,
     varying: np.ndarray,
     atlas: Any,
     level: float,
     device: torch.device,
 ) -> pd.DataFrame:
-    """The sum of each draw's voxel effects over each region, summarised."""
+    """Of one unit more throughout each region: in an empty lesion map, or else by the mean slopes."""
     ends, atlas = central(level), read_atlas(atlas)
     labels, place, sizes = np.unique(atlas.labels_in(space)[space.mask] * varying, False, True, True)
-    index, sums = torch.tensor(place, device=device), []
-    for _, effect, *_ in voxel_effects(model, draws, slopes, varying, device):
-        zero = effect.new_zeros(len(effect), len(labels), effect.shape[2])
-        sums.append(zero.index_add_(1, index, effect).cpu().numpy())
+    index, prior, found, seen = torch.tensor(place, device=device), model.prior, [], 0
+    for latent in in_chunks(draws, prior.units * max(prior.basis.nodes, len(place)), device):
+        weights = prior.weights(latent)
+        sums = weights.new_zeros(len(weights), len(labels), prior.units).index_add_(1, index, weights)
+        if space.sparse:
+            empty = -(torch.tensor(centre).to(weights) @ weights).unsqueeze(-1)
+            change = model.head(latent, empty + sums.mT) - model.head(latent, empty)
+            found.append(model.likelihood.contrasts(change).cpu().numpy())
+        else:
+            found.append(sums.cpu().numpy() @ slopes.mean[seen : seen + len(sums)])
+        seen += len(sums)
     named = labels != 0
-    effects = outcome.scale * np.concatenate(sums, dtype=float)[:, named]
+    effects = outcome.scale * np.concatenate(found, dtype=float)[:, named]
     each = effects.shape[2]
     table = pd.DataFrame({"label": labels[named].repeat(each)})
     table["name"] = table["label"].map(atlas.name)

@@ -174,7 +174,7 @@ def _cuts(values: np.ndarray, space: Space, axis: int, places: np.ndarray) -> li
     heights, sizes = apply_affine(space.affine, np.argwhere(space.mask))[:, axis], np.abs(values[space.mask])
     cuts, gap = (
         list(dict.fromkeys(places[:, axis].round().tolist()))[:_SLICES],
-        np.ptp(heights) / (3 * _SLICES),
+        np.ptp(heights) / (5 * _SLICES),
     )
     while len(cuts) < _SLICES and (free := (np.abs(heights[:, None] - cuts) > gap).all(1)).any():
         cuts.append(float(heights[free][sizes[free].argmax()].round()))

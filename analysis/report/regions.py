@@ -40,6 +40,7 @@ def region_sections(
         regions.statement,
     ]
     details += [_adjustment(images)] * regions.space.sparse
+    details += images.doubts
     details += request.study.caveats if request.study else ()
     caption = (
         f"The regions, outlined on the mean effect on {scale}. An effect is an association, not a cause."
@@ -74,12 +75,12 @@ def _by_atlas(images: ImageFacts, request: Request, scale: str) -> list[Block]:
         return []
     table = images.region_effects(request.atlas, _LEVEL).drop(columns="label")
     change = (
-        "a lesion of all of an atlas region"
+        "a lesion of just one whole atlas region, against none"
         if images.regions.space.sparse
         else "one unit more throughout an atlas region"
     )
     caption = (
-        f"The change in {scale} for {change}, from the mean slope at the training images; the surest signs first. "
+        f"The change in {scale} for {change}; the surest signs first. "
         "The intervals hold one at a time, with no control of false discoveries."
     )
     return long_listing(table.sort_values("sign_probability", ascending=False, kind="stable"), caption)

@@ -23,7 +23,7 @@ class ImageFacts:
     """What only an image model has.
 
     `lesioned` counts each voxel's lesions, if the images are lesion maps. `steps` are the chains' warm-up, thinning
-    and batch size. Files of format 1 have neither.
+    and batch size. Files of format 1 have neither. `doubts` are those that this fit casts on its regions.
     """
 
     model: SVNN
@@ -32,6 +32,7 @@ class ImageFacts:
     adjusted_for_volume: bool
     lesioned: np.ndarray | None
     steps: tuple[int, int, int] | None
+    doubts: tuple[Finding, ...]
 
 
 @dataclass(frozen=True)

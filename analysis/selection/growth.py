@@ -88,8 +88,8 @@ class _Graph:
 def grow_regions(peaks: Peaks, pairs: np.ndarray, fdr: float) -> list[Grown]:
     """Regions whose claims each have a probability of at least 1 - `fdr`. The (2, pairs) are neighbours.
 
-    A region uses up the like peaks on the slopes of its density, which are mostly its own in other draws. Further peaks on
-    its hills can make a sharp region of their own, but not a wide one around it.
+    A region uses up the like peaks on the slopes of its density, which are mostly its own in other draws. Further
+    peaks on its hills can make a sharp region of their own, but not a wide one around it.
     """
     graph, taken, found = _Graph(pairs, len(peaks.deviation)), np.zeros(len(peaks.deviation), bool), []
     reach = np.full(len(peaks.voxel), np.inf)  # the size of the largest region in which a peak counts

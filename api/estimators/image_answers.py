@@ -165,17 +165,23 @@ class ImageAnswers(BayesianEstimator):
     def region_effects(self, atlas: Any, level: float = 0.9) -> pd.DataFrame:
         """For each region of `atlas` that holds voxels of the model, the effect of one unit more throughout it.
 
-        The columns are its `label`, `name` and `voxels`; the `effect`, which is the sum of `effect_` over it, with
-        the central interval from `lower` to `upper`; and the `sign_probability` of its more probable sign. With
-        more than two classes there is a row for each `class`. `atlas` is as for `Selection.table`.
+        For lesion maps that is a lesion of just this region, against none; for other images, the sum of `effect_`.
+        The columns are its `label`, `name` and `voxels`; the `effect`, with the central interval from `lower` to
+        `upper`; and the `sign_probability` of its more probable sign. With more than two classes there is a row
+        for each `class`. `atlas` is as for `Selection.table`.
         """
         check_is_fitted(self)
-        known = self.model_, self._fit.outcome, self.draws_, self._slopes, self.space_, self._varying
+        known = self.model_, self._fit.outcome, self.draws_, self._slopes, self.space_
         with one_thread():
-            return effects_by_region(*known, atlas, level, self._device_for(0))
+            return effects_by_region(*known, self._centre, self._varying, atlas, level, self._device_for(0))
+
+    @property
+    def _doubts(self) -> tuple[Finding, ...]:
+        """The caveats that other settings would remove."""
+        return (*own_caveats(self._fit, self.model_.prior), *self._missed)
 
     def _warn_of_caveats(self) -> None:
-        for caveat in (*own_caveats(self._fit, self.model_.prior), *self._missed):
+        for caveat in self._doubts:
             warnings.warn(caveat, stacklevel=3)
 
     def _maps(self, rule: EffectRule) -> Maps:
@@ -210,7 +216,7 @@ class ImageAnswers(BayesianEstimator):
     def selection_caveats_(self) -> tuple[Finding, ...]:
         """What a reader of the selected regions must know about this fit."""
         check_is_fitted(self)
-        return (*standing_caveats(self.space_), *own_caveats(self._fit, self.model_.prior), *self._missed)
+        return (*standing_caveats(self.space_), *self._doubts)
 
     def _evidence(self) -> VoxelEvidence:
         maps = self.inclusion_probability_, self.weight_probability_, self.effect_, self.effect_sd_
@@ -220,7 +226,13 @@ class ImageAnswers(BayesianEstimator):
         ending, lesioned = self._ending, self._nonzero if self.space_.sparse else None
         steps = None if ending is None else (ending.warmup, ending.thin, ending.batch_size)
         return ImageFacts(
-            self.model_, self._regions(fdr), self.region_effects, self._adjusts_for_volume, lesioned, steps
+            self.model_,
+            self._regions(fdr),
+            self.region_effects,
+            self._adjusts_for_volume,
+            lesioned,
+            steps,
+            self._doubts,
         )
 
     @property

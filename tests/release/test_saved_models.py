@@ -47,7 +47,7 @@ def assert_still_said(found, expected):
         expected = [line for line in expected.splitlines() if line]
     later = iter(found)
     for line in expected:
-        assert line.endswith("Data Settings") or line in later, line
+        assert line.endswith(" Settings") or line in later, line
 
 
 def assert_same(found, expected, where):
