@@ -16,7 +16,7 @@ from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.models.svnn.model import SVNN
 
 #: A peak has at least this share of its draw's largest contribution.
-FLOOR = 0.1
+FLOOR = 0.02
 #: Peaks are on one hill if a path joins them above this share of the highest in their cluster.
 HILL = 0.5
 _MOST_DRAWS = 1000

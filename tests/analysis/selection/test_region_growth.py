@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from pyrogrove.analysis.selection.fdr import score_regions
 from pyrogrove.analysis.selection.growth import grow_regions
-from pyrogrove.analysis.selection.peaks import Peaks, local_maxima
+from pyrogrove.analysis.selection.peaks import FLOOR, Peaks, local_maxima
 from pyrogrove.datasets import Space
 
 SIDE, DRAWS = 40, 400
@@ -36,9 +36,9 @@ def test_peaks_are_scipys_local_maxima_and_share_out_the_map():
     maps, highest = maps.reshape(3, -1), highest.reshape(3, -1)
     draw, voxel, _, height, mass, effect = local_maxima(maps, -maps[..., None], PAIRS)
     relative = maps / maps.max(1, keepdims=True)
-    np.testing.assert_array_equal((draw, voxel), np.nonzero((maps == highest) & (relative > 0.1)))
+    np.testing.assert_array_equal((draw, voxel), np.nonzero((maps == highest) & (relative > FLOOR)))
     np.testing.assert_allclose(height, relative[draw, voxel])
-    np.testing.assert_allclose(np.bincount(draw, mass), relative.sum(1, where=relative > 0.1))
+    np.testing.assert_allclose(np.bincount(draw, mass), relative.sum(1, where=relative > FLOOR))
     np.testing.assert_allclose(effect[:, 0], -mass)
 
 
