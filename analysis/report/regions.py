@@ -81,7 +81,8 @@ def _by_atlas(images: ImageFacts, request: Request, scale: str) -> list[Block]:
     )
     caption = (
         f"The change in {scale} for {change}; the surest signs first. "
-        "The intervals hold one at a time, with no control of false discoveries."
+        "The intervals hold one at a time, with no control of false discoveries. The model shares a sharp effect "
+        "with neighbouring places, so a small region's true effect can be larger than its interval allows."
     )
     return long_listing(table.sort_values("sign_probability", ascending=False, kind="stable"), caption)
 
