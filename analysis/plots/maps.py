@@ -73,6 +73,8 @@ def plot_maps(maps: Mapping[str, ArrayLike | Share], space: Space, truth: ArrayL
             figure.colorbar(ScalarMappable(item.scale, item.colours), bar)
             if item.binary:
                 bar.set_yticks([0.25, 0.75], ["no", "yes"])
+            elif np.issubdtype(np.asarray(maps[item.title]).dtype, np.integer):
+                bar.locator_params("y", integer=True)
     return figure
 
 

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from pyrogrove.analysis.selection.peaks import Peaks, summits
@@ -25,6 +26,8 @@ _BLUR, _MOST_BLUR_STEPS = 0.25, 256
 _SEEDS = 8
 #: A region on the hills of an earlier one is at most this many times its size.
 _BESIDE = 6
+#: A ripple has at most this share of the mass of its draw's largest peak.
+_RIPPLE = 1 / 3
 #: A claim without a sign is of peaks this high, in a region that would hold one by chance this often at most.
 #: The margin is for the edges of a mask, where peaks are several times as dense.
 _STRONG, _CHANCE = 1 / 3, 0.2
@@ -33,8 +36,8 @@ _STRONG, _CHANCE = 1 / 3, 0.2
 class Grown(NamedTuple):
     """A region: its `voxels`, its `peak` among them, and the share of draws that agree with its claim.
 
-    The claim is that its peaks' effects on `output` add up to this `sign`; at 0, that it holds a strong peak.
-    `density` is what it grew along.
+    The claim is that its peaks' effects on `output` add up to more than a ripple of this `sign`; at 0, that it holds
+    a strong peak. `density` is what it grew along.
     """
 
     voxels: np.ndarray
@@ -112,6 +115,15 @@ def _votes(peaks: Peaks, output: int, sign: int) -> np.ndarray:
     return peaks.effect[:, output] * sign if sign else 1.0 * (peaks.height >= _STRONG)
 
 
+def _ripples(peaks: Peaks, unused: np.ndarray) -> np.ndarray:
+    """The mass of each draw's median peak, among the `unused`, unless that is near the largest's.
+
+    A dense map has many small peaks, and one of them often keeps its sign by chance. A region must be more than those.
+    """
+    mass = pd.Series(peaks.mass[unused]).groupby(peaks.draw[unused])
+    return mass.median().clip(upper=_RIPPLE * mass.max()).reindex(range(peaks.draws), fill_value=0).to_numpy()
+
+
 def _smallest(
     peaks: Peaks,
     reach: np.ndarray,
@@ -124,7 +136,10 @@ def _smallest(
     largest = max(_LARGEST_SHARE * np.count_nonzero(peaks.deviation), _ALWAYS_ALLOWED, peaks.cell)
     size, best = _FIRST_SIZE * peaks.cell, None
     while True:
-        most, votes = int(min(size, largest)), [own * (reach >= size) for own in every]
+        most, unused = int(min(size, largest)), reach >= size
+        # A peak that is used up still speaks against a claim. Else one sign's leftovers would pass for an effect.
+        votes = [np.where(unused, own, own.clip(max=0)) for own in every]
+        ripple = _ripples(peaks, unused)
         density = np.column_stack([np.bincount(peaks.voxel, own.clip(0), len(taken)) for own in votes])
         density = graph.blurred(density, _BLUR * most)
         leading = density.argmax(1)  # a place is claimed for the class that it moves most
@@ -133,7 +148,7 @@ def _smallest(
             as_list = free.tolist()
             for seed in graph.seeds(free, leading == at):
                 order = np.fromiter(islice(graph.flood(as_list, int(seed)), most), int)
-                probability = _agreement(peaks, own, order)
+                probability = _agreement(peaks, own, order, ripple * abs(sign))
                 enough = probability >= 1 - fdr - 1e-12
                 enough[: peaks.cell - 1] = False
                 if not sign:
@@ -154,15 +169,15 @@ def _smallest(
         size *= _GROWTH
 
 
-def _agreement(peaks: Peaks, votes: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """For each length of `order`, the share of draws whose `votes` in those voxels add up to more than nothing."""
+def _agreement(peaks: Peaks, votes: np.ndarray, order: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """For each length of `order`, the share of draws whose `votes` in those voxels add up to more than their `least`."""
     place = np.full(len(peaks.deviation), -1)
     place[order] = np.arange(len(order))
     inside = np.flatnonzero((place[peaks.voxel] >= 0) & (votes != 0))
     inside = inside[np.lexsort((place[peaks.voxel[inside]], peaks.draw[inside]))]
     first = np.diff(peaks.draw[inside], prepend=-1) > 0
     running = votes[inside].cumsum(dtype=float)
-    agrees = running - (running - votes[inside])[first][first.cumsum() - 1] > 0
+    agrees = running - (running - votes[inside])[first][first.cumsum() - 1] > least[peaks.draw[inside]]
     change = agrees - np.where(first, 0, np.roll(agrees, 1))
     return np.bincount(place[peaks.voxel[inside]], change, len(order)).cumsum() / peaks.draws
 

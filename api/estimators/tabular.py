@@ -136,7 +136,8 @@ class TabularEstimator(BayesianEstimator):
         """The mean prediction over the rows of `X` as one `feature`, given by name or position, is varied.
 
         Left out, `grid` is a factor's levels, or up to 20 values over the middle 95% of a number's. The band is the
-        central interval at `level`. Of two classes, the probability is the second's.
+        central interval at `level`. Of two classes, the probability is the second's. A neural tree's band takes
+        its trees as given, so it is too narrow; that of a `BayesianTree…` is from one whole posterior.
         """
         check_is_fitted(self)
         with one_thread():

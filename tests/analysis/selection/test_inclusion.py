@@ -26,7 +26,7 @@ def prior_draws(chains=1, draws=3):
 def test_effects_equal_autograds_derivatives_in_each_voxel():
     model, sites, images = prior_draws()
     draws = label(model.sites, sites)
-    ((_, effect, variation),) = voxel_effects(
+    ((_, effect, variation, _),) = voxel_effects(
         model, draws, summary_and_slopes(model, OUTCOME, draws, [images])[1], MASK.ravel()
     )
 

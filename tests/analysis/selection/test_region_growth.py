@@ -74,6 +74,29 @@ def test_peaks_that_the_prior_scatters_give_none(smoothness):
     assert not regions_of(fields, 0.2)
 
 
+def test_peaks_that_a_region_uses_up_leave_no_effect_of_the_other_sign():
+    draw, voxel = np.tile(np.arange(DRAWS), 3), np.repeat(20 * SIDE + np.array([20, 21, 21]), DRAWS)
+    effect = np.repeat([1, 0.1, -0.1], DRAWS)  # on the first peak's slope, two that cancel
+    sizes = np.abs(effect), np.abs(effect), effect[:, None]
+    peaks = Peaks(draw, voxel, np.arange(len(draw)), *sizes, DRAWS, np.ones(SIDE**2))
+    assert [region.sign for region in grow_regions(peaks, PAIRS, 0.05)] == [1]
+
+
+def test_a_steady_peak_must_be_more_than_the_ripples_around_it():
+    rng = np.random.default_rng(0)
+    places = [(row, column) for row in range(4, SIDE, 8) for column in range(4, SIDE, 8)]
+    heights = rng.choice([-1, 1], (DRAWS, len(places))) * rng.uniform(0.1, 0.6, (DRAWS, len(places)))
+    heights[:, :2] = 1, 0.15
+    assert len(regions_of(heights @ bumps(places))) == 1
+    heights[:, 2:] = 0
+    assert len(regions_of(heights @ bumps(places))) == 2
+
+
+def test_many_equal_effects_are_not_taken_for_ripples():
+    places = [(row, column) for row in (8, 20, 32) for column in (8, 20, 32)]
+    assert len(regions_of(sum(wandering(place, 0.5, seed) for seed, place in enumerate(places)))) == 9
+
+
 def test_an_effect_without_a_sign_is_claimed_without_one():
     variation = wandering((20, 20), 1.0)
     (region,) = regions_of(
