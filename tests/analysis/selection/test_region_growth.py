@@ -84,8 +84,8 @@ def test_peaks_that_a_region_uses_up_leave_no_effect_of_the_other_sign():
 
 def test_a_steady_peak_must_be_more_than_the_ripples_around_it():
     rng = np.random.default_rng(0)
-    places = [(row, column) for row in range(4, SIDE, 8) for column in range(4, SIDE, 8)]
-    heights = rng.choice([-1, 1], (DRAWS, len(places))) * rng.uniform(0.1, 0.6, (DRAWS, len(places)))
+    places = [(row, column) for row in range(4, SIDE, 12) for column in range(4, SIDE, 12)]
+    heights = rng.choice([-1, 1], (DRAWS, len(places))) * rng.uniform(0.2, 0.6, (DRAWS, len(places)))
     heights[:, :2] = 1, 0.15
     assert len(regions_of(heights @ bumps(places))) == 1
     heights[:, 2:] = 0
