@@ -170,7 +170,7 @@ def _smallest(
 
 
 def _agreement(peaks: Peaks, votes: np.ndarray, order: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """For each length of `order`, the share of draws whose `votes` in those voxels add up to more than their `least`."""
+    """For each length of `order`, the share of draws whose `votes` in those voxels add up to more than `least`."""
     place = np.full(len(peaks.deviation), -1)
     place[order] = np.arange(len(order))
     inside = np.flatnonzero((place[peaks.voxel] >= 0) & (votes != 0))
