@@ -154,9 +154,9 @@ def _direction(region: Grown, peaks: Peaks, held: np.ndarray) -> tuple[int, str]
     net = peaks.effect[held].sum(0) / peaks.mass[held].sum()
     if not region.sign:
         return int(np.abs(net).argmax()), "mixed"
-    return region.output, "mixed" if np.linalg.norm(
-        net
-    ) < _ONE_SIGN else "positive" if region.sign > 0 else "negative"
+    if np.linalg.norm(net) < _ONE_SIGN:
+        return region.output, "mixed"
+    return region.output, "positive" if region.sign > 0 else "negative"
 
 
 def _names(labels: np.ndarray, atlas: Atlas) -> tuple[str, str]:
