@@ -1,9 +1,15 @@
+import importlib
 import os
 import runpy
 from pathlib import Path
 
 import pytest
 import torch
+
+
+def pytest_configure():
+    """Import ArviZ as the package does, here and in each worker, before any test module can import it plainly."""
+    importlib.import_module("pyrogrove.analysis.posterior.libraries")
 
 
 def pytest_runtest_setup(item):

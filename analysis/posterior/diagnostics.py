@@ -80,15 +80,14 @@ def _identified(fit: Fit) -> dict[str, np.ndarray]:
 
 def _mixing(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rank-normalised split R-hat and bulk ESS of each element."""
+    from pyrogrove.analysis.posterior.libraries import arviz
+
     chains, draws = values.shape[:2]
     if draws < MIN_DRAWS * (2 if chains == 1 else 1):
         return np.array([np.nan]), np.array([np.nan])
     if chains == 1:  # ArviZ wants two chains, so a lone one is compared with itself by halves
         values = values[0, : draws // 2 * 2].reshape(2, draws // 2, -1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # ArviZ 0.23 announces its successor, and constants divide by zero
-        import arviz
-
+    with warnings.catch_warnings(action="ignore"):  # constants divide by zero
         data = xr.Dataset({"x": (("chain", "draw", "element"), values.astype(float))})
         r_hat, ess = arviz.rhat(data)["x"].to_numpy(), arviz.ess(data)["x"].to_numpy()
     constant = np.ptp(values, axis=(0, 1)) == 0

@@ -31,7 +31,7 @@ def to_inference_data(
     prior: xr.Dataset | None,
 ) -> Any:
     """Wrap the groups in the container that the installed ArviZ expects."""
-    import arviz
+    from pyrogrove.analysis.posterior.libraries import arviz
 
     groups = arviz_groups(fit, log_likelihood=log_likelihood)
     if posterior_predictive:

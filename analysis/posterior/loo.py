@@ -27,12 +27,12 @@ class LeaveOneOut:
 
 def leave_one_out(fit: Fit) -> LeaveOneOut | None:
     """The estimate, or None where the draws are too few or only an approximation of the posterior."""
+    from pyrogrove.analysis.posterior.libraries import arviz
+
     draws, rows = fit.posterior.sizes["chain"] * fit.posterior.sizes["draw"], len(fit.observed)
     if not fit.markov or draws < _FEWEST_DRAWS or rows < 4:
         return None
     with warnings.catch_warnings(action="ignore"):  # the caller reports the doubtful rows
-        import arviz
-
         data = to_inference_data(
             fit, np.random.default_rng(0), log_likelihood=True, posterior_predictive=False, prior=None
         )

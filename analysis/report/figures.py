@@ -32,8 +32,7 @@ def _labels(values: np.ndarray | pd.Index) -> list[str]:
 
 def chains(fit: Fit) -> Figure:
     """For each scalar: its trace, each chain's ranks among all draws, and how the effective draws grow."""
-    with warnings.catch_warnings(action="ignore"):
-        import arviz
+    from pyrogrove.analysis.posterior.libraries import arviz
 
     scalars = {"log-likelihood": fit.log_likelihood().sum("observation").to_numpy()}
     for name in fit.judged:
