@@ -15,10 +15,11 @@ Numba's cache is keyed on this file alone, so all that the sweep calls is here.
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy import ndarray
 from numpy.random import Generator
+
+from pyrogrove.models.compiling import jit
 
 SHARED, LEAF, PROBIT = range(3)
 VARIANCE, ALPHA = range(2)  # places in State.scalars
@@ -30,9 +31,9 @@ _P_SWAP = 0.05
 _FEW_LEAVES = 10  # up to here a vector pass for each leaf beats one scalar pass for all
 
 # The helpers allocate nothing, and without the runtime they do not count references to every array they get.
-_OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "_nrt": False}
-_helper = numba.njit(**_OPTIONS)
-_row_pass = numba.njit(**_OPTIONS, fastmath={"reassoc", "nsz", "contract"})
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_helper = jit(**_OPTIONS)
+_row_pass = jit(**_OPTIONS, fastmath={"reassoc", "nsz", "contract"})
 
 
 class Prior(NamedTuple):
@@ -527,7 +528,7 @@ def _sweep(state: State, data: Data, prior: Prior, work: _Scratch, leaves_at: nd
     return accepted
 
 
-@numba.njit(cache=True, nogil=True)
+@jit(nogil=True)
 def advance(
     state: State, data: Data, prior: Prior, draws: int, thin: int, rng: Generator
 ) -> tuple[ndarray, ndarray, ndarray]:

@@ -9,9 +9,10 @@ that `forward` read for `backward`, which spares a minibatch its second scattere
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-compiled: Any = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+from pyrogrove.models.compiling import jit
+
+compiled: Any = jit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
 @compiled

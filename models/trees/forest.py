@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
+
+from pyrogrove.models.compiling import jit
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Forest:
         nodes, split = len(self.feature), self.feature >= 0
         if not (
             self.feature.shape == self.threshold.shape == self.child.shape == (nodes,)
+            and self.roots.ndim == self.value.ndim == 2
+            and min(self.roots.size, self.value.size) > 0
+            and {self.roots.dtype.kind, self.feature.dtype.kind, self.child.dtype.kind} == {"i"}
+            and {self.threshold.dtype.char, self.value.dtype.char} <= {"f", "d"}
             and np.all((self.roots >= 0) & (self.roots < nodes))
             and np.all(self.child >= np.where(split, np.arange(nodes) + 1, 0))
             and np.all(self.child < np.where(split, nodes - 1, len(self.value)))
@@ -90,7 +95,7 @@ class Forest:
         return counts.reshape(-1, features)
 
 
-@numba.njit(cache=True, nogil=True)
+@jit(nogil=True)
 def _add_leaves(
     roots: np.ndarray,
     feature: np.ndarray,
