@@ -31,8 +31,8 @@ jobs:
           - { target: tutorials, python: "3.13", options: PINS= }
           - { target: wheel, python: "3.11", options: ARGS=--full }
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
           cache: pip

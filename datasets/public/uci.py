@@ -9,12 +9,13 @@ from pyrogrove.datasets.public.download import fetch
 
 _ARCHIVE = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 _FOLDER = "tabular/raw"
+#: Of the archive's own files. A copy under `PYROGROVE_DATA` is taken as it is.
 _SHA256 = {
     "auto-mpg.data": "48b830e11feee5572525f8f1691ddb9d38d3d7b7063edcd8fca672c2a5e17d8d",
-    "housing.data": "6c6576cbad3ccd2cde3f2ba4df645e68399cf5af7b697c606c50fe19ab77a0d6",
-    "Folds5x2_pp.xlsx": "ddcda6f5ba01b3a9954eeceaae66d6fff5a0ee4cbf099dea42463579e912fecc",
+    "housing.data": "baadf72995725d76efe787b664e1f083388c79ba21ef9a7990d87f774184735a",
+    "Folds5x2_pp.xlsx": "ccd490981db2a2f079963b3d9f0aea30d9d338900a0285428dfc6385396f4651",
     "communities.data": "09e0b5c07eae24c1efab19b2edee05e160e7f5743b6f31e31eec3d73624da2ea",
-    "Concrete_Data.xls": "0233dedd4c6f36b73ce7ffe2dd607eb5373ea74de1fe2a88c1b69fd69fabfad3",
+    "Concrete_Data.xls": "710076c66b9ca3f8050e7942f3dcbdbe04013534daeb0077ffd3079a52d8e0c4",
 }
 _CRIME_COLUMNS = """
 state county community communityname fold population householdsize racepctblack racePctWhite racePctAsian
