@@ -1,0 +1,1 @@
+"""One look at the rows, for those that are odd."""
