@@ -10,6 +10,8 @@ import numpy as np
 
 from pyrogrove.storage.records import Node
 
+#: It wrote every map with these codes, and did not ask whether its images stated their orientation.
+_FRAME = Node("frame_of_space", {"sform": 2, "qform": 0, "oriented": False, "to_qform": None})
 #: Each class's record, and the constants that went with it.
 _RECORDS: dict[str, tuple[str, dict[str, Any]]] = {
     "Fit": ("fit", {"extendable": False}),
@@ -20,7 +22,7 @@ _RECORDS: dict[str, tuple[str, dict[str, Any]]] = {
         {"inclusion_median": 0.5, "inclusion_spread": 1.5, "inclusion_rows": 257, "interpolation": None},
     ),
     "Basis": ("basis", {"reach": 4.0}),
-    "Space": ("space", {"own_geometry": None}),
+    "Space": ("space", {"own_geometry": None, "frame": _FRAME}),
     "Covariates": ("covariates", {"volume": False}),
     "Learners": ("learners", {"least_vote": 0.005, "process_gain": 4.0}),
     "Networks": ("networks", {"unsettled": ()}),

@@ -12,6 +12,7 @@ from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.selection.inclusion import EffectRule
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.base import Geometry
+from pyrogrove.datasets.geometry.frames import Frame
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.datasets.tables.encoding import Column, Encoding
@@ -84,8 +85,9 @@ RECORDS = {
     "interpolation": Record(Interpolation, "corners shares steps"),
     "ending": Record(Ending, "backend warmup thin batch_size device state generator"),
     "space": Record(
-        Space, "mask affine coordinates spacing notes means resampled mask_given sparse own_geometry"
+        Space, "mask affine coordinates spacing notes means resampled mask_given sparse own_geometry frame"
     ),
+    "frame_of_space": Record(Frame, "sform qform oriented to_qform"),
     "covariates": Record(Covariates, "encoding mean scale volume"),
     "slopes": Record(Slopes, "mean products"),
     "effect_rule": Record(EffectRule, "smallest_effect cluster_floor"),

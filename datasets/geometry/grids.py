@@ -7,6 +7,8 @@ from nibabel import orientations
 from nibabel.affines import voxel_sizes
 from scipy import ndimage
 
+from pyrogrove.datasets.geometry.frames import Frame
+
 _TOLERANCE = 1e-3  # millimetres or voxels; headers hold single precision
 
 
@@ -16,6 +18,7 @@ class Grid:
 
     shape: tuple[int, ...]
     affine: np.ndarray | None = None
+    frame: Frame = Frame()
 
     @property
     def size(self) -> int:
@@ -48,7 +51,7 @@ def with_voxel_size(grid: Grid, voxel_mm: float) -> Grid:
     from_start = [code in "LAS" for code in orientations.aff2axcodes(grid.affine)]
     step = np.diag([*factor, 1.0])
     step[:3, 3] = (factor - 1) / 2 + np.where(from_start, 0, old - new * factor)
-    return Grid(tuple(int(length) for length in new), grid.affine @ step)
+    return Grid(tuple(int(length) for length in new), grid.affine @ step, grid.frame)
 
 
 def reorient(grid: Grid, like: Grid) -> tuple[np.ndarray, Grid]:
@@ -56,7 +59,7 @@ def reorient(grid: Grid, like: Grid) -> tuple[np.ndarray, Grid]:
     assert grid.affine is not None and like.affine is not None
     turn = orientations.io_orientation(np.linalg.solve(like.affine, grid.affine))
     shape = tuple(grid.shape[axis] for axis in np.argsort(turn[:, 0]))
-    return turn, Grid(shape, grid.affine @ orientations.inv_ornt_aff(turn, grid.shape))
+    return turn, Grid(shape, grid.affine @ orientations.inv_ornt_aff(turn, grid.shape), grid.frame)
 
 
 def nearest(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:

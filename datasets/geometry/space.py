@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.arrays import PlainArray
 from pyrogrove.datasets.geometry.base import Geometry
+from pyrogrove.datasets.geometry.frames import Frame
 from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.geometry.points import Points
 from pyrogrove.datasets.geometry.volume import Volume
@@ -44,6 +45,8 @@ class Space:
         Whether the training images were like lesion maps: never negative, and mostly zero.
     own_geometry
         A geometry that `affine` and `coordinates` do not describe.
+    frame
+        The space codes of the first training image, which maps are written with.
     """
 
     mask: np.ndarray
@@ -56,6 +59,7 @@ class Space:
     mask_given: bool = False
     sparse: bool = False
     own_geometry: Geometry | None = field(default=None, kw_only=True, repr=False)
+    frame: Frame = field(default=Frame(), kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if not self.spacing:
@@ -73,13 +77,13 @@ class Space:
         return (
             PlainArray(shape, self.spacing)
             if self.affine is None
-            else Volume(shape, self.spacing, self.affine)
+            else Volume(shape, self.spacing, self.affine, self.frame)
         )
 
     @property
     def grid(self) -> Grid:
         """Internal: what new images must lie on."""
-        return Grid(self.mask.shape, self.affine)
+        return Grid(self.mask.shape, self.affine, self.frame)
 
     def unmask(self, values: ArrayLike) -> np.ndarray:
         """Put (..., p) values back in the image's shape, with zero outside the mask."""

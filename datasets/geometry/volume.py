@@ -9,6 +9,7 @@ from nibabel.affines import apply_affine
 
 from pyrogrove.datasets.geometry.arrays import PlainArray
 from pyrogrove.datasets.geometry.base import View
+from pyrogrove.datasets.geometry.frames import Frame
 from pyrogrove.datasets.geometry.grids import Grid, nearest
 
 _FULL_BOX = 0.7  # a brain takes up about half of its bounding box
@@ -19,6 +20,7 @@ class Volume(PlainArray):
     """A grid with an `affine` from its indices to millimetres."""
 
     affine: np.ndarray
+    frame: Frame = Frame()
 
     peak_unit: ClassVar[str] = "in millimetres"
     total_name: ClassVar[str] = "lesion volume"
@@ -37,7 +39,7 @@ class Volume(PlainArray):
         return {"volume_mm3": voxels * abs(np.linalg.det(self.affine[:3, :3]))}
 
     def labels(self, atlas: np.ndarray, grid: Grid, mask: np.ndarray) -> np.ndarray:
-        own = Grid(self.shape, self.affine)
+        own = Grid(self.shape, self.affine, self.frame)
         if grid.affine is None or grid.matches(own):
             return super().labels(atlas, grid, mask)
         labels = nearest(atlas, grid, own)
@@ -49,6 +51,4 @@ class Volume(PlainArray):
         return min(self.shape) > 1 and bool(mask.mean() > _FULL_BOX)
 
     def to_nifti(self, values: np.ndarray) -> Nifti1Image:
-        image = Nifti1Image(values.reshape((*self.shape, 1, 1)[:3]), self.affine)
-        image.header.set_xyzt_units("mm")
-        return image
+        return self.frame.image(values.reshape((*self.shape, 1, 1)[:3]), self.affine)

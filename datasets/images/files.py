@@ -17,6 +17,7 @@ from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 from nibabel.wrapstruct import WrapStructError
 
+from pyrogrove.datasets.geometry.frames import Frame
 from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.memory import available_memory
 
@@ -75,7 +76,15 @@ def open_image(item: Any, fallback_name: str) -> ImageFile:
     if affine is None or not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
         raise ValueError(f"{name} has no usable affine, so its voxels have no position. Repair its header.")
     _check_size(name, data, shape)
-    return ImageFile(name, data, Grid((*shape, 1, 1)[:3], np.array(affine, float)), math.prod(shape[3:]))
+    grid = Grid((*shape, 1, 1)[:3], np.array(affine, float), _frame(image.header))
+    return ImageFile(name, data, grid, math.prod(shape[3:]))
+
+
+def _frame(header: Any) -> Frame:
+    if not isinstance(header, nibabel.Nifti1Header):
+        return Frame()
+    sform, qform = int(header["sform_code"]), int(header["qform_code"])
+    return Frame(sform, qform, oriented=bool(sform or qform))
 
 
 def _on_disk(data: Any) -> bool:

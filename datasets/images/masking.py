@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.datasets import sentences
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grids import Grid, nearest
+from pyrogrove.datasets.images import sentences
 from pyrogrove.datasets.images.files import is_image, open_image
 
 # The share of non-zero values, among voxels that vary, below which images count as lesion maps. Plain arrays

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.datasets import sentences
 from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.geometry.grids import Grid, with_voxel_size
 from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.images import sentences
 from pyrogrove.datasets.images.masking import Tally, automatic_mask, mask_on, read_mask
 from pyrogrove.datasets.images.sources import BLOCK, Arrays, Files, ImageStack, Source, open_rows
 from pyrogrove.datasets.memory import allocate, available_memory, scratch_folder
@@ -73,6 +73,7 @@ def learn_images(
         mask_given=given,
         sparse=tally.is_sparse(grid),
         own_geometry=own,
+        frame=grid.frame,
     )
 
 

@@ -88,4 +88,4 @@ def lesion_volumes(stack: Any, voxels: np.ndarray, space: Space) -> np.ndarray:
 
 def whole_space(stack: ImageStack) -> Space:
     """Every voxel of the images' grid."""
-    return Space(np.ones(stack.grid.shape, bool), stack.grid.affine)
+    return Space(np.ones(stack.grid.shape, bool), stack.grid.affine, frame=stack.grid.frame)
