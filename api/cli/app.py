@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,10 +12,10 @@ import typer
 from typer import Argument, Option
 
 from pyrogrove import __version__
+from pyrogrove.cli.options import Command, read_recodings, read_settings, spread_lists
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-_LISTS = ("--covariates", "--exclude", "--categorical", "--recode", "--set")
 _OWN_OPTIONS = ("voxel_mm", "mask", "chains", "warmup", "draws", "thin", "groups", "lesion_volume")
 _MISTAKES = (ValueError, OSError, MemoryError, TypeError, ImportError)
 
@@ -56,7 +55,7 @@ def _top(
     """Bayesian models for small, wide data: brain maps and tables."""
 
 
-@app.command()
+@app.command(cls=Command)
 def demo(out: Annotated[Path, Option(metavar="DIR", help="The folder for its pictures.")]) -> None:
     """Fit real digits and a simulation, with no download."""
     from pyrogrove.cli.demo import run
@@ -64,7 +63,7 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="The folder for its pic
     run(out)
 
 
-@app.command()
+@app.command(cls=Command)
 def fit(
     table: Table,
     outcome: Annotated[str, Option(metavar="COL", help="What to predict. Text, or two values, are classes.")],
@@ -174,7 +173,7 @@ def fit(
     ]:
         if mistaken:
             raise ValueError(message)
-    from pyrogrove.cli.families import read_family
+    from pyrogrove.cli.families import family_files, read_family
     from pyrogrove.cli.fit import Plan, make_estimator, run_fit
     from pyrogrove.datasets.tables.study import read_study
 
@@ -187,7 +186,7 @@ def fit(
         id_column=id_column,
         exclude=exclude or (),
         categorical=categorical or (),
-        recode=_recodings(recode),
+        recode=read_recodings(recode),
         decimal=decimal,
     )
     named: dict[str, Any] = {
@@ -199,21 +198,18 @@ def fit(
     }
     named["family"] = family and read_family(family)
     if images:
-        named |= {"mask": mask and str(mask), "voxel_mm": voxel_mm, "grid": grid, "impute": impute}
-        named["lesion_volume"] = lesion_volume
-    arguments = {name: value for name, value in named.items() if value is not None}
-    arguments |= {
-        "random_state": seed,
-        "n_jobs": jobs,
-        "progress": sys.stderr.isatty(),
-        **_settings(settings),
-    }
+        named |= {"mask": mask and str(mask), "voxel_mm": voxel_mm, "grid": grid, "impute": impute or None}
+        named["lesion_volume"] = lesion_volume or None
+    arguments = {"random_state": seed, "n_jobs": jobs, "progress": sys.stderr.isatty()}
+    arguments |= read_settings(settings, {name: value for name, value in named.items() if value is not None})
     estimator = make_estimator(model or ("svnn" if images else "bnt"), study, arguments)
     runs = cv, train_on_one, stability, permutations, seed, jobs, scheduler, extend
-    run_fit(estimator, study, Plan(out, fdr, atlas, *runs, background or "auto"))
+    run_fit(
+        estimator, study, Plan(out, fdr, atlas, *runs, background or "auto"), [table, *family_files(family)]
+    )
 
 
-@app.command()
+@app.command(cls=Command)
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model.nc.")],
     table: Table,
@@ -237,18 +233,19 @@ def predict(
     """
     if atlas and not explain:
         raise ValueError("--atlas sums explanations by region, so it needs --explain.")
-    from pyrogrove.cli.families import read_family
+    from pyrogrove.cli.families import family_files, read_family
     from pyrogrove.cli.predict import run_predict
 
     if family:
         read_family(family)  # `load` finds the class once it is defined
-    reading: dict[str, Any] = {"images": images, "recode": _recodings(recode), "decimal": decimal}
-    run_predict(model, table, out, level=level, explain=explain, atlas=atlas, **reading)
+    reading: dict[str, Any] = {"images": images, "recode": read_recodings(recode), "decimal": decimal}
+    sources = family_files(family)
+    run_predict(model, table, out, sources=sources, level=level, explain=explain, atlas=atlas, **reading)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. A mistake is one line on standard error, and a status that is not zero."""
-    words = _spread(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    words = spread_lists(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal without "²" must not fail a finished run
     with warnings.catch_warnings():
@@ -275,39 +272,3 @@ def _complain(kind: str, message: str) -> None:
     for name in _OWN_OPTIONS:
         message = message.replace(f"`{name}`", f"--{name.replace('_', '-')}")
     print(f"{kind}: {' '.join(message.split())}", file=sys.stderr)
-
-
-def _spread(words: Sequence[str]) -> list[str]:
-    """Turn `--covariates a b` into `--covariates a --covariates b`, which is what the parser reads."""
-    spread, option = list[str](), None
-    for word in words:
-        if word.startswith("--"):
-            option = next((name for name in _LISTS if word.partition("=")[0] == name), None)
-        elif option and spread[-1] != option:
-            spread.append(option)
-        spread.append(word)
-    return spread
-
-
-def _recodings(rules: list[str] | None) -> dict[str, dict[str, str]]:
-    recode: dict[str, dict[str, str]] = {}
-    for rule in rules or ():
-        if not (parts := re.fullmatch(r"(.+?):(.*)=(.*)", rule)):
-            raise ValueError(f"--recode takes COL:OLD=NEW, as in 'age:89+=89'; got {rule!r}.")
-        recode.setdefault(parts[1], {})[parts[2]] = parts[3]
-    return recode
-
-
-def _settings(pairs: list[str] | None) -> dict[str, Any]:
-    from ast import literal_eval
-
-    settings = {}
-    for pair in pairs or ():
-        name, equals, text = pair.partition("=")
-        if not equals:
-            raise ValueError(f"--set takes NAME=VALUE, as in hidden_units=16; got {pair!r}.")
-        try:
-            settings[name] = literal_eval(text)
-        except (ValueError, SyntaxError):
-            settings[name] = text
-    return settings

@@ -9,18 +9,26 @@ from sklearn.model_selection import train_test_split
 
 from pyrogrove.analysis.plots.maps import Share, plot_maps
 from pyrogrove.analysis.selection.fdr import false_share_and_power
+from pyrogrove.cli.drafts import drafting
+from pyrogrove.cli.ownership import is_report
 from pyrogrove.datasets.simulation import simulate_regions
-from pyrogrove.datasets.writing import check_writable
 from pyrogrove.estimators.neural_trees import BNTRegressor
 from pyrogrove.estimators.svnn import SVNNClassifier
 
 
 def run(out: Path) -> None:
     """Print held-out scores, and save pictures and a report in the folder `out`."""
-    files = [check_writable(out / name) for name in ("simulation.png", "digits.png", "diabetes.html")]
-    for show, file in zip((_simulation, _digits, _diabetes), files, strict=True):
-        show(file)
-        print(f"  Saved {file}\n")
+    shows = {"simulation.png": _simulation, "digits.png": _digits, "diabetes.html": _diabetes}
+    with drafting(out, "demo") as draft:
+        shown = is_report(draft.folder / "diabetes.html")
+        earlier = [name for name in shows if shown and (draft.folder / name).is_file()]
+        draft.check(shows, earlier, [])
+        draft.begin()
+        for name, show in shows.items():
+            show(draft.path / name)
+            print()
+        draft.publish(list(shows), earlier)
+    print(f"Saved {', '.join(shows)} in {draft.folder}.")
 
 
 def _simulation(file: Path) -> None:

@@ -7,6 +7,12 @@ from pathlib import Path
 from pyrogrove.models.likelihoods import Likelihood
 
 
+def family_files(text: str | None) -> list[Path]:
+    """The file that the option names, if it names one."""
+    file = (text or "").rpartition(":")[0]
+    return [Path(file)] if file else []
+
+
 def read_family(text: str) -> str | Likelihood:
     """A name as it is. For FILE.py:NAME, that file is imported, and NAME is a likelihood or its class."""
     file, colon, name = text.rpartition(":")

@@ -1,44 +1,34 @@
 """What `pyrogrove fit` does."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import joblib
 import pandas as pd
-from sklearn.base import clone
 
 import pyrogrove
-from pyrogrove.analysis import sentences
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection
 from pyrogrove.cli.console import tell, tell_rows
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.cli.drafts import drafting
+from pyrogrove.cli.inputs import atlas_files, image_files
+from pyrogrove.cli.results import REPORT, Results
+from pyrogrove.cli.resuming import fit_or_resume
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.images.stacks import whole_space
 from pyrogrove.datasets.tables.study import Study
-from pyrogrove.datasets.writing import check_writable, write_csv, write_figure, write_image
-from pyrogrove.estimators.loading import load
+from pyrogrove.datasets.writing import write_figure
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import cross_validate
-from pyrogrove.validation.jobs import run_name
 from pyrogrove.validation.permutation import permutation_test
 from pyrogrove.validation.splits import TrainOnOneGroup, make_folds
 from pyrogrove.validation.stability import stability_selection
 
 _MODELS = {"svnn": "SVNN", "stgp": "STGP", "bnt": "BNT", "trees": "BayesianTree", "bnn": "BNN"}
-_RESULTS = (
-    *(f"{name}.nii.gz" for name in ("inclusion", "selected", "effect", "effect_sd", "stability", "stable")),
-    *(
-        f"{name}.csv"
-        for name in ("regions", "clusters", "stable_regions", "features", "scores", "held_out", "left_out")
-    ),
-    *("region_table.csv", "region_effects.csv", "region_labels.nii.gz", "region_stability.nii.gz"),
-    *("region_figure.pdf", "region_figure.svg", "report.html"),
-)
 
 
 @dataclass(frozen=True)
@@ -77,9 +67,27 @@ def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
     return estimator.set_params(**arguments)
 
 
-def run_fit(estimator: Any, study: Study, plan: Plan) -> None:
-    """Check all that can fail early; fit; validate; write each result as soon as it is known."""
-    check_writable(plan.out / "model.nc")
+def run_fit(estimator: Any, study: Study, plan: Plan, sources: Sequence[Path]) -> None:
+    """Fit a study into its folder. `sources` are the files that the study and the estimator were made from."""
+    settings, images = estimator.get_params(deep=False), study.X["image"] if study.layout.images else []
+    background = None if plan.background == "auto" else plan.background
+    inputs = [*sources, *image_files([*images, settings.get("mask"), background]), *atlas_files(plan.atlas)]
+    with drafting(plan.out, "fit") as draft:
+        results = Results(
+            draft,
+            inputs,
+            images=study.layout.images,
+            features=settings.get("selection_sweeps"),
+            atlas=plan.atlas,
+            cv=plan.cv or plan.train_on_one,
+            stability=plan.stability,
+        )
+        _analyse(estimator, study, plan, results)
+    print(f"The report is {draft.folder / REPORT}.")
+
+
+def _analyse(estimator: Any, study: Study, plan: Plan, results: Results) -> None:
+    """Check all that can fail early; fit; validate; draft each result as soon as it is known."""
     atlas = None if plan.atlas is None else read_atlas(plan.atlas)
     tell_rows(study.left_out, len(study.y), "; left_out.csv lists them all")
     for note in study.notes:
@@ -96,9 +104,8 @@ def run_fit(estimator: Any, study: Study, plan: Plan) -> None:
         from pyrogrove.analysis.plots.brains import anatomy
 
         anatomy(whole_space(cases.X), plan.background)
-    results = _Results(plan.out)
     with _cluster(plan.scheduler) as backend:
-        model = _fit_or_resume(estimator, cases, study, plan)
+        model, same_fit = fit_or_resume(estimator, cases, study, results, plan.extend)
         results.table("left_out.csv", study.left_out)
         _write_selection(model, plan.fdr, atlas, results)
         regions = _write_regions(model, plan, atlas, str(study.y.name), results) if cases.images else None
@@ -106,7 +113,7 @@ def run_fit(estimator: Any, study: Study, plan: Plan) -> None:
         shared: dict[str, Any] = {
             "groups": study.groups,
             "random_state": plan.seed,
-            "resume": plan.out / "resume",
+            "resume": results.resume,
         }
         shared |= cases.keywords
         validation = stability = permutation = None
@@ -129,31 +136,11 @@ def run_fit(estimator: Any, study: Study, plan: Plan) -> None:
             if plan.permutations:
                 tell(f"Cross-validating {plan.permutations} permutations.")
                 permutation = permutation_test(*data, cv=cv, permutations=plan.permutations, **shared)
-    report = results.path("report.html")
     details = plan.fdr, atlas, plan.background, study, validation, stability, permutation
-    for verdict in model._write_report(report, *details):
+    verdicts = model._write_report(results.path(REPORT), *details)
+    results.publish(same_fit)
+    for verdict in verdicts:
         print(verdict.question, verdict.answer, *verdict.details[:1])
-    print(f"The report is {report}.")
-    if stale := [name for name in _RESULTS if name not in results.names and (plan.out / name).exists()]:
-        warnings.warn(sentences.stale_files(str(plan.out), stale), stacklevel=1)
-
-
-class _Results:
-    """The output folder, and the files that this run wrote there."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.names = folder, set[str]()
-
-    def path(self, name: str) -> Path:
-        self.names.add(name)
-        return self.folder / name
-
-    def table(self, name: str, table: pd.DataFrame) -> None:
-        write_csv(table, self.path(name))
-
-    def maps(self, space: Space, **maps: Any) -> None:
-        for name, values in maps.items():
-            write_image(space.to_nifti(values), self.path(f"{name}.nii.gz"))
 
 
 @contextmanager
@@ -176,50 +163,7 @@ def _cluster(address: str | None) -> Iterator[dict[str, Any]]:
         yield {"backend": "dask", "n_jobs": -1}
 
 
-def _fit_or_resume(estimator: Any, cases: Cases, study: Study, plan: Plan) -> Any:
-    out = plan.out
-    run, path = run_name(estimator, replace(cases, groups=None), study.layout), out / "model.nc"
-    model = None
-    with suppress(FileNotFoundError, ValueError):  # none yet, or not readable
-        model = load(path)
-    if model is not None and getattr(model, "_run", None) == run:
-        if plan.extend:
-            return _extend(
-                model.set_params(progress=estimator.progress, n_jobs=plan.jobs), cases, study, path
-            )
-        tell(f"{path} holds this fit already.")
-        for problem in model.diagnostics().attrs["problems"]:
-            warnings.warn(problem, stacklevel=1)
-        return model
-    if plan.extend:
-        raise ValueError(
-            f"{path} holds no fit with these data and settings, so there is nothing to extend. Repeat the command "
-            "that made it, or leave out --extend."
-        )
-    tell(f"Fitting {type(estimator).__name__}.")
-    model, checkpoint = clone(estimator), out / "resume" / f"fit-{run}.checkpoint"
-    resumable = "checkpoint" in model.get_params(deep=False) and model.checkpoint is None
-    if resumable:
-        model.checkpoint = checkpoint
-    model.fit(cases.X, study.y, **cases.keywords)
-    if resumable:
-        model.checkpoint = None
-    model._layout, model._run = study.layout, run
-    model.save(path)
-    checkpoint.unlink(missing_ok=True)
-    return model
-
-
-def _extend(model: Any, cases: Cases, study: Study, path: Path) -> Any:
-    draws = model.draws_.sizes["draw"]
-    tell(f"Extending its chains from {draws} to {2 * draws} draws.")
-    checkpoint = path.parent / "resume" / f"extend-{model._run}-{draws}.checkpoint"
-    model.extend(cases.X, study.y, **cases.keywords, checkpoint=checkpoint).save(path)
-    checkpoint.unlink()
-    return model
-
-
-def _write_regions(model: Any, plan: Plan, atlas: Atlas | None, outcome: str, results: _Results) -> Regions:
+def _write_regions(model: Any, plan: Plan, atlas: Atlas | None, outcome: str, results: Results) -> Regions:
     regions: Regions = model._regions(plan.fdr)  # the selection has given the warnings
     results.table("region_table.csv", regions.table(atlas))
     regions.to_nifti(results.path("region_labels.nii.gz"))
@@ -231,7 +175,7 @@ def _write_regions(model: Any, plan: Plan, atlas: Atlas | None, outcome: str, re
     return regions
 
 
-def _write_selection(model: Any, fdr: float, atlas: Atlas | None, results: _Results) -> None:
+def _write_selection(model: Any, fdr: float, atlas: Atlas | None, results: Results) -> None:
     if not hasattr(model, "inclusion_probability_"):
         return
     selection = model.select(fdr=fdr)

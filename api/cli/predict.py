@@ -1,6 +1,8 @@
 """What `pyrogrove predict` does."""
 
 import re
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,10 @@ from sklearn.utils import gen_batches
 
 from pyrogrove.analysis.validation import prediction_table
 from pyrogrove.cli.console import tell, tell_rows
+from pyrogrove.cli.drafts import Draft, drafting
+from pyrogrove.cli.inputs import atlas_files, image_files, spare_inputs
+from pyrogrove.cli.locking import LOCKS
+from pyrogrove.cli.ownership import recorded_results
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.images.stacks import stack_new_images
 from pyrogrove.datasets.tables.covariates import split_frame
@@ -20,7 +26,7 @@ from pyrogrove.datasets.writing import check_writable, write_csv
 from pyrogrove.estimators.loading import load
 from pyrogrove.validation.cases import takes_images
 
-_TABLE = "explanations.csv"
+_TABLE, _DEVIATIONS = "explanations.csv", "explanations_sd.csv"
 _VOXELS_AT_ONCE = 2**25
 
 
@@ -29,6 +35,7 @@ def run_predict(
     table: Path,
     out: Path,
     *,
+    sources: Sequence[Path],
     images: str | None,
     level: float,
     recode: Recode,
@@ -36,17 +43,14 @@ def run_predict(
     explain: Path | None = None,
     atlas: Path | None = None,
 ) -> None:
-    """Write one row of predictions for each row of the table that has its image."""
-    if check_writable(out).resolve() in (table.resolve(), model_path.resolve()):
-        raise ValueError(f"--out would overwrite {out}, which is an input. Give another name.")
-    if explain is not None and (
-        explain.exists()
-        and any(explain.iterdir())
-        or check_writable(explain / _TABLE).resolve() == out.resolve()
-    ):
-        raise ValueError(
-            f"--explain needs a new or empty folder of its own, so that no file in {explain} is lost."
-        )
+    """Write one row of predictions for each row of the table that has its image.
+
+    `sources` are any other files that the command has read.
+    """
+    out, inputs = check_writable(out), [model_path, table, *sources, *atlas_files(atlas)]
+    spare_inputs([out], inputs)
+    if out.exists() and any(out.samefile(out.parent / name) for name in recorded_results(out.parent)):
+        raise FileExistsError(f"--out would overwrite {out}, which is a result of a fit. Give another name.")
     model = load(model_path)
     if atlas is not None and not takes_images(model):
         raise ValueError(f"--atlas names the regions of images, and {model_path} is a model of a table.")
@@ -61,24 +65,55 @@ def run_predict(
     tell_rows(left_out, len(frame), "", most=len(left_out))
     for note in notes:
         tell(note)
-    X, covariates = split_frame(frame, None) if layout.images else (frame, None)
-    if layout.images:
-        X = stack_new_images(
-            X, model.space_, whole=model._adjusts_for_volume
-        )  # read once, for all that follows
+    inputs += image_files(frame["image"] if layout.images else [])
+    spare_inputs([out], inputs)
+    maps = _map_names(frame.index) if layout.images else []
+    names = [*(f"{name}{end}.nii.gz" for name in maps for end in ("", "_sd")), _DEVIATIONS, _TABLE]
+    with nullcontext() if explain is None else drafting(explain, "predict") as draft:
+        if draft is not None:
+            _check_unused(draft, names, out)
+            draft.check(names, [], inputs)
+            draft.begin()
+        X, covariates = split_frame(frame, None) if layout.images else (frame, None)
+        if layout.images:  # read once, for all that follows
+            X = stack_new_images(X, model.space_, whole=model._adjusts_for_volume)
+        predictions = _predictions(model, X, covariates, level)
+        if draft is not None:
+            _write_explanations(model, X, covariates, frame.index, named, draft.path)
+        write_csv(predictions.set_axis(frame.index).reset_index(), out)
+        print(f"Wrote {len(frame):,} predictions to {out}.")
+        if draft is not None:
+            draft.publish(names)
+            print(f"Wrote their explanations to {explain}.")
+
+
+def _check_unused(draft: Draft, names: list[str], out: Path) -> None:
+    """The explanations' folder holds nothing but what a stopped run left, and none of them is named as `out` is."""
+    if {file.name for file in draft.folder.iterdir()} - {draft.path.name, *LOCKS}:
+        raise FileExistsError(
+            f"--explain needs a new or empty folder of its own, so that no file in {draft.folder} is lost."
+        )
+    among = out.parent.samefile(draft.folder) and out.name.casefold() in map(str.casefold, names)
+    if among or out.is_dir():
+        raise ValueError(f"--explain needs the name {out} too. Give --out another.")
+
+
+def _predictions(model: Any, X: Any, covariates: Any, level: float) -> pd.DataFrame:
     keywords = {} if covariates is None else {"covariates": covariates}
     if is_classifier(model):
-        predictions = prediction_table(model.predict_proba(X, **keywords), None, model.classes_)
-    else:
-        interval = (
-            model.predict_interval(X, level=level, **keywords) if hasattr(model, "predict_interval") else None
-        )
-        predictions = prediction_table(model.predict(X, **keywords), interval, None)
-    write_csv(predictions.set_axis(frame.index).reset_index(), out)
-    print(f"Wrote {len(frame):,} predictions to {out}.")
-    if explain is not None:
-        _write_explanations(model, X, covariates, frame.index, named, explain)
-        print(f"Wrote their explanations to {explain}.")
+        return prediction_table(model.predict_proba(X, **keywords), None, model.classes_)
+    interval = (
+        model.predict_interval(X, level=level, **keywords) if hasattr(model, "predict_interval") else None
+    )
+    return prediction_table(model.predict(X, **keywords), interval, None)
+
+
+def _map_names(ids: pd.Index) -> list[str]:
+    """Ids are users' text, so a number keeps the files apart."""
+    return [
+        f"{row + 1:0{len(str(len(ids)))}d}_{re.sub(r'[^A-Za-z0-9-]+', '_', str(own))[:60]}"
+        for row, own in enumerate(ids)
+    ]
 
 
 def _write_explanations(
@@ -89,16 +124,11 @@ def _write_explanations(
         why = model.explain(X)
         write_csv(
             pd.DataFrame(why.maps_sd, ids, why.names).reset_index(allow_duplicates=True),
-            folder / "explanations_sd.csv",
+            folder / _DEVIATIONS,
         )
         write_csv(why.table().set_axis(ids).reset_index(allow_duplicates=True), folder / _TABLE)
         return
-    # Ids are users' text, so a number keeps the files apart.
-    names = [
-        f"{row + 1:0{len(str(len(ids)))}d}_{re.sub(r'[^A-Za-z0-9-]+', '_', str(own))[:60]}"
-        for row, own in enumerate(ids)
-    ]
-    tables = []
+    names, tables = _map_names(ids), []
     for rows in gen_batches(len(ids), max(1, _VOXELS_AT_ONCE // model.space_.mask.size)):
         why = model.explain(X[rows], None if covariates is None else covariates.iloc[rows])
         tables.append(why.table(atlas))

@@ -1,0 +1,99 @@
+"""A run's results are written apart, and take the place of a folder's earlier ones only when all are there."""
+
+import os
+import shutil
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pyrogrove.cli.inputs import spare_inputs
+from pyrogrove.cli.locking import hold
+from pyrogrove.datasets.findings import finding
+
+_REPLACED = "replaced"
+_EDITED = "pyrogrove-edited"
+
+
+@finding
+def edited_result(file: str, kept: str) -> str:
+    return f"{file} was not as pyrogrove wrote it, so it was moved to {kept}."
+
+
+class Draft:
+    """The subfolder `path` of a held `folder`. It exists only while the command is unfinished."""
+
+    def __init__(self, folder: Path, command: str) -> None:
+        self.folder, self.path = folder, folder / f"pyrogrove-{command}-unfinished"
+
+    def check(self, names: Collection[str], earlier: Collection[str], inputs: Sequence[Path]) -> None:
+        """Refuse if writing `names`, and removing the `earlier` results, would cost a file of the user's."""
+        spare_inputs([*(self.folder / name for name in (*names, *earlier)), *self.path.rglob("*")], inputs)
+        if others := [name for name in names if name not in earlier and os.path.lexists(self.folder / name)]:
+            raise FileExistsError(
+                f"This command would overwrite {', '.join(others)} in {self.folder}, which it did not write. Give "
+                "another --out, or move what is there."
+            )
+
+    def begin(self, keep: Collection[str] = ()) -> None:
+        """Discard what a stopped run drafted, apart from `keep`."""
+        self.path.mkdir(exist_ok=True)
+        for file in self.path.iterdir():
+            if file.name not in (*keep, _REPLACED):
+                file.unlink()
+
+    def publish(
+        self, names: Sequence[str], earlier: Collection[str] = (), edited: Collection[str] = ()
+    ) -> None:
+        """Move the `earlier` files out, in the reverse order of `names`, and then the drafted ones in.
+
+        So a folder never holds files of both, and holds the last name only with all the rest. A failure undoes
+        the moves. A file that is `edited`, or that has appeared in the way of a new one, is set aside.
+        """
+        new = [name for name in names if (self.path / name).is_file()]
+        moves, aside = [], []
+        for name in reversed(names):
+            file = self.folder / name
+            if name in earlier and name not in edited:
+                moves.append((file, self.path / _REPLACED / name))
+            elif name in earlier or (name in new and os.path.lexists(file)):
+                aside.append((file, _unused(self.folder / _EDITED, name)))
+                moves.append(aside[-1])
+        moves += [(self.path / name, self.folder / name) for name in new]
+        _move_all(moves)
+        shutil.rmtree(self.path)
+        for file, kept in aside:
+            warnings.warn(edited_result(str(file), str(kept)), stacklevel=1)
+
+
+@contextmanager
+def drafting(folder: Path, command: str) -> Iterator[Draft]:
+    """Hold a folder for one run of a command."""
+    draft = Draft(folder.expanduser(), command)
+    with hold(draft.folder):
+        try:
+            yield draft
+        finally:
+            with suppress(OSError):  # a stopped run leaves what it drafted, if anything
+                draft.path.rmdir()
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    begun = []
+    try:
+        for source, target in moves:
+            target.parent.mkdir(exist_ok=True)
+            begun.append((source, target))
+            source.replace(target)
+    except BaseException:
+        for source, target in reversed(begun):  # stops at a failure, since going on would mix two runs
+            if not os.path.lexists(source):
+                target.replace(source)
+        raise
+
+
+def _unused(folder: Path, name: str) -> Path:
+    number = 1
+    while os.path.lexists(folder / f"{number}-{name}"):
+        number += 1
+    return folder / f"{number}-{name}"

@@ -1,0 +1,58 @@
+"""The files that a command reads, which none of its results may replace."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from nibabel.filebasedimages import ImageFileError
+from nibabel.imageclasses import all_image_classes
+
+_Name = str | os.PathLike[str]
+
+
+def image_files(images: Iterable[object]) -> list[Path]:
+    """Those of `images` that are paths, each with the rest of its format's files, such as the .hdr of an .img."""
+    paths = [Path(image).expanduser() for image in images if isinstance(image, str | os.PathLike)]
+    files = set(paths)
+    for path in paths:
+        for kind in all_image_classes:
+            if len(kind.files_types) > 1:
+                with suppress(ImageFileError):  # the name is of another format
+                    files |= {Path(str(part.filename)) for part in kind.filespec_to_file_map(path).values()}
+    return sorted(files)
+
+
+def atlas_files(atlas: Path | None) -> list[Path]:
+    """Its image, and the tables that may hold its names: the first that is called as it is, and those of BIDS."""
+    if atlas is None:
+        return []
+    atlas = atlas.expanduser().absolute()
+    whole = atlas.name.removesuffix(".gz")
+    names = [f"{whole}.txt", *(Path(whole).stem + ending for ending in (".txt", ".tsv", ".csv"))]
+    inherited = [table for folder in atlas.parents for table in folder.glob("*dseg.tsv")]
+    beside = [atlas.parent / name for name in names if (atlas.parent / name).is_file()]
+    return [*image_files([atlas]), *beside[:1], *inherited]
+
+
+def spare_inputs(outputs: Iterable[Path], inputs: Iterable[_Name]) -> None:
+    """Refuse an output that is an input under any name: by a link, another route or another letter case."""
+    taken = {identity: output for output in outputs if (identity := _identity(output))}
+    for file in inputs if taken else ():
+        if (identity := _identity(file)) in taken:
+            output = taken[identity]
+            alias = "" if Path(file) == output else f" ({file})"
+            raise ValueError(
+                f"This command would overwrite or remove {output}, which is one of its inputs{alias}. Give "
+                "another --out, or move the input."
+            )
+
+
+def _identity(path: _Name) -> tuple[int, int | str] | None:
+    """What all names of an existing file share. Some network disks give every file the number 0."""
+    real = os.path.realpath(Path(path).expanduser())
+    try:
+        found = Path(real).stat()
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino or real.casefold()

@@ -1,0 +1,41 @@
+"""One run at a time in a folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
+
+from pyrogrove.datasets.writing import check_writable
+
+LOCKS = (".pyrogrove.lock", ".pyrogrove.held")
+
+
+@contextmanager
+def hold(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep other runs out of it until the block ends or this process dies."""
+    try:
+        lock = _acquire(folder)
+    except Timeout as error:
+        raise BlockingIOError(
+            f"Another run is writing in {folder}. Wait for it to end, or choose another folder. If that run was "
+            f"killed on another machine, delete {error.lock_file}."
+        ) from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows deletes no open file
+            (folder / LOCKS[0]).unlink()  # while it is held, or it might be the next run's
+        lock.release()
+
+
+def _acquire(folder: Path) -> BaseFileLock:
+    lock: BaseFileLock = FileLock(check_writable(folder / LOCKS[0]))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise
+    except (OSError, NotImplementedError):  # a network disk without locks
+        lock = SoftFileLock(folder / LOCKS[1])
+        lock.acquire(timeout=1)  # time to clear away the file of a dead process
+    return lock

@@ -1,0 +1,70 @@
+"""From the words of a command to its options, none of which is dropped on the way."""
+
+import re
+from ast import literal_eval
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from typer.core import TyperCommand, TyperOption
+
+_LISTS = ("--covariates", "--exclude", "--categorical", "--recode", "--set")
+
+
+class Command(TyperCommand):
+    """Refuses a repeated option that takes one value, of which the parser would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                ctx.fail(f"{option.opts[0]} takes one value, and was given {times} times. Keep one.")
+        return super().parse_args(ctx, args)
+
+
+def spread_lists(words: Sequence[str]) -> list[str]:
+    """Turn `--covariates a b` into `--covariates a --covariates b`, which is what the parser reads."""
+    spread, option = list[str](), None
+    for word in words:
+        if word.startswith("--"):
+            option = next((name for name in _LISTS if word.partition("=")[0] == name), None)
+        elif option and spread[-1] != option:
+            spread.append(option)
+        spread.append(word)
+    return spread
+
+
+def read_recodings(rules: list[str] | None) -> dict[str, dict[str, str]]:
+    """`--recode` as `{column: {old: new}}`."""
+    recode: dict[str, dict[str, str]] = {}
+    first: dict[tuple[str, str], re.Match[str]] = {}
+    for rule in rules or ():
+        if not (parts := re.fullmatch(r"(.+?):(.*)=(.*)", rule)):
+            raise ValueError(f"--recode takes COL:OLD=NEW, as in 'age:89+=89'; got {rule!r}.")
+        other = first.setdefault((parts[1], _cell(parts[2])), parts)
+        if _cell(other[3]) != _cell(parts[3]):
+            raise ValueError(f"--recode {other[0]!r} and {rule!r} disagree about the same cells. Keep one.")
+        recode.setdefault(parts[1], {})[parts[2]] = parts[3]
+    return recode
+
+
+def _cell(text: str) -> str:
+    """As a table matches it, where 1.0 is 1."""
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text.strip())
+
+
+def read_settings(pairs: list[str] | None, named: dict[str, Any]) -> dict[str, Any]:
+    """`--set` as a dictionary, joined to the arguments that were `named` by options of their own."""
+    settings = dict(named)
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes NAME=VALUE, as in hidden_units=16; got {pair!r}.")
+        try:
+            value = literal_eval(text)
+        except (ValueError, SyntaxError):
+            value = text
+        if settings.setdefault(name, value) != value:
+            other = f"--{name.replace('_', '-')}" if name in named else f"--set {name}={settings[name]}"
+            raise ValueError(f"--set {pair} contradicts {other}. Keep one.")
+    return settings

@@ -1,0 +1,82 @@
+"""The folder of `pyrogrove fit`: which files a run writes, and what becomes of those of the run before."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pyrogrove.analysis import sentences
+from pyrogrove.cli.drafts import Draft
+from pyrogrove.cli.ownership import RECORD, checksum, earlier_results, write_record
+from pyrogrove.datasets.findings import finding
+from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.writing import write_csv, write_image
+
+MODEL, REPORT = "model.nc", "report.html"
+#: By the part of a run that writes them, in the order in which they enter the folder.
+_FILES = {
+    "fit": (MODEL, "left_out.csv"),
+    "features": ("features.csv",),
+    "images": (
+        *("clusters.csv", "regions.csv", "region_table.csv", "region_figure.pdf", "region_figure.svg"),
+        *(f"{name}.nii.gz" for name in ("inclusion", "selected", "effect", "effect_sd", "region_labels")),
+    ),
+    "atlas": ("region_effects.csv",),
+    "cv": ("scores.csv", "held_out.csv"),
+    "stability": ("stable_regions.csv", "stability.nii.gz", "stable.nii.gz", "region_stability.nii.gz"),
+    "report": (REPORT,),
+}
+_ORDER = [name for names in _FILES.values() for name in names]
+
+
+@finding
+def removed_results(folder: str, files: list[str]) -> str:
+    return f"Removed {', '.join(files)} from {folder}: an earlier run wrote them, and this one does not."
+
+
+class Results:
+    """The files of a run that has these `parts`. Making it refuses a run that would cost the user a file."""
+
+    def __init__(self, draft: Draft, inputs: Sequence[Path], **parts: object) -> None:
+        self.draft, self.resume = draft, draft.folder / "resume"
+        parts |= {"fit": True, "report": True}
+        self._names = [name for part, names in _FILES.items() if parts[part] for name in names]
+        draft.check(self._names, self._earlier(), inputs)
+        if self.resume.is_file():
+            raise FileExistsError(
+                f"{self.resume} is a file, and a fit needs that name for a folder. Move it."
+            )
+        draft.begin(keep=[MODEL])
+
+    def path(self, name: str) -> Path:
+        assert name in self._names, f"{name} was not checked against the folder"
+        return self.draft.path / name
+
+    def table(self, name: str, table: pd.DataFrame) -> None:
+        write_csv(table, self.path(name))
+
+    def maps(self, space: Space, **maps: Any) -> None:
+        for name, values in maps.items():
+            write_image(space.to_nifti(values), self.path(f"{name}.nii.gz"))
+
+    def publish(self, same_fit: bool) -> None:
+        """Replace the earlier results. If they are of the `same_fit`, those from its splits may stay."""
+        folder, earlier = self.draft.folder, self._earlier()
+        new = {name: checksum(self.path(name)) for name in self._names if self.path(name).is_file()}
+        # Without a record, nothing says which fit a file came from.
+        lasting = (MODEL, *_FILES["cv"], *_FILES["stability"]) if (folder / RECORD).is_file() else (MODEL,)
+        kept = {name: earlier[name] for name in lasting if same_fit and name in earlier and name not in new}
+        leaving = [name for name in earlier if name not in kept]
+        edited = [name for name in leaving if checksum(folder / name) != earlier[name]]
+        write_record(self.draft.path, new | kept)
+        self.draft.publish([RECORD, *_ORDER], [*leaving, *[RECORD] * (folder / RECORD).is_file()], edited)
+        if removed := [name for name in leaving if name not in (*self._names, *edited)]:
+            warnings.warn(removed_results(str(folder), removed), stacklevel=1)
+        if stale := [name for name in kept if name != MODEL]:
+            warnings.warn(sentences.stale_files(str(folder), stale), stacklevel=1)
+
+    def _earlier(self) -> dict[str, str]:
+        found = earlier_results(self.draft.folder)
+        return {name: found[name] for name in _ORDER if name in found}

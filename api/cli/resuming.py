@@ -1,0 +1,74 @@
+"""The model of `pyrogrove fit`: fitted, taken up where it stopped, or extended."""
+
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sklearn.base import clone
+
+from pyrogrove.cli.console import tell
+from pyrogrove.cli.results import MODEL, Results
+from pyrogrove.datasets.tables.study import Study
+from pyrogrove.estimators.loading import load
+from pyrogrove.validation.cases import Cases
+from pyrogrove.validation.jobs import run_name
+
+
+def fit_or_resume(
+    estimator: Any, cases: Cases, study: Study, results: Results, extend: bool
+) -> tuple[Any, bool]:
+    """The fitted model, and whether the folder's finished results are of the same data and settings."""
+    run = run_name(estimator, replace(cases, groups=None), study.layout)
+    finished_path, path = results.draft.folder / MODEL, results.path(MODEL)
+    finished, drafted = _saved(finished_path, run), _saved(path, run)
+    model = finished if drafted is None else drafted
+    if model is None:
+        if extend:
+            raise ValueError(
+                f"{finished_path} holds no fit with these data and settings, so there is nothing to extend. Repeat "
+                "the command that made it, or leave out --extend."
+            )
+        return _fit(estimator, cases, study, results, run), False
+    # A draft beside a finished model of the same run is its extension, by a command that then stopped.
+    if extend and (finished is None or drafted is None):
+        model.set_params(progress=estimator.progress, n_jobs=estimator.n_jobs)
+        _extend(model, cases, study, results)
+    else:
+        if drafted is None:
+            path.unlink(missing_ok=True)  # another study's
+        tell(f"{finished_path if drafted is None else path} holds this fit already.")
+        for problem in model.diagnostics().attrs["problems"]:
+            warnings.warn(problem, stacklevel=1)
+    return model, finished is not None
+
+
+def _saved(path: Path, run: str) -> Any:
+    with suppress(FileNotFoundError, ValueError):  # none yet, or not readable
+        if getattr(model := load(path), "_run", None) == run:
+            return model
+    return None
+
+
+def _fit(estimator: Any, cases: Cases, study: Study, results: Results, run: str) -> Any:
+    tell(f"Fitting {type(estimator).__name__}.")
+    model, checkpoint = clone(estimator), results.resume / f"fit-{run}.checkpoint"
+    resumable = "checkpoint" in model.get_params(deep=False) and model.checkpoint is None
+    if resumable:
+        model.checkpoint = checkpoint
+    model.fit(cases.X, study.y, **cases.keywords)
+    if resumable:
+        model.checkpoint = None
+    model._layout, model._run = study.layout, run
+    model.save(results.path(MODEL))
+    checkpoint.unlink(missing_ok=True)
+    return model
+
+
+def _extend(model: Any, cases: Cases, study: Study, results: Results) -> None:
+    draws = model.draws_.sizes["draw"]
+    tell(f"Extending its chains from {draws} to {2 * draws} draws.")
+    checkpoint = results.resume / f"extend-{model._run}-{draws}.checkpoint"
+    model.extend(cases.X, study.y, **cases.keywords, checkpoint=checkpoint).save(results.path(MODEL))
+    checkpoint.unlink()
