@@ -4,7 +4,8 @@ import os
 import shutil
 import tempfile
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import psutil
 MEMORY_VARIABLE = "PYROGROVE_MEMORY_GB"
 CACHE_VARIABLE = "PYROGROVE_CACHE"
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CHUNK = 2**22
 _SHARE = 0.6  # of the free memory that one matrix may take; the fit needs the rest
 
 
@@ -44,6 +46,18 @@ def scratch_folder() -> Path:
     return folder if os.access(folder, os.W_OK) else Path(tempfile.gettempdir())
 
 
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Give a failure with a scratch file its folder and its remedy."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(
+            f"Could not write a scratch file in {folder}: {error.strerror or error}. Make room there, or set "
+            f"{CACHE_VARIABLE} to a folder on another disk."
+        ) from error
+
+
 def allocate(images: int, voxels: int, *, by_voxel: bool) -> np.ndarray:
     """An empty float32 (images, voxels) matrix.
 
@@ -54,15 +68,25 @@ def allocate(images: int, voxels: int, *, by_voxel: bool) -> np.ndarray:
     if size <= max(_SHARE * available_memory(), 0):
         return np.empty((images, voxels), np.float32, order="F" if by_voxel else "C")
     folder = scratch_folder()
-    if size > (free := shutil.disk_usage(folder).free):
+    with writing_in(folder):
+        free = shutil.disk_usage(folder).free
+    if size > free:
         raise MemoryError(
             f"{images:,} images of {voxels:,} voxels need {size / 1e9:.3g} GB: more than fits in memory, and "
             f"{folder} has {free / 1e9:.3g} GB free. Use a larger `voxel_mm` or a smaller mask, or set "
             f"{CACHE_VARIABLE} to a folder on a larger disk."
         )
-    handle, name = tempfile.mkstemp(".voxels", dir=folder)
-    os.close(handle)
-    matrix = np.memmap(name, np.float32, "w+", shape=(images, voxels))
+    with writing_in(folder):
+        handle, name = tempfile.mkstemp(".voxels", dir=folder)
+        try:
+            with os.fdopen(handle, "wb") as file:
+                # A mapped page that finds the disk full kills the process, so all the room is taken now.
+                for start in range(0, size, _CHUNK):
+                    file.write(bytes(min(_CHUNK, size - start)))
+            matrix = np.memmap(name, np.float32, "r+", shape=(images, voxels))
+        except BaseException:
+            _remove(name)
+            raise
     weakref.finalize(matrix.base, _remove, name)
     return matrix
 

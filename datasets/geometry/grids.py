@@ -1,10 +1,12 @@
 """Voxel grids, and moving an image from one to another."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 from nibabel import orientations
 from nibabel.affines import voxel_sizes
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from pyrogrove.datasets.geometry.frames import Frame
@@ -27,7 +29,8 @@ class Grid:
     def matches(self, other: "Grid") -> bool:
         if self.affine is None or other.affine is None:
             return self.shape == other.shape
-        return self.shape == other.shape and np.allclose(self.affine, other.affine, rtol=0, atol=_TOLERANCE)
+        slack = _TOLERANCE * min(1, voxel_sizes(self.affine).min())
+        return self.shape == other.shape and np.allclose(self.affine, other.affine, rtol=2e-7, atol=slack)
 
     def __str__(self) -> str:
         shape = " x ".join(map(str, self.shape))
@@ -52,6 +55,12 @@ def with_voxel_size(grid: Grid, voxel_mm: float) -> Grid:
     step = np.diag([*factor, 1.0])
     step[:3, 3] = (factor - 1) / 2 + np.where(from_start, 0, old - new * factor)
     return Grid(tuple(int(length) for length in new), grid.affine @ step, grid.frame)
+
+
+def enough_decimals(coordinates: ArrayLike, voxel_mm: float) -> int:
+    """The fewest to which all of these can be rounded and stay well inside their voxels."""
+    exact = np.asarray(coordinates, float)
+    return next(d for d in itertools.count() if (np.abs(exact.round(d) - exact) < 0.3 * voxel_mm).all())
 
 
 def reorient(grid: Grid, like: Grid) -> tuple[np.ndarray, Grid]:

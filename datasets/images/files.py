@@ -2,7 +2,6 @@
 
 import math
 import os
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,39 +11,49 @@ from typing import Any
 import nibabel
 import numpy as np
 from nibabel.arrayproxy import ArrayProxy
-from nibabel.filebasedimages import ImageFileError
+from nibabel.filebasedimages import FileBasedImage
 from nibabel.openers import ImageOpener
-from nibabel.spatialimages import HeaderDataError, SpatialImage
-from nibabel.wrapstruct import WrapStructError
 
-from pyrogrove.datasets.geometry.frames import Frame
 from pyrogrove.datasets.geometry.grids import Grid
+from pyrogrove.datasets.images.headers import Header, Refusal, read_header
 from pyrogrove.datasets.memory import available_memory
 
 _MOST_BYTES_PER_BYTE = {".gz": 1032, ".mgz": 1032, ".bz2": math.inf, ".zst": math.inf}
-_DAMAGE = (OSError, EOFError, ValueError, OverflowError, zlib.error)
-_BAD_HEADER = (ImageFileError, HeaderDataError, WrapStructError)
+_CHUNK = 2**16
 
 
 def is_image(item: object) -> bool:
     """Whether `item` is a nibabel image or a path."""
-    return isinstance(item, str | os.PathLike | SpatialImage)
+    return isinstance(item, str | os.PathLike | FileBasedImage)
 
 
 @dataclass(frozen=True)
 class ImageFile:
-    """`count` volumes on one grid, not yet read. `name` is what errors call it."""
+    """`count` volumes on one grid, not yet read. `name` is what errors call it.
+
+    `compressed` are those of its files whose checksum reading the volumes would not reach.
+    """
 
     name: str
     data: Any
     grid: Grid
     count: int
+    header: Header
+    compressed: tuple[str, ...] = ()
 
     def volumes(self) -> Iterator[np.ndarray]:
         """Each 3-D volume in turn, with its scale factor applied."""
+        series = self.header.series
         with _naming(self.name), _streamed(self.data) as data:
-            for index in np.ndindex(data.shape[3:]):
-                yield np.asarray(data[(..., *index)]).reshape(self.grid.shape)
+            for path in self.compressed:
+                with ImageOpener(path) as file:
+                    _read_to_end(file)
+            for index in np.ndindex(*(data.shape[axis] for axis in series)):
+                at = dict(zip(series, index, strict=True))
+                volume = data[tuple(at.get(axis, slice(None)) for axis in range(len(data.shape)))]
+                if np.ma.is_masked(volume):
+                    volume = np.ma.filled(volume.astype(float), np.nan)
+                yield np.asarray(volume).reshape(self.grid.shape)
 
     def only_volume(self) -> np.ndarray:
         """The volume of a mask or an atlas."""
@@ -53,81 +62,100 @@ class ImageFile:
         (volume,) = self.volumes()
         return volume
 
+    @property
+    def step(self) -> float:
+        """The distance between the values that its scaled integers can hold; 0 for any other."""
+        scaled = isinstance(self.data, ArrayProxy) and self.data.dtype.kind in "iu" and self.data.slope != 1
+        return abs(float(self.data.slope)) if scaled else 0.0
+
 
 def open_image(item: Any, fallback_name: str) -> ImageFile:
     """Read the header of a path or nibabel image, and refuse what could not be read in full."""
-    if isinstance(item, SpatialImage):
-        name, image = item.get_filename() or fallback_name, item
-    else:
-        name = str(Path(item).expanduser())
-        if not Path(name).is_file():
-            raise FileNotFoundError(f"There is no image file {name}.")
-        with _naming(name):
-            image = nibabel.load(name)  # type: ignore[assignment]
-        if not isinstance(image, SpatialImage):
-            raise ValueError(f"{name} is not a volume. Give surface data as an array with `coordinates`.")
-    data: Any = image.dataobj
-    shape = tuple(int(length) for length in data.shape)
-    if not shape or min(shape) < 1 or sum(length > 1 for length in shape[3:]) > 1:
-        raise ValueError(f"{name} has the shape {shape}; expected three axes of space and one of subjects.")
-    if np.dtype(data.dtype).kind not in "biuf":
-        raise ValueError(f"{name} holds {data.dtype} values; expected one real number a voxel.")
-    affine = image.affine
-    if affine is None or not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
-        raise ValueError(f"{name} has no usable affine, so its voxels have no position. Repair its header.")
-    _check_size(name, data, shape)
-    grid = Grid((*shape, 1, 1)[:3], np.array(affine, float), _frame(image.header))
-    return ImageFile(name, data, grid, math.prod(shape[3:]))
-
-
-def _frame(header: Any) -> Frame:
-    if not isinstance(header, nibabel.Nifti1Header):
-        return Frame()
-    sform, qform = int(header["sform_code"]), int(header["qform_code"])
-    return Frame(sform, qform, oriented=bool(sform or qform))
-
-
-def _on_disk(data: Any) -> bool:
-    return type(data) is ArrayProxy and isinstance(data.file_like, str | os.PathLike)
-
-
-def _check_size(name: str, data: Any, shape: tuple[int, ...]) -> None:
-    if not _on_disk(data):
-        return
-    path = Path(data.file_like)
-    with _naming(name):
-        held = path.stat().st_size
-    claimed = data.offset + math.prod(shape) * data.dtype.itemsize
-    if claimed > held * _MOST_BYTES_PER_BYTE.get(path.suffix.lower(), 1):
-        raise ValueError(
-            f"{name} is truncated or damaged: its header claims {claimed:,} bytes, more than its "
-            f"{held:,} can hold. Copy it again."
-        )
-    if (needed := 8 * math.prod(shape[:3])) > available_memory():
+    if isinstance(item, FileBasedImage):
+        name = item.get_filename() or fallback_name
+    elif not Path(name := str(Path(item).expanduser())).is_file():
+        raise FileNotFoundError(f"There is no image file {name}.")
+    with _naming(name), np.errstate(all="ignore"):
+        image: Any = item if isinstance(item, FileBasedImage) else nibabel.load(name)
+        header, data = read_header(image), image.dataobj
+        dtype = np.dtype(data.dtype if hasattr(data, "dtype") else image.get_data_dtype())
+        if dtype.kind not in "biuf":
+            raise Refusal(f"holds {dtype} values; expected one real number a voxel.")
+        shape = tuple(map(int, data.shape))
+        _check_length(image, math.prod(shape) * dtype.itemsize)
+    space = header.space_of(shape)
+    if nibabel.is_proxy(data) and (needed := 8 * math.prod(space)) > available_memory():
         raise MemoryError(
-            f"One volume of {name}, of shape {shape[:3]}, needs {needed / 1e9:.3g} GB, more than the free "
+            f"One volume of {name}, of shape {space}, needs {needed / 1e9:.3g} GB, more than the free "
             "memory. Check its header, or store it at a coarser resolution."
         )
+    grid, count = Grid(space, header.affine, header.frame), math.prod(shape) // math.prod(space)
+    return ImageFile(name, data, grid, count, header, _unverified(image))
+
+
+def _path(data: Any) -> Path | None:
+    """The file that holds the voxels one after another, if there is one."""
+    source = getattr(data, "file_like", None)
+    return Path(source) if isinstance(source, str | os.PathLike) else None
+
+
+def _streams(data: Any) -> bool:
+    return type(data) is ArrayProxy and _path(data) is not None
+
+
+def _unverified(image: Any) -> tuple[str, ...]:
+    if not nibabel.is_proxy(data := image.dataobj):
+        return ()
+    paths = {Path(holder.filename) for holder in image.file_map.values() if holder.filename}
+    paths -= {_path(data)} if _streams(data) else set()
+    return tuple(
+        str(path) for path in paths if path.suffix.lower() in _MOST_BYTES_PER_BYTE and path.is_file()
+    )
+
+
+def _check_length(image: Any, size: int) -> None:
+    if (path := _path(image.dataobj)) is None:
+        return
+    offset, held = getattr(image.dataobj, "offset", 0), path.stat().st_size
+    if offset + size > held * _MOST_BYTES_PER_BYTE.get(path.suffix.lower(), 1):
+        raise Refusal(
+            f"is truncated or damaged: its header claims {offset + size:,} bytes, more than its "
+            f"{held:,} can hold. Copy it again."
+        )
+    if ".nii" in path.suffixes[-2:] and offset < getattr(image.header, "single_vox_offset", 0):
+        raise Refusal("is damaged: by its vox_offset, the voxels start inside the header. Repair its header.")
 
 
 @contextmanager
 def _streamed(data: Any) -> Iterator[Any]:
     """Keep a file open across its volumes, since a compressed one would restart for each."""
-    if not _on_disk(data):
+    if not _streams(data):
         yield data
         return
     with ImageOpener(data.file_like) as file:
         layout = (data.shape, data.dtype, data.offset, data.slope, data.inter)
         yield ArrayProxy(file.fobj, layout, mmap=False, order=data.order)
-        file.read(1)  # gzip verifies its checksum only on reaching the end
+        _read_to_end(file)
+
+
+def _read_to_end(file: ImageOpener) -> None:
+    """A checksum is verified only there."""
+    while file.read(_CHUNK):
+        pass
 
 
 @contextmanager
 def _naming(name: str) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, *_BAD_HEADER) as error:
-        reason = " ".join(str(error).split())
+    except Refusal as refusal:
+        raise ValueError(f"{name} {refusal}") from None
+    except PermissionError as error:
+        raise PermissionError(f"{name} cannot be read ({error.strerror}). Check its permissions.") from error
+    except MemoryError as error:
+        raise MemoryError(f"{name} needs more than the free memory to read. Check its header.") from error
+    except Exception as error:  # each of nibabel's parsers fails in ways of its own
+        reason = " ".join(str(error).split())[:300] or type(error).__name__
         raise ValueError(
             f"{name} is truncated, damaged or not an image ({reason}). Copy it again."
         ) from error

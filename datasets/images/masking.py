@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.geometry.grids import Grid, nearest
+from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.images import sentences
-from pyrogrove.datasets.images.files import is_image, open_image
+from pyrogrove.datasets.images.given_masks import open_mask
 
 # The share of non-zero values, among voxels that vary, below which images count as lesion maps. Plain arrays
 # are held to less, since handwriting and other drawings are mostly zero too.
@@ -83,31 +83,6 @@ def automatic_mask(tally: Tally, grid: Grid, *, finite_only: bool) -> tuple[np.n
 
 
 def read_mask(mask: Any) -> tuple[np.ndarray, Grid]:
-    """A mask given as an array, image or path: true where it is finite and not zero."""
-    if is_image(mask):
-        file = open_image(mask, "the mask")
-        values, grid, name = file.only_volume(), file.grid, f"The mask {file.name}".removesuffix(" the mask")
-    else:
-        values = np.asarray(mask)
-        grid, name = Grid(values.shape), "The mask"
-        if values.dtype.kind not in "biuf" or not 1 <= values.ndim <= 3:
-            raise ValueError("mask must be an image, its path, or a boolean array of one to three axes.")
-    inside = np.isfinite(values) & (values != 0)
-    if not inside.any():
-        raise ValueError(f"{name} is empty: none of its voxels is non-zero.")
-    return inside, grid
-
-
-def mask_on(grid: Grid, native: Grid, mask: Any) -> np.ndarray:
-    """The user's mask on the images' `grid`. A plain array may also have their shape before resampling."""
-    inside, own = read_mask(mask)
-    if own.matches(grid):
-        return inside
-    if own.affine is None and own.matches(native):
-        own = native
-    if own.affine is None or grid.affine is None:
-        raise ValueError(f"The mask has the shape {own.shape}, but the images have {native.shape}.")
-    inside = nearest(inside.astype(np.uint8), own, grid).astype(bool)
-    if not inside.any():
-        raise ValueError(f"The mask ({own}) is empty on the images' grid ({grid}). Are they in one space?")
-    return inside
+    """All of a given mask that decides a result: its voxels, and their grid."""
+    opened = open_mask(mask)
+    return opened.inside, opened.grid

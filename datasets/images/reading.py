@@ -8,13 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.geometry.grids import Grid, with_voxel_size
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images import sentences
-from pyrogrove.datasets.images.masking import Tally, automatic_mask, mask_on, read_mask
+from pyrogrove.datasets.images.agreement import check_new, check_training
+from pyrogrove.datasets.images.coverage import check_first, check_near
+from pyrogrove.datasets.images.given_masks import open_mask
+from pyrogrove.datasets.images.masking import Tally, automatic_mask
 from pyrogrove.datasets.images.sources import BLOCK, Arrays, Files, ImageStack, Source, open_rows
-from pyrogrove.datasets.memory import allocate, available_memory, scratch_folder
+from pyrogrove.datasets.memory import allocate, available_memory, scratch_folder, writing_in
 
 _BYTES_PER_VOXEL = 64  # of the working copies of one image, and its tally
 
@@ -37,7 +41,7 @@ def learn_images(
     if mask is not None and coordinates is not None:
         raise ValueError("Give either `mask` or `coordinates`, not both.")
     source = training_source(X, voxel_mm)
-    grid, notes = source.grid, []
+    grid, notes = source.grid, list(source.notes)
     if not grid.matches(source.native):
         notes.append(sentences.resampled(str(source.native), str(grid)))
     given, own = mask is not None or coordinates is not None, None
@@ -46,7 +50,10 @@ def learn_images(
     if given:
         if coordinates is not None:
             coordinates = _check_coordinates(coordinates, source)
-        inside, grid = (np.ones(grid.shape, bool), grid) if mask is None else _given_mask(source, mask)
+        inside = np.ones(grid.shape, bool)
+        if mask is not None:
+            inside, grid, on_mask = given_mask(source, mask)
+            notes += on_mask
         voxels = _gather(source, inside, by_voxel=by_voxel)
         tally = Tally(voxels.shape[1])
         for _, block in _row_blocks(voxels):
@@ -56,8 +63,7 @@ def learn_images(
             voxels = _complete(voxels, source, means)
             notes.append(sentences.imputed_voxels(missing))
     else:
-        tally = Tally(grid.size)
-        again = first_pass(source, tally.add)
+        tally, again = survey(source)
         # A curve has no background to trim, and keeping its constant points lets it be used where it lies.
         keep, left_out = automatic_mask(tally, grid, finite_only=len(grid.shape) == 1)
         inside, means = keep.reshape(grid.shape), tally.means[keep] if impute else None
@@ -88,7 +94,12 @@ def new_source(X: Any, space: Space) -> Source:
     grid, rows = space.grid, open_rows(X)
     if not isinstance(rows, Arrays) and grid.affine is None:
         raise ValueError(f"The model was fitted on arrays, so give it an array (n, {grid}), not image files.")
-    source = Files(rows, grid, resample=space.resampled) if isinstance(rows, list) else rows
+    source: Source
+    if isinstance(rows, list):
+        source = Files(rows, grid, resample=space.resampled, notes=check_new(rows, grid))
+        source.check_cover(space.mask, "the model's mask")
+    else:
+        source = rows
     packed = space.mask_given and source.grid.shape == (space.mask.sum(),)
     if not packed and not source.grid.matches(grid):
         also = f", or of its mask's {space.mask.sum()} voxels" if space.mask_given else ""
@@ -112,10 +123,15 @@ def training_source(X: Any, voxel_mm: float | None) -> Source:
         return rows
     if isinstance(rows, ImageStack):  # resampled already
         return rows
+    notes = check_training(rows)
+    if voxel_mm is not None:
+        check_first(rows)
     grid = rows[0].grid if voxel_mm is None else with_voxel_size(rows[0].grid, voxel_mm)
     if voxel_mm is not None and (needed := _BYTES_PER_VOXEL * math.prod(grid.shape)) > available_memory():
-        raise MemoryError(f"A grid of {grid} needs {needed / 1e9:.3g} GB to read. Use a larger `voxel_mm`.")
-    return Files(rows, grid, resample=voxel_mm is not None)
+        raise MemoryError(
+            f"A grid of {grid} over {rows[0].name} needs {needed / 1e9:.3g} GB to read. Use a larger `voxel_mm`."
+        )
+    return Files(rows, grid, resample=voxel_mm is not None, notes=notes)
 
 
 def _check_coordinates(coordinates: Any, source: Source) -> np.ndarray:
@@ -131,17 +147,30 @@ def _check_coordinates(coordinates: Any, source: Source) -> np.ndarray:
     return points
 
 
-def _given_mask(source: Source, mask: Any) -> tuple[np.ndarray, Grid]:
-    """The mask and the grid it lies on. Arrays take their grid from the mask."""
+def given_mask(source: Source, mask: Any) -> tuple[np.ndarray, Grid, tuple[Finding, ...]]:
+    """The mask, the grid it lies on, and the notes on it. Arrays take their grid from the mask."""
+    opened = open_mask(mask)
     if not isinstance(source, Arrays):
-        return mask_on(source.grid, source.native, mask), source.grid
-    inside, grid = read_mask(mask)
+        inside, notes = opened.on(source.grid, source.native)
+        source.check_cover(inside, "the mask")
+        return inside, source.grid, notes
+    inside = opened.inside
     if source.grid.shape not in (inside.shape, (inside.sum(),)):
         raise ValueError(
             f"X has the shape {(len(source), *source.grid.shape)}, but with this mask it must hold n images "
             f"of shape {inside.shape}, or n rows of the mask's {inside.sum()} voxels."
         )
-    return inside, grid
+    return inside, opened.grid, opened.alone()
+
+
+def survey(source: Source) -> tuple[Tally, Iterator[np.ndarray]]:
+    """The tally of training images that come with no mask, and their blocks again."""
+    if isinstance(source, Files):
+        check_near(source.files, source.native)
+    tally = Tally(source.grid.size)
+    again = first_pass(source, tally.add)
+    source.check_cover(tally.varying, "the voxels that vary among the images")
+    return tally, again
 
 
 def first_pass(source: Source, look: Callable[[np.ndarray], None]) -> Iterator[np.ndarray]:
@@ -152,17 +181,20 @@ def first_pass(source: Source, look: Callable[[np.ndarray], None]) -> Iterator[n
         return source.blocks()
 
     def spooled() -> Iterator[Any]:
-        with tempfile.TemporaryFile(dir=scratch_folder()) as spool:
+        folder = scratch_folder()
+        with writing_in(folder), tempfile.TemporaryFile(dir=folder) as spool:
             for block in source.blocks():
                 look(block)
-                np.save(spool, np.packbits(nonzero := block[0] != 0))
-                np.save(spool, block[0, nonzero])
+                spool.write(np.packbits(nonzero := block[0] != 0).tobytes())
+                spool.write(block[0, nonzero].tobytes())
+            spool.flush()
             yield None
             spool.seek(0)
             for _ in range(len(source)):
                 image = np.zeros(source.grid.size, np.float32)
-                nonzero = np.unpackbits(np.load(spool), count=image.size).view(bool)
-                image[nonzero] = np.load(spool)
+                bits = np.frombuffer(spool.read(-(-image.size // 8)), np.uint8)
+                nonzero = np.unpackbits(bits, count=image.size).view(bool)
+                image[nonzero] = np.frombuffer(spool.read(4 * int(np.count_nonzero(nonzero))), np.float32)
                 yield image[None]
 
     next(blocks := spooled())  # runs the first pass; the file lives as long as the generator

@@ -30,3 +30,84 @@ def constant_voxels(voxels: int) -> str:
 @finding
 def rare_voxels(voxels: int, fewest: int, images: int) -> str:
     return _left_out(voxels, f"non-zero in fewer than {fewest} of the {images:,} images")
+
+
+# Headers
+
+
+def files(first: str, count: int) -> str:
+    """One name for many files."""
+    return first if count == 1 else f"{first} and {count - 1:,} more"
+
+
+@finding
+def opposite_handedness(file: str, count: int) -> str:
+    return (
+        f"In {files(file, count)}, the sform and the qform disagree on left and right. The sform was used; other "
+        "programs may use the qform. Check a known landmark, then copy the right one over the other."
+    )
+
+
+@finding
+def no_orientation(file: str, count: int) -> str:
+    return (
+        f"No header of {files(file, count)} gives an orientation or an origin. Voxels are compared as they are "
+        "stored, and coordinates count from the centre: do not report them, or left and right, until the files "
+        "have an sform."
+    )
+
+
+@finding
+def analyze_convention(count: int) -> str:
+    return (
+        f"The {count:,} Analyze headers do not tell left from right. They were read as SPM reads them, with the first "
+        "axis from right to left; check that before you report a side."
+    )
+
+
+@finding
+def converted_units(file: str, count: int, unit: str) -> str:
+    return (
+        f"Converted the coordinates of {files(file, count)} to millimetres, from the header's unit {unit!r}."
+    )
+
+
+@finding
+def different_spaces(examples: dict[str, str], counts: dict[str, int]) -> str:
+    listed = "; ".join(f"{space} space for {files(name, counts[space])}" for space, name in examples.items())
+    return (
+        f"The headers name different spaces: {listed}. Their coordinates were taken as the same. Register them to "
+        "one space, or correct the codes if they are in one already."
+    )
+
+
+@finding
+def not_labels(file: str) -> str:
+    return f"The header of {file} says that it holds labels, but it holds fractions, which were taken as measurements."
+
+
+# Masks and atlases
+
+
+@finding
+def thresholded_mask(file: str, level: float, kept: int, nonzero: int) -> str:
+    return (
+        f"The values of {file} are graded, as after interpolation, so it was cut at {level:.3g}: that keeps {kept:,} "
+        f"of its {nonzero:,} non-zero voxels. For another cut, give a mask of 0 and 1."
+    )
+
+
+@finding
+def graded_mask(file: str, nonzero: int) -> str:
+    return (
+        f"There are several values in {file}, and all of its {nonzero:,} non-zero voxels count as inside. To use "
+        "fewer, give a mask of 0 and 1."
+    )
+
+
+@finding
+def unnamed_labels(table: str, count: int, first: int) -> str:
+    return (
+        f"{table} has no name for {count:,} of the atlas's labels, such as {first}. Check that it is this atlas's "
+        "table, and that both count from the same number."
+    )

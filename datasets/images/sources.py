@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,23 @@ from nibabel import orientations
 from scipy import sparse
 from sklearn.utils import gen_batches
 
+from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grids import Grid, average, reorient
+from pyrogrove.datasets.images import sentences
+from pyrogrove.datasets.images.agreement import warn
+from pyrogrove.datasets.images.coverage import check_cover
 from pyrogrove.datasets.images.files import ImageFile, is_image, open_image
+from pyrogrove.datasets.images.labels import whole_numbers
 
 BLOCK = 2**22  # values handled at once
 
 
 class Source(ABC):
-    """Images on `grid`. `native` is the first one's grid before any resampling."""
+    """Images on `grid`. `native` is the first one's grid before any resampling; `notes` are on the headers."""
 
     grid: Grid
     native: Grid
+    notes: tuple[Finding, ...] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -32,6 +38,10 @@ class Source(ABC):
     @abstractmethod
     def blocks(self) -> Iterator[np.ndarray]:
         """Consecutive float32 blocks (images, all voxels in C order), perhaps views of the user's data."""
+
+    def check_cover(self, needed: np.ndarray, what: str) -> None:
+        """Refuse an image whose field of view misses most of the `needed` voxels. Only files have one of their own."""
+        return None
 
     def _spans(self) -> Iterator[slice]:
         return gen_batches(len(self), max(1, BLOCK // self.grid.size))
@@ -77,13 +87,17 @@ class Arrays(Source):
 class Files(Source):
     """Image files or nibabel images, turned (and with `resample`, averaged) onto one grid."""
 
-    def __init__(self, files: list[ImageFile], grid: Grid, *, resample: bool) -> None:
-        self.files, self.grid, self.native = files, grid, files[0].grid
+    def __init__(
+        self, files: list[ImageFile], grid: Grid, *, resample: bool, notes: tuple[Finding, ...] = ()
+    ) -> None:
+        self.files, self.grid, self.native, self.notes = files, grid, files[0].grid, notes
+        self._resample, self._doubted = resample, False
         self._turns = [reorient(file.grid, grid) for file in files]
         for file, (_, turned) in zip(files, self._turns, strict=True):
             if not resample and not turned.matches(grid):
+                first = f", {files[0].name}" if grid is files[0].grid else ""
                 raise ValueError(
-                    f"{file.name} lies on another grid ({file.grid}) than the first training image ({grid}). "
+                    f"{file.name} lies on another grid ({file.grid}) than the first training image{first} ({grid}). "
                     "If they are registered to one space, fit with `voxel_mm` to resample them."
                 )
 
@@ -96,10 +110,30 @@ class Files(Source):
     def blocks(self) -> Iterator[np.ndarray]:
         for file, (turn, turned) in zip(self.files, self._turns, strict=True):
             for stored in file.volumes():
+                if file.header.labels:
+                    self._check_labels(file, stored)
                 volume = orientations.apply_orientation(stored, turn)
                 if not turned.matches(self.grid):
                     volume = average(volume, turned, self.grid)
                 yield _as_float32(volume).reshape(1, -1)
+
+    def check_cover(self, needed: np.ndarray, what: str) -> None:
+        if self._resample:
+            check_cover(self.files, self.grid, needed, what)
+
+    def _check_labels(self, file: ImageFile, volume: np.ndarray) -> None:
+        """One label is a lesion. Fractions are measurements, under a header that was copied from labels."""
+        values = volume[np.isfinite(volume) & (volume != 0)]
+        if not values.size or values.min() == values.max():
+            return
+        if (labels := whole_numbers(values, file.step)) is None:
+            warn([] if self._doubted else [sentences.not_labels(file.name)])
+            self._doubted = True
+        elif len(np.unique(labels[labels != 0])) > 1:
+            raise ValueError(
+                f"{file.name} holds labels, by its header's intent, and their numbers measure nothing. Give a map of "
+                "one label, as 0 and 1; or if the values are measurements, clear the intent."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +150,7 @@ class ImageStack(Source):
     background: np.ndarray
     names: tuple[str, ...]
     rows: np.ndarray
+    notes: tuple[Finding, ...] = field(default=(), kw_only=True)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -5,8 +5,16 @@ from typing import Any
 import numpy as np
 
 from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images.masking import Tally, mask_on
-from pyrogrove.datasets.images.reading import fill, first_pass, new_source, read_images, training_source
+from pyrogrove.datasets.images.masking import Tally
+from pyrogrove.datasets.images.reading import (
+    fill,
+    first_pass,
+    given_mask,
+    new_source,
+    read_images,
+    survey,
+    training_source,
+)
 from pyrogrove.datasets.images.sources import Arrays, ImageStack, Source
 from pyrogrove.datasets.memory import allocate
 
@@ -19,29 +27,33 @@ def stack_images(X: Any, *, mask: Any = None, voxel_mm: float | None = None) -> 
     return _stacked(training_source(X, voxel_mm), mask)
 
 
-def _stacked(source: Source, mask: Any) -> Stack:
+def _stacked(source: Source, mask: Any, *, training: bool = True) -> Stack:
     if isinstance(source, Arrays):
         return source.rows if isinstance(source.rows, np.ndarray) else np.asarray(source.rows)
     if isinstance(source, ImageStack):
         return source
     if mask is None:
-        tally = Tally(source.grid.size)
-        blocks = first_pass(source, tally.add)
+        if training:
+            tally, blocks = survey(source)
+        else:  # a new image is judged by the model's mask, and not by the images beside it
+            blocks = first_pass(source, (tally := Tally(source.grid.size)).add)
         keep = (tally.low < tally.high) | ((tally.missing > 0) & (tally.missing < len(source)))
         background = np.where(tally.missing > 0, np.nan, tally.low)
     else:
-        blocks, keep = source.blocks(), mask_on(source.grid, source.native, mask).ravel()
+        blocks, keep = source.blocks(), given_mask(source, mask)[0].ravel()
         background = np.full(source.grid.size, np.nan, np.float32)
     columns, rows = np.flatnonzero(keep), np.arange(len(source))
     values = fill(allocate(len(rows), len(columns), by_voxel=False), blocks, columns)
     names = tuple(map(source.name, range(len(source))))
-    return ImageStack(source.grid, source.native, values, columns, background, names, rows)
+    return ImageStack(
+        source.grid, source.native, values, columns, background, names, rows, notes=source.notes
+    )
 
 
 def stack_new_images(X: Any, space: Space, *, whole: bool = False) -> Stack:
     """Images read once in a fitted model's space. `whole` ones keep the voxels that an automatic mask left out."""
     if whole and not space.mask_given:
-        return _stacked(new_source(X, space), None)
+        return _stacked(new_source(X, space), None, training=False)
     voxels, grid = read_images(X, space), space.grid
     rows, background = np.arange(len(voxels)), np.full(grid.size, np.nan, np.float32)
     names = tuple(f"image {row}" for row in rows)
