@@ -15,16 +15,20 @@ from matplotlib.patches import Patch
 from nibabel import Nifti1Image
 from nibabel.affines import apply_affine
 from nilearn import datasets, plotting
+from numpy.typing import ArrayLike
 
 from pyrogrove.analysis.plots.canvas import NotebookFigure, plain
 from pyrogrove.analysis.plots.maps import plot_maps
-from pyrogrove.datasets.geometry.grids import Grid, nearest
+from pyrogrove.datasets.geometry.grids import Grid, enough_decimals, nearest
 from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.images.agreement import check_handedness, check_overlay
 from pyrogrove.datasets.images.files import open_image
 
 _WIDTH, _ROW = 7.2, 1.55  # inches; the width of two columns of a journal
 _SLICES = 5
 _IN_TEMPLATE = 0.75  # the share of the voxels that must lie in the template's brain
+_NOT_MNI = (0, 3, 5)  # the codes of no space, Talairach's and another template's
+_FINEST_MM = 0.45  # a mouse's brain lies within the template too, but in smaller voxels than human maps have
 _FAINT = 0.1  # below this share of the largest value, the anatomy shows through
 #: Far from the effects' red and blue, and apart for colour-blind readers.
 _REGION_COLOURS = ("#009e73", "#e6c700", "#cc29a0", "#000000", "#00c5d4", "#8c510a", "#7b4fd6", "#7fbf00")
@@ -42,6 +46,8 @@ def on_template(space: Space, background: Any) -> bool:
     return (
         automatic
         and space.geometry.view().kind == "brain"
+        and space.frame.code not in _NOT_MNI
+        and min(space.spacing) >= _FINEST_MM
         and _share_inside(space, _template()) >= _IN_TEMPLATE
     )
 
@@ -53,10 +59,12 @@ def anatomy(space: Space, background: Any) -> Nifti1Image:
     if background is None or (isinstance(background, str) and background == "auto"):
         return space.to_nifti(space.mask)
     file = open_image(background, "the background")
+    check_overlay(file.name, file.grid, space.grid)
+    check_handedness([file])
     own = Nifti1Image(np.nan_to_num(file.only_volume().astype(np.float32)), file.grid.affine)
     if not _share_inside(space, own):
         raise ValueError(
-            f"The background ({file.grid}) misses the images ({space.grid}). Are they in one space?"
+            f"The background {file.name} ({file.grid}) misses the images ({space.grid}). Are they in one space?"
         )
     return own
 
@@ -101,12 +109,14 @@ def plot_effects(
                 None, display_mode="lyrz", axes=rows.pop(0), figure=figure, annotate=False
             )
             glass.add_overlay(space.to_nifti(values), **style)
-            _mark(glass, regions, places)
+            _mark(glass, regions, places, space)
+            glass.annotate(size=7)
         for direction, axes in zip("zy", rows, strict=True):
-            cuts = _cuts(values, space, "xyz".index(direction), places)
+            cuts, decimals = _rounded(_cuts(values, space, "xyz".index(direction), places), space)
             display = _slices(under, direction, cuts, axes)
             display.add_overlay(space.to_nifti(values), **style)
-            _mark(display, regions, places)
+            _mark(display, regions, places, space)
+            display.annotate(size=7, decimals=decimals)
     _colour_bar(figure, bar, ScalarMappable(Normalize(-top, top), "RdBu_r"), unit)
     if legend:
         keys = [Patch(facecolor="none", edgecolor=_colour(at), lw=1.5) for at in range(len(legend))]
@@ -129,12 +139,14 @@ def plot_coverage(lesioned: np.ndarray, space: Space, fewest: int, background: A
     heights = apply_affine(space.affine, np.argwhere(space.mask))[:, 2]
     steps = np.where(counts > 0, np.digitize(counts, edges), 0)
     with _quiet():
-        cuts = np.unique(np.quantile(heights, np.linspace(0.05, 0.95, _SLICES)).round()).tolist()
+        cuts, decimals = _rounded(
+            np.quantile(heights, np.linspace(0.05, 0.95, _SLICES), method="nearest"), space
+        )
         display = _slices(anatomy(space, background), "z", cuts, axes)
         display.add_overlay(
             space.to_nifti(steps), threshold=0.5, cmap=colours, vmin=0.5, vmax=len(edges) - 0.5
         )
-        display.annotate(size=7)
+        display.annotate(size=7, decimals=decimals)
     _colour_bar(figure, bar, ScalarMappable(scale, colours), unit)
     return figure
 
@@ -172,13 +184,19 @@ def _colour_bar(figure: Figure, axes: Any, scale: ScalarMappable, unit: str) -> 
 def _cuts(values: np.ndarray, space: Space, axis: int, places: np.ndarray) -> list[float]:
     """Through the first regions' peaks, and then where the map is strongest, kept apart."""
     heights, sizes = apply_affine(space.affine, np.argwhere(space.mask))[:, axis], np.abs(values[space.mask])
-    cuts, gap = (
-        list(dict.fromkeys(places[:, axis].round().tolist()))[:_SLICES],
-        np.ptp(heights) / (5 * _SLICES),
-    )
+    cuts, gap = list[float](), np.ptp(heights) / (5 * _SLICES)
+    for height in places[:, axis].tolist():
+        if len(cuts) < _SLICES and all(abs(height - cut) > 0.2 * min(space.spacing) for cut in cuts):
+            cuts.append(height)
     while len(cuts) < _SLICES and (free := (np.abs(heights[:, None] - cuts) > gap).all(1)).any():
-        cuts.append(float(heights[free][sizes[free].argmax()].round()))
-    return sorted(set(cuts))
+        cuts.append(float(heights[free][sizes[free].argmax()]))
+    return cuts
+
+
+def _rounded(cuts: ArrayLike, space: Space) -> tuple[list[float], int]:
+    """In order, and as short as leaves each in its slice; and their decimals."""
+    decimals = enough_decimals(cuts, min(space.spacing))
+    return (np.unique(np.round(np.asarray(cuts), decimals)) + 0).tolist(), decimals  # the sum turns -0 into 0
 
 
 def _slices(under: Nifti1Image, direction: str, cuts: list[float], axes: Any) -> Any:
@@ -203,13 +221,12 @@ def _slices(under: Nifti1Image, direction: str, cuts: list[float], axes: Any) ->
     )
 
 
-def _mark(display: Any, regions: list[Nifti1Image], places: np.ndarray) -> None:
-    """Outline the regions, number each on the slice through its peak, and mark left and right."""
+def _mark(display: Any, regions: list[Nifti1Image], places: np.ndarray, space: Space) -> None:
+    """Outline the regions, and number each on the slice through its peak."""
     for at, (region, place) in enumerate(zip(regions, places, strict=True)):
         display.add_contours(region, levels=[0.5], colors=_colour(at), linewidths=1.0)
         for cut in display.axes.values():
             axis = "xyz".find(cut.direction)
-            if cut.coord is not None and abs(place[axis] - cut.coord) <= 0.5:
+            if cut.coord is not None and abs(place[axis] - cut.coord) <= min(space.spacing) / 2:
                 x, y = np.delete(place, axis)
                 cut.ax.text(x, y, at + 1, ha="center", va="center", size=6.5, path_effects=_HALO, zorder=1000)
-    display.annotate(size=7)

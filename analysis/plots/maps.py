@@ -15,6 +15,7 @@ from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
 from pyrogrove.analysis.plots.canvas import NotebookFigure
+from pyrogrove.datasets.geometry.grids import enough_decimals
 from pyrogrove.datasets.geometry.space import Space
 
 _SLICES = 6
@@ -205,12 +206,13 @@ def _brain(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focus
     heights = [
         (upright.affine @ [*centre, cut, 1])[2] for cut in _cuts(upright.get_fdata(), inside.get_fdata())
     ]
+    decimals = enough_decimals(heights, min(space.spacing))
     axes.set_axis_off()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # nilearn remarks on empty maps and slices, which are results here
         display = plotting.plot_img(
             inside,
-            cut_coords=np.round(heights, 1).tolist(),
+            cut_coords=(np.round(heights, decimals) + 0).tolist(),
             display_mode="z",
             axes=axes,
             figure=axes.figure,
@@ -227,7 +229,7 @@ def _brain(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focus
             display.add_overlay(space.to_nifti(item.values), threshold=1e-30, cmap=item.colours, **limits)
         if truth is not None and truth.any():
             display.add_contours(space.to_nifti(truth), levels=[0.5], colors=_TRUTH, linewidths=1.2)
-        display.annotate(size=8)
+        display.annotate(size=8, decimals=decimals)
     for cut in display.axes.values():  # a mask that fills its box would run into the next slice
         frame = Rectangle((0, 0), 1, 1, fill=False, color="white", lw=4, zorder=2)
         cut.ax.add_artist(frame).set_transform(cut.ax.transAxes)

@@ -128,8 +128,8 @@ class Regions:
         """The regions, outlined on the mean effect. Its `savefig` writes PDF, SVG or PNG.
 
         A brain is drawn on `background`: an image or its path; None for the mask's silhouette; or "auto" for the
-        MNI152 template if the voxels lie within that, and else the silhouette. `atlas` names the regions in the
-        legend, and `outcome` the outcome on the colour bar.
+        MNI152 template if the voxels lie within that and the header names no other space, and else the silhouette.
+        `atlas` names the regions in the legend, and `outcome` the outcome on the colour bar.
         """
         from pyrogrove.analysis.plots.brains import plot_effects
 
