@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -106,7 +106,14 @@ def seeded_by(generator: torch.Generator) -> Iterator[None]:
     """Lend `generator`'s randomness to Pyro, which draws from the global one, and put that back after."""
     seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
     on_gpu = generator.device.type == "cuda"
-    with torch.random.fork_rng(devices=[generator.device] if on_gpu else []):
+    elsewhere = torch.get_default_device().type not in (
+        "cpu",
+        generator.device.type,
+    )  # Pyro makes tensors there
+    with (
+        torch.random.fork_rng(devices=[generator.device] if on_gpu else []),
+        generator.device if elsewhere else nullcontext(),
+    ):
         torch.default_generator.manual_seed(seed)
         if on_gpu:
             with torch.cuda.device(generator.device):

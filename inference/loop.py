@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,13 @@ import xarray as xr
 from tqdm.auto import tqdm
 
 from pyrogrove.inference.backend import Backend, Length, State
-from pyrogrove.inference.checkpoints import fingerprint, read_checkpoint, write_checkpoint
+from pyrogrove.inference.checkpoints import (
+    fingerprint,
+    read_checkpoint,
+    unreadable,
+    unwritten_checkpoint,
+    write_checkpoint,
+)
 from pyrogrove.inference.replay import Replay, replay_of
 from pyrogrove.inference.runs import Ending, Run, labelled, unlabelled
 from pyrogrove.inference.targets import Target
@@ -40,7 +47,10 @@ class Until:
 
 
 class Loop:
-    """One run of a back end on a target. Ctrl-C writes a checkpoint if it is `resumable`."""
+    """One run of a back end on a target. Ctrl-C writes a checkpoint if it is `resumable`.
+
+    `as_finding` decorates the function that words a warning, since this layer knows no findings.
+    """
 
     def __init__(
         self,
@@ -49,6 +59,7 @@ class Loop:
         progress: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
         resumable: bool = True,
+        as_finding: Callable[[Callable[..., str]], Callable[..., str]] = lambda sentence: sentence,
     ) -> None:
         self.target, self.backend, self.progress, self.resumable = target, backend, progress, resumable
         self.path = None if checkpoint is None else Path(checkpoint).expanduser()
@@ -56,15 +67,18 @@ class Loop:
         #: All that a checkpoint holds. It is replaced whole, so that an interrupt never finds half a block.
         self.done: dict[str, Any] = {}
         self._settings: Any = None
+        self._as_finding, self._warned = as_finding, False
 
     def start(self, chains: int, length: Length, seed: int | None, until: Until | None = None) -> Run:
         """Run new chains for `length`, and then as `until` asks."""
         target, backend = self.target, self.backend
         self.generator.manual_seed(int(np.random.default_rng(seed).integers(2**63)))
-        if not self._resumed(chains, length, seed, until and until.most_steps):
+        if not self._resumed(chains, (chains, length, seed, until and until.most_steps)):
             state = backend.start(target, target.initial(chains, self.generator), self.generator)
-            kept = {name: torch.zeros(chains, length.draws) for name in backend.statistics}
-            kept["position"] = torch.zeros(chains, length.draws, target.recorded_size, dtype=target.dtype)
+            kept = {name: torch.zeros(chains, length.draws, device="cpu") for name in backend.statistics}
+            kept["position"] = torch.zeros(
+                chains, length.draws, target.recorded_size, dtype=target.dtype, device="cpu"
+            )
             self._begin(0, state, kept, length)
         return self._finish(length.draws, until)
 
@@ -72,15 +86,17 @@ class Loop:
         """Add `more` draws to each chain of an earlier run."""
         before = Length(ending.warmup, draws.sizes["draw"], ending.thin)
         length = before._replace(draws=before.draws + more)
-        if not self._resumed(ending, length):
+        if not self._resumed(draws.sizes["chain"], (ending, length)):
             if ending.device == self.target.device.type:
-                self.generator.set_state(torch.tensor(ending.generator))
+                self.generator.set_state(torch.tensor(ending.generator, device="cpu"))
             else:  # its generator is of another kind
                 self.generator.manual_seed(int(fingerprint(ending)[:15], 16))
             state = {name: torch.tensor(x, device=self.target.device) for name, x in ending.state.items()}
             kept = unlabelled(self.target, draws, stats, length.draws)
             if "divergences" in kept:
                 state["divergences"] = kept["divergences"][:, before.draws - 1].to(state["lp"], copy=True)
+            if state["position"].shape != (len(kept["position"]), self.target.size):
+                raise ValueError("The saved state of the chains does not fit this model. Fit it again.")
             self._begin(before.steps, state, kept, length)
         return self._finish(length.draws, None)
 
@@ -96,13 +112,17 @@ class Loop:
     def _length(self) -> Length:
         return Length(*self.done["length"])
 
-    def _resumed(self, *settings: Any) -> bool:
+    def _resumed(self, chains: int, settings: tuple[Any, ...]) -> bool:
         """Pick up the checkpoint of the run with these settings, if there is one."""
         self._settings = settings
         if not (self.path and self.path.exists()):
             return False
         done = read_checkpoint(self.path, self._identity)
-        self.generator.set_state(done["generator"])
+        try:
+            _check_progress(done, self.target, chains)
+            self.generator.set_state(done["generator"])
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise unreadable(self.path) from error
         self.done = done | {"state": {name: x.to(self.target.device) for name, x in done["state"].items()}}
         return True
 
@@ -113,11 +133,26 @@ class Loop:
             write_checkpoint(self.path, self._identity, self.done)
 
     def _rescue(self, interrupt: KeyboardInterrupt) -> None:
-        file = self.path or Path(tempfile.mkdtemp(prefix="pyrogrove-")) / "interrupted.pt"
-        write_checkpoint(file, self._identity, self.done)
-        interrupt.add_note(
-            f"Stopped at step {self.done['t']} of {self._length.steps}. Go on with checkpoint={str(file)!r}."
-        )
+        """Write the checkpoint, or failing that a temporary one, and say which."""
+        stopped = f"Stopped at step {self.done['t']} of {self._length.steps}."
+        for path in [self.path, None] if self.path else [None]:
+            try:
+                file = path or Path(tempfile.mkdtemp(prefix="pyrogrove-")) / "interrupted.pt"
+                write_checkpoint(file, self._identity, self.done)
+            except OSError as error:
+                interrupt.add_note(str(error))
+            else:
+                interrupt.add_note(f"{stopped} Go on with checkpoint={str(file)!r}.")
+                return
+
+    def _keep_progress(self, path: Path) -> None:
+        """A disk that fills up costs the checkpoint, and not the run."""
+        try:
+            write_checkpoint(path, self._identity, self.done)
+        except OSError as error:
+            if not self._warned:
+                warnings.warn(self._as_finding(unwritten_checkpoint)(str(path), str(error)), stacklevel=2)
+            self._warned = True
 
     def _finish(self, first_draws: int, until: Until | None) -> Run:
         shown = {"total": self._length.steps, "initial": self.done["t"], "disable": not self.progress}
@@ -134,7 +169,7 @@ class Loop:
                     bar.set_postfix_str(f"waiting for {awaited}; at most {until.most_steps:,} steps")
                     self._advance(bar)
                 if self.path:
-                    write_checkpoint(self.path, self._identity, self.done)
+                    self._keep_progress(self.path)
         except KeyboardInterrupt as interrupt:
             if self.resumable:
                 self._rescue(interrupt)
@@ -173,7 +208,7 @@ class Loop:
             bar.update(stop - t)
             block = 2 * block if time.monotonic() - began < BLOCK_SECONDS else max(1, block // 2)
             if self.path and time.monotonic() - written > CHECKPOINT_SECONDS:
-                write_checkpoint(self.path, self._identity, self.done)
+                self._keep_progress(self.path)
                 written = time.monotonic()
 
     def _block(self, state: State, t: int, stop: int) -> State:
@@ -204,6 +239,22 @@ class Loop:
         return Run(
             *labelled(target, backend, done["kept"]), backend.name, backend.markov, self._rescue, ending
         )
+
+
+def _check_progress(done: dict[str, Any], target: Target, chains: int) -> None:
+    """Refuse a checkpoint whose parts do not fit the run, or each other."""
+    state, kept, length = done["state"], done["kept"], Length(*done["length"])
+    rows = [state[name] for name in ("order", "rows") if name in state]
+    if not (
+        min(length.warmup, length.draws - 1, length.thin - 1) >= 0
+        and 0 <= done["t"] <= length.steps
+        and all(x.nbytes <= x.untyped_storage().nbytes() * chains for x in (*state.values(), *kept.values()))
+        and state["position"].shape == (chains, target.size)
+        and kept["position"].shape == (chains, length.draws, target.recorded_size)
+        and all(x.shape == (chains, length.draws) for name, x in kept.items() if name != "position")
+        and all(0 <= x.min() <= x.max() < target.rows for x in rows)
+    ):
+        raise ValueError("Its parts do not fit.")
 
 
 def _longer(length: Length, first_draws: int) -> Length:

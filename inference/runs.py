@@ -71,13 +71,13 @@ def labelled(
 def unlabelled(target: Target, draws: xr.Dataset, stats: xr.Dataset, room: int) -> dict[str, torch.Tensor]:
     """The inverse of `labelled` for unconstrained sites, with `room` for so many draws in all."""
     chains, count = draws.sizes["chain"], draws.sizes["draw"]
-    position = torch.zeros(chains, room, target.recorded_size, dtype=target.dtype)
+    position = torch.zeros(chains, room, target.recorded_size, dtype=target.dtype, device="cpu")
     for name, site in target.constrain(position).items():
         site.numpy()[:, :count] = draws[name].to_numpy()
     found = {str(name): values.to_numpy() for name, values in stats.items()}
     if "diverging" in found:
         found["divergences"] = found.pop("diverging").cumsum(1)
-    kept = {name: torch.zeros(chains, room) for name in found}
+    kept = {name: torch.zeros(chains, room, device="cpu") for name in found}
     for name, values in found.items():
         kept[name].numpy()[:, :count] = values
     return kept | {"position": position}

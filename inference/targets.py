@@ -259,7 +259,7 @@ class MarginalTarget(ModelTarget):
 def gradient_error(target: ModelTarget, reference: ModelTarget) -> float:
     """How far one gradient of `target` is from that of the same target on a CPU, as a share of the data's part."""
     position = reference.initial(reference.fits, torch.Generator().manual_seed(0))
-    rows = torch.arange(reference.batch_size) if reference.minibatched else None
+    rows = torch.arange(reference.batch_size, device=reference.device) if reference.minibatched else None
     right = reference.value_and_gradient(position, rows)[1]
     found = target.value_and_gradient(
         position.to(target.device), rows if rows is None else rows.to(target.device)

@@ -7,20 +7,23 @@ from functools import cache
 from typing import Any
 
 import torch
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
+
+from pyrogrove.models.defaults import torch_defaults
 
 _pools = cache(ThreadpoolController)  # finding the loaded libraries takes milliseconds
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Run torch and BLAS on one thread, whose sums have one order, and restore the counts afterwards."""
+    """Run torch and BLAS on one thread, whose sums have one order, and under torch's defaults. All is restored."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with _pools().limit(limits=1, user_api="blas"):
+        with _pools().limit(limits=1, user_api="blas"), torch_defaults():
             yield
     finally:
         torch.set_num_threads(before)
@@ -34,10 +37,21 @@ class Workers:
     progress: bool = False
 
     def run(self, title: str, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        results = Parallel(self.n_jobs, return_as="generator")(
-            delayed(_on_one_thread)(task) for task in tasks
-        )
+        results = as_they_finish([delayed(_on_one_thread)(task) for task in tasks], self.n_jobs)
         return list(tqdm(results, title, len(tasks), leave=False, disable=None) if self.progress else results)
+
+
+def as_they_finish(
+    calls: Sequence[Any], n_jobs: int | None, return_as: str = "generator", **options: Any
+) -> Iterator[Any]:
+    """The results of joblib's delayed `calls`. A back end that gives only lists gets a round of them at a time."""
+    if get_active_backend()[0].supports_return_generator:
+        yield from Parallel(n_jobs, return_as=return_as, **options)(calls)
+        return
+    with Parallel(n_jobs, **options) as parallel:
+        size = effective_n_jobs(parallel.n_jobs)
+        for start in range(0, len(calls), size):
+            yield from parallel(calls[start : start + size])
 
 
 def _on_one_thread(task: Callable[[], Any]) -> Any:

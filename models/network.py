@@ -69,7 +69,7 @@ class Network(WhitenedModel):
     def weights(self, latent: Latent) -> Tensor:
         """The weights of whitened sites, (..., size)."""
         scales = latent["scales_z"].exp() * latent["scales_z"].new_tensor(self.base_scales)
-        return latent["weights_z"] * scales[..., torch.as_tensor(self.groups)]
+        return latent["weights_z"] * scales[..., torch.as_tensor(self.groups, device="cpu")]
 
     def predictor(self, latent: Latent, *inputs: Any) -> Tensor:
         return self.forward(self.weights(latent), inputs[0])

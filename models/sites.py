@@ -50,7 +50,7 @@ def sample_site(name: str, shape: Sequence[int], zero: Tensor, start: Start | No
 
 def typical_draw(shape: Sequence[int]) -> Tensor:
     """One standard normal draw, the same at every call."""
-    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
 
 
 class StandardNormal(dist.TransformedDistribution):

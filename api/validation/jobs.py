@@ -16,10 +16,11 @@ from tqdm.auto import tqdm
 
 from pyrogrove import __version__
 from pyrogrove.analysis import sentences
-from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.findings import Finding, finding
 from pyrogrove.datasets.images.masking import read_mask
 from pyrogrove.datasets.writing import check_writable
 from pyrogrove.estimators.image_batches import fits_at_once
+from pyrogrove.inference.workers import as_they_finish
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.storage.container import read_state, write_state
 from pyrogrove.validation.cases import Cases
@@ -86,9 +87,9 @@ def run_jobs(
                 for start in range(0, len(left), together)
             ]
             try:
-                for index, result in chain.from_iterable(_parallel(n_jobs)(calls)):
+                for index, result in chain.from_iterable(as_they_finish(calls, n_jobs, **_options())):
                     if saved := files[index]:
-                        write_state(result, saved)
+                        _keep(result, saved)
                     done[index] = result
                     bar.update()
                 break
@@ -97,6 +98,22 @@ def run_jobs(
                     raise
     results, caught = zip(*(done[index] for index in range(len(tasks))), strict=True)
     return list(results), _summarise(caught, label)
+
+
+@finding
+def unwritten_result(folder: str, cause: str) -> str:
+    return (
+        f"Could not write a result in {folder} ({cause}). The run goes on, but would repeat that fit if it were "
+        "resumed. Make room there, or give `resume` another folder."
+    )
+
+
+def _keep(result: Any, file: Path) -> None:
+    try:
+        write_state(result, file)
+    except OSError as error:
+        cause = getattr(error.__cause__, "strerror", None) or str(error)
+        warnings.warn(unwritten_result(str(file.parent), cause), stacklevel=2)
 
 
 def _in_this_process(n_jobs: int | None) -> bool:
@@ -108,7 +125,7 @@ def _dask_backend() -> Any:
     return backend if type(backend).__name__ == "DaskDistributedBackend" else None
 
 
-def _parallel(n_jobs: int | None) -> joblib.Parallel:
+def _options() -> dict[str, Any]:
     """A batch queue starts a cluster's workers one by one, and joblib counts them only once.
 
     Finding one, it would run everything in this process; finding a few, it would leave later ones idle.
@@ -124,7 +141,7 @@ def _parallel(n_jobs: int | None) -> joblib.Parallel:
         growing = Growing(client=backend.client, wait_for_workers_timeout=patience, **backend.submit_kwargs)
         growing.data_futures = backend.data_futures  # what the user's `scatter=` has sent already
         options |= {"backend": growing, "pre_dispatch": "all"}
-    return joblib.Parallel(n_jobs, **options)
+    return options
 
 
 def _summarise(caught: Sequence[list[tuple[bool, Finding]]], label: str) -> tuple[Finding, ...]:

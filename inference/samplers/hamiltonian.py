@@ -29,7 +29,14 @@ class _Hamiltonian(Backend):
     target_accept: float = 0.8
 
     default_length: ClassVar[Length] = Length(warmup=150, draws=200, thin=1)
-    statistics: ClassVar[tuple[str, ...]] = ("lp", "divergences", "acceptance_rate", "n_steps", "step_size")
+    statistics: ClassVar[tuple[str, ...]] = (
+        "lp",
+        "divergences",
+        "acceptance_rate",
+        "n_steps",
+        "step_size",
+        "energy",
+    )
 
     def __post_init__(self) -> None:
         if not 0 < self.target_accept < 1:
@@ -50,7 +57,9 @@ class _Hamiltonian(Backend):
         position, square = near["position"], near["gradient"].square().mean(0).clamp(min=1.0)
         return {
             **{name: near[name] for name in ("position", "lp", "gradient")},
-            **dict.fromkeys(("divergences", "acceptance_rate", "n_steps"), torch.zeros_like(near["lp"])),
+            **dict.fromkeys(
+                ("divergences", "acceptance_rate", "n_steps", "energy"), torch.zeros_like(near["lp"])
+            ),
             "step_size": torch.full_like(near["lp"], 0.1),
             "mean": position.mean(0),
             "variance": 1 / square,
@@ -66,11 +75,11 @@ class _Hamiltonian(Backend):
                 self._trajectory(target, x, scale, float(state["step_size"][0])) for x in state["position"]
             ]
         position = torch.stack([move[0] for move in moves])
-        accepted, diverged, steps = position.new_tensor([move[1:] for move in moves]).T
+        accepted, diverged, steps, kinetic = position.new_tensor([move[1:] for move in moves]).T
         state = evaluated(
             state | {"position": position, "acceptance_rate": accepted, "n_steps": steps}, target
         )
-        return state | {"divergences": state["divergences"] + diverged}
+        return state | {"divergences": state["divergences"] + diverged, "energy": kinetic - state["lp"]}
 
     def adapt(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
         state = self.transition(state, target, generator)
@@ -87,25 +96,35 @@ class _Hamiltonian(Backend):
         return state
 
     def _trajectory(self, target: Target, start: Tensor, scale: Tensor, step_size: float) -> tuple[Any, ...]:
-        """One chain's next position, acceptance rate, divergences and number of leapfrog steps."""
-        calls = 0
+        """One chain's next position, acceptance rate, divergences, number of leapfrog steps and kinetic energy."""
+        visited: list[Tensor] = []
+        energies: list[tuple[Tensor, Tensor]] = []
 
         def potential(sites: dict[str, Tensor]) -> Tensor:
-            nonlocal calls
-            calls += 1
+            visited.append(sites["offset"])
             return -target.differentiable(torch.addcmul(start, scale, sites["offset"])[None])[0]
 
         kernel = self._kernel(potential, step_size)
+        kinetic_energy = kernel._kinetic_energy
+
+        def noted(momentum: dict[Any, Tensor]) -> Tensor:
+            """Pyro returns no momentum, but takes the energy of each candidate just after its potential."""
+            energies.append((visited[-1], kinetic_energy(momentum)))
+            return energies[-1][1]
+
+        kernel._kinetic_energy = noted
         kernel.initial_params = {"offset": torch.zeros_like(start)}
         kernel.setup(0)
         offset = kernel.sample(kernel.initial_params)["offset"].detach()
+        del kernel._kinetic_energy  # or the cycle would keep the whole trajectory in memory
         accepted = float(kernel.logging()["acc. prob"])
         diverged = len(kernel.diagnostics()["divergences"]) > 0
         return (
             torch.addcmul(start, scale, offset),
             accepted if math.isfinite(accepted) else 0,
             diverged,
-            calls - 1,
+            len(visited) - 1,
+            next(float(energy) for place, energy in energies if torch.equal(place, offset)),
         )
 
 
@@ -146,8 +165,8 @@ class HMC(_Hamiltonian):
 
     def _kernel(self, potential: Callable[..., Tensor], step_size: float) -> Any:
         longest = min(1.5 * self.duration / step_size, self.max_steps)
-        steps = math.ceil(longest * (1 + 2 * float(torch.rand(()))) / 3)
-        step_size *= 0.7 + 0.6 * float(torch.rand(()))
+        steps = math.ceil(longest * (1 + 2 * float(torch.rand((), device="cpu"))) / 3)
+        step_size *= 0.7 + 0.6 * float(torch.rand((), device="cpu"))
         # Pyro rounds the length over the step size down.
         return mcmc.HMC(
             potential_fn=potential, step_size=step_size, trajectory_length=(steps + 0.5) * step_size, **_FIXED

@@ -97,7 +97,7 @@ class SGHMC(Langevin):
         """Momentum that adds up many steps' noise is normal whatever that is, and random bytes cost a fifth."""
         if self.friction > _LOW_FRICTION or target.device.type != "cpu":
             return super()._noise(target, shape, generator)
-        words = torch.empty(-(-shape.numel() // 8), dtype=torch.int64).random_(
+        words = torch.empty(-(-shape.numel() // 8), dtype=torch.int64, device="cpu").random_(
             -(2**63), None, generator=generator
         )
         uniform = words.view(torch.int8)[: shape.numel()].view(shape).to(target.dtype)

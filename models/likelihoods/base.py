@@ -10,6 +10,7 @@ import torch
 from scipy import optimize
 from torch import Tensor
 
+from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods import distributions
 from pyrogrove.models.likelihoods.checks import regression_outcome
 from pyrogrove.models.sites import Sites
@@ -135,6 +136,7 @@ class Likelihood(ABC):
         """What to warn of, in a fit to y and beside its selection."""
         return ()
 
+    @torch_defaults()
     def plant(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """An outcome that this family can fit, from a noisy `signal` of unit variance."""
         if self._support is dist.constraints.real:
@@ -146,9 +148,12 @@ class Likelihood(ABC):
     def at_zero(self, rows: int) -> tuple[Tensor, dict[str, Tensor]]:
         """Internal: one draw in which the predictor and all sites are zero."""
         shapes = {name: (1, *axes.values()) for name, axes in self.site_axes.items()}
-        latent = {name: torch.zeros(shape, dtype=torch.float64) for name, shape in shapes.items()}
-        return torch.zeros(1, rows, self.outputs, dtype=torch.float64), latent
+        latent = {
+            name: torch.zeros(shape, dtype=torch.float64, device="cpu") for name, shape in shapes.items()
+        }
+        return torch.zeros(1, rows, self.outputs, dtype=torch.float64, device="cpu"), latent
 
+    @torch_defaults()
     def probe(self) -> np.ndarray:
         """Internal: outcomes simulated at fixed values, by which a stopped run notices that the code has changed."""
         predictor, latent = self.at_zero(64)

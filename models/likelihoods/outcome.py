@@ -11,6 +11,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods.base import Latent, Likelihood
 from pyrogrove.models.likelihoods.bernoulli import Bernoulli
 from pyrogrove.models.likelihoods.categorical import Categorical
@@ -24,6 +25,7 @@ Summary = Mapping[str, np.ndarray]
 _BY_ROW = {"fitted": ("observation", "category"), "predictor": ("observation", "output")}
 
 
+@torch_defaults()
 def resolve_family(family: str | Likelihood) -> Likelihood:
     """The likelihood of a numeric outcome that `family` names, or is."""
     if isinstance(family, str) and family in FAMILIES:
@@ -77,6 +79,7 @@ class Outcome:
     classes: np.ndarray | None = None
 
     @classmethod
+    @torch_defaults()
     def of_numbers(cls, y: Any, rows: int, family: str | Likelihood = "gaussian") -> "Outcome":
         """Check and code the outcome of so many rows."""
         likelihood = resolve_family(family)
@@ -108,6 +111,7 @@ class Outcome:
         return own | _BY_ROW
 
     @property
+    @torch_defaults()
     def monitored(self) -> tuple[str, ...]:
         """The arrays of a summary that describe the family, and not a row."""
         return tuple(name for name in self.summarise(*self.likelihood.at_zero(1)) if name not in _BY_ROW)
@@ -133,6 +137,7 @@ class Outcome:
         with self._recovered(summary) as draws:
             return self.likelihood.log_prob(*draws, torch.tensor(self.coded)).numpy() - math.log(self.scale)
 
+    @torch_defaults()
     def log_density_without_predictors(self) -> np.ndarray:
         """Of each observed outcome, given the other outcomes alone."""
         return self.likelihood.log_prob_without_predictors(self.coded) - math.log(self.scale)
@@ -154,6 +159,6 @@ class Outcome:
     @contextmanager
     def _recovered(self, summary: Summary) -> Iterator[tuple[Tensor, Latent]]:
         """The predictor and sites in double precision. Prior draws can overflow, which is no error."""
-        kept = {name: torch.tensor(values, dtype=torch.float64) for name, values in summary.items()}
-        with dist.validation_enabled(False):
+        with torch_defaults(), dist.validation_enabled(False):
+            kept = {name: torch.tensor(values, dtype=torch.float64) for name, values in summary.items()}
             yield self.likelihood.recover((kept["fitted"] - self.offset) / self.scale, kept, self.scale)

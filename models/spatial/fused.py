@@ -110,6 +110,10 @@ def _arrays(basis: Basis, images: Images) -> tuple[Any, ...]:
     if len(values) != len(basis.index):
         raise ValueError(f"The prior has {len(basis.index)} voxels, and the images have {len(values)}.")
     rows = np.empty(0, np.int64) if images.rows is None else np.ascontiguousarray(images.rows.numpy())
+    if len(rows) and rows.astype(np.uint64).max() >= values.shape[1]:  # compiled code checks no index
+        raise IndexError(
+            f"Rows must lie between 0 and {values.shape[1] - 1}; got {rows.min()} to {rows.max()}."
+        )
     if sparse is None or images.rows is not None:
         sparse = np.empty(0, np.uint64), np.empty(0, np.uint32), np.empty(0, values.dtype)
     scale = basis.voxel_scale.astype(values.dtype, copy=False)

@@ -76,7 +76,12 @@ class Images:
         sparse = (
             products.compress(values) if np.count_nonzero(glimpse) <= _SPARSE_SHARE * glimpse.size else None
         )
-        return cls(tensor, torch.tensor(centre, dtype=tensor.dtype), sparse=sparse, threads=threads)
+        return cls(
+            tensor,
+            torch.tensor(centre, dtype=tensor.dtype, device=tensor.device),
+            sparse=sparse,
+            threads=threads,
+        )
 
     @property
     def dtype(self) -> torch.dtype:

@@ -10,6 +10,7 @@ from scipy import special, stats
 from scipy.interpolate import PchipInterpolator
 from torch import Tensor
 
+from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.sites import Sites, sample_site, typical_draw
 from pyrogrove.models.spatial.basis import Basis
@@ -183,7 +184,7 @@ class SpatialPrior(HoldsArrays):
         """Each weight map's product with each centred image, (chains, units, rows)."""
         # Pyro finds a model's graph by tensors of a class of its own, which compiled code would lose.
         images = self.pool(images)
-        traced = torch.overrides.has_torch_function(tuple(latent.values()))
+        traced = any(type(x) not in (Tensor, torch.nn.Parameter) for x in latent.values())
         if images.device.type != "cpu" or traced or not self.fusable:
             return self.project_densely(latent, images)
         return FusedProjection.apply(self.basis, self.threshold_table, images, *map(latent.get, SITES))
@@ -193,6 +194,7 @@ class SpatialPrior(HoldsArrays):
         weights = (self._thresholded(latent) if images.pooled else self.weights(latent)).mT
         return (weights.reshape(-1, weights.shape[2]) @ images.in_use()).view(*weights.shape[:2], -1)
 
+    @torch_defaults()
     def image_scale(self, images: Images) -> np.ndarray:
         """For each of the basis's length scales, the number that gives `project` about unit variance.
 

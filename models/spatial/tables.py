@@ -32,6 +32,8 @@ def look_up(table: np.ndarray, z: Any, reach: float, chains: int, dtype: np.dtyp
     """`interpolate` on arrays: the table's row for each chain, and its derivative in z where there is one."""
     if z is None:
         return table.astype(dtype, copy=False).repeat(chains, axis=0), None
+    if len(table) < 2:
+        raise ValueError("A table of one row has no latent.")
     value, slope = products.look_up(table.reshape(len(table), -1), z.copy(), reach)
     return value.reshape(chains, *table.shape[1:]), slope.reshape(chains, *table.shape[1:])
 

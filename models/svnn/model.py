@@ -100,7 +100,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         with torch.enable_grad():
             density = self.likelihood.log_prob(predictor.requires_grad_(), sites, y.cpu())
             scores = torch.autograd.grad(density.sum(), predictor)[0][0].to(images.values)
-        turns = torch.arange(self.prior.units) % (2 * self.likelihood.outputs)
+        turns = torch.arange(self.prior.units, device="cpu") % (2 * self.likelihood.outputs)
         return self.prior.towards(images, torch.cat([scores, -scores], 1)[:, turns])
 
     def _check_covariates(self, inputs: tuple[Any, ...]) -> None:

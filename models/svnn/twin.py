@@ -25,12 +25,16 @@ class Twin:
         places = {name: slice(*ends[i : i + 2]) for i, name in enumerate(sites)}
         self.starts = np.array([places[name].start if name in places else 0 for name in compiled_head.SITES])
         self.places: list[Any] = [places.get(name) for name in spatial.SITES]
-        self.marginal = "intercept_z" not in sites
+        self.marginal, self.size = "intercept_z" not in sites, int(ends[-1])
 
     def __call__(
         self, position: Tensor, inputs: Sequence[Any], y: Tensor, weights: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         z, prior = position.contiguous().numpy(), self.prior
+        if z.shape[1] != self.size or (weights is not None and weights.shape[-1] != y.shape[-1]):
+            raise ValueError(
+                f"Give positions of length {self.size}, and one weight a row."
+            )  # nothing below checks
         latents: list[Any] = [z[:, self.places[0]].reshape(len(z), prior.units, -1)]
         latents += [at if at is None else z[:, at.start] for at in self.places[1:]]
         projected, pullback = project(latents, prior.basis, prior.threshold_table, prior.pool(inputs[0]))

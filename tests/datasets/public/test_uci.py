@@ -26,3 +26,16 @@ def test_a_cached_archive_with_other_contents_is_refused(tmp_path, monkeypatch):
 def test_an_unknown_name_lists_the_known():
     with pytest.raises(ValueError, match="auto, housing"):
         uci.load_uci("iris")
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [("housing", "baadf72995725d76"), ("concrete", "710076c66b9ca3f8"), ("power", "ccd490981db2a2f0")],
+)
+def test_a_download_is_held_to_the_archives_own_checksum(name, published, monkeypatch):
+    def fetch(path, url, sha256, member=None):
+        raise LookupError(sha256)
+
+    monkeypatch.setattr(uci, "fetch", fetch)
+    with pytest.raises(LookupError, match=f"^{published}"):
+        uci.load_uci(name)

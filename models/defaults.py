@@ -1,0 +1,21 @@
+"""torch's own defaults for the length of a task, whatever the caller's program has made of them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+
+@contextmanager
+def torch_defaults() -> Iterator[None]:
+    """New tensors are float32 and on the CPU, gradients are recorded, and nothing is cast to half precision."""
+    with ExitStack() as stack:
+        if torch.get_default_device().type != "cpu":  # a device's context slows every operation
+            stack.enter_context(torch.device("cpu"))
+        if (dtype := torch.get_default_dtype()) != torch.float32:  # threads share it
+            stack.callback(torch.set_default_dtype, dtype)
+            torch.set_default_dtype(torch.float32)
+        stack.enter_context(torch.inference_mode(False))  # which also ends `no_grad`
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
