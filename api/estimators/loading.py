@@ -12,7 +12,4 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     A likelihood, kernel or back end of your own must have been defined or imported first.
     """
-    name, parameters, held = read_estimator(path)
-    estimator = getattr(pyrogrove, name)(**parameters)
-    vars(estimator).update(held)
-    return estimator
+    return read_estimator(path, lambda name: getattr(pyrogrove, name))

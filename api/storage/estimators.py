@@ -1,6 +1,9 @@
 """A fitted estimator as the plain data that its schema states."""
 
 import os
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +11,12 @@ import numpy as np
 
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.inference_data import arviz_groups
-from pyrogrove.storage.container import read_state, write_state
+from pyrogrove.datasets.findings import finding
+from pyrogrove.storage.consistency import check_fitted
+from pyrogrove.storage.container import read_state, refusing, write_state
+from pyrogrove.storage.routing import SCIKIT_LEARNS, requests_of, restore_requests
 from pyrogrove.storage.schema import ESTIMATORS, RECORDS, attributes
+from pyrogrove.storage.values import Encoder
 
 
 def write_estimator(estimator: Any, fit: Fit, path: str | os.PathLike[str]) -> Path:
@@ -28,22 +35,56 @@ def write_estimator(estimator: Any, fit: Fit, path: str | os.PathLike[str]) -> P
         "estimator": cls.__name__,
         "parameters": parameters,
         "fitted": fitted,
-        "extra": {name: value for name, value in held.items() if name not in parameters},
+        "extra": _plain({name: value for name, value in held.items() if name not in parameters}),
         "log_density": _by_row(groups["log_likelihood"]["y"]) if _has_own_family(fit) else None,
     }
+    if requests := requests_of(estimator):
+        state["requests"] = requests
     return write_state(state, path, groups)
 
 
-def read_estimator(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    """The name of its class, its parameters, and its other attributes."""
+@finding
+def unsaved_attributes(names: list[str]) -> str:
+    return (
+        f"The file lacks the attributes {', '.join(map(repr, names))}, which were added to the estimator and are not "
+        "plain data. Set them again after `load`."
+    )
+
+
+def _plain(added: dict[str, Any]) -> dict[str, Any]:
+    """Those of the attributes that a file can hold. The others do not cost the user the model."""
+    added, kept = {name: x for name, x in added.items() if not SCIKIT_LEARNS.fullmatch(name)}, {}
+    for name, value in added.items():
+        with suppress(TypeError, RecursionError):
+            Encoder().encode(value)
+            kept[name] = value
+    if lost := [name for name in added if name not in kept]:
+        warnings.warn(unsaved_attributes(lost), stacklevel=4)
+    return kept
+
+
+def read_estimator(path: str | os.PathLike[str], class_named: Callable[[str], type]) -> Any:
+    """The estimator, once its parts have been found to fit each other."""
     state = read_state(path)
-    if not isinstance(state, dict) or state.get("estimator") not in ESTIMATORS:
+    if not isinstance(state, dict) or str(state.get("estimator")) not in ESTIMATORS:
         raise ValueError(f"{path} was written by pyrogrove, but holds no model.")
-    fitted, names = state["fitted"], attributes(ESTIMATORS[state["estimator"]])
-    if state["log_density"] is not None:
-        _check_family(fitted["fit"], state["log_density"], path)
-    held = {own: fitted[name] for name, own in names.items() if name in fitted}
-    return state["estimator"], state["parameters"], state["extra"] | held
+    with refusing(path):
+        names, extra = attributes(ESTIMATORS[state["estimator"]]), state["extra"]
+        fitted = {name: state["fitted"][name] for name in names if name in state["fitted"]}
+        if clash := extra.keys() & {*names.values(), *state["parameters"]}:
+            raise ValueError(f"it holds {min(clash)} among the added attributes")
+        same = state["log_density"] is None or _same_family(fitted["fit"], state["log_density"])
+    if not same:
+        raise ValueError(
+            f"{path} was fitted with another {type(fitted['fit'].outcome.likelihood).__name__} than the class of "
+            "that name now states. Restore the class as it was, or fit again."
+        )
+    with refusing(path):
+        check_fitted(fitted, images="model" in names)
+        estimator = class_named(state["estimator"])(**state["parameters"])
+        vars(estimator).update(extra | {names[name]: value for name, value in fitted.items()})
+        restore_requests(estimator, state.get("requests", {}))
+    return estimator
 
 
 def _has_own_family(fit: Fit) -> bool:
@@ -54,14 +95,9 @@ def _by_row(log_likelihood: Any) -> np.ndarray:
     return log_likelihood.mean(("chain", "draw")).to_numpy()
 
 
-def _check_family(fit: Fit, saved: np.ndarray, path: str | os.PathLike[str]) -> None:
+def _same_family(fit: Fit, saved: np.ndarray) -> bool:
     """The code of a user's likelihood is not in the file, so check that it still gives the same densities."""
     try:
-        same = np.allclose(_by_row(fit.log_likelihood()), saved, rtol=1e-6, atol=1e-6, equal_nan=True)
+        return np.allclose(_by_row(fit.log_likelihood()), saved, rtol=1e-6, atol=1e-6, equal_nan=True)
     except KeyError:  # it has other sites
-        same = False
-    if not same:
-        raise ValueError(
-            f"{path} was fitted with another {type(fit.outcome.likelihood).__name__} than the class of that name "
-            "now states. Restore the class as it was, or fit again."
-        )
+        return False

@@ -1,10 +1,24 @@
 """Objects to the named parts that the schema states, and back."""
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any
+from functools import cache
+from numbers import Integral, Real
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+import numpy as np
 
 from pyrogrove.storage.schema import EXTENSIBLE, RECORDS, attributes
+
+#: These hold a user's settings as they were given, such as 8.0 for a count, and check them themselves.
+_SETTINGS = (
+    EXTENSIBLE["backend"],
+    EXTENSIBLE["kernel"],
+    *(RECORDS[kind].cls for kind in ("cyclical", "polynomial_decay", "tree_prior")),
+)
+_AS_GIVEN = ("impute",)  # and so does this field of any record
 
 
 @dataclass
@@ -51,7 +65,37 @@ def from_node(node: Node) -> Any:
     if node.kind not in RECORDS:
         raise ValueError(f"it names {node.kind!r}, which is not one of pyrogrove's saved classes")
     record = RECORDS[node.kind]
-    return record.cls(**{own: node.parts[name] for name, own in attributes(record.fields).items()})
+    arguments = {own: node.parts[name] for name, own in attributes(record.fields).items()}
+    for name, annotation in _annotations(record.cls).items():
+        if not _is_a(arguments[name], annotation):
+            raise ValueError(f"the field {name} of its {node.kind} is of another type")
+    return record.cls(**arguments)
+
+
+@cache
+def _annotations(cls: type) -> dict[str, Any]:
+    arguments = {} if issubclass(cls, _SETTINGS) else inspect.signature(cls).parameters
+    return {name: argument.annotation for name, argument in arguments.items() if name not in _AS_GIVEN}
+
+
+def _is_a(value: Any, annotation: Any) -> bool:
+    """Loosely: any number is a float, a list is a tuple, and what a dictionary or a protocol holds is not asked."""
+    origin, inner = get_origin(annotation) or annotation, get_args(annotation)
+    if origin in (Union, UnionType):
+        return any(_is_a(value, option) for option in inner)
+    if origin is Literal:
+        return isinstance(value, str) and value in inner
+    if origin is tuple:
+        return isinstance(value, tuple | list) and (
+            ... not in inner or all(_is_a(x, inner[0]) for x in value)
+        )
+    if origin is bool:
+        return isinstance(value, Integral | np.bool_) and value in (0, 1)
+    if is_dataclass(origin) and all(record.cls is not origin for record in RECORDS.values()):
+        return to_node(value) is not None  # the schema has put another class in its place
+    if origin is Any or not isinstance(origin, type) or getattr(origin, "_is_protocol", False):
+        return True
+    return isinstance(value, Integral if origin is int else Real if origin is float else origin)
 
 
 def _defined_class(contract: str, module: str, name: str) -> type:

@@ -14,6 +14,7 @@ from nibabel import Nifti1Image
 from nibabel.spatialimages import SpatialImage
 
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.storage.arrays import StoredArrays
 from pyrogrove.storage.records import Node, to_node
 
 _GENERATORS = {kind.__name__: kind for kind in (np.random.MT19937, np.random.PCG64, np.random.Philox)}
@@ -30,7 +31,7 @@ class Encoder:
         self._names = {id(array): name for name, array in (placed or {}).items()}
 
     def encode(self, value: Any) -> Any:
-        if isinstance(value, np.generic):
+        if isinstance(value, np.generic) and value.dtype.kind not in "SV":
             return {"kind": "scalar", "dtype": value.dtype.str, "value": self.encode(value.item())}
         if isinstance(value, float) and not math.isfinite(value):
             return {"kind": "float", "value": str(value)}
@@ -89,25 +90,42 @@ def _take_apart(value: Any) -> tuple[str, dict[str, Any]]:
     )
 
 
-def decode(node: Any, read: Callable[[str], np.ndarray]) -> Any:
-    """The inverse of `Encoder.encode`, but with objects left as nodes; `read` gives an array by its name."""
+def decode(node: Any, arrays: StoredArrays) -> Any:
+    """The inverse of `Encoder.encode`, but with objects left as nodes."""
     if isinstance(node, list):
-        return [decode(item, read) for item in node]
+        return [decode(item, arrays) for item in node]
     if not isinstance(node, dict):
         return node
     kind = node["kind"]
     if kind == "float":
         return float(node["value"])
     if kind == "scalar":
-        return np.dtype(node["dtype"]).type(decode(node["value"], read))
-    if kind == "array" and "at" in node:
-        return np.asarray(read(node["at"]).reshape(node["shape"]), node["dtype"], order=node["order"])
+        if (dtype := np.dtype(node["dtype"])).kind in "SV":  # a number would be taken for its length
+            raise ValueError(f"it holds a value of {dtype}")
+        return dtype.type(decode(node["value"], arrays))
     if kind == "array":
-        return np.fromiter(decode(node["items"], read), node["dtype"]).reshape(node["shape"])
-    parts = {name: decode(part, read) for name, part in node["parts"].items()}
+        return _array(node, arrays)
+    parts = {name: decode(part, arrays) for name, part in node["parts"].items()}
     if kind in _BUILDERS:
         return _BUILDERS[kind](parts)
     return Node(kind, parts)
+
+
+def _array(node: dict[str, Any], arrays: StoredArrays) -> np.ndarray:
+    dtype, shape = np.dtype(node["dtype"]), tuple(node["shape"])
+    if dtype.kind not in "biufUO":
+        raise ValueError(f"it holds an array of {dtype}")
+    if "at" not in node:
+        items = decode(node["items"], arrays)
+        arrays.reserve(len(items) * dtype.itemsize)
+        return np.fromiter(items, dtype, len(items)).reshape(shape)
+    stored = arrays.read(node["at"])
+    as_written = np.dtype(np.int8) if dtype.kind == "b" else dtype.newbyteorder("=")
+    if stored.shape != shape or stored.dtype.newbyteorder("=") != as_written:
+        raise ValueError(f"its array {node['at']} is not of the stated shape and type")
+    if stored.dtype != dtype or node["order"] != "C":
+        arrays.reserve(stored.nbytes)
+    return np.asarray(stored, dtype, order=node["order"])
 
 
 def _dataset(parts: dict[str, Any]) -> xr.Dataset:
@@ -115,7 +133,14 @@ def _dataset(parts: dict[str, Any]) -> xr.Dataset:
 
 
 def _frame(parts: dict[str, Any]) -> pd.DataFrame:
+    if any(len(column) != len(parts["index"]) for column in parts["columns"]):  # pandas would repeat it
+        raise ValueError("it holds a table with columns of other lengths")
     return pd.DataFrame(dict(zip(parts["names"], parts["columns"], strict=True)), parts["index"])
+
+
+def _image(parts: dict[str, Any]) -> Nifti1Image:
+    values = parts["values"].view(np.uint8) if parts["values"].dtype == bool else parts["values"]
+    return Nifti1Image(values, parts["affine"], dtype=values.dtype)
 
 
 def _bits(parts: dict[str, Any]) -> np.random.BitGenerator:
@@ -137,9 +162,9 @@ _BUILDERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "path": lambda parts: Path(parts["text"]),
     "dataset": _dataset,
     "frame": _frame,
-    "image": lambda parts: Nifti1Image(parts["values"].astype(float), parts["affine"]),
+    "image": _image,
     "random_state": _random_state,
     "generator": lambda parts: np.random.Generator(_bits(parts)),
-    "tensor": lambda parts: torch.tensor(parts["values"]),
+    "tensor": lambda parts: torch.from_numpy(parts["values"]),
     "device": lambda parts: torch.device(parts["name"]),
 }

@@ -1,3 +1,4 @@
+import os
 import pickle
 import runpy
 import subprocess
@@ -10,6 +11,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 import xarray as xr
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
@@ -167,3 +169,57 @@ def test_a_failed_save_leaves_the_earlier_file_whole(file):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert file.read_bytes() == before and list(file.parent.iterdir()) == [file]
+
+
+@pytest.mark.arviz
+def test_a_file_that_another_reader_has_open_loads(file):
+    import arviz
+
+    data = arviz.from_netcdf(file)
+    with h5py.File(file):
+        assert_array_equal(answers(load(file)), answers(fitted("BNNRegressor")))
+    assert data.posterior["fitted"].to_numpy().size
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_requests_for_metadata_are_saved(tmp_path):
+    model = load(fitted("STGPRegressor").save(tmp_path / "model.nc"))
+    with sklearn.config_context(enable_metadata_routing=True):
+        model.set_fit_request(covariates="age").set_predict_request(covariates=True)
+    routing = load(model.save(tmp_path / "model.nc")).get_metadata_routing()
+    assert (routing.fit.requests, routing.predict.requests) == ({"covariates": "age"}, {"covariates": True})
+
+
+def test_an_added_attribute_that_is_not_plain_data_does_not_cost_the_model(file):
+    model = load(file)
+    model.cohort, model.helper, model._sklearn_output_config = "north", object(), {"transform": "pandas"}
+    with pytest.warns(UserWarning) as said:
+        again = load(model.save(file))
+    assert (said[0].message.args[0].facts, said[0].filename) == ({"names": ["helper"]}, __file__)
+    assert (again.cohort, again._sklearn_output_config) == ("north", {"transform": "pandas"})
+
+
+def test_a_result_that_cannot_be_kept_does_not_cost_the_run(tmp_path):
+    resource = pytest.importorskip("resource")
+    model, (X, y) = fitted("BNNRegressor"), SCRIPT["example"]("BNNRegressor")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.warns(UserWarning) as said:
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+            validation = pyrogrove.cross_validate(model, X, y, cv=2, resume=tmp_path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "unwritten_result" in [getattr(warning.message.args[0], "kind", None) for warning in said]
+    assert all(np.isfinite(values).all() for values in validation.predictions.values())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_kill_while_saving_leaves_the_earlier_file_whole(file):
+    before, model = file.read_bytes(), load(file).set_params(random_state=1)
+    if not (child := os.fork()):
+        try:
+            os.fsync = lambda _: os._exit(9)
+            model.save(file)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9 and file.read_bytes() == before

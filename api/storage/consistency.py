@@ -1,0 +1,274 @@
+"""Whether the parts of a loaded estimator fit each other. Compiled code follows their indices unchecked.
+
+Fields go by their names in the file, as the schema gives them.
+"""
+
+import math
+from collections.abc import Iterator
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pyrogrove.inference.workers import one_thread
+from pyrogrove.storage.records import Node, to_node
+
+#: Each array as "field:kinds of dtype:axes". An axis in capitals has one length throughout a model, and any other
+#: throughout its record. A field that may be None is passed over when it is.
+_ARRAYS = {
+    "outcome": "observed:biuf:ROWS classes:biufUO:CLASSES",
+    "encoding": "source:i:COLUMNS",
+    "ranges": "ends:f:TWO,COLUMNS limits:f:TWO,COLUMNS deviation:f:COLUMNS values:f:strata,COLUMNS",
+    "covariates": "mean:f:COVARIATES scale:f:COVARIATES",
+    "space": "affine:iuf:FOUR,FOUR coordinates:iuf:VOXELS,axes means:f:VOXELS",
+    "frame_of_space": "to_qform:f:FOUR,FOUR",
+    "basis": "length_scales:iuf:SCALES index:i:NODES voxel_scale:f:NODES kept:i:functions",
+    "interpolation": "corners:i:VOXELS,corners shares:f:VOXELS,corners",
+    "slopes": "mean:f:DRAWS,UNITS,outputs products:f:DRAWS,UNITS,UNITS",
+    "ending": "generator:u:bytes",
+    "network_draws": "weights:f:draws,size noise:f:draws mode:f:size",
+    "single_tree": "columns:b:COLUMNS",
+    "learners": "baseline:f:OUTPUTS",
+    "gaussian_process": "rates:f:COLUMNS centres:f:rows,COLUMNS weights:f:rows,OUTPUTS",
+    "blend": "weights:f:learners intercept:f:outputs",
+    "noise_shape": "quantiles:f:signals,knots coefficients:f:terms",
+    "tree_draws": "noise:f:DRAWS,ONE",
+}
+_OF_IMAGES = "centre:f:VOXELS varying:b:VOXELS deviation:f:VOXELS nonzero:i:VOXELS feature_names:UO:names"
+_OF_TABLES = (
+    "classes:biufUO:CLASSES inclusion_by_chain:f:chains,FEATURES inclusion:f:FEATURES support:b:FEATURES "
+    "feature_names:UO:FEATURES"
+)
+#: Counts that no array bounds. Releases have written 257 and 4,000.
+_MOST_TABLE_ROWS, _MOST_MIXTURE_DRAWS = 100_000, 1_000_000
+#: A basis's box has at most so many nodes a voxel, or so many in all; its products, so many a coefficient.
+_NODES_A_VOXEL, _NODES, _PRODUCTS_A_COEFFICIENT = 8, 2**18, 8
+
+
+def check_fitted(fitted: dict[str, Any], images: bool) -> None:
+    """Raise unless `fitted`, by the schema's names, is what a fit could have left."""
+    lengths = {"ONE": 1, "TWO": 2, "FOUR": 4}
+    _check_fit(fitted, lengths)
+    (_check_images if images else _check_table)(fitted, lengths)
+    for node in _records(list(fitted.values())):
+        _check_arrays(node, _ARRAYS.get(node.kind, ""), lengths)
+        if node.kind in _RULES:
+            _require(_RULES[node.kind](node.parts, lengths), node.kind)
+    _check_arrays(Node("estimator", fitted), _OF_IMAGES if images else _OF_TABLES, lengths)
+    with one_thread(), np.errstate(all="ignore"):
+        _try_out(fitted, lengths)
+
+
+def _require(holds: Any, what: str) -> None:
+    if not holds:
+        raise ValueError(f"its {what.replace('_', ' ')} does not fit the rest")
+
+
+def _parts(value: Any, *kinds: str) -> dict[str, Any]:
+    if (node := to_node(value)) is None or node.kind not in kinds:
+        raise ValueError(f"it lacks its {kinds[0].replace('_', ' ')}")
+    return node.parts
+
+
+def _records(value: Any) -> Iterator[Node]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _records(item)
+    elif not isinstance(value, str | float | int) and (node := to_node(value)):
+        yield node
+        yield from _records(list(node.parts.values()))
+
+
+def _is_array(value: Any, kinds: str, axes: int) -> bool:
+    """Compiled code takes neither half precision nor another byte order."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in kinds or value.ndim != axes:
+        return False
+    return value.dtype.isnative and (value.dtype.kind != "f" or value.dtype.char in "fd")
+
+
+def _check_arrays(node: Node, stated: str, lengths: dict[str, int]) -> None:
+    own: dict[str, int] = {}
+    for name, kinds, axes in (entry.split(":") for entry in stated.split()):
+        if (array := node.parts.get(name)) is not None:
+            _require(_is_array(array, kinds, axes.count(",") + 1), f"{node.kind}'s {name}")
+            for axis, length in zip(axes.split(","), array.shape, strict=True):
+                known = (lengths if axis.isupper() else own).setdefault(axis, length)
+                _require(known == length, f"{node.kind}'s {name}")
+
+
+def _within(indices: Any, length: int) -> bool:
+    indices = np.asarray(indices)
+    return not indices.size or (indices.dtype.kind in "iu" and indices.min() >= 0 and indices.max() < length)
+
+
+def _are_draws(data: Any, lengths: dict[str, int]) -> bool:
+    """Whether it is a data set of numbers on (chain, draw, ...), whose axes have these lengths if it has them."""
+    return (
+        isinstance(data, xr.Dataset)
+        and all(x.dims[:2] == ("chain", "draw") and x.dtype.kind in "biuf" for x in data.data_vars.values())
+        and all(x.dims == (name,) for name, x in data.coords.items())
+        and all(data.sizes.get(axis, length) == length for axis, length in lengths.items())
+    )
+
+
+def _check_fit(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
+    fit = _parts(fitted["fit"], "fit")
+    outcome, posterior = _parts(fit["outcome"], "outcome"), fit["posterior"]
+    axes = {"observation": len(outcome["observed"])}
+    if outcome["classes"] is not None:
+        lengths["CLASSES"] = axes["category"] = count = len(outcome["classes"])
+        _require(_within(outcome["observed"], count), "outcome")
+        _require(
+            outcome["likelihood"].outputs == count or outcome["likelihood"].outputs + 1 == count == 2,
+            "outcome",
+        )
+    for draws in (posterior, fitted["prior"]):
+        _require(_are_draws(draws, axes) and draws["fitted"].dims[2:] == tuple(axes), "posterior or prior")
+        _require(draws["fitted"].size and draws["fitted"].dtype.kind == "f", "posterior or prior")
+    chains, count = posterior["fitted"].shape[:2]
+    _require(_are_draws(fit["sample_stats"], {"chain": chains, "draw": count}), "sampler's record")
+    lengths |= {"ROWS": axes["observation"], "CHAINS": chains, "DRAWS": chains * count}
+
+
+def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
+    model, space = _parts(fitted["model"], "svnn"), _parts(fitted["space"], "space")
+    prior, mask = _parts(model["prior"], "spatial_prior"), space["mask"]
+    _require(mask.dtype == bool and mask.ndim == len(space["spacing"]) and mask.any(), "mask")
+    lengths |= {"VOXELS": int(mask.sum()), "BOX": mask.size, "UNITS": prior["units"]}
+    lengths["COVARIATES"] = model["covariates"]
+    lengths["NODES"] = lengths["VOXELS"]
+    if prior["interpolation"] is not None:
+        lengths["NODES"] = int(_parts(prior["interpolation"], "interpolation")["corners"].max()) + 1
+    _require(2 <= prior["inclusion_rows"] <= _MOST_TABLE_ROWS, "prior's table")
+    _require(np.shape(model["image_scale"]) in ((), model["prior"].basis.length_scales.shape), "image scale")
+    _require(type(model["likelihood"]) is type(fitted["fit"].outcome.likelihood), "likelihood")
+    _parts(fitted["slopes"], "slopes"), _parts(fitted["rule"], "effect_rule")
+    _require(fitted["centre"] is not None and fitted["varying"] is not None, "mean image")
+    _require(all(isinstance(note, str) for note in fitted["missed"]), "list of caveats")
+    _require(fitted.keys() >= {"deviation", "nonzero"}, "record of the voxels")
+    if fitted["ending"] is not None:
+        _parts(fitted["ending"], "ending")
+    if fitted["covariates"] is None:
+        _require(not model["covariates"], "number of covariates")
+    else:
+        _parts(fitted["covariates"], "covariates")
+        _require(len(fitted["covariates"].names) == model["covariates"], "number of covariates")
+    for name in ("inclusion", "weight", "effect", "effect_sd"):
+        _require(_is_array(fitted[name], "f", mask.ndim) and fitted[name].shape == mask.shape, f"{name} map")
+    if "class_effect" in fitted:
+        _require(fitted["class_effect"].shape == (lengths["CLASSES"], *mask.shape), "map for each class")
+    draws, sites = fitted["draws"], fitted["model"].sites
+    lead = fitted["fit"].posterior["fitted"].shape[:2]
+    _require(_are_draws(draws, {}) and set(draws.data_vars) == set(sites), "list of sites")
+    for name, axes in sites.items():
+        site = draws[name]
+        _require(site.shape == (*lead, *axes.values()) and site.dims[2:] == tuple(axes), f"site {name}")
+        _require(
+            _is_array(site.values, "f", site.ndim) and site.dtype == draws["coefficients"].dtype,
+            f"site {name}",
+        )
+
+
+def _check_table(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
+    encoding = _parts(fitted["encoding"], "encoding")
+    lengths |= {"FEATURES": len(encoding["columns"]), "COLUMNS": len(encoding["names"])}
+    _require(
+        isinstance(count := fitted["n_features"], Integral) and count == lengths["FEATURES"],
+        "number of features",
+    )
+    if "CLASSES" in lengths:
+        _require(fitted["classes"] is not None, "list of classes")
+    else:
+        size = fitted["mixture_size"]
+        _require(isinstance(size, Integral) and 0 < int(size) <= _MOST_MIXTURE_DRAWS, "mixture size")
+    if fitted.get("inclusion") is not None:
+        _require(len(fitted["inclusion_by_chain"]), "inclusion")
+    if "trees" in fitted:
+        _parts(fitted["trees"], "tree_draws")
+    else:
+        pipeline = _parts(fitted["pipeline"], "pipeline")
+        _require(
+            pipeline["trees"] is not None or not fitted.keys() & {"support", "learner_weights"}, "tree stage"
+        )
+        _require(_parts(pipeline["features"], "scaling")["centre"].shape == (lengths["COLUMNS"],), "scaling")
+
+
+def _try_out(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
+    """Numpy and torch check the shapes that remain: one draw's densities, and a table's model at one row."""
+    fit = fitted["fit"]
+    for draws in (fit.posterior, fitted["prior"]):
+        fit.outcome.log_density({name: x.values[0, :1] for name, x in draws.items()})
+    if "model" not in fitted:
+        found = fitted["trees" if "trees" in fitted else "pipeline"].draws(np.zeros((1, lengths["COLUMNS"])))
+        _require(found["fitted"].shape == (lengths["DRAWS"], 1, *fit.posterior["fitted"].shape[3:]), "model")
+
+
+def _basis(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    factors, kept = parts["factors"], parts["kept"]
+    if not factors or not all(
+        _is_array(x, "f", 3) and x.size and len(x) == lengths["SCALES"] for x in factors
+    ):
+        return False
+    nodes, products = (math.prod(x.shape[axis] for x in factors) for axis in (1, 2))
+    return (
+        nodes <= max(_NODES_A_VOXEL * lengths["BOX"], _NODES)
+        and _within(parts["index"], nodes)
+        and (kept is None or (_within(kept, products) and products <= _PRODUCTS_A_COEFFICIENT * len(kept)))
+        and 0 < parts["reach"] < math.inf
+    )
+
+
+def _encoding(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    used, features = [_parts(column, "column") for column in parts["used"]], len(parts["columns"])
+    return (
+        _within([column["position"] for column in used], features)
+        and _within(parts["source"], features)
+        and all(len(c["levels"]) == len(c["shares"]) and c["skip"] in (0, 1) for c in used)
+        and sum(len(column.names("")) for column in parts["used"])
+        == len(parts["names"])
+        == lengths["COLUMNS"]
+    )
+
+
+def _forest(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    """`Forest` keeps a walk within its arrays. With one way to each node, all walks together are short too."""
+    left = parts["child"][parts["feature"] >= 0]
+    return (
+        np.bincount(np.concatenate([parts["roots"].ravel(), left, left + 1])).max() == 1
+        and len(parts["value"]) == len(parts["feature"]) - len(left) == len(left) + parts["roots"].size
+        and np.all(np.diff(parts["roots"].ravel()) > 0)
+        and parts["feature"].max() < lengths["COLUMNS"]
+        and parts["value"].shape[1] <= lengths.get("CLASSES", 2)
+    )
+
+
+def _ending(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    state = parts["state"]
+    return (
+        all(isinstance(x, np.ndarray) and x.dtype.kind in "biuf" for x in state.values())
+        and len(state["position"]) == lengths["CHAINS"]
+        and all(_within(state[name], lengths["ROWS"]) for name in state.keys() & {"order", "rows"})
+        and min(parts["warmup"], parts["thin"] - 1, parts["batch_size"] - 1) >= 0
+        and parts["batch_size"] <= lengths["ROWS"]
+    )
+
+
+def _scaling(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    centre, spread = parts["centre"], parts["spread"]
+    return centre.shape == spread.shape and all(_is_array(x, "f", min(x.ndim, 1)) for x in (centre, spread))
+
+
+_RULES = {
+    "basis": _basis,
+    "interpolation": lambda parts, lengths: _within(parts["corners"], lengths["NODES"]) and parts["steps"],
+    "encoding": _encoding,
+    "forest": _forest,
+    "ending": _ending,
+    "scaling": _scaling,
+    "space": lambda parts, _: parts["affine"] is None or np.allclose(parts["affine"][3], [0, 0, 0, 1]),
+    "slopes": lambda parts, _: parts["mean"].size > 0,
+    "outcome": lambda parts, _: math.isfinite(parts["offset"]) and 0 < abs(parts["scale"]) < math.inf,
+    "tree_prior": lambda parts, _: isinstance(parts["offset"], Real) and isinstance(parts["noise"], str),
+    "network_draws": lambda parts, _: parts["weights"].shape[1] == parts["network"].size,
+}
