@@ -35,7 +35,7 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
         raise ValueError("`validation` is of other outcomes than this model was fitted to.")
     covariates = covariate_effects(fit)
 
-    verdicts = [verdict.convergence(fit, checks)]
+    verdicts = [*verdict.odd_rows(subject.odd_rows), verdict.convergence(fit, checks)]
     if validation is None:
         verdicts += verdict.estimated_skill(
             fit, converged=not checks.attrs["problems"], covariates=bool(covariates)
@@ -130,6 +130,14 @@ def _data(subject: Subject, study: Study | None, validation: CrossValidation | N
         )
         blocks += [listing(study.left_out, "Who was left out", folded=True)] if why else []
         blocks += study.notes
+    odd = [
+        (name, found.kind.replace("_", " ")) for found in subject.odd_rows for name in found.facts["names"]
+    ]
+    blocks += (
+        [listing(pd.DataFrame(odd, columns=["case", "among the"]), "Every odd row", folded=True)]
+        if odd
+        else []
+    )
     return [*blocks, *subject.notes, *(validation.notes if validation else ())]
 
 

@@ -51,6 +51,7 @@ class Subject:
     evidence: VoxelEvidence | FeatureEvidence | None
     notes: tuple[Finding, ...]
     images: ImageFacts | None
+    odd_rows: tuple[Finding, ...]
 
 
 @dataclass(frozen=True)

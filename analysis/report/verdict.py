@@ -10,8 +10,9 @@ from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.loo import leave_one_out
 from pyrogrove.analysis.sentences import run_longer
 from pyrogrove.analysis.validation import COVARIATES, MODEL, NO_PREDICTORS, CrossValidation, PermutationTest
+from pyrogrove.datasets.findings import Finding
 
-Kind = Literal["convergence", "skill", "explanation", "rival", "permutation", "selection", "regions"]
+Kind = Literal["rows", "convergence", "skill", "explanation", "rival", "permutation", "selection", "regions"]
 Tone = Literal["good", "doubt", "bad", "plain"]
 _PREDICTS = "Does the model predict new cases?"
 _ASK_FOR_FOLDS = "Cross-validate to find out: `--cv 5`, or `pyrogrove.cross_validate` in Python."
@@ -36,6 +37,24 @@ class Verdict:
     tone: Tone
     details: tuple[str, ...]
     facts: dict[str, Any] = field(default_factory=dict)
+
+
+def odd_rows(findings: tuple[Finding, ...]) -> list[Verdict]:
+    """What the look at the rows found, if anything. A few copies or empty images cast no doubt on the rest."""
+    if not findings:
+        return []
+    rows = {row for found in findings for row in found.facts["rows"]}
+    mild = all(
+        found.kind in ("copied_rows", "empty_images")
+        and len(found.facts["rows"]) <= 0.05 * found.facts["total"]
+        for found in findings
+    )
+    answer = f"{len(rows):,} {'needs' if len(rows) == 1 else 'need'} a look."
+    return [
+        Verdict(
+            "rows", "Are the rows sound?", answer, "plain" if mild else "doubt", findings, {"rows": len(rows)}
+        )
+    ]
 
 
 def convergence(fit: Fit, table: pd.DataFrame) -> Verdict:

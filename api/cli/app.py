@@ -1,5 +1,6 @@
 """The command line: its options and its messages. The work is imported late, so that `--help` is quick."""
 
+import functools
 import io
 import os
 import sys
@@ -249,7 +250,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal without "²" must not fail a finished run
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _complain("warning", str(message))
+        once = functools.cache(_complain)  # a fit and its validation look at the same rows
+        warnings.showwarning = lambda message, *_, **__: once("warning", str(message))
         try:
             return app(words, prog_name="pyrogrove", standalone_mode=False) or 0
         except (KeyboardInterrupt, typer.Abort):

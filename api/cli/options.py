@@ -36,21 +36,18 @@ def spread_lists(words: Sequence[str]) -> list[str]:
 
 def read_recodings(rules: list[str] | None) -> dict[str, dict[str, str]]:
     """`--recode` as `{column: {old: new}}`."""
+    from pyrogrove.datasets.tables.cells import as_label  # it brings pandas
+
     recode: dict[str, dict[str, str]] = {}
     first: dict[tuple[str, str], re.Match[str]] = {}
     for rule in rules or ():
         if not (parts := re.fullmatch(r"(.+?):(.*)=(.*)", rule)):
             raise ValueError(f"--recode takes COL:OLD=NEW, as in 'age:89+=89'; got {rule!r}.")
-        other = first.setdefault((parts[1], _cell(parts[2])), parts)
-        if _cell(other[3]) != _cell(parts[3]):
+        other = first.setdefault((parts[1], as_label(parts[2])), parts)
+        if as_label(other[3]) != as_label(parts[3]):
             raise ValueError(f"--recode {other[0]!r} and {rule!r} disagree about the same cells. Keep one.")
         recode.setdefault(parts[1], {})[parts[2]] = parts[3]
     return recode
-
-
-def _cell(text: str) -> str:
-    """As a table matches it, where 1.0 is 1."""
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text.strip())
 
 
 def read_settings(pairs: list[str] | None, named: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What `pyrogrove predict` does."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -17,8 +18,10 @@ from pyrogrove.cli.drafts import Draft, drafting
 from pyrogrove.cli.inputs import atlas_files, image_files, spare_inputs
 from pyrogrove.cli.locking import LOCKS
 from pyrogrove.cli.ownership import recorded_results
+from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.images.stacks import stack_new_images
+from pyrogrove.datasets.rows.sentences import KINDS as ABOUT_ROWS
 from pyrogrove.datasets.tables.covariates import split_frame
 from pyrogrove.datasets.tables.study import Layout, read_new_cases
 from pyrogrove.datasets.tables.table import Recode
@@ -77,9 +80,10 @@ def run_predict(
         X, covariates = split_frame(frame, None) if layout.images else (frame, None)
         if layout.images:  # read once, for all that follows
             X = stack_new_images(X, model.space_, whole=model._adjusts_for_volume)
-        predictions = _predictions(model, X, covariates, level)
+        predictions = _flagged_predictions(model, X, covariates, level)
         if draft is not None:
-            _write_explanations(model, X, covariates, frame.index, named, draft.path)
+            with warnings.catch_warnings(action="ignore"):  # the predictions have given those about the rows
+                _write_explanations(model, X, covariates, frame.index, named, draft.path)
         write_csv(predictions.set_axis(frame.index).reset_index(), out)
         print(f"Wrote {len(frame):,} predictions to {out}.")
         if draft is not None:
@@ -96,6 +100,22 @@ def _check_unused(draft: Draft, names: list[str], out: Path) -> None:
     among = out.parent.samefile(draft.folder) and out.name.casefold() in map(str.casefold, names)
     if among or out.is_dir():
         raise ValueError(f"--explain needs the name {out} too. Give --out another.")
+
+
+def _flagged_predictions(model: Any, X: Any, covariates: Any, level: float) -> pd.DataFrame:
+    """If any row is unlike the training rows, a last column `warning` says which, and how."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        table = _predictions(model, X, covariates, level)
+    flags: dict[int, dict[str, None]] = {}
+    for warning in caught:
+        warnings.warn(warning.message, stacklevel=1)
+        found = next(iter(getattr(warning.message, "args", ())), None)
+        if isinstance(found, Finding) and found.kind in ABOUT_ROWS:
+            for row in found.facts["rows"]:
+                flags.setdefault(row, {})[found.kind.replace("_", " ")] = None
+    return (
+        table.assign(warning=["; ".join(flags.get(row, ())) for row in range(len(table))]) if flags else table
+    )
 
 
 def _predictions(model: Any, X: Any, covariates: Any, level: float) -> pd.DataFrame:

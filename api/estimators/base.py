@@ -40,6 +40,8 @@ class BayesianEstimator(BaseEstimator):
     _fit: Fit
     #: Draws named as the posterior's; made in the fit, since the training rows are not kept.
     _prior: xr.Dataset
+    #: What the look at the training rows found.
+    _odd_rows: tuple[Finding, ...]
 
     @property
     def _table_encoding(self) -> Encoding | None:
@@ -132,7 +134,9 @@ class BayesianEstimator(BaseEstimator):
         request = Request(fdr, None if atlas is None else read_atlas(atlas), *details)
         (inputs, notes), settings = self._described_inputs(), self.get_params(deep=False)
         name, maker, images = type(self).__name__, f"pyrogrove {__version__}", self._image_facts(fdr)
-        subject = Subject(name, maker, settings, inputs, self._fit, self._evidence(), notes, images)
+        subject = Subject(
+            name, maker, settings, inputs, self._fit, self._evidence(), notes, images, self._odd_rows
+        )
         return write_model_report(subject, path, request)
 
     def save(self, path: str | os.PathLike[str]) -> Path:

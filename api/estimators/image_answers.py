@@ -1,19 +1,15 @@
-"""What a fitted image estimator answers: predictions, regions, selections and explanations."""
+"""What a fitted image estimator answers: regions, selections and explanations."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
-import xarray as xr
-from joblib import effective_n_jobs
 from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis import sentences
-from pyrogrove.analysis.effects import Slopes, summarise
+from pyrogrove.analysis.effects import Slopes
 from pyrogrove.analysis.explanations.atlases import effects_by_region
 from pyrogrove.analysis.explanations.images import explain_images
 from pyrogrove.analysis.explanations.results import Explanation
@@ -25,108 +21,27 @@ from pyrogrove.analysis.selection.peaks import find_peaks
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
 from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images.reading import read_images
-from pyrogrove.datasets.images.stacks import lesion_volumes, stack_new_images
-from pyrogrove.datasets.tables.covariates import Covariates, split_frame
-from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.estimators.base import BayesianEstimator
-from pyrogrove.inference.devices import resolve_device
+from pyrogrove.estimators.image_predictions import ImagePredictions
 from pyrogrove.inference.runs import Ending
 from pyrogrove.inference.workers import one_thread
-from pyrogrove.models.likelihoods.outcome import Summary
-from pyrogrove.models.spatial.images import Images
-from pyrogrove.models.svnn.model import SVNN
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ROWS_AT_ONCE = 2048
 
-
-class ImageAnswers(BayesianEstimator):
+class ImageAnswers(ImagePredictions):
     """The methods of an image estimator that read its draws. The fit sets all that is declared here."""
 
-    device: str
-    n_jobs: int | None
-    model_: SVNN
-    draws_: xr.Dataset
-    space_: Space
     inclusion_probability_: np.ndarray
     weight_probability_: np.ndarray
-    effect_: np.ndarray
     effect_sd_: np.ndarray
-    _covariates: Covariates | None
     _slopes: Slopes
     _rule: EffectRule
     _missed: tuple[Finding, ...]
     _ending: Ending | None
-    #: Of each voxel over the training images. Files of format 1 lack the last two.
-    _centre: np.ndarray
+    #: Of each voxel over the training images. Files of format 1 lack the second.
     _varying: np.ndarray
-    _deviation: np.ndarray | None
     _nonzero: np.ndarray | None
-
-    def _inputs(
-        self,
-        voxels: np.ndarray,
-        centre: np.ndarray | None,
-        encoder: Covariates | None,
-        table: Any,
-        volumes: Any,
-    ) -> list[Any]:
-        images = Images.of(voxels, centre, effective_n_jobs(self.n_jobs))
-        if encoder is None:
-            return [images]
-        return [images, torch.from_numpy(encoder.apply(table, len(voxels), volumes))]
-
-    @property
-    def _adjusts_for_volume(self) -> bool:
-        return self._covariates is not None and self._covariates.volume
-
-    def _new_inputs(self, X: Any, covariates: Any) -> list[Any]:
-        """Images and covariates, read as those of the fit were."""
-        names = list(getattr(self, "feature_names_in_", ["image"]))
-        if isinstance(X, pd.DataFrame) and "image" not in names:  # its columns are the voxels
-            if missing := [name for name in names if name not in X.columns]:
-                raise ValueError(f"X lacks {len(missing)} of the model's columns, such as {missing[0]!r}.")
-            X = X[names]
-        pictures, table = split_frame(X, covariates)
-        if self._table_encoding is None and covariates is not None:
-            raise ValueError("The model was fitted without covariates, so it cannot use any.")
-        if self._adjusts_for_volume:
-            pictures = stack_new_images(pictures, self.space_, whole=True)
-        voxels = read_images(pictures, self.space_)
-        volumes = lesion_volumes(pictures, voxels, self.space_) if self._adjusts_for_volume else None
-        return self._inputs(voxels, self._centre, self._covariates, table, volumes)
-
-    def _device_for(self, needed: int) -> torch.device:
-        """A model that was fitted on a GPU still answers without one."""
-        return resolve_device(
-            self.device if self.device != "cpu" and torch.cuda.is_available() else "cpu", needed
-        )
-
-    def _predict_with(self, reduce: Callable[[Summary], np.ndarray], X: Any, covariates: Any) -> np.ndarray:
-        """`reduce` of the draws at new images, taken a block of rows at a time."""
-        check_is_fitted(self)
-        blocks = []
-        with one_thread():
-            images, *rest = self._new_inputs(X, covariates)
-            images = self.model_.prior.pool(images)
-            device = self._device_for(images.values.nbytes)
-            inputs = [x.to(device) for x in (images, *rest)]
-            for rows in torch.arange(len(images), device=device).split(_ROWS_AT_ONCE):
-                block = inputs if len(rows) == len(images) else [x[rows] for x in inputs]
-                blocks.append(reduce(summarise(self.model_, self._fit.outcome, self.draws_, block)))
-        return np.concatenate(blocks)
-
-    def predict_draws(self, X: Any, covariates: Any = None) -> np.ndarray:
-        """Each draw's expected outcomes, (draws, rows), or class probabilities, (draws, rows, classes).
-
-        The chains follow one another. The outcome's own noise is not added.
-        """
-        by_row = self._predict_with(lambda summary: summary["fitted"].swapaxes(0, 1), X, covariates)
-        return by_row.swapaxes(0, 1)
 
     def explain(self, X: Any, covariates: Any = None, *, label: Any = None) -> Explanation:
         """For each image, a map of what its voxels add to its prediction, with the posterior deviation.
@@ -234,10 +149,6 @@ class ImageAnswers(BayesianEstimator):
             steps,
             self._doubts,
         )
-
-    @property
-    def _table_encoding(self) -> Encoding | None:
-        return None if self._covariates is None else self._covariates.encoding
 
     def _described_inputs(self) -> tuple[str, tuple[Finding, ...]]:
         encoding, prior = self._table_encoding, self.model_.prior

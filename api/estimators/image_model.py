@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis.posterior.fit import doubts_about
 from pyrogrove.analysis.selection.inclusion import EffectRule
-from pyrogrove.datasets.images.reading import learn_images
 from pyrogrove.datasets.images.stacks import lesion_volumes, stack_images
-from pyrogrove.datasets.tables.covariates import Covariates, split_frame
+from pyrogrove.datasets.rows.check import look_at_images, row_labels
+from pyrogrove.datasets.tables.covariates import Covariates, learn_covariates, split_frame
+from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.estimators.image_answers import ImageAnswers
 from pyrogrove.estimators.image_budget import (
     MOST_STEPS,
@@ -26,6 +27,7 @@ from pyrogrove.estimators.image_budget import (
     first_length,
 )
 from pyrogrove.estimators.image_run import ImageRun, Work
+from pyrogrove.estimators.looking import image_names, learn_with_blanks, say
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.loop import Loop, Until
@@ -76,6 +78,7 @@ class ImageModel(ImageAnswers):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = bool(self.impute)
         return tags
 
     @property
@@ -98,16 +101,26 @@ class ImageModel(ImageAnswers):
         backend = resolve_backend(self.inference)
         resolve_length(backend, self.chains, self.warmup, self.draws, self.thin)
         resolve_device(self.device)
-        pictures, table = split_frame(X, covariates)
-        if self.lesion_volume:  # the files are read once, for their voxels and their sums
-            pictures = stack_images(pictures, mask=self.mask, voxel_mm=self.voxel_mm)
-        voxels, space = learn_images(pictures, **self._reading, by_voxel=self.batch_size is None)
+        given, table = split_frame(X, covariates)
+        # With `lesion_volume` the files are read once, for their voxels and their sums.
+        pictures = (
+            stack_images(given, mask=self.mask, voxel_mm=self.voxel_mm) if self.lesion_volume else given
+        )
+        voxels, space, blank = learn_with_blanks(pictures, **self._reading, by_voxel=self.batch_size is None)
         outcome = self._read_outcome(y, len(voxels))
         for doubt in doubts_about(outcome):
             warnings.warn(doubt, stacklevel=3)
         units, activation, dense_layers = self._network(outcome.likelihood.outputs)
         volumes = lesion_volumes(pictures, voxels, space) if self.lesion_volume else None
-        encoder = None if table is None and volumes is None else Covariates.learn(table, self.impute, volumes)
+        encoding, encoded = learn_covariates(table, self.impute, len(voxels))
+        encoder = None if table is None and volumes is None else Covariates.learn(encoding, encoded, volumes)
+        labels, numbers = (
+            row_labels(len(voxels), X, y, table),
+            None if outcome.class_count else outcome.observed,
+        )
+        beside = encoded, encoding.names if encoding else (), numbers
+        look = look_at_images(voxels, space.sparse, blank, image_names(given, labels), beside, labels)
+        say(look, stacklevel=3)
         varying = voxels.min(0) < voxels.max(0)
         if not varying.any():
             raise ValueError(
@@ -125,7 +138,7 @@ class ImageModel(ImageAnswers):
                 threshold=self.threshold,
                 grid=self.grid,
             )
-            inputs = self._inputs(voxels, None, encoder, table, volumes)
+            inputs = self._inputs(voxels, None, encoder, encoded, volumes)
             columns = 0 if encoder is None else len(encoder.mean)
             model = SVNN(
                 prior,
@@ -139,7 +152,9 @@ class ImageModel(ImageAnswers):
             batch_size = self.batch_size
             if self.inference == "auto" and batch_size is None:
                 batch_size = automatic_batch(voxels)
-            work = ImageRun(model, outcome, inputs, encoder, space, varying, EffectRule())
+            work = ImageRun(
+                model, outcome, inputs, encoder, space, varying, EffectRule(), look.findings, look.image_range
+            )
             work.aim(backend, batch_size, self.device, self.chains)
         return work
 
@@ -185,7 +200,8 @@ class ImageModel(ImageAnswers):
         more = before if draws is None else draws
         check_counts(1, draws=more)
         with one_thread():
-            inputs, known = self._new_inputs(X, covariates), (self.space_, self._varying, self._rule)
+            inputs = self._inputs_of(self._read_new(X, covariates))
+            known = self.space_, self._varying, self._rule, self._odd_rows, self._image_range
             work = ImageRun(self.model_, self._fit.outcome, inputs, self._covariates, *known)
             work.check_same_data(self._read_outcome(y, len(inputs[0])), self._fit, self.draws_)
             work.aim(ending.backend, ending.batch_size, self.device, chains)
@@ -199,7 +215,7 @@ class ImageModel(ImageAnswers):
     def _note_columns(self, X: Any) -> None:
         for stale in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(stale, None)
-        if isinstance(X, np.ndarray | pd.DataFrame):
+        if isinstance(X := as_pandas(X), np.ndarray | pd.DataFrame):
             self.n_features_in_ = X.shape[1]
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
@@ -221,7 +237,7 @@ class ImageModel(ImageAnswers):
         self._covariates, self._rule, self._varying = work.covariates, work.rule, work.varying
         self._centre, self._slopes, self._prior = work.inputs[0].centre.numpy(), slopes, prior
         self._ending = run._ending if run.markov else None
-        self._missed = missed
+        self._missed, self._odd_rows, self._image_range = missed, work.odd_rows, work.image_range
         self._deviation, self._nonzero = spread
         self.inclusion_probability_ = self.space_.unmask(maps.inclusion)
         self.weight_probability_ = self.space_.unmask(maps.weight)

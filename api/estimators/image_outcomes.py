@@ -31,7 +31,9 @@ class ImageRegressor(RegressorMixin, ImageModel):
 
     def predict_interval(self, X: Any, covariates: Any = None, *, level: float = 0.9) -> np.ndarray:
         """Central intervals (n, 2) for a new observation of each image's outcome."""
-        return self._predict_with(lambda summary: self._fit.outcome.interval(summary, level), X, covariates)
+        return self._predict_with(
+            lambda summary: self._fit.outcome.interval(summary, level), X, covariates, widen=True
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, covariates: Any = None) -> float:
         """R², as 1 - SSE / SST."""

@@ -16,6 +16,7 @@ from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_m
 from pyrogrove.analysis.selection.resolution import missed_detail
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.rows.images import ImageRange
 from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
@@ -63,6 +64,8 @@ class ImageRun:
     space: Space
     varying: np.ndarray
     rule: EffectRule
+    odd_rows: tuple[Finding, ...] = ()
+    image_range: ImageRange | None = None
     target: ModelTarget = field(init=False)
     _problems: tuple[Finding, ...] = ()
     _latest: tuple[bytes, Answers] | None = None

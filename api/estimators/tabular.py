@@ -1,6 +1,6 @@
 """What the estimators for tables share: checks, encoding, scaling, and predictions from draws."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,24 +15,34 @@ from pyrogrove.analysis.explanations.tables import explain_rows, partial_depende
 from pyrogrove.analysis.posterior.fit import Fit, label_draws
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.memory import available_memory
+from pyrogrove.datasets.rows.check import Look, look_at_table, row_labels
 from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.limits import BYTES_A_NUMBER
 from pyrogrove.estimators.base import BayesianEstimator
+from pyrogrove.estimators.looking import say
 from pyrogrove.inference.stack.networks import LAPLACE_DRAWS
 from pyrogrove.inference.workers import Workers, one_thread
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 
 PRIOR_DRAWS = 50
-_BYTES_A_NUMBER = 40  # a float64 and the working copies of it
-_ROWS_AT_ONCE = 2000
-_MIXTURE_SIZE = 4000  # draws that stand for a row whose level is unknown
+_MIXTURE_SIZE = 4000  # draws that stand for a row with an unknown cell
 
 
-def learn_encoding(table: Any) -> tuple[Encoding, np.ndarray]:
-    """The encoding of a table of features, and its matrix."""
-    encoding = Encoding.learn(table, impute=True)
+def read_training_rows(
+    X: Any, y: Any, read: Callable[[Any, int], Outcome]
+) -> tuple[Encoding, np.ndarray, Outcome, Look]:
+    """The encoding of a table of features, its matrix, the outcome as `read` gives it, and what is odd about them."""
+    encoding = Encoding.learn(X := as_pandas(X), impute=True)
     if not encoding.names:
         raise ValueError("No feature is left: every column looks like an identifier or free text.")
-    return encoding, encoding.apply(table)
+    encoding, x = encoding.with_ranges(X)
+    outcome = read(y, len(x))
+    look = look_at_table(
+        x, encoding.names, outcome.observed, outcome.classes is None, row_labels(len(x), X, y)
+    )
+    say(look, stacklevel=3)
+    return encoding, x, outcome, look
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -52,8 +62,8 @@ class TabularEstimator(BayesianEstimator):
         """Fit to a data frame or 2-D array, which may hold text, categories, booleans and missing cells."""
         for name in [name for name in vars(self) if name == "_fit" or name.endswith("_")]:
             delattr(self, name)  # so that a refit that fails leaves no mixture of two fits
-        self._encoding, x = learn_encoding(X)
-        outcome = self._read_outcome(y, len(x))
+        self._encoding, x, outcome, look = read_training_rows(X, y, self._read_outcome)
+        self._odd_rows = look.findings
         self._check_memory(len(x), x.shape[1], outcome.class_count)
         self.n_features_in_ = len(self._encoding.columns)
         if self._encoding.named:
@@ -68,7 +78,7 @@ class TabularEstimator(BayesianEstimator):
         return LAPLACE_DRAWS
 
     def _check_memory(self, rows: int, columns: int, classes: int) -> None:
-        needed = _BYTES_A_NUMBER * rows * (self._kept_draws() * max(classes, 1) + columns)
+        needed = BYTES_A_NUMBER * rows * (self._kept_draws() * max(classes, 1) + columns)
         if needed > (free := available_memory()):
             raise MemoryError(
                 f"Fitting {rows:,} rows needs about {needed / 1e9:.3g} GB, and {free / 1e9:.3g} GB is free. "
@@ -99,15 +109,22 @@ class TabularEstimator(BayesianEstimator):
         return f"{self.n_features_in_:,} features", self._encoding.notes
 
     def _in_blocks(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray, Summary]]:
-        """By blocks of table rows: where each row's scenarios start, their weights, and their `_draws`."""
+        """By blocks of table rows: where each row's scenarios start, their weights, and their `_draws`.
+
+        Far outside its training range, each deviation of a feature may move a number by a deviation of its own, and
+        `noise` allows for that.
+        """
         check_is_fitted(self)
-        x, rows, weights = self._encoding.scenarios(X)
-        starts = np.flatnonzero(np.diff(rows, prepend=-1))
-        edges = np.append(np.unique(starts[rows[::_ROWS_AT_ONCE]]), len(x))
-        for low, high in zip(edges[:-1], edges[1:], strict=True):
+        new = self._encoding.read(X)
+        for x, rows, weights in new.in_blocks():
             with one_thread():
-                draws = self._draws(x[low:high])
-            yield starts[(starts >= low) & (starts < high)] - low, weights[low:high], draws
+                draws = self._draws(x)
+            if "noise" in draws and new.excess[rows].any():
+                draws = {
+                    **draws,
+                    "noise": np.hypot(draws["noise"], self._fit.outcome.scale * new.excess[rows]),
+                }
+            yield np.flatnonzero(np.diff(rows, prepend=-1)), weights, draws
 
     def predict_draws(self, X: Any) -> np.ndarray:
         """Each draw's expected outcomes, (draws, rows), or class probabilities, (draws, rows, classes).
@@ -187,7 +204,7 @@ class TabularRegressor(RegressorMixin, TabularEstimator):
             draws = {name: np.broadcast_to(x, draws["fitted"].shape) for name, x in draws.items()}
             ends = interval({name: x[:, starts] for name, x in draws.items()}, level)
             counts = np.diff(starts, append=len(weights))
-            for row in np.flatnonzero(counts > 1):  # an unseen level: mix the known ones, by their shares
+            for row in np.flatnonzero(counts > 1):  # an unknown cell: mix its scenarios, by their shares
                 edges = weights[starts[row] :][: counts[row] - 1].cumsum()
                 scenario = starts[row] + np.searchsorted(edges, (np.arange(size) + 0.5) / size)
                 pick = np.arange(size)[:, None] % len(draws["fitted"]), scenario[:, None]

@@ -17,7 +17,7 @@ from pyrogrove.analysis.selection.features import (
     select_above_null,
 )
 from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.estimators.tabular import TabularEstimator, learn_encoding
+from pyrogrove.estimators.tabular import TabularEstimator, read_training_rows
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.trees.usage import Usage
 from pyrogrove.inference.workers import Workers, one_thread
@@ -87,9 +87,8 @@ def select_by_permutation(
     sweeps
         The length of each chain: one a permutation, and ten for the outcome itself.
     """
-    encoding, x = learn_encoding(X)
     labels = types.infer_dtype(np.ravel(y)) in ("string", "boolean")
-    outcome = Outcome.of_classes(y, len(x)) if labels else Outcome.of_numbers(y, len(x))
+    encoding, x, outcome, _ = read_training_rows(X, y, Outcome.of_classes if labels else Outcome.of_numbers)
     rng, workers = np.random.default_rng(random_state), Workers(n_jobs, progress)
     with one_thread():
         return against_permutations(

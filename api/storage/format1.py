@@ -23,6 +23,7 @@ _RECORDS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "Basis": ("basis", {"reach": 4.0}),
     "Space": ("space", {"own_geometry": None, "frame": _FRAME}),
+    "Encoding": ("encoding", {"ranges": None}),
     "Covariates": ("covariates", {"volume": False}),
     "Learners": ("learners", {"least_vote": 0.005, "process_gain": 4.0}),
     "Networks": ("networks", {"unsettled": ()}),
@@ -85,9 +86,10 @@ def upgrade(node: Node) -> Any:
 def _estimator(name: str, parameters: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
     fitted = {new: state.pop(old) for old, new in _ATTRIBUTES.items() if old in state}
     fit, outcome = fitted["fit"].parts, state.pop("_outcome", None)
+    fitted["odd_rows"] = ()
     if "model" in fitted:
         fit["outcome"] = outcome
-        fitted |= {"ending": None, "missed": (), "deviation": None, "nonzero": None}
+        fitted |= {"ending": None, "missed": (), "deviation": None, "nonzero": None, "image_range": None}
         fitted["rule"] = Node("effect_rule", {"smallest_effect": 1 / 3, "cluster_floor": 0.1})
     else:
         fit["outcome"] = _outcome_of_table(fit["observed"], fitted.get("classes"))

@@ -14,6 +14,8 @@ from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.geometry.frames import Frame
 from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.rows.images import ImageRange
+from pyrogrove.datasets.rows.ranges import Ranges
 from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.datasets.tables.encoding import Column, Encoding
 from pyrogrove.datasets.tables.study import Layout
@@ -65,7 +67,8 @@ RECORDS = {
     "fit": Record(Fit, "outcome posterior sample_stats backend markov monitored problems extendable"),
     "outcome": Record(Outcome, "likelihood observed offset scale classes"),
     "finding": Record(Finding, "text kind facts"),
-    "encoding": Record(Encoding, "columns names source named impute noun used"),
+    "encoding": Record(Encoding, "columns names source named impute noun used ranges"),
+    "ranges": Record(Ranges, "ends limits deviation values"),
     "column": Record(Column, "position levels shares skip fill indicator"),
     "layout": Record(Layout, "outcome id_column images kinds recode decimal"),
     # Likelihoods
@@ -89,6 +92,7 @@ RECORDS = {
     ),
     "frame_of_space": Record(Frame, "sform qform oriented to_qform"),
     "covariates": Record(Covariates, "encoding mean scale volume"),
+    "image_range": Record(ImageRange, "smallest largest farthest"),
     "slopes": Record(Slopes, "mean products"),
     "effect_rule": Record(EffectRule, "smallest_effect cluster_floor"),
     # Trees and networks
@@ -137,13 +141,14 @@ EXTENSIBLE: dict[str, type] = {
 }
 
 _ANY = (
-    "fit=_fit prior=_prior n_features=n_features_in_ feature_names=feature_names_in_ layout=_layout run=_run"
+    "fit=_fit prior=_prior n_features=n_features_in_ feature_names=feature_names_in_ layout=_layout run=_run "
+    "odd_rows=_odd_rows"
 )
 _IMAGES = (
     f"{_ANY} model=model_ draws=draws_ space=space_ covariates=_covariates centre=_centre varying=_varying "
     "slopes=_slopes rule=_rule inclusion=inclusion_probability_ weight=weight_probability_ effect=effect_ "
     "effect_sd=effect_sd_ class_effect=class_effect_ ending=_ending missed=_missed "
-    "deviation=_deviation nonzero=_nonzero"
+    "deviation=_deviation nonzero=_nonzero image_range=_image_range"
 )
 _TABLES = f"{_ANY} encoding=_encoding classes=classes_ mixture_size=_mixture_size"
 _SELECTING = f"{_TABLES} inclusion_by_chain=_inclusion inclusion=inclusion_probability_"

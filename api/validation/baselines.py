@@ -109,8 +109,8 @@ def _fit_predict(features: Pair | None, train: Cases, test: Cases) -> np.ndarray
 def _inner_folds(train: Cases) -> list[Pair] | None:
     """Folds for choosing the penalty. None leaves ridge to leave-one-out, and logistic at its default."""
     classes = 0 if train.classes is None else len(np.unique(train.y))
-    if train.groups is not None and len(np.unique(train.groups)) >= _INNER_FOLDS:
-        folds = list(GroupKFold(_INNER_FOLDS).split(train.y, groups=train.groups))
+    if (units := train.units) is not None and len(np.unique(units)) >= _INNER_FOLDS:
+        folds = list(GroupKFold(_INNER_FOLDS).split(train.y, groups=units))
         if all(len(np.unique(train.y[part])) >= classes for fold in folds for part in fold):
             return folds
     if not classes or np.unique(train.y, return_counts=True)[1].min() < _INNER_FOLDS:

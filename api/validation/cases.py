@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse import csgraph
 from sklearn.base import is_classifier
 
 from pyrogrove.datasets.images.stacks import stack_images, take_images
-from pyrogrove.datasets.tables.covariates import split_frame
+from pyrogrove.datasets.rows.check import Look, look_at_images, look_at_table, row_labels
+from pyrogrove.datasets.tables.covariates import learn_covariates, split_frame
 from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.estimators.looking import image_names, learn_with_blanks, say
 from pyrogrove.models.likelihoods.checks import class_outcome, regression_outcome
 
 
@@ -20,7 +25,10 @@ def takes_images(estimator: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """`X` is a table, or a stack if there are `images`. `y` holds numbers, or positions in `classes`."""
+    """`X` is a table, or a stack if there are `images`. `y` holds numbers, or positions in `classes`.
+
+    Rows that are copies of each other share their number in `copies`, which is None if there are none.
+    """
 
     X: Any
     covariates: pd.DataFrame | None
@@ -29,20 +37,17 @@ class Cases:
     groups: np.ndarray | None
     ids: np.ndarray
     images: bool
+    copies: np.ndarray | None = None
 
     @classmethod
     def prepare(cls, estimator: Any, X: Any, y: Any, covariates: Any, groups: Any) -> "Cases":
-        """Check the data and read the images, before anything is fitted."""
-        ids = next(
-            (part.index.to_numpy() for part in (X, y) if isinstance(part, pd.DataFrame | pd.Series)), None
-        )
-        if takes_images(estimator):
-            X, covariates = split_frame(X, covariates)
-            if covariates is not None:
-                covariates = pd.DataFrame(covariates)
-                with warnings.catch_warnings(action="ignore"):  # the fits will give them
-                    Encoding.learn(covariates, impute=estimator.impute, covariates=True)
-            X = stack_images(X, mask=estimator.mask, voxel_mm=estimator.voxel_mm)
+        """Check the data, read the images and look at the rows, before anything is fitted."""
+        X, given = as_pandas(X), y
+        pictures, images = X, takes_images(estimator)
+        if images:
+            pictures, covariates = split_frame(X, covariates)
+            covariates = None if covariates is None else pd.DataFrame(covariates)
+            inputs = stack_images(pictures, mask=estimator.mask, voxel_mm=estimator.voxel_mm)
         elif any(name.endswith("__voxel_mm") for name in estimator.get_params()):
             raise ValueError(
                 "Give the image estimator itself, since the baselines share its voxels. To score a search or a "
@@ -50,25 +55,40 @@ class Cases:
             )
         elif covariates is not None:
             raise ValueError("Only image estimators take `covariates`; add them to X as columns.")
-        elif not isinstance(X, pd.DataFrame):
-            X = np.asarray(X)
+        else:
+            inputs = X if isinstance(X, pd.DataFrame) else np.asarray(X)
+        count = len(inputs)
         classes, y = (
-            class_outcome(y, len(X)) if is_classifier(estimator) else (None, regression_outcome(y, len(X)))
+            class_outcome(y, count) if is_classifier(estimator) else (None, regression_outcome(y, count))
         )
         for name, column in (("covariates", covariates), ("groups", groups)):
-            if column is not None and len(column) != len(X):
-                raise ValueError(f"X has {len(X)} rows, but `{name}` has {len(column)}.")
+            if column is not None and len(column) != count:
+                raise ValueError(f"X has {count} rows, but `{name}` has {len(column)}.")
         if groups is not None and (groups := pd.factorize(np.asarray(groups), sort=True)[0]).min() < 0:
             raise ValueError(f"The group of row {groups.argmin()} is missing.")
-        return cls(
-            X,
-            covariates,
-            y,
-            classes,
-            groups,
-            np.arange(len(X)) if ids is None else ids,
-            takes_images(estimator),
-        )
+        labels = row_labels(count, X, given)
+        cases = cls(inputs, covariates, y, classes, groups, labels.to_numpy(), images)
+        with warnings.catch_warnings(action="ignore"):  # the fits will give those of the readers
+            look = cases._look(estimator, pictures, labels)
+        say(look, stacklevel=3)
+        return replace(cases, copies=look.copies) if (look.copies != np.arange(count)).any() else cases
+
+    def _look(self, estimator: Any, pictures: Any, labels: pd.Index) -> Look:
+        if not self.images:
+            features = Encoding.learn(self.X, impute=True)
+            return look_at_table(features.apply(self.X), features.names, self.y, self.classes is None, labels)
+        encoding, encoded = learn_covariates(self.covariates, estimator.impute, len(self))
+        voxels, space, blank = learn_with_blanks(self.X, **estimator._reading, by_voxel=False)
+        beside = encoded, encoding.names if encoding else (), self.y if self.classes is None else None
+        return look_at_images(voxels, space.sparse, blank, image_names(pictures, labels), beside, labels)
+
+    @property
+    def units(self) -> np.ndarray | None:
+        """What no split may part: the groups, joined where they share copies. None if each row stands alone."""
+        if self.groups is None or self.copies is None:
+            return self.copies if self.groups is None else self.groups
+        links = sparse.coo_array((np.ones(len(self)), (self.groups, self.copies))).tocsr()
+        return csgraph.connected_components(links @ links.T, directed=False)[1][self.groups]
 
     def __len__(self) -> int:
         return len(self.y)
@@ -88,8 +108,8 @@ class Cases:
             X = take_images(self.X, rows)
         else:
             X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
-        groups = None if self.groups is None else self.groups[rows]
-        return replace(self.with_outcomes_of(rows), X=X, groups=groups, ids=self.ids[rows])
+        groups, copies = (None if labels is None else labels[rows] for labels in (self.groups, self.copies))
+        return replace(self.with_outcomes_of(rows), X=X, groups=groups, ids=self.ids[rows], copies=copies)
 
     def with_outcomes_of(self, rows: np.ndarray) -> "Cases":
         """The same X beside the outcomes and covariates of other rows."""

@@ -38,7 +38,7 @@ def cross_validate(
     estimator, X, y, covariates
         An unfitted estimator, and what its `fit` takes.
     groups
-        Each row's site, family or subject. A group is never on both sides of a split.
+        Each row's site, family or subject. A group is never on both sides of a split, nor are copies of a row.
     cv
         A number of folds, shuffled and (for classes) stratified; a scikit-learn splitter such as
         `TrainOnOneGroup`; or pairs of training and held-out rows.
@@ -70,7 +70,7 @@ def cross_validate(
         level=level,
         classes=cases.classes,
         ids=cases.ids,
-        clusters=np.arange(len(cases)) if cases.groups is None else cases.groups,
+        clusters=np.arange(len(cases)) if cases.units is None else cases.units,
         design=design,
         notes=notes,
         problems=problems,

@@ -48,6 +48,10 @@ def permutation_test(
 
 def _permutations(cases: Cases, count: int, rng: np.random.Generator) -> tuple[list[np.ndarray], str]:
     """For each permutation, the row whose outcome and covariates each row receives."""
+    if cases.groups is None and cases.copies is not None:  # copies with one outcome go on sharing one
+        alike = np.column_stack([cases.copies, cases.y])
+        _, first, case = np.unique(alike, axis=0, return_index=True, return_inverse=True)
+        return [rng.permutation(first)[case] for _ in range(count)], "among all distinct rows"
     if cases.groups is None:
         return [rng.permutation(len(cases)) for _ in range(count)], "among all rows"
     groups = cases.groups

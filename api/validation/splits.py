@@ -41,14 +41,15 @@ class TrainOnOneGroup(selection.BaseCrossValidator):
 
 def make_folds(cv: Any, cases: Cases, seed: int) -> tuple[list[Split], str]:
     """The splits that `cv` stands for, and their description."""
-    grouped, stratified = cases.groups is not None, cases.classes is not None
+    units, stratified = cases.groups, cases.classes is not None
     if isinstance(cv, Integral):
-        units = len(cases) if cases.groups is None else len(np.unique(cases.groups))
-        if not 2 <= int(cv) <= units:
-            raise ValueError(
-                f"cv must be from 2 to the number of {'groups' if grouped else 'rows'}, {units}; got {cv}."
-            )
-        design = f"{cv}-fold cross-validation" + ", keeping groups together" * grouped
+        grouped = (units := cases.units) is not None
+        count = len(cases) if units is None else len(np.unique(units))
+        if not 2 <= int(cv) <= count:
+            noun = "groups" if cases.groups is not None else "distinct rows" if grouped else "rows"
+            raise ValueError(f"cv must be from 2 to the number of {noun}, {count}; got {cv}.")
+        together = ["groups"] * (cases.groups is not None) + ["copies"] * (cases.copies is not None)
+        design = f"{cv}-fold cross-validation" + f", keeping {' and '.join(together)} together" * grouped
         kinds = (
             (selection.GroupKFold, selection.StratifiedGroupKFold)
             if grouped
@@ -60,19 +61,25 @@ def make_folds(cv: Any, cases: Cases, seed: int) -> tuple[list[Split], str]:
     else:
         design = f"cross-validation by {type(cv).__name__ if hasattr(cv, 'split') else 'the given splits'}"
     rows = np.arange(len(cases))
-    pairs = cv.split(rows, cases.y, cases.groups) if hasattr(cv, "split") else cv
-    return _checked([(rows[train], rows[test]) for train, test in pairs], cases), design
+    pairs = cv.split(rows, cases.y, units) if hasattr(cv, "split") else cv
+    splits, copies = _checked([(rows[train], rows[test]) for train, test in pairs], cases), cases.copies
+    if copies is not None and any(np.isin(copies[train], copies[test]).any() for train, test in splits):
+        splits = _checked(
+            [(train[~np.isin(copies[train], copies[test])], test) for train, test in splits], cases
+        )
+        design += ", without training on copies of held-out rows"
+    return splits, design
 
 
 def make_subsamples(cases: Cases, splits: int, train_size: float, seed: int) -> list[np.ndarray]:
-    """Random training sets: of whole groups, or else with each class in proportion."""
+    """Random training sets: of whole groups and sets of copies, or else with each class in proportion."""
     if not 0 < train_size < 1 or splits < 2:
         raise ValueError(
             f"Expected two or more splits and a train_size in (0, 1); got {splits} and {train_size}."
         )
     kind = selection.ShuffleSplit if cases.classes is None else selection.StratifiedShuffleSplit
-    kind = kind if cases.groups is None else selection.GroupShuffleSplit
-    pairs = kind(splits, train_size=train_size, random_state=seed).split(cases.y, cases.y, cases.groups)
+    kind = kind if cases.units is None else selection.GroupShuffleSplit
+    pairs = kind(splits, train_size=train_size, random_state=seed).split(cases.y, cases.y, cases.units)
     return [np.sort(train) for train, _ in _checked(list(pairs), cases)]
 
 

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.rows.sentences import KINDS as ABOUT_ROWS
 from pyrogrove.estimators.image_batches import sample_together
 from pyrogrove.validation.cases import Cases
 
@@ -49,7 +50,7 @@ class _Task:
             warnings.simplefilter("ignore")
             warnings.simplefilter("always", UserWarning)
             yield
-        self.said += map(_recorded, caught)
+        self.said += [said for said in map(_recorded, caught) if said[1].kind not in ABOUT_ROWS]
 
 
 def work_through(

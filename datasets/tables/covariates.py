@@ -9,12 +9,15 @@ import pandas as pd
 
 from pyrogrove.datasets import sentences
 from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.scenarios import NewRows
 
 _VOLUME = ("lesion volume", "root of lesion volume")
 
 
 def split_frame(X: Any, covariates: Any) -> tuple[Any, Any]:
     """The images and the covariates, which a data frame with a column `image` holds together."""
+    X, covariates = as_pandas(X), as_pandas(covariates)
     if not isinstance(X, pd.DataFrame):
         return X, covariates
     if "image" not in X.columns:
@@ -25,6 +28,15 @@ def split_frame(X: Any, covariates: Any) -> tuple[Any, Any]:
     if others.shape[1] and covariates is not None:
         raise ValueError("Give covariates as columns beside 'image' or as `covariates=`, not both.")
     return X["image"].tolist(), others if others.shape[1] else covariates
+
+
+def learn_covariates(table: Any, impute: bool, rows: int) -> tuple[Encoding | None, np.ndarray]:
+    """The encoding of the covariates of so many images, if they have any, and their matrix."""
+    if table is None:
+        return None, np.zeros((rows, 0))
+    table = _two_dimensional(table)
+    encoding, encoded = Encoding.learn(table, impute=impute, covariates=True).with_ranges(table)
+    return encoding, _joined(encoded, rows, None)
 
 
 @dataclass(frozen=True)
@@ -40,16 +52,16 @@ class Covariates:
     volume: bool = False
 
     @classmethod
-    def learn(cls, table: Any, impute: bool, volumes: np.ndarray | None = None) -> "Covariates":
-        encoding = None
-        if table is not None:
-            encoding = Encoding.learn(_two_dimensional(table), impute=impute, covariates=True)
+    def learn(
+        cls, encoding: Encoding | None, encoded: np.ndarray, volumes: np.ndarray | None
+    ) -> "Covariates":
+        """From what `learn_covariates` gives."""
         plain = cls(encoding, np.zeros(0), np.zeros(0), volumes is not None)
         if len(set(plain.names)) < len(plain.names):
             raise ValueError(
                 f"`lesion_volume` adds the covariate {_VOLUME[0]!r}, which the table has already."
             )
-        matrix = plain._matrix(table, None if volumes is None else len(volumes), volumes)
+        matrix = _joined(encoded, len(encoded), volumes)
         varies = np.ptp(matrix, axis=0) > 0
         if not varies.all():
             warnings.warn(sentences.constant_covariates(plain.names[~varies].tolist()), stacklevel=3)
@@ -65,22 +77,26 @@ class Covariates:
         """The standardised columns of an average row whose image is empty."""
         return np.where(self.volume & np.isin(self.names, _VOLUME), -self.mean / self.scale, 0)
 
-    def apply(self, table: Any, rows: int, volumes: np.ndarray | None = None) -> np.ndarray:
-        return ((self._matrix(table, rows, volumes) - self.mean) / self.scale).astype(np.float32)
-
-    def _matrix(self, table: Any, rows: int | None, volumes: np.ndarray | None) -> np.ndarray:
-        columns = [] if volumes is None else [volumes, np.sqrt(volumes)]
+    def read(self, table: Any) -> NewRows | None:
+        """The user's table as its encoding reads it, if the model has one."""
         if self.encoding is None:
-            return np.column_stack(columns)
+            return None
         if table is None:
             raise ValueError(
                 f"The model was fitted with the covariates {list(self.encoding.columns)}, and cannot predict "
                 "without them. Pass `covariates=`, or columns beside 'image' in a data frame."
             )
-        matrix = self.encoding.apply(_two_dimensional(table))
-        if rows not in (None, len(matrix)):
-            raise ValueError(f"There are {rows} images but {len(matrix)} rows of covariates.")
-        return np.column_stack([matrix, *columns])
+        return self.encoding.read(_two_dimensional(table))
+
+    def standardised(self, encoded: np.ndarray | None, rows: int, volumes: np.ndarray | None) -> np.ndarray:
+        return ((_joined(encoded, rows, volumes) - self.mean) / self.scale).astype(np.float32)
+
+
+def _joined(encoded: np.ndarray | None, rows: int, volumes: np.ndarray | None) -> np.ndarray:
+    if encoded is not None and rows != len(encoded):
+        raise ValueError(f"There are {rows} images but {len(encoded)} rows of covariates.")
+    columns = [] if volumes is None else [volumes, np.sqrt(volumes)]
+    return np.column_stack(columns if encoded is None else [encoded, *columns])
 
 
 def _two_dimensional(table: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,9 @@ from scipy import sparse
 
 from pyrogrove.datasets import sentences
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.rows import sentences as about_rows
+from pyrogrove.datasets.rows.check import named_rows, one_cell_a_row, row_names
+from pyrogrove.datasets.rows.ranges import Ranges
 from pyrogrove.datasets.tables.cells import (
     MISSING,
     holds_codes,
@@ -21,6 +24,9 @@ from pyrogrove.datasets.tables.cells import (
     spell,
     truth_as_digits,
 )
+from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.limits import check_encoded, check_levels
+from pyrogrove.datasets.tables.scenarios import NewRows, Scenarios, Unknown
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
 
@@ -61,6 +67,8 @@ class Encoding:
     named
         Whether the training table named its columns. If so, data frames are matched by name, in any order,
         and their other columns are ignored. Everything else is matched by position.
+    ranges
+        Of the encoded training columns, for a model's own encoding. Files of format 1 lack them.
     """
 
     columns: tuple[str, ...]
@@ -70,6 +78,7 @@ class Encoding:
     impute: bool
     noun: str
     used: tuple[Column, ...]
+    ranges: Ranges | None = None
 
     @classmethod
     def learn(cls, table: Any, *, impute: bool, covariates: bool = False) -> "Encoding":
@@ -98,45 +107,27 @@ class Encoding:
     @property
     def notes(self) -> tuple[Finding, ...]:
         """On the columns that are not used, and those whose missing cells were filled."""
-        unused = [name for at, name in enumerate(self.columns) if at not in self.source]
+        positions = set(self.source.tolist())
+        unused = [name for at, name in enumerate(self.columns) if at not in positions]
         imputed = [self.columns[column.position] for column in self.used if column.indicator]
         found = (sentences.unused_columns, unused), (sentences.imputed_cells, imputed)
         return tuple(note(columns) for note, columns in found if columns)
 
+    def with_ranges(self, table: Any) -> tuple["Encoding", np.ndarray]:
+        """This encoding with the ranges of its training table, and that table's matrix."""
+        matrix = self.apply(table)
+        return replace(self, ranges=Ranges.of(matrix)), matrix
+
     def apply(self, table: Any) -> np.ndarray:
         """The float64 matrix (rows, `names`). A row's encoding does not depend on the rows beside it."""
-        return self._encode(table)[0]
+        return self.read(table).matrix
 
-    def scenarios(self, table: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Like `apply`, but a row with an unseen level is repeated with each level that is known.
+    def scenarios(self, table: Any) -> Scenarios:
+        """Like `apply`, but a row with a cell that the model cannot know is repeated with each value it may have."""
+        return self.read(table).scenarios()
 
-        Returns the matrix, the table row of each of its rows (ascending) and weights that sum to one within a
-        table row. A nonlinear model gets a level's average effect by averaging over these.
-        """
-        matrix, unseen = self._encode(table)
-        affected = np.zeros(len(matrix), dtype=bool)
-        for _, _, mask in unseen:
-            affected |= mask
-        copies, rows, weights = [matrix[~affected]], [np.flatnonzero(~affected)], [np.ones((~affected).sum())]
-        for row in np.flatnonzero(affected):
-            factors = [
-                (column, start, np.cumsum(column.shares)) for column, start, mask in unseen if mask[row]
-            ]
-            # All the row's unseen factors follow one uniform variable: exact shares without a product grid.
-            edges = np.unique(np.concatenate([[0.0], *(ends for _, _, ends in factors)]).round(12))
-            block = np.tile(matrix[row], (len(edges) - 1, 1))
-            for column, start, ends in factors:
-                codes = np.searchsorted(ends[:-1], (edges[1:] + edges[:-1]) / 2)
-                kept = np.arange(column.skip, len(ends))
-                block[:, start : start + len(kept)] = codes[:, None] == kept
-            copies.append(block)
-            rows.append(np.full(len(block), row))
-            weights.append(np.diff(edges))
-        order = np.argsort(np.concatenate(rows), kind="stable")
-        return np.concatenate(copies)[order], np.concatenate(rows)[order], np.concatenate(weights)[order]
-
-    def _encode(self, table: Any) -> tuple[np.ndarray, list[tuple[Column, int, np.ndarray]]]:
-        """The matrix, and for each factor with unseen levels its first encoded column and those rows."""
+    def read(self, table: Any) -> NewRows:
+        """Encode rows, and warn of those that are unlike the training rows."""
         frame, named = _as_frame(table, self.noun)
         by_name = named and self.named
         if by_name:
@@ -152,31 +143,54 @@ class Encoding:
                 f"X has {frame.shape[1]} {self.noun}s, but pyrogrove is expecting {len(self.columns)} "
                 f"{self.noun}s as input, as many as at fit."
             )
-        matrix, unseen, start = np.empty((len(frame), len(self.names))), [], 0
+        if widest := max(self.used, key=lambda column: len(column.levels), default=None):
+            label = f"The {self.noun} {self.columns[widest.position]!r}"
+            check_encoded(len(frame), len(self.names), label, len(widest.levels))
+        matrix, unknown, gaps, start = np.empty((len(frame), len(self.names))), [], {}, 0
         for column in self.used:
             name = self.columns[column.position]
             cells = frame[name] if by_name else frame.iloc[:, column.position]
             label = f"The {self.noun} {name!r}"
             if column.levels:
                 block, missing, new = _one_hot(column, cells, self.noun, name)
-                unseen += [(column, start, new)] if new.any() else []
+                unknown += (
+                    [Unknown(new, start, np.cumsum(column.shares), skip=column.skip)] if new.any() else []
+                )
             else:
                 values = _numbers(cells, name, label)
                 missing = np.isnan(values)
                 block = np.where(missing, column.fill, values)[:, None]
             if not self.impute:
                 _refuse_missing(missing, cells, label)
+            if missing.any() and not column.indicator:
+                gaps[name] = missing
+                if self.ranges is not None and not column.levels:
+                    values = self.ranges.values[:, start]
+                    unknown.append(Unknown(missing, start, np.linspace(0, 1, len(values) + 1)[1:], values))
             block = np.column_stack([block, missing]) if column.indicator else block
             matrix[:, start : start + block.shape[1]] = block
             start += block.shape[1]
-        return matrix, unseen
+        return NewRows(matrix, unknown, self._judge(matrix, gaps, frame.index))
+
+    def _judge(self, matrix: np.ndarray, gaps: dict[str, np.ndarray], labels: pd.Index) -> np.ndarray:
+        """Warn of new gaps and of values far outside their ranges, and give each row's excess over those."""
+        if gaps:
+            rows = named_rows(np.flatnonzero(np.any(list(gaps.values()), axis=0)), row_names(labels))
+            warnings.warn(
+                about_rows.never_missing_before(*rows, list(gaps), self.ranges is not None), stacklevel=4
+            )
+        if self.ranges is None or not (excess := self.ranges.excess(matrix)).any():
+            return np.zeros(len(matrix))
+        cells = one_cell_a_row(excess, matrix, self.names, row_names(labels))
+        warnings.warn(about_rows.outside_training_range(*cells), stacklevel=4)
+        return np.hypot.reduce(excess, axis=1)
 
 
 def _as_frame(table: Any, noun: str) -> tuple[pd.DataFrame, bool]:
     """The table as a data frame, and whether its columns have names."""
     if sparse.issparse(table):
         raise TypeError("A sparse matrix is not supported: convert it with `.toarray()`.")
-    if not isinstance(table, pd.DataFrame) and hasattr(table, "to_pandas"):
+    if not isinstance(table := as_pandas(table), pd.DataFrame) and hasattr(table, "to_pandas"):  # xarray
         table = table.to_pandas()
     if not isinstance(table, pd.DataFrame):
         array = np.asarray(table)
@@ -224,6 +238,7 @@ def _learn_column(
             counts = counts.loc[order[order.isin(counts.index)]]
         elif mostly_distinct(len(counts), int(counts.sum())):
             return None
+        check_levels(len(counts), label)
         shares = tuple(float(share) for share in counts / counts.sum())
         skip = int(reference or len(counts) == 2)
         column = Column(position, tuple(counts.index), shares, skip, 0.0, bool(missing.any()))
@@ -247,7 +262,7 @@ def _holds_numbers(cells: pd.Series) -> bool:
     if holds_codes(text):
         return False
     number = pd.to_numeric(text.str.replace(",", ".", regex=False), errors="coerce").notna()
-    return meant_as_numbers(text, number.to_numpy())
+    return meant_as_numbers(text.to_numpy(), number.to_numpy())
 
 
 def _numbers(cells: pd.Series, name: str, label: str) -> np.ndarray:

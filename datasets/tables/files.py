@@ -1,152 +1,153 @@
-"""From a spreadsheet or delimited file to named columns of text."""
+"""From a spreadsheet or delimited file to its rows of text."""
 
 import csv
 import io
 import re
+import zipfile
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from pyrogrove.datasets import sentences
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.tables.cells import spell
+from pyrogrove.datasets.tables.limits import LONGEST_CELL, check_columns, check_room
 from pyrogrove.datasets.text import read_text
 
 _DELIMITERS = "\t;|,"  # in a tie the first wins, since commas also occur inside numbers and titles
-_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_END = "\uffff"  # a last line of ours, which an open quotation would swallow
-_HEADER_WITHIN = 50  # rows
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_ZIPPED, _COMPOUND = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how xlsx and xls files start
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 200_000  # that show the delimiter
 
-Rows = dict[int, list[str]]  # by line number
+Rows = dict[int, list[str]]  # trimmed cells, by the line that they start in; without blank rows
 
 
-class Sheet(NamedTuple):
-    """A table as it was read."""
-
-    cells: pd.DataFrame  # trimmed text, indexed by line number
+class Grid(NamedTuple):
+    rows: Rows
     delimiter: str  # "" for a workbook
-    notes: list[Finding]  # what was passed over
-    first_gap: int | None  # the first line among the cases that holds none
+    notes: list[Finding]
 
 
-def read_cells(path: Path, expected: Collection[str] = (), decimal: str = ".") -> Sheet:
-    """A name in `expected` tells the header from a title above it. A workbook's numbers get the mark `decimal`."""
+def read_rows(path: Path, decimal: str) -> Grid:
+    """A workbook's numbers get the mark `decimal`."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no table file {path}.")
+    check_room(path, characters=path.stat().st_size)
     with path.open("rb") as file:
-        workbook = file.read(4) in _WORKBOOK_STARTS
-    notes: list[Finding] = []
-    rows, delimiter = (_read_workbook(path, notes, decimal), "") if workbook else _read_delimited(path)
-    if len(rows) < 2:
-        raise ValueError(f"{path} needs a row of column names and at least one row of data.")
-    start = _find_header(rows, expected)
-    header, body = rows[start], {}
-    for line, row in rows.items():
-        if line > start and row != header:
-            body[line] = row
-    if start != min(rows):
-        notes.append(sentences.title_lines(path.name, start))
-    _check_body(path, header, body, notes)
-    padded = [(row + [""] * len(header))[: len(header)] for row in body.values()]
-    cells = pd.DataFrame(padded, index=list(body), dtype=object)
-    cells.columns = pd.Index([name or f"column {position + 1}" for position, name in enumerate(header)])
-    cells = cells.loc[:, (cells != "").any().to_numpy() | [bool(name) for name in header]]
-    if cells.columns.has_duplicates:
-        name = cells.columns[cells.columns.duplicated()][0]
-        raise ValueError(f"Two columns of {path} (line {start}) are named {name!r}. Rename one.")
-    steps = zip([start, *body], body.items(), strict=False)  # a quoted cell may span several lines
-    gaps = (above + 1 for above, (line, row) in steps if line - above > 1 + "".join(row).count("\n"))
-    return Sheet(cells, delimiter, notes, next(gaps, None))
+        workbook = file.read(4) in (_ZIPPED, _COMPOUND)
+    return _read_workbook(path, decimal) if workbook else _read_delimited(path)
 
 
-def _tidy(rows: Rows) -> Rows:
-    trimmed = {line: [cell.strip() for cell in row] for line, row in rows.items()}
-    return {line: row for line, row in trimmed.items() if any(row)}
-
-
-def _read_workbook(path: Path, notes: list[Finding], decimal: str) -> Rows:
+def _read_workbook(path: Path, decimal: str) -> Grid:
+    content = io.BytesIO(path.read_bytes())
     try:
-        with pd.ExcelFile(io.BytesIO(path.read_bytes())) as book:
+        if zipped := content.getvalue().startswith(_ZIPPED):
+            check_room(path, characters=sum(part.file_size for part in zipfile.ZipFile(content).infolist()))
+        with pd.ExcelFile(content) as book:
             for name in book.sheet_names:
-                sheet = pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False).fillna("")
-                lines = enumerate(sheet.to_numpy(), start=1)
-                if rows := _tidy({line: [spell(cell, decimal) for cell in row] for line, row in lines}):
-                    if len(book.sheet_names) > 1:
-                        notes.append(sentences.other_sheets(path.name, name))
-                    return rows
+                if zipped:  # one cell in a far corner makes all the others
+                    check_room(path, cells=(book.book[name].max_row or 0) * (book.book[name].max_column or 0))
+                sheet = pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False)
+                cells = ([spell(cell, decimal) for cell in row] for row in sheet.to_numpy())
+                if rows := {line: row for line, row in enumerate(cells, start=1) if any(row)}:
+                    return Grid(
+                        rows, "", [sentences.other_sheets(path.name, name)] * (len(book.sheet_names) > 1)
+                    )
+    except MemoryError:
+        raise
     except Exception as error:  # each engine has its own family of errors
         raise ValueError(f"{path} is not a readable Excel workbook ({error}). Save it as CSV.") from error
-    return {}
+    return Grid({}, "", [])
 
 
-def _read_delimited(path: Path) -> tuple[Rows, str]:
+def _read_delimited(path: Path) -> Grid:
     text = read_text(path).removesuffix("\x1a")
-    if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
-        delimiter, text = declared[1], text[declared.end() :]
+    if declared := re.match(r'"?sep=([^"\r\n])"?(?=[\r\n])', text):
+        text = text[declared.end() :]
+    check_room(path, characters=len(text), lines=max(text.count("\n"), text.count("\r")))
+    lines = io.StringIO(text, newline=None).readlines()
+    delimiter = declared[1] if declared else _find_delimiter(lines)
+    if delimiter == " ":
+        lines = [line.strip() + "\n" for line in lines]
+    widths = [len(line.split()) if delimiter == " " else line.count(delimiter) + 1 for line in lines]
+    check_columns(columns := max(widths, default=0), path)
+    check_room(path, characters=len(text), cells=sum(widths), columns=columns, lines=len(lines))
+    rows: Rows = {}
+    reader, start = _reader(lines, delimiter), 1
+    try:
+        for row in reader:
+            if reader.line_num > len(lines) >= start:
+                raise ValueError(
+                    f"A quotation mark in line {start} of {path} is never closed. Close or remove it."
+                )
+            if row and rows and lines[start - 1].count('"'):
+                _refuse_ditto_marks(
+                    path, start, row, widths[start - 1 : reader.line_num], len(rows[next(reversed(rows))])
+                )
+            if any(row := [cell.strip() for cell in row]):
+                rows[start] = row
+            start = reader.line_num + 1
+    except csv.Error as error:
+        remedy = (
+            "Shorten it." if reader.line_num == start else "Is a quotation mark in that line never closed?"
+        )
+        raise ValueError(
+            f"A cell in line {start} of {path} is longer than {LONGEST_CELL:,} characters. {remedy}"
+        ) from error
+    return Grid(rows, delimiter, [])
+
+
+def _reader(lines: list[str], delimiter: str) -> Any:
+    """It ends on a blank line of ours, which only an open quotation takes into a cell."""
+    return csv.reader(chain(lines, "\n"), delimiter=delimiter, skipinitialspace=True)
+
+
+def _refuse_ditto_marks(path: Path, start: int, row: list[str], widths: list[int], usual: int) -> None:
+    """A quoted cell may hold delimiters and span lines, but not where those lines are whole rows without the marks."""
+    if len(widths) == 1:
+        whole = len(row) < usual == widths[0] and not all(re.search(r"\w|^$", cell) for cell in row)
     else:
-        delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
-        if _regularity(text, " ") == 1 > 2 * _regularity(text, delimiter):
-            delimiter = " "
-    unclosed = f"{path} has a quotation mark that is never closed"
-    try:
-        rows = _split(f"{text}\n{_END}", delimiter)
-    except csv.Error as error:  # the rest of the file became one cell, which is too long
-        raise ValueError(f"{unclosed} ({error}).") from error
-    if rows.pop(max(rows)) != [_END]:
-        raise ValueError(f"{unclosed}.")
-    return rows, delimiter
+        whole = min(widths) >= usual or (min(widths[0], widths[-1]) >= usual and widths.count(usual) >= 2)
+    if whole and usual > 1:
+        raise ValueError(
+            f"The quotation mark in line {start} of {path} makes one cell of all up to the next, in line "
+            f"{start + len(widths) - 1}, though what lies between looks like other cells. If it is a ditto mark, write "
+            "the value out; if that is one cell, save the table as xlsx."
+        )
 
 
-def _split(text: str, delimiter: str) -> Rows:
-    lines = (line.strip() if delimiter == " " else line for line in io.StringIO(text, newline=None))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    return _tidy({reader.line_num: row for row in reader})  # noqa: B035 (it advances with each row)
+def _find_delimiter(lines: list[str]) -> str:
+    sample = list(_first_lines(lines))
+    regularity = {delimiter: _regularity(sample, delimiter) for delimiter in _DELIMITERS}
+    best = max(regularity, key=regularity.__getitem__)
+    return (
+        " "
+        if 2 * regularity[best] < 1 == _regularity([line.strip() + "\n" for line in sample], " ")
+        else best
+    )
 
 
-def _regularity(text: str, delimiter: str) -> float:
+def _first_lines(lines: list[str]) -> Iterator[str]:
+    """Enough to outweigh a title."""
+    filled, characters = (line for line in lines if not line.isspace()), 0
+    for count, line in enumerate(islice(filled, _SAMPLE_ROWS)):
+        if characters > _SAMPLE_CHARACTERS and count >= 3:
+            return
+        characters += len(line)
+        yield line
+
+
+def _regularity(lines: list[str], delimiter: str) -> float:
     """The share of rows that this delimiter cuts into the commonest number of cells, above one."""
-    try:
-        widths = Counter(map(len, _split(text, delimiter).values()))
-    except csv.Error:
+    if not any(delimiter in line for line in lines):
         return 0
-    cut = [count for width, count in widths.items() if width > 1 and 2 * count >= widths[1]]
+    widths: Counter[int] = Counter()
+    with suppress(csv.Error):  # a cell that is too long, under this delimiter
+        for row in _reader(lines, delimiter):
+            widths[len(row)] += any(map(str.strip, row))
+    cut = [count for width, count in widths.items() if count and width > 1 and 2 * count >= widths[1]]
     return max(cut) / widths.total() if cut else 0
-
-
-def _find_header(rows: Rows, expected: Collection[str]) -> int:
-    """The first row that fills most columns, or a fuller row of words right below it."""
-    filled = {line: sum(map(bool, row)) for line, row in list(rows.items())[:_HEADER_WITHIN]}
-    widest = sorted(filled.values())[len(filled) * 3 // 4]
-    wide = [line for line, count in filled.items() if 2 * count > widest]
-    for line in wide:
-        if any(cell in expected for cell in rows[line]):
-            return line
-    for line, below in zip(wide, wide[1:], strict=False):
-        words = not any(re.fullmatch(r"[-+\d.,eE]*\d", cell) for cell in rows[below])
-        if not (words and filled[below] > filled[line] and rows[line][0]):
-            return line
-    return wide[-1]
-
-
-def _check_body(path: Path, header: list[str], body: Rows, notes: list[Finding]) -> None:
-    if not body:
-        raise ValueError(f"{path} has no rows of data below its header.")
-    for line, row in body.items():
-        if any(row[len(header) :]):
-            raise ValueError(
-                f"Line {line} of {path} has {len(row)} cells, but the header has {len(header)}. Put "
-                "quotation marks around a cell that holds the delimiter, or name every column."
-            )
-    last = max(body)
-    if _SUMMARY.fullmatch(label := body[last][0]) and sum(row[0] == label for row in body.values()) == 1:
-        raise ValueError(f"Line {last} of {path} looks like a summary ({label!r}), not a case. Remove it.")
-    if len(body[last]) == 1 and len(header) > 2 and " " in label and len(body) > 1:
-        notes.append(sentences.footnote(path.name, last))
-        del body[last]
-    named = max(position for position, name in enumerate(header) if name) + 1
-    if short := [line for line, row in body.items() if len(row) < named]:
-        notes.append(sentences.short_lines(path.name, len(short), short[0]))

@@ -12,12 +12,15 @@ import pandas as pd
 
 from pyrogrove.datasets import sentences
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
 from pyrogrove.datasets.tables.cells import holds_codes, mostly_distinct
 from pyrogrove.datasets.tables.patterns import ROW, Pattern
 from pyrogrove.datasets.tables.table import Recode, Table
 
 # In order of preference, as letters and digits only.
 _ID_NAMES = ("participantid", "subjectid", "patientid", "participant", "subject", "id")
+_COMPARED = 100  # columns that show whether a row is a summary
+_NOT_A_LETTER = re.compile(r"[\W_]")
 _UNNAMED = "column 1"  # the index that R or pandas wrote
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
@@ -100,7 +103,7 @@ def read_study(
     Parameters
     ----------
     table
-        A CSV, TSV or Excel file, or a data frame.
+        A CSV, TSV or Excel file, or a data frame of pandas, polars or Arrow.
     outcome
         The column to predict.
     images
@@ -127,7 +130,7 @@ def read_study(
     source = Table(table, recode=recode, decimal=decimal, expected=[outcome])
     source.notes += [sentences.nothing_to_recode(name, old) for name, old in source.idle_recodings]
     for name in (outcome, *covariates, *exclude, *categorical):
-        source.text(name)
+        source.cells(name)
     if outcome in (*covariates, groups):
         raise ValueError(f"{outcome!r} is the outcome, so it cannot also be a covariate or the groups.")
     pattern = None if images is None else Pattern(os.fspath(images), source.folder)
@@ -139,10 +142,11 @@ def read_study(
     left_out = _leave_out(
         source, ids, reasons, f"has both {outcome!r} and an image" if images else "has an outcome"
     )
+    _refuse_labelled_summaries(source, id_column)
+    ids = ids[source.lines]
     if id_column:
-        order = sorted(source.cells.index, key=lambda row: _natural(ids[row]))
-        source.cells = source.cells.loc[order]
-    ids = ids[source.cells.index]
+        source.keep([line for line, _ in sorted(ids.items(), key=lambda item: _natural(item[1]))])
+        ids = ids[source.lines]
     if id_column != groups:
         _refuse_repeats(
             ids, f"the id in {id_column!r}", f"Remove one, or keep them together with --groups {id_column}."
@@ -152,26 +156,32 @@ def read_study(
             files[ids.index], "the image", "Name the column that tells them apart in the pattern."
         )
 
-    others = [name for name in source.cells if name not in (outcome, id_column, groups)]
-    names = [name for name in covariates or ([] if images else others) if name not in exclude]
+    others = [name for name in source.columns if name not in (outcome, id_column, groups)]
+    excluded, labels = set(exclude), set(categorical)
+    names = [name for name in covariates or ([] if images else others) if name not in excluded]
     if not names and not images:
         raise ValueError(
             f"No column of {source.name} is left to predict {outcome!r} from. Did you mean --images?"
         )
     if images and "image" in names:
         raise ValueError("A covariate cannot be called 'image'. Rename that column.")
-    kinds = {name: "category" if name in categorical else _kind(source, name) for name in names}
+    kinds, columns = {}, {}
+    for name in names:
+        kinds[name] = "category" if name in labels else _kind(source, name)
+        columns[name] = _column(source, name, kinds[name])
     numeric = outcome not in categorical and source.holds_numbers(outcome)
-    y = source.numbers(outcome) if numeric else source.labels(outcome)
+    values = source.numbers(outcome) if numeric else source.labels(outcome)
+    y = pd.Series(values, pd.Index(ids), values.dtype, outcome)
     grouping = None if groups is None else source.text(groups).set_axis(pd.Index(ids))
     if grouping is not None and grouping.isna().any():
         raise ValueError(f"The group {groups!r} is missing for {grouping.isna().idxmax()}. Fill it in.")
     changes = {
         name: {str(old): str(new) for old, new in pairs.items()} for name, pairs in (recode or {}).items()
     }
-    X = _inputs(source, kinds, ids, files)
+    X = _inputs(columns, ids, files)
     layout = Layout(outcome, id_column, pattern.text if pattern else None, kinds, changes, source.mark_read)
-    return Study(X, y.set_axis(X.index), grouping, left_out, tuple(source.notes), layout)
+    _refuse_computed_summaries(source, X, y, id_column)
+    return Study(X, y, grouping, left_out, tuple(source.notes), layout)
 
 
 def read_new_cases(
@@ -180,7 +190,7 @@ def read_new_cases(
     """`X`, `left_out` and `notes` of a table to predict, read as `layout` says and kept in the file's order."""
     fields = Pattern(layout.images, Path()).fields if layout.images else []
     expected = [*layout.kinds, *fields, *filter(None, [layout.id_column])]
-    columns = Table(table, expected=expected).cells.columns
+    columns = Table(table, expected=expected).columns
     changes: dict[str, Any] = {name: pairs for name, pairs in layout.recode.items() if name in columns}
     changes |= {name: {**changes.get(name, {}), **pairs} for name, pairs in (recode or {}).items()}
     source = Table(table, recode=changes, decimal=decimal, earlier_decimal=layout.decimal, expected=expected)
@@ -192,22 +202,25 @@ def read_new_cases(
     reasons = pd.Series(None, ids.index, dtype=object)
     files = None if pattern is None else _find_images(source, pattern, reasons)
     left_out = _leave_out(source, ids, reasons, "has an image")
-    return _inputs(source, layout.kinds, ids[source.cells.index], files), left_out, source.notes
+    _refuse_labelled_summaries(source, id_column)
+    values = {name: _column(source, name, kind) for name, kind in layout.kinds.items()}
+    return _inputs(values, ids[source.lines], files), left_out, source.notes
 
 
 def _find_id(source: Table, pattern: Pattern | None, taken: list[str]) -> str | None:
-    free = {re.sub(r"[\W_]", "", name.lower()): name for name in source.cells if name not in taken}
+    used = set(taken)
+    free = {_NOT_A_LETTER.sub("", name.lower()): name for name in source.columns if name not in used}
     named = [free[name] for name in _ID_NAMES if name in free]
-    if not named and _UNNAMED in free.values() and source.cells[_UNNAMED].is_unique:
+    if not named and _UNNAMED in free.values() and source.text(_UNNAMED).is_unique:
         source.notes.append(sentences.unnamed_id())
         return _UNNAMED
-    fields = [field for field in (pattern.fields if pattern else []) if field in source.cells]
+    fields = [field for field in (pattern.fields if pattern else []) if field in source.columns]
     return next(iter(named + fields), None)
 
 
 def _ids(source: Table, id_column: str | None) -> pd.Series:
     if id_column is None:
-        return pd.Series(source.cells.index.map(str), source.cells.index, name="row", dtype=object)
+        return pd.Series(source.lines.map(str), source.lines, name="row", dtype=object)
     return source.text(id_column).fillna("")
 
 
@@ -217,13 +230,15 @@ def _natural(text: str) -> list[tuple[int, str]]:
 
 def _find_images(source: Table, pattern: Pattern, reasons: pd.Series) -> pd.Series:
     """Each row's file. A row without one gets its reason."""
-    if ROW in pattern.fields and ROW not in source.cells and source.first_gap:
+    if ROW in pattern.fields and ROW not in source.columns and source.first_gap:
         raise ValueError(
             f"Line {source.first_gap} of {source.name} holds no case, so {{row}} could count it or not. Remove "
             "that line, or name the images by a column of ids."
         )
     positions = pd.Series(np.arange(1, len(reasons) + 1), reasons.index).map(str)
-    fields = {f: positions if f == ROW and f not in source.cells else source.text(f) for f in pattern.fields}
+    fields = {
+        f: positions if f == ROW and f not in source.columns else source.text(f) for f in pattern.fields
+    }
     files, tried = pd.Series(None, reasons.index, dtype=object), None
     for row, cells in pd.DataFrame(fields).iterrows():
         if cells.isna().any():
@@ -246,7 +261,7 @@ def _leave_out(source: Table, ids: pd.Series, reasons: pd.Series, lacking: str) 
     gone = reasons.notna()
     if gone.all():
         raise ValueError(f"No row of {source.name} {lacking}.")
-    source.cells = source.cells[~gone]
+    source.keep(source.lines[~gone])
     return pd.DataFrame({"id": ids[gone], "reason": reasons[gone]}).rename_axis("row").reset_index()
 
 
@@ -257,19 +272,50 @@ def _refuse_repeats(values: pd.Series, what: str, remedy: str) -> None:
         raise ValueError(f"Rows {first} and {second} repeat {what}, {repeated.iloc[0]!r}. {remedy}")
 
 
+def _refuse_labelled_summaries(source: Table, id_column: str | None) -> None:
+    for name in filter(None, {next(iter(source.columns), None): 0, id_column: 0}):
+        if rows := labelled_summaries(labels := source.cells(name)):
+            raise ValueError(
+                f"Line {source.lines[rows[0]]} of {source.name} looks like a summary ({labels[rows[0]]!r}), not a "
+                f"case. Remove {'it' if len(rows) == 1 else f'all {len(rows)} such lines'}; if it is a case, give "
+                "it another label."
+            )
+
+
+def _refuse_computed_summaries(source: Table, X: pd.DataFrame, y: pd.Series, id_column: str | None) -> None:
+    """A row with an id of its own is a case. One that lacks it, where others have theirs, needs little evidence."""
+    order = source.lines.argsort()
+    nameless = y.index[order] == "" if id_column else np.ones(len(y), bool)
+    if not nameless.any():
+        return
+    parts = X.iloc[:, -_COMPARED:], y.to_frame()
+    numbers = np.hstack([part.select_dtypes("number").to_numpy(float) for part in parts])[order]
+    found = computed_summaries(numbers, 0.05) if nameless.sum() <= 2 else computed_summaries(numbers)
+    if rows := [row for row in found if nameless[row]]:
+        raise ValueError(
+            f"Line {source.lines[order[rows[0]]]} of {source.name} holds the sums or means of other lines, so it "
+            "looks like a summary, not a case. Remove it; if it is a case, give it an id."
+        )
+
+
 def _kind(source: Table, name: str) -> str:
     if not source.holds_numbers(name):
         return "text"
-    if holds_codes(text := source.text(name)):
+    if holds_codes(source.cells(name)):
+        text = source.text(name)
         source.notes.append(sentences.leading_zeros(name))
         # As text, codes would turn into numbers in a fold that has none with a leading zero.
         return "text" if mostly_distinct(text.nunique(), text.count()) else "category"
     return "number"
 
 
-def _inputs(source: Table, kinds: dict[str, str], ids: pd.Series, files: pd.Series | None) -> pd.DataFrame:
-    columns = {} if files is None else {"image": files[ids.index]}
-    for name, kind in kinds.items():
-        column = source.numbers(name) if kind == "number" else source.labels(name)
-        columns[name] = column.astype("category") if kind == "category" else column
-    return pd.DataFrame(columns).set_axis(pd.Index(ids))
+def _column(source: Table, name: str, kind: str) -> np.ndarray | pd.Series:
+    if kind == "number":
+        return source.numbers(name)
+    labels = pd.Series(source.labels(name), source.lines, object)
+    return labels.astype("category") if kind == "category" else labels
+
+
+def _inputs(columns: dict[str, Any], ids: pd.Series, files: pd.Series | None) -> pd.DataFrame:
+    images = {} if files is None else {"image": files[ids.index]}
+    return pd.DataFrame(images | columns, ids.index).set_axis(pd.Index(ids))

@@ -3,7 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,34 +13,37 @@ import numpy as np
 import pandas as pd
 
 from pyrogrove.datasets import sentences
-from pyrogrove.datasets.tables.cells import MISSING, meant_as_numbers, recoding_for, spell, truth_as_digits
-from pyrogrove.datasets.tables.files import Sheet, read_cells
+from pyrogrove.datasets.tables.cells import MISSING, TRUTH, as_label, meant_as_numbers, recoding_for, spell
+from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.sheets import Sheet, read_sheet
 
 Recode = Mapping[str, Mapping[str, Any]]
 
-_LIKE_A_NUMBER = re.compile(r"[-+<>≤≥~$€£(\s]*\.?\d[\d.,'\s]*([eE][-+]?\d+)?[-+%$€£*)\s]*")
+_LIKE_A_NUMBER = re.compile(r"[-+−<>≤≥~$€£(\s]*+[.,]?\d[\d.,'\s]*+([eE][-+]?\d+)?[-+%$€£*)\s]*")
+_PLAIN = re.compile(r"[-+.\deE]*")
 
 
 def _number_pattern(decimal: str) -> re.Pattern[str]:
     group = r"[,'\s]" if decimal == "." else r"[.'\s]"
-    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
-    return re.compile(rf"[-+−]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?")
+    whole = rf"(\d++|[1-9]\d{{0,2}}({group}\d{{3}})+)"
+    return re.compile(rf"[-+−]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|(?i:true|false)")
 
 
 _NUMBER = {decimal: _number_pattern(decimal) for decimal in ".,"}
+_MISSING, _LONGEST_MISSING = frozenset(MISSING), max(map(len, MISSING))
 
 
 class Table:
     """A CSV, TSV or Excel file, or a data frame, whose columns are converted only when asked for.
 
     `recode` maps a column's name to `{text: replacement}`. `decimal` settles numbers such as 1,234;
-    `earlier_decimal`, the mark of a table read before, is only evidence. `cells` holds the text, NaN where
-    missing, indexed by the file's line numbers. `mark_read` is the decimal mark that `numbers` has met.
+    `earlier_decimal`, the mark of a table read before, is only evidence. `lines` are the rows' line numbers in the
+    file. `mark_read` is the decimal mark that `numbers` has met.
     """
 
     def __init__(
         self,
-        source: str | os.PathLike[str] | pd.DataFrame,
+        source: Any,
         *,
         recode: Recode | None = None,
         decimal: str | None = None,
@@ -48,93 +52,118 @@ class Table:
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ValueError(f"The decimal mark must be '.' or ','; got {decimal!r}.")
-        if isinstance(source, pd.DataFrame):
-            self.name, self.folder = "the table", Path()
-            cells = source.astype(object).map(spell, decimal=decimal or ".")
-            sheet = Sheet(cells.rename(columns=str).reset_index(drop=True), "", [], None)
-        else:
+        if isinstance(source, str | os.PathLike):
             path = Path(source).expanduser()
             self.name, self.folder = path.name, path.parent
-            sheet = read_cells(path, expected, decimal or ".")
-        self.cells, self.notes, self.first_gap = sheet.cells.astype(object), sheet.notes, sheet.first_gap
+            sheet = read_sheet(path, expected, decimal or ".")
+        else:
+            self.name, self.folder = "the table", Path()
+            sheet = _spelt(as_pandas(source), decimal or ".")
+        self.columns, self.lines = {name: at for at, name in enumerate(sheet.names)}, pd.Index(sheet.lines)
+        self._cells, self.notes, self.first_gap = sheet.cells, sheet.notes, sheet.first_gap
         self._delimiter, self._decimal, self._earlier = sheet.delimiter, decimal, earlier_decimal
         self.mark_read = decimal
+        self._last_plain: dict[str, list[float] | None] = {}
         self.idle_recodings: list[tuple[str, str]] = []
         for name, changes in (recode or {}).items():
             self._recode(name, changes)
-        self.cells = self.cells.mask(self.cells.map(str.lower).isin(MISSING))
+        gaps = [len(cell) <= _LONGEST_MISSING and cell.lower() in _MISSING for cell in self._cells.flat]
+        self._cells[np.reshape(gaps, self._cells.shape).astype(bool)] = ""
 
     def _recode(self, name: str, changes: Mapping[str, Any]) -> None:
         """All of a column's rules read its cells as they were, so that two values can swap."""
-        written = self.labels(name)
+        written = np.array([as_label(cell) for cell in self.cells(name)], object)
         for old, new in changes.items():
-            found = written == _without_zero_fraction(spell(old))
-            self.cells.loc[found, name] = spell(new)
+            found = written == as_label(old)
+            self._cells[found, self.columns[name]] = spell(new)
             if found.any():
                 self.notes.append(sentences.recoded(name, old, new, int(found.sum())))
             else:
                 self.idle_recodings.append((name, old))
 
-    def text(self, name: str) -> pd.Series:
-        """A column as it is written."""
-        if name not in self.cells:
-            close = difflib.get_close_matches(name.lower(), lower := {c.lower(): c for c in self.cells}, n=1)
-            columns = ", ".join(self.cells.columns[:30]) + (", ..." if self.cells.shape[1] > 30 else "")
+    def keep(self, lines: Sequence[int] | pd.Index) -> None:
+        """Only these rows, in this order."""
+        rows = self.lines.get_indexer(pd.Index(lines))
+        self._cells, self.lines, self._last_plain = self._cells[rows], self.lines[rows], {}
+
+    def cells(self, name: str) -> list[str]:
+        """A column as it is written, with "" where it is missing."""
+        if name not in self.columns:
+            close = difflib.get_close_matches(
+                name.lower(), lower := {c.lower(): c for c in self.columns}, n=1
+            )
+            columns = ", ".join(list(self.columns)[:30]) + (", ..." if len(self.columns) > 30 else "")
             hint = f"Did you mean {lower[close[0]]!r}?" if close else f"Its columns are: {columns}."
             raise ValueError(f"There is no column {name!r} in {self.name}. {hint}")
-        return self.cells[name]
+        return self._cells[:, self.columns[name]].tolist()
 
-    def labels(self, name: str) -> pd.Series:
-        """A column as text, with 1.0 written as 1."""
-        return self.text(name).map(_without_zero_fraction, na_action="ignore").astype(object)
+    def text(self, name: str) -> pd.Series:
+        """`cells` by line, with NaN where missing."""
+        return pd.Series([cell or np.nan for cell in self.cells(name)], self.lines, object, name)
+
+    def labels(self, name: str) -> np.ndarray:
+        """A column as text, with 1.0 written as 1, and NaN where missing."""
+        return np.array([as_label(cell) or np.nan for cell in self.cells(name)], object)
 
     def holds_numbers(self, name: str) -> bool:
         """Whether a column is meant as numbers, though some of its cells may not be."""
-        cells = self.text(name).dropna()
-        return meant_as_numbers(
-            cells, np.array([bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells], bool)
+        if self._plain(name) is not None:
+            return True
+        cells = list(filter(None, self.cells(name)))
+        number = np.array([bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells], bool)
+        return meant_as_numbers(np.array(cells, object), number)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column as numbers, NaN where missing. Any other text is an error."""
+        cells, values = self.cells(name), self._plain(name)
+        joined = "".join(cells)
+        if values is not None and self._decimal != ",":
+            marks = ["."] + (_fitting(cells, ",") if "." in joined and not self._decimal else [])
+        elif not (marks := _fitting(cells, self._decimal or ".,")):
+            raise ValueError(self._stray_text(name))
+        mark = marks[0] if len(marks) == 1 else self._settle(name)
+        if "," in joined or "." in joined:
+            self.mark_read = self.mark_read or mark
+        if values is None or mark == ",":
+            spelling = str.maketrans({"−": "-", mark: ".", ",."[mark == ","]: None, "'": None})
+            values = _floats(
+                [TRUTH.get(cell.lower()) or "".join(cell.translate(spelling).split()) for cell in cells]
+            )
+        whole = all(map(float.is_integer, values)) and max(map(abs, values)) < 2**53
+        return np.array(values, np.int64 if whole else float)
+
+    def _plain(self, name: str) -> list[float] | None:
+        """A column's numbers, if all are written as Python writes them. Most are, and that is quick to tell."""
+        if name not in self._last_plain:
+            cells, self._last_plain = self.cells(name), {name: None}
+            with suppress(ValueError):
+                self._last_plain[name] = _floats(cells) if _PLAIN.fullmatch("".join(cells)) else None
+        return self._last_plain[name]
+
+    def _stray_text(self, name: str) -> str:
+        cells = list(filter(None, self.cells(name)))
+        misfits = (
+            [cell for cell in cells if not _NUMBER[mark].fullmatch(cell)] for mark in self._decimal or ".,"
+        )
+        stray = min(misfits, key=lambda cells: len(set(cells)))
+        return (
+            f"Column {name!r} of {self.name} holds numbers, but also {stray[0]!r} in {self._where(name, stray[0])} "
+            f"(cells like it: {len(stray)}). Recode it with {recoding_for(name, stray[0])} (in Python, `recode`), "
+            f"or read the column as labels with --categorical {name}."
         )
 
-    def numbers(self, name: str) -> pd.Series:
-        """A column as numbers, NaN where missing. Any other text is an error."""
-        cells = truth_as_digits(self.text(name))
-        misfits = self._misfits(name)
-        marks = [mark for mark in self._decimal or ".," if not misfits[mark]]
-        if not marks:
-            stray = min((misfits[mark] for mark in self._decimal or ".,"), key=len)
-            value = stray[0]
-            raise ValueError(
-                f"Column {name!r} of {self.name} holds numbers, but also {value!r} in "
-                f"{self._where(name, value)} (cells like it: {cells.isin(stray).sum()}). Recode it with "
-                f"{recoding_for(name, value)} (in Python, `recode`), or read "
-                f"the column as labels with --categorical {name}."
-            )
-        mark = marks[0] if len(marks) == 1 else self._settle(name)
-        if any("," in cell or "." in cell for cell in cells.dropna()):
-            self.mark_read = self.mark_read or mark
-        spelling = str.maketrans({"−": "-", mark: ".", ",."[mark == ","]: None, "'": None})
-        plain = cells.map(lambda cell: "".join(cell.translate(spelling).split()), na_action="ignore")
-        values = plain.astype(float)
-        whole = values.notna().all() and (values == values.round()).all() and values.abs().max() < 2**53
-        return values.astype(np.int64) if whole else values
-
     def _where(self, name: str, value: str) -> str:
-        return f"row {(self.cells[name] == value).idxmax()}"
-
-    def _misfits(self, name: str) -> dict[str, list[str]]:
-        """For each decimal mark, the column's values that are not numbers with it."""
-        values = truth_as_digits(self.cells[name]).dropna().unique()
-        return {mark: [v for v in values if not pattern.fullmatch(v)] for mark, pattern in _NUMBER.items()}
+        return f"row {min(line for line, cell in zip(self.lines, self.cells(name), strict=True) if cell == value)}"
 
     @cached_property
     def _marks_shown(self) -> set[str]:
         """The decimal marks of the columns that can be read in one way only."""
-        readable = ([mark for mark, bad in self._misfits(name).items() if not bad] for name in self.cells)
+        readable = (_fitting(self.cells(name), ".,") for name in self.columns)
         return {marks[0] for marks in readable if len(marks) == 1}
 
     def _settle(self, name: str) -> str:
         """The decimal mark of a column that reads both ways, such as one of 1.234 and 5.678."""
-        value = next((cell for cell in self.cells[name].dropna() if "," in cell or "." in cell), None)
+        value = next((cell for cell in self.cells(name) if "," in cell or "." in cell), None)
         if value is None:  # whole numbers read alike under either mark
             return "."
         if not self._delimiter and "." in value:  # workbooks and data frames hold numbers, which we spelt so
@@ -155,5 +184,20 @@ class Table:
         )
 
 
-def _without_zero_fraction(cell: str) -> str:
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell)  # three zeros may be a thousand
+def _spelt(frame: Any, decimal: str) -> Sheet:
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"A table is a file's path or a data frame; got a {type(frame).__name__}.")
+    names = pd.Index([str(name) for name in frame.columns])
+    if names.has_duplicates:
+        raise ValueError(f"Two columns of the table are named {names[names.duplicated()][0]!r}. Rename one.")
+    cells = np.frompyfunc(lambda cell: spell(cell, decimal), 1, 1)(frame.astype(object).to_numpy())
+    return Sheet(list(names), list(range(len(frame))), cells, "", [], None)
+
+
+def _floats(cells: list[str]) -> list[float]:
+    return [float(cell) if cell else np.nan for cell in cells]
+
+
+def _fitting(cells: list[str], marks: str) -> list[str]:
+    """The decimal marks under which every cell is a number."""
+    return [mark for mark in marks if all(map(_NUMBER[mark].fullmatch, filter(None, cells)))]

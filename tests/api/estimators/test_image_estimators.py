@@ -64,7 +64,7 @@ def test_selection_finds_the_region_within_the_first_stages_screen(fitted):
 def test_a_row_is_predicted_alone_as_among_others(fitted, monkeypatch):
     together = fitted.predict(X[:9], COVARIATES[:9])
     assert fitted.predict(X[4:5], COVARIATES[4:5])[0] == pytest.approx(together[4], rel=1e-6)
-    monkeypatch.setattr("pyrogrove.estimators.image_model._ROWS_AT_ONCE", 4)
+    monkeypatch.setattr("pyrogrove.estimators.image_predictions._ROWS_AT_ONCE", 4)
     np.testing.assert_allclose(fitted.predict(X[:9], COVARIATES[:9][["sex", "age"]]), together, rtol=1e-6)
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(fitted)).predict(X[:4], COVARIATES[:4]), together[:4]

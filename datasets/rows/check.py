@@ -1,0 +1,130 @@
+"""The look at the training rows that every estimator takes before it samples."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.rows import sentences
+from pyrogrove.datasets.rows.copies import copied_rows
+from pyrogrove.datasets.rows.gaps import far_cells, far_values
+from pyrogrove.datasets.rows.images import ImageRange, Measures
+from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
+
+#: Beside an image this many times their size, single precision keeps nothing of the others.
+_DROWNING = 1e12
+
+
+class Look(NamedTuple):
+    """What is odd; for each row, the first that it is a copy of, or itself; and what images are ordinary."""
+
+    findings: tuple[Finding, ...]
+    copies: np.ndarray
+    image_range: ImageRange | None = None
+
+
+def row_labels(rows: int, *parts: Any) -> pd.Index:
+    """The index of the first pandas object among `parts`, or else positions."""
+    indices = (
+        part.index for part in parts if isinstance(part, pd.DataFrame | pd.Series) and len(part) == rows
+    )
+    return next(indices, pd.RangeIndex(rows))
+
+
+def row_names(labels: pd.Index) -> list[str]:
+    return [f"row {label}" for label in labels]
+
+
+def named_rows(rows: Any, names: Sequence[str]) -> tuple[list[int], list[str]]:
+    """The first two facts of a finding."""
+    return [int(row) for row in rows], [names[row] for row in rows]
+
+
+def one_cell_a_row(
+    marks: np.ndarray, matrix: np.ndarray, columns: Sequence[str], names: Sequence[str]
+) -> Any:
+    """The facts of a finding on cells: for each row with a mark, its strongest."""
+    rows = np.flatnonzero(marks.any(1))
+    places = marks[rows].argmax(1)
+    return *named_rows(rows, names), [str(columns[at]) for at in places], matrix[rows, places].tolist()
+
+
+def look_at_table(
+    x: np.ndarray, columns: Sequence[str], y: np.ndarray, numeric: bool, labels: pd.Index
+) -> Look:
+    """`x` holds the encoded features, and `y` numbers or else the positions of classes."""
+    names, whole = row_names(labels), np.column_stack([x, y]).astype(float)
+    labelled = [] if labels.dtype.kind in "iuf" else labelled_summaries([str(label) for label in labels])
+    measured = whole[:, : whole.shape[1] - (not numeric)]
+    summaries = sorted({*labelled, *computed_summaries(measured[:, ~np.isin(measured, (0, 1)).all(0)])})
+    cases = np.delete(np.arange(len(x)), summaries)
+    found = [sentences.summary_rows(*named_rows(summaries, names))] if summaries else []
+    found += _far_numbers(x, columns, y if numeric else None, names, cases)
+    copies = copied_rows(whole)
+    return Look((*found, *_copies(copies, names)), copies)
+
+
+def look_at_images(
+    voxels: np.ndarray,
+    sparse: bool,
+    blank: np.ndarray,
+    names: Sequence[str],
+    numbers: tuple[np.ndarray, Sequence[str], np.ndarray | None],
+    labels: pd.Index,
+) -> Look:
+    """`blank` marks images that are wholly empty. `numbers` are the covariates, their names, and a numeric y."""
+    found = _far_numbers(*numbers, row_names(labels), np.arange(len(voxels)))
+    measures = Measures.of(voxels, voxels.mean(0, dtype=float))
+    scaled, filled = measures.on_another_scale(sparse), measures.nonzero > 0
+    # A lesion may lie outside the mask, and many empty maps are a group, such as controls.
+    empty = blank & (blank.mean() <= 0.1) if sparse or np.median(measures.nonzero) < 8 else blank | ~filled
+    far = measures.far_from_the_mean() & ~(scaled | empty | sparse)
+    if scaled.any():
+        factors = measures.size / np.median(measures.size[filled & ~scaled])
+        refuse_drowning(voxels, factors, names)
+        rows = np.flatnonzero(scaled)
+        found.append(sentences.images_on_another_scale(*named_rows(rows, names), factors[rows].tolist()))
+    if far.any():
+        factors = measures.distance[far] / np.median(measures.distance[measures.distance > 0])
+        found.append(sentences.far_images(*named_rows(np.flatnonzero(far), names), factors.tolist()))
+    if empty.any():
+        found.append(sentences.empty_images(*named_rows(np.flatnonzero(empty), names), len(empty)))
+    copies, odd = measures.copies(), scaled | far | empty
+    usual = None if odd.all() else ImageRange.of(measures, ~odd, sparse)
+    return Look((*found, *_copies(copies, names)), copies, usual)
+
+
+def refuse_drowning(voxels: np.ndarray, factors: np.ndarray, names: Sequence[str]) -> None:
+    """`factors` are the images' sizes over the usual one."""
+    if factors[row := int(factors.argmax())] > _DROWNING:
+        raise ValueError(
+            f"There is a voxel of {voxels[row, np.abs(voxels[row]).argmax()]:.3g} in {names[row]}, too far above the "
+            "other images' values to compute with. If it marks a missing value, set it to NaN; else correct the "
+            "image or leave it out."
+        )
+
+
+def _far_numbers(
+    x: np.ndarray, columns: Sequence[str], y: np.ndarray | None, names: Sequence[str], cases: np.ndarray
+) -> list[Finding]:
+    found = []
+    if y is not None and len(cases) and (far := far_values(y[cases].astype(float))).any():
+        rows, rest = cases[far], y[cases[~far]]
+        found.append(
+            sentences.far_outcomes(
+                *named_rows(rows, names), y[rows].tolist(), *np.sort(rest)[[0, -1]].tolist()
+            )
+        )
+    if x.shape[1] and len(cases):
+        marks = np.zeros(x.shape, bool)
+        marks[cases] = far_cells(x[cases])
+        found += [sentences.far_inputs(*one_cell_a_row(marks, x, columns, names))] if marks.any() else []
+    return found
+
+
+def _copies(copies: np.ndarray, names: Sequence[str]) -> list[Finding]:
+    rows = np.flatnonzero(copies != np.arange(len(copies)))
+    originals = [names[row] for row in copies[rows]]
+    return [sentences.copied_rows(*named_rows(rows, names), originals, len(copies))] if len(rows) else []

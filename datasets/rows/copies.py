@@ -1,0 +1,50 @@
+"""Rows that were entered more than once."""
+
+import numpy as np
+import pandas as pd
+
+_COLUMNS = 500  # more add no evidence that matters
+_RAREST = 4  # values of a row that count in full. The others count half, since columns depend on each other.
+_BY_CHANCE = 0.05  # the share of the sets of copies that may be coincidences
+
+
+def first_alike(keys: np.ndarray) -> np.ndarray:
+    """For each key, the first row that has it."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return first[inverse]
+
+
+def fingerprints(matrix: np.ndarray, first_column: int = 0) -> np.ndarray:
+    """A number for each row that equal rows share. Those of blocks of columns add up to that of the whole row."""
+    words = np.ascontiguousarray(matrix + 0).view(np.uint32)  # adding makes -0 equal 0
+    places = np.arange(words.shape[1], dtype=np.uint64) + np.uint64(first_column + 1)
+    return words @ (pd.util.hash_array(places) | np.uint64(1))
+
+
+def copied_rows(matrix: np.ndarray) -> np.ndarray:
+    """For each row, the first that it is a copy of, or itself.
+
+    Rows of a few discrete columns are often equal by chance, and those are not copies.
+    """
+    rows, first = np.arange(len(matrix)), first_alike(fingerprints(matrix))
+    repeated = np.unique(first[first != rows])
+    if not len(repeated):
+        return rows
+    distinct = np.unique(first)
+    varying = np.flatnonzero(np.ptp(matrix, axis=0) > 0)[-_COLUMNS:]
+    surprise = np.sort(_surprise(matrix[np.ix_(distinct, varying)], np.searchsorted(distinct, repeated)))
+    evidence = (surprise.sum(1) + surprise[:, -_RAREST:].sum(1)) / 2
+    expected = len(matrix) ** 2 / 2 * np.exp(-evidence)  # pairs this alike, among so many rows
+    ordered = np.sort(expected)
+    sure = ordered[ordered <= _BY_CHANCE * np.arange(1, len(ordered) + 1)].max(initial=-1)
+    return np.where(np.isin(first, repeated[expected <= sure]), first, rows)
+
+
+def _surprise(distinct: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each cell of `rows`, minus the log of the chance that another row has its value."""
+    count, surprise = len(distinct), np.empty((len(rows), distinct.shape[1]))
+    for at, column in enumerate(distinct.T):
+        _, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
+        ties = ((counts * (counts - 1)).sum() + 2) / (count * (count - 1) + 2)
+        surprise[:, at] = -np.log(np.maximum((counts[inverse[rows]] - 1) / count, ties))
+    return surprise

@@ -1,0 +1,80 @@
+"""A few numbers for each image, by which an odd one stands out."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils import gen_batches
+
+from pyrogrove.datasets.rows.copies import fingerprints, first_alike
+from pyrogrove.datasets.rows.gaps import far_larger
+
+_BLOCK = 2**18  # values
+_OTHER_SCALE, _FAR = 5, 3  # factors of size, and of distance from the mean image
+_TELLING = 8  # non-zero voxels. Images with fewer can be equal by chance, or be small by chance.
+
+
+class Measures(NamedTuple):
+    """Of each image: the root mean square and the count of its non-zero voxels, and its distance from the mean."""
+
+    size: np.ndarray
+    nonzero: np.ndarray
+    distance: np.ndarray
+    fingerprint: np.ndarray
+
+    @classmethod
+    def of(cls, voxels: np.ndarray, centre: np.ndarray) -> "Measures":
+        """From finite float32 voxels (images, p), which are read once, in the order of their memory."""
+        rows, columns = voxels.shape
+        squares, nonzero, apart = np.zeros((3, rows))
+        fingerprint, whole = np.zeros(rows, np.uint64), slice(0, None)
+        if voxels.flags.f_contiguous:
+            tiles = [(whole, span) for span in gen_batches(columns, max(1, _BLOCK // rows))]
+        else:
+            tiles = [(span, whole) for span in gen_batches(rows, max(1, _BLOCK // columns))]
+        for some, span in tiles:
+            fingerprint[some] += fingerprints(voxels[some, span], span.start)
+            block = voxels[some, span].astype(float)
+            nonzero[some] += np.count_nonzero(block, axis=1)
+            squares[some] += np.einsum("ij,ij->i", block, block)
+            block -= centre[span]
+            apart[some] += np.einsum("ij,ij->i", block, block)
+        return cls(np.sqrt(squares / np.maximum(nonzero, 1)), nonzero, np.sqrt(apart / columns), fingerprint)
+
+    def on_another_scale(self, sparse: bool) -> np.ndarray:
+        """Averaging makes a small lesion faint, so of lesion maps only the larger half can be too faint."""
+        odd, filled = np.zeros(len(self.size), bool), self.nonzero > 0
+        odd[filled] = far_larger(self.size[filled], _OTHER_SCALE)
+        judged = filled & ~odd & (self.nonzero >= max(_TELLING, sparse * np.median(self.nonzero)))
+        odd[judged] = far_larger(1 / self.size[judged], _OTHER_SCALE)
+        return odd
+
+    def far_from_the_mean(self) -> np.ndarray:
+        far, apart = np.zeros(len(self.size), bool), self.distance > 0
+        far[apart] = far_larger(self.distance[apart], _FAR)
+        return far & (far.mean() <= 0.1)  # more are a group, such as patients beside controls
+
+    def copies(self) -> np.ndarray:
+        """For each image, the first that it is a copy of, or itself."""
+        return np.where(self.nonzero >= _TELLING, first_alike(self.fingerprint), np.arange(len(self.size)))
+
+
+@dataclass(frozen=True)
+class ImageRange:
+    """The sizes, and the distance from the mean image, within which a new image is like the training images."""
+
+    smallest: float
+    largest: float
+    farthest: float
+
+    @classmethod
+    def of(cls, measures: Measures, ordinary: np.ndarray, sparse: bool) -> "ImageRange":
+        """A lesion may be of any extent, so it is judged by its values alone."""
+        size, distance = measures.size[ordinary], measures.distance[ordinary]
+        smallest = 0 if sparse or measures.nonzero[ordinary].min() < _TELLING else size.min() / _OTHER_SCALE
+        farthest = np.inf if sparse else _FAR * distance.max()
+        return cls(float(smallest), float(_OTHER_SCALE * size.max()), float(farthest))
+
+    def outside(self, measures: Measures) -> np.ndarray:
+        size = measures.size
+        return (size < self.smallest) | (size > self.largest) | (measures.distance > self.farthest)

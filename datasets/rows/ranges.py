@@ -1,0 +1,52 @@
+"""What each column of a table was like in training, by which new rows are judged."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyrogrove.datasets.rows.gaps import TAIL
+
+_STRATA = 32
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Of each column.
+
+    Attributes
+    ----------
+    ends, limits
+        (2, columns): the least and greatest value, and those beyond which a new one is far outside.
+    deviation
+        The standard deviation; infinite for a constant column, which no model uses.
+    values
+        (strata, columns): equally likely values, each column's in an order of its own, which stand in for a gap.
+    """
+
+    ends: np.ndarray
+    limits: np.ndarray
+    deviation: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "Ranges":
+        """A limit lies from half a range to two beyond its end: further where the values thin out slowly."""
+        ordered = np.sort(matrix, axis=0)
+        ends, width = ordered[[0, -1]], ordered[-1] - ordered[0]
+        tails = np.array([_tail(ordered), _tail(-ordered[::-1])])
+        limits = ends + [[-1], [1]] * np.clip(4 * tails, width / 2, 2 * width)
+        values = np.quantile(ordered, (np.arange(_STRATA) + 0.5) / _STRATA, axis=0, method="nearest")
+        deviation = width * (ordered / np.where(width > 0, width, 1)).std(0)  # no square overflows
+        mixed = np.random.default_rng(0).permuted(values, axis=0)
+        return cls(ends, limits, np.where(width > 0, deviation, np.inf), mixed)
+
+    def excess(self, matrix: np.ndarray) -> np.ndarray:
+        """For each cell past a limit, by how many deviations it passes the end; 0 for all others."""
+        far = (matrix < self.limits[0]) | (matrix > self.limits[1])
+        return far * np.abs(matrix - matrix.clip(*self.ends)) / self.deviation
+
+
+def _tail(ascending: np.ndarray) -> np.ndarray:
+    """The spread of each column's lowest distinct values."""
+    rank = (np.diff(ascending, axis=0, prepend=ascending[:1]) > 0).cumsum(0)
+    return np.take_along_axis(ascending, (rank <= TAIL).sum(0, keepdims=True) - 1, 0)[0] - ascending[0]

@@ -1,0 +1,125 @@
+"""What is odd about some rows, in words. `rows` are always their positions, and `names` what they are called."""
+
+from pyrogrove.datasets.findings import finding
+
+_SHOWN = 8
+
+
+def _listed(parts: list[str]) -> str:
+    return ", ".join(parts[:_SHOWN]) + f" and {len(parts) - _SHOWN:,} more" * (len(parts) > _SHOWN)
+
+
+def _with(names: list[str], details: list[str]) -> str:
+    return _listed([f"{name} ({detail})" for name, detail in zip(names, details, strict=True)])
+
+
+def _cells(names: list[str], columns: list[str], values: list[float]) -> str:
+    return _with(names, [f"{column} = {value:g}" for column, value in zip(columns, values, strict=True)])
+
+
+# Training rows
+
+
+@finding
+def far_outcomes(rows: list[int], names: list[str], values: list[float], low: float, high: float) -> str:
+    return (
+        f"The outcome is far from all others, which lie from {low:g} to {high:g}, in "
+        f"{_with(names, [f'{value:g}' for value in values])}. One such row can decide the whole fit. Look for a "
+        "typing error, other units or a code for a missing value, and correct the row or leave it out."
+    )
+
+
+@finding
+def far_inputs(rows: list[int], names: list[str], columns: list[str], values: list[float]) -> str:
+    return (
+        f"A value is far from all others of its column in {_cells(names, columns, values)}. Look for a typing "
+        "error, other units or a code for a missing value."
+    )
+
+
+@finding
+def summary_rows(rows: list[int], names: list[str]) -> str:
+    return (
+        f"By its label or its numbers, a summary of other rows stands in {_listed(names)}, and is fitted as a case. "
+        "Leave it out."
+    )
+
+
+@finding
+def copied_rows(rows: list[int], names: list[str], originals: list[str], total: int) -> str:
+    return (
+        f"Of {total:,} rows, {len(rows):,} {'repeats' if len(rows) == 1 else 'repeat'} another exactly: "
+        f"{_with(names, [f'as {original}' for original in originals])}. A fit counts each copy as new evidence, so "
+        "it is too sure and can select noise. Cross-validation keeps copies in one fold. If they are one case "
+        "entered twice, keep one."
+    )
+
+
+@finding
+def images_on_another_scale(rows: list[int], names: list[str], factors: list[float]) -> str:
+    return (
+        "The values are on another scale than those of the other images in "
+        f"{_with(names, [f'{factor:.3g} times as large' for factor in factors])}. One such image can spoil the "
+        "whole fit. Look at its units, its scale factor and its brightest voxel, and correct it or leave it out."
+    )
+
+
+@finding
+def far_images(rows: list[int], names: list[str], factors: list[float]) -> str:
+    return (
+        "The distance from the mean image is far above that of any other in "
+        f"{_with(names, [f'{factor:.3g} times the usual' for factor in factors])}. Check that it is the right kind "
+        "of image, free of artefacts and registered like the rest."
+    )
+
+
+@finding
+def empty_images(rows: list[int], names: list[str], total: int) -> str:
+    return (
+        f"Of {total:,} images, {len(rows):,} {'holds' if len(rows) == 1 else 'hold'} nothing but zeros or gaps: "
+        f"{_listed(names)}. Unless that is meant, replace such an image or leave it out."
+    )
+
+
+# New rows
+
+
+@finding
+def outside_training_range(rows: list[int], names: list[str], columns: list[str], values: list[float]) -> str:
+    return (
+        f"A value lies far outside its range in the training rows in {_cells(names, columns, values)}. The data say "
+        "nothing of such a case, so do not rely on its prediction."
+    )
+
+
+@finding
+def never_missing_before(rows: list[int], names: list[str], columns: list[str], widened: bool) -> str:
+    return (
+        f"No training row lacked {_listed([repr(column) for column in columns])}, but there is a gap in "
+        f"{_listed(names)}. "
+    ) + (
+        "Intervals there allow for any value that the training rows had, and are wider."
+        if widened
+        else "This model was saved by version 0.1.0, so intervals there are too narrow. Fit it again."
+    )
+
+
+@finding
+def unlike_training_images(rows: list[int], names: list[str]) -> str:
+    return (
+        f"The scale or the pattern is unlike that of any training image in {_listed(names)}. Look at its units and "
+        "its registration, and do not rely on its prediction."
+    )
+
+
+@finding
+def missing_where_it_matters(rows: list[int], names: list[str], shares: list[float]) -> str:
+    return (
+        "Voxels that the model relies on are missing in "
+        f"{_with(names, [f'{share:.0%} of its effects' for share in shares])}. They got their training means, and "
+        "intervals there are wider."
+    )
+
+
+#: A run of many fits looks at its rows once. Its fits would number them otherwise, so theirs are not passed on.
+KINDS = frozenset(name for name, value in list(globals().items()) if hasattr(value, "__wrapped__"))
