@@ -237,7 +237,7 @@ def _forest(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     return (
         np.bincount(np.concatenate([parts["roots"].ravel(), left, left + 1])).max() == 1
         and len(parts["value"]) == len(parts["feature"]) - len(left) == len(left) + parts["roots"].size
-        and np.all(np.diff(parts["roots"].ravel()) > 0)
+        and bool(np.all(np.diff(parts["roots"].ravel()) > 0))
         and parts["feature"].max() < lengths["COLUMNS"]
         and parts["value"].shape[1] <= lengths.get("CLASSES", 2)
     )
