@@ -19,16 +19,21 @@ _SHARE = 0.6  # of the free memory that one matrix may take; the fit needs the r
 
 
 def available_memory() -> int:
-    """Bytes that we may use: `PYROGROVE_MEMORY_GB`, else what is free within a container's limit."""
+    """Bytes that we may use: `PYROGROVE_MEMORY_GB`, else what is free within a container's and `ulimit`'s limits."""
     if given := os.environ.get(MEMORY_VARIABLE):
         try:
             return int(float(given) * 1e9)
         except ValueError:
             raise ValueError(f"{MEMORY_VARIABLE} must be a number, such as 8; got {given!r}.") from None
-    free = psutil.virtual_memory().available
+    free, process = psutil.virtual_memory().available, psutil.Process()
+    used = process.memory_info()
     with suppress(OSError, ValueError):  # no container, or "max"
-        free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
-    return free
+        free = min(free, int(_CONTAINER_LIMIT.read_text()) - used.rss)
+    if psutil.LINUX:
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                free = min(free, limit - taken)
+    return max(free, 0)
 
 
 def cache_folder() -> Path:
@@ -65,7 +70,7 @@ def allocate(images: int, voxels: int, *, by_voxel: bool) -> np.ndarray:
     images are written, and minibatches read, a row at a time. The file goes when the matrix does.
     """
     size = 4 * images * voxels
-    if size <= max(_SHARE * available_memory(), 0):
+    if size <= _SHARE * available_memory():
         return np.empty((images, voxels), np.float32, order="F" if by_voxel else "C")
     folder = scratch_folder()
     with writing_in(folder):

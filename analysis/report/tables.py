@@ -7,6 +7,7 @@ import pandas as pd
 from pyrogrove.analysis.report.page import Block, Listing
 
 SHOWN_ROWS = 15
+_TINY_VOXEL = 0.1  # mm³
 _SHARE = re.compile("r2|r_hat|gain|skill|accuracy|coverage|probability|stability|share|monte_carlo")
 _HEADINGS = {
     "r2": "R²",
@@ -30,9 +31,11 @@ def counted(count: int, noun: str) -> str:
 
 
 def listing(table: pd.DataFrame, caption: str, *, folded: bool = False) -> Listing:
-    """The whole table. Shares and scores get three decimals."""
+    """The whole table. Shares and scores get three decimals, and so do peaks among tiny voxels."""
     headings = {name: _HEADINGS.get(name, name.replace("_", " ")) for name in table}
     shares = [name for name in table if _SHARE.search(name) or (name in ("low", "high") and "gain" in table)]
+    if "volume_mm3" in table and (table["volume_mm3"] < _TINY_VOXEL * table["voxels"]).any():
+        shares += [name for name in table if name.startswith("peak_")]
     return Listing(table.rename(columns=headings), caption, folded, tuple(headings[name] for name in shares))
 
 

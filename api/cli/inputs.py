@@ -8,6 +8,8 @@ from pathlib import Path
 from nibabel.filebasedimages import ImageFileError
 from nibabel.imageclasses import all_image_classes
 
+from pyrogrove.datasets.images.lookup import find_table
+
 _Name = str | os.PathLike[str]
 
 
@@ -24,15 +26,10 @@ def image_files(images: Iterable[object]) -> list[Path]:
 
 
 def atlas_files(atlas: Path | None) -> list[Path]:
-    """Its image, and the tables that may hold its names: the first that is called as it is, and those of BIDS."""
+    """Its image, and any table that holds its names."""
     if atlas is None:
         return []
-    atlas = atlas.expanduser().absolute()
-    whole = atlas.name.removesuffix(".gz")
-    names = [f"{whole}.txt", *(Path(whole).stem + ending for ending in (".txt", ".tsv", ".csv"))]
-    inherited = [table for folder in atlas.parents for table in folder.glob("*dseg.tsv")]
-    beside = [atlas.parent / name for name in names if (atlas.parent / name).is_file()]
-    return [*image_files([atlas]), *beside[:1], *inherited]
+    return [*image_files([atlas]), *filter(None, [find_table(atlas.expanduser())])]
 
 
 def spare_inputs(outputs: Iterable[Path], inputs: Iterable[_Name]) -> None:

@@ -13,8 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis.posterior.fit import doubts_about
 from pyrogrove.analysis.selection.inclusion import EffectRule
+from pyrogrove.datasets.findings import finding
+from pyrogrove.datasets.images.reading import read_training_images
 from pyrogrove.datasets.images.stacks import lesion_volumes, stack_images
-from pyrogrove.datasets.rows.check import look_at_images, row_labels
+from pyrogrove.datasets.rows.check import row_labels
 from pyrogrove.datasets.tables.covariates import Covariates, learn_covariates, split_frame
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.estimators.image_answers import ImageAnswers
@@ -27,7 +29,7 @@ from pyrogrove.estimators.image_budget import (
     first_length,
 )
 from pyrogrove.estimators.image_run import ImageRun, Work
-from pyrogrove.estimators.looking import image_names, learn_with_blanks, say
+from pyrogrove.estimators.looking import look_at_study, say
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.loop import Loop, Until
@@ -106,7 +108,8 @@ class ImageModel(ImageAnswers):
         pictures = (
             stack_images(given, mask=self.mask, voxel_mm=self.voxel_mm) if self.lesion_volume else given
         )
-        voxels, space, blank = learn_with_blanks(pictures, **self._reading, by_voxel=self.batch_size is None)
+        images = read_training_images(pictures, **self._reading, by_voxel=self.batch_size is None)
+        voxels, space = images.voxels, images.space
         outcome = self._read_outcome(y, len(voxels))
         for doubt in doubts_about(outcome):
             warnings.warn(doubt, stacklevel=3)
@@ -114,12 +117,10 @@ class ImageModel(ImageAnswers):
         volumes = lesion_volumes(pictures, voxels, space) if self.lesion_volume else None
         encoding, encoded = learn_covariates(table, self.impute, len(voxels))
         encoder = None if table is None and volumes is None else Covariates.learn(encoding, encoded, volumes)
-        labels, numbers = (
-            row_labels(len(voxels), X, y, table),
-            None if outcome.class_count else outcome.observed,
+        numbers = None if outcome.class_count else outcome.observed
+        look = look_at_study(
+            images, given, (encoding, encoded), numbers, row_labels(len(voxels), X, y, table)
         )
-        beside = encoded, encoding.names if encoding else (), numbers
-        look = look_at_images(voxels, space.sparse, blank, image_names(given, labels), beside, labels)
         say(look, stacklevel=3)
         varying = voxels.min(0) < voxels.max(0)
         if not varying.any():
@@ -173,7 +174,9 @@ class ImageModel(ImageAnswers):
         check_memory(work.model, target, chains, length.draws * (1 if until is None else 4))
         seed = None if self.random_state is None else self._draw_seed()
         with one_thread():
-            return Loop(target, backend, self.progress, self.checkpoint).start(chains, length, seed, until)
+            return Loop(target, backend, self.progress, self.checkpoint, as_finding=finding).start(
+                chains, length, seed, until
+            )
 
     def extend(
         self,
@@ -207,7 +210,7 @@ class ImageModel(ImageAnswers):
             work.aim(ending.backend, ending.batch_size, self.device, chains)
             work.target.batch_size = ending.batch_size  # it has been evened out once already
             check_memory(self.model_, work.target, chains, before + more)
-            loop = Loop(work.target, ending.backend, self.progress, checkpoint)
+            loop = Loop(work.target, ending.backend, self.progress, checkpoint, as_finding=finding)
             run = loop.extend(ending, self.draws_, self._fit.sample_stats, int(more))
         self._take(work, run)
         return self

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis.effects import summarise
 from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.images.reading import read_images
 from pyrogrove.datasets.images.stacks import lesion_volumes, stack_new_images
 from pyrogrove.datasets.rows import sentences
 from pyrogrove.datasets.rows.check import named_rows, refuse_drowning, row_labels
@@ -22,7 +23,7 @@ from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.estimators.image_gaps import NewCases, VoxelGaps, over_scenarios
-from pyrogrove.estimators.looking import image_names, read_with_gaps
+from pyrogrove.estimators.looking import image_names
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.workers import one_thread
 from pyrogrove.models.likelihoods.outcome import Summary
@@ -80,7 +81,8 @@ class ImagePredictions(BayesianEstimator):
             raise ValueError("The model was fitted without covariates, so it cannot use any.")
         whole = self._adjusts_for_volume and not self.space_.mask_given
         pictures = stack_new_images(given, self.space_, whole=True) if whole else given
-        voxels, gaps = read_with_gaps(pictures, self.space_)
+        gaps: dict[int, np.ndarray] = {}
+        voxels = read_images(pictures, self.space_, gaps)
         volumes = lesion_volumes(pictures, voxels, self.space_) if self._adjusts_for_volume else None
         rows = None if self._covariates is None else self._covariates.read(table)
         return NewCases(voxels, gaps, rows, volumes, image_names(given, row_labels(len(voxels), X, table)))

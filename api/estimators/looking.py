@@ -2,16 +2,16 @@
 
 import os
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets.images.reading import learn_images, read_images
+from pyrogrove.datasets.images.reading import TrainingImages
 from pyrogrove.datasets.images.sources import ImageStack
-from pyrogrove.datasets.rows.check import Look
+from pyrogrove.datasets.rows.check import Look, look_at_images, look_at_numbers, row_names
+from pyrogrove.datasets.tables.encoding import Encoding
 
 
 def image_names(pictures: Any, labels: pd.Index) -> list[str]:
@@ -33,16 +33,15 @@ def say(look: Look, stacklevel: int) -> None:
         warnings.warn(found, stacklevel=stacklevel + 1)
 
 
-def learn_with_blanks(X: Any, **reading: Any) -> tuple[np.ndarray, Any, np.ndarray]:
-    voxels, space = learn_images(X, **reading)
-    return voxels, space, np.zeros(len(voxels), bool)
-
-
-def read_with_gaps(X: Any, space: Any) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-    if space.means is None:
-        return read_images(X, space), {}
-    voxels = read_images(X, replace(space, means=np.full_like(space.means, np.nan)))
-    gaps = {row: missing for row, image in enumerate(voxels) if (missing := np.isnan(image)).any()}
-    for row, missing in gaps.items():
-        voxels[row, missing] = space.means[missing]
-    return voxels, gaps
+def look_at_study(
+    images: TrainingImages,
+    given: Any,
+    covariates: tuple[Encoding | None, np.ndarray],
+    y: Any,
+    labels: pd.Index,
+) -> Look:
+    """`given` are the images as the user gave them, and `y` is None for classes."""
+    (encoding, encoded), names = covariates, image_names(given, labels)
+    numbers = look_at_numbers(encoded, encoding.names if encoding else (), y, row_names(labels))
+    look = look_at_images(images.voxels, images.space.sparse, images.blank, images.mostly_missing, names)
+    return look._replace(findings=(*numbers, *look.findings))

@@ -14,6 +14,7 @@ from nibabel import Nifti1Image
 from nibabel.spatialimages import SpatialImage
 
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.images.files import open_image
 from pyrogrove.storage.arrays import StoredArrays
 from pyrogrove.storage.records import Node, to_node
 
@@ -75,7 +76,10 @@ def _take_apart(value: Any) -> tuple[str, dict[str, Any]]:
         columns = [column.to_numpy() for _, column in value.items()]
         return "frame", {"names": list(value.columns), "columns": columns, "index": value.index.to_numpy()}
     if isinstance(value, SpatialImage):
-        return "image", {"values": np.asarray(value.dataobj), "affine": value.affine}
+        return "image", {
+            "values": np.asarray(value.dataobj),
+            "affine": open_image(value, "the mask").grid.affine,
+        }
     if isinstance(value, np.random.RandomState):
         return "random_state", {"state": value.get_state(legacy=False)}
     if isinstance(value, np.random.Generator) and type(value.bit_generator).__name__ in _GENERATORS:

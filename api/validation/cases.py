@@ -10,12 +10,13 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from sklearn.base import is_classifier
 
+from pyrogrove.datasets.images.reading import read_training_images
 from pyrogrove.datasets.images.stacks import stack_images, take_images
-from pyrogrove.datasets.rows.check import Look, look_at_images, look_at_table, row_labels
+from pyrogrove.datasets.rows.check import Look, look_at_table, row_labels
 from pyrogrove.datasets.tables.covariates import learn_covariates, split_frame
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.estimators.looking import image_names, learn_with_blanks, say
+from pyrogrove.estimators.looking import look_at_study, say
 from pyrogrove.models.likelihoods.checks import class_outcome, regression_outcome
 
 
@@ -77,10 +78,9 @@ class Cases:
         if not self.images:
             features = Encoding.learn(self.X, impute=True)
             return look_at_table(features.apply(self.X), features.names, self.y, self.classes is None, labels)
-        encoding, encoded = learn_covariates(self.covariates, estimator.impute, len(self))
-        voxels, space, blank = learn_with_blanks(self.X, **estimator._reading, by_voxel=False)
-        beside = encoded, encoding.names if encoding else (), self.y if self.classes is None else None
-        return look_at_images(voxels, space.sparse, blank, image_names(pictures, labels), beside, labels)
+        covariates = learn_covariates(self.covariates, estimator.impute, len(self))
+        images = read_training_images(self.X, **estimator._reading, by_voxel=False)
+        return look_at_study(images, pictures, covariates, self.y if self.classes is None else None, labels)
 
     @property
     def units(self) -> np.ndarray | None:

@@ -19,13 +19,15 @@ _ROUNDING = 2e-7  # averaging a constant can move its last bit
 
 
 class Tally:
-    """Running summaries of each voxel over the images seen."""
+    """Running summaries of each voxel over the images seen; and of each image, its finite voxels and if all are 0."""
 
     def __init__(self, voxels: int) -> None:
         self.images = 0
         self.low, self.high = np.full(voxels, np.inf, np.float32), np.full(voxels, -np.inf, np.float32)
         self.missing, self.nonzero = np.zeros(voxels, np.int32), np.zeros(voxels, np.int32)
         self.total = np.zeros(voxels)
+        self.present: list[int] = []
+        self.blank: list[bool] = []
 
     def add(self, block: np.ndarray) -> None:
         self.images += len(block)
@@ -37,6 +39,13 @@ class Tally:
         np.fmax(self.high, np.fmax.reduce(seen), out=self.high)
         self.nonzero += (summed != 0).sum(0, dtype=np.int32)
         self.total += summed.sum(0, dtype=float)
+        self.present += np.count_nonzero(finite, axis=1).tolist()
+        self.blank += np.logical_not(summed.any(1)).tolist()
+
+    @property
+    def mostly_missing(self) -> np.ndarray:
+        """The images that have less than half the finite voxels of a usual one."""
+        return 2 * np.array(self.present) < np.median(self.present)
 
     @property
     def means(self) -> np.ndarray:
@@ -61,7 +70,9 @@ def fewest_lesioned(images: int) -> int:
     return max(2, round(math.sqrt(images) / 3))
 
 
-def automatic_mask(tally: Tally, grid: Grid, *, finite_only: bool) -> tuple[np.ndarray, list[Finding]]:
+def automatic_mask(
+    tally: Tally, grid: Grid, name: Callable[[int], str], *, finite_only: bool
+) -> tuple[np.ndarray, list[Finding]]:
     """The flat mask of informative voxels, and a sentence for each kind that was left out."""
     reasons: dict[Callable[[int], Finding], np.ndarray] = {sentences.missing_voxels: tally.missing > 0}
     if not finite_only or not tally.varying.any():
@@ -74,6 +85,11 @@ def automatic_mask(tally: Tally, grid: Grid, *, finite_only: bool) -> tuple[np.n
         if count := int((keep & found).sum()):
             notes.append(note(count))
         keep &= ~found
+    if not keep.any() and tally.mostly_missing.any():
+        raise ValueError(
+            f"No voxel is left to fit: most or all are NaN or infinite in {name(int(np.argmin(tally.present)))}. "
+            "Replace that image, or leave it out."
+        )
     if not keep.any():
         raise ValueError(
             f"No voxel is left to fit, with {tally.images} sample(s). {' '.join(notes)} Check the images, or "

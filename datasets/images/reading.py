@@ -4,7 +4,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,21 @@ from pyrogrove.datasets.memory import allocate, available_memory, scratch_folder
 _BYTES_PER_VOXEL = 64  # of the working copies of one image, and its tally
 
 
-def learn_images(
+class TrainingImages(NamedTuple):
+    """The matrix and its space; and of each image, whether it is wholly empty, and whether it is mostly missing."""
+
+    voxels: np.ndarray
+    space: Space
+    blank: np.ndarray
+    mostly_missing: np.ndarray
+
+
+def learn_images(X: Any, **options: Any) -> tuple[np.ndarray, Space]:
+    """The matrix and the space of `read_training_images`."""
+    return read_training_images(X, **options)[:2]
+
+
+def read_training_images(
     X: Any,
     *,
     mask: Any = None,
@@ -31,7 +45,7 @@ def learn_images(
     voxel_mm: float | None = None,
     impute: bool = False,
     by_voxel: bool = True,
-) -> tuple[np.ndarray, Space]:
+) -> TrainingImages:
     """Read training images, and learn the `Space` in which `read_images` reads more.
 
     The matrix is uncentred, with its columns in the order of `np.flatnonzero(space.mask)`. It is the user's
@@ -65,11 +79,11 @@ def learn_images(
     else:
         tally, again = survey(source)
         # A curve has no background to trim, and keeping its constant points lets it be used where it lies.
-        keep, left_out = automatic_mask(tally, grid, finite_only=len(grid.shape) == 1)
+        keep, left_out = automatic_mask(tally, grid, source.name, finite_only=len(grid.shape) == 1)
         inside, means = keep.reshape(grid.shape), tally.means[keep] if impute else None
         voxels = _gather(source, inside, again, by_voxel)
         notes += left_out
-    return voxels, Space(
+    space = Space(
         inside,
         grid.affine,
         coordinates,
@@ -81,12 +95,22 @@ def learn_images(
         own_geometry=own,
         frame=grid.frame,
     )
+    return TrainingImages(voxels, space, np.array(tally.blank), tally.mostly_missing)
 
 
-def read_images(X: Any, space: Space) -> np.ndarray:
-    """Read new images as the training images were read."""
-    source = new_source(X, space)
-    return _complete(_gather(source, space.mask), source, space.means)
+def read_images(X: Any, space: Space, gaps: dict[int, np.ndarray] | None = None) -> np.ndarray:
+    """Read new images as the training images were read. `gaps` gains the imputed voxels of each row that has any."""
+    voxels = read_with_gaps(source := new_source(X, space), space)
+    if gaps is not None and space.means is not None:
+        for start, block in _row_blocks(voxels):
+            missing = ~np.isfinite(block)
+            gaps |= {start + row: missing[row] for row in np.flatnonzero(missing.any(1)).tolist()}
+    return _complete(voxels, source, space.means)
+
+
+def read_with_gaps(source: Source, space: Space) -> np.ndarray:
+    """The model's voxels of new images, with the missing ones as they are."""
+    return _gather(source, space.mask)
 
 
 def new_source(X: Any, space: Space) -> Source:

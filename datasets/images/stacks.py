@@ -11,7 +11,7 @@ from pyrogrove.datasets.images.reading import (
     first_pass,
     given_mask,
     new_source,
-    read_images,
+    read_with_gaps,
     survey,
     training_source,
 )
@@ -52,11 +52,12 @@ def _stacked(source: Source, mask: Any, *, training: bool = True) -> Stack:
 
 def stack_new_images(X: Any, space: Space, *, whole: bool = False) -> Stack:
     """Images read once in a fitted model's space. `whole` ones keep the voxels that an automatic mask left out."""
+    source = new_source(X, space)
     if whole and not space.mask_given:
-        return _stacked(new_source(X, space), None, training=False)
-    voxels, grid = read_images(X, space), space.grid
+        return _stacked(source, None, training=False)
+    voxels, grid = read_with_gaps(source, space), space.grid
     rows, background = np.arange(len(voxels)), np.full(grid.size, np.nan, np.float32)
-    names = tuple(f"image {row}" for row in rows)
+    names = tuple(map(source.name, range(len(source))))
     return ImageStack(grid, grid, voxels, np.flatnonzero(space.mask), background, names, rows)
 
 

@@ -26,8 +26,9 @@ def load_haxby_slice() -> tuple[list[Nifti1Image], np.ndarray, np.ndarray, Nifti
         centred = volumes[runs == run] - volumes[runs == run].mean(0)
         deviation = centred.std(0)
         volumes[runs == run] = centred / np.where(deviation > 0, deviation, 1)
-    images = [Nifti1Image(volume, bold.grid.affine) for volume in volumes]
-    return images, labels, runs, Nifti1Image(mask.only_volume(), mask.grid.affine)
+    assert bold.grid.affine is not None and mask.grid.affine is not None
+    images = [bold.grid.frame.image(volume, bold.grid.affine) for volume in volumes]
+    return images, labels, runs, mask.grid.frame.image(mask.only_volume(), mask.grid.affine)
 
 
 def find_soop() -> Path:

@@ -10,7 +10,7 @@ from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.rows import sentences
 from pyrogrove.datasets.rows.copies import copied_rows
 from pyrogrove.datasets.rows.gaps import far_cells, far_values
-from pyrogrove.datasets.rows.images import ImageRange, Measures
+from pyrogrove.datasets.rows.images import TELLING, ImageRange, Measures
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
 
 #: Beside an image this many times their size, single precision keeps nothing of the others.
@@ -59,28 +59,26 @@ def look_at_table(
     labelled = [] if labels.dtype.kind in "iuf" else labelled_summaries([str(label) for label in labels])
     measured = whole[:, : whole.shape[1] - (not numeric)]
     summaries = sorted({*labelled, *computed_summaries(measured[:, ~np.isin(measured, (0, 1)).all(0)])})
-    cases = np.delete(np.arange(len(x)), summaries)
     found = [sentences.summary_rows(*named_rows(summaries, names))] if summaries else []
-    found += _far_numbers(x, columns, y if numeric else None, names, cases)
+    found += look_at_numbers(x, columns, y if numeric else None, names, summaries)
     copies = copied_rows(whole)
     return Look((*found, *_copies(copies, names)), copies)
 
 
 def look_at_images(
-    voxels: np.ndarray,
-    sparse: bool,
-    blank: np.ndarray,
-    names: Sequence[str],
-    numbers: tuple[np.ndarray, Sequence[str], np.ndarray | None],
-    labels: pd.Index,
+    voxels: np.ndarray, sparse: bool, blank: np.ndarray, mostly_missing: np.ndarray, names: Sequence[str]
 ) -> Look:
-    """`blank` marks images that are wholly empty. `numbers` are the covariates, their names, and a numeric y."""
-    found = _far_numbers(*numbers, row_names(labels), np.arange(len(voxels)))
+    """`blank` marks the images that are empty also outside an automatic mask."""
+    found = []
     measures = Measures.of(voxels, voxels.mean(0, dtype=float))
     scaled, filled = measures.on_another_scale(sparse), measures.nonzero > 0
     # A lesion may lie outside the mask, and many empty maps are a group, such as controls.
-    empty = blank & (blank.mean() <= 0.1) if sparse or np.median(measures.nonzero) < 8 else blank | ~filled
+    empty = (
+        blank & (blank.mean() <= 0.1) if sparse or np.median(measures.nonzero) < TELLING else blank | ~filled
+    )
     far = measures.far_from_the_mean() & ~(scaled | empty | sparse)
+    if (gappy := mostly_missing & ~empty).any():
+        found.append(sentences.mostly_missing_images(*named_rows(np.flatnonzero(gappy), names)))
     if scaled.any():
         factors = measures.size / np.median(measures.size[filled & ~scaled])
         refuse_drowning(voxels, factors, names)
@@ -106,21 +104,23 @@ def refuse_drowning(voxels: np.ndarray, factors: np.ndarray, names: Sequence[str
         )
 
 
-def _far_numbers(
-    x: np.ndarray, columns: Sequence[str], y: np.ndarray | None, names: Sequence[str], cases: np.ndarray
+def look_at_numbers(
+    x: np.ndarray,
+    columns: Sequence[str],
+    y: np.ndarray | None,
+    names: Sequence[str],
+    skip: Sequence[int] = (),
 ) -> list[Finding]:
-    found = []
+    """Far values among features or covariates, and of an outcome that is a number; but not in the rows `skip`."""
+    found, cases = [], np.delete(np.arange(len(x)), list(skip))
     if y is not None and len(cases) and (far := far_values(y[cases].astype(float))).any():
-        rows, rest = cases[far], y[cases[~far]]
-        found.append(
-            sentences.far_outcomes(
-                *named_rows(rows, names), y[rows].tolist(), *np.sort(rest)[[0, -1]].tolist()
-            )
-        )
+        rows, ends = cases[far], np.sort(y[cases[~far]])[[0, -1]]
+        found.append(sentences.far_outcomes(*named_rows(rows, names), y[rows].tolist(), *ends.tolist()))
     if x.shape[1] and len(cases):
         marks = np.zeros(x.shape, bool)
         marks[cases] = far_cells(x[cases])
-        found += [sentences.far_inputs(*one_cell_a_row(marks, x, columns, names))] if marks.any() else []
+        if marks.any():
+            found.append(sentences.far_inputs(*one_cell_a_row(marks, x, columns, names)))
     return found
 
 

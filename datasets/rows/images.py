@@ -11,7 +11,7 @@ from pyrogrove.datasets.rows.gaps import far_larger
 
 _BLOCK = 2**18  # values
 _OTHER_SCALE, _FAR = 5, 3  # factors of size, and of distance from the mean image
-_TELLING = 8  # non-zero voxels. Images with fewer can be equal by chance, or be small by chance.
+TELLING = 8  # non-zero voxels. Images with fewer can be equal by chance, or be small by chance.
 
 
 class Measures(NamedTuple):
@@ -45,7 +45,7 @@ class Measures(NamedTuple):
         """Averaging makes a small lesion faint, so of lesion maps only the larger half can be too faint."""
         odd, filled = np.zeros(len(self.size), bool), self.nonzero > 0
         odd[filled] = far_larger(self.size[filled], _OTHER_SCALE)
-        judged = filled & ~odd & (self.nonzero >= max(_TELLING, sparse * np.median(self.nonzero)))
+        judged = filled & ~odd & (self.nonzero >= max(TELLING, sparse * np.median(self.nonzero)))
         odd[judged] = far_larger(1 / self.size[judged], _OTHER_SCALE)
         return odd
 
@@ -56,7 +56,7 @@ class Measures(NamedTuple):
 
     def copies(self) -> np.ndarray:
         """For each image, the first that it is a copy of, or itself."""
-        return np.where(self.nonzero >= _TELLING, first_alike(self.fingerprint), np.arange(len(self.size)))
+        return np.where(self.nonzero >= TELLING, first_alike(self.fingerprint), np.arange(len(self.size)))
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class ImageRange:
     def of(cls, measures: Measures, ordinary: np.ndarray, sparse: bool) -> "ImageRange":
         """A lesion may be of any extent, so it is judged by its values alone."""
         size, distance = measures.size[ordinary], measures.distance[ordinary]
-        smallest = 0 if sparse or measures.nonzero[ordinary].min() < _TELLING else size.min() / _OTHER_SCALE
+        smallest = 0 if sparse or measures.nonzero[ordinary].min() < TELLING else size.min() / _OTHER_SCALE
         farthest = np.inf if sparse else _FAR * distance.max()
         return cls(float(smallest), float(_OTHER_SCALE * size.max()), float(farthest))
 

@@ -81,6 +81,14 @@ def empty_images(rows: list[int], names: list[str], total: int) -> str:
     )
 
 
+@finding
+def mostly_missing_images(rows: list[int], names: list[str]) -> str:
+    return (
+        f"Most of the voxels that other images have are missing in {_listed(names)}. The fit loses those voxels for "
+        "every subject, or with `impute=True` fills them in. Check the image's field of view, or leave it out."
+    )
+
+
 # New rows
 
 

@@ -19,6 +19,8 @@ _PERHAPS = re.compile(
 _FOOT = 8  # rows
 _COLUMNS = 100
 _FEWEST_CASES = 4
+_CHANCE, _SUSPECTS_CHANCE = 1e-4, 0.05
+_TELLING = 0.1  # a cell that more rows than this share come as near to is no evidence
 
 
 def labelled_summaries(labels: Sequence[str]) -> list[int]:
@@ -40,24 +42,27 @@ def labelled_summaries(labels: Sequence[str]) -> list[int]:
     ]
 
 
-def computed_summaries(matrix: np.ndarray, chance: float = 1e-4) -> list[int]:
-    """The rows whose every number is the sum, mean or deviation of other rows', more closely than by `chance`.
+def computed_summaries(matrix: np.ndarray, suspects: Sequence[int] = ()) -> list[int]:
+    """The rows whose every number is the sum, mean or deviation of other rows', more closely than by chance.
 
-    Those at the foot may summarise the rows above them, and any one row may be the sum or mean of all the rest.
-    NaN stands for an empty cell.
+    Those at the foot may summarise the rows above them, and any one row may be the sum or mean of all the rest. A
+    few `suspects` need less evidence, and are judged alone. NaN stands for an empty cell.
     """
     with warnings.catch_warnings(action="ignore"):  # a column may be empty
         matrix = matrix[:, np.flatnonzero(np.nanmax(matrix, 0) > np.nanmin(matrix, 0))[-_COLUMNS:]]
         rows = len(matrix)
         if rows <= _FEWEST_CASES or not matrix.shape[1]:
             return []
+        if 0 < len(suspects) <= min(_FOOT, rows - _FEWEST_CASES):
+            cases = np.delete(matrix, list(suspects), 0)
+            return [row for row in suspects if _coincidence(matrix[row], cases) <= _SUSPECTS_CHANCE]
         for start in range(max(rows - _FOOT, _FEWEST_CASES), rows):
-            if _coincidence(matrix[start], matrix[:start]) <= chance:
+            if _coincidence(matrix[start], matrix[:start]) <= _CHANCE:
                 return [row for row in range(start, rows) if _coincidence(matrix[row], matrix[:start]) < 1]
         for statistic in (np.nanmean(matrix, 0), np.nansum(matrix, 0) / 2):
             apart = np.abs(matrix - statistic) / np.nanstd(matrix, 0)
             row = int(np.nan_to_num(np.nanmax(apart, 1), nan=np.inf).argmin())
-            if _coincidence(matrix[row], np.delete(matrix, row, 0)) <= chance * _FEWEST_CASES / rows:
+            if _coincidence(matrix[row], np.delete(matrix, row, 0)) <= _CHANCE * _FEWEST_CASES / rows:
                 return [row]
     return []
 
@@ -77,4 +82,6 @@ def _coincidence(row: np.ndarray, cases: np.ndarray) -> float:
     low, high = np.nanmin(cases, 0), np.nanmax(cases, 0)
     near = np.maximum((np.abs(cases - row) <= rounding).mean(0), 2 * rounding / (high - low))
     outside = (row > high + rounding) | (row < low - rounding)
-    return float(np.where(outside, np.minimum(near, 0.03 / len(cases)), np.minimum(near, 1)).prod())
+    return float(
+        np.where(outside, np.minimum(near, 0.03 / len(cases)), np.where(near <= _TELLING, near, 1)).prod()
+    )

@@ -290,7 +290,7 @@ def _refuse_computed_summaries(source: Table, X: pd.DataFrame, y: pd.Series, id_
         return
     parts = X.iloc[:, -_COMPARED:], y.to_frame()
     numbers = np.hstack([part.select_dtypes("number").to_numpy(float) for part in parts])[order]
-    found = computed_summaries(numbers, 0.05) if nameless.sum() <= 2 else computed_summaries(numbers)
+    found = computed_summaries(numbers, np.flatnonzero(nameless).tolist())
     if rows := [row for row in found if nameless[row]]:
         raise ValueError(
             f"Line {source.lines[order[rows[0]]]} of {source.name} holds the sums or means of other lines, so it "

@@ -8,7 +8,8 @@ import pytest
 
 import pyrogrove
 from pyrogrove.analysis import Finding
-from pyrogrove.datasets import read_study, sentences
+from pyrogrove.datasets import read_study
+from pyrogrove.datasets.images import sentences
 
 TINY = {"chains": 2, "warmup": 20, "draws": 4, "thin": 1, "random_state": 0, "progress": False}
 

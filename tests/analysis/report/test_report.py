@@ -50,7 +50,9 @@ def test_repeated_scans_are_a_caveat_and_a_group_is_never_split():
 
 
 def test_a_fit_sure_of_no_voxel_shows_the_screen_as_no_finding(tmp_path):
-    model = SCRIPT["fit"]("SVNNClassifier")
+    X, y = SCRIPT["example"]("SVNNClassifier")
+    model = SCRIPT["fit"]("SVNNClassifier").set_params(warmup=200, draws=50, thin=4).fit(X, np.roll(y, 1))
+    assert not len(model.find_regions())
     model.inclusion_probability_ = 0.5 * model.space_.mask
     for screened in (0.5, 1.0):
         model.weight_probability_ = screened * model.space_.mask

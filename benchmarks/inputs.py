@@ -1,0 +1,161 @@
+"""The look at the rows on real and simulated data, and the cost of reading tables. Needs PYROGROVE_DATA."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pandas as pd
+from harness import main, show, timed_fit
+from studies import stroke_study
+
+from pyrogrove import BNTRegressor, SVNNClassifier, SVNNRegressor
+from pyrogrove.datasets import load_haxby_slice, load_mnist, read_study, simulate_planted, simulate_regions
+from pyrogrove.estimators import image_model, tabular
+from pyrogrove.validation.cases import Cases
+
+DATA = Path(os.environ.get("PYROGROVE_DATA", ""))
+
+
+def real_data():
+    """Each data set's name, estimator, X and y."""
+    for path in sorted((DATA / "tabular").glob("*.csv")):
+        table = pd.read_csv(path)
+        yield path.stem, BNTRegressor(), table.iloc[:, :-1], table.iloc[:, -1]
+    images, labels, _, mask = load_haxby_slice()
+    yield "Haxby", SVNNClassifier(mask=mask), images, labels
+    runs = sorted((DATA / "haxby/25mm").rglob("*bold*.nii.gz"))
+    yield "Haxby, 25 mm", SVNNClassifier(), nibabel.concat_images(runs, axis=3), labels
+    folder = DATA / "emotion_regulation"
+    y = pd.read_csv(folder / "Wager_2008_emotionreg_behavioral_data.txt", sep=r"\s+")["Y_Reappraisal_Success"]
+    yield "emotion", SVNNRegressor(), sorted(folder.glob("con_*.img")), y
+    scans = pd.read_csv(DATA / "dti/scans.tsv", sep="\t").dropna(subset="pasat")
+    for tract, profiles in np.load(DATA / "dti/fa.npz").items():
+        yield tract, SVNNRegressor(impute=True), profiles[scans.index], scans["pasat"]
+    for path in sorted((DATA / "subcortex").glob("*.npz")):
+        thickness = np.load(path)["thickness"]
+        yield path.stem, SVNNClassifier(), thickness, np.arange(len(thickness)) % 2
+    yield "MNIST", SVNNClassifier(), *load_mnist()[:2]
+    study = stroke_study()
+    yield "stroke", SVNNRegressor(voxel_mm=4), study.X, study.y
+
+
+def said_of(estimator, X, y):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        Cases.prepare(estimator, X, y, None, None)
+    return [warning.message.args[0] for warning in caught]
+
+
+def alarms(args):
+    for name, estimator, X, y in real_data():
+        print(f"{name}:", *said_of(estimator, X, y) or ["nothing"], flush=True)
+    counts = Counter()
+    for seed in args.seeds(100):
+        for n in (25, 200):
+            effect = np.pad(np.ones((3, 3)), 4)
+            made = (
+                simulate_regions(n, noise=1.0, random_state=seed),
+                simulate_planted(effect, n, random_state=seed),
+            )
+            for simulation in made:
+                counts.update(
+                    [
+                        "data sets",
+                        *(x.kind for x in said_of(SVNNRegressor(), simulation.images, simulation.y)),
+                    ]
+                )
+    print("Simulators:", dict(counts))
+
+
+def cost(args):
+    """The look's share of a default fit."""
+    spent, rows = [], {}
+
+    def timed(look):
+        def run(*given):
+            start, found = time.process_time(), look(*given)
+            spent.append(time.process_time() - start)
+            return found
+
+        return run
+
+    image_model.look_at_study, tabular.look_at_table = (
+        timed(image_model.look_at_study),
+        timed(tabular.look_at_table),
+    )
+    study, power, small = (
+        stroke_study(),
+        pd.read_csv(DATA / "tabular/power.csv"),
+        simulate_regions(random_state=0),
+    )
+    wide = np.random.default_rng(0).standard_normal((100, 2001))
+    for name, model, X, y in (
+        ("simulation", SVNNClassifier(**args.settings), small.images, small.y),
+        ("stroke", SVNNRegressor(voxel_mm=12 if args.quick else 4, **args.settings), study.X, study.y),
+        ("power", BNTRegressor(), power.iloc[:, :-1], power.iloc[:, -1]),
+        ("100 × 2,000", BNTRegressor(), wide[:, 1:], wide[:, 0] + wide[:, 1]),
+    ):
+        seconds = timed_fit(model.set_params(random_state=0, progress=False), X, y)
+        rows[name] = {"fit's CPU seconds": seconds, "look, %": 100 * spent[-1] / seconds}
+    show("The look at the rows", pd.DataFrame(rows).T)
+
+
+def least_seconds(function, *given, **options):
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        function(*given, **options)
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def reading(args):
+    rows = {}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "table.csv"
+        for shape in ((20, 10_000), (20, 100_000), (10_000, 20), (100_000, 20)):
+            pd.DataFrame(np.random.default_rng(0).standard_normal(shape).round(5)).add_prefix("x").to_csv(
+                path, index=False
+            )
+            ours = least_seconds(read_study, path, outcome="x0")
+            tracemalloc.start()
+            read_study(path, outcome="x0")
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            rows[shape] = {
+                "seconds": ours,
+                "over pandas": ours / least_seconds(pd.read_csv, path),
+                "MB": peak / 1e6,
+            }
+    show("read_study", pd.DataFrame(rows).T)
+
+
+def refusals(args):
+    """`pyrogrove fit` past each limit, in 2 GB of data segment."""
+    files = {
+        "600,000 columns": "y" + "".join(f",x{j}" for j in range(600_000)) + ("\n1" + ",1" * 600_000) * 20,
+        "10,000 levels": "y,site\n" + "".join(f"{i % 7},s{i % 10_000}\n" for i in range(30_000)),
+        "4,000 levels": "y,site\n" + "".join(f"{i % 7},s{i % 4_000}\n" for i in range(30_000)),
+        "a cell of 200,000 characters": "y,note\n1,a\n2," + "a" * 200_000,
+        "40 million cells": "y" + "".join(f",x{j}" for j in range(99)) + ("\n1" + ",1" * 99) * 400_000,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in files.items():
+            (Path(folder) / "table.csv").write_text(text)
+            command = f"ulimit -d 2000000; {Path(sys.executable).parent}/pyrogrove fit table.csv --outcome y --out out"
+            start, done = (
+                time.time(),
+                subprocess.run(command, shell=True, cwd=folder, capture_output=True, text=True),
+            )
+            print(f"{name}, {time.time() - start:.1f} s: {done.stderr.splitlines()[-1]}", flush=True)
+
+
+if __name__ == "__main__":
+    main(__doc__, alarms, cost, reading, refusals)
