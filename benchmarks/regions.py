@@ -22,7 +22,7 @@ from pyrogrove.analysis.selection.clusters import label_clusters
 from pyrogrove.analysis.selection.fdr import size_ratios
 
 LEVEL, CLUSTERS, EXPLAINED = 0.05, 200, 40
-REPEATS = {"lesions": {200: 7, 944: 7}, "smooth": {200: 7, 944: 2}}
+REPEATS = {"lesions": {200: 4, 944: 3}, "smooth": {200: 6, 944: 1}}
 
 
 def fitted(design, case, settings):

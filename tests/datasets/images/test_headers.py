@@ -10,6 +10,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 
 import pyrogrove
 from pyrogrove.analysis.plots.brains import anatomy
@@ -312,11 +313,11 @@ def test_real_atlases_on_real_lesions(data_dir):
     assert found.kind == "opposite_handedness" and tracts.name(1) == "Middle_cerebellar_peduncle"
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_a_saved_mask_keeps_its_size_in_millimetres(tmp_path):
     mask = nib.Nifti1Image(np.ones((3, 3, 2), np.uint8), np.diag([50.0, 50, 50, 1]))
     mask.header.set_xyzt_units("micron")
     X = np.random.default_rng(0).normal(size=(12, 18))
-    model = pyrogrove.STGPRegressor(mask=mask, warmup=5, draws=4, thin=1, progress=False).fit(X, X[:, 0])
-    again = pyrogrove.load(model.save(tmp_path / "model.nc")).fit(X, X[:, 0])
+    model = pyrogrove.STGPRegressor(mask=mask, warmup=5, draws=4, thin=1, progress=False)
+    with pytest.warns(ConvergenceWarning):
+        again = pyrogrove.load(model.fit(X, X[:, 0]).save(tmp_path / "model.nc")).fit(X, X[:, 0])
     assert again.space_.spacing == pytest.approx([0.05] * 3)
