@@ -16,6 +16,11 @@ def other_sheets(file: str, sheet: str) -> str:
 
 
 @finding
+def error_cells(file: str, count: int, line: int) -> str:
+    return f"Read formula errors, such as #DIV/0! or #N/A, as missing: {count:,} in {file}, the first in line {line}."
+
+
+@finding
 def footnote(file: str, line: int) -> str:
     return f"Passed over the footnote in line {line} of {file}."
 
@@ -82,7 +87,7 @@ def identifiers(noun: str, columns: list[str]) -> str:
 
 
 @finding
-def unseen_levels(noun: str, column: str, levels: list[str]) -> str:
+def unseen_levels(noun: str, column: str, levels: list[str], rows: list[int]) -> str:
     return (
         f"The {noun} {column!r} has levels that the training rows lacked ({', '.join(map(repr, levels[:5]))}). "
         "They get its average effect."

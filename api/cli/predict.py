@@ -110,7 +110,7 @@ def _flagged_predictions(model: Any, X: Any, covariates: Any, level: float) -> p
     for warning in caught:
         warnings.warn(warning.message, stacklevel=1)
         found = next(iter(getattr(warning.message, "args", ())), None)
-        if isinstance(found, Finding) and found.kind in ABOUT_ROWS:
+        if isinstance(found, Finding) and found.kind in {*ABOUT_ROWS, "unseen_levels"}:
             for row in found.facts["rows"]:
                 flags.setdefault(row, {})[found.kind.replace("_", " ")] = None
     return (

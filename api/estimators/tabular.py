@@ -108,14 +108,14 @@ class TabularEstimator(BayesianEstimator):
     def _described_inputs(self) -> tuple[str, tuple[Finding, ...]]:
         return f"{self.n_features_in_:,} features", self._encoding.notes
 
-    def _in_blocks(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray, Summary]]:
+    def _in_blocks(self, X: Any, rare_gaps: bool = False) -> Iterator[tuple[np.ndarray, np.ndarray, Summary]]:
         """By blocks of table rows: where each row's scenarios start, their weights, and their `_draws`.
 
         Far outside its training range, each deviation of a feature may move a number by a deviation of its own, and
         `noise` allows for that.
         """
         check_is_fitted(self)
-        new = self._encoding.read(X)
+        new = self._encoding.read(X, rare_gaps=rare_gaps)
         for x, rows, weights in new.in_blocks():
             with one_thread():
                 draws = self._draws(x)
@@ -199,7 +199,7 @@ class TabularRegressor(RegressorMixin, TabularEstimator):
     def predict_interval(self, X: Any, *, level: float = 0.9) -> np.ndarray:
         """Central intervals, (rows, 2), that hold a new observation with probability `level`."""
         parts = []
-        for starts, weights, draws in self._in_blocks(X):
+        for starts, weights, draws in self._in_blocks(X, rare_gaps=True):
             interval, size = self._fit.outcome.interval, self._mixture_size
             draws = {name: np.broadcast_to(x, draws["fitted"].shape) for name, x in draws.items()}
             ends = interval({name: x[:, starts] for name, x in draws.items()}, level)

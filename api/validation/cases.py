@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse import csgraph
 from sklearn.base import is_classifier
 
 from pyrogrove.datasets.images.reading import read_training_images
@@ -16,6 +14,7 @@ from pyrogrove.datasets.rows.check import Look, look_at_table, row_labels
 from pyrogrove.datasets.tables.covariates import learn_covariates, split_frame
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.estimators.looking import look_at_study, say
 from pyrogrove.models.likelihoods.checks import class_outcome, regression_outcome
 
@@ -65,7 +64,10 @@ class Cases:
         for name, column in (("covariates", covariates), ("groups", groups)):
             if column is not None and len(column) != count:
                 raise ValueError(f"X has {count} rows, but `{name}` has {len(column)}.")
-        if groups is not None and (groups := pd.factorize(np.asarray(groups), sort=True)[0]).min() < 0:
+        if (
+            groups is not None
+            and (groups := pd.factorize(np.asarray(groups).reshape(count), sort=True)[0]).min() < 0
+        ):
             raise ValueError(f"The group of row {groups.argmin()} is missing.")
         labels = row_labels(count, X, given)
         cases = cls(inputs, covariates, y, classes, groups, labels.to_numpy(), images)
@@ -76,19 +78,22 @@ class Cases:
 
     def _look(self, estimator: Any, pictures: Any, labels: pd.Index) -> Look:
         if not self.images:
-            features = Encoding.learn(self.X, impute=True)
-            return look_at_table(features.apply(self.X), features.names, self.y, self.classes is None, labels)
+            try:
+                features = Encoding.learn(self.X, impute=True)
+                matrix = features.apply(self.X)
+            except (TypeError, ValueError):
+                if isinstance(estimator, BayesianEstimator):
+                    raise
+                return Look((), np.arange(len(self)))  # a pipeline may take what we do not, such as dates
+            return look_at_table(matrix, features.names, self.y, self.classes is None, labels)
         covariates = learn_covariates(self.covariates, estimator.impute, len(self))
         images = read_training_images(self.X, **estimator._reading, by_voxel=False)
         return look_at_study(images, pictures, covariates, self.y if self.classes is None else None, labels)
 
     @property
     def units(self) -> np.ndarray | None:
-        """What no split may part: the groups, joined where they share copies. None if each row stands alone."""
-        if self.groups is None or self.copies is None:
-            return self.copies if self.groups is None else self.groups
-        links = sparse.coo_array((np.ones(len(self)), (self.groups, self.copies))).tocsr()
-        return csgraph.connected_components(links @ links.T, directed=False)[1][self.groups]
+        """What is split as a whole: the groups, or else sets of copies. None if each row stands alone."""
+        return self.copies if self.groups is None else self.groups
 
     def __len__(self) -> int:
         return len(self.y)

@@ -48,8 +48,8 @@ def make_folds(cv: Any, cases: Cases, seed: int) -> tuple[list[Split], str]:
         if not 2 <= int(cv) <= count:
             noun = "groups" if cases.groups is not None else "distinct rows" if grouped else "rows"
             raise ValueError(f"cv must be from 2 to the number of {noun}, {count}; got {cv}.")
-        together = ["groups"] * (cases.groups is not None) + ["copies"] * (cases.copies is not None)
-        design = f"{cv}-fold cross-validation" + f", keeping {' and '.join(together)} together" * grouped
+        together = "copies" if cases.groups is None else "groups"
+        design = f"{cv}-fold cross-validation" + f", keeping {together} together" * grouped
         kinds = (
             (selection.GroupKFold, selection.StratifiedGroupKFold)
             if grouped
@@ -72,7 +72,7 @@ def make_folds(cv: Any, cases: Cases, seed: int) -> tuple[list[Split], str]:
 
 
 def make_subsamples(cases: Cases, splits: int, train_size: float, seed: int) -> list[np.ndarray]:
-    """Random training sets: of whole groups and sets of copies, or else with each class in proportion."""
+    """Random training sets: of whole groups or sets of copies, or else with each class in proportion."""
     if not 0 < train_size < 1 or splits < 2:
         raise ValueError(
             f"Expected two or more splits and a train_size in (0, 1); got {splits} and {train_size}."

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.rows import sentences
-from pyrogrove.datasets.rows.copies import copied_rows
+from pyrogrove.datasets.rows.copies import copied_cases
 from pyrogrove.datasets.rows.gaps import far_cells, far_values
 from pyrogrove.datasets.rows.images import TELLING, ImageRange, Measures
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
@@ -61,7 +61,7 @@ def look_at_table(
     summaries = sorted({*labelled, *computed_summaries(measured[:, ~np.isin(measured, (0, 1)).all(0)])})
     found = [sentences.summary_rows(*named_rows(summaries, names))] if summaries else []
     found += look_at_numbers(x, columns, y if numeric else None, names, summaries)
-    copies = copied_rows(whole)
+    copies = copied_cases(whole[:, :-1], whole[:, -1])
     return Look((*found, *_copies(copies, names)), copies)
 
 

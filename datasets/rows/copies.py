@@ -2,10 +2,13 @@
 
 import numpy as np
 import pandas as pd
+from scipy.spatial.distance import cdist
+from sklearn.utils import gen_batches
 
 _COLUMNS = 500  # more add no evidence that matters
 _RAREST = 4  # values of a row that count in full. The others count half, since columns depend on each other.
 _BY_CHANCE = 0.05  # the share of the sets of copies that may be coincidences
+_COMPARED, _NEAR = 500, 0.05  # rows among which neighbours are sought, and the share of them that are
 
 
 def first_alike(keys: np.ndarray) -> np.ndarray:
@@ -21,6 +24,19 @@ def fingerprints(matrix: np.ndarray, first_column: int = 0) -> np.ndarray:
     return words @ (pd.util.hash_array(places) | np.uint64(1))
 
 
+def copied_cases(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """`copied_rows` of features and outcome. A copy may have another serial number, and its outcome may be rounded."""
+    serial = (x == np.round(x)).all(0)
+    serial[serial] = (np.diff(np.sort(x[:, serial], axis=0), axis=0) > 0).all(0)
+    x = x[:, ~serial]
+    original = y[copied_rows(x)] if x.shape[1] else y
+    rounded = np.zeros(len(y), bool)
+    for digits in range(9):
+        rounded |= (np.round(y, digits) == original) | (np.round(original, digits) == y)
+    rounded &= np.abs(y - original) < 0.05 * y.std()
+    return copied_rows(np.column_stack([x, np.where(rounded, original, y)]))
+
+
 def copied_rows(matrix: np.ndarray) -> np.ndarray:
     """For each row, the first that it is a copy of, or itself.
 
@@ -32,8 +48,10 @@ def copied_rows(matrix: np.ndarray) -> np.ndarray:
         return rows
     distinct = np.unique(first)
     varying = np.flatnonzero(np.ptp(matrix, axis=0) > 0)[-_COLUMNS:]
-    surprise = np.sort(_surprise(matrix[np.ix_(distinct, varying)], np.searchsorted(distinct, repeated)))
-    evidence = (surprise.sum(1) + surprise[:, -_RAREST:].sum(1)) / 2
+    table, places = matrix[np.ix_(distinct, varying)], np.searchsorted(distinct, repeated)
+    surprise = _surprise(table, places)
+    evidence = (surprise.sum(1) + np.sort(surprise)[:, -_RAREST:].sum(1)) / 2
+    evidence = np.minimum(evidence, _surprise_among_neighbours(table, places, surprise))
     expected = len(matrix) ** 2 / 2 * np.exp(-evidence)  # pairs this alike, among so many rows
     ordered = np.sort(expected)
     sure = ordered[ordered <= _BY_CHANCE * np.arange(1, len(ordered) + 1)].max(initial=-1)
@@ -48,3 +66,20 @@ def _surprise(distinct: np.ndarray, rows: np.ndarray) -> np.ndarray:
         ties = ((counts * (counts - 1)).sum() + 2) / (count * (count - 1) + 2)
         surprise[:, at] = -np.log(np.maximum((counts[inverse[rows]] - 1) / count, ties))
     return surprise
+
+
+def _surprise_among_neighbours(distinct: np.ndarray, rows: np.ndarray, surprise: np.ndarray) -> np.ndarray:
+    """Of whole `rows`, if cells are independent only among the rows most like each.
+
+    Ratings rise and fall together, so that people at the top of a scale can give all the same answers.
+    """
+    compared = np.arange(0, len(distinct), -(-len(distinct) // _COMPARED))
+    near, total = min(max(5, int(_NEAR * len(compared))), len(compared) - 1), surprise.sum(1)
+    if near and distinct.shape[1]:
+        for some in gen_batches(len(rows), _COMPARED):
+            own = distinct[rows[some]]
+            apart = np.where(rows[some, None] == compared, np.inf, cdist(own, distinct[compared], "hamming"))
+            agree = (distinct[compared[np.argsort(apart)[:, :near]]] == own[:, None]).sum(1)
+            chance = (agree + np.exp(-surprise[some])) / (near + 1)
+            total[some] = np.log(len(compared) / near) - np.log(chance).sum(1)
+    return total

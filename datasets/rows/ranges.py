@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
 from pyrogrove.datasets.rows.gaps import TAIL
 
 _STRATA = 32
+_BY_CHANCE = 1e-4  # how often a row of normal values may pass a limit
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,15 @@ class Ranges:
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> "Ranges":
-        """A limit lies from half a range to two beyond its end: further where the values thin out slowly."""
+        """A limit lies from half a range to two beyond its end: further where values are few or thin out slowly."""
         ordered = np.sort(matrix, axis=0)
         ends, width = ordered[[0, -1]], ordered[-1] - ordered[0]
         tails = np.array([_tail(ordered), _tail(-ordered[::-1])])
-        limits = ends + [[-1], [1]] * np.clip(4 * tails, width / 2, 2 * width)
         values = np.quantile(ordered, (np.arange(_STRATA) + 0.5) / _STRATA, axis=0, method="nearest")
         deviation = width * (ordered / np.where(width > 0, width, 1)).std(0)  # no square overflows
+        reach = deviation * stats.t.isf(_BY_CHANCE / 2 / max(len(width), 1), max(len(matrix) - 1, 1))
+        normal = reach - np.abs(ends - np.median(ordered, axis=0))
+        limits = ends + [[-1], [1]] * np.clip(np.maximum(4 * tails, normal), width / 2, 2 * width)
         mixed = np.random.default_rng(0).permuted(values, axis=0)
         return cls(ends, limits, np.where(width > 0, deviation, np.inf), mixed)
 

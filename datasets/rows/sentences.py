@@ -48,7 +48,7 @@ def summary_rows(rows: list[int], names: list[str]) -> str:
 @finding
 def copied_rows(rows: list[int], names: list[str], originals: list[str], total: int) -> str:
     return (
-        f"Of {total:,} rows, {len(rows):,} {'repeats' if len(rows) == 1 else 'repeat'} another exactly: "
+        f"Of {total:,} rows, {len(rows):,} {'repeats' if len(rows) == 1 else 'repeat'} another: "
         f"{_with(names, [f'as {original}' for original in originals])}. A fit counts each copy as new evidence, so "
         "it is too sure and can select noise. Cross-validation keeps copies in one fold. If they are one case "
         "entered twice, keep one."

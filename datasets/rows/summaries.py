@@ -16,6 +16,7 @@ _PLAINLY = re.compile(
 _PERHAPS = re.compile(
     rf"(?i)(s\.?d|se|sem|iqr|var|n|m|count|range|min(imum)?|max(imum)?|all|overall|(25|50|75)%){_QUALIFIED}"
 )
+_WORDED = re.compile(r"(?i)(\D*[ _-])?(mean|average|median|total|sd|std)([ _-]\D*)?")  # "Sample mean"
 _FOOT = 8  # rows
 _COLUMNS = 100
 _FEWEST_CASES = 4
@@ -24,22 +25,24 @@ _TELLING = 0.1  # a cell that more rows than this share come as near to is no ev
 
 
 def labelled_summaries(labels: Sequence[str]) -> list[int]:
-    """The positions of labels such as "Mean" or "SD": anywhere among numbered ids, or once at a table's foot."""
-    found = [at for at, label in enumerate(labels) if _PLAINLY.fullmatch(label) or _PERHAPS.fullmatch(label)]
-    if not found:
+    """The positions of labels such as "Mean": anywhere among numbered ids, or once at a table's foot.
+
+    One such as "SD" or "Max" counts only among numbered ids, and there at the foot or beside another summary.
+    """
+    plain = {at for at, label in enumerate(labels) if _PLAINLY.fullmatch(label)}
+    worded = {
+        at for at, label in enumerate(labels) if _WORDED.fullmatch(label) and not _PERHAPS.fullmatch(label)
+    }
+    perhaps = {at for at, label in enumerate(labels) if _PERHAPS.fullmatch(label)}
+    if not (found := plain | worded | perhaps):
         return []
     counts = Counter(labels)
     others = counts.keys() - {labels[at] for at in found} - {""}
-    numbered = all(re.search(r"\d", label) for label in others) and len(others) > len(found)
-    return [
-        at
-        for at in found
-        if (numbered and counts[labels[at]] == 1)
-        or (
-            _PLAINLY.fullmatch(labels[at])
-            and (numbered or (counts[labels[at]] == 1 and at >= len(labels) - _FOOT))
-        )
-    ]
+    once = {at for at in found if counts[labels[at]] == 1}
+    if not (all(re.search(r"\d", label) for label in others) and len(others) > len(found)):
+        return sorted(at for at in plain & once if at >= len(labels) - _FOOT)
+    joined = {at for at in once if {at - 1, at + 1} & {*found, len(labels)}}
+    return sorted(plain | (worded & once) | joined)
 
 
 def computed_summaries(matrix: np.ndarray, suspects: Sequence[int] = ()) -> list[int]:

@@ -86,7 +86,7 @@ class Covariates:
                 f"The model was fitted with the covariates {list(self.encoding.columns)}, and cannot predict "
                 "without them. Pass `covariates=`, or columns beside 'image' in a data frame."
             )
-        return self.encoding.read(_two_dimensional(table))
+        return self.encoding.read(_two_dimensional(table), rare_gaps=True)
 
     def standardised(self, encoded: np.ndarray | None, rows: int, volumes: np.ndarray | None) -> np.ndarray:
         return ((_joined(encoded, rows, volumes) - self.mean) / self.scale).astype(np.float32)

@@ -28,6 +28,7 @@ from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.limits import check_encoded, check_levels
 from pyrogrove.datasets.tables.scenarios import NewRows, Scenarios, Unknown
 
+_RARE = 0.1  # of the training rows
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
 
 
@@ -126,8 +127,11 @@ class Encoding:
         """Like `apply`, but a row with a cell that the model cannot know is repeated with each value it may have."""
         return self.read(table).scenarios()
 
-    def read(self, table: Any) -> NewRows:
-        """Encode rows, and warn of those that are unlike the training rows."""
+    def read(self, table: Any, *, rare_gaps: bool = False) -> NewRows:
+        """Encode rows, and warn of those that are unlike the training rows.
+
+        With `rare_gaps`, a number is unknown also where few training rows lacked it: too few to learn its cost from.
+        """
         frame, named = _as_frame(table, self.noun)
         by_name = named and self.named
         if by_name:
@@ -164,8 +168,10 @@ class Encoding:
                 _refuse_missing(missing, cells, label)
             if missing.any() and not column.indicator:
                 gaps[name] = missing
-                if self.ranges is not None and not column.levels:
-                    values = self.ranges.values[:, start]
+            if missing.any() and self.ranges is not None and not column.levels:
+                values = self.ranges.values[:, start : start + 1 + column.indicator].copy()
+                if not column.indicator or (rare_gaps and values[:, 1].mean() <= _RARE):
+                    values[:, 1:] = np.arange(len(values))[:, None] % 2  # the gap may say something, or not
                     unknown.append(Unknown(missing, start, np.linspace(0, 1, len(values) + 1)[1:], values))
             block = np.column_stack([block, missing]) if column.indicator else block
             matrix[:, start : start + block.shape[1]] = block
@@ -301,7 +307,12 @@ def _one_hot(
     codes = pd.Index(column.levels, dtype=object).get_indexer(text)
     unseen = (codes < 0) & ~missing
     if unseen.any():
-        warnings.warn(sentences.unseen_levels(noun, name, text[unseen].unique().tolist()), stacklevel=2)
+        warnings.warn(
+            sentences.unseen_levels(
+                noun, name, text[unseen].unique().tolist(), np.flatnonzero(unseen).tolist()
+            ),
+            stacklevel=2,
+        )
     block = np.where(codes[:, None] < 0, column.shares, codes[:, None] == np.arange(len(column.levels)))
     return block[:, column.skip :], missing, unseen if column.indicator else codes < 0
 

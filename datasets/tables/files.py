@@ -49,14 +49,21 @@ def _read_workbook(path: Path, decimal: str) -> Grid:
             check_room(path, characters=sum(part.file_size for part in zipfile.ZipFile(content).infolist()))
         with pd.ExcelFile(content) as book:
             for name in book.sheet_names:
+                if book.book[name].sheet_state != "visible" if zipped else book.book[name].visibility:
+                    continue
                 if zipped:  # one cell in a far corner makes all the others
                     check_room(path, cells=(book.book[name].max_row or 0) * (book.book[name].max_column or 0))
                 sheet = pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False)
                 cells = ([spell(cell, decimal) for cell in row] for row in sheet.to_numpy())
                 if rows := {line: row for line, row in enumerate(cells, start=1) if any(row)}:
-                    return Grid(
-                        rows, "", [sentences.other_sheets(path.name, name)] * (len(book.sheet_names) > 1)
-                    )
+                    notes = [sentences.other_sheets(path.name, name)] * (len(book.sheet_names) > 1)
+                    if (errors := sheet.isna().sum(axis=1)).any():  # an empty cell is ""
+                        notes.append(
+                            sentences.error_cells(
+                                path.name, int(errors.sum()), int(errors.gt(0).idxmax()) + 1
+                            )
+                        )
+                    return Grid(rows, "", notes)
     except MemoryError:
         raise
     except Exception as error:  # each engine has its own family of errors
@@ -85,9 +92,13 @@ def _read_delimited(path: Path) -> Grid:
                     f"A quotation mark in line {start} of {path} is never closed. Close or remove it."
                 )
             if row and rows and lines[start - 1].count('"'):
-                _refuse_ditto_marks(
-                    path, start, row, widths[start - 1 : reader.line_num], len(rows[next(reversed(rows))])
-                )
+                own, usual = slice(start - 1, reader.line_num), len(rows[next(reversed(rows))])
+                if usual > 1 and _swallows_cells(row, lines[own], widths[own], usual, delimiter):
+                    raise ValueError(
+                        f"The quotation mark in line {start} of {path} makes one cell of all up to the next, in line "
+                        f"{reader.line_num}, though what lies between looks like other cells. If it is a ditto mark, "
+                        "write the value out; if that is one cell, save the table as xlsx."
+                    )
             if any(row := [cell.strip() for cell in row]):
                 rows[start] = row
             start = reader.line_num + 1
@@ -106,18 +117,17 @@ def _reader(lines: list[str], delimiter: str) -> Any:
     return csv.reader(chain(lines, "\n"), delimiter=delimiter, skipinitialspace=True)
 
 
-def _refuse_ditto_marks(path: Path, start: int, row: list[str], widths: list[int], usual: int) -> None:
+def _swallows_cells(row: list[str], lines: list[str], widths: list[int], usual: int, delimiter: str) -> bool:
     """A quoted cell may hold delimiters and span lines, but not where those lines are whole rows without the marks."""
-    if len(widths) == 1:
-        whole = len(row) < usual == widths[0] and not all(re.search(r"\w|^$", cell) for cell in row)
-    else:
-        whole = min(widths) >= usual or (min(widths[0], widths[-1]) >= usual and widths.count(usual) >= 2)
-    if whole and usual > 1:
-        raise ValueError(
-            f"The quotation mark in line {start} of {path} makes one cell of all up to the next, in line "
-            f"{start + len(widths) - 1}, though what lies between looks like other cells. If it is a ditto mark, write "
-            "the value out; if that is one cell, save the table as xlsx."
-        )
+    if len(lines) == 1:
+        return len(row) < usual == widths[0] and not all(re.search(r"\w|^$", cell) for cell in row)
+    if min(widths[0], widths[-1]) < usual:
+        return False
+    try:
+        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:  # the closing mark is not at a cell's end
+        return True
+    return usual in widths[1:-1] or '"' in map(str.strip, lines[0].split(delimiter))
 
 
 def _find_delimiter(lines: list[str]) -> str:

@@ -16,7 +16,9 @@ def as_pandas(table: Any) -> Any:
     if isinstance(wrapped, nw.LazyFrame):
         wrapped = wrapped.collect()
     if isinstance(wrapped, nw.DataFrame):
-        return pd.DataFrame({column.name: _series(column) for column in wrapped.iter_columns()})
+        frame = pd.DataFrame({column.name: _series(column) for column in wrapped.iter_columns()})
+        index = [name for name in frame if name.startswith("__index_level_")]  # Arrow's name for pandas's
+        return frame.set_index(index).rename_axis([None] * len(index)) if index else frame
     return _series(wrapped) if isinstance(wrapped, nw.Series) else table
 
 

@@ -11,7 +11,10 @@ _AT_ONCE = 2000
 
 
 class Unknown(NamedTuple):
-    """A column whose value some `rows` (a mask) leave open: one of a factor's levels, or of a number's `values`."""
+    """A column whose value some `rows` (a mask) leave open: one of a factor's levels, or of a number's `values`.
+
+    Those are (options, encoded columns).
+    """
 
     rows: np.ndarray
     start: int  # its first encoded column
@@ -23,7 +26,11 @@ class Unknown(NamedTuple):
         """Give each row of `block`, which stands for one of `rows`, the option at its `chance` from 0 to 1."""
         own = self.rows[rows]
         option = np.searchsorted(self.ends[:-1], chance[own])[:, None]
-        cells = option == np.arange(self.skip, len(self.ends)) if self.values is None else self.values[option]
+        cells = (
+            option == np.arange(self.skip, len(self.ends))
+            if self.values is None
+            else self.values[option[:, 0]]
+        )
         block[own, self.start : self.start + cells.shape[1]] = cells
 
 

@@ -273,8 +273,10 @@ def _refuse_repeats(values: pd.Series, what: str, remedy: str) -> None:
 
 
 def _refuse_labelled_summaries(source: Table, id_column: str | None) -> None:
+    """The label may stand in the first column, where a row has no id."""
     for name in filter(None, {next(iter(source.columns), None): 0, id_column: 0}):
-        if rows := labelled_summaries(labels := source.cells(name)):
+        labels, ids = source.cells(name), source.cells(id_column or name)
+        if rows := [row for row in labelled_summaries(labels) if ids[row] in ("", labels[row])]:
             raise ValueError(
                 f"Line {source.lines[rows[0]]} of {source.name} looks like a summary ({labels[rows[0]]!r}), not a "
                 f"case. Remove {'it' if len(rows) == 1 else f'all {len(rows)} such lines'}; if it is a case, give "
@@ -283,9 +285,11 @@ def _refuse_labelled_summaries(source: Table, id_column: str | None) -> None:
 
 
 def _refuse_computed_summaries(source: Table, X: pd.DataFrame, y: pd.Series, id_column: str | None) -> None:
-    """A row with an id of its own is a case. One that lacks it, where others have theirs, needs little evidence."""
+    """A row with an id like the others' is a case. One that lacks such an id needs little evidence."""
     order = source.lines.argsort()
-    nameless = y.index[order] == "" if id_column else np.ones(len(y), bool)
+    numbered = y.index[order].str.contains(r"\d")
+    nameless = ~numbered if numbered.mean() > 0.5 else y.index[order] == ""
+    nameless = nameless if id_column else np.ones(len(y), bool)
     if not nameless.any():
         return
     parts = X.iloc[:, -_COMPARED:], y.to_frame()
@@ -294,7 +298,7 @@ def _refuse_computed_summaries(source: Table, X: pd.DataFrame, y: pd.Series, id_
     if rows := [row for row in found if nameless[row]]:
         raise ValueError(
             f"Line {source.lines[order[rows[0]]]} of {source.name} holds the sums or means of other lines, so it "
-            "looks like a summary, not a case. Remove it; if it is a case, give it an id."
+            "looks like a summary, not a case. Remove it; if it is a case, give it an id like the others."
         )
 
 

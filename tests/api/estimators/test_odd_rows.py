@@ -8,13 +8,19 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
 from sklearn.utils import get_tags
 
 import pyrogrove
 from pyrogrove import BayesianTreeRegressor, STGPRegressor, cross_validate, permutation_test
 from pyrogrove.cli.app import main
 from pyrogrove.datasets import read_study
+from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.validation.cases import Cases
+from pyrogrove.validation.splits import make_folds
 
 TINY = {"chains": 2, "warmup": 20, "draws": 5, "thin": 1, "random_state": 0, "progress": False}
 TREES = {
@@ -122,11 +128,19 @@ def test_noise_entered_twice_does_not_predict(cv):
     assert sorted(result.rows) == list(range(100))
 
 
-def test_copies_join_their_groups_and_keep_their_outcome_in_permutations():
+def test_copies_in_two_groups_are_not_trained_on_and_keep_their_outcome_in_permutations():
     X, y = np.concatenate([IMAGES[:24], IMAGES[:1]]), np.append(Y[:24], Y.iloc[0])
-    result = cross_validate(STGPRegressor(**TINY), X, y, groups=np.arange(25) // 5, cv=4)
-    assert len(set(result.splits[np.isin(result.rows, [0, 4, 20, 24])])) == 1
+    groups = pl.DataFrame({"site": np.arange(25) // 5})
+    splits, design = make_folds(5, Cases.prepare(STGPRegressor(), X, y, None, groups), 0)
+    assert sorted(len(train) for train, _ in splits) == [19, 19, 20, 20, 20] and "copies" in design
+    assert not any({0, 24} & set(train) and {0, 24} & set(test) for train, test in splits)
     assert "distinct rows" in repr(permutation_test(STGPRegressor(**TINY), X, y, cv=2, permutations=1))
+
+
+def test_a_pipeline_may_take_columns_that_we_cannot_encode():
+    X = TABLE[:40].assign(visit=pd.date_range("2020-01-01", periods=40))
+    ridge = make_pipeline(make_column_transformer(("passthrough", ["a"])), Ridge())
+    assert permutation_test(ridge, X, Y[:40], cv=2, permutations=9).p_value == pytest.approx(0.1)
 
 
 def test_validation_names_a_row_once_by_its_place_in_the_whole():
@@ -149,6 +163,14 @@ def test_a_feature_that_was_never_missing(trees, tmp_path):
     np.testing.assert_allclose(trees.predict_interval(new[5:6])[0], interval[5], rtol=1e-5)
     why = trees.explain(new[:2])
     np.testing.assert_allclose(why.baseline + why.maps.sum(1), trees.predict(new[:2]), atol=1e-5)
+
+
+def test_a_feature_that_was_hardly_ever_missing():
+    train = TABLE[:100].assign(a=TABLE["a"][:100].mask(np.arange(100) == 3))
+    interval = (
+        BayesianTreeRegressor(**TREES).fit(train, Y[:100]).predict_interval(TABLE[100:].assign(a=np.nan))
+    )
+    assert 0.8 < coverage(interval, Y[100:]) < 0.97
 
 
 def test_a_row_far_outside_the_training_range(trees):
@@ -234,6 +256,10 @@ def test_any_data_frame_is_matched_by_name(kind, tmp_path, monkeypatch):
         np.testing.assert_array_equal(model.predict(FRAMES[kind](dict(reversed(columns.items())))), expected)
     study = read_study(FRAMES[kind](mixed), outcome="smoker")
     pd.testing.assert_frame_equal(study.X, read_study(pd.DataFrame(mixed), outcome="smoker").X)
+
+
+def test_a_pandas_index_in_an_arrow_table_is_no_feature():
+    assert list(as_pandas(pa.table(TABLE))) == list(TABLE)
 
 
 def test_validation_takes_any_data_frame_and_its_order_of_levels():

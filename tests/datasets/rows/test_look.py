@@ -7,6 +7,7 @@ import pytest
 from pyrogrove.datasets import simulate_regions
 from pyrogrove.datasets.rows.check import look_at_images, look_at_table
 from pyrogrove.datasets.rows.images import Measures
+from pyrogrove.datasets.rows.ranges import Ranges
 
 
 def of_table(x, y, labels=None):
@@ -59,12 +60,32 @@ def test_ordinary_tables_are_quiet(rng, kind, rows, columns):
         ("normal", {3: -999, 7: 9999}),
         ("ratings", {7: 99}),
         ("skewed", dict.fromkeys(range(20), -999)),
+        ("normal", dict.fromkeys(range(6), 999) | dict.fromkeys(range(6, 13), 9999)),
+        ("normal", dict.fromkeys(range(8), -99) | dict.fromkeys(range(8, 12), -999)),
+        ("normal", {row: 160_000 + 1000 * row for row in range(15)}),
+        ("normal", dict.fromkeys(range(40), 999)),
     ],
 )
 def test_far_outcomes(rng, kind, odd):
     y = 1.0 * ORDINARY[kind](rng, 100)
     y[list(odd)] = list(odd.values())
     assert of_table(rng.normal(size=(100, 3)), y) == {"far_outcomes": list(odd)}
+
+
+def test_a_far_outcome_among_few():
+    assert of_table(np.arange(7.0)[:, None] / 3, [41, 58, 47, 9999, 52, 66, 39]) == {"far_outcomes": [3]}
+
+
+@pytest.mark.parametrize("value", [999, 0.06])
+def test_a_code_or_smaller_units_in_one_of_many_columns(rng, value):
+    for _ in range(10):
+        x = rng.normal(60, 10, (100, 100))
+        x[4, 2] = value
+        assert of_table(x, rng.normal(size=100)) == {"far_inputs": [4]}
+
+
+def test_new_rows_of_a_wide_table_lie_within_its_ranges(rng):
+    assert not Ranges.of(rng.normal(size=(40, 500))).excess(rng.normal(size=(200, 500))).any()
 
 
 def test_a_far_feature(rng):
@@ -79,6 +100,18 @@ def test_a_far_feature(rng):
 def test_rows_entered_twice(rng, draw):
     table = np.tile(1.0 * draw(rng), (2, 1))
     assert of_table(table[:, 1:], table[:, 0]) == {"copied_rows": list(range(50, 100))}
+
+
+def test_a_copy_may_have_another_number_and_a_rounded_outcome(rng):
+    x, y = np.tile(rng.normal(size=(50, 5)), (2, 1)), rng.normal(size=50)
+    found = of_table(np.column_stack([np.arange(100), x]), [*y, *y.round(2)])
+    assert found == {"copied_rows": list(range(50, 100))}
+
+
+def test_people_at_the_top_of_a_scale_are_no_copies(rng):
+    for _ in range(10):
+        ratings = np.round(3.6 + rng.normal(size=(300, 1)) + 0.64 * rng.normal(size=(300, 21))).clip(1, 5)
+        assert len(np.unique(ratings, axis=0)) < 300 and not of_table(ratings[:, 1:], ratings[:, 0])
 
 
 def test_replicates_of_a_design_are_no_copies(rng):

@@ -50,6 +50,30 @@ def test_stray_quotation_marks_name_their_line(read, changes, line):
         read(with_rows(changes))
 
 
+def test_a_note_may_have_commas_on_each_of_its_lines(read):
+    note = "left-handed, glasses, smoker\nscan late, moved, repeated"
+    study = read(f'score,id,note\n7,1,a\n2,2,"{note}"\n5,3,a\n', categorical=["note"])
+    assert study.X["note"].tolist() == ["a", note, "a"]
+
+
+def test_a_workbooks_hidden_sheet_is_passed_over_and_its_errors_are_noted(read):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["scratch"])
+    book.active.sheet_state = "hidden"
+    book.active = book.create_sheet("data")
+    for row in (["dose", "score"], [1.5, 7], ["#DIV/0!", 2], [None, 5], [4, 1]):
+        book.active.append(row)
+    book.save(file)
+    study = read(file.getvalue())
+    assert study.y.tolist() == [7, 2, 5, 1]
+    assert [(n.facts["count"], n.facts["line"]) for n in study.notes if n.kind == "error_cells"] == [(1, 3)]
+
+
+def test_another_encoding_is_not_guessed(read):
+    with pytest.raises(ValueError, match="Save it as CSV UTF-8"):
+        read("ward,score\n東京、大阪,1\nb,2\n".encode("shift_jis"))
+
+
 def test_a_cell_may_span_lines_and_hold_inch_marks(read):
     study = read(with_rows({0: '11,"east,\nupper floor",1.5,7', 1: '12,6" west,4,2', 3: "14,north,8,"}))
     assert study.X["ward"].tolist()[:2] == ["east,\nupper floor", '6" west']
@@ -63,6 +87,8 @@ def test_a_cell_may_span_lines_and_hold_inch_marks(read):
         ({5: "Std. Dev.,,2.5,2.4"}, 7),
         ({5: "Mean (SD),,3.75 (2.5),3.8 (2.4)"}, 7),
         ({2: "Subtotal,,5.5,9"}, 4),
+        ({5: "Mean controls,,1.9,6", 6: "Mean patients,,5,2.3"}, 7),
+        ({5: "Everyone,,3.75,3.8"}, 7),
         ({5: ",,18.75,19"}, 7),
         ({5: ",,3.75,3.8"}, 7),
     ],
@@ -76,6 +102,8 @@ def test_totals_need_no_label_and_cases_are_not_taken_for_them(read):
     with pytest.raises(ValueError, match="Line 7 .*summary"):
         read("dose,score\n1.5,7\n4,2\n2.25,5\n8,1\n3,4\n18.75,19\n")
     assert len(read(with_rows({5: "16,east,18.75,19"})).y) == len(read(with_rows({5: ",east,5,6"})).y) == 6
+    assert len(read(with_rows({1: "Max,west,4,2"})).y) == 5
+    assert len(read("quality,id,score\ngood,1,1\npoor,2,2\naverage,3,3\n").y) == 3
     assert len(read("quality,score\naverage,1\ngood,2\naverage,3\n").y) == 3
 
 
