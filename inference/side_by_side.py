@@ -53,6 +53,16 @@ class SideBySide(WhitenedTarget):
             "weights": by_chain([torch.ones_like(part.y) for part in parts]),
         }
 
+    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
+        position = super().initial(chains, generator)
+        by_fit = self.split(position)["coefficients"].split(self.chains)
+        for part, model, coefficients in zip(self.parts, self._models, by_fit, strict=True):
+            functions = own_functions(model.prior.basis, self.model.prior.basis)
+            own = coefficients[..., functions]
+            model.lead({"coefficients": own}, part.inputs, part.y)
+            coefficients[..., functions] = own
+        return position
+
     def value_and_gradient(self, position: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
         value, gradient = (self._marginal or self.model).likelihood_gradient(
             position, *self._inputs, **self._data

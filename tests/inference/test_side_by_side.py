@@ -84,6 +84,16 @@ def test_each_chain_has_its_own_fits_density_and_gradient(model, y):
         assert (own(gradient) - slope).norm() < 1e-4 * slope.norm()
 
 
+def test_a_lone_field_starts_towards_its_own_fits_outcome():
+    alone = parts(STGPRegressor(length_scale=1.0, threshold=2.0, device="cpu"), Y)
+    together = SideBySide(alone, chains=2)
+    starts = together.split(together.initial(4, torch.Generator().manual_seed(0)))["coefficients"].split(2)
+    for part, start in zip(alone, starts, strict=True):
+        own = start[..., own_functions(part.model.prior.basis, together.model.prior.basis)]
+        towards = part.model._first_coefficients(part.inputs[0], part.y)
+        assert ((own * towards).sum((1, 2)) > 0.5 * towards.square().sum()).all()
+
+
 def test_each_fit_is_tuned_apart():
     target, generator = parts(STGPRegressor(device="cpu"), Y)[0], torch.Generator().manual_seed(0)
     many = target.with_outcomes(torch.stack([target.y, 0.02 * target.y]))
