@@ -76,7 +76,7 @@ def look_at_images(
     empty = (
         blank & (blank.mean() <= 0.1) if sparse or np.median(measures.nonzero) < TELLING else blank | ~filled
     )
-    far = measures.far_from_the_mean() & ~(scaled | empty | sparse)
+    far = (measures.inverted(voxels.shape[1]) if sparse else measures.far_from_the_mean()) & ~(scaled | empty)
     if (gappy := mostly_missing & ~empty).any():
         found.append(sentences.mostly_missing_images(*named_rows(np.flatnonzero(gappy), names)))
     if scaled.any():

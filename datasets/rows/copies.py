@@ -8,6 +8,7 @@ from sklearn.utils import gen_batches
 _COLUMNS = 500  # more add no evidence that matters
 _RAREST = 4  # values of a row that count in full. The others count half, since columns depend on each other.
 _BY_CHANCE = 0.05  # the share of the sets of copies that may be coincidences
+_TOO_EVEN = 20  # distinct rows, whose counts chance does not give a common factor
 _COMPARED, _NEAR = 500, 0.05  # rows among which neighbours are sought, and the share of them that are
 
 
@@ -46,7 +47,9 @@ def copied_rows(matrix: np.ndarray) -> np.ndarray:
     repeated = np.unique(first[first != rows])
     if not len(repeated):
         return rows
-    distinct = np.unique(first)
+    distinct, counts = np.unique(first, return_counts=True)
+    if len(distinct) >= _TOO_EVEN and np.gcd.reduce(counts) > 1:  # the whole table was entered again
+        return first
     varying = np.flatnonzero(np.ptp(matrix, axis=0) > 0)[-_COLUMNS:]
     table, places = matrix[np.ix_(distinct, varying)], np.searchsorted(distinct, repeated)
     surprise = _surprise(table, places)

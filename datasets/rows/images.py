@@ -54,6 +54,11 @@ class Measures(NamedTuple):
         far[apart] = far_larger(self.distance[apart], _FAR)
         return far & (far.mean() <= 0.1)  # more are a group, such as patients beside controls
 
+    def inverted(self, voxels: int) -> np.ndarray:
+        """The lesion maps that fill nearly all the `voxels`, and three times as many as any other."""
+        full = self.nonzero > 0.8 * voxels
+        return full & (self.nonzero > _FAR * self.nonzero[~full].max(initial=0)) & (full.mean() <= 0.1)
+
     def copies(self) -> np.ndarray:
         """For each image, the first that it is a copy of, or itself."""
         return np.where(self.nonzero >= TELLING, first_alike(self.fingerprint), np.arange(len(self.size)))

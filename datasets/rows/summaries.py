@@ -46,7 +46,7 @@ def labelled_summaries(labels: Sequence[str]) -> list[int]:
 
 
 def computed_summaries(matrix: np.ndarray, suspects: Sequence[int] = ()) -> list[int]:
-    """The rows whose every number is the sum, mean or deviation of other rows', more closely than by chance.
+    """The rows whose every number is the sum, mean, median or deviation of others', more closely than by chance.
 
     Those at the foot may summarise the rows above them, and any one row may be the sum or mean of all the rest. A
     few `suspects` need less evidence, and are judged alone. NaN stands for an empty cell.
@@ -80,6 +80,7 @@ def _coincidence(row: np.ndarray, cases: np.ndarray) -> float:
     exact = np.isclose(row * 10.0**digits, np.round(row * 10.0**digits), rtol=1e-13, atol=0)
     rounding = np.where(exact, 0.5 / 10.0**digits, 0).max(0) + 1e-6 * np.abs(row)
     statistics = [np.nansum(cases, 0), np.nanmean(cases, 0), np.nanstd(cases, 0), np.nanstd(cases, 0, ddof=1)]
+    statistics.append(np.nanmedian(cases, 0))
     if not (np.abs(statistics - row) <= rounding).any(0).all():
         return 1.0
     low, high = np.nanmin(cases, 0), np.nanmax(cases, 0)

@@ -95,7 +95,12 @@ def test_a_far_feature(rng):
 
 
 @pytest.mark.parametrize(
-    "draw", [lambda rng: rng.normal(size=(50, 3)), lambda rng: rng.random((50, 30)) < 0.5]
+    "draw",
+    [
+        lambda rng: rng.normal(size=(50, 3)),
+        lambda rng: rng.random((50, 30)) < 0.5,
+        lambda rng: np.indices((10, 5)).reshape(2, -1).T,
+    ],
 )
 def test_rows_entered_twice(rng, draw):
     table = np.tile(1.0 * draw(rng), (2, 1))
@@ -118,7 +123,7 @@ def test_replicates_of_a_design_are_no_copies(rng):
     assert not of_table(np.tile(rng.normal(size=(10, 4)), (5, 1)), rng.normal(size=50))
 
 
-@pytest.mark.parametrize("statistics", [["sum"], ["mean"], ["mean", "std"]])
+@pytest.mark.parametrize("statistics", [["sum"], ["mean"], ["mean", "std"], ["median", "std"]])
 def test_summary_rows_are_told_by_their_numbers(rng, statistics):
     table = pd.DataFrame(rng.gamma(9, size=(30, 4)))
     table = np.vstack([table, table.agg(statistics).round(3)])
@@ -171,6 +176,12 @@ def test_odd_lesion_maps(rng):
         "images_on_another_scale": [61],
         "empty_images": [62],
     }
+
+
+def test_an_inverted_lesion_map(rng):
+    maps = np.pad(lesions(rng), [(0, 0), (0, 24), (0, 0)])
+    maps[5] = 1 - maps[5]
+    assert of_images(maps, True) == {"far_images": [5]}
 
 
 def test_measures_do_not_depend_on_the_order_in_memory(rng, monkeypatch):
