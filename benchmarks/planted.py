@@ -45,7 +45,7 @@ def designs(images, repeats):
     """`repeats` of every cell, by the number of images. The rule was shaped at seeds below 2,000."""
     cells = itertools.product(range(max(repeats.values())), (1, 2, 3), ("linear", "saturating"), (200, 944))
     return [
-        Design(images, n, count, outcome, 5000 + at)
+        Design(images, n, count, outcome, 9000 + at)
         for at, (repeat, count, outcome, n) in enumerate(cells)
         if repeat < repeats[n]
     ]
