@@ -199,10 +199,11 @@ def test_a_short_run_and_a_dead_chain_are_said_aloud():
     table = model.diagnostics()
     assert {"fitted", "log_likelihood", "noise", "length_scale", "inclusion_map"} <= set(table.index)
     assert not table["ok"].all()
+    # Each image has its negative, with the same outcome. No linear weight then helps, so the mode has none.
+    images, outcome = np.concatenate([X[:30], -X[:30]]), np.tile(Y[:30], 2)
+    linear = STGPRegressor(inference="map", prior_inclusion=0.02, progress=False, random_state=0, warmup=400)
     with pytest.warns(ConvergenceWarning, match="Chain . is dead"):
-        STGPRegressor(inference="map", prior_inclusion=0.02, progress=False, random_state=0, warmup=400).fit(
-            X[:60], Y[200:260]
-        )
+        linear.fit(images, outcome)
 
 
 def test_the_progress_bar(capsys):
