@@ -164,7 +164,7 @@ class Loop:
                     if not awaited or longer.steps > until.most_steps:
                         bar.set_postfix_str(f"gave up on {awaited}" if awaited else "converged")
                         break
-                    self._make_room(longer)
+                    self._make_room(longer, 2 * first_draws)
                     bar.total = longer.steps
                     bar.set_postfix_str(f"waiting for {awaited}; at most {until.most_steps:,} steps")
                     self._advance(bar)
@@ -191,12 +191,17 @@ class Loop:
         self.done = half | {"kept": {name: values.clone() for name, values in later.items()}}
         return ""
 
-    def _make_room(self, longer: Length) -> None:
+    def _make_room(self, longer: Length, room: int) -> None:
+        """The draws grow inside arrays of `room` draws, so that they are copied only to be thinned."""
         every, kept = longer.thin // self._length.thin, {}
         for name, values in self.done["kept"].items():
-            staying = values[:, every - 1 :: every]
-            kept[name] = values.new_zeros(len(values), longer.draws, *values.shape[2:])
-            kept[name][:, : staying.shape[1]] = staying
+            shape, staying = (len(values), longer.draws, *values.shape[2:]), values[:, every - 1 :: every]
+            if every == 1 and values.stride(0) == room * values.stride(1):
+                kept[name] = values.as_strided(shape, values.stride())
+            else:  # numpy's zeros take no memory until they are written
+                reserved = np.zeros((shape[0], room, *shape[2:]), values.numpy().dtype)
+                kept[name] = torch.from_numpy(reserved)[:, : shape[1]]
+                kept[name][:, : staying.shape[1]] = staying
         self.done = self.done | {"kept": kept, "length": tuple(longer)}
 
     def _advance(self, bar: tqdm) -> None:
