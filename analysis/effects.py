@@ -13,6 +13,7 @@ import xarray as xr
 from torch import Tensor
 
 from pyrogrove.analysis.posterior.fit import label_draws
+from pyrogrove.analysis.posterior.groups import with_groups
 from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.spatial.images import Images
@@ -114,6 +115,12 @@ def identified(
     latent, lead = {str(name): site.to_numpy() for name, site in draws.items()}, ("chain", "draw")
     found = label_draws(outcome, draws.sizes["chain"], summary)
     found = found.assign({name: (lead, x) for name, x in model.prior.hyperparameters(latent).items()})
+    if covariates is not None and model.intercepts:
+        names = ("group_scale_z", "group_z", *model.likelihood.sites)
+        sites = {name: torch.tensor(np.concatenate(latent[name])) for name in names}
+        deviations = model.intercepts.median * sites["group_scale_z"].exp().numpy()
+        values, residual = model.intercepts.values(sites).numpy(), model.likelihood.residual_variance(sites)
+        found = with_groups(found, outcome, covariates.groupings, deviations, values, residual)
     if covariates is None or not model.covariates:
         return found
     estimated = np.isfinite(covariates.scale)
@@ -122,6 +129,17 @@ def identified(
     axes = (*lead, "covariate", "category" if outcome.classes is not None else "contrast")
     found["covariate_effect"] = (axes[:3], effect[..., 0]) if effect.shape[-1] == 1 else (axes, effect)
     return found.assign_coords(covariate=covariates.names[estimated])
+
+
+def with_even_new_levels(model: SVNN, draws: xr.Dataset) -> xr.Dataset:
+    """The draws, with `Intercepts.evenly` in the slots that no data bear on."""
+    if model.intercepts is None:
+        return draws
+    site = draws["group_z"].copy()
+    chains, count, outputs, _ = site.shape
+    even = model.intercepts.evenly(chains * count, outputs)
+    site.values[..., model.intercepts.new] = even.reshape(chains, count, outputs, -1)
+    return draws.assign(group_z=site)
 
 
 def _slopes(model: SVNN, latent: dict[str, Tensor], projected: Tensor) -> tuple[np.ndarray, np.ndarray]:

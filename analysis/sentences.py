@@ -172,3 +172,17 @@ def in_several_fits(first: Finding, count: int, fits: int, label: str, alike: bo
 @finding
 def stale_files(folder: str, files: list[str]) -> str:
     return f"{folder} also holds {', '.join(files)} from an earlier run."
+
+
+@finding
+def ordered_classes(categories: list[str]) -> str:
+    return (
+        f"The outcome is ordered ({' < '.join(categories)}), which a classifier ignores. A regressor with "
+        "family='ordinal' takes it in its order, and gives each level's probability too."
+    )
+
+
+@finding
+def varying_noise(features: list[str], factors: list[float]) -> str:
+    parts = [f"{name} (by a factor of {factor:.2g})" for name, factor in zip(features, factors, strict=True)]
+    return f"The residuals' size changes with {', '.join(parts)}, and the intervals' width follows it."

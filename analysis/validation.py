@@ -1,12 +1,15 @@
 """Held-out predictions of a model and its baselines, scored and compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
+from pyrogrove.analysis import survival
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.models.likelihoods import Likelihood, Ordinal, Survival
+from pyrogrove.models.likelihoods.poisson import Counts
 
 MODEL = "model"
 NO_PREDICTORS = "no predictors"
@@ -42,7 +45,7 @@ class CrossValidation:
     rows, splits
         Each prediction's row of the data, and its split.
     observed
-        Each prediction's outcome; classes as positions in `classes`.
+        Each prediction's outcome; classes as positions in `classes`, and censored times as negative numbers.
     predictions
         By method, "model" first: expected outcomes, or (predictions, classes) probabilities.
     interval, level
@@ -57,6 +60,8 @@ class CrossValidation:
         Sentences on the data, and the warnings of the fits.
     rivals
         The baselines that are other methods for the same inputs. The rest are simpler explanations.
+    log_scores
+        By method, each outcome's log predictive density, if the family is not Gaussian.
     """
 
     rows: np.ndarray
@@ -72,6 +77,22 @@ class CrossValidation:
     notes: tuple[Finding, ...] = ()
     problems: tuple[Finding, ...] = ()
     rivals: tuple[str, ...] = ()
+    log_scores: dict[str, np.ndarray] = field(default_factory=dict)
+    _family: Likelihood | None = None
+
+    @property
+    def measure(self) -> str:
+        """The score by which `compare` goes: `r2`, `brier_skill`, or for families with long tails `log_score`."""
+        return "brier_skill" if self.classes is not None else (self._family or Likelihood).compared_by
+
+    @property
+    def covered(self) -> np.ndarray | None:
+        """Whether each interval holds its outcome; for a censored time, the model's chance of that."""
+        if self.interval is None:
+            return None
+        if isinstance(self._family, Survival):
+            return survival.covered(self.observed, self.interval, self.log_scores[MODEL], self.level)
+        return (self.interval[:, 0] <= self.observed) & (self.observed <= self.interval[:, 1])
 
     def __repr__(self) -> str:
         return f"{self.design}\n{self.scores().round(3)}"
@@ -80,7 +101,8 @@ class CrossValidation:
         """One row a method (or a split and method), pooled over its held-out predictions.
 
         Numbers get `r2` (1 - SSE / SST), `rmse`, `mae` and the `coverage` of the model's intervals. Classes
-        get `accuracy`, `balanced_accuracy` and `brier_skill`.
+        get `accuracy`, `balanced_accuracy` and `brier_skill`. Any family but the Gaussian adds its mean `log_score`,
+        and counts their mean Poisson `deviance`. Survival has `concordance` in the place of the errors.
         """
         if by_split:
             tables = {split: self._scores(self.splits == split) for split in np.unique(self.splits)}
@@ -88,7 +110,7 @@ class CrossValidation:
         return self._scores(np.ones(len(self.rows), bool))
 
     def compare(self) -> pd.DataFrame:
-        """One row a baseline: the model's `gain` over it in `r2` or `brier_skill`, on the same rows.
+        """One row a baseline: the model's `gain` over it in the `measure`, on the same rows.
 
         `low` and `high` bound an approximate 95% interval, and `verdict` is "better", "worse" or "unclear".
         The interval counts groups rather than rows as independent, and is widened because the splits share
@@ -98,26 +120,38 @@ class CrossValidation:
         spread = _spread(self.observed, self.predictions[MODEL])
         for name, predicted in self.predictions.items():
             if name != MODEL:
-                gains = (losses(self.observed, predicted) - own) / spread
+                if self.measure == "log_score":
+                    gains, perfect = self.log_scores[MODEL] - self.log_scores[name], np.inf
+                else:
+                    gains = (losses(self.observed, predicted) - own) / spread
+                    perfect = 1 - skill(self.observed, predicted)  # the gain of a model without error
                 gain, margin = float(gains.mean()), self._margin(gains)
                 verdict = "better" if gain > margin else "worse" if gain < -margin else "unclear"
-                perfect = 1 - skill(self.observed, predicted)  # the gain of a model without error
                 rows[name] = (gain, gain - margin, min(gain + margin, perfect), verdict)
         table = pd.DataFrame(list(rows.values()), list(rows), ["gain", "low", "high", "verdict"])
         return table.rename_axis("baseline")
 
     def table(self) -> pd.DataFrame:
         """The model's held-out predictions, one row each."""
-        labels = self.observed if self.classes is None else self.classes[self.observed]
+        labels, interval = (
+            self.observed if self.classes is None else self.classes[self.observed],
+            self.interval,
+        )
+        if isinstance(self._family, Ordinal) and interval is not None:
+            labels, interval = self._family.named(labels), self._family.named(interval)
         first = pd.DataFrame({"id": self.ids[self.rows], "split": self.splits + 1, "observed": labels})
-        table = first.join(prediction_table(self.predictions[MODEL], self.interval, self.classes))
+        if isinstance(self._family, Survival):
+            first = first.assign(observed=np.abs(labels), event=labels > 0)
+        table = first.join(prediction_table(self.predictions[MODEL], interval, self.classes))
         return table.iloc[np.argsort(self.rows, kind="stable")].reset_index(drop=True)
 
     def _scores(self, chosen: np.ndarray) -> pd.DataFrame:
         observed, rows = self.observed[chosen], {}
         for name, everything in self.predictions.items():
             predicted = everything[chosen]
-            if self.classes is None:
+            if isinstance(self._family, Survival):
+                rows[name] = {"concordance": self._concordance(chosen, everything)}
+            elif self.classes is None:
                 error = np.abs(predicted - observed)
                 rows[name] = {
                     "r2": skill(observed, predicted),
@@ -131,10 +165,23 @@ class CrossValidation:
                     "balanced_accuracy": right.groupby(observed).mean().mean(),
                     "brier_skill": skill(observed, predicted),
                 }
-        if self.interval is not None:
-            low, high = self.interval[chosen].T
-            rows[MODEL]["coverage"] = ((low <= observed) & (observed <= high)).mean()
+            if name in self.log_scores:
+                rows[name]["log_score"] = self.log_scores[name][chosen].mean()
+                if isinstance(self._family, Counts):
+                    rows[name]["deviance"] = 2 * special.kl_div(observed, predicted).mean()
+        if (covered := self.covered) is not None:
+            rows[MODEL]["coverage"] = covered[chosen].mean()
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+
+    def _concordance(self, chosen: np.ndarray, predicted: np.ndarray) -> float:
+        """The splits' mean. Pairs from two splits would count each fit's intercept against it."""
+        each = [self.splits == split for split in np.unique(self.splits[chosen])]
+        found = pd.Series([survival.concordance(self.observed[rows], predicted[rows]) for rows in each])
+        return (
+            found.mean()
+            if found.notna().any()
+            else survival.concordance(self.observed[chosen], predicted[chosen])
+        )
 
     def _margin(self, gains: np.ndarray) -> float:
         totals = pd.Series(gains - gains.mean()).groupby(self.clusters[self.rows]).sum()
@@ -164,7 +211,7 @@ def prediction_table(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PermutationTest:
-    """The cross-validated `score` (R², or Brier skill) beside the `null_scores` of shuffled data.
+    """The cross-validated `score` (R², Brier skill or concordance) beside the `null_scores` of shuffled data.
 
     `null` says in words what was shuffled.
     """

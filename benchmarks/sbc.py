@@ -16,12 +16,22 @@ from wrong_noise import WrongNoise
 
 from pyrogrove.estimators.image_budget import automatic_length, first_length
 from pyrogrove.inference import SGHMC, sample
-from pyrogrove.inference.targets import MarginalTarget, ModelTarget
+from pyrogrove.inference.targets import DecoupledTarget, MarginalTarget, ModelTarget
 from pyrogrove.inference.workers import one_thread
 from pyrogrove.models import SVNN, Bernoulli, Gaussian, Images, SpatialPrior
+from pyrogrove.models.intercepts import Intercepts
+from pyrogrove.models.likelihoods import NegativeBinomial, Ordinal, Poisson, StudentT, Survival
 
 CHAINS = 4
 OUTCOMES = {"continuous": Gaussian(), "binary": Bernoulli()}
+FAMILIES = {
+    "student_t": StudentT(),
+    "ordinal": Ordinal(),
+    "poisson": Poisson(3.0),
+    "negative_binomial": NegativeBinomial(3.0),
+    "survival": Survival(),
+    "random intercepts": Gaussian(),
+}
 #: Steps a third as long have far less bias, so their lean on the same data sets is that of chance.
 SAMPLERS = {"default": SGHMC(), "short steps": SGHMC(step_scale=0.1), "wrong noise": WrongNoise()}
 RUNS = [("default", outcome, rows) for outcome in OUTCOMES for rows in (25, 100)]
@@ -35,21 +45,36 @@ def ranks(sampler, outcome, rows, data_sets):
     rng = np.random.default_rng(rows)
     images = Images.of(rng.standard_normal((rows, 12), dtype=np.float32))
     prior = SpatialPrior.on(np.ones(12, bool), units=3)
-    model = SVNN(prior, OUTCOMES[outcome], prior.image_scale(images))
+    likelihood, grouped = (OUTCOMES | FAMILIES)[outcome], outcome == "random intercepts"
+    model = SVNN(
+        prior, likelihood, prior.image_scale(images), intercepts=Intercepts((5,)) if grouped else None
+    )
+    inputs = [images, *[torch.arange(rows)[:, None] % 5.0] * grouped]
     with poutine.seed(rng_seed=rows):
-        truth = Predictive(model, num_samples=data_sets, parallel=True)(images)
+        truth = Predictive(model, num_samples=data_sets, parallel=True)(*inputs)
     y = truth.pop("y")
-    target = (MarginalTarget if outcome == "continuous" else ModelTarget)(
-        model, [images], y[0]
-    ).with_outcomes(y)
+    if outcome == "survival":
+        ends = torch.tensor(rng.lognormal(0.5, size=y.shape), dtype=y.dtype)
+        y = torch.where(y < ends, y, -ends)
+    kind = {Gaussian: MarginalTarget, Bernoulli: ModelTarget}.get(type(likelihood), DecoupledTarget)
+    target = kind(model, inputs, y[0]).with_outcomes(y)
     length = first_length(automatic_length(SGHMC.default_length, rows).warmup, target, CHAINS)
     with one_thread():
         run = sample(target, SAMPLERS[sampler], chains=CHAINS * data_sets, random_state=0, **length._asdict())
 
     def quantities(latent, y):
-        names = ("noise", "output_scale", "length_scale", "inclusion")
-        found = {name: latent[f"{name}_z"] for name in names if f"{name}_z" in latent}
-        predictor = model.predictor(latent, images)
+        names = (
+            "noise",
+            "output_scale",
+            "length_scale",
+            "inclusion",
+            "freedom",
+            "gap",
+            "shape",
+            "group_scale",
+        )
+        found = {name: latent[f"{name}_z"].view(len(y), -1)[:, 0] for name in names if f"{name}_z" in latent}
+        predictor = model.predictor(latent, *inputs)
         density = model.likelihood.log_prob(predictor.double(), latent, y).sum(1)
         return found | {"fitted": predictor[:, 0, 0], "log_likelihood": density}
 
@@ -64,14 +89,18 @@ def ranks(sampler, outcome, rows, data_sets):
     )
 
 
-def calibration(args):
+def calibration(args, runs=RUNS):
     count = len(args.seeds(200))
-    tables = dict(zip(RUNS, each(args, ranks, [(*run, count) for run in RUNS]), strict=True))
+    tables = dict(zip(runs, each(args, ranks, [(*run, count) for run in runs]), strict=True))
     lean = {run: table.apply(lambda x: stats.norm.ppf(x).mean()) for run, table in tables.items()}
     show(f"The lean of {count} ranks, whose standard error is {count**-0.5:.2f}", pd.DataFrame(lean).T)
     p = {run: table.apply(lambda x: stats.kstest(x, "uniform").pvalue) for run, table in tables.items()}
     show("p-values of a Kolmogorov–Smirnov test of uniform ranks", pd.DataFrame(p).T)
 
 
+def families(args):
+    calibration(args, [("default", family, 25) for family in args.methods or FAMILIES])
+
+
 if __name__ == "__main__":
-    main(__doc__, calibration)
+    main(__doc__, calibration, families)

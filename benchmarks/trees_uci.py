@@ -26,6 +26,7 @@ from pyrogrove.analysis.metrics import regression_metrics
 from pyrogrove.datasets.public.uci import load_uci
 from pyrogrove.inference.stack.networks import Networks
 from pyrogrove.inference.stack.published import PLAIN_SCALE, fit_cart
+from pyrogrove.models import Gaussian
 from pyrogrove.models.scaling import Scaling
 
 OUT = Path("out")
@@ -41,7 +42,7 @@ def cart(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int) -> Result:
 def bcart(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int) -> Result:
     """One chain of one tree, as in the paper. Its features are those that most draws split on."""
     model = pg.BayesianTreeRegressor(1, chains=1, warmup=250, thin=10, selection_sweeps=0, random_state=seed)
-    used = (model.fit(x, y)._trees.forests.forests[0].split_counts(x.shape[1]) > 0).mean(0) > 0.5
+    used = (model.fit(x, y)._forests.forests[0].split_counts(x.shape[1]) > 0).mean(0) > 0.5
     return model.predict(new), used.sum(), model.predict_interval(new)
 
 
@@ -51,7 +52,14 @@ def two_units(scale: float | None) -> Callable[..., Result]:
     def run(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int) -> Result:
         inputs, outcome, rng = Scaling.min_max(x), Scaling.min_max(y), np.random.default_rng(seed)
         fit = Networks.by_evidence(
-            inputs.apply(x), outcome.apply(y), 0, range(2, 3), rng, draws=2, scales="shared", scale=scale
+            inputs.apply(x),
+            outcome.apply(y),
+            Gaussian(),
+            range(2, 3),
+            rng,
+            draws=2,
+            scales="shared",
+            scale=scale,
         )
         return outcome.undo(fit.expected(inputs.apply(new)).mean(0)), x.shape[1], None
 

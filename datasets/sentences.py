@@ -71,7 +71,7 @@ def repeated_measures() -> str:
     return (
         "The rows of a group share one outcome, like repeated scans of a subject, but the fit takes them as "
         "independent. Held-out scores are sound; the selection is not, and can find regions in pure noise. "
-        "To select, average each subject's rows first."
+        "To select, name the groups in `random_effects`, or average each subject's rows first."
     )
 
 

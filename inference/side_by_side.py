@@ -9,7 +9,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyrogrove.inference.runs import Run
-from pyrogrove.inference.targets import MarginalTarget, ModelTarget, WhitenedTarget, log_prior
+from pyrogrove.inference.targets import (
+    DecoupledTarget,
+    MarginalTarget,
+    ModelTarget,
+    WhitenedTarget,
+    log_prior,
+)
 from pyrogrove.models.svnn.marginal import Marginal
 from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.models.svnn.stacked import form_of, on_box, own_functions, stack_models
@@ -19,7 +25,7 @@ def can_share(first: ModelTarget, other: ModelTarget) -> bool:
     """Whether two targets on one device can be parts of one `SideBySide`."""
     if not (isinstance(first.model, SVNN) and isinstance(other.model, SVNN)):
         return False
-    exact = not (first.minibatched or other.minibatched)
+    exact = not (first.minibatched or other.minibatched or isinstance(first, DecoupledTarget))
     return exact and type(first) is type(other) and form_of(first.model) == form_of(other.model)
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.models.sites import Sites, site_sizes, split_sites
+from pyrogrove.models.svnn.decoupled import Decoupled, stand_in_for
 from pyrogrove.models.svnn.marginal import Marginal
 from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.models.whitened import WhitenedModel
@@ -254,6 +255,46 @@ class MarginalTarget(ModelTarget):
 
     def identity(self) -> Any:
         return "marginal", super().identity()
+
+
+class DecoupledTarget(ModelTarget):
+    """An SV-NN whose chains move its output layer in `Decoupled` coordinates. Kept draws have the model's own."""
+
+    def __init__(self, model: SVNN, inputs: Sequence[Any], y: Tensor, device: str = "cpu") -> None:
+        super().__init__(model, inputs, y, None, device)
+        self._decoupled, self._stand_in = Decoupled(model), stand_in_for(model, self.y)
+        self.sites = self._decoupled.sites
+
+    def with_outcomes(self, outcomes: Tensor) -> Self:
+        many = super().with_outcomes(outcomes)
+        many._stand_in = stand_in_for(self.model, many.y)
+        return many
+
+    def to(self, device: torch.device) -> Self:
+        moved = super().to(device)
+        moved._stand_in = stand_in_for(self.model, moved.y)
+        return moved
+
+    def _stand_in_by_chain(self, chains: int) -> Tensor:
+        assert self._stand_in is not None
+        return (
+            self._stand_in if self.fits == 1 else self._stand_in.repeat_interleave(chains // self.fits, dim=1)
+        )
+
+    def value_and_gradient(
+        self, position: Tensor, rows: Tensor | None = None, weights: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        y, stand_in = self.for_chains(self.y, len(position)), self._stand_in_by_chain(len(position))
+        value, gradient = self._decoupled.likelihood_gradient(position, *self.inputs, y=y, stand_in=stand_in)
+        return log_prior(position).add_(value), gradient.sub_(position)
+
+    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
+        return self._decoupled.completed(
+            position, *self.inputs, stand_in=self._stand_in_by_chain(len(position))
+        )
+
+    def identity(self) -> Any:
+        return "decoupled", super().identity()
 
 
 def gradient_error(target: ModelTarget, reference: ModelTarget) -> float:

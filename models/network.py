@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import Gaussian, Latent, Likelihood
 from pyrogrove.models.sites import Sites
 from pyrogrove.models.whitened import WhitenedModel
@@ -28,12 +29,15 @@ class Network(WhitenedModel):
     scales
         The groups. "shared": one for all weights, as in the paper. "layer": W, b and V with c. "input": as
         "layer", with one for each row of W, so that the network can ignore an input.
+    intercepts
+        Random intercepts. They are further weights, (slots, outputs), in a group for each grouping.
     """
 
     inputs: int
     units: int
     likelihood: Likelihood = Gaussian()
     scales: Literal["shared", "layer", "input"] = "input"
+    intercepts: Intercepts | None = None
 
     def __post_init__(self) -> None:
         if self.units < 1 or self.scales not in ("shared", "layer", "input"):
@@ -44,24 +48,35 @@ class Network(WhitenedModel):
     @property
     def size(self) -> int:
         """The number of weights."""
+        return self.layers_size + (self.intercepts.slots * self.likelihood.outputs if self.intercepts else 0)
+
+    @property
+    def layers_size(self) -> int:
+        """Internal: that of the weights before the intercepts."""
         return (self.inputs + 1) * self.units + (self.units + 1) * self.likelihood.outputs
 
     @property
     def groups(self) -> np.ndarray:
         """Internal: the group of each weight."""
-        if self.scales == "shared":
-            return np.zeros(self.size, dtype=np.int64)
         rows = np.arange(self.inputs + 1) if self.scales == "input" else np.append([0] * self.inputs, 1)
         first = np.repeat(rows, self.units)
-        return np.append(first, np.full(self.size - len(first), rows[-1] + 1)).astype(np.int64)
+        groups = np.append(first, np.full(self.layers_size - len(first), rows[-1] + 1)) * (
+            self.scales != "shared"
+        )
+        if self.intercepts:
+            groups = np.append(
+                groups, groups[-1] + 1 + self.intercepts.owners.repeat(self.likelihood.outputs)
+            )
+        return groups.astype(np.int64)
 
     @property
     def base_scales(self) -> np.ndarray:
         """Each group's median deviation, which gives standardised inputs an output of about unit size."""
+        medians = [self.intercepts.median] * len(self.intercepts.levels) if self.intercepts else []
         if self.scales == "shared":
-            return np.ones(1)
+            return np.append(1.0, medians)
         first = np.full(self.inputs if self.scales == "input" else 1, 1 / math.sqrt(self.inputs))
-        return np.append(first, [1.0, 1 / math.sqrt(self.units)])
+        return np.append(first, [1.0, 1 / math.sqrt(self.units), *medians])
 
     def predictor_sites(self) -> Sites:
         return {"weights_z": {"weight": self.size}, "scales_z": {"group": len(self.base_scales)}}
@@ -77,7 +92,18 @@ class Network(WhitenedModel):
     def forward(self, weights: Any, x: Any) -> Any:
         """The output (..., rows, outputs) for weights (..., size); both numpy arrays or both tensors."""
         first, second = self._layers(weights)
-        return self._hidden(first, x) @ second[..., :-1, :] + second[..., -1:, :]
+        output = self._hidden(first, x[:, : self.inputs]) @ second[..., :-1, :] + second[..., -1:, :]
+        if self.intercepts is None:
+            return output
+        slots: Any = self.intercepts.rows_slots(x) if isinstance(x, Tensor) else self.intercepts.places(x).T
+        return output + self.random_part(weights)[..., slots, :].sum(-2)
+
+    def random_part(self, weights: Any) -> Any:
+        """Internal: the intercepts among the weights, (..., slots, outputs)."""
+        outputs = self.likelihood.outputs
+        return weights[..., self.layers_size :].reshape(
+            *weights.shape[:-1], (self.size - self.layers_size) // outputs, outputs
+        )
 
     def jacobian(self, weights: np.ndarray, x: np.ndarray, mix: np.ndarray) -> np.ndarray:
         """Internal: the derivatives by the weights of linear mixtures of the outputs, (rows * mixtures, size).
@@ -85,23 +111,30 @@ class Network(WhitenedModel):
         `mix` is (rows, mixtures, outputs), or broadcasts to that along its first axis.
         """
         first, second = self._layers(weights)
+        places, x = self.intercepts.places(x) if self.intercepts else (), x[:, : self.inputs]
         hidden, rows, mixtures = self._hidden(first, x), len(x), mix.shape[1]
         slope = ((mix @ second[:-1].T) * (1 - hidden**2)[:, None]).transpose(2, 0, 1).reshape(self.units, -1)
         mix = np.broadcast_to(mix, (rows, *mix.shape[1:])).reshape(rows * mixtures, -1)
         # Built with the rows last, so that every product runs over long contiguous vectors.
         result = np.empty((self.size, rows * mixtures))
-        parts = (result[: first.size], x, slope), (result[first.size :], hidden, mix.T)
+        parts = (result[: first.size], x, slope), (result[first.size : self.layers_size], hidden, mix.T)
         for part, incoming, outgoing in parts:
             block = part.reshape(-1, len(outgoing), rows * mixtures)
             block[-1] = outgoing
             np.multiply(np.repeat(incoming.T, mixtures, axis=1)[:, None], block[-1], out=block[:-1])
+        by_slot = self.random_part(result.T)
+        by_slot[:] = 0
+        for slots in places:
+            by_slot[np.arange(len(mix)), slots.repeat(mixtures)] = mix
         return result.T
 
     def _layers(self, weights: Any) -> tuple[Any, Any]:
         """(W; b) and (V; c)."""
         split, lead = (self.inputs + 1) * self.units, weights.shape[:-1]
         first = weights[..., :split].reshape(*lead, self.inputs + 1, self.units)
-        return first, weights[..., split:].reshape(*lead, self.units + 1, self.likelihood.outputs)
+        return first, weights[..., split : self.layers_size].reshape(
+            *lead, self.units + 1, self.likelihood.outputs
+        )
 
     def _hidden(self, first: Any, x: Any) -> Any:
         total = x @ first[..., :-1, :] + first[..., -1:, :]

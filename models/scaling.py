@@ -23,6 +23,11 @@ class Scaling:
         half = np.ptp(x, axis=0) / 2
         return cls(np.asarray(x.min(0) + half), np.where(half > 0, half, 1.0))
 
+    def leaving(self, first: int) -> "Scaling":
+        """The same, but for the columns from `first` on, which stay as they are."""
+        scaled = np.arange(len(self.centre)) < first
+        return Scaling(np.where(scaled, self.centre, 0.0), np.where(scaled, self.spread, 1.0))
+
     def apply(self, x: np.ndarray) -> np.ndarray:
         """Scaled values, rounded to float32 so that not even their last bits depend on the units."""
         return np.clip((x - self.centre) / self.spread, -1e30, 1e30).astype(np.float32).astype(float)

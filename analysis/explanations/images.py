@@ -44,9 +44,7 @@ def explain_images(
     )
     reference = images.centre * (not space.sparse)
     given = inputs[1] if covariates is not None else torch.zeros(rows, 0)
-    usual = given.new_zeros(given.shape[1])
-    if covariates is not None and space.sparse:
-        usual = torch.tensor(covariates.without_lesion).to(given)
+    usual = torch.tensor([] if covariates is None else covariates.usual(space.sparse)).to(given)
 
     count = draws.sizes["chain"] * draws.sizes["draw"]
     every, seen, sampled = max(1, count // _DEVIATION_DRAWS), 0, 0

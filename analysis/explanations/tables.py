@@ -32,15 +32,13 @@ def explain_rows(predict: Predict, encoding: Encoding, outcome: Outcome, X: Any,
         return np.add.reduceat(np.concatenate(means) * weights[:, None], starts)
 
     classes = explained_classes(outcome, label, len(starts), probabilities)
-    typical = np.concatenate(
-        [_encoded(c, np.argmax(c.shares) if c.levels else c.fill) for c in encoding.used]
-    )
+    typical = np.concatenate([_encoded(column, _typical(column)) for column in encoding.used])
     positions, count = [column.position for column in encoding.used], len(encoding.used)
     rng, orders = np.random.default_rng(0), []
     for _ in range(np.clip(_PREDICTIONS // (2 * count), 1, _PAIRS)):
         orders += [turn := rng.permutation(count), count - 1 - turn]
     turns = np.array(orders)  # when each feature enters
-    entered = turns[:, None, np.searchsorted(positions, encoding.source)] < np.arange(count + 1)[:, None]
+    entered = turns[:, None, [positions.index(at) for at in encoding.source]] < np.arange(count + 1)[:, None]
 
     maps, deviations = np.zeros((2, len(starts), len(encoding.columns)))
     baseline, step = np.zeros(len(starts)), max(1, _ROWS_AT_ONCE // entered[..., 0].size)
@@ -103,9 +101,20 @@ def _column(encoding: Encoding, feature: str | int) -> Column:
     )
 
 
+def _typical(column: Column) -> Any:
+    """The median, the commonest level, or for a grouping a new level."""
+    return (
+        len(column.levels) if column.grouping else np.argmax(column.shares) if column.levels else column.fill
+    )
+
+
 def _encoded(column: Column, value: Any) -> np.ndarray:
     """The columns of a number that is not missing, or of a level given by its position."""
-    own = np.arange(column.skip, len(column.levels)) == value if column.levels else [value]
+    own = (
+        np.arange(column.skip, len(column.levels)) == value
+        if column.levels and not column.grouping
+        else [value]
+    )
     return np.array([*own, *[0] * column.indicator], float)
 
 

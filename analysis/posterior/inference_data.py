@@ -11,9 +11,10 @@ from pyrogrove.analysis.posterior.fit import Fit
 def arviz_groups(fit: Fit, *, log_likelihood: bool) -> dict[str, xr.Dataset]:
     """The groups that involve no simulation, by their ArviZ names."""
     observations = {"observation": fit.posterior["observation"].to_numpy()}
+    observed = fit.outcome.likelihood.observed_columns(fit.observed)
     groups = {
         "posterior": fit.posterior,
-        "observed_data": xr.Dataset({"y": ("observation", fit.observed)}, coords=observations),
+        "observed_data": xr.Dataset({name: ("observation", x) for name, x in observed.items()}, observations),
     }
     if fit.sample_stats.data_vars:
         groups["sample_stats"] = fit.sample_stats

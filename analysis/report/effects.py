@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pyrogrove.analysis import sentences
@@ -10,7 +11,7 @@ from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report import figures, verdict
 from pyrogrove.analysis.report.page import Block, Caveat, Picture
 from pyrogrove.analysis.report.subject import Request, Subject
-from pyrogrove.analysis.report.tables import SHOWN_ROWS, counted, listing, long_listing
+from pyrogrove.analysis.report.tables import SHOWN_ROWS, counted, listing, long_listing, summarised
 from pyrogrove.analysis.selection.features import FeatureEvidence, FeatureSelection
 from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
@@ -174,12 +175,8 @@ def covariate_effects(fit: Fit) -> list[Block]:
     """An image model's table of them, if it has any."""
     if "covariate_effect" not in fit.posterior or not fit.posterior["covariate_effect"].size:
         return []
-    draws, over = fit.posterior["covariate_effect"], ("chain", "draw")
-    columns = {
-        "effect": draws.mean(over),
-        "low": draws.quantile(0.025, over),
-        "high": draws.quantile(0.975, over),
-    }
-    table = pd.DataFrame({name: values.to_series() for name, values in columns.items()})
+    table = summarised(fit.posterior["covariate_effect"], "effect")
+    if ratio := fit.outcome.likelihood.effect_ratio:
+        table[[ratio, "from", "to"]] = np.exp(table)
     caption = f"The change in {_scale(fit)} for one unit of each covariate, with the image held fixed."
     return [listing(table.reset_index(), caption)]

@@ -12,10 +12,12 @@ from sklearn.metrics import confusion_matrix
 from pyrogrove.analysis.plots.canvas import plain
 from pyrogrove.analysis.posterior.diagnostics import MIN_ESS
 from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.survival import kaplan_meier
 from pyrogrove.analysis.validation import MODEL, CrossValidation
+from pyrogrove.models.likelihoods import Ordinal, Survival
 
 _BLUE, _GREY = "#2166ac", "#888888"
-_REPLICATES, _MOST_POINTS = 200, 5000
+_REPLICATES, _MOST_POINTS, _MOST_BARS = 200, 5000, 12
 
 
 def _panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]:
@@ -75,7 +77,22 @@ def predictive_check(fit: Fit) -> Figure:
     simulated, y = simulated.reshape(-1, len(fit.observed)), fit.observed
     fitted = fit.posterior["fitted"].mean(("chain", "draw")).to_numpy()
     figure, ((check, versus),) = _panels(1, 2, 3.7)
-    if classes is not None:
+    versus.set_title("Fit to the training rows (not prediction)")
+    check.set_title("Posterior predictive check")
+    if isinstance(family := fit.outcome.likelihood, Survival):
+        _survival_check(check, y, simulated)
+        _curves_by_third(versus, y, fitted, "fitted")
+        return figure
+    if isinstance(family, Ordinal) and len(family.levels) <= _MOST_BARS:
+        _scatter(versus, fitted, y, "fitted")
+        y, simulated, edges = (
+            family.encode(y),
+            family.encode(simulated),
+            np.arange(len(family.levels) + 1) - 0.5,
+        )
+        names = _labels(np.array(family.labels or [f"{level:g}" for level in family.levels]))
+        check.set_xticks(np.arange(len(names)), names, rotation=45 * (len(family.labels) > 4))
+    elif classes is not None:
         edges = np.arange(len(classes) + 1) - 0.5
         check.set_xticks(np.arange(len(classes)), _labels(classes), rotation=45 * (len(classes) > 4))
         _confusion(versus, y, fitted.argmax(1), classes, "fitted")
@@ -91,9 +108,8 @@ def predictive_check(fit: Fit) -> Figure:
     low, high = np.quantile([np.histogram(row, edges)[0] for row in simulated], [0.05, 0.95], axis=0)
     check.stairs(high, edges, baseline=low, fill=True, color=_BLUE, alpha=0.3, label="simulated (90% band)")
     check.stairs(np.histogram(y, edges)[0], edges, color="black", lw=1.5, label="observed")
-    check.set(title="Posterior predictive check", ylabel="rows", ylim=(0, 1.25 * check.get_ylim()[1]))
+    check.set(ylabel="rows", ylim=(0, 1.25 * check.get_ylim()[1]))
     check.legend(frameon=False, ncols=2, loc="upper center")
-    versus.set_title("Fit to the training rows (not prediction)")
     return figure
 
 
@@ -108,11 +124,14 @@ def held_out(validation: CrossValidation) -> Figure:
         honesty.axline((0.5, 0.5), slope=1, color=_GREY, ls="--", lw=1)
         honesty.set(title="Calibration", xlabel="probability of the predicted class", ylabel="share correct")
         return figure
-    _scatter(versus, predicted, y, "predicted")
-    if validation.interval is None:
+    if isinstance(validation._family, Survival):
+        _curves_by_third(versus, y, predicted, "predicted")
+    else:
+        _scatter(versus, predicted, y, "predicted")
+    if (covered := validation.covered) is None:
         honesty.set_visible(False)
         return figure
-    _rates(honesty, predicted, (validation.interval[:, 0] <= y) & (y <= validation.interval[:, 1]))
+    _rates(honesty, predicted, covered)
     honesty.axhline(validation.level, color=_GREY, ls="--", lw=1)
     honesty.set(
         title=f"Coverage of {100 * validation.level:g}% intervals", xlabel="predicted", ylabel="share covered"
@@ -139,6 +158,28 @@ def _scatter(axes: Axes, predicted: np.ndarray, y: np.ndarray, label: str) -> No
     axes.set(xlabel=label, ylabel="observed")
 
 
+def _survival_check(axes: Axes, y: np.ndarray, simulated: np.ndarray) -> None:
+    """Simulated times are not censored, so their curves stand beside the Kaplan–Meier estimate."""
+    times = np.linspace(0, np.abs(y).max(), 200)
+    curves = [1 - np.searchsorted(own, times, "right") / len(y) for own in np.sort(simulated)]
+    band = np.quantile(curves, [0.05, 0.95], axis=0)
+    axes.fill_between(times, *band, color=_BLUE, alpha=0.3, lw=0, label="simulated (90% band)")
+    axes.step(times, kaplan_meier(y).evaluate(times), "black", where="post", label="observed (Kaplan–Meier)")
+    axes.set(xlabel="time", ylabel="share without an event", ylim=(0, 1.03))
+    axes.legend(frameon=False)
+
+
+def _curves_by_third(axes: Axes, y: np.ndarray, medians: np.ndarray, label: str) -> None:
+    thirds = np.array_split(np.argsort(medians, kind="stable"), min(3, len(y)))
+    for rows, name, colour in zip(
+        thirds, ("shortest", "middle", "longest"), ("#b2182b", _GREY, _BLUE), strict=False
+    ):
+        times = np.linspace(0, np.abs(y[rows]).max(), 200)
+        axes.step(times, kaplan_meier(y[rows]).evaluate(times), colour, where="post", label=name)
+    axes.set(xlabel="time", ylabel="share without an event", ylim=(0, 1.03))
+    axes.legend(frameon=False, title=f"{label} time, by third")
+
+
 def _confusion(axes: Axes, y: np.ndarray, predicted: np.ndarray, classes: np.ndarray, label: str) -> None:
     count = len(classes)
     table = confusion_matrix(y, predicted, labels=np.arange(count))
@@ -155,7 +196,7 @@ def _confusion(axes: Axes, y: np.ndarray, predicted: np.ndarray, classes: np.nda
 def _rates(axes: Axes, by: np.ndarray, hits: np.ndarray) -> None:
     """The share of hits, with its 95% interval, in equal bins of `by`."""
     for rows in np.array_split(np.argsort(by, kind="stable"), int(np.clip(len(by) // 30, 1, 8))):
-        interval = stats.binomtest(int(hits[rows].sum()), len(rows)).proportion_ci(method="wilson")
+        interval = stats.binomtest(round(float(hits[rows].sum())), len(rows)).proportion_ci(method="wilson")
         axes.vlines(by[rows].mean(), *interval, color=_BLUE)
         axes.plot(by[rows].mean(), hits[rows].mean(), "o", color=_BLUE)
     axes.set_ylim(0, 1.03)

@@ -9,6 +9,7 @@ from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.report.tables import counted
 from pyrogrove.analysis.selection.features import FeatureEvidence
+from pyrogrove.models.likelihoods import Gaussian
 
 _WORKS = {
     "Bingham et al. 2019": "Pyro: deep universal probabilistic programming. JMLR 20(28).",
@@ -55,6 +56,7 @@ def methods(subject: Subject, request: Request, checks: pd.DataFrame) -> list[Bl
     model = _table_model(subject, cite) if images is None else _image_model(subject, images, cite)
     sentences = [
         f"We predicted {request.outcome or 'the outcome'} in {len(subject.fit.observed):,} cases from {model}",
+        *_outcome_and_groups(subject),
         *([_image_priors(subject, images)] if images else []),
         _sampling(subject, checks, cite),
         *_claims(subject, request),
@@ -62,6 +64,25 @@ def methods(subject: Subject, request: Request, checks: pd.DataFrame) -> list[Bl
         f"{version('torch')} and ArviZ {version('arviz')}, on Python {platform.python_version()}.",
     ]
     return [" ".join(sentences), *(f"{work}. {_WORKS[work]}" for work in sorted(cite))]
+
+
+def _likelihood(subject: Subject) -> str:
+    family = subject.fit.outcome.likelihood
+    name = family.known_as or type(family).__name__
+    return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name} likelihood"
+
+
+def _outcome_and_groups(subject: Subject) -> list[str]:
+    said, posterior = [], subject.fit.posterior
+    outcome = subject.fit.outcome
+    if subject.images is None and not outcome.class_count and type(outcome.likelihood) is not Gaussian:
+        said.append(f"The outcome had {_likelihood(subject)}.")
+    if "grouping" in posterior.coords:
+        names = " and of ".join(posterior["grouping"].values)
+        said.append(
+            f"The levels of {names} had normal random intercepts, with log-normal priors on their deviations."
+        )
+    return said
 
 
 def _image_model(subject: Subject, images: ImageFacts, cite: _Citations) -> str:
@@ -75,7 +96,7 @@ def _image_model(subject: Subject, images: ImageFacts, cite: _Citations) -> str:
             model.dense_layers
         )
         kind = f"a spatially varying neural network{cite('Wu, Wu and Kang 2025')} with {units}{dense}"
-    text = f"{subject.inputs}{size}, by {kind}, under a {type(model.likelihood).__name__} likelihood."
+    text = f"{subject.inputs}{size}, by {kind}, under {_likelihood(subject)}."
     if link := subject.settings.get("link"):
         text = f"{text[:-1]} with the {link} link."
     if "covariate" in posterior.coords and posterior["covariate"].size:

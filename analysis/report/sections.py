@@ -12,7 +12,7 @@ from nibabel.spatialimages import SpatialImage
 
 from pyrogrove.analysis.posterior.diagnostics import MAX_R_HAT, MIN_AGREEMENT, MIN_ESS, diagnose
 from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.analysis.report import figures, verdict
+from pyrogrove.analysis.report import figures, outcomes, verdict
 from pyrogrove.analysis.report.effects import covariate_effects, selection_sections
 from pyrogrove.analysis.report.methods import methods
 from pyrogrove.analysis.report.page import Block, Caveat, Listing, Picture, write_report
@@ -35,7 +35,11 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
         raise ValueError("`validation` is of other outcomes than this model was fitted to.")
     covariates = covariate_effects(fit)
 
-    verdicts = [*verdict.odd_rows(subject.odd_rows), verdict.convergence(fit, checks)]
+    verdicts = [
+        *verdict.odd_rows(subject.odd_rows),
+        verdict.convergence(fit, checks),
+        *outcomes.family_verdict(fit),
+    ]
     if validation is None:
         verdicts += verdict.estimated_skill(
             fit, converged=not checks.attrs["problems"], covariates=bool(covariates)
@@ -46,20 +50,24 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
         verdicts.append(verdict.permuted_skill(permutation))
     about_regions, lead, regions = region_sections(subject, request, verdicts)
     selected, chosen = selection_sections(subject, request, verdicts)
-    verdicts = [*about_regions, *verdicts, *selected]
+    verdicts = [*about_regions, *verdicts, *selected, *outcomes.group_verdict(fit)]
 
     sections: dict[str, list[Block]] = {
         **regions,
         "Prediction": _prediction(validation),
         **chosen,
         "Covariates": covariates,
+        "Groups": outcomes.groups(fit),
         "Convergence": _convergence(fit, checks),
-        "Model check": [Picture(figures.predictive_check(fit), _CHECK_CAPTION)],
+        "Model check": [
+            Picture(figures.predictive_check(fit), _CHECK_CAPTION),
+            *outcomes.family_parameters(fit),
+        ],
         "Data": _data(subject, study, validation),
         "Settings": _settings(subject),
         "Methods": methods(subject, request, checks),
     }
-    title = f"Predicting {study.y.name}" if study else f"{subject.name} report"
+    title = f"Predicting {request.outcome}" if study else f"{subject.name} report"
     chains, draws = fit.posterior.sizes["chain"], fit.posterior.sizes["draw"]
     summary = (
         f"{subject.name} on {rows:,} rows and {subject.inputs}; {chains} × {draws} draws by {fit.backend}."
@@ -77,11 +85,11 @@ _CHECK_CAPTION = (
 def _prediction(validation: CrossValidation | None) -> list[Block]:
     if validation is None:
         return []
-    measure = (
-        "R² is 1 − SSE/SST"
-        if validation.classes is None
-        else "Brier skill is 1 − SSE/SST of the probabilities"
-    )
+    measure = {
+        "r2": "R² is 1 − SSE/SST",
+        "brier_skill": "Brier skill is 1 − SSE/SST of the probabilities",
+        "log_score": "Gains are in the log score, which is the mean log predictive density",
+    }[validation.measure]
     caption = (
         f"Pooled over the held-out rows of {validation.design}. {measure}. Baselines are linear, and "
         "tuned within each split's training rows. The interval of the model's gain is approximate."

@@ -69,4 +69,4 @@ class Request:
     @property
     def outcome(self) -> str | None:
         """Its name, if that is known."""
-        return None if self.study is None else str(self.study.y.name)
+        return None if self.study is None else self.study.layout.outcome

@@ -3,6 +3,7 @@
 import re
 
 import pandas as pd
+import xarray as xr
 
 from pyrogrove.analysis.report.page import Block, Listing
 
@@ -44,3 +45,14 @@ def long_listing(table: pd.DataFrame, caption: str) -> list[Block]:
     rest = table.iloc[SHOWN_ROWS:]
     first = [listing(table.iloc[:SHOWN_ROWS], caption)] if len(table) else []
     return [*first, *([listing(rest, f"{len(rest):,} more rows", folded=True)] if len(rest) else [])]
+
+
+def summarised(draws: xr.DataArray, name: str) -> pd.DataFrame:
+    """Each element's posterior mean, under that `name`, and its 95% interval from `low` to `high`."""
+    over = ("chain", "draw")
+    columns = {
+        name: draws.mean(over),
+        "low": draws.quantile(0.025, over),
+        "high": draws.quantile(0.975, over),
+    }
+    return pd.DataFrame({name: values.to_series() for name, values in columns.items()})

@@ -12,10 +12,22 @@ from pyrogrove.analysis.sentences import run_longer
 from pyrogrove.analysis.validation import COVARIATES, MODEL, NO_PREDICTORS, CrossValidation, PermutationTest
 from pyrogrove.datasets.findings import Finding
 
-Kind = Literal["rows", "convergence", "skill", "explanation", "rival", "permutation", "selection", "regions"]
+Kind = Literal[
+    "rows",
+    "convergence",
+    "family",
+    "groups",
+    "skill",
+    "explanation",
+    "rival",
+    "permutation",
+    "selection",
+    "regions",
+]
 Tone = Literal["good", "doubt", "bad", "plain"]
 _PREDICTS = "Does the model predict new cases?"
 _ASK_FOR_FOLDS = "Cross-validate to find out: `--cv 5`, or `pyrogrove.cross_validate` in Python."
+_MEASURES = {"r2": "R²", "brier_skill": "Brier skill", "log_score": "The log score"}
 _ANSWERS: dict[str, tuple[str, Tone]] = {
     "better": ("Yes.", "good"),
     "likely": ("Probably.", "good"),
@@ -93,8 +105,12 @@ def held_out_skill(validation: CrossValidation) -> list[Verdict]:
     """Whether the model predicts at all, then whether it beats each simple explanation."""
     scores, gains = validation.scores(), validation.compare()
     own, numeric = scores.loc[MODEL], validation.classes is None
-    column, measure = ("r2", "R²") if numeric else ("brier_skill", "Brier skill")
-    if numeric:
+    column, measure = validation.measure, _MEASURES[validation.measure]
+    if "concordance" in own:
+        details = [
+            f"In {validation.design}, the concordance is {own['concordance']:.3f}, where chance gives 0.5."
+        ]
+    elif numeric:
         details = [
             f"In {validation.design}, R² is {own['r2']:z.3f} and the typical error (RMSE) {own['rmse']:.3g}."
         ]
@@ -108,12 +124,13 @@ def held_out_skill(validation: CrossValidation) -> list[Verdict]:
         details.append(
             f"Its {100 * validation.level:g}% intervals cover {own['coverage']:.1%} of held-out outcomes."
         )
-    predicts = gains.loc[NO_PREDICTORS, "verdict"] == "better" and own[column] > 0
+    above_nothing = (gains.loc[NO_PREDICTORS, "gain"] if column == "log_score" else own[column]) > 0
+    predicts = gains.loc[NO_PREDICTORS, "verdict"] == "better" and above_nothing
     if not predicts:
         details.append("The data do not show that this is better than guessing without any predictor.")
     if validation.problems:
         details.append("The fits behind these scores gave warnings, which the section on prediction lists.")
-    answer, tone = _ANSWERS["better" if predicts else "unclear" if own[column] > 0 else "worse"]
+    answer, tone = _ANSWERS["better" if predicts else "unclear" if above_nothing else "worse"]
     verdicts = [Verdict("skill", _PREDICTS, answer, tone, tuple(details), own.to_dict())]
     for name, row in gains.drop(NO_PREDICTORS).iterrows():
         text = (
@@ -142,10 +159,13 @@ def permuted_skill(test: PermutationTest) -> Verdict:
 
 def estimated_skill(fit: Fit, *, converged: bool, covariates: bool) -> list[Verdict]:
     """What can be said without cross-validation. How well the training rows are fitted is no evidence."""
-    loo = leave_one_out(fit) if converged else None
+    grouped = "group_deviation" in fit.posterior
+    loo = leave_one_out(fit) if converged and not grouped else None
     if loo is None or not loo.reliable:
         if loo is not None:
             why = f"{loo.doubtful} of {len(fit.observed)} rows have too much influence on it (high Pareto k)"
+        elif grouped:
+            why = "it would count the random intercepts as skill"
         else:
             why = "that needs enough draws from converged chains"
         text = f"No rows were held out, and leave-one-out cannot be estimated from this fit: {why}."
@@ -184,7 +204,9 @@ def regions(count: int, summary: str, details: list[str], earlier: list[Verdict]
 def _claim(
     kind: Kind, question: str, summary: str, details: list[str], facts: dict[str, Any], earlier: list[Verdict]
 ) -> Verdict:
-    doubts = [f"“{f.question}”" for f in earlier if f.tone in ("doubt", "bad") and f.kind != "rival"]
+    doubts = [
+        f"“{f.question}”" for f in earlier if f.tone in ("doubt", "bad") and f.kind not in ("rival", "family")
+    ]
     if doubts:
         details = [
             *details,

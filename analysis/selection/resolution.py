@@ -45,7 +45,7 @@ def _residuals(fit: Fit) -> np.ndarray:
     """(rows, 1 or classes), scaled to at most 1."""
     fitted = fit.posterior["fitted"].mean(("chain", "draw")).to_numpy()
     residuals = (
-        (fit.observed - fitted)[:, None]
+        fit.outcome.likelihood.residuals(fit.observed, fitted)[:, None]
         if fitted.ndim == 1
         else np.eye(fitted.shape[1])[fit.observed] - fitted
     )

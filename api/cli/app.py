@@ -124,8 +124,16 @@ def fit(
     family: Annotated[
         str | None,
         Option(
-            metavar="NAME", help="With images: gaussian, poisson, or your own Likelihood as FILE.py:CLASS."
+            metavar="NAME",
+            help="gaussian, student_t, ordinal, poisson, negative_binomial, survival, or your own as FILE.py:CLASS.",
         ),
+    ] = None,
+    event: Annotated[
+        str | None,
+        Option(metavar="COL", help="For survival: 1 where the outcome is an event's time, 0 if censored."),
+    ] = None,
+    random: Annotated[
+        list[str] | None, _columns("Sites, families or subjects that get random intercepts.")
     ] = None,
     inference: Annotated[
         str | None, Option(metavar="NAME", help="The back end: sghmc, sgld, nuts, svi, ...")
@@ -169,7 +177,11 @@ def fit(
             "--scheduler runs splits: add --cv or --stability.",
         ),
         ((lesion_volume or background) and not images, "--lesion-volume and --background need --images."),
-        (family and not images, "--family needs --images."),
+        (
+            family == "survival" and not event,
+            "--family survival needs --event, the column that marks the events.",
+        ),
+        (event and family not in (None, "survival"), f"--event is for --family survival, not {family}."),
         (jobs == 0, "--jobs must be a number of cores, or -1 for all."),
     ]:
         if mistaken:
@@ -189,6 +201,8 @@ def fit(
         categorical=categorical or (),
         recode=read_recodings(recode),
         decimal=decimal,
+        event=event,
+        random_effects=random or (),
     )
     named: dict[str, Any] = {
         "inference": inference,
@@ -197,7 +211,10 @@ def fit(
         "draws": draws,
         "thin": thin,
     }
-    named["family"] = family and read_family(family)
+    named |= {
+        "family": "survival" if event else family and read_family(family),
+        "random_effects": random or None,
+    }
     if images:
         named |= {"mask": mask and str(mask), "voxel_mm": voxel_mm, "grid": grid, "impute": impute or None}
         named["lesion_volume"] = lesion_volume or None
@@ -217,6 +234,10 @@ def predict(
     out: Annotated[Path, Option(metavar="FILE", help="The CSV file to write.")],
     images: Images = None,
     level: Annotated[float, Option(metavar="P", help="The level of the predictive intervals.")] = 0.9,
+    times: Annotated[
+        list[float] | None,
+        Option(metavar="T ...", help="For survival: times at which to give its probability."),
+    ] = None,
     recode: Recode = None,
     decimal: Decimal = None,
     family: Annotated[
@@ -241,7 +262,17 @@ def predict(
         read_family(family)  # `load` finds the class once it is defined
     reading: dict[str, Any] = {"images": images, "recode": read_recodings(recode), "decimal": decimal}
     sources = family_files(family)
-    run_predict(model, table, out, sources=sources, level=level, explain=explain, atlas=atlas, **reading)
+    run_predict(
+        model,
+        table,
+        out,
+        sources=sources,
+        level=level,
+        times=times or (),
+        explain=explain,
+        atlas=atlas,
+        **reading,
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -271,6 +302,7 @@ def _complain(kind: str, message: str) -> None:
     """Print one line, naming options where the library names arguments."""
     message = message.replace("`impute=True`", "--impute")
     message = message.replace("`grid='voxels'`", "--grid voxels")
+    message = message.replace("`random_effects`", "--random")
     for name in _OWN_OPTIONS:
         message = message.replace(f"`{name}`", f"--{name.replace('_', '-')}")
     print(f"{kind}: {' '.join(message.split())}", file=sys.stderr)

@@ -25,7 +25,7 @@ from pyrogrove.datasets.writing import write_figure
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import cross_validate
 from pyrogrove.validation.permutation import permutation_test
-from pyrogrove.validation.splits import TrainOnOneGroup, make_folds
+from pyrogrove.validation.splits import TrainOnOneGroup, for_folds, make_folds
 from pyrogrove.validation.stability import stability_selection
 
 _MODELS = {"svnn": "SVNN", "stgp": "STGP", "bnt": "BNT", "trees": "BayesianTree", "bnn": "BNN"}
@@ -51,12 +51,18 @@ class Plan:
 
 def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
     """A classifier for an outcome of text or of two values, else a regressor."""
-    labels = not pd.api.types.is_numeric_dtype(study.y)
+    labels = study.y.ndim == 1 and not pd.api.types.is_numeric_dtype(study.y)
+    if labels and "family" in arguments:
+        name, first = study.layout.outcome, study.y.iloc[0]
+        raise ValueError(
+            f"--family needs numbers, and the outcome {name!r} holds labels such as {first!r}. Give ordered levels "
+            f"their scores, as in --recode '{name}:{first}=0', or leave out --family to predict classes."
+        )
     if labels and study.y.nunique() > max(20, len(study.y) / 2):
         raise ValueError(
             f"The outcome {study.y.name!r} is text that differs in most rows, such as {study.y.iloc[0]!r}."
         )
-    classes = labels or (study.y.nunique() == 2 and "family" not in arguments and (study.y % 1 == 0).all())
+    classes = labels or ("family" not in arguments and study.y.nunique() == 2 and (study.y % 1 == 0).all())
     estimator = getattr(pyrogrove, _MODELS[model] + ("Classifier" if classes else "Regressor"))()
     known = estimator.get_params(deep=False)
     if unknown := sorted(arguments.keys() - known.keys()):
@@ -97,7 +103,7 @@ def _analyse(estimator: Any, study: Study, plan: Plan, results: Results) -> None
     cases = Cases.prepare(estimator, study.X, study.y, None, study.groups)
     cv = TrainOnOneGroup(plan.train_on_one) if plan.train_on_one else plan.cv
     if cv:
-        make_folds(cv, cases, plan.seed)
+        make_folds(cv, for_folds(cv, cases), plan.seed)
     if atlas:
         atlas.labels_in(whole_space(cases.X))
     if plan.background != "auto":
@@ -108,7 +114,7 @@ def _analyse(estimator: Any, study: Study, plan: Plan, results: Results) -> None
         model, same_fit = fit_or_resume(estimator, cases, study, results, plan.extend)
         results.table("left_out.csv", study.left_out)
         _write_selection(model, plan.fdr, atlas, results)
-        regions = _write_regions(model, plan, atlas, str(study.y.name), results) if cases.images else None
+        regions = _write_regions(model, plan, atlas, study.layout.outcome, results) if cases.images else None
         data = (estimator, cases.X, study.y)
         shared: dict[str, Any] = {
             "groups": study.groups,

@@ -8,7 +8,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
-_LISTS = ("--covariates", "--exclude", "--categorical", "--recode", "--set")
+_LISTS = ("--covariates", "--random", "--times", "--exclude", "--categorical", "--recode", "--set")
 
 
 class Command(TyperCommand):

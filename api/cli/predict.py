@@ -22,6 +22,7 @@ from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.images.stacks import stack_new_images
 from pyrogrove.datasets.rows.sentences import KINDS as ABOUT_ROWS
+from pyrogrove.datasets.tables.cells import spell
 from pyrogrove.datasets.tables.covariates import split_frame
 from pyrogrove.datasets.tables.study import Layout, read_new_cases
 from pyrogrove.datasets.tables.table import Recode
@@ -41,6 +42,7 @@ def run_predict(
     sources: Sequence[Path],
     images: str | None,
     level: float,
+    times: Sequence[float] = (),
     recode: Recode,
     decimal: str | None,
     explain: Path | None = None,
@@ -57,6 +59,8 @@ def run_predict(
     model = load(model_path)
     if atlas is not None and not takes_images(model):
         raise ValueError(f"--atlas names the regions of images, and {model_path} is a model of a table.")
+    if times and not hasattr(model, "predict_survival"):
+        raise ValueError(f"--times is for a model of survival, which {model_path} is not.")
     named = None if atlas is None else read_atlas(atlas)
     if named is not None:
         named.labels_in(model.space_)
@@ -80,7 +84,7 @@ def run_predict(
         X, covariates = split_frame(frame, None) if layout.images else (frame, None)
         if layout.images:  # read once, for all that follows
             X = stack_new_images(X, model.space_, whole=model._adjusts_for_volume)
-        predictions = _flagged_predictions(model, X, covariates, level)
+        predictions = _flagged_predictions(model, X, covariates, level, times)
         if draft is not None:
             with warnings.catch_warnings(action="ignore"):  # the predictions have given those about the rows
                 _write_explanations(model, X, covariates, frame.index, named, draft.path)
@@ -102,10 +106,12 @@ def _check_unused(draft: Draft, names: list[str], out: Path) -> None:
         raise ValueError(f"--explain needs the name {out} too. Give --out another.")
 
 
-def _flagged_predictions(model: Any, X: Any, covariates: Any, level: float) -> pd.DataFrame:
+def _flagged_predictions(
+    model: Any, X: Any, covariates: Any, level: float, times: Sequence[float]
+) -> pd.DataFrame:
     """If any row is unlike the training rows, a last column `warning` says which, and how."""
     with warnings.catch_warnings(record=True, action="always") as caught:
-        table = _predictions(model, X, covariates, level)
+        table = _predictions(model, X, covariates, level, times)
     flags: dict[int, dict[str, None]] = {}
     for warning in caught:
         warnings.warn(warning.message, stacklevel=1)
@@ -118,14 +124,21 @@ def _flagged_predictions(model: Any, X: Any, covariates: Any, level: float) -> p
     )
 
 
-def _predictions(model: Any, X: Any, covariates: Any, level: float) -> pd.DataFrame:
+def _predictions(model: Any, X: Any, covariates: Any, level: float, times: Sequence[float]) -> pd.DataFrame:
     keywords = {} if covariates is None else {"covariates": covariates}
     if is_classifier(model):
         return prediction_table(model.predict_proba(X, **keywords), None, model.classes_)
     interval = (
         model.predict_interval(X, level=level, **keywords) if hasattr(model, "predict_interval") else None
     )
-    return prediction_table(model.predict(X, **keywords), interval, None)
+    table = prediction_table(model.predict(X, **keywords), interval, None)
+    if hasattr(model, "predict_proba"):
+        names = [f"probability_{spell(level)}" for level in model.levels_]
+        return table.join(pd.DataFrame(model.predict_proba(X, **keywords), columns=names))
+    if times:
+        names = [f"survival_{spell(time)}" for time in times]
+        return table.join(pd.DataFrame(model.predict_survival(X, times, **keywords), columns=names))
+    return table
 
 
 def _map_names(ids: pd.Index) -> list[str]:

@@ -10,20 +10,31 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis.plots import trees
 from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.estimators.tabular import PRIOR_DRAWS, TabularClassifier, TabularRegressor, label_rows
+from pyrogrove.estimators.table_outcomes import FamilyRegressor, TabularClassifier
+from pyrogrove.estimators.tabular import PRIOR_DRAWS, GroupedEstimator, label_rows
 from pyrogrove.estimators.tree_selection import SelectingEstimator
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.trees.chains import TreeChain
-from pyrogrove.inference.trees.forests import run_chains, standardised, tree_tasks
+from pyrogrove.inference.trees.forests import Forests, Task, run_chains, standardised
+from pyrogrove.inference.trees.mixed import Mixed
 from pyrogrove.inference.trees.posterior import TreeDraws, prior_chains
+from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+def _as_mixed(outcome: Outcome, tasks: list[Task], chains: list[list[TreeChain]]) -> Mixed:
+    stages = tuple(Forests.of([task], [own]) for task, own in zip(tasks, chains, strict=True))
+    terms = (TermDraws.join([chain.terms for chain in own if chain.terms]) for own in chains)
+    return Mixed(
+        outcome, stages, tuple(own.with_even_new_levels() for own in terms), bool(outcome.class_count)
+    )
+
+
 @dataclass(eq=False, repr=False)
-class _BayesianTrees(SelectingEstimator):
+class _BayesianTrees(GroupedEstimator, SelectingEstimator):
     n_trees: int = 100
     _: KW_ONLY
     split_probability: float = 0.95
@@ -38,9 +49,7 @@ class _BayesianTrees(SelectingEstimator):
     def _tree_prior(self) -> dict[str, Any]:
         """Settings of `BayesianTrees`."""
         names = ("n_trees", "split_probability", "depth_penalty", "min_samples_leaf", "sparse")
-        return {name: getattr(self, name) for name in names} | {
-            "source": tuple(self._encoding.source.tolist())
-        }
+        return {name: getattr(self, name) for name in names} | {"source": tuple(self._source.tolist())}
 
     def _kept_draws(self) -> int:
         check_counts(1, chains=self.chains, draws=self.draws)
@@ -49,12 +58,14 @@ class _BayesianTrees(SelectingEstimator):
     def _fit_rows(self, x: np.ndarray, outcome: Outcome, rng: np.random.Generator) -> Fit:
         check_counts(1, n_trees=self.n_trees, min_samples_leaf=self.min_samples_leaf, thin=self.thin)
         check_counts(0, warmup=self.warmup)
-        scaling, y = standardised(outcome.observed, outcome.class_count)
-        tasks = tree_tasks(x, y, outcome.class_count, **self._tree_prior())
+        tasks = self._tasks(x, outcome, **self._tree_prior())
         self._fit_inclusion(x, outcome, rng)
 
-        def kept(chains: list[list[TreeChain]]) -> tuple[TreeDraws, xr.Dataset]:
-            found = TreeDraws.of(tasks, chains, scaling)
+        def kept(chains: list[list[TreeChain]]) -> tuple[TreeDraws | Mixed, xr.Dataset]:
+            if self._is_mixed(outcome):
+                mixed = _as_mixed(outcome, tasks, chains)
+                return mixed, self._label_mixed(mixed, len(chains[0]), mixed.draws(x))
+            found = TreeDraws.of(tasks, chains, standardised(outcome.observed, outcome.class_count)[0])
             return found, label_rows(outcome, len(chains[0]), found.training_draws(chains, x))
 
         lengths = {"warmup": self.warmup, "draws": self.draws, "thin": self.thin}
@@ -71,12 +82,20 @@ class _BayesianTrees(SelectingEstimator):
     def _draws(self, x: np.ndarray) -> Summary:
         return self._trees.draws(x)
 
+    @property
+    def _forests(self) -> Forests:
+        """Of all the tasks."""
+        if isinstance(self._trees, TreeDraws):
+            return self._trees.forests
+        stages: tuple[Any, ...] = self._trees.stages
+        return Forests(tuple(own.models[0] for own in stages), tuple(own.forests[0] for own in stages))
+
     def _leaf_label(self, value: np.ndarray, task: int) -> str:
         raise NotImplementedError
 
     def _read_tree(self, tree: int, draw: int | None) -> trees.Node:
         check_is_fitted(self)
-        forests = self._trees.forests.forests
+        forests = self._forests.forests
         draws, each = forests[0].roots.shape
         if draw is None:
             fitted = self._fit.posterior["fitted"].to_numpy().reshape(draws, -1)
@@ -91,6 +110,7 @@ class _BayesianTrees(SelectingEstimator):
         """One tree of one draw as text; by default of the draw whose fit is nearest the posterior mean.
 
         A lone tree's leaves show predictions, and those of a sum what they add. Draws count across chains.
+        With another family or random effects, a regressor's show what they add to the predictor.
         With three or more classes, each has `n_trees` trees, in the order of `classes_`.
         """
         return trees.format_tree(self._read_tree(tree, draw))
@@ -101,7 +121,7 @@ class _BayesianTrees(SelectingEstimator):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class BayesianTreeRegressor(TabularRegressor, _BayesianTrees):
+class BayesianTreeRegressor(FamilyRegressor, _BayesianTrees):
     """Bayesian CART at `n_trees=1`, and BART above, sampled by Metropolis–Hastings.
 
     The `fitted` values in `to_arviz()` are in-sample.
@@ -112,7 +132,8 @@ class BayesianTreeRegressor(TabularRegressor, _BayesianTrees):
         How many trees are summed. Chains of a single tree stay near the first good tree that they find, and
         the fit says so; many short chains predict better than one long one.
     noise
-        "shared" for one noise variance, or "leaf" for one in each leaf of a single tree, as in the paper.
+        Of a Gaussian outcome. "shared": one variance for all leaves, with a factor that follows the features where
+        the residuals show that. "leaf": one in each leaf of a single tree, as in the paper.
     split_probability, depth_penalty
         A node at depth D splits with prior probability α (1 + D)^-β; these are α and β.
     min_samples_leaf
@@ -123,6 +144,10 @@ class BayesianTreeRegressor(TabularRegressor, _BayesianTrees):
         Each chain sweeps over the trees `warmup + draws * thin` times.
     selection_sweeps
         The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
+    family
+        "gaussian", "student_t", "ordinal", "poisson", "negative_binomial" or "survival".
+    random_effects
+        The names of columns, such as a site or a subject, whose levels each get a random intercept.
     random_state, n_jobs, progress
         The seed, the number of processes (which changes no result), and whether to show progress bars.
 
@@ -147,12 +172,18 @@ class BayesianTreeRegressor(TabularRegressor, _BayesianTrees):
 
     noise: str = "shared"
 
+    @property
+    def _noise_may_vary(self) -> bool:
+        return self.noise == "shared"
+
     def _tree_prior(self) -> dict[str, Any]:
         if self.noise not in ("shared", "leaf"):
             raise ValueError(f"noise must be 'shared' or 'leaf'; got {self.noise!r}.")
         return super()._tree_prior() | {"noise": self.noise}
 
     def _leaf_label(self, value: np.ndarray, task: int) -> str:
+        if isinstance(self._trees, Mixed):
+            return f"{self._fit.outcome.scale * value[0]:+.4g}"
         scaling = self._trees.outcome
         assert scaling is not None
         if self._trees.forests.models[0].n_trees > 1:
@@ -181,6 +212,8 @@ class BayesianTreeClassifier(TabularClassifier, _BayesianTrees):
         Each chain sweeps over the trees `warmup + draws * thin` times.
     selection_sweeps
         The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
+    random_effects
+        The names of columns, such as a site or a subject, whose levels each get a random intercept.
     random_state, n_jobs, progress
         The seed, the number of processes (which changes no result), and whether to show progress bars.
 
@@ -206,7 +239,7 @@ class BayesianTreeClassifier(TabularClassifier, _BayesianTrees):
     """
 
     def _leaf_label(self, value: np.ndarray, task: int) -> str:
-        model, label = self._trees.forests.models[task], self.classes_[1 if len(self.classes_) == 2 else task]
+        model, label = self._forests.models[task], self.classes_[1 if len(self.classes_) == 2 else task]
         if model.n_trees > 1:
             return f"probit({label}) {value[0]:+.3g}"
         return f"P({label}) = {special.ndtr(model.offset + value[0]):.2f}"

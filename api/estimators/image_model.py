@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from pyrogrove.analysis.effects import with_even_new_levels
 from pyrogrove.analysis.posterior.fit import doubts_about
 from pyrogrove.analysis.selection.inclusion import EffectRule
 from pyrogrove.datasets.findings import finding
@@ -30,6 +31,7 @@ from pyrogrove.estimators.image_budget import (
 )
 from pyrogrove.estimators.image_run import ImageRun, Work
 from pyrogrove.estimators.looking import look_at_study, say
+from pyrogrove.estimators.outcomes import intercepts_for
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.loop import Loop, Until
@@ -57,6 +59,7 @@ class ImageModel(ImageAnswers):
     grid: str = "auto"
     impute: bool = False
     lesion_volume: bool = False
+    random_effects: Any = None
     inference: str | Backend = "auto"
     chains: int = 4
     warmup: int | None = None
@@ -115,12 +118,10 @@ class ImageModel(ImageAnswers):
             warnings.warn(doubt, stacklevel=3)
         units, activation, dense_layers = self._network(outcome.likelihood.outputs)
         volumes = lesion_volumes(pictures, voxels, space) if self.lesion_volume else None
-        encoding, encoded = learn_covariates(table, self.impute, len(voxels))
+        encoding, encoded = learn_covariates(table, self.impute, len(voxels), self.random_effects)
         encoder = None if table is None and volumes is None else Covariates.learn(encoding, encoded, volumes)
-        numbers = None if outcome.class_count else outcome.observed
-        look = look_at_study(
-            images, given, (encoding, encoded), numbers, row_labels(len(voxels), X, y, table)
-        )
+        labels = row_labels(len(voxels), X, y, table)
+        look = look_at_study(images, given, (table, encoding, encoded), outcome, labels)
         say(look, stacklevel=3)
         varying = voxels.min(0) < voxels.max(0)
         if not varying.any():
@@ -148,6 +149,7 @@ class ImageModel(ImageAnswers):
                 activation,
                 dense_layers,
                 columns,
+                intercepts=intercepts_for(encoding, outcome.likelihood, outcome.coded),
                 typical_scale=outcome.likelihood.typical_scale,
             )
             batch_size = self.batch_size
@@ -236,7 +238,11 @@ class ImageModel(ImageAnswers):
             self.__dict__.pop(stale, None)
         if X is not None:
             self._note_columns(X)
-        self.model_, self.draws_, self.space_ = work.model, run.draws, work.space
+        self.model_, self.draws_, self.space_ = (
+            work.model,
+            with_even_new_levels(work.model, run.draws),
+            work.space,
+        )
         self._covariates, self._rule, self._varying = work.covariates, work.rule, work.varying
         self._centre, self._slopes, self._prior = work.inputs[0].centre.numpy(), slopes, prior
         self._ending = run._ending if run.markov else None

@@ -4,20 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
+from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.estimators.image_model import ImageModel
+from pyrogrove.estimators.outcomes import Question, Regressor, class_labels
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 
 
-def _posterior_mean(summary: Summary) -> np.ndarray:
+def _posterior_mean(summary: Summary, rows: np.ndarray) -> np.ndarray:
     return summary["fitted"].mean(0, dtype=float)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ImageRegressor(RegressorMixin, ImageModel):
+class ImageRegressor(Regressor, ImageModel):
     """Predictions and intervals for a numeric outcome."""
 
     family: str | Likelihood = "gaussian"
@@ -25,19 +27,30 @@ class ImageRegressor(RegressorMixin, ImageModel):
     def _read_outcome(self, y: Any, rows: int) -> Outcome:
         return Outcome.of_numbers(y, rows, self.family)
 
+    def _answer(self, question: Question, X: Any, covariates: Any) -> np.ndarray:
+        return self._predict_with(question, X, covariates, widen=True)
+
     def predict(self, X: Any, covariates: Any = None) -> np.ndarray:
-        """The posterior mean of each image's outcome."""
-        return self._predict_with(_posterior_mean, X, covariates)
+        """The posterior mean of each image's outcome; for survival, the median time."""
+        return self._point(lambda: self._predict_with(_posterior_mean, X, covariates), X, covariates)
 
     def predict_interval(self, X: Any, covariates: Any = None, *, level: float = 0.9) -> np.ndarray:
         """Central intervals (n, 2) for a new observation of each image's outcome."""
-        return self._predict_with(
-            lambda summary: self._fit.outcome.interval(summary, level), X, covariates, widen=True
-        )
+        return self._interval(X, covariates, level)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, covariates: Any = None) -> float:
-        """R², as 1 - SSE / SST."""
-        return float(r2_score(y, self.predict(X, covariates), sample_weight=sample_weight))
+        """R², as 1 - SSE / SST; for survival, the concordance."""
+        return self._score(y, self.predict(X, covariates), sample_weight)
+
+    def explain(self, X: Any, covariates: Any = None, *, label: Any = None) -> Explanation:
+        """For each image, a map of what its voxels add to its prediction, with the posterior deviation.
+
+        The baseline is the prediction for the mean training image, or for lesion maps an empty one, at the mean
+        covariates and at new levels of any random effects.
+        """
+        return self._adding_up(
+            super().explain(X, covariates, label=label), lambda: self.predict(X, covariates)
+        )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -47,7 +60,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):
     link: str = "logit"
 
     def _read_outcome(self, y: Any, rows: int) -> Outcome:
-        return Outcome.of_classes(y, rows, self.link)
+        return class_labels(y, rows, self.link)
 
     @property
     def classes_(self) -> np.ndarray:

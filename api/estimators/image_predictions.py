@@ -1,7 +1,6 @@
 """How a fitted image estimator reads new images, and draws their outcomes."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.estimators.image_gaps import NewCases, VoxelGaps, over_scenarios
 from pyrogrove.estimators.looking import image_names
+from pyrogrove.estimators.outcomes import Question
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.workers import one_thread
 from pyrogrove.models.likelihoods.outcome import Summary
@@ -123,9 +123,7 @@ class ImagePredictions(BayesianEstimator):
         device = self._device_for(images.values.nbytes)
         return [x.to(device) for x in (images, *inputs[1:])]
 
-    def _predict_with(
-        self, reduce: Callable[[Summary], np.ndarray], X: Any, covariates: Any, *, widen: bool = False
-    ) -> np.ndarray:
+    def _predict_with(self, reduce: Question, X: Any, covariates: Any, *, widen: bool = False) -> np.ndarray:
         """`reduce` of the draws at new images, by blocks of rows. With `widen`, what a row lacks is drawn too."""
         check_is_fitted(self)
         blocks = []
@@ -134,14 +132,15 @@ class ImagePredictions(BayesianEstimator):
             inputs, count = self._on_device(self._inputs_of(new)), len(new.voxels)
             for rows in torch.arange(count, device=inputs[0].values.device).split(_ROWS_AT_ONCE):
                 block = inputs if len(rows) == count else [x[rows] for x in inputs]
-                blocks.append(reduce(summarise(self.model_, self._fit.outcome, self.draws_, block)))
+                summary = summarise(self.model_, self._fit.outcome, self.draws_, block)
+                blocks.append(reduce(summary, rows.cpu().numpy()))
             reduced = np.concatenate(blocks)
             if widen and gaps is not None:
                 lacking = np.union1d(gaps.rows, np.flatnonzero(new.table is not None and new.table.uncertain))
                 step = min(_ROWS_AT_ONCE, max(1, _VALUES_AT_ONCE // new.voxels.shape[1]))
                 for start in range(0, len(lacking), step):
                     some = lacking[start : start + step]
-                    reduced[some] = reduce(self._with_gaps_drawn(new, gaps, some))
+                    reduced[some] = reduce(self._with_gaps_drawn(new, gaps, some), some)
         return reduced
 
     def _with_gaps_drawn(self, new: NewCases, gaps: VoxelGaps, rows: np.ndarray) -> Summary:
@@ -159,5 +158,5 @@ class ImagePredictions(BayesianEstimator):
 
         The chains follow one another. The outcome's own noise is not added.
         """
-        by_row = self._predict_with(lambda summary: summary["fitted"].swapaxes(0, 1), X, covariates)
+        by_row = self._predict_with(lambda summary, _: summary["fitted"].swapaxes(0, 1), X, covariates)
         return by_row.swapaxes(0, 1)

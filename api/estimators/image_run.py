@@ -22,14 +22,15 @@ from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.runs import Run, label
 from pyrogrove.inference.settings import check_counts
-from pyrogrove.inference.targets import MarginalTarget, ModelTarget, Target, gradient_error
+from pyrogrove.inference.targets import DecoupledTarget, MarginalTarget, ModelTarget, Target, gradient_error
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.sites import site_sizes, split_sites
+from pyrogrove.models.svnn.decoupled import stand_in_for
 from pyrogrove.models.svnn.marginal import has_marginal
 from pyrogrove.models.svnn.model import SVNN
 
 _PRIOR_DRAWS = 100
-_MONITORED = ("covariate_effect", "length_scale", "prior_inclusion")
+_MONITORED = ("covariate_effect", "length_scale", "prior_inclusion", "group_deviation")
 _MOST_DEVICE_ERROR = 1e-3
 
 
@@ -81,6 +82,8 @@ class ImageRun:
         tuned = backend.markov and getattr(backend, "step_size", None) is None
         if exact and tuned and has_marginal(self.model):
             self.target = MarginalTarget(self.model, inputs, y)
+        elif exact and tuned and stand_in_for(self.model, y) is not None:
+            self.target = DecoupledTarget(self.model, inputs, y)
         else:
             self.target = ModelTarget(self.model, inputs, y, batch_size)
         # A GPU holds the images, and autograd's copies of every chain's field.

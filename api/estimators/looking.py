@@ -10,8 +10,10 @@ import pandas as pd
 
 from pyrogrove.datasets.images.reading import TrainingImages
 from pyrogrove.datasets.images.sources import ImageStack
-from pyrogrove.datasets.rows.check import Look, look_at_images, look_at_numbers, row_names
+from pyrogrove.datasets.rows.check import Look, look_at_images, look_at_numbers, look_at_table, row_names
 from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.tables.groupings import repeated_ids
+from pyrogrove.models.likelihoods.outcome import Outcome
 
 
 def image_names(pictures: Any, labels: pd.Index) -> list[str]:
@@ -36,12 +38,29 @@ def say(look: Look, stacklevel: int) -> None:
 def look_at_study(
     images: TrainingImages,
     given: Any,
-    covariates: tuple[Encoding | None, np.ndarray],
-    y: Any,
+    covariates: tuple[Any, Encoding | None, np.ndarray],
+    outcome: Outcome,
     labels: pd.Index,
 ) -> Look:
-    """`given` are the images as the user gave them, and `y` is None for classes."""
-    (encoding, encoded), names = covariates, image_names(given, labels)
-    numbers = look_at_numbers(encoded, encoding.names if encoding else (), y, row_names(labels))
+    """`given` are the images as the user gave them, and `covariates` their table, its encoding and its matrix."""
+    (table, encoding, encoded), names = covariates, image_names(given, labels)
+    features, columns = (encoded[:, encoding.features], encoding.names) if encoding else (encoded, ())
+    numbers = look_at_numbers(features, columns, _measured(outcome), row_names(labels))
+    ids = () if encoding and encoding.groupings else repeated_ids(table, labels)
     look = look_at_images(images.voxels, images.space.sparse, images.blank, images.mostly_missing, names)
-    return look._replace(findings=(*numbers, *look.findings))
+    return look._replace(findings=(*numbers, *look.findings, *ids))
+
+
+def look_at_features(
+    table: Any, encoding: Encoding, x: np.ndarray, outcome: Outcome, labels: pd.Index
+) -> Look:
+    """`x` is the table's matrix."""
+    y = outcome.observed if (numbers := _measured(outcome)) is None else numbers
+    look = look_at_table(x, encoding.names, y, numbers is not None, labels)
+    return (
+        look if encoding.groupings else look._replace(findings=(*look.findings, *repeated_ids(table, labels)))
+    )
+
+
+def _measured(outcome: Outcome) -> np.ndarray | None:
+    return None if outcome.class_count else outcome.numbers

@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 
 from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.estimators.outcomes import intercepts_for
 from pyrogrove.estimators.pipelines import PipelineEstimator
-from pyrogrove.estimators.tabular import TabularClassifier, TabularRegressor
+from pyrogrove.estimators.table_outcomes import FamilyRegressor, TabularClassifier
+from pyrogrove.estimators.tabular import GroupedEstimator
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.stack.networks import (
     LAPLACE_DRAWS,
     Networks,
     check_success_probability,
-    likelihood_for,
 )
 from pyrogrove.inference.stack.pipeline import Feed, Pipeline
 from pyrogrove.inference.trees.forests import standardised
+from pyrogrove.inference.trees.mixed import Mixed
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.network import Network
 from pyrogrove.models.scaling import Scaling
@@ -25,7 +27,7 @@ _WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 
 @dataclass(eq=False, repr=False)
-class _BayesianNetwork(PipelineEstimator):
+class _BayesianNetwork(GroupedEstimator, PipelineEstimator):
     hidden_units: int | str = "average"
     _: KW_ONLY
     p: float = 0.3
@@ -47,29 +49,45 @@ class _BayesianNetwork(PipelineEstimator):
     def _fit_rows(self, x: np.ndarray, outcome: Outcome, rng: np.random.Generator) -> Fit:
         widths, draws = self._widths(rng), LAPLACE_DRAWS if self.draws is None else self.draws
         check_counts(1, draws=draws, chains=self.chains)
-        features, classes, units = Scaling.standard(x), outcome.class_count, widths[0]
-        z, (scaling, y) = features.apply(x), standardised(outcome.observed, classes)
+        count, units, mixed = len(self._source), widths[0], self._is_mixed(outcome)
+        features, likelihood = Scaling.standard(x).leaving(count), outcome.likelihood
+        scaling, y = (None, outcome.coded) if mixed else standardised(outcome.observed, outcome.class_count)
+        z, intercepts = features.apply(x), intercepts_for(self._encoding, likelihood, y)
+
+        def finish(networks: Networks, p: float | None, chains: int = 1) -> Fit:
+            pipeline = Pipeline(features, scaling, None, networks)
+            if not mixed:
+                return self._finish(pipeline, Feed(z), outcome, rng, p, chains)
+            whole = Mixed(outcome, (pipeline,), (networks.terms.with_even_new_levels(),))
+            return self._finish_mixed(whole, [Feed(z)], x, rng, p, chains)
+
         if self.inference == "evidence" or len(widths) > 1:
             networks = Networks.by_evidence(
-                z, y, classes, widths, rng, draws=draws, p=self.p, scales=self.scales
+                z,
+                y,
+                likelihood,
+                widths,
+                rng,
+                draws=draws,
+                p=self.p,
+                scales=self.scales,
+                intercepts=intercepts,
             )
             if self.inference == "evidence":
-                p = self.p if isinstance(self.hidden_units, str) else None
-                return self._finish(Pipeline(features, scaling, None, networks), Feed(z), outcome, rng, p)
+                return finish(networks, self.p if isinstance(self.hidden_units, str) else None)
             units = int(np.bincount(networks.hidden_units).argmax())
         options = {
             name: getattr(self, name)
             for name in ("inference", "chains", "warmup", "draws", "thin", "progress")
         }
-        network = Network(z.shape[1], units, likelihood_for(classes), self.scales)
+        network = Network(count, units, likelihood, self.scales, intercepts)
         networks, run = Networks.by_sampling(network, z, y, seed=int(rng.integers(2**31)), **options)
-        fit = self._finish(
-            Pipeline(features, scaling, None, networks), Feed(z), outcome, rng, None, self.chains
-        )
+        fit = finish(networks, None, self.chains)
         return replace(fit, sample_stats=run.stats, backend=run.backend, markov=run.markov)
 
 
-class BNNRegressor(TabularRegressor, _BayesianNetwork):
+@dataclass(eq=False, repr=False, kw_only=True)
+class BNNRegressor(FamilyRegressor, _BayesianNetwork):
     """A Bayesian network with one hidden layer, on standardised inputs.
 
     The `fitted` values in `to_arviz()` are in-sample. The network selects no features.
@@ -88,6 +106,10 @@ class BNNRegressor(TabularRegressor, _BayesianNetwork):
         "evidence" for MacKay's method with a Laplace posterior, or a gradient back end's name or object.
     chains, warmup, draws, thin
         As the back end reads them; None is its default. The evidence method reads `draws` alone (200).
+    family
+        "gaussian", "student_t", "ordinal", "poisson", "negative_binomial" or "survival"; or a `Likelihood`.
+    random_effects
+        The names of columns, such as a site or a subject, whose levels each get a random intercept.
     random_state, n_jobs, progress
         The seed, and whether a gradient back end shows progress. A network is fitted in one process.
 
@@ -125,6 +147,8 @@ class BNNClassifier(TabularClassifier, _BayesianNetwork):
         "evidence" for MacKay's method with a Laplace posterior, or a gradient back end's name or object.
     chains, warmup, draws, thin
         As the back end reads them; None is its default. The evidence method reads `draws` alone (200).
+    random_effects
+        The names of columns, such as a site or a subject, whose levels each get a random intercept.
     random_state, n_jobs, progress
         The seed, and whether a gradient back end shows progress. A network is fitted in one process.
 

@@ -1,21 +1,24 @@
 """The neural tree that we recommend, as scikit-learn estimators."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.estimators.pipelines import PipelineEstimator
-from pyrogrove.estimators.tabular import TabularClassifier, TabularRegressor
+from pyrogrove.estimators.table_outcomes import FamilyRegressor, TabularClassifier
+from pyrogrove.estimators.tabular import GroupedEstimator
 from pyrogrove.estimators.tree_selection import SelectingEstimator
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.stack.cross_fitted import WIDTH_P, fit_stack
 from pyrogrove.inference.stack.learners import LEARNERS, Recipe
+from pyrogrove.inference.stack.mixed import fit_mixed_stack
+from pyrogrove.inference.trees.mixed import Mixed
 from pyrogrove.models.likelihoods.outcome import Outcome
 
 
 @dataclass(eq=False, repr=False)
-class _NeuralTree(SelectingEstimator, PipelineEstimator):
+class _NeuralTree(GroupedEstimator, SelectingEstimator, PipelineEstimator):
     n_trees: int = 100
     _: KW_ONLY
     sweeps: int = 900
@@ -25,15 +28,24 @@ class _NeuralTree(SelectingEstimator, PipelineEstimator):
         check_counts(1, n_trees=self.n_trees, sweeps=self.sweeps)
         check_counts(2, folds=self.folds)
         self._fit_inclusion(x, outcome, rng)
-        source = tuple(self._encoding.source.tolist())
+        source = tuple(self._source.tolist())
         recipe = Recipe(outcome.class_count, source, self.n_trees, self.sweeps, self.folds)
+        if self._is_mixed(outcome):
+            each = replace(recipe, classes=0)
+            stacks = [fit_mixed_stack(x, task, each, rng, self._workers) for task in self._tasks(x, outcome)]
+            pipelines, terms, feeds, blends = zip(*stacks, strict=True)
+            weights = np.mean([blend.weights for blend in blends], axis=0)
+            self.learner_weights_ = dict(zip(LEARNERS, weights.tolist(), strict=True))
+            mixed = Mixed(outcome, pipelines, terms, bool(outcome.class_count))
+            return self._finish_mixed(mixed, feeds, x, rng, WIDTH_P)
         pipeline, feed, blend = fit_stack(x, outcome.observed, recipe, rng, self._workers)
         self.learner_weights_ = dict(zip(LEARNERS, blend.weights.tolist(), strict=True))
         return self._finish(pipeline, feed, outcome, rng, WIDTH_P)
 
 
-class BNTRegressor(TabularRegressor, _NeuralTree):
-    """A Bayesian neural tree for a continuous outcome, meant to be used at its defaults.
+@dataclass(eq=False, repr=False, kw_only=True)
+class BNTRegressor(FamilyRegressor, _NeuralTree):
+    """A Bayesian neural tree for a numeric outcome, meant to be used at its defaults.
 
     Two kinds of BART, extremely randomised trees and a Gaussian process each predict every training row
     without having seen it. Those predictions are blended, and Bayesian networks, averaged over their width,
@@ -54,6 +66,10 @@ class BNTRegressor(TabularRegressor, _NeuralTree):
         The folds of the cross-fitting, and the number of chains then fitted to all rows.
     selection_sweeps
         The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
+    family
+        "gaussian", "student_t", "ordinal", "poisson", "negative_binomial" or "survival".
+    random_effects
+        The names of columns, such as a site or a subject, whose levels each get a random intercept.
     random_state, n_jobs, progress
         The seed, the number of processes (which changes no result), and whether to show progress bars.
 
@@ -95,6 +111,8 @@ class BNTClassifier(TabularClassifier, _NeuralTree):
         The folds of the cross-fitting, and the number of chains then fitted to all rows.
     selection_sweeps
         The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
+    random_effects
+        The names of columns, such as a site or a subject, whose levels each get a random intercept.
     random_state, n_jobs, progress
         The seed, the number of processes (which changes no result), and whether to show progress bars.
 

@@ -9,7 +9,7 @@ import numpy as np
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.selection.features import Rule
 from pyrogrove.estimators.pipelines import PipelineEstimator
-from pyrogrove.estimators.tabular import TabularRegressor
+from pyrogrove.estimators.table_outcomes import TabularRegressor
 from pyrogrove.estimators.tree_selection import SelectingEstimator, against_permutations
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.stack.networks import check_success_probability

@@ -14,8 +14,9 @@ class STGPRegressor(ImageRegressor, _Linear):
 
     Parameters
     ----------
-    family : {"gaussian", "poisson"} or Likelihood
-        A continuous outcome with unknown noise; counts with a log link; or a `pyrogrove.models.Likelihood`.
+    family : str or Likelihood
+        "gaussian", "student_t", "ordinal", "poisson", "negative_binomial" or "survival"; or a
+        `pyrogrove.models.Likelihood`.
     kernel : str or kernel object
         "matern" (ν = 1.5), "squared_exponential", "exponential", "modified_squared_exponential", or an
         object of `pyrogrove.models`.
@@ -36,6 +37,8 @@ class STGPRegressor(ImageRegressor, _Linear):
         Fill in missing voxels and covariates from the training rows, rather than refuse them.
     lesion_volume : bool
         Adjust for each image's sum and its square root, as covariates, so that a region must matter beyond size.
+    random_effects : list of str, optional
+        The names of covariates, such as a site or a subject, whose levels each get a random intercept.
     inference : str or object of `pyrogrove.inference`
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int
@@ -112,6 +115,8 @@ class STGPClassifier(ImageClassifier, _Linear):
         Fill in missing voxels and covariates from the training rows, rather than refuse them.
     lesion_volume : bool
         Adjust for each image's sum and its square root, as covariates, so that a region must matter beyond size.
+    random_effects : list of str, optional
+        The names of covariates, such as a site or a subject, whose levels each get a random intercept.
     inference : str or object of `pyrogrove.inference`
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int

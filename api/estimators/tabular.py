@@ -1,46 +1,46 @@
 """What the estimators for tables share: checks, encoding, scaling, and predictions from draws."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis.explanations.results import Explanation, PartialDependence
 from pyrogrove.analysis.explanations.tables import explain_rows, partial_dependence
-from pyrogrove.analysis.posterior.fit import Fit, label_draws
+from pyrogrove.analysis.posterior.fit import Fit, doubts_about, label_draws
+from pyrogrove.analysis.posterior.groups import with_groups
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.memory import available_memory
-from pyrogrove.datasets.rows.check import Look, look_at_table, row_labels
+from pyrogrove.datasets.rows.check import Look, row_labels
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.limits import BYTES_A_NUMBER
 from pyrogrove.estimators.base import BayesianEstimator
-from pyrogrove.estimators.looking import say
+from pyrogrove.estimators.looking import look_at_features, say
 from pyrogrove.inference.stack.networks import LAPLACE_DRAWS
+from pyrogrove.inference.trees.mixed import Mixed
 from pyrogrove.inference.workers import Workers, one_thread
+from pyrogrove.models.likelihoods import Gaussian
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 
 PRIOR_DRAWS = 50
-_MIXTURE_SIZE = 4000  # draws that stand for a row with an unknown cell
 
 
 def read_training_rows(
-    X: Any, y: Any, read: Callable[[Any, int], Outcome]
+    X: Any, y: Any, read: Callable[[Any, int], Outcome], groupings: Any = None
 ) -> tuple[Encoding, np.ndarray, Outcome, Look]:
     """The encoding of a table of features, its matrix, the outcome as `read` gives it, and what is odd about them."""
-    encoding = Encoding.learn(X := as_pandas(X), impute=True)
-    if not encoding.names:
-        raise ValueError("No feature is left: every column looks like an identifier or free text.")
+    encoding = Encoding.learn(X := as_pandas(X), impute=True, groupings=groupings)
+    if not encoding.features.stop:
+        others = "but the random effects, " * bool(encoding.groupings)
+        raise ValueError(f"No feature is left: {others}every column looks like an identifier or free text.")
     encoding, x = encoding.with_ranges(X)
     outcome = read(y, len(x))
-    look = look_at_table(
-        x, encoding.names, outcome.observed, outcome.classes is None, row_labels(len(x), X, y)
-    )
+    look = look_at_features(X, encoding, x, outcome, row_labels(len(x), X, y))
     say(look, stacklevel=3)
     return encoding, x, outcome, look
 
@@ -62,16 +62,51 @@ class TabularEstimator(BayesianEstimator):
         """Fit to a data frame or 2-D array, which may hold text, categories, booleans and missing cells."""
         for name in [name for name in vars(self) if name == "_fit" or name.endswith("_")]:
             delattr(self, name)  # so that a refit that fails leaves no mixture of two fits
-        self._encoding, x, outcome, look = read_training_rows(X, y, self._read_outcome)
+        self._encoding, x, outcome, look = read_training_rows(X, y, self._read_outcome, self._groupings)
         self._odd_rows = look.findings
         self._check_memory(len(x), x.shape[1], outcome.class_count)
         self.n_features_in_ = len(self._encoding.columns)
         if self._encoding.named:
             self.feature_names_in_ = np.array(self._encoding.columns, dtype=object)
         with one_thread():
-            fit = self._fit_rows(x, outcome, np.random.default_rng(self._draw_seed()))
-        self._keep(fit)
+            fit = self._refined(self._fit_rows(x, outcome, np.random.default_rng(self._draw_seed())), x)
+        if self._levels:
+            fit = replace(fit, monitored=(*fit.monitored, "group_deviation"))
+        self._keep(fit, doubts_about(outcome))
         return self
+
+    @property
+    def _groupings(self) -> Any:
+        """Its `random_effects`, if it takes any."""
+        return None
+
+    @property
+    def _levels(self) -> tuple[int, ...]:
+        """How many each grouping has."""
+        return tuple(map(len, self._encoding.groupings.values()))
+
+    @property
+    def _source(self) -> np.ndarray:
+        """For each encoded feature, its input column."""
+        return self._encoding.source[self._encoding.features]
+
+    def _is_mixed(self, outcome: Outcome) -> bool:
+        """Whether the fit has random effects, or a family that is neither Gaussian nor of classes."""
+        return bool(self._levels) or not (outcome.class_count or type(outcome.likelihood) is Gaussian)
+
+    def _label_mixed(self, mixed: Mixed, chains: int, summary: Summary) -> xr.Dataset:
+        draws = label_rows(mixed.outcome, chains, summary)
+        if not self._levels:
+            return draws
+        return with_groups(draws, mixed.outcome, self._encoding.groupings, *mixed.groups())
+
+    def _refined(self, fit: Fit, x: np.ndarray) -> Fit:
+        """The fit, with anything that is learnt from its residuals."""
+        return fit
+
+    def _with_noise(self, draws: Summary, x: np.ndarray, excess: np.ndarray) -> Summary:
+        """`_draws`, with the noise of those rows. `excess` is how far each lies outside the training ranges."""
+        return draws
 
     def _kept_draws(self) -> int:
         """About how many draws of each training row a fit holds."""
@@ -94,7 +129,7 @@ class TabularEstimator(BayesianEstimator):
         raise NotImplementedError
 
     def _draws(self, x: np.ndarray) -> Summary:
-        """`fitted` means (draws, rows) with `noise` (draws, 1 or rows), or probabilities (draws, rows, classes)."""
+        """As `Outcome.summarise` gives them; but a Gaussian's `noise` may be (draws, 1 or rows)."""
         raise NotImplementedError
 
     @property
@@ -109,21 +144,12 @@ class TabularEstimator(BayesianEstimator):
         return f"{self.n_features_in_:,} features", self._encoding.notes
 
     def _in_blocks(self, X: Any, rare_gaps: bool = False) -> Iterator[tuple[np.ndarray, np.ndarray, Summary]]:
-        """By blocks of table rows: where each row's scenarios start, their weights, and their `_draws`.
-
-        Far outside its training range, each deviation of a feature may move a number by a deviation of its own, and
-        `noise` allows for that.
-        """
+        """By blocks of table rows: where each row's scenarios start, their weights, and their draws."""
         check_is_fitted(self)
         new = self._encoding.read(X, rare_gaps=rare_gaps)
         for x, rows, weights in new.in_blocks():
             with one_thread():
-                draws = self._draws(x)
-            if "noise" in draws and new.excess[rows].any():
-                draws = {
-                    **draws,
-                    "noise": np.hypot(draws["noise"], self._fit.outcome.scale * new.excess[rows]),
-                }
+                draws = self._with_noise(self._draws(x), x, new.excess[rows])
             yield np.flatnonzero(np.diff(rows, prepend=-1)), weights, draws
 
     def predict_draws(self, X: Any) -> np.ndarray:
@@ -172,9 +198,20 @@ class TabularEstimator(BayesianEstimator):
         )
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class GroupedEstimator(TabularEstimator):
+    """One that takes random effects."""
+
+    random_effects: Any = None
+
+    @property
+    def _groupings(self) -> Any:
+        return self.random_effects
+
+
 def label_rows(outcome: Outcome, chains: int, summary: Summary) -> xr.Dataset:
     """`label_draws` of a summary as `_draws` gives it, with what is held for each row in single precision."""
-    kept = {name: x[:, 0] if x.shape[1:] == (1,) else x for name, x in summary.items()}
+    kept = {name: x[:, 0] if name == "noise" and x.shape[1:] == (1,) else x for name, x in summary.items()}
     shrink = _compact if outcome.classes is None else lambda x: x.astype(np.float32)
     return label_draws(outcome, chains, {name: shrink(x) if x.ndim > 1 else x for name, x in kept.items()})
 
@@ -183,50 +220,3 @@ def _compact(values: np.ndarray) -> np.ndarray:
     """As float32, unless that would blur values that lie far from zero or overflow."""
     size = np.abs(values).max()
     return values.astype(np.float32) if 1e-30 < size < min(1e3 * np.ptp(values), 1e30) else values
-
-
-class TabularRegressor(RegressorMixin, TabularEstimator):
-    """Predictions and intervals for a continuous outcome."""
-
-    def _read_outcome(self, y: Any, rows: int) -> Outcome:
-        self._mixture_size = _MIXTURE_SIZE
-        return Outcome.of_numbers(y, rows)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The posterior mean of each row's outcome. A data frame's columns may come in any order."""
-        return self._posterior_mean(X)
-
-    def predict_interval(self, X: Any, *, level: float = 0.9) -> np.ndarray:
-        """Central intervals, (rows, 2), that hold a new observation with probability `level`."""
-        parts = []
-        for starts, weights, draws in self._in_blocks(X, rare_gaps=True):
-            interval, size = self._fit.outcome.interval, self._mixture_size
-            draws = {name: np.broadcast_to(x, draws["fitted"].shape) for name, x in draws.items()}
-            ends = interval({name: x[:, starts] for name, x in draws.items()}, level)
-            counts = np.diff(starts, append=len(weights))
-            for row in np.flatnonzero(counts > 1):  # an unknown cell: mix its scenarios, by their shares
-                edges = weights[starts[row] :][: counts[row] - 1].cumsum()
-                scenario = starts[row] + np.searchsorted(edges, (np.arange(size) + 0.5) / size)
-                pick = np.arange(size)[:, None] % len(draws["fitted"]), scenario[:, None]
-                ends[row] = interval({name: x[pick] for name, x in draws.items()}, level)[0]
-            parts.append(ends)
-        return np.concatenate(parts)
-
-
-class TabularClassifier(ClassifierMixin, TabularEstimator):
-    """Probabilities and labels for two or more classes."""
-
-    def _read_outcome(self, y: Any, rows: int) -> Outcome:
-        outcome = Outcome.of_classes(y, rows)
-        assert outcome.classes is not None
-        self.classes_ = outcome.classes
-        return outcome
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The posterior probability of each of `classes_`, (rows, classes)."""
-        return self._posterior_mean(X)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable class of each row."""
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]

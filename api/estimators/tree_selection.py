@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from pyrogrove.analysis.selection.features import (
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.estimators.tabular import TabularEstimator, read_training_rows
 from pyrogrove.inference.settings import check_counts
+from pyrogrove.inference.trees.forests import Task, standardised, tree_tasks
+from pyrogrove.inference.trees.mixed import mixed_tasks
+from pyrogrove.inference.trees.trends import guarded
 from pyrogrove.inference.trees.usage import Usage
 from pyrogrove.inference.workers import Workers, one_thread
 from pyrogrove.models.likelihoods.outcome import Outcome
@@ -30,15 +34,25 @@ class SelectingEstimator(TabularEstimator):
 
     selection_sweeps: int = 3000
 
+    def _tasks(self, x: np.ndarray, outcome: Outcome, **prior: Any) -> list[Task]:
+        """The models that trees of this prior fit, and their outcomes."""
+        if self._is_mixed(outcome):
+            return mixed_tasks(outcome, self._levels, **prior)
+        return tree_tasks(
+            x, standardised(outcome.observed, outcome.class_count)[1], outcome.class_count, **prior
+        )
+
     def _fit_inclusion(self, x: np.ndarray, outcome: Outcome, rng: np.random.Generator) -> None:
         """Takes one child of `rng`, so that the rest of a fit does not depend on `selection_sweeps`."""
         check_counts(0, selection_sweeps=self.selection_sweeps)
         (rng,) = rng.spawn(1)
         if self.selection_sweeps:
-            usage = Usage(
-                outcome.class_count, self._encoding.source, self.n_features_in_, self.selection_sweeps
-            )
-            self._inclusion = usage.inclusion(x, outcome.observed, rng, self._workers)
+            usage = Usage(outcome.class_count, self._source, self.n_features_in_, self.selection_sweeps)
+            tasks = partial(self._tasks, x, outcome)
+            if self._levels:
+                x, levels, leaf = guarded(x, outcome.numbers, self._levels)
+                tasks = partial(mixed_tasks, outcome, levels, min_samples_leaf=leaf)
+            self._inclusion = usage.inclusion(x, tasks, rng, self._workers)
             self.inclusion_probability_ = self._inclusion.mean(0)
 
     def _evidence(self) -> FeatureEvidence | None:

@@ -30,9 +30,10 @@ _ARRAYS = {
     "network_draws": "weights:f:draws,size noise:f:draws mode:f:size",
     "single_tree": "columns:b:COLUMNS",
     "learners": "baseline:f:OUTPUTS",
-    "gaussian_process": "rates:f:COLUMNS centres:f:rows,COLUMNS weights:f:rows,OUTPUTS",
+    "gaussian_process": "rates:f:INPUTS centres:f:rows,INPUTS weights:f:rows,OUTPUTS",
     "blend": "weights:f:learners intercept:f:outputs",
     "noise_shape": "quantiles:f:signals,knots coefficients:f:terms",
+    "term_draws": "sites:f:draws,size values:f:draws,outputs,slots deviations:f:draws,groupings",
     "tree_draws": "noise:f:DRAWS,ONE",
 }
 _OF_IMAGES = "centre:f:VOXELS varying:b:VOXELS deviation:f:VOXELS nonzero:i:VOXELS feature_names:UO:names"
@@ -42,6 +43,7 @@ _OF_TABLES = (
 )
 #: Counts that no array bounds. Releases have written 257 and 4,000.
 _MOST_TABLE_ROWS, _MOST_MIXTURE_DRAWS = 100_000, 1_000_000
+_MOST_LEVELS = 1000  # of an ordinal outcome, whose table can have their square; releases have written 100
 #: A basis's box has at most so many nodes a voxel, or so many in all; its products, so many a coefficient.
 _NODES_A_VOXEL, _NODES, _PRODUCTS_A_COEFFICIENT = 8, 2**18, 8
 
@@ -137,6 +139,8 @@ def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     _require(mask.dtype == bool and mask.ndim == len(space["spacing"]) and mask.any(), "mask")
     lengths |= {"VOXELS": int(mask.sum()), "BOX": mask.size, "UNITS": prior["units"]}
     lengths["COVARIATES"] = model["covariates"]
+    levels = tuple(map(len, fitted["covariates"].groupings.values())) if fitted["covariates"] else ()
+    _require(tuple(model["intercepts"].levels if model["intercepts"] else ()) == levels, "random effects")
     lengths["NODES"] = lengths["VOXELS"]
     if prior["interpolation"] is not None:
         lengths["NODES"] = int(_parts(prior["interpolation"], "interpolation")["corners"].max()) + 1
@@ -173,6 +177,10 @@ def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
 def _check_table(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     encoding = _parts(fitted["encoding"], "encoding")
     lengths |= {"FEATURES": len(encoding["columns"]), "COLUMNS": len(encoding["names"])}
+    lengths["INPUTS"], levels = (
+        fitted["encoding"].features.stop,
+        tuple(map(len, fitted["encoding"].groupings.values())),
+    )
     _require(
         isinstance(count := fitted["n_features"], Integral) and count == lengths["FEATURES"],
         "number of features",
@@ -182,12 +190,23 @@ def _check_table(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     else:
         size = fitted["mixture_size"]
         _require(isinstance(size, Integral) and 0 < int(size) <= _MOST_MIXTURE_DRAWS, "mixture size")
+        if fitted["noise_by_feature"] is not None:
+            _parts(fitted["noise_by_feature"], "noise_by_feature")
     if fitted.get("inclusion") is not None:
         _require(len(fitted["inclusion_by_chain"]), "inclusion")
-    if "trees" in fitted:
-        _parts(fitted["trees"], "tree_draws")
-    else:
-        pipeline = _parts(fitted["pipeline"], "pipeline")
+    model = _parts(
+        whole := fitted["trees" if "trees" in fitted else "pipeline"],
+        "tree_draws" if "trees" in fitted else "pipeline",
+        "mixed",
+    )
+    for terms in model.get("terms", ()):
+        _require(tuple(terms.intercepts.levels if terms.intercepts else ()) == levels, "random effects")
+    _require("terms" in model or not levels, "random effects")
+    for stage in model.get("stages", [whole]):
+        if "trees" in fitted:
+            _parts(stage, "forests" if "stages" in model else "tree_draws")
+            continue
+        pipeline = _parts(stage, "pipeline")
         _require(
             pipeline["trees"] is not None or not fitted.keys() & {"support", "learner_weights"}, "tree stage"
         )
@@ -224,6 +243,7 @@ def _encoding(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     return (
         _within([column["position"] for column in used], features)
         and _within(parts["source"], features)
+        and sorted(flags := [column["grouping"] for column in used]) == flags
         and all(len(c["levels"]) == len(c["shares"]) and c["skip"] in (0, 1) for c in used)
         and sum(len(column.names("")) for column in parts["used"])
         == len(parts["names"])
@@ -254,6 +274,21 @@ def _ending(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     )
 
 
+def _term_draws(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    layout = parts["intercepts"]
+    sizes = (0, 0) if layout is None else (layout.slots, len(layout.levels))
+    return (parts["values"].shape[2], parts["deviations"].shape[1]) == sizes
+
+
+def _noise_by_feature(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    lines = list(zip(parts["columns"], parts["knots"], parts["heights"], strict=True))
+    return (
+        bool(lines)
+        and _within(parts["columns"], lengths["INPUTS"])
+        and all(_is_array(a, "f", 1) and _is_array(b, "f", 1) and len(a) == len(b) > 1 for _, a, b in lines)
+    )
+
+
 def _scaling(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     centre, spread = parts["centre"], parts["spread"]
     return centre.shape == spread.shape and all(_is_array(x, "f", min(x.ndim, 1)) for x in (centre, spread))
@@ -266,6 +301,9 @@ _RULES = {
     "forest": _forest,
     "ending": _ending,
     "scaling": _scaling,
+    "term_draws": _term_draws,
+    "noise_by_feature": _noise_by_feature,
+    "ordinal": lambda parts, _: len(parts["levels"]) <= _MOST_LEVELS,
     "space": lambda parts, _: parts["affine"] is None or np.allclose(parts["affine"][3], [0, 0, 0, 1]),
     "slopes": lambda parts, _: parts["mean"].size > 0,
     "outcome": lambda parts, _: math.isfinite(parts["offset"]) and 0 < abs(parts["scale"]) < math.inf,

@@ -16,7 +16,7 @@ _FRAME = Node("frame_of_space", {"sform": 2, "qform": 0, "oriented": False, "to_
 _RECORDS: dict[str, tuple[str, dict[str, Any]]] = {
     "Fit": ("fit", {"extendable": False}),
     "Gaussian": ("gaussian", {"log_noise_centre": math.log(0.5)}),
-    "SVNN": ("svnn", {"softplus_beta": 0.7, "bias_deviation": 0.5}),
+    "SVNN": ("svnn", {"softplus_beta": 0.7, "bias_deviation": 0.5, "intercepts": None}),
     "SpatialPrior": (
         "spatial_prior",
         {"inclusion_median": 0.5, "inclusion_spread": 1.5, "inclusion_rows": 257, "interpolation": None},
@@ -27,13 +27,14 @@ _RECORDS: dict[str, tuple[str, dict[str, Any]]] = {
     "Covariates": ("covariates", {"volume": False}),
     "Learners": ("learners", {"least_vote": 0.005, "process_gain": 4.0}),
     "Networks": ("networks", {"unsettled": ()}),
+    "Network": ("network", {"intercepts": None}),
+    "Member": ("network_draws", {"terms": None}),
+    "BayesianTrees": ("tree_prior", {"likelihood": None, "intercepts": None}),
+    "_Column": ("column", {"grouping": False}),
 }
 _RENAMED = {
-    "_Column": "column",
     "_Trees": "tree_learners",
-    "BayesianTrees": "tree_prior",
     "GaussianProcess": "gaussian_process",
-    "Member": "network_draws",
     "ModifiedSquaredExponential": "modified_squared_exponential",
     "NoiseShape": "noise_shape",
     "PolynomialDecay": "polynomial_decay",
@@ -96,7 +97,7 @@ def _estimator(name: str, parameters: dict[str, Any], state: dict[str, Any]) -> 
         if "classes" in fitted:
             outcome = None
         else:
-            fitted["mixture_size"] = 4000
+            fitted |= {"mixture_size": 4000, "noise_by_feature": None}
         if "_forests" in state:
             fitted["trees"] = _gathered(
                 "tree_draws", state, outcome=outcome, forests="_forests", noise="_noise"

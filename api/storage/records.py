@@ -100,7 +100,11 @@ def _is_a(value: Any, annotation: Any) -> bool:
 
 def _defined_class(contract: str, module: str, name: str) -> type:
     """The latest class of that name that this process has defined. A file never makes it import anything."""
-    found = [cls for cls in _subclasses(EXTENSIBLE[contract]) if cls.__name__ == name]
+    found = [
+        cls
+        for cls in _subclasses(EXTENSIBLE[contract])
+        if cls.__name__ == name and not cls.__module__.startswith("pyrogrove.models.likelihoods.")
+    ]
     if not found:
         raise ValueError(
             f"it needs the {contract} {name}, from the module {module}. Import or define that class first (for a "

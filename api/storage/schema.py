@@ -27,12 +27,26 @@ from pyrogrove.inference.stack.cross_fitted import Stack
 from pyrogrove.inference.stack.gaussian_process import GaussianProcess
 from pyrogrove.inference.stack.learners import Learners, TreeLearners
 from pyrogrove.inference.stack.networks import Member, Networks
+from pyrogrove.inference.stack.noise import NoiseByFeature
 from pyrogrove.inference.stack.pipeline import Pipeline
 from pyrogrove.inference.stack.published import SingleTree
 from pyrogrove.inference.trees.forests import Forests
+from pyrogrove.inference.trees.mixed import Mixed
 from pyrogrove.inference.trees.posterior import TreeDraws
+from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models import SVNN, BayesianTrees, Network, SpatialPrior
-from pyrogrove.models.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, Poisson
+from pyrogrove.models.intercepts import Intercepts
+from pyrogrove.models.likelihoods import (
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Likelihood,
+    NegativeBinomial,
+    Ordinal,
+    Poisson,
+    StudentT,
+    Survival,
+)
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.spatial.basis import Basis
@@ -69,17 +83,23 @@ RECORDS = {
     "finding": Record(Finding, "text kind facts"),
     "encoding": Record(Encoding, "columns names source named impute noun used ranges"),
     "ranges": Record(Ranges, "ends limits deviation values"),
-    "column": Record(Column, "position levels shares skip fill indicator"),
+    "column": Record(Column, "position levels shares skip fill indicator grouping"),
     "layout": Record(Layout, "outcome id_column images kinds recode decimal"),
+    "intercepts": Record(Intercepts, "levels median"),
     # Likelihoods
     "gaussian": Record(Gaussian, "log_noise_centre"),
+    "student_t": Record(StudentT, "log_noise_centre log_freedom_centre"),
+    "ordinal": Record(Ordinal, "levels shares labels log_noise_centre stretches gap_deviation"),
+    "survival": Record(Survival, "log_median log_noise_centre"),
+    "negative_binomial": Record(NegativeBinomial, "baseline log_shape_centre log_shape_deviation"),
     "poisson": Record(Poisson, "baseline"),
     "bernoulli": Record(Bernoulli, "link"),
     "categorical": Record(Categorical, "classes"),
     # Images
     "svnn": Record(
         SVNN,
-        "prior likelihood image_scale activation dense_layers covariates softplus_beta bias_deviation typical_scale",
+        "prior likelihood image_scale activation dense_layers covariates intercepts softplus_beta bias_deviation "
+        "typical_scale",
     ),
     "spatial_prior": Record(
         SpatialPrior, "basis units threshold inclusion_median inclusion_spread inclusion_rows interpolation"
@@ -97,10 +117,13 @@ RECORDS = {
     "effect_rule": Record(EffectRule, "smallest_effect cluster_floor"),
     # Trees and networks
     "pipeline": Record(Pipeline, "features outcome trees networks"),
+    "mixed": Record(Mixed, "outcome stages terms against_rest"),
+    "term_draws": Record(TermDraws, "sites intercepts values deviations"),
+    "noise_by_feature": Record(NoiseByFeature, "columns knots heights"),
     "scaling": Record(Scaling, "centre spread"),
     "networks": Record(Networks, "members unsettled"),
-    "network_draws": Record(Member, "network weights noise mode"),
-    "network": Record(Network, "inputs units likelihood scales"),
+    "network_draws": Record(Member, "network weights noise mode terms"),
+    "network": Record(Network, "inputs units likelihood scales intercepts"),
     "single_tree": Record(SingleTree, "tree columns scaling"),
     "stack": Record(Stack, "learners blend scaling features_feed noise_shape"),
     "learners": Record(Learners, "trees process baseline least_vote process_gain"),
@@ -114,7 +137,7 @@ RECORDS = {
     "tree_prior": Record(
         BayesianTrees,
         "n_trees noise split_probability depth_penalty scale noise_scale noise_df offset sparse source "
-        "min_samples_leaf max_depth",
+        "min_samples_leaf max_depth likelihood intercepts",
     ),
     # Objects among an estimator's parameters
     "squared_exponential": Record(SquaredExponential),
@@ -150,7 +173,7 @@ _IMAGES = (
     "effect_sd=effect_sd_ class_effect=class_effect_ ending=_ending missed=_missed "
     "deviation=_deviation nonzero=_nonzero image_range=_image_range"
 )
-_TABLES = f"{_ANY} encoding=_encoding classes=classes_ mixture_size=_mixture_size"
+_TABLES = f"{_ANY} encoding=_encoding classes=classes_ mixture_size=_mixture_size noise_by_feature=_noise_by_feature"
 _SELECTING = f"{_TABLES} inclusion_by_chain=_inclusion inclusion=inclusion_probability_"
 #: What each estimator holds beside its parameters. One that has no such attribute leaves it out.
 ESTIMATORS = {

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.model_selection import GridSearchCV, GroupKFold, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import gen_batches
 
@@ -15,6 +15,7 @@ from pyrogrove.datasets.images.reading import read_images
 from pyrogrove.datasets.images.stacks import image_totals
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.validation.cases import Cases
+from pyrogrove.validation.family_baselines import predict_by_family
 
 _PENALTIES = np.logspace(-5, 1, 7)  # for each training row, on features whose variances sum to one
 _UNPENALISED = 30.0  # covariates are scaled up by this beside voxels, so that the penalty hardly touches them
@@ -22,31 +23,50 @@ _INNER_FOLDS = 3
 _NUMBERS_AT_ONCE = 2**22
 
 Pair = tuple[np.ndarray, np.ndarray]  # features of the training rows, and of the held-out rows
+ByName = dict[str, np.ndarray]
 
 
-def predict_baselines(model: Any, train: Cases, test: Cases) -> tuple[dict[str, np.ndarray], str]:
-    """Held-out predictions by name, and the name of the rival method among them.
+def predict_baselines(model: Any, train: Cases, test: Cases) -> tuple[ByName, ByName, tuple[str, ...]]:
+    """Held-out predictions, the log scores of those that have the model's family, and the names of rival methods.
 
-    `model` is the fitted estimator, whose voxels the baselines share.
+    `model` is the fitted estimator, whose voxels and family the baselines share.
     """
-    rival = "ridge regression" if train.classes is None else "logistic regression"
     with warnings.catch_warnings(action="ignore"):  # the model has given those about the data
-        features: dict[str, Pair | None] = {NO_PREDICTORS: None}
-        if not train.images:
-            features[rival] = _encoded(train.X, test.X)
-        else:
-            given = [] if train.covariates is None else [_encoded(train.covariates, test.covariates)]
-            if given:
-                features[COVARIATES] = given[0]
-            voxels = read_images(train.X, model.space_), read_images(test.X, model.space_)
-            if model.space_.sparse:
-                volume = _standardised(_root_volume(train.X, voxels[0]), _root_volume(test.X, voxels[1]))
-                name = model.space_.geometry.total_name
-                features[f"covariates and {name}" if given else name] = _joined([*given, volume])
-            boosted = [(_UNPENALISED * a, _UNPENALISED * b) for a, b in given]
-            rival += " on voxels" + " and covariates" * len(given)
-            features[rival] = _joined([*boosted, _components(*voxels)])
-        return {name: _fit_predict(pair, train, test) for name, pair in features.items()}, rival
+        simple, inputs, on = _features(model, train, test)
+        rival = ("ridge regression" if train.classes is None else "logistic regression") + on
+        if (family := train.family) is None or family.outputs > 1:
+            features = simple | {rival: inputs}
+            return {name: _fit_predict(pair, train, test) for name, pair in features.items()}, {}, (rival,)
+        own = f"{family.known_as or type(family).__name__} regression{on}"
+        folds = _inner_folds(train) or list(
+            KFold(min(_INNER_FOLDS, len(train)), shuffle=True, random_state=0).split(train.y)
+        )
+        found = {
+            name: predict_by_family(model._fit.outcome, pair, test.y, _PENALTIES * len(train), folds)
+            for name, pair in (simple | {own: inputs}).items()
+        }
+        predictions, log_scores = ({name: both[at] for name, both in found.items()} for at in (0, 1))
+        if family.compared_by != "r2":  # squared errors say little of censored times or long tails
+            return predictions, log_scores, (own,)
+        return predictions | {rival: _fit_predict(inputs, train, test)}, log_scores, (rival, own)
+
+
+def _features(model: Any, train: Cases, test: Cases) -> tuple[dict[str, Pair], Pair, str]:
+    """Those of the simpler explanations by name, those of a rival method, and the words for what that is fitted on."""
+    simple = {NO_PREDICTORS: (np.zeros((len(train), 0)), np.zeros((len(test), 0)))}
+    groupings = model.random_effects if train.levels is not None else None
+    if not train.images:
+        return simple, _encoded(train.X, test.X, groupings), ""
+    given = [] if train.covariates is None else [_encoded(train.covariates, test.covariates, groupings)]
+    if given := [pair for pair in given if pair[0].shape[1] or not groupings]:
+        simple[COVARIATES] = given[0]
+    voxels = read_images(train.X, model.space_), read_images(test.X, model.space_)
+    if model.space_.sparse:
+        volume = _standardised(_root_volume(train.X, voxels[0]), _root_volume(test.X, voxels[1]))
+        name = model.space_.geometry.total_name
+        simple[f"covariates and {name}" if given else name] = _joined([*given, volume])
+    boosted = [(_UNPENALISED * a, _UNPENALISED * b) for a, b in given]
+    return simple, _joined([*boosted, _components(*voxels)]), " on voxels" + " and covariates" * len(given)
 
 
 def _standardised(train: np.ndarray, test: np.ndarray) -> Pair:
@@ -56,9 +76,15 @@ def _standardised(train: np.ndarray, test: np.ndarray) -> Pair:
     return scaler.transform(train) / root, scaler.transform(test) / root
 
 
-def _encoded(train: Any, test: Any) -> Pair:
-    encoding = Encoding.learn(train, impute=True)
-    return _standardised(encoding.apply(train), encoding.apply(test))
+def _encoded(train: Any, test: Any, groupings: Any) -> Pair:
+    """A level on both sides of the split gets a column, or the model's intercepts would pass for skill."""
+    encoding = Encoding.learn(train, impute=True, groupings=groupings)
+    own, other = encoding.apply(train), encoding.apply(test)
+    parts = [(own[:, encoding.features], other[:, encoding.features])]
+    for at in range(encoding.features.stop, own.shape[1]):
+        shared = np.intersect1d(own[:, at], other[:, at])
+        parts.append((own[:, [at]] == shared, other[:, [at]] == shared))
+    return _standardised(*_joined(parts))
 
 
 def _joined(pairs: list[Pair]) -> Pair:
@@ -91,8 +117,8 @@ def _components(train: np.ndarray, test: np.ndarray) -> Pair:
     return own / scale, other / scale
 
 
-def _fit_predict(features: Pair | None, train: Cases, test: Cases) -> np.ndarray:
-    if features is None or not features[0].shape[1]:
+def _fit_predict(features: Pair, train: Cases, test: Cases) -> np.ndarray:
+    if not features[0].shape[1]:
         features = np.zeros((len(train), 1)), np.zeros((len(test), 1))
         model = DummyRegressor() if train.classes is None else DummyClassifier()
     elif train.classes is None:

@@ -42,8 +42,9 @@ def check_calibration(
     """Plant a region in the images `X`, simulate outcomes from it, fit, select, and count the mistakes.
 
     The outcome is the sum of the region's voxels plus noise, so that the region explains `r2` of its variance.
-    A classifier gets that outcome split at its median, and a family of counts or the like draws from it as its
-    predictor. `region` is a boolean array in the shape of the fitted maps, or a share of the voxels: each repeat
+    A classifier gets that outcome split at its median, and an ordinal family at its fifths. Survival takes it as the
+    log time and censors about 30%; a family of counts or the like draws from it as its predictor.
+    `region` is a boolean array in the shape of the fitted maps, or a share of the voxels: each repeat
     then plants a ball of that size at another place. `n_jobs` and `resume` are those of `cross_validate`.
 
     Returns one row for each repeat, level of `fdr` and `method`: the estimator's `select`, and voxel-wise t-tests
@@ -54,7 +55,7 @@ def check_calibration(
     among them, which miss the planted one, the share of planted regions `found`, and the median `size_ratio` of a
     reported region to the planted one that it overlaps.
 
-    Covariates play no part, and a region counts only where it lies inside the model's mask.
+    Covariates and random effects play no part, and a region counts only where it lies inside the model's mask.
     """
     if not takes_images(estimator):
         raise ValueError("The calibration check needs an image estimator.")
@@ -82,9 +83,15 @@ def _try(estimator: Any, cases: Cases, task: Any) -> Steps:
     planted = _planted(region, voxels, space, rng)
     likelihood = Bernoulli() if is_classifier(estimator) else resolve_family(estimator.family)
     y = likelihood.plant(plant_outcome(voxels, planted.astype(float), r2, rng), rng)
-    adjusted = space.unmask(1 - stats.false_discovery_control(_p_values(voxels, y)))
+    family = None if is_classifier(estimator) else likelihood
+    adjusted = space.unmask(
+        1 - stats.false_discovery_control(_p_values(voxels, likelihood.observed_columns(y)["y"]))
+    )
     del voxels
-    model = yield clone(estimator).set_params(random_state=seed), replace(cases, y=y)
+    model = yield (
+        clone(estimator).set_params(random_state=seed, random_effects=None),
+        replace(cases, y=y, family=family),
+    )
     truth = space.unmask(planted) & (r2 > 0)
     rows = []
     for level in levels:

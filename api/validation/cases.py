@@ -10,24 +10,31 @@ from sklearn.base import is_classifier
 
 from pyrogrove.datasets.images.reading import read_training_images
 from pyrogrove.datasets.images.stacks import stack_images, take_images
-from pyrogrove.datasets.rows.check import Look, look_at_table, row_labels
+from pyrogrove.datasets.rows.check import Look, row_labels
 from pyrogrove.datasets.tables.covariates import learn_covariates, split_frame
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.estimators.base import BayesianEstimator
-from pyrogrove.estimators.looking import look_at_study, say
-from pyrogrove.models.likelihoods.checks import class_outcome, regression_outcome
+from pyrogrove.estimators.looking import look_at_features, look_at_study, say
+from pyrogrove.models.likelihoods import Gaussian, Likelihood
+from pyrogrove.models.likelihoods.outcome import Outcome
 
 
 def takes_images(estimator: Any) -> bool:
     return "voxel_mm" in estimator.get_params(deep=False)
 
 
+def _own(estimator: Any, setting: str) -> Any:
+    """Another library's setting of that name may mean anything."""
+    return getattr(estimator, setting, None) if isinstance(estimator, BayesianEstimator) else None
+
+
 @dataclass(frozen=True, eq=False)
 class Cases:
     """`X` is a table, or a stack if there are `images`. `y` holds numbers, or positions in `classes`.
 
-    Rows that are copies of each other share their number in `copies`, which is None if there are none.
+    Rows that are copies of each other share their number in `copies`, which is None if there are none. `family` is
+    that of a numeric outcome, unless it is Gaussian. `levels` are the codes of the first random effect, if any.
     """
 
     X: Any
@@ -38,6 +45,8 @@ class Cases:
     ids: np.ndarray
     images: bool
     copies: np.ndarray | None = None
+    family: Likelihood | None = None
+    levels: np.ndarray | None = None
 
     @classmethod
     def prepare(cls, estimator: Any, X: Any, y: Any, covariates: Any, groups: Any) -> "Cases":
@@ -58,9 +67,11 @@ class Cases:
         else:
             inputs = X if isinstance(X, pd.DataFrame) else np.asarray(X)
         count = len(inputs)
-        classes, y = (
-            class_outcome(y, count) if is_classifier(estimator) else (None, regression_outcome(y, count))
+        family = _own(estimator, "family") or Gaussian()
+        outcome = (
+            Outcome.of_classes(y, count) if is_classifier(estimator) else Outcome.of_numbers(y, count, family)
         )
+        plain = outcome.class_count or type(outcome.likelihood) is Gaussian
         for name, column in (("covariates", covariates), ("groups", groups)):
             if column is not None and len(column) != count:
                 raise ValueError(f"X has {count} rows, but `{name}` has {len(column)}.")
@@ -70,25 +81,46 @@ class Cases:
         ):
             raise ValueError(f"The group of row {groups.argmin()} is missing.")
         labels = row_labels(count, X, given)
-        cases = cls(inputs, covariates, y, classes, groups, labels.to_numpy(), images)
+        known = outcome.observed, outcome.classes, groups, labels.to_numpy(), images
+        cases = cls(inputs, covariates, *known, family=None if plain else outcome.likelihood)
         with warnings.catch_warnings(action="ignore"):  # the fits will give those of the readers
-            look = cases._look(estimator, pictures, labels)
+            look, levels = cases._look(estimator, pictures, outcome, labels)
         say(look, stacklevel=3)
+        cases = replace(cases, levels=levels[:, 0].astype(int) if levels.shape[1] else None)
         return replace(cases, copies=look.copies) if (look.copies != np.arange(count)).any() else cases
 
-    def _look(self, estimator: Any, pictures: Any, labels: pd.Index) -> Look:
+    def _look(
+        self, estimator: Any, pictures: Any, outcome: Outcome, labels: pd.Index
+    ) -> tuple[Look, np.ndarray]:
+        """Also gives the rows' levels, (rows, groupings)."""
+        groupings, none = _own(estimator, "random_effects"), np.zeros((len(self), 0))
         if not self.images:
             try:
-                features = Encoding.learn(self.X, impute=True)
+                features = Encoding.learn(self.X, impute=True, groupings=groupings)
                 matrix = features.apply(self.X)
             except (TypeError, ValueError):
                 if isinstance(estimator, BayesianEstimator):
                     raise
-                return Look((), np.arange(len(self)))  # a pipeline may take what we do not, such as dates
-            return look_at_table(matrix, features.names, self.y, self.classes is None, labels)
-        covariates = learn_covariates(self.covariates, estimator.impute, len(self))
+                return Look(
+                    (), np.arange(len(self))
+                ), none  # a pipeline may take what we do not, such as dates
+            return look_at_features(self.X, features, matrix, outcome, labels), matrix[
+                :, features.features.stop :
+            ]
+        encoding, matrix = learn_covariates(self.covariates, estimator.impute, len(self), groupings)
         images = read_training_images(self.X, **estimator._reading, by_voxel=False)
-        return look_at_study(images, pictures, covariates, self.y if self.classes is None else None, labels)
+        look = look_at_study(images, pictures, (self.covariates, encoding, matrix), outcome, labels)
+        return look, matrix[:, encoding.features.stop :] if encoding else none
+
+    @property
+    def target(self) -> Any:
+        """The outcome as `fit` takes it."""
+        return self.y if self.family is None else self.family.as_given(self.y)
+
+    def grouped(self, fewest: int) -> "Cases":
+        """Without groups of their own, the rows are grouped by their `levels`, if there are at least so many."""
+        enough = self.levels is not None and len(np.unique(self.levels)) >= fewest
+        return replace(self, groups=self.levels) if self.groups is None and enough else self
 
     @property
     def units(self) -> np.ndarray | None:
@@ -113,8 +145,12 @@ class Cases:
             X = take_images(self.X, rows)
         else:
             X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
-        groups, copies = (None if labels is None else labels[rows] for labels in (self.groups, self.copies))
-        return replace(self.with_outcomes_of(rows), X=X, groups=groups, ids=self.ids[rows], copies=copies)
+        groups, copies, levels = (
+            x if x is None else x[rows] for x in (self.groups, self.copies, self.levels)
+        )
+        return replace(
+            self.with_outcomes_of(rows), X=X, groups=groups, ids=self.ids[rows], copies=copies, levels=levels
+        )
 
     def with_outcomes_of(self, rows: np.ndarray) -> "Cases":
         """The same X beside the outcomes and covariates of other rows."""

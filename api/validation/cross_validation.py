@@ -9,10 +9,11 @@ from pyrogrove.analysis import sentences
 from pyrogrove.analysis.validation import MODEL, CrossValidation
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.stacks import has_uneven_gaps
+from pyrogrove.models.likelihoods import Ordinal
 from pyrogrove.validation.baselines import predict_baselines
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.jobs import Folder, run_jobs, seeded
-from pyrogrove.validation.splits import make_folds
+from pyrogrove.validation.splits import for_folds, make_folds
 from pyrogrove.validation.working import Steps
 
 
@@ -39,6 +40,7 @@ def cross_validate(
         An unfitted estimator, and what its `fit` takes.
     groups
         Each row's site, family or subject. A group is never on both sides of a split, nor are copies of a row.
+        Left out, a number of folds keeps together the levels of the first random effect, if it has so many.
     cv
         A number of folds, shuffled and (for classes) stratified; a scikit-learn splitter such as
         `TrainOnOneGroup`; or pairs of training and held-out rows.
@@ -53,12 +55,12 @@ def cross_validate(
     """
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
-    cases = Cases.prepare(estimator, X, y, covariates, groups)
+    cases = for_folds(cv, Cases.prepare(estimator, X, y, covariates, groups))
     folds, design = make_folds(cv, cases, random_state)
     estimator, notes = for_splits(estimator, cases, random_state)
     tasks = [(train, test, level) for train, test in folds]
     results, problems = run_jobs(_fold, estimator, cases, tasks, label="fold", n_jobs=n_jobs, resume=resume)
-    predictions, intervals, rivals = zip(*results, strict=True)
+    predictions, intervals, rivals, log_scores = zip(*results, strict=True)
     rows = np.concatenate([test for _, test in folds])
     everywhere = [name for name in predictions[0] if all(name in fold for fold in predictions)]
     return CrossValidation(
@@ -74,7 +76,13 @@ def cross_validate(
         design=design,
         notes=notes,
         problems=problems,
-        rivals=rivals[:1],
+        rivals=rivals[0],
+        log_scores={
+            name: np.concatenate([fold[name] for fold in log_scores])
+            for name in everywhere
+            if name in log_scores[0]
+        },
+        _family=cases.family,
     )
 
 
@@ -99,5 +107,8 @@ def _fold(estimator: Any, cases: Cases, task: tuple[np.ndarray, np.ndarray, floa
     model = yield estimator, train
     if cases.classes is None and hasattr(model, "predict_interval"):
         interval = model.predict_interval(test.X, level=task[2], **test.keywords)
-    baselines, rival = predict_baselines(model, train, test)
-    return {MODEL: test.predict(model), **baselines}, interval, rival
+        interval = cases.family.scored(interval) if isinstance(cases.family, Ordinal) else interval
+    predictions, log_scores, rivals = predict_baselines(model, train, test)
+    if cases.family is not None:
+        log_scores = {MODEL: model._log_scores(test.X, test.y, test.covariates), **log_scores}
+    return {MODEL: test.predict(model), **predictions}, interval, rivals, log_scores

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrogrove.analysis.survival import concordance
 from pyrogrove.analysis.validation import PermutationTest, skill
+from pyrogrove.models.likelihoods import Survival
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import for_splits
 from pyrogrove.validation.jobs import Folder, run_jobs
-from pyrogrove.validation.splits import Split, make_folds
+from pyrogrove.validation.splits import Split, for_folds, make_folds
 from pyrogrove.validation.working import Steps
 
 
@@ -31,14 +33,15 @@ def permutation_test(
     Every permutation is cross-validated anew, with the arguments of `cross_validate`. Covariates stay with
     the outcome, so they cannot earn the images a small p-value by themselves; but images that are related to
     the covariates can, where those act on the outcome in more than a linear way. Rows are shuffled within
-    their `groups`, or whole groups are if each has one outcome.
+    their `groups`, or whole groups are if each has one outcome. Left out, the groups are the first random effect's
+    levels.
     """
     if permutations < 1:
         raise ValueError(f"permutations must be at least 1; got {permutations}.")
-    cases = Cases.prepare(estimator, X, y, covariates, groups)
+    cases = for_folds(cv, Cases.prepare(estimator, X, y, covariates, groups))
     estimator, _ = for_splits(estimator, cases, random_state)
     cv = list(cv) if hasattr(cv, "__next__") else cv
-    shuffled, how = _permutations(cases, permutations, np.random.default_rng(random_state))
+    shuffled, how = _permutations(cases.grouped(2), permutations, np.random.default_rng(random_state))
     orders = [np.arange(len(cases)), *shuffled]
     tasks = [(order, make_folds(cv, cases.with_outcomes_of(order), random_state)[0]) for order in orders]
     scores, _ = run_jobs(_score, estimator, cases, tasks, label="permutation", n_jobs=n_jobs, resume=resume)
@@ -71,4 +74,5 @@ def _score(estimator: Any, cases: Cases, task: tuple[np.ndarray, list[Split]]) -
     cases, folds, predicted = cases.with_outcomes_of(task[0]), task[1], []
     for train, test in folds:
         predicted.append(cases.take(test).predict((yield estimator, cases.take(train))))
-    return skill(np.concatenate([cases.y[test] for _, test in folds]), np.concatenate(predicted))
+    measure = concordance if isinstance(cases.family, Survival) else skill
+    return measure(np.concatenate([cases.y[test] for _, test in folds]), np.concatenate(predicted))

@@ -71,6 +71,11 @@ def make_folds(cv: Any, cases: Cases, seed: int) -> tuple[list[Split], str]:
     return splits, design
 
 
+def for_folds(cv: Any, cases: Cases) -> Cases:
+    """A number of folds keeps the first random effect's levels together. Any other `cv` is taken as it is."""
+    return cases.grouped(int(cv)) if isinstance(cv, Integral) else cases
+
+
 def make_subsamples(cases: Cases, splits: int, train_size: float, seed: int) -> list[np.ndarray]:
     """Random training sets: of whole groups or sets of copies, or else with each class in proportion."""
     if not 0 < train_size < 1 or splits < 2:

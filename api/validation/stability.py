@@ -12,6 +12,8 @@ from pyrogrove.validation.jobs import Folder, run_jobs, seeded
 from pyrogrove.validation.splits import make_subsamples
 from pyrogrove.validation.working import Steps
 
+_FEWEST_LEVELS = 10  # of a random effect, for subsamples to be of whole levels
+
 
 def stability_selection(
     estimator: Any,
@@ -31,7 +33,8 @@ def stability_selection(
     """The voxels that an image model selects in more than `min_stability` of its fits to random subsamples.
 
     This is section 5 of Wu, Wu and Kang (2025). Each of the `splits` fits sees `train_size` of the rows, or
-    of the `groups`, and selects at `fdr`. The result's `probability` is each voxel's stability, the share of
+    of the `groups` (left out, the first random effect's levels, if there are ten), and selects at `fdr`.
+    The result's `probability` is each voxel's stability, the share of
     fits that selected it, and its `effect` is their mean. Its `regions` are the same for the voxels of
     `find_regions`, and `of(regions)` says how often each region is found again. Other arguments are those of
     `cross_validate`.
@@ -42,7 +45,7 @@ def stability_selection(
         raise ValueError(
             f"fdr and min_stability must lie between 0 and 1; got {fdr!r} and {min_stability!r}."
         )
-    cases = Cases.prepare(estimator, X, y, covariates, groups)
+    cases = Cases.prepare(estimator, X, y, covariates, groups).grouped(_FEWEST_LEVELS)
     tasks = [(rows, fdr) for rows in make_subsamples(cases, splits, train_size, random_state)]
     estimator = seeded(estimator, random_state)
     results, problems = run_jobs(

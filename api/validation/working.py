@@ -74,7 +74,7 @@ def work_through(
 def _fit_alone(task: _Task, checkpoint: Path | None) -> None:
     model, cases = task.unfitted(checkpoint)
     with task.listening():
-        model = model.fit(cases.X, cases.y, **cases.keywords)
+        model = model.fit(cases.X, cases.target, **cases.keywords)
     task.give(model)
 
 
@@ -83,7 +83,7 @@ def _fit_together(tasks: Sequence[_Task]) -> None:
     works = []
     for task, model, cases in zip(tasks, models, data, strict=True):
         with task.listening():
-            works.append(model._prepare(cases.X, cases.y, cases.covariates))
+            works.append(model._prepare(cases.X, cases.target, cases.covariates))
     runs = sample_together(models, works)
     for task, model, cases, work, run in zip(tasks, models, data, works, runs, strict=True):
         with task.listening():

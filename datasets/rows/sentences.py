@@ -56,6 +56,15 @@ def copied_rows(rows: list[int], names: list[str], originals: list[str], total: 
 
 
 @finding
+def repeated_ids(rows: list[int], names: list[str], column: str, cases: int, total: int) -> str:
+    return (
+        f"The {total:,} rows have only {cases:,} values of {column!r}, and are fitted as independent cases. If those "
+        "are repeated measures or relatives, the fit is too sure and can select noise. Give that column to the "
+        f"model, and name it in `random_effects`."
+    )
+
+
+@finding
 def images_on_another_scale(rows: list[int], names: list[str], factors: list[float]) -> str:
     return (
         "The values are on another scale than those of the other images in "

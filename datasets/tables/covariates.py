@@ -10,6 +10,7 @@ import pandas as pd
 from pyrogrove.datasets import sentences
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.groupings import grouping_positions
 from pyrogrove.datasets.tables.scenarios import NewRows
 
 _VOLUME = ("lesion volume", "root of lesion volume")
@@ -30,12 +31,17 @@ def split_frame(X: Any, covariates: Any) -> tuple[Any, Any]:
     return X["image"].tolist(), others if others.shape[1] else covariates
 
 
-def learn_covariates(table: Any, impute: bool, rows: int) -> tuple[Encoding | None, np.ndarray]:
+def learn_covariates(
+    table: Any, impute: bool, rows: int, groupings: Any = None
+) -> tuple[Encoding | None, np.ndarray]:
     """The encoding of the covariates of so many images, if they have any, and their matrix."""
     if table is None:
+        grouping_positions(groupings, (), "covariate")
         return None, np.zeros((rows, 0))
     table = _two_dimensional(table)
-    encoding, encoded = Encoding.learn(table, impute=impute, covariates=True).with_ranges(table)
+    encoding, encoded = Encoding.learn(
+        table, impute=impute, covariates=True, groupings=groupings
+    ).with_ranges(table)
     return encoding, _joined(encoded, rows, None)
 
 
@@ -44,6 +50,7 @@ class Covariates:
     """How covariates become standardised columns, as learnt from the training rows.
 
     `encoding` is that of the user's table, if there is one. With `volume`, lesion volume and its root follow it.
+    The levels of any groupings come last, and are not among the `names`.
     """
 
     encoding: Encoding | None
@@ -61,7 +68,7 @@ class Covariates:
             raise ValueError(
                 f"`lesion_volume` adds the covariate {_VOLUME[0]!r}, which the table has already."
             )
-        matrix = _joined(encoded, len(encoded), volumes)
+        matrix = _joined(encoded[:, plain._features], len(encoded), volumes)
         varies = np.ptp(matrix, axis=0) > 0
         if not varies.all():
             warnings.warn(sentences.constant_covariates(plain.names[~varies].tolist()), stacklevel=3)
@@ -69,13 +76,24 @@ class Covariates:
         return replace(plain, mean=matrix.mean(0), scale=np.where(varies, matrix.std(0), np.inf))
 
     @property
-    def names(self) -> np.ndarray:
-        return np.array([*(self.encoding.names if self.encoding else ()), *_VOLUME * self.volume])
+    def _features(self) -> slice:
+        return self.encoding.features if self.encoding else slice(0, 0)
 
     @property
-    def without_lesion(self) -> np.ndarray:
-        """The standardised columns of an average row whose image is empty."""
-        return np.where(self.volume & np.isin(self.names, _VOLUME), -self.mean / self.scale, 0)
+    def groupings(self) -> dict[str, tuple[str, ...]]:
+        return self.encoding.groupings if self.encoding else {}
+
+    @property
+    def names(self) -> np.ndarray:
+        own = self.encoding.names[self._features] if self.encoding else ()
+        return np.array([*own, *_VOLUME * self.volume], dtype=str)
+
+    def usual(self, empty: bool) -> np.ndarray:
+        """The columns of an average row from new levels, whose image may be `empty`."""
+        lesion = (self.volume and empty) & np.isin(self.names, _VOLUME)
+        return np.append(
+            np.where(lesion, -self.mean / self.scale, 0), list(map(len, self.groupings.values()))
+        )
 
     def read(self, table: Any) -> NewRows | None:
         """The user's table as its encoding reads it, if the model has one."""
@@ -89,7 +107,12 @@ class Covariates:
         return self.encoding.read(_two_dimensional(table), rare_gaps=True)
 
     def standardised(self, encoded: np.ndarray | None, rows: int, volumes: np.ndarray | None) -> np.ndarray:
-        return ((_joined(encoded, rows, volumes) - self.mean) / self.scale).astype(np.float32)
+        features, levels = np.hsplit(
+            np.zeros((rows, 0)) if encoded is None else encoded, [self._features.stop]
+        )
+        return np.hstack([(_joined(features, rows, volumes) - self.mean) / self.scale, levels]).astype(
+            np.float32
+        )
 
 
 def _joined(encoded: np.ndarray | None, rows: int, volumes: np.ndarray | None) -> np.ndarray:

@@ -25,6 +25,7 @@ from pyrogrove.datasets.tables.cells import (
     truth_as_digits,
 )
 from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.groupings import grouping_positions
 from pyrogrove.datasets.tables.limits import check_encoded, check_levels
 from pyrogrove.datasets.tables.scenarios import NewRows, Scenarios, Unknown
 
@@ -34,7 +35,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
 
 @dataclass(frozen=True)
 class Column:
-    """One input column that is used: a number if it has no `levels`, otherwise a factor."""
+    """One input column that is used: a number if it has no `levels`, otherwise a factor or a `grouping`."""
 
     position: int
     levels: tuple[str, ...]
@@ -42,8 +43,11 @@ class Column:
     skip: int  # 1 if the first level is the reference and has no column
     fill: float
     indicator: bool
+    grouping: bool = False
 
     def names(self, name: str) -> list[str]:
+        if self.grouping:
+            return [name]
         own = [f"{name}={level}" for level in self.levels[self.skip :]] if self.levels else [name]
         return own + [f"{name} (missing)"] * self.indicator
 
@@ -55,7 +59,8 @@ class Encoding:
     Numbers and booleans stay one column. Text and categories become one 0/1 column a level, or a single one
     for two levels. Identifiers and free text are left out with a warning. An imputed number is the training
     median, an imputed or unseen level is the training mix of levels, and a column with missing training
-    cells gains an indicator.
+    cells gains an indicator. Groupings, whose levels get random intercepts, come last: each is one column of
+    positions among its levels, in which the number of levels stands for a new or missing one.
 
     Attributes
     ----------
@@ -82,21 +87,27 @@ class Encoding:
     ranges: Ranges | None = None
 
     @classmethod
-    def learn(cls, table: Any, *, impute: bool, covariates: bool = False) -> "Encoding":
+    def learn(
+        cls, table: Any, *, impute: bool, covariates: bool = False, groupings: Any = None
+    ) -> "Encoding":
         """Learn from a data frame or a 2-D array. Without `impute`, a missing cell is an error.
 
-        With `covariates`, every factor loses its first level, so that linear effects are identified.
+        With `covariates`, every factor loses its first level, so that linear effects are identified. `groupings`
+        are an estimator's `random_effects`.
         """
         noun = "covariate" if covariates else "feature"
         frame, named = _as_frame(table, noun)
         columns = tuple(frame.columns) if named else tuple(f"x{j}" for j in range(frame.shape[1]))
-        used, left_out = [], []
+        used, left_out, grouped = [], [], grouping_positions(groupings, columns, noun)
         for position, name in enumerate(columns):
+            if position in grouped:
+                continue
             column = _learn_column(frame.iloc[:, position], position, name, noun, impute, covariates)
             if column is None:
                 left_out.append(name)
             else:
                 used.append(column)
+        used += [_learn_grouping(frame.iloc[:, at], at, columns[at]) for at in grouped]
         if left_out:
             warnings.warn(sentences.identifiers(noun, left_out), stacklevel=2)
         pairs = [
@@ -104,6 +115,20 @@ class Encoding:
         ]
         source = np.array([position for _, position in pairs], dtype=np.int64)
         return cls(columns, tuple(name for name, _ in pairs), source, named, impute, noun, tuple(used))
+
+    @property
+    def groupings(self) -> dict[str, tuple[str, ...]]:
+        """The levels of each grouping, by its name."""
+        return {self.columns[column.position]: column.levels for column in self.used if column.grouping}
+
+    @property
+    def features(self) -> slice:
+        """The encoded columns before the groupings."""
+        return slice(0, len(self.names) - len(self.groupings))
+
+    def _without_levels(self, matrix: np.ndarray) -> np.ndarray:
+        """A level's position is no quantity, so it has no range."""
+        return matrix * (np.arange(len(self.names)) < self.features.stop) if self.groupings else matrix
 
     @property
     def notes(self) -> tuple[Finding, ...]:
@@ -117,7 +142,7 @@ class Encoding:
     def with_ranges(self, table: Any) -> tuple["Encoding", np.ndarray]:
         """This encoding with the ranges of its training table, and that table's matrix."""
         matrix = self.apply(table)
-        return replace(self, ranges=Ranges.of(matrix)), matrix
+        return replace(self, ranges=Ranges.of(self._without_levels(matrix))), matrix
 
     def apply(self, table: Any) -> np.ndarray:
         """The float64 matrix (rows, `names`). A row's encoding does not depend on the rows beside it."""
@@ -147,7 +172,7 @@ class Encoding:
                 f"X has {frame.shape[1]} {self.noun}s, but pyrogrove is expecting {len(self.columns)} "
                 f"{self.noun}s as input, as many as at fit."
             )
-        if widest := max(self.used, key=lambda column: len(column.levels), default=None):
+        if widest := max(self.used, key=lambda column: len(column.names("")), default=None):
             label = f"The {self.noun} {self.columns[widest.position]!r}"
             check_encoded(len(frame), len(self.names), label, len(widest.levels))
         matrix, unknown, gaps, start = np.empty((len(frame), len(self.names))), [], {}, 0
@@ -155,6 +180,10 @@ class Encoding:
             name = self.columns[column.position]
             cells = frame[name] if by_name else frame.iloc[:, column.position]
             label = f"The {self.noun} {name!r}"
+            if column.grouping:
+                codes = pd.Index(column.levels, dtype=object).get_indexer(_text(cells))
+                matrix[:, start], start = np.where(codes < 0, len(column.levels), codes), start + 1
+                continue
             if column.levels:
                 block, missing, new = _one_hot(column, cells, self.noun, name)
                 unknown += (
@@ -185,7 +214,7 @@ class Encoding:
             warnings.warn(
                 about_rows.never_missing_before(*rows, list(gaps), self.ranges is not None), stacklevel=4
             )
-        if self.ranges is None or not (excess := self.ranges.excess(matrix)).any():
+        if self.ranges is None or not (excess := self.ranges.excess(self._without_levels(matrix))).any():
             return np.zeros(len(matrix))
         cells = one_cell_a_row(excess, matrix, self.names, row_names(labels))
         warnings.warn(about_rows.outside_training_range(*cells), stacklevel=4)
@@ -251,6 +280,19 @@ def _learn_column(
     if not impute:
         _refuse_missing(missing, cells, label)
     return column
+
+
+def _learn_grouping(cells: pd.Series, position: int, name: str) -> Column:
+    text = _text(cells)
+    if (missing := text.isna().to_numpy()).any():
+        raise ValueError(
+            f"The random effect {name!r} is missing in {missing.sum()} rows, first in row "
+            f"{cells.index[missing.argmax()]}. Give each such row a level of its own, or leave it out."
+        )
+    counts = text.value_counts().sort_index()
+    if counts.max() == 1:
+        raise ValueError(f"No level of {name!r} has two rows, so its random intercepts are only more noise.")
+    return Column(position, tuple(counts.index), tuple((counts / len(text)).tolist()), 0, 0.0, False, True)
 
 
 def _text(cells: pd.Series) -> pd.Series:

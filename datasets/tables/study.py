@@ -13,7 +13,7 @@ import pandas as pd
 from pyrogrove.datasets import sentences
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
-from pyrogrove.datasets.tables.cells import holds_codes, mostly_distinct
+from pyrogrove.datasets.tables.cells import holds_codes, mostly_distinct, truth_as_digits
 from pyrogrove.datasets.tables.patterns import ROW, Pattern
 from pyrogrove.datasets.tables.table import Recode, Table
 
@@ -52,7 +52,7 @@ class Study:
         What an estimator takes: a data frame of the covariates or features, indexed by id, with the files in
         a column `image` if there are any.
     y
-        The outcome.
+        The outcome; with an `event`, a data frame of `time` and `event`.
     groups
         Each row's group, or None.
     left_out
@@ -64,25 +64,27 @@ class Study:
     """
 
     X: pd.DataFrame
-    y: pd.Series
+    y: pd.Series | pd.DataFrame
     groups: pd.Series | None
     left_out: pd.DataFrame
     notes: tuple[Finding, ...]
     layout: Layout
+    _random: tuple[str, ...] = ()
 
     @property
     def caveats(self) -> tuple[Finding, ...]:
         """What about the rows makes a fit's probabilities too sure."""
         if (
             self.groups is None
+            or self._random
             or self.groups.is_unique
-            or (self.y.groupby(self.groups.to_numpy()).nunique() > 1).any()
+            or (self.y.groupby(self.groups.to_numpy()).nunique() > 1).any(axis=None)
         ):
             return ()
         return (sentences.repeated_measures(),)
 
     def __repr__(self) -> str:
-        return f"<Study of {self.y.name!r}: {len(self.y):,} rows used, {len(self.left_out):,} in `left_out`>"
+        return f"<Study of {self.layout.outcome!r}: {len(self.y):,} rows used, {len(self.left_out):,} in `left_out`>"
 
 
 def read_study(
@@ -97,6 +99,8 @@ def read_study(
     categorical: Sequence[str] = (),
     recode: Recode | None = None,
     decimal: str | None = None,
+    event: str | None = None,
+    random_effects: Sequence[str] = (),
 ) -> Study:
     """Read a table, and find each row's image. Rows with no outcome or no image are listed in `left_out`.
 
@@ -123,22 +127,31 @@ def read_study(
         Replacements by column, such as `{"age": {"89+": 89}}`.
     decimal
         "." or ",", for a file in which 1,234 could be read either way.
+    event
+        For survival, the column that is 1 or true where the outcome is the time of an event, and else 0 or false.
+    random_effects
+        Columns to put in `X` as labels, for an estimator's `random_effects`. The id may be one, and may then repeat.
     """
-    covariates, exclude, categorical = (
-        [n] if isinstance(n, str) else n for n in (covariates, exclude, categorical)
+    covariates, exclude, categorical, random_effects = (
+        [n] if isinstance(n, str) else n for n in (covariates, exclude, categorical, random_effects)
     )
+    outcomes = [outcome] if event is None else [outcome, event]
     source = Table(table, recode=recode, decimal=decimal, expected=[outcome])
     source.notes += [sentences.nothing_to_recode(name, old) for name, old in source.idle_recodings]
-    for name in (outcome, *covariates, *exclude, *categorical):
+    for name in (*outcomes, *covariates, *exclude, *categorical, *random_effects):
         source.cells(name)
-    if outcome in (*covariates, groups):
-        raise ValueError(f"{outcome!r} is the outcome, so it cannot also be a covariate or the groups.")
+    for name in outcomes:
+        if name in (*covariates, groups, *random_effects) or event == outcome:
+            raise ValueError(f"{name!r} is the outcome, so it cannot also be a covariate or the groups.")
     pattern = None if images is None else Pattern(os.fspath(images), source.folder)
-    id_column = id_column or _find_id(source, pattern, [outcome, *covariates])
+    id_column = id_column or _find_id(
+        source, pattern, [*outcomes, *(name for name in covariates if name not in random_effects)]
+    )
     ids = _ids(source, id_column)
     reasons = pd.Series(None, ids.index, dtype=object)
     files = None if pattern is None else _find_images(source, pattern, reasons)
-    reasons[source.text(outcome).isna()] = f"no {outcome}"
+    for name in reversed(outcomes):
+        reasons[source.text(name).isna()] = f"no {name}"
     left_out = _leave_out(
         source, ids, reasons, f"has both {outcome!r} and an image" if images else "has an outcome"
     )
@@ -147,22 +160,26 @@ def read_study(
     if id_column:
         source.keep([line for line, _ in sorted(ids.items(), key=lambda item: _natural(item[1]))])
         ids = ids[source.lines]
-    if id_column != groups:
-        _refuse_repeats(
-            ids, f"the id in {id_column!r}", f"Remove one, or keep them together with --groups {id_column}."
-        )
+    if id_column != groups and id_column not in random_effects:
+        remedy = f"Remove one, keep them together with --groups {id_column}, or model them with --random {id_column}."
+        _refuse_repeats(ids, f"the id in {id_column!r}", remedy)
     if files is not None and id_column != groups:
         _refuse_repeats(
             files[ids.index], "the image", "Name the column that tells them apart in the pattern."
         )
 
-    others = [name for name in source.columns if name not in (outcome, id_column, groups)]
+    others = [name for name in source.columns if name not in (*outcomes, id_column, groups)]
     excluded, labels = set(exclude), set(categorical)
-    names = [name for name in covariates or ([] if images else others) if name not in excluded]
+    names = [
+        name
+        for name in covariates or ([] if images else others)
+        if name not in excluded and name not in random_effects
+    ]
     if not names and not images:
         raise ValueError(
             f"No column of {source.name} is left to predict {outcome!r} from. Did you mean --images?"
         )
+    names, labels = [*names, *random_effects], labels | set(random_effects)
     if images and "image" in names:
         raise ValueError("A covariate cannot be called 'image'. Rename that column.")
     kinds, columns = {}, {}
@@ -181,7 +198,9 @@ def read_study(
     X = _inputs(columns, ids, files)
     layout = Layout(outcome, id_column, pattern.text if pattern else None, kinds, changes, source.mark_read)
     _refuse_computed_summaries(source, X, y, id_column)
-    return Study(X, y, grouping, left_out, tuple(source.notes), layout)
+    if event is not None:
+        y = pd.DataFrame({"time": y.to_numpy(), "event": _events(source, event)}, y.index)
+    return Study(X, y, grouping, left_out, tuple(source.notes), layout, tuple(random_effects))
 
 
 def read_new_cases(
@@ -300,6 +319,20 @@ def _refuse_computed_summaries(source: Table, X: pd.DataFrame, y: pd.Series, id_
             f"Line {source.lines[order[rows[0]]]} of {source.name} holds the sums or means of other lines, so it "
             "looks like a summary, not a case. Remove it; if it is a case, give it an id like the others."
         )
+
+
+def _events(source: Table, name: str) -> np.ndarray:
+    text = source.text(name)
+    digits = (
+        source.numbers(name) if source.holds_numbers(name) else truth_as_digits(text).map({"0": 0, "1": 1})
+    )
+    if (wrong := ~np.isin(digits, (0, 1))).any():
+        raise ValueError(
+            f"The events in {name!r} must be 1 or true, and censored rows 0 or false, but line "
+            f"{source.lines[wrong.argmax()]} holds {text.iloc[wrong.argmax()]!r}. Say which is which, as in --recode "
+            f"'{name}:dead=1' '{name}:alive=0'."
+        )
+    return np.asarray(digits) == 1
 
 
 def _kind(source: Table, name: str) -> str:

@@ -6,18 +6,21 @@ Levenberg–Marquardt steps lower equation (7) of Chakraborty, Kamat and Chakrab
 
 or its analogue for classes. Between steps the precisions move towards the largest marginal likelihood:
 α = γ / Σ θ² in each group of weights and β = (n - γ) / Σ (ŷ - y)², where γ counts the weights that the data
-determine. The curvature is Gauss–Newton's, so draws belong to the network linearised at the mode.
+determine. The curvature is Gauss–Newton's, so draws belong to the network linearised at the mode. Any other
+family has its sites moved towards their mode, with the predictor's uncertainty averaged over, as in an EM step.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from scipy import linalg
 
 from pyrogrove.models.likelihoods import Gaussian, Latent
+from pyrogrove.models.likelihoods.regression import Mode, as_latent, misfit_terms, most_probable, sites_about
 from pyrogrove.models.network import Network
+from pyrogrove.models.sites import site_sizes
 
 _UPDATE_EVERY = 3  # steps between updates of the precisions
 # Precisions that are updated before the units have found any structure shrink the network to a linear one.
@@ -45,6 +48,10 @@ class Laplace:
         log p(y | width), counting the modes that differ only by the order and signs of the units.
     settled
         Whether the search stopped by itself, before its last allowed step.
+    by_group
+        Each group's share of γ.
+    sites
+        (2 draws, size): the sites of a family that is not Gaussian, end to end.
     """
 
     mode: np.ndarray
@@ -54,6 +61,8 @@ class Laplace:
     determined: float
     log_evidence: float
     settled: bool
+    by_group: np.ndarray
+    sites: np.ndarray
 
 
 class _Curvature:
@@ -100,11 +109,13 @@ def fit_evidence(
     steps: int = 300,
     offset: np.ndarray | float = 0.0,
     scale: float | None = None,
+    widest: float = math.inf,
 ) -> Laplace:
     """Fit `network` to inputs and an outcome of about unit size.
 
     `offset`, (rows, outputs), is added to the network's output. A `scale` fixes the prior deviation of every
-    weight instead of learning it; a large one gives a plain least-squares network.
+    weight instead of learning it; a large one gives a plain least-squares network. A learnt deviation is at most
+    `widest` times its median.
     """
     _check_memory(network, len(x))
     rng, groups, likelihood = np.random.default_rng(seed), network.groups, network.likelihood
@@ -112,13 +123,25 @@ def fit_evidence(
         likelihood if isinstance(likelihood, Gaussian) else None,
         torch.tensor(y, dtype=torch.float64),
     )
-    scales = _LOOSE_START * network.base_scales if scale is None else np.full(len(network.base_scales), scale)
+    scales = (
+        min(_LOOSE_START, widest) * network.base_scales
+        if scale is None
+        else np.full(len(network.base_scales), scale)
+    )
     start_noise = noise = 0.5 * max(float(np.std(y - np.ravel(offset))), 1e-6) if gaussian else 1.0
-    layered = Network(network.inputs, network.units, network.likelihood, "layer")
+    layered = replace(network, scales="layer")
     weights = 0.5 * layered.base_scales[layered.groups] * rng.standard_normal(network.size)
 
+    own = np.zeros(0 if gaussian else sum(site_sizes(likelihood.site_axes)))
+
     def sites() -> Latent:
-        return gaussian.sites_for(observed.new_tensor(noise)) if gaussian else {}
+        return gaussian.sites_for(observed.new_tensor(noise)) if gaussian else as_latent(likelihood, own)
+
+    def plausible(hessian: _Curvature) -> np.ndarray:
+        """(2, rows): each row's predictor, one posterior deviation to either side."""
+        jacobian = network.jacobian(weights, x, np.ones((1, 1, 1))) * scales[groups]
+        deviation = np.sqrt(np.einsum("ij,ji->i", jacobian, hessian.solve(jacobian.T)).clip(0))
+        return predictor(weights).numpy()[:, 0] + [[-1], [1]] * deviation
 
     def predictor(weights: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(network.forward(weights, x) + offset)
@@ -131,8 +154,11 @@ def fit_evidence(
 
     def energy(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """E, and the likelihood's Gauss–Newton terms. A Gaussian's hold E's first term, far more cheaply."""
-        mix, error = likelihood.gauss_newton(output := predictor(weights), latent, y)
-        return (error @ error / 2 if gaussian else misfit(output)) + penalty(weights), mix, error
+        if gaussian:
+            mix, error = gaussian.gauss_newton(predictor(weights), latent, y)
+            return error @ error / 2 + penalty(weights), mix, error
+        value, mix, error = misfit_terms(likelihood, y, predictor(weights).numpy(), own)
+        return value + penalty(weights), mix, error
 
     def curvature(mix: np.ndarray) -> _Curvature:
         """In weights divided by their prior deviations, where the prior's curvature is the identity."""
@@ -166,10 +192,16 @@ def fit_evidence(
         if scale is None:
             squares = np.bincount(groups, weights**2) + _PRIOR_WEIGHT * network.base_scales**2
             scales = np.sqrt(squares / (np.bincount(groups, determined) + _PRIOR_WEIGHT))
+            scales = np.minimum(scales, widest * network.base_scales)
         if gaussian:
             squares = (error @ error) * noise**2 + _PRIOR_WEIGHT * start_noise**2
             noise = math.sqrt(squares / (max(len(x) - determined.sum(), 0) + _PRIOR_WEIGHT))
-            latent = sites()
+        elif len(own):
+            none, start = np.zeros((len(x), 0)), Mode(np.zeros(0), own)
+            own = most_probable(
+                likelihood, y, none, none[0], offset=plausible(hessian), start=start, steps=3
+            ).sites
+        latent = sites()
         fall, (value, mix, error) = 0.0, energy(weights)
 
     hessian = curvature(mix)
@@ -180,7 +212,15 @@ def fit_evidence(
     symmetry = active * math.log(2) + math.log(math.perm(network.units, active))
     log_evidence = symmetry - misfit(predictor(weights)) - penalty(weights) - log_det / 2
     deviations = hessian.sample(draws, rng) * scales[groups]
-    return Laplace(weights, deviations, scales, noise, float(determined.sum()), log_evidence, settled)
+    drawn = np.zeros((2 * draws, 0))
+    if len(own):
+        drawn = sites_about(
+            likelihood, y, plausible(hessian), own, rng.standard_normal((2 * draws, len(own)))
+        )
+    log_evidence, by_group = log_evidence - float(own @ own) / 2, np.bincount(groups, determined)
+    return Laplace(
+        weights, deviations, scales, noise, float(determined.sum()), log_evidence, settled, by_group, drawn
+    )
 
 
 def _check_memory(network: Network, rows: int) -> None:

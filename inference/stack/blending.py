@@ -5,8 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
+from pyrogrove.models.likelihoods import Likelihood
+from pyrogrove.models.likelihoods.regression import most_probable
+
 _PULL = 30.0  # towards equal weights, worth the errors of this many rows
 _CLASS_PULL = 2.0  # the same for classes, as the weights' prior precision
+_FAMILY_PULL = 10.0  # and for any other family
 _NOISE_PULL = 25.0  # the prior precision of the noise model's slopes
 
 
@@ -44,6 +48,32 @@ class Blend:
 
         bounds = [(0, None)] * count + [(None, None)] * outputs
         theta = optimize.minimize(objective, centre, jac=True, method="L-BFGS-B", bounds=bounds).x
+        return cls(theta[:count], theta[count:])
+
+    @classmethod
+    def by_likelihood(
+        cls,
+        scores: np.ndarray,
+        likelihood: Likelihood,
+        y: np.ndarray,
+        offset: float,
+        spread: float,
+        beside: np.ndarray | float,
+    ) -> "Blend":
+        """Penalised maximum likelihood under any family. The weights' free sum shrinks learners that overfit.
+
+        The intercept is normal about `offset` with the deviation `spread`, and `beside` is added to each row.
+        """
+        count = scores.shape[1]
+        theta = most_probable(
+            likelihood,
+            y,
+            np.column_stack([scores[..., 0], np.ones(len(y))]),
+            np.append(np.full(count, _FAMILY_PULL), spread**-2),
+            centre=np.append(np.full(count, 1 / count), offset),
+            least=np.append(np.zeros(count), -np.inf),
+            offset=beside,
+        ).weights
         return cls(theta[:count], theta[count:])
 
     def apply(self, scores: np.ndarray) -> np.ndarray:

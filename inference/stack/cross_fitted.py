@@ -1,12 +1,13 @@
 """The default neural tree: cross-fitted learners, blended, and corrected by Bayesian networks."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from pyrogrove.inference.stack.blending import Blend, NoiseShape
 from pyrogrove.inference.stack.learners import Learners, Recipe
-from pyrogrove.inference.stack.networks import Networks
+from pyrogrove.inference.stack.networks import Networks, likelihood_for
 from pyrogrove.inference.stack.pipeline import Feed, Pipeline
 from pyrogrove.inference.trees.forests import standardised
 from pyrogrove.inference.workers import Workers
@@ -30,13 +31,21 @@ class Stack:
     noise_shape: NoiseShape | None = None
 
     def feed(self, scaled: np.ndarray) -> Feed:
-        return self.feed_scores(scaled, self.learners.scores(scaled))
+        return self.feed_scores(scaled, self.learners.scores(self._features(scaled)))
+
+    def _features(self, scaled: np.ndarray) -> np.ndarray:
+        """Without the levels of any groupings."""
+        return scaled[:, : len(self.learners.process.rates)]
 
     def feed_scores(self, scaled: np.ndarray, scores: np.ndarray) -> Feed:
         """`feed`, given the learners' scores."""
         z = self.scaling.apply(_summaries(scores, self.blend))
         factor = 1.0 if self.noise_shape is None else self.noise_shape.apply(scores, self.blend)
-        return Feed(np.hstack([scaled, z]) if self.features_feed else z, self.blend.apply(scores), factor)
+        return Feed(
+            np.hstack([self._features(scaled), z]) if self.features_feed else z,
+            self.blend.apply(scores),
+            factor,
+        )
 
 
 def fit_stack(
@@ -47,17 +56,29 @@ def fit_stack(
     scaled, (outcome, target) = features.apply(x), standardised(y, classes)
     learners, scores = recipe.cross_fit(scaled, target, rng, workers)
     blend = (Blend.of_logits if classes else Blend.of_predictions)(scores, target)
-    narrow = x.shape[1] <= min(_MAX_FEATURES, len(x) / _ROWS_A_FEATURE)
-    stack = Stack(learners, blend, Scaling.standard(_summaries(scores, blend)), narrow)
-
-    z, offset, _ = stack.feed_scores(scaled, scores)
-    aim = target if classes else _cautious(target, offset[:, 0])
-    networks = Networks.by_evidence(z, aim, classes, _WIDTHS, rng, p=WIDTH_P, scales="layer", offset=offset)
+    stack = stack_of(learners, blend, scores, x.shape[1])
+    networks, aim = correct(feed := stack.feed_scores(scaled, scores), target, rng, classes)
     if not classes:
-        fitted = networks.expected(z, offset).mean(0)
+        fitted = networks.expected(feed.inputs, feed.offset).mean(0)
         errors = (target - fitted) / max(np.sqrt(np.mean((aim - fitted) ** 2)), 1e-12)
         stack = replace(stack, noise_shape=NoiseShape.fit(scores, blend, errors))
     return Pipeline(features, outcome, stack, networks), stack.feed_scores(scaled, scores), blend
+
+
+def stack_of(learners: Learners, blend: Blend, scores: np.ndarray, features: int) -> Stack:
+    """From the training rows' `scores`."""
+    narrow = features <= min(_MAX_FEATURES, len(scores) / _ROWS_A_FEATURE)
+    return Stack(learners, blend, Scaling.standard(_summaries(scores, blend)), narrow)
+
+
+def correct(
+    feed: Feed, y: np.ndarray, rng: np.random.Generator, classes: int = 0
+) -> tuple[Networks, np.ndarray]:
+    """The networks that correct a blend, and what they aimed for."""
+    aim = y if classes else _cautious(y, feed.offset[:, 0])
+    options: dict[str, Any] = {"p": WIDTH_P, "scales": "layer", "offset": feed.offset}
+    options |= {"widest": 1.0} if classes else {}
+    return Networks.by_evidence(feed.inputs, aim, likelihood_for(classes), _WIDTHS, rng, **options), aim
 
 
 def _summaries(scores: np.ndarray, blend: Blend) -> np.ndarray:

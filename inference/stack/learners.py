@@ -8,12 +8,14 @@ is smooth.
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
 from pyrogrove.inference.stack.gaussian_process import GaussianProcess, fit_hyperparameters
-from pyrogrove.inference.trees.forests import Forests, run_chains, spread_over, tree_tasks
+from pyrogrove.inference.trees.chains import TreeChain
+from pyrogrove.inference.trees.forests import Forests, Task, run_chains, spread_over, tree_tasks
 from pyrogrove.inference.workers import Workers
 from pyrogrove.models.trees.forest import Forest
 
@@ -86,30 +88,25 @@ class Recipe:
         jobs += [partial(self._fit_trees, x, y, seed) for seed in rng.spawn(folds)]
         done = workers.run("Forests", jobs)
         scores, hyperparameters = zip(*done[:folds], strict=True)
-        learners = self._complete(done[folds:], np.mean(hyperparameters, axis=0), x, y, rng)
+        learners = self.complete(done[folds:], np.mean(hyperparameters, axis=0), x, y, rng)
         return learners, np.concatenate(scores)[np.argsort(np.concatenate(held_out))]
 
     def _targets(self, y: np.ndarray) -> np.ndarray:
         return np.eye(self.classes)[y] if self.classes else y[:, None]
 
-    def _fit_trees(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> TreeLearners:
+    def priors(self) -> list[dict[str, Any]]:
+        """The settings of the deep BART and of the sparse one."""
         n_trees = math.ceil(self.n_trees * max(2 / max(self.classes, 2), 0.2))  # classes share the trees
-        forests = []
-        for count, sparse in (n_trees, False), (math.ceil(n_trees / 2), True):
-            tasks = tree_tasks(
-                x,
-                y,
-                self.classes,
-                n_trees=count,
-                depth_penalty=_DEPTH_PENALTY,
-                sparse=sparse,
-                source=self.source,
-            )
-            forests.append(
-                Forests.of(
-                    tasks, run_chains(tasks, x, 1, rng, Workers(1), **spread_over(self.sweeps, _DRAWS))
-                )
-            )
+        return [
+            {"n_trees": count, "depth_penalty": _DEPTH_PENALTY, "sparse": sparse, "source": self.source}
+            for count, sparse in ((n_trees, False), (math.ceil(n_trees / 2), True))
+        ]
+
+    def chains(self, tasks: list[Task], x: np.ndarray, rng: np.random.Generator) -> list[list[TreeChain]]:
+        """One for each task."""
+        return run_chains(tasks, x, 1, rng, Workers(1), **spread_over(self.sweeps, _DRAWS))
+
+    def extra_trees(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Forest:
         extra = ExtraTreesRegressor(
             _EXTRA_TREES,
             max_features=max(1, min(int(0.6 * x.shape[1]), int(4 * math.sqrt(x.shape[1])))),
@@ -117,22 +114,32 @@ class Recipe:
             n_jobs=1,
             random_state=int(rng.integers(2**31)),
         ).fit(x, self._targets(y) if self.classes else y)
-        return TreeLearners(forests[0], forests[1], Forest.from_sklearn(extra.estimators_))
+        return Forest.from_sklearn(extra.estimators_)
+
+    def _fit_trees(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> TreeLearners:
+        tasks = (tree_tasks(x, y, self.classes, **prior) for prior in self.priors())
+        deep, sparse = (Forests.of(own, self.chains(own, x, rng)) for own in tasks)
+        return TreeLearners(deep, sparse, self.extra_trees(x, y, rng))
+
+    def tune_process(
+        self, trees: TreeLearners, x: np.ndarray, y: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Its hyperparameters. The features that the sparse BART uses start as the more relevant."""
+        used = np.sum([forest.split_counts(x.shape[1]).sum(0) for forest in trees.sparse.forests], axis=0)
+        relevance = (used / max(used.sum(), 1) + 1 / len(used)) / 2
+        some, targets = rng.permutation(len(x))[:_TUNING_ROWS], self._targets(y)
+        return fit_hyperparameters(x[some], (targets - targets.mean(0))[some], relevance)
 
     def _fit_fold(
         self, x: np.ndarray, y: np.ndarray, held_out: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """The scores of the rows `held_out`, and the process's hyperparameters, from the other rows."""
-        x_seen, y_seen = np.delete(x, held_out, axis=0), np.delete(y, held_out)
-        trees = self._fit_trees(x_seen, y_seen, rng)
-        used = np.sum([forest.split_counts(x.shape[1]).sum(0) for forest in trees.sparse.forests], axis=0)
-        relevance = (used / max(used.sum(), 1) + 1 / len(used)) / 2
-        some, targets = rng.permutation(len(x_seen))[:_TUNING_ROWS], self._targets(y_seen)
-        hyperparameters = fit_hyperparameters(x_seen[some], (targets - targets.mean(0))[some], relevance)
-        learners = self._complete([trees], hyperparameters, x_seen, y_seen, rng)
-        return learners.scores(x[held_out]), hyperparameters
+        seen = np.delete(x, held_out, axis=0), np.delete(y, held_out)
+        trees = self._fit_trees(*seen, rng)
+        hyperparameters = self.tune_process(trees, *seen, rng)
+        return self.complete([trees], hyperparameters, *seen, rng).scores(x[held_out]), hyperparameters
 
-    def _complete(
+    def complete(
         self,
         trees: list[TreeLearners],
         hyperparameters: np.ndarray,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,17 @@ from pyrogrove.inference.approximate.evidence import Laplace, fit_evidence
 from pyrogrove.inference.runs import Run
 from pyrogrove.inference.sampling import run_backend
 from pyrogrove.inference.targets import ModelTarget
-from pyrogrove.models.likelihoods import Gaussian, Likelihood
+from pyrogrove.inference.trees.terms import TermDraws
+from pyrogrove.models.intercepts import Intercepts
+from pyrogrove.models.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood
 from pyrogrove.models.likelihoods.outcome import likelihood_of_classes
+from pyrogrove.models.likelihoods.regression import best_shift
 from pyrogrove.models.network import Network, log_width_prior
 
 LAPLACE_DRAWS = 200
 _PATIENCE = 3  # widths in a row that must be worse before the search over widths ends
 _MAX_WORK = 3e9  # multiplications in one Gauss–Newton matrix, beyond which no wider network is tried
+_NUMBERS_TO_LEVEL = 100_000  # an odd stride through the draws takes both sides of their pairs
 _NUMBERS_AT_ONCE = 2**23
 
 
@@ -36,12 +40,42 @@ def check_success_probability(p: float) -> None:
 
 @dataclass(frozen=True)
 class Member:
-    """Draws of one network's weights; with a `mode`, of their deviations in the network linearised there."""
+    """Draws of one network's weights; with a `mode`, of their deviations in the network linearised there.
+
+    The `network` has no random intercepts. Those of the network that was fitted are among the `terms`.
+    """
 
     network: Network
     weights: np.ndarray  # (draws, size)
     noise: np.ndarray  # (draws,)
     mode: np.ndarray | None = None
+    terms: TermDraws | None = None
+
+    @classmethod
+    def _split(
+        cls,
+        network: Network,
+        weights: np.ndarray,
+        noise: np.ndarray,
+        mode: np.ndarray | None,
+        sites: np.ndarray,
+        scales: np.ndarray,
+    ) -> "Member":
+        """From draws of all the fitted weights, of a family's sites, and of the groups' prior deviations."""
+        if isinstance(likelihood := network.likelihood, Gaussian):
+            sites = likelihood.sites_for(torch.tensor(noise))["noise_z"].numpy()[:, None]
+        values = network.random_part(weights if mode is None else weights + mode).swapaxes(1, 2)
+        count, layers = (
+            len(network.intercepts.levels) if network.intercepts else 0,
+            slice(network.layers_size),
+        )
+        terms = TermDraws(
+            sites, network.intercepts, values.astype(np.float32), scales[:, scales.shape[1] - count :]
+        )
+        plain = replace(network, intercepts=None)
+        return cls(
+            plain, weights[:, layers].copy(), noise, None if mode is None else mode[layers].copy(), terms
+        )
 
     @classmethod
     def from_whitened(cls, network: Network, sites: dict[str, np.ndarray]) -> "Member":
@@ -53,19 +87,30 @@ class Member:
             if isinstance(likelihood, Gaussian)
             else np.ones(len(weights))
         )
-        return cls(network, weights, noise)
+        own = [
+            np.zeros((len(weights), 0)),
+            *(sites[name].reshape(len(weights), -1) for name in likelihood.sites),
+        ]
+        scales = np.exp(sites["scales_z"]) * network.base_scales
+        return cls._split(network, weights, noise, None, np.hstack(own), scales)
 
     @classmethod
     def from_laplace(
         cls, network: Network, fit: Laplace, pairs: int, rows: int, rng: np.random.Generator
     ) -> "Member":
-        """Draws in opposite pairs, whose mean is exactly the mode's output; the noise is uncertain too."""
+        """Draws in opposite pairs, whose mean is exactly the mode's output; the noise and scales are uncertain too."""
         freedom = max(rows - fit.determined, 3.0)
         noise = fit.noise * np.sqrt(freedom / rng.chisquare(freedom, 2 * pairs))
         deviations = np.stack([fit.deviations[:pairs], -fit.deviations[:pairs]], axis=1).reshape(
             2 * pairs, -1
         )
-        return cls(network, deviations.astype(np.float32), noise, fit.mode)
+        scales = np.tile(fit.scales, (2 * pairs, 1))
+        if network.intercepts:
+            shown = np.maximum(fit.by_group, 3.0)
+            scales *= np.sqrt(shown / rng.chisquare(shown, scales.shape))
+        return cls._split(
+            network, deviations.astype(np.float32), noise, fit.mode, fit.sites[: 2 * pairs], scales
+        )
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """(draws, rows, outputs)."""
@@ -96,13 +141,14 @@ class Networks:
         cls,
         x: np.ndarray,
         y: np.ndarray,
-        classes: int,
+        likelihood: Likelihood,
         widths: Sequence[int],
         rng: np.random.Generator,
         *,
         draws: int = LAPLACE_DRAWS,
         p: float = 0.5,
         scales: Any = "input",
+        intercepts: Intercepts | None = None,
         **options: Any,
     ) -> "Networks":
         """Fit `widths` until more units stop helping; weigh them by evidence times the geometric prior.
@@ -110,10 +156,14 @@ class Networks:
         A width also carries the prior of any that the list skips before the next.
         """
         pairs = math.ceil(draws / 2)
+        if isinstance(likelihood, Bernoulli | Categorical):
+            # Left free, the deviations grow until a few rows of a class are set apart, and the draws mean nothing.
+            options.setdefault("widest", max(2.0, math.sqrt(np.bincount(y.astype(int)).min())))
         fits: list[tuple[Network, Laplace]] = []
         log_posterior: list[float] = []
         for units, following in zip(widths, [*widths[1:], widths[-1] + 1], strict=True):
-            network = Network(x.shape[1], units, likelihood_for(classes), scales)
+            inputs = x.shape[1] - (len(intercepts.levels) if intercepts else 0)
+            network = Network(inputs, units, likelihood, scales, intercepts)
             sides = sorted([len(x) * network.likelihood.outputs, network.size])
             if fits and (
                 sides[0] ** 2 * sides[1] > _MAX_WORK or np.argmax(log_posterior) < len(fits) - _PATIENCE
@@ -128,7 +178,23 @@ class Networks:
         unsettled = tuple(
             network.units for network, fit, count in kept if not fit.settled and count > pairs / 10
         )
-        return cls(tuple(Member.from_laplace(*member, len(x), rng) for member in kept), unsettled)
+        found = cls(tuple(Member.from_laplace(*member, len(x), rng) for member in kept), unsettled)
+        if isinstance(likelihood, Gaussian):
+            return found
+        return found.levelled(likelihood, x, y, options.get("offset", 0.0) + found.terms.added(x))
+
+    def levelled(
+        self, likelihood: Likelihood, x: np.ndarray, y: np.ndarray, beside: np.ndarray | float
+    ) -> "Networks":
+        """With `best_shift` in each mode's output bias. `beside` is the rest of each draw's predictor."""
+        outputs = self.outputs(x[:, : self.members[0].network.inputs]) + beside
+        shift = best_shift(likelihood, y, outputs[:: (outputs.size // _NUMBERS_TO_LEVEL + 1) | 1])
+
+        def shifted(member: Member) -> Member:
+            assert member.mode is not None
+            return replace(member, mode=member.mode + np.pad(shift, (len(member.mode) - len(shift), 0)))
+
+        return replace(self, members=tuple(map(shifted, self.members)))
 
     @classmethod
     def by_sampling(
@@ -163,7 +229,15 @@ class Networks:
         """(draws,)."""
         return np.concatenate([np.full(len(member.noise), member.network.units) for member in self.members])
 
+    @property
+    def terms(self) -> TermDraws:
+        """Of networks that were fitted with their family and intercepts. Files of format 1 have none."""
+        return TermDraws.join([member.terms for member in self.members if member.terms])
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        """(draws, rows, outputs)."""
+        return np.concatenate([member.outputs(x) for member in self.members])
+
     def expected(self, x: np.ndarray, offset: np.ndarray | float = 0.0) -> np.ndarray:
         """Means (draws, rows), or class probabilities (draws, rows, classes)."""
-        outputs = np.concatenate([member.outputs(x) for member in self.members]) + offset
-        return self.members[0].network.likelihood.mean(torch.from_numpy(outputs)).numpy()
+        return self.members[0].network.likelihood.mean(torch.from_numpy(self.outputs(x) + offset)).numpy()

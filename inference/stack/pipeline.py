@@ -25,7 +25,10 @@ class TreeStage(Protocol):
 
 @dataclass(frozen=True)
 class Pipeline:
-    """From encoded rows to draws. Without `trees` it is a plain network; without `outcome`, of classes."""
+    """From encoded rows to draws. Without `trees` it is a plain network; without `outcome`, of classes.
+
+    As a stage of a `Mixed` model, it only gives its `predictor`.
+    """
 
     features: Scaling
     outcome: Scaling | None
@@ -34,8 +37,19 @@ class Pipeline:
 
     def draws(self, x: np.ndarray) -> dict[str, np.ndarray]:
         """`summarise` at new rows."""
+        return self.summarise(self._feed(x))
+
+    def _feed(self, x: np.ndarray) -> Feed:
         scaled = self.features.apply(x)
-        return self.summarise(Feed(scaled) if self.trees is None else self.trees.feed(scaled))
+        return Feed(scaled) if self.trees is None else self.trees.feed(scaled)
+
+    def predictor(self, x: np.ndarray) -> np.ndarray:
+        """`fed` at new rows."""
+        return self.fed(self._feed(x))
+
+    def fed(self, feed: Feed) -> np.ndarray:
+        """Each draw's predictor, (draws, rows, outputs)."""
+        return self.networks.outputs(feed.inputs[:, : self.networks.members[0].network.inputs]) + feed.offset
 
     def summarise(self, feed: Feed) -> dict[str, np.ndarray]:
         """Each draw's `fitted` values and any `noise`, (draws, 1 or rows), in the outcome's units."""

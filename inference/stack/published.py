@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
-from pyrogrove.inference.stack.networks import Networks
+from pyrogrove.inference.stack.networks import Networks, likelihood_for
 from pyrogrove.inference.stack.pipeline import Feed, Pipeline
 from pyrogrove.inference.trees.forests import (
     mean_in_blocks,
@@ -57,7 +57,9 @@ def fit_published(
     stage = SingleTree(tree, columns, Scaling.min_max(mean_in_blocks(tree.predict, scaled)))
     feed = stage.feed(scaled)
     widths = [width(*feed.inputs.shape)]
-    networks = Networks.by_evidence(feed.inputs, target, 0, widths, rng, scales="shared", scale=scale)
+    networks = Networks.by_evidence(
+        feed.inputs, target, likelihood_for(0), widths, rng, scales="shared", scale=scale
+    )
     return Pipeline(features, outcome, stage, networks), feed, columns
 
 

@@ -1,14 +1,18 @@
 """Posterior draws of a `BayesianTrees` model: one chain of the compiled sweep in `sweep`."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from pyrogrove.inference.trees import sweep
+from pyrogrove.inference.trees import augmented, sweep
+from pyrogrove.inference.trees.terms import TermDraws, start_terms
+from pyrogrove.models.likelihoods import StudentT
 from pyrogrove.models.trees.forest import Forest
 from pyrogrove.models.trees.model import BayesianTrees, split_points
 
 _ROW_UPDATES_A_CALL = 2e8  # a fraction of a second, after which Python can be interrupted
+_SETTLING = 20  # rounds before the first tree, so that the intercepts are the first to take up the groups
 _NOISE = {"shared": sweep.SHARED, "leaf": sweep.LEAF, "probit": sweep.PROBIT}
 
 
@@ -26,12 +30,15 @@ class TreeChain:
         (draws,): the shared noise deviation; 1 under a probit link, and meaningless beside leaf variances.
     acceptance
         (draws,): the share of moves accepted since the draw before.
+    terms
+        If the model has a `likelihood`, its sites and any random intercepts. `fitted` leaves those out.
     """
 
     forest: Forest
     fitted: np.ndarray
     noise: np.ndarray
     acceptance: np.ndarray
+    terms: TermDraws | None = None
 
 
 @dataclass(frozen=True)
@@ -41,16 +48,18 @@ class BinnedRows:
     bins: np.ndarray  # (features, rows)
     cuts: np.ndarray  # (features,)
     points: np.ndarray  # (features, most cuts)
+    levels: np.ndarray  # (rows, groupings)
 
     @classmethod
-    def of(cls, x: np.ndarray) -> "BinnedRows":
-        """Bin the rows of `x`."""
+    def of(cls, x: np.ndarray, groupings: int = 0) -> "BinnedRows":
+        """Bin the rows of `x`, which end with their levels of so many groupings."""
+        x, levels = np.hsplit(x, [x.shape[1] - groupings])
         points = split_points(x)
         bins = np.array([np.searchsorted(p, column) for p, column in zip(points, x.T, strict=True)], np.uint8)
         cuts = np.array([len(p) for p in points], dtype=np.int64)
         padded = np.zeros((len(points), max(cuts.max(), 1)))
         padded[np.arange(padded.shape[1]) < cuts[:, None]] = np.concatenate(points)
-        return cls(bins, cuts, padded)
+        return cls(bins, cuts, padded, levels)
 
 
 def sample_trees(
@@ -64,7 +73,7 @@ def sample_trees(
     seed: int | np.random.SeedSequence | np.random.Generator,
 ) -> TreeChain:
     """Run one chain of `warmup + draws * thin` sweeps from stumps. Without `y` it samples the prior."""
-    rows = x if isinstance(x, BinnedRows) else BinnedRows.of(np.asarray(x, dtype=float))
+    rows = x if isinstance(x, BinnedRows) else BinnedRows.of(np.asarray(x, dtype=float), model.groupings)
     if y is not None and (np.shape(y) != rows.bins.shape[1:] or not np.isfinite(y).all()):
         raise ValueError(f"y must hold one finite number for each of the {rows.bins.shape[1]} rows.")
     if warmup < 0 or min(draws, thin) < 1:
@@ -72,6 +81,24 @@ def sample_trees(
     state, data, prior = _start(model, rows, y)
     rng = np.random.default_rng(seed)
     block = int(_ROW_UPDATES_A_CALL / (model.n_trees * (rows.bins.shape[1] + 1000))) + 1
+    if model.likelihood is not None and y is not None:
+        outcome, terms = start_terms(model.likelihood, model.intercepts, rows.levels, y, model.offset)
+        chain = state, data, prior, outcome, terms
+        augmented.advance_terms(outcome, terms, _SETTLING, True, rng)
+
+        def advance(sweeps: int, tune: bool) -> tuple[np.ndarray, float]:
+            sizes = (min(block, sweeps - done) for done in range(0, sweeps, block))
+            return [augmented.advance(*chain, size, tune, rng) for size in sizes][-1]
+
+        if warmup:
+            advance(int(warmup), True)
+        kept = [
+            (*advance(int(thin), False), terms.base.astype(np.float32), TermDraws.of(terms, model.intercepts))
+            for _ in range(draws)
+        ]
+        trees, acceptance, sums, others = zip(*kept, strict=True)
+        forest = _as_forest(np.concatenate(trees), rows.points, model)
+        return TreeChain(forest, np.array(sums), np.ones(draws), np.array(acceptance), TermDraws.join(others))
     for done in range(0, warmup, block):
         sweep.advance(state, data, prior, 1, min(block, warmup - done), rng)
     block = block // thin + 1
@@ -81,7 +108,22 @@ def sample_trees(
     ]
     nodes, fitted, scalars = (np.concatenate(part) for part in zip(*parts, strict=True))
     forest = _as_forest(nodes, rows.points, model)
-    return TreeChain(forest, fitted + np.float32(model.offset), np.sqrt(scalars[:, 0]), scalars[:, 1])
+    if model.likelihood is None:
+        return TreeChain(forest, fitted + np.float32(model.offset), np.sqrt(scalars[:, 0]), scalars[:, 1])
+    unseen = TermDraws.prior(model.likelihood, model.intercepts, draws, rng)
+    return TreeChain(forest, fitted + np.float32(model.offset), np.ones(draws), scalars[:, 1], unseen)
+
+
+def _noise(model: BayesianTrees) -> int:
+    if model.likelihood is None:
+        return _NOISE[model.noise]
+    return (
+        sweep.COUNTS
+        if model.of_counts
+        else sweep.WEIGHTED
+        if type(model.likelihood) is StudentT
+        else sweep.GIVEN
+    )
 
 
 def _start(
@@ -100,14 +142,16 @@ def _start(
         leaf_noise=np.ones(size, np.float32),
         target=target,
         residual=target.copy(),
+        weight=np.ones(n, np.float32),
         splits=np.zeros(features + 1, np.int64),
         scalars=np.array([1.0, model.split_probability]),
     )
     decay = np.append((1.0 + np.arange(model.max_depth)) ** -model.depth_penalty, 0.0)
     bins, cuts = np.array(rows.bins), np.array(rows.cuts)  # a read-only copy from joblib would compile anew
     data = sweep.Data(bins, cuts, model.concentration(cuts), decay, 2 * outcome - 1, float(model.offset))
+    rate = 1 / model.leaf_variance
     prior = sweep.Prior(
-        noise=_NOISE[model.noise],
+        noise=_noise(model),
         sparse=bool(model.sparse),
         max_alpha=float(model.split_probability),
         leaf_variance=float(model.leaf_variance),
@@ -116,6 +160,7 @@ def _start(
         min_leaf=int(model.min_samples_leaf),
         splittable=int(np.count_nonzero(rows.cuts)),
         likelihood=y is not None,
+        gamma_normaliser=math.lgamma(rate + 0.5) - (rate + 0.5) * math.log(rate),
     )
     return state, data, prior
 

@@ -80,6 +80,10 @@ class Forests:
             np.concatenate([m.offset + forest.predict(x) for m, forest in pairs], axis=-1)
         )
 
+    def predictor(self, x: np.ndarray) -> np.ndarray:
+        """(draws, rows, 1) of a lone task."""
+        return self.models[0].offset + self.forests[0].predict(x)
+
     def mean(self, x: np.ndarray) -> np.ndarray:
         """`draws` averaged."""
         return mean_in_blocks(self.draws, x)
@@ -99,7 +103,7 @@ def run_chains(
     **lengths: int,
 ) -> list[list[TreeChain]]:
     """`chains` chains for each task, of the `warmup`, `draws` and `thin` in `lengths`."""
-    rows = BinnedRows.of(x)
+    rows = BinnedRows.of(x, tasks[0][0].groupings)
     jobs = [
         partial(sample_trees, model, rows, y, seed=seed, **lengths)
         for model, y in tasks

@@ -9,7 +9,8 @@ posterior. Every move rewrites the subtree under one node, so one acceptance rat
 A tree is a heap, `rule[node] = (feature, cut)` with the feature -1 at a leaf, and each row keeps the number
 of its leaf. Rows are handled in whole passes without branches, which the compiler turns into vector code.
 
-Numba's cache is keyed on this file alone, so all that the sweep calls is here.
+Numba's cache is keyed on this file alone, so all that the sweep calls is here. `augmented` calls the sweep in turn:
+after a change here, delete this folder's `__pycache__`.
 """
 
 import math
@@ -21,10 +22,13 @@ from numpy.random import Generator
 
 from pyrogrove.models.compiling import jit
 
-SHARED, LEAF, PROBIT = range(3)
+#: From `GIVEN` on, the caller sets the variance and the residuals before each sweep. `WEIGHTED` rows have weights.
+#: For `COUNTS` the "residual" is each row's Poisson rate, and the "weight" its count.
+SHARED, LEAF, PROBIT, GIVEN, WEIGHTED, COUNTS = range(6)
 VARIANCE, ALPHA = range(2)  # places in State.scalars
 _FEATURE, _CUT = range(2)
 _COUNT, _SUM, _SQUARES = range(3)
+_WEIGHT = _SQUARES  # no model has both
 _GROW, _PRUNE, _CHANGE, _SWAP = range(4)
 _P_GROW = _P_PRUNE = 0.3
 _P_SWAP = 0.05
@@ -48,6 +52,7 @@ class Prior(NamedTuple):
     min_leaf: int
     splittable: int  # features that have a threshold
     likelihood: bool
+    gamma_normaliser: float  # the log of that of a count's leaves
 
 
 class Data(NamedTuple):
@@ -70,6 +75,7 @@ class State(NamedTuple):
     leaf_noise: ndarray  # (nodes,) float32
     target: ndarray  # (rows,) float32: the outcome, or its probit latent, less the offset
     residual: ndarray  # (rows,) float32
+    weight: ndarray  # (rows,) float32
     splits: ndarray  # (features + 1,): how often the forest uses each feature, then the total
     scalars: ndarray
 
@@ -128,6 +134,58 @@ def _summarise(residual: ndarray, leaf: ndarray, leaves: ndarray, stats: ndarray
             sum_a += in_a * value
             sum_b += in_b * value
         stats[a, _COUNT], stats[a, _SUM], stats[b, _COUNT], stats[b, _SUM] = count_a, sum_a, count_b, sum_b
+
+
+@_row_pass
+def _scale_rates(rate: ndarray, leaf: ndarray, leaves: ndarray, mean: ndarray, sign: float) -> None:
+    """`_add_means` for counts."""
+    one, power = np.float32(1), np.float32(-sign)
+    for k in range(0, len(leaves), 3):
+        a = np.uint16(leaves[k])
+        b = np.uint16(leaves[k + 1] if k + 1 < len(leaves) else 0)
+        c = np.uint16(leaves[k + 2] if k + 2 < len(leaves) else 0)
+        at_a, at_b, at_c = np.exp(power * mean[a]), np.exp(power * mean[b]), np.exp(power * mean[c])
+        for i in range(len(leaf)):
+            node = leaf[i]
+            rate[i] *= (
+                (at_a if node == a else one) * (at_b if node == b else one) * (at_c if node == c else one)
+            )
+
+
+@_row_pass
+def _summarise_weighted(
+    residual: ndarray, weight: ndarray, leaf: ndarray, leaves: ndarray, stats: ndarray, counts: bool
+) -> None:
+    """In each of `leaves`, count the rows, and sum their weights and their weighted residuals or their rates."""
+    zero, one = np.float32(0), np.float32(1)
+    for k in range(0, len(leaves), 2):
+        a, b = np.uint16(leaves[k]), np.uint16(leaves[k + 1] if k + 1 < len(leaves) else 0)
+        count_a = count_b = sum_a = sum_b = mass_a = mass_b = zero
+        for i in range(len(leaf)):
+            node, own = leaf[i], weight[i]
+            value = residual[i] * (one if counts else own)
+            in_a, in_b = one if node == a else zero, one if node == b else zero
+            count_a, mass_a, sum_a = count_a + in_a, mass_a + in_a * own, sum_a + in_a * value
+            count_b, mass_b, sum_b = count_b + in_b, mass_b + in_b * own, sum_b + in_b * value
+        stats[a, _COUNT], stats[a, _SUM], stats[a, _WEIGHT] = count_a, sum_a, mass_a
+        stats[b, _COUNT], stats[b, _SUM], stats[b, _WEIGHT] = count_b, sum_b, mass_b
+
+
+@_helper
+def _gather(state: State, leaf: ndarray, leaves: ndarray, stats: ndarray, noise: int) -> None:
+    if noise >= WEIGHTED:
+        _summarise_weighted(state.residual, state.weight, leaf, leaves, stats, noise == COUNTS)
+    else:
+        _summarise(state.residual, leaf, leaves, stats, noise == LEAF)
+
+
+@_helper
+def _put_back(state: State, tree: int, leaves: ndarray, noise: int, sign: float) -> None:
+    """Take a tree out of the fit (1), or put it in (-1)."""
+    if noise == COUNTS:
+        _scale_rates(state.residual, state.leaf[tree], leaves, state.mean[tree], sign)
+    else:
+        _add_means(state.residual, state.leaf[tree], leaves, state.mean[tree], sign)
 
 
 @_row_pass
@@ -290,9 +348,13 @@ def _log_marginal(stats: ndarray, leaves: ndarray, prior: Prior, variance: float
             total += 0.5 * math.log(prior.noise_variance / prior.leaf_variance / weight)
             total += math.lgamma(shape) - shape * math.log(rate) - math.lgamma(prior.noise_df / 2)
             total += prior.noise_df / 2 * math.log(prior.noise_df * prior.noise_variance / 2)
+        elif prior.noise == COUNTS:
+            rate = 1 / prior.leaf_variance
+            shape = rate + 0.5 + stats[node, _WEIGHT]
+            total += math.lgamma(shape) - shape * math.log(rate + stats[node, _SUM]) - prior.gamma_normaliser
         else:
             ratio = variance / prior.leaf_variance
-            weight = stats[node, _COUNT] + ratio
+            weight = stats[node, _WEIGHT if prior.noise == WEIGHTED else _COUNT] + ratio
             total += 0.5 * (math.log(ratio / weight) + stats[node, _SUM] ** 2 / (variance * weight))
     return total
 
@@ -411,7 +473,7 @@ def _move(
             for k in range(3):
                 work.stats[1, top, k] = work.stats[0, 2 * top, k] + work.stats[0, 2 * top + 1, k]
         else:
-            _summarise(state.residual, work.routed, new_leaves, work.stats[1], prior.noise == LEAF)
+            _gather(state, work.routed, new_leaves, work.stats[1], prior.noise)
         log_ratio += _log_marginal(work.stats[1], new_leaves, prior, variance)
         log_ratio -= _log_marginal(work.stats[0], old_leaves, prior, variance)
         if rng.random() < math.exp(log_ratio):
@@ -445,19 +507,26 @@ def _draw_leaves(
     for node in leaves:
         if not prior.likelihood:
             stats[node, _COUNT] = stats[node, _SUM] = stats[node, _SQUARES] = 0.0
+        if prior.noise == COUNTS:
+            rate = 1 / prior.leaf_variance
+            factor = rng.standard_gamma(rate + 0.5 + stats[node, _WEIGHT]) / (rate + stats[node, _SUM])
+            state.mean[tree, node] = math.log(factor)
+            continue
         if prior.noise == LEAF:
             weight, shape, rate = _leaf_posterior(stats, node, prior)
             variance = rate / rng.standard_gamma(shape)
             state.leaf_noise[node] = math.sqrt(variance)
         else:
-            weight = stats[node, _COUNT] + variance / prior.leaf_variance
+            weight = (
+                stats[node, _WEIGHT if prior.noise == WEIGHTED else _COUNT] + variance / prior.leaf_variance
+            )
         state.mean[tree, node] = (
             stats[node, _SUM] / weight + math.sqrt(variance / weight) * rng.standard_normal()
         )
 
 
 @_helper
-def _normal_above(bound: float, rng: Generator) -> float:
+def normal_above(bound: float, rng: Generator) -> float:
     """A standard normal draw above `bound`, by rejection from a normal or an exponential (Robert 1995)."""
     rate = (bound + math.sqrt(bound * bound + 4)) / 2
     while True:
@@ -476,7 +545,7 @@ def _draw_latents(state: State, data: Data, rng: Generator) -> None:
     """The probit's latent outcomes (Albert and Chib 1993)."""
     for i in range(len(state.target)):
         fitted = state.target[i] - state.residual[i]
-        state.residual[i] = data.sign[i] * _normal_above(-data.sign[i] * (fitted + data.offset), rng)
+        state.residual[i] = data.sign[i] * normal_above(-data.sign[i] * (fitted + data.offset), rng)
         state.target[i] = fitted + state.residual[i]
 
 
@@ -498,7 +567,7 @@ def _draw_alpha(state: State, leaves_at: ndarray, decay: ndarray, max_alpha: flo
 
 
 @_helper
-def _sweep(state: State, data: Data, prior: Prior, work: _Scratch, leaves_at: ndarray, rng: Generator) -> int:
+def sweep(state: State, data: Data, prior: Prior, work: _Scratch, leaves_at: ndarray, rng: Generator) -> int:
     """Update every tree, then what they share; return how many moves were accepted."""
     accepted = 0
     if prior.noise == PROBIT and prior.likelihood:
@@ -506,15 +575,15 @@ def _sweep(state: State, data: Data, prior: Prior, work: _Scratch, leaves_at: nd
     for depth in range(len(leaves_at)):
         leaves_at[depth] = 0
     for tree in range(len(state.rule)):
-        rule, leaf, mean = state.rule[tree], state.leaf[tree], state.mean[tree]
+        rule, leaf = state.rule[tree], state.leaf[tree]
         size, found = _walk(rule, 1, work.nodes[0], work.leaves[0])
-        _add_means(state.residual, leaf, work.leaves[0, :found], mean, 1.0)
-        _summarise(state.residual, leaf, work.leaves[0, :found], work.stats[0], prior.noise == LEAF)
+        _put_back(state, tree, work.leaves[0, :found], prior.noise, 1.0)
+        _gather(state, leaf, work.leaves[0, :found], work.stats[0], prior.noise)
         if _move(tree, size, state, data, prior, work, rng):
             accepted += 1
             size, found = _walk(rule, 1, work.nodes[0], work.leaves[0])
         _draw_leaves(tree, work.leaves[0, :found], work.stats[0], state, prior, rng)
-        _add_means(state.residual, leaf, work.leaves[0, :found], mean, -1.0)
+        _put_back(state, tree, work.leaves[0, :found], prior.noise, -1.0)
         for k in range(found if prior.sparse else 0):
             leaves_at[_depth(work.leaves[0, k])] += 1
     if prior.noise == SHARED:
@@ -529,6 +598,31 @@ def _sweep(state: State, data: Data, prior: Prior, work: _Scratch, leaves_at: nd
 
 
 @jit(nogil=True)
+def scratch(state: State) -> _Scratch:
+    size = state.rule.shape[1]
+    return _Scratch(
+        np.empty((3, size), np.int64),
+        np.empty((3, size), np.int64),
+        np.zeros((2, size, 3)),
+        np.empty(state.leaf.shape[1], np.uint16),
+    )
+
+
+@jit(nogil=True)
+def record(state: State, work: _Scratch) -> ndarray:
+    """Each tree's nodes in turn, breadth first: their feature, cut, mean and leaf noise."""
+    records = [np.float32(0) for _ in range(0)]
+    for tree in range(len(state.rule)):
+        count, _ = _walk(state.rule[tree], 1, work.nodes[0], work.leaves[0])
+        for node in work.nodes[0, :count]:
+            records.append(np.float32(state.rule[tree, node, _FEATURE]))
+            records.append(np.float32(state.rule[tree, node, _CUT]))
+            records.append(state.mean[tree, node])
+            records.append(state.leaf_noise[node])
+    return np.array(records)
+
+
+@jit(nogil=True)
 def advance(
     state: State, data: Data, prior: Prior, draws: int, thin: int, rng: Generator
 ) -> tuple[ndarray, ndarray, ndarray]:
@@ -538,28 +632,16 @@ def advance(
     trees at each row, (draws, rows); and each draw's (variance, acceptance rate).
     """
     trees, rows = state.leaf.shape
-    size = state.rule.shape[1]
-    work = _Scratch(
-        np.empty((3, size), np.int64),
-        np.empty((3, size), np.int64),
-        np.zeros((2, size, 3)),
-        np.empty(rows, np.uint16),
-    )
-    leaves_at = np.zeros(len(data.decay), np.int64)
+    work, leaves_at = scratch(state), np.zeros(len(data.decay), np.int64)
     fitted, scalars = np.empty((draws, rows), np.float32), np.empty((draws, 2))
     records = [np.float32(0) for _ in range(0)]
     for draw in range(draws):
         accepted = 0
         for _ in range(thin):
-            accepted += _sweep(state, data, prior, work, leaves_at, rng)
+            accepted += sweep(state, data, prior, work, leaves_at, rng)
         scalars[draw, 0], scalars[draw, 1] = state.scalars[VARIANCE], accepted / (thin * trees)
         for i in range(rows):
             fitted[draw, i] = state.target[i] - state.residual[i]
-        for tree in range(trees):
-            count, _ = _walk(state.rule[tree], 1, work.nodes[0], work.leaves[0])
-            for node in work.nodes[0, :count]:
-                records.append(np.float32(state.rule[tree, node, _FEATURE]))
-                records.append(np.float32(state.rule[tree, node, _CUT]))
-                records.append(state.mean[tree, node])
-                records.append(state.leaf_noise[node])
+        for value in record(state, work):
+            records.append(value)
     return np.array(records).reshape(-1, 4), fitted, scalars

@@ -1,5 +1,6 @@
 """How much small forests, in which features must compete for the splits, use each column of a table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -27,10 +28,11 @@ class Usage:
     sweeps: int
 
     def inclusion(
-        self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator, workers: Workers
+        self, x: np.ndarray, make_tasks: Callable[..., list[Task]], rng: np.random.Generator, workers: Workers
     ) -> np.ndarray:
-        """(chains, columns): the share of draws that use a column, under a sparse prior."""
-        tasks, rows = self._tasks(x, y, sparse=True, source=tuple(self.source.tolist())), BinnedRows.of(x)
+        """(chains, columns): the share of draws that use a column, under a sparse prior that `make_tasks` is given."""
+        tasks = make_tasks(n_trees=_TREES, sparse=True, source=tuple(self.source.tolist()))
+        rows = BinnedRows.of(x, tasks[0][0].groupings)
         jobs = [partial(self._used, task, rows, seed) for task in tasks for seed in rng.spawn(_CHAINS)]
         found = np.reshape(workers.run("Selection", jobs), (len(tasks), _CHAINS, -1))
         # "Used for any class" is likely a priori when classes are many, so take the likeliest class alone.
@@ -40,7 +42,10 @@ class Usage:
         self, x: np.ndarray, y: np.ndarray, permutations: int, rng: np.random.Generator, workers: Workers
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each column's share of all splits, and the same (permutations, columns) for permuted outcomes."""
-        tasks, rows = self._tasks(x, y), BinnedRows.of(x)
+        tasks, rows = (
+            tree_tasks(x, standardised(y, self.classes)[1], self.classes, n_trees=_TREES),
+            BinnedRows.of(x),
+        )
         orders = [np.arange(len(x))] * _REPEATS + [rng.permutation(len(x)) for _ in range(permutations)]
         jobs = [
             partial(self._share, [(model, z[order]) for model, z in tasks], rows, seed)
@@ -48,9 +53,6 @@ class Usage:
         ]
         shares = np.array(workers.run("Permutations", jobs))
         return shares[:_REPEATS].mean(0), shares[_REPEATS:]
-
-    def _tasks(self, x: np.ndarray, y: np.ndarray, **prior: object) -> list[Task]:
-        return tree_tasks(x, standardised(y, self.classes)[1], self.classes, n_trees=_TREES, **prior)
 
     def _count_splits(self, task: Task, rows: BinnedRows, rng: np.random.Generator) -> np.ndarray:
         """Run one chain; how often each draw splits on each column, (draws, columns)."""

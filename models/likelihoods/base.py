@@ -18,7 +18,7 @@ from pyrogrove.models.sites import Sites
 Latent = Mapping[str, Tensor]
 
 #: These hold for one distribution only. A subclass may state another, so it inherits none of them.
-_NOT_INHERITED = ("recover", "log_prob_without_predictors", "gauss_newton", "doubts")
+_NOT_INHERITED = ("recover", "log_prob_without_predictors", "gauss_newton", "doubts", "known_as")
 _INTERCEPT_DEVIATION = 10.0
 
 
@@ -52,6 +52,13 @@ class Likelihood(ABC):
     sites: ClassVar[tuple[str, ...] | Sites] = ()
     #: The size of a predictor that explains most of the outcome, which is where a model centres its scale.
     typical_scale: ClassVar[float] = 1.0
+    #: Internal: what the field calls it, and the exponential of an effect, if that has a name.
+    known_as: ClassVar[str] = ""
+    effect_ratio: ClassVar[str] = ""
+    #: Internal: whether its sites are judged for convergence, beside its `parameters`.
+    judges_sites: ClassVar[bool] = True
+    #: Internal: the score by which cross-validation compares methods.
+    compared_by: ClassVar[str] = "r2"
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -71,6 +78,11 @@ class Likelihood(ABC):
     def site_axes(self) -> Sites:
         """Internal: `sites`, each with its axes."""
         return dict(self.sites) if isinstance(self.sites, Mapping) else {name: {} for name in self.sites}
+
+    @property
+    def parameter_axes(self) -> dict[str, tuple[str, ...]]:
+        """Internal: the axes of those `parameters` that are no scalars."""
+        return {}
 
     # The distribution, and what follows from it.
 
@@ -132,6 +144,26 @@ class Likelihood(ABC):
         """The member of its family to fit to y, when the family is asked for by name."""
         return self
 
+    def fitted_to(self, given: Any, y: np.ndarray) -> Self:
+        """Internal: `suited_to`, for a family that also learns from the form in which y was `given`."""
+        return self.suited_to(y)
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        """Internal: the scaled outcome as `distribution` takes it."""
+        return y
+
+    def decode(self, coded: np.ndarray) -> np.ndarray:
+        """Internal: the inverse of `encode`."""
+        return coded
+
+    def as_given(self, y: np.ndarray) -> Any:
+        """Internal: the inverse of `read`."""
+        return y
+
+    def observed_columns(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        """Internal: the outcome as ArviZ shows it. Its "y" is a plain number for each row."""
+        return {"y": y}
+
     def doubts(self, y: np.ndarray) -> tuple[Doubt, ...]:
         """What to warn of, in a fit to y and beside its selection."""
         return ()
@@ -187,6 +219,14 @@ class Likelihood(ABC):
         """What effects act on, in words."""
         return "the predictor"
 
+    def residuals(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        """Internal: what the `fitted` values leave of y, in the outcome's units."""
+        return y - fitted
+
+    def residual_variance(self, latent: Latent) -> Tensor | float:
+        """Internal: that of a row about its predictor, in the predictor's units. NaN where it is not known."""
+        return np.nan
+
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
         """Each outcome's log density given the other outcomes alone, which leave-one-out has to beat.
 
@@ -211,9 +251,53 @@ class Likelihood(ABC):
         best = optimize.minimize(objective, np.zeros(sum(sizes)), jac=True, method="BFGS").x
         return log_prob(torch.tensor(best)).numpy()
 
+    # What samplers and learners ask of a family with one output, about a coded y.
+
+    def signal_spread(self, y: np.ndarray) -> float:
+        """Internal: about how far the predictor would range if it explained all, as a deviation."""
+        return 1.0
+
+    def stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Internal: normal observations of the predictor that tell about as much as y does, and their weights.
+
+        Where the family has a noise, the weights are in units of its precision. They only shape a sampler's steps.
+        """
+        return None
+
+    @torch_defaults()
+    def row_slopes(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Internal: the slope of each row's log density in its predictor, and minus its curvature: (draws, rows)."""
+        with torch.enable_grad():
+            density = self.log_prob(predictor := predictor.detach().requires_grad_(), latent, torch.tensor(y))
+            slope = torch.autograd.grad(density.sum(), predictor, create_graph=True)[0]
+            curved = slope.requires_grad
+            bend = (
+                torch.autograd.grad(slope.sum(), predictor, materialize_grads=True)[0]
+                if curved
+                else 0 * slope
+            )
+        return slope.detach().numpy()[..., 0], -bend.numpy()[..., 0]
+
+    def row_information(self, predictor: Tensor, latent: Latent, curvature: np.ndarray) -> np.ndarray:
+        """Internal: the `curvature` of one draw's rows as it is expected, whatever their outcomes."""
+        return np.full(curvature.shape, curvature.mean())
+
     def gauss_newton(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Internal: M (rows or 1, outputs, outputs) and r, where MᵀM and Mᵀr are a row's curvature and slope.
 
         Both are of the negative log density, in the predictor (rows, outputs).
         """
-        raise ValueError(f"The evidence method takes a Gaussian, logit or softmax likelihood; got {self}.")
+        if self.outputs > 1:
+            raise ValueError(f"The evidence method takes a family with one output; got {self}.")
+        predictor, latent = predictor[None], {name: site[None] for name, site in latent.items()}
+        return self.newton_terms(predictor, latent, *self.row_slopes(predictor, latent, y))
+
+    def newton_terms(
+        self, predictor: Tensor, latent: Latent, slope: np.ndarray, curvature: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Internal: `gauss_newton`, given the `row_slopes` of one draw."""
+        information = self.row_information(predictor, latent, curvature)
+        if not information.min() > 0:  # as for a Laplace distribution, whose log density is straight
+            information = np.full(slope.shape, np.mean(slope**2) + 1e-12)
+        root = np.sqrt(information[0])
+        return root[:, None, None], -slope[0] / root

@@ -1,5 +1,6 @@
 """Two classes."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -46,12 +47,18 @@ class Bernoulli(Likelihood):
         label = 1 if classes is None else classes[1]
         return f"the {'probit' if self.link == 'probit' else 'log odds'} of “{label}”"
 
+    def signal_spread(self, y: np.ndarray) -> float:
+        return 1.5 * math.sqrt(self.residual_variance({}))
+
+    def residual_variance(self, latent: Latent) -> float:
+        return 1.0 if self.link == "probit" else math.pi**2 / 3
+
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
         return log_share_among_others(y)
 
     def gauss_newton(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.link != "logit":
-            return super().gauss_newton(predictor, latent, y)
+            return Likelihood.gauss_newton(self, predictor, latent, y)
         p = self.mean(predictor).numpy()[:, 1].clip(1e-12, 1 - 1e-12)
         root = np.sqrt(p * (1 - p))
         return root[:, None, None], (p - y) / root

@@ -1,5 +1,6 @@
 """Any number of classes."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -40,6 +41,13 @@ class Categorical(Likelihood):
 
     def effect_scale(self, classes: np.ndarray | None) -> str:
         return "a class's log odds"
+
+    def signal_spread(self, y: np.ndarray) -> float:
+        return 1.5 * math.sqrt(self.residual_variance({}))
+
+    def residual_variance(self, latent: Latent) -> float:
+        """That of the Gumbel noise on each class's score."""
+        return math.pi**2 / 6
 
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
         return log_share_among_others(y)

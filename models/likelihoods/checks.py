@@ -1,4 +1,4 @@
-"""The checks that all numeric outcomes share, and all labels."""
+"""The checks that all numeric outcomes share, all labels, and all survival times."""
 
 from typing import Any
 
@@ -7,15 +7,52 @@ import pandas as pd
 from pandas.api import types
 from sklearn.utils.validation import column_or_1d
 
+_NOT_A_NUMBER = "Replace it, or use a classifier if the outcome is a label."
 
-def regression_outcome(y: Any, n: int) -> np.ndarray:
-    """The outcome of `n` rows as finite floats that vary."""
+
+def ordered_categories(y: Any) -> pd.Index | None:
+    """Those of an ordered Categorical; None for any other outcome."""
+    dtype = getattr(y, "dtype", None)
+    return dtype.categories if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else None
+
+
+def holds_times(y: Any) -> bool:
+    """Whether an outcome has the form of survival times."""
+    fields = getattr(getattr(y, "dtype", None), "names", None) or ()
+    return len(fields) == 2 or {"time", "event"} <= set(getattr(y, "columns", ()))
+
+
+def times_and_events(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """From a frame with `time` and `event`, or a structured array as scikit-survival makes them."""
+    if not holds_times(y):
+        raise ValueError(
+            "Survival needs y as a data frame with the columns 'time' and 'event', or as scikit-survival's "
+            "structured array."
+        )
+    names = (
+        y.dtype.names if isinstance(y, np.ndarray) and set(y.dtype.names or ()) != {"event", "time"} else None
+    )
+    event, time = names or ("event", "time")
+    if np.asarray(y[time]).dtype.kind in "mM":
+        raise ValueError("The times are dates or durations. Convert them to numbers, such as days.")
+    times, events = regression_outcome(y[time], n, "Times must be numbers."), _one_per_row(y[event], n)
+    if len(wrong := np.flatnonzero((events != 0) & (events != 1))):
+        raise ValueError(
+            f"An event is 1 or True, and a censored row 0 or False, but row {wrong[0]} holds "
+            f"{str(events[wrong[0]])!r}. Recode the events."
+        )
+    if times.min() < 0:
+        raise ValueError(f"A time cannot be negative, but row {times.argmin()} holds {times.min():g}.")
+    return times, events.astype(bool)
+
+
+def regression_outcome(y: Any, n: int, remedy: str = _NOT_A_NUMBER) -> np.ndarray:
+    """The outcome of `n` rows as finite floats that vary. The `remedy` is for text among them."""
     cells = _one_per_row(y, n)
     text = np.flatnonzero(pd.isna(pd.to_numeric(cells, errors="coerce")))
     if len(text):
         raise ValueError(
-            f"The outcome must be numeric, but row {text[0]} holds {str(cells[text[0]])!r}. Replace it, or "
-            "use a classifier if the outcome is a label."
+            f"The outcome must be numeric, but row {text[0]} holds {str(cells[text[0]])!r}. {remedy}"
         )
     values = cells.astype(float)
     _refuse_infinite(values)
@@ -48,6 +85,8 @@ def class_outcome(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
 def _one_per_row(y: Any, n: int) -> np.ndarray:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if holds_times(y):
+        raise ValueError("The outcome holds times and events. Use a regressor with family='survival'.")
     cells = column_or_1d(np.asarray(y), warn=True)
     if len(cells) != n:
         raise ValueError(f"Found inconsistent numbers of samples: X has {n} rows and y has {len(cells)}.")

@@ -1,4 +1,4 @@
-"""What torch's distributions lack: some distribution functions, explicit generators, and mixtures' quantiles."""
+"""What torch's distributions lack: two outcomes, distribution functions, explicit generators and quantiles."""
 
 import math
 from collections.abc import Callable
@@ -7,11 +7,67 @@ from typing import Any
 
 import numpy as np
 import torch
+from pyro.distributions import TorchDistribution, constraints
 from scipy import special
 from torch import Tensor, distributions
 
 _HALVINGS, _DOUBLINGS = 34, 64
 _SIMULATED = 40_000  # outcomes for a row, which put a normal's 5% point within about 0.01 deviations
+
+
+class OrderedProbit(TorchDistribution):
+    """The number of `cutpoints` (..., cuts) below a normal of mean `location` (..., rows) and `noise` (...)."""
+
+    arg_constraints: dict[str, Any] = {}
+
+    def __init__(self, location: Tensor, noise: Tensor, cutpoints: Tensor) -> None:
+        noise = noise.unsqueeze(-1)
+        self.location, self.cutpoints = location / noise, cutpoints / noise
+        super().__init__(self.location.shape, validate_args=False)
+
+    @property
+    def support(self) -> Any:
+        return constraints.integer_interval(0, self.cutpoints.shape[-1])
+
+    def above(self, cut: int) -> Tensor:
+        """The probability of a level above that cutpoint."""
+        return torch.special.ndtr(self.location - self.cutpoints[..., cut, None])
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        level, count = torch.broadcast_tensors(value.long(), self.location)[0], self.cutpoints.shape[-1]
+        cuts = self.cutpoints.expand(*level.shape[:-1], count)
+        low, high = (cuts.gather(-1, at.clamp(0, count - 1)) - self.location for at in (level - 1, level))
+        # Mirrored into the lower tail, which keeps its digits. An end level is then open below.
+        flip, end = (level == count) | ((low + high > 0) & (level > 0)), (level == 0) | (level == count)
+        low, high = torch.where(flip, -high, low), torch.where(flip, -low, high)
+        upper = torch.special.log_ndtr(high)
+        ratio = (torch.special.log_ndtr(low) - upper).clamp(max=-torch.finfo(upper.dtype).eps)
+        return upper + torch.log(-ratio.masked_fill(end, -100).expm1())
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        latent = torch.normal(self.location.expand(self._extended_shape(sample_shape)), 1.0)
+        cuts = self.cutpoints.expand(*latent.shape[:-1], -1).contiguous()
+        return torch.searchsorted(cuts, latent.contiguous()).to(latent.dtype)
+
+
+class CensoredLogNormal(TorchDistribution):
+    """A log-normal time. The value -t stands for a time that is known only to exceed t, and is never sampled."""
+
+    arg_constraints: dict[str, Any] = {}
+    support = constraints.real
+
+    def __init__(self, location: Tensor, noise: Tensor) -> None:
+        self.log_time = distributions.Normal(location, noise, validate_args=False)
+        super().__init__(self.log_time.batch_shape, validate_args=False)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        # Fits side by side pad their outcomes with zeros, which must count for nothing rather than give NaN.
+        normal, logs = self.log_time, value.abs().masked_fill(value == 0, 1).log()
+        later = torch.special.log_ndtr((normal.loc - logs) / normal.scale)
+        return torch.where(value > 0, normal.log_prob(logs) - logs, later)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.log_time.sample(sample_shape).exp()
 
 
 @singledispatch
@@ -23,6 +79,18 @@ def cdf(distribution: distributions.Distribution, y: Tensor) -> Tensor:
 @cdf.register
 def _(distribution: distributions.Poisson, y: Tensor) -> Tensor:
     return torch.from_numpy(special.pdtr(y.numpy(), distribution.rate.numpy()))
+
+
+@cdf.register
+def _(distribution: distributions.NegativeBinomial, y: Tensor) -> Tensor:
+    chance = torch.sigmoid(-distribution.logits).numpy()
+    return torch.from_numpy(special.betainc(distribution.total_count.numpy(), y.numpy() + 1, chance))
+
+
+@cdf.register
+def _(distribution: distributions.StudentT, y: Tensor) -> Tensor:
+    standard = ((y - distribution.loc) / distribution.scale).numpy()
+    return torch.from_numpy(special.stdtr(distribution.df.numpy(), standard))
 
 
 @singledispatch
@@ -39,6 +107,12 @@ def _(distribution: distributions.Normal, rng: np.random.Generator) -> np.ndarra
 @simulate.register
 def _(distribution: distributions.Poisson, rng: np.random.Generator) -> np.ndarray:
     return rng.poisson(distribution.rate.clamp(max=1e15).numpy())  # a prior draw can exceed what numpy takes
+
+
+@simulate.register
+def _(distribution: distributions.NegativeBinomial, rng: np.random.Generator) -> np.ndarray:
+    rates = rng.gamma(distribution.total_count.numpy(), distribution.logits.clamp(max=100).exp().numpy())
+    return rng.poisson(rates.clip(max=1e15))
 
 
 @simulate.register

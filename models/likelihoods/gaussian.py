@@ -1,7 +1,7 @@
 """A continuous outcome with normal noise."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -9,27 +9,18 @@ import pyro.distributions as dist
 from scipy import stats
 from torch import Tensor
 
-from pyrogrove.models.likelihoods.base import Latent, Likelihood
+from pyrogrove.models.likelihoods.base import Latent
+from pyrogrove.models.likelihoods.noisy import Noisy
 
 
 @dataclass(frozen=True)
-class Gaussian(Likelihood):
+class Gaussian(Noisy):
     """A standardised continuous outcome with unknown noise: log σ ~ N(log 0.5, 1).
 
     `log_noise_centre` is that prior's mean, and is internal.
     """
 
-    log_noise_centre: float = field(default=math.log(0.5), kw_only=True, repr=False)
-
     sites: ClassVar[tuple[str, ...]] = ("noise_z",)
-
-    def log_noise(self, latent: Latent) -> Tensor:
-        """log σ, in deviations of the outcome."""
-        return latent["noise_z"] + self.log_noise_centre
-
-    def sites_for(self, noise: Tensor) -> Latent:
-        """Internal: the sites at which σ is `noise`."""
-        return {"noise_z": noise.log() - self.log_noise_centre}
 
     def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
         mean, noise = predictor.squeeze(-1), self.log_noise(latent).exp()
@@ -39,11 +30,11 @@ class Gaussian(Likelihood):
     def mean(self, predictor: Tensor) -> Tensor:
         return predictor.squeeze(-1)
 
-    def parameters(self, latent: Latent, scale: float) -> dict[str, Tensor]:
-        return {"noise": scale * self.log_noise(latent).double().exp()}
-
     def recover(self, expected: Tensor, kept: Latent, scale: float) -> tuple[Tensor, Latent]:
-        return expected.unsqueeze(-1), self.sites_for(kept["noise"] / scale)
+        noise = kept["noise"]
+        if "noise_factor" in kept:
+            noise = noise.reshape(len(noise), -1) * kept["noise_factor"]
+        return expected.unsqueeze(-1), self.sites_for(noise / scale)
 
     def effect_scale(self, classes: np.ndarray | None) -> str:
         return "the outcome"

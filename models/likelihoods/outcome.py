@@ -1,12 +1,13 @@
 """An outcome with its likelihood, and the way between the model's units and the user's."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -15,14 +16,25 @@ from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods.base import Latent, Likelihood
 from pyrogrove.models.likelihoods.bernoulli import Bernoulli
 from pyrogrove.models.likelihoods.categorical import Categorical
-from pyrogrove.models.likelihoods.checks import class_outcome
+from pyrogrove.models.likelihoods.checks import class_outcome, ordered_categories
 from pyrogrove.models.likelihoods.gaussian import Gaussian
+from pyrogrove.models.likelihoods.negative_binomial import NegativeBinomial
+from pyrogrove.models.likelihoods.ordinal import Ordinal
 from pyrogrove.models.likelihoods.poisson import Poisson
+from pyrogrove.models.likelihoods.student_t import StudentT
+from pyrogrove.models.likelihoods.survival import Survival
 
-FAMILIES: dict[str, Likelihood] = {"gaussian": Gaussian(), "poisson": Poisson()}
+FAMILIES: dict[str, Likelihood] = {
+    "gaussian": Gaussian(),
+    "student_t": StudentT(),
+    "ordinal": Ordinal(),
+    "poisson": Poisson(),
+    "negative_binomial": NegativeBinomial(),
+    "survival": Survival(),
+}
 #: Arrays with one leading axis of draws, in the outcome's units, as `Outcome.summarise` names them.
 Summary = Mapping[str, np.ndarray]
-_BY_ROW = {"fitted": ("observation", "category"), "predictor": ("observation", "output")}
+BY_ROW = {"fitted": ("observation", "category"), "predictor": ("observation", "output")}
 
 
 @torch_defaults()
@@ -70,7 +82,7 @@ def likelihood_of_classes(count: int, link: str = "logit") -> Likelihood:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """A training outcome: `observed` is `offset + scale * coded`, or holds positions in `classes`."""
+    """A training outcome. `observed` is fitted less `offset` and over `scale`, or holds positions in `classes`."""
 
     likelihood: Likelihood
     observed: np.ndarray
@@ -81,12 +93,13 @@ class Outcome:
     @classmethod
     @torch_defaults()
     def of_numbers(cls, y: Any, rows: int, family: str | Likelihood = "gaussian") -> "Outcome":
-        """Check and code the outcome of so many rows."""
-        likelihood = resolve_family(family)
-        y = likelihood.read(y, rows)
-        return cls(
-            likelihood.suited_to(y) if isinstance(family, str) else likelihood, y, *likelihood.scaling(y)
-        )
+        """Check and code the outcome of so many rows. An ordered Categorical of text can only be ordinal."""
+        categories = ordered_categories(y)
+        words = categories is not None and pd.to_numeric(categories.astype(object), errors="coerce").hasnans
+        likelihood = resolve_family("ordinal" if words and family == "gaussian" else family)
+        values = likelihood.read(y, rows)
+        fitted = likelihood.fitted_to(y, values) if isinstance(family, str) else likelihood
+        return cls(fitted, values, *likelihood.scaling(values))
 
     @classmethod
     def of_classes(cls, y: Any, rows: int, link: str = "logit") -> "Outcome":
@@ -102,19 +115,25 @@ class Outcome:
     @property
     def coded(self) -> np.ndarray:
         """The outcome as the likelihood sees it."""
-        return (self.observed - self.offset) / self.scale
+        return self.likelihood.encode((self.observed - self.offset) / self.scale)
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """A plain number for each row, such as the time of a survival outcome."""
+        return self.likelihood.observed_columns(self.observed)["y"]
 
     @property
     def axes(self) -> dict[str, tuple[str, ...]]:
         """The axes that each array of a summary may have after that of draws."""
         own = {name: tuple(axes) for name, axes in self.likelihood.site_axes.items()}
-        return own | _BY_ROW
+        return own | self.likelihood.parameter_axes | BY_ROW
 
     @property
     @torch_defaults()
     def monitored(self) -> tuple[str, ...]:
         """The arrays of a summary that describe the family, and not a row."""
-        return tuple(name for name in self.summarise(*self.likelihood.at_zero(1)) if name not in _BY_ROW)
+        left_out = {*BY_ROW, *(() if self.likelihood.judges_sites else self.likelihood.sites)}
+        return tuple(name for name in self.summarise(*self.likelihood.at_zero(1)) if name not in left_out)
 
     def effect_scale(self, name: str | None = None) -> str:
         """What effects act on, in words that use the outcome's `name` where they can."""
@@ -137,6 +156,11 @@ class Outcome:
         with self._recovered(summary) as draws:
             return self.likelihood.log_prob(*draws, torch.tensor(self.coded)).numpy() - math.log(self.scale)
 
+    def ask(self, question: Callable[[Tensor, Latent], np.ndarray], summary: Summary) -> np.ndarray:
+        """A family's own answer, from the predictor and sites of the draws."""
+        with self._recovered(summary) as draws:
+            return question(*draws)
+
     @torch_defaults()
     def log_density_without_predictors(self) -> np.ndarray:
         """Of each observed outcome, given the other outcomes alone."""
@@ -149,11 +173,15 @@ class Outcome:
 
     def interval(self, summary: Summary, level: float) -> np.ndarray:
         """Central intervals (rows, 2) of the mixture over draws. Those of whole numbers cover at least `level`."""
-        ends = central(level)
+        return self.quantiles(summary, central(level))
+
+    def quantiles(self, summary: Summary, levels: tuple[float, ...]) -> np.ndarray:
+        """Of each row's mixture over the draws, (rows, levels)."""
         with self._recovered(summary) as draws:
-            return self._in_units(self.likelihood.quantiles(*draws, ends))
+            return self._in_units(self.likelihood.quantiles(*draws, levels))
 
     def _in_units(self, coded: np.ndarray) -> np.ndarray:
+        coded = self.likelihood.decode(coded)
         return coded if (self.offset, self.scale) == (0, 1) else self.offset + self.scale * coded
 
     @contextmanager

@@ -14,14 +14,12 @@ from pyrogrove.models.likelihoods.gaussian import moments_of_others
 
 
 @dataclass(frozen=True)
-class Poisson(Likelihood):
-    """Counts with a log link; a predictor of zero gives the rate `baseline`."""
+class Counts(Likelihood):
+    """A log link; a predictor of zero gives the rate `baseline`."""
 
     baseline: float = 1.0
     typical_scale: ClassVar[float] = 0.5
-
-    def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
-        return dist.Poisson(self.mean(predictor))
+    effect_ratio: ClassVar[str] = "rate ratio"
 
     def mean(self, predictor: Tensor) -> Tensor:
         return (predictor.squeeze(-1) + math.log(self.baseline)).exp()
@@ -29,21 +27,47 @@ class Poisson(Likelihood):
     def suited_to(self, y: np.ndarray) -> Self:
         return replace(self, baseline=float(y.mean()))
 
+    def effect_scale(self, classes: np.ndarray | None) -> str:
+        return "the log rate"
+
+    def signal_spread(self, y: np.ndarray) -> float:
+        """That of log-normal rates which would give the counts their variance."""
+        excess = max(y.var() / self.baseline - 1, 0) / self.baseline
+        return float(np.clip(math.sqrt(math.log1p(excess)), 0.25, 2))
+
+    def stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One step of reweighted least squares, from rates half way between each count and the baseline."""
+        mean = (y + self.baseline) / 2
+        return np.log(mean / self.baseline) + y / mean - 1, mean
+
+
+@dataclass(frozen=True)
+class Poisson(Counts):
+    """Counts with a log link; a predictor of zero gives the rate `baseline`."""
+
+    known_as: ClassVar[str] = "Poisson"
+
+    def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
+        return dist.Poisson(self.mean(predictor))
+
     def doubts(self, y: np.ndarray) -> tuple[Doubt, ...]:
         if (ratio := float(y.var() / y.mean())) <= 2:
             return ()
         text = (
-            "These counts vary over twice as much as Poisson noise does. Unless the images explain that, "
-            "intervals are too narrow and the model selects voxels from noise. Check the intervals' coverage by "
-            "cross-validation, and use family='gaussian' if it is low."
+            "These counts vary over twice as much as Poisson noise does. Unless the inputs explain that, "
+            "intervals are too narrow and the model selects from noise. Check the intervals' coverage by "
+            "cross-validation, and use family='negative_binomial' if it is low."
         )
         return (Doubt("overdispersed", text, {"variance_over_mean": ratio}),)
 
     def recover(self, expected: Tensor, kept: Latent, scale: float) -> tuple[Tensor, Latent]:
         return (expected / self.baseline).log().unsqueeze(-1), {}
 
-    def effect_scale(self, classes: np.ndarray | None) -> str:
-        return "the log rate"
+    def residual_variance(self, latent: Latent) -> float:
+        return math.log1p(1 / self.baseline)
+
+    def row_information(self, predictor: Tensor, latent: Latent, curvature: np.ndarray) -> np.ndarray:
+        return curvature
 
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
         """Counts may vary more than a Poisson's without any predictor, which must not pass for skill."""

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from pyrogrove.models.spatial.tables import HoldsArrays, interpolate, look_up
+from pyrogrove.models.spatial.tables import interpolate, look_up
 from pyrogrove.models.spatial.workspace import Workspace
+from pyrogrove.models.tensors import HoldsArrays
 
 #: The tables of a new prior span this many deviations of their latent, either side of zero.
 REACH = 4.0

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pyrogrove.models.spatial.basis import Basis
 from pyrogrove.models.spatial.lattice import Lattice
-from pyrogrove.models.spatial.tables import HoldsArrays
+from pyrogrove.models.tensors import HoldsArrays
 
 #: A box keeps at least this many nodes: on fewer, a step's cost no longer lies in the voxels.
 FEWEST_NODES = 6000

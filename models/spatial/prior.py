@@ -20,7 +20,8 @@ from pyrogrove.models.spatial.fused import FusedProjection
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.spatial.kernels import KERNELS, Kernel
 from pyrogrove.models.spatial.lattice import Lattice
-from pyrogrove.models.spatial.tables import HoldsArrays, interpolate, table_nodes
+from pyrogrove.models.spatial.tables import interpolate, table_nodes
+from pyrogrove.models.tensors import HoldsArrays
 
 SITES = ("coefficients", "length_scale_z", "inclusion_z")
 _SCALE_NODES = 9

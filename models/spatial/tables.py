@@ -1,6 +1,5 @@
 """Smooth functions of one standard normal latent, tabulated so that a gradient step only looks them up."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,20 +35,3 @@ def look_up(table: np.ndarray, z: Any, reach: float, chains: int, dtype: np.dtyp
         raise ValueError("A table of one row has no latent.")
     value, slope = products.look_up(table.reshape(len(table), -1), z.copy(), reach)
     return value.reshape(chains, *table.shape[1:]), slope.reshape(chains, *table.shape[1:])
-
-
-@dataclass(frozen=True)
-class HoldsArrays:
-    """Plain numpy state, with tensor copies made once for each device and precision, and never saved."""
-
-    def tensor(self, array: np.ndarray, like: Tensor) -> Tensor:
-        """Internal: one of this object's arrays where `like` lives, and in its precision unless it holds integers."""
-        copies = self.__dict__.setdefault("_copies", {})
-        key = (id(array), like.dtype, like.device)
-        if key not in copies:
-            dtype = like.dtype if array.dtype.kind == "f" else torch.long
-            copies[key] = torch.tensor(array, dtype=dtype, device=like.device)
-        return copies[key]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_copies"}

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyrogrove.models.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood
+from pyrogrove.models.likelihoods import Bernoulli, Categorical, Likelihood
+from pyrogrove.models.likelihoods.compiled import Family, compiled_family, score
 from pyrogrove.models.spatial.products import compiled
 
-GAUSSIAN, LOGIT, SOFTMAX = range(3)
-#: The sites whose first places in a position `starts` gives.
+LOGIT, SOFTMAX = -1, -2  # beside the codes of `compiled_family`
+#: The sites whose first places in a position `starts` gives. Where the likelihood's begin and end follows them.
 SITES = (
     "input_scale_z",
     "bias_z",
@@ -22,7 +23,7 @@ SITES = (
     "output_scale_z",
     "intercept_z",
     "covariate_z",
-    "noise_z",
+    "output_z",
 )
 
 
@@ -32,19 +33,19 @@ class Form(NamedTuple):
     linear: bool
     outputs: int
     family: int
-    log_noise_centre: float
+    constants: np.ndarray
+    table: np.ndarray
     typical_scale: float
     beta: float
     bias_deviation: float
 
 
-def family_of(likelihood: Likelihood) -> tuple[int, float] | None:
-    """The code of a likelihood that has a twin here, and the centre of its log noise. A subclass has none."""
-    if type(likelihood) is Gaussian:
-        return GAUSSIAN, likelihood.log_noise_centre
-    if type(likelihood) is Bernoulli and likelihood.link == "logit":
-        return LOGIT, 0.0
-    return (SOFTMAX, 0.0) if type(likelihood) is Categorical else None
+def family_of(likelihood: Likelihood) -> Family | None:
+    """None for a likelihood that has no twin here. A subclass has none."""
+    logit = type(likelihood) is Bernoulli and likelihood.link == "logit"
+    if logit or type(likelihood) is Categorical:
+        return Family(LOGIT if logit else SOFTMAX, np.zeros(1), np.zeros((0, 2)))
+    return compiled_family(likelihood)
 
 
 @compiled
@@ -55,19 +56,11 @@ def softplus(z: float, beta: float) -> tuple[float, float]:
 
 
 @compiled
-def _score(
-    family: int, predictor: np.ndarray, y: np.ndarray, counts: np.ndarray, log_noise: float
-) -> tuple[float, float]:
-    """The log-likelihood and its slope in `log_noise`. `predictor` (outputs, rows) becomes the slope in it."""
-    total = noise_slope = 0.0
-    precision = math.exp(-2 * log_noise)
+def _score_classes(family: int, predictor: np.ndarray, y: np.ndarray, counts: np.ndarray) -> float:
+    """The log-likelihood. `predictor` (outputs, rows) becomes the slope in it."""
+    total = 0.0
     for i in range(len(y)):
-        if family == GAUSSIAN:
-            error = y[i] - predictor[0, i]
-            total -= counts[i] * (0.5 * (error * error * precision + math.log(2 * math.pi)) + log_noise)
-            noise_slope += counts[i] * (error * error * precision - 1)
-            predictor[0, i] = counts[i] * error * precision
-        elif family == LOGIT:
+        if family == LOGIT:
             sign = 2 * y[i] - 1
             margin = sign * predictor[0, i]
             odds = math.exp(-abs(margin))
@@ -83,7 +76,7 @@ def _score(
             total -= counts[i] * math.log(mass)
             for o in range(len(column)):
                 column[o] = counts[i] * ((o == label) - column[o] / mass)
-    return total, noise_slope
+    return total
 
 
 @compiled
@@ -93,12 +86,14 @@ def log_likelihood(
     projected: np.ndarray,
     image_scale: np.ndarray,
     covariates: np.ndarray,
+    offset: np.ndarray,
     y: np.ndarray,
     gradient: np.ndarray,
     linear: bool,
     outputs: int,
     family: int,
-    log_noise_centre: float,
+    constants: np.ndarray,
+    table: np.ndarray,
     typical_scale: float,
     beta: float,
     bias_deviation: float,
@@ -106,12 +101,13 @@ def log_likelihood(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each chain's log-likelihood, and its slope in that chain's `image_scale`.
 
-    Fills the head's part of `gradient`; `projected` becomes the slope in it. `y` has a line for all chains or one
-    for each, and a row counts `counts` times.
+    Fills the head's part of `gradient`; `projected` and any `offset` (chains, outputs, rows) become the slopes in
+    them. `y` has a line for all chains or one for each, and a row counts `counts` times.
     """
     chains, units, rows = projected.shape
     real, columns = projected.dtype.type, covariates.shape[1]
-    at_gain, at_bias, at_weight, at_scale, at_intercept, at_covariate, at_noise = starts
+    at_gain, at_bias, at_weight, at_scale, at_intercept, at_covariate, _, first_site, end = starts
+    by_sites = np.empty(end - first_site)
     values, by_image_scale = np.empty(chains, projected.dtype), np.empty(chains)
     hidden, slope = np.empty((units, rows), projected.dtype), np.empty((outputs, rows), projected.dtype)
     back, root = np.empty(rows, projected.dtype), 1 / math.sqrt(units)
@@ -130,6 +126,8 @@ def log_likelihood(
                 hidden[k, i] = max(bias + gain * projected[c, k, i], floor)
         for o in range(outputs):
             slope[o] = z[at_intercept + o] * (1 + scale)
+            if len(offset):
+                slope[o] += offset[c, o]
             for k in range(units):
                 weight = real(weights[o, k] * scale)
                 for i in range(rows):
@@ -138,9 +136,14 @@ def log_likelihood(
                 for i in range(rows):
                     slope[o, i] += z[at_covariate + o * columns + j] * covariates[i, j]
 
-        values[c], noise_slope = _score(family, slope, y[c % len(y)], counts, z[at_noise] + log_noise_centre)
-        if family == GAUSSIAN:
-            grad[at_noise] = noise_slope
+        if family < 0:
+            values[c] = _score_classes(family, slope, y[c % len(y)], counts)
+        else:
+            sites = z[first_site:end].astype(np.float64)
+            values[c] = score(family, constants, table, sites, slope[0], y[c % len(y)], counts, by_sites)
+            grad[first_site:end] = by_sites
+        if len(offset):
+            offset[c] = slope
         by_scale = by_gain = 0.0
         for o in range(outputs):
             total = slope[o].sum()

@@ -8,7 +8,9 @@ import math
 
 import numpy as np
 
+from pyrogrove.models.likelihoods.compiled import GAUSSIAN
 from pyrogrove.models.spatial.products import compiled
+from pyrogrove.models.svnn.compiled_decoupled import decouple
 from pyrogrove.models.svnn.compiled_head import softplus
 
 
@@ -80,23 +82,29 @@ def log_likelihood(
     projected: np.ndarray,
     image_scale: np.ndarray,
     covariates: np.ndarray,
+    offset: np.ndarray,
     y: np.ndarray,
     gradient: np.ndarray,
     linear: bool,
     outputs: int,
     family: int,
-    log_noise_centre: float,
+    constants: np.ndarray,
+    table: np.ndarray,
     typical_scale: float,
     beta: float,
     bias_deviation: float,
+    stand_in: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `compiled_head.log_likelihood`, with the output layer integrated out."""
+    """As `compiled_head.log_likelihood`, with the output layer integrated out, or else decoupled.
+
+    `stand_in` is (lines of y, 2, rows).
+    """
     chains, units, rows = projected.shape
-    at_gain, at_bias, _, at_scale, _, _, at_noise = starts
+    at_gain, at_bias, _, at_scale, _, _, at_output, first_site, end = starts
     hidden = 0 if linear else units
     values, by_image_scale = np.empty(chains, projected.dtype), np.empty(chains)
     features, slope = np.empty((hidden + 1 + covariates.shape[1], rows)), np.empty((hidden + 1, rows))
-    residual = np.empty(rows)
+    residual, by_sites = np.empty(rows), np.empty(end - first_site)
     for j in range(covariates.shape[1]):
         for i in range(rows):
             features[hidden + 1 + j, i] = covariates[i, j]
@@ -108,13 +116,37 @@ def log_likelihood(
         weight = scale / math.sqrt(units)
         direct, line = scale * gain * linear, c % len(y)  # the linear model's products are an offset
         for i in range(rows):
-            features[hidden, i], residual[i] = 1 + scale, y[line, i] - direct * projected[c, 0, i]
+            features[hidden, i], residual[i] = 1 + scale, direct * projected[c, 0, i]
+        if len(offset):
+            residual += offset[c, 0]
         for k in range(hidden):
             bias = z[at_bias + k] * bias_deviation
             for i in range(rows):
                 features[k, i] = weight * max(bias + gain * projected[c, k, i], 0.0)
 
-        values[c], grad[at_noise] = _integrate(features, residual, z[at_noise] + log_noise_centre, slope)
+        if family == GAUSSIAN:
+            for i in range(rows):
+                residual[i] = y[line, i] - residual[i]
+            values[c], grad[first_site] = _integrate(features, residual, z[first_site] + constants[0], slope)
+        else:
+            sites = z[first_site:end].astype(np.float64)
+            whitened = z[at_output : at_output + len(features)].astype(np.float64)
+            values[c] = decouple(
+                features,
+                residual,
+                y[line],
+                stand_in[line],
+                whitened,
+                family,
+                constants,
+                table,
+                sites,
+                slope,
+                by_sites,
+            )
+            grad[first_site:end], grad[at_output : at_output + len(features)] = by_sites, whitened
+        if len(offset):
+            offset[c, 0] = residual
         by_scale = by_gain = 0.0
         for i in range(rows):
             by_scale += slope[hidden, i]

@@ -26,32 +26,53 @@ def has_marginal(model: Any) -> bool:
     return type(model) is SVNN and type(model.likelihood) is Gaussian
 
 
-class Marginal:
-    """The `sites` that remain, their likelihood, and the way back to all of the model's."""
+class OutputLayer:
+    """The sites of a model with one output in which its predictor is linear, `integrated`, and the other `sites`."""
 
     def __init__(self, model: SVNN) -> None:
         self.model = model
         self.integrated: Sites = {name: model.sites[name] for name in _INTEGRATED if name in model.sites}
         self.sites: Sites = {name: axes for name, axes in model.sites.items() if name not in _INTEGRATED}
+
+    def features(self, latent: Latent, inputs: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
+        """F (chains, terms, rows) and the rest of the predictor (chains, rows), in double precision."""
+        model = self.model
+        hidden = model.hidden(latent, model.prior.project(latent, inputs[0])).double()
+        scale = model.output_scale(latent).double()
+        rows = [(1 + scale).expand(-1, 1, hidden.shape[2])]
+        rows += [x[..., : model.covariates].mT.double().expand(len(hidden), -1, -1) for x in inputs[1:]]
+        if model.activation is None:
+            offset = (hidden * scale)[:, 0]
+        else:
+            offset = torch.zeros_like(hidden[:, 0])
+            rows.insert(0, hidden * (scale / math.sqrt(hidden.shape[1])))
+        if model.intercepts:
+            offset = offset + model.intercepts.added(latent, inputs[1])[:, 0]
+        return torch.cat(rows, 1), offset
+
+    def joined(self, latent: dict[str, Tensor], beta: Tensor) -> Tensor:
+        """All the model's sites end to end."""
+        latent = latent | split_sites(beta.to(latent["coefficients"].dtype).contiguous(), self.integrated)
+        return torch.cat([latent[name].reshape(len(beta), -1) for name in self.model.sites], dim=1)
+
+
+class Marginal(OutputLayer):
+    """The likelihood of the `sites` that remain, and the way back to all of the model's."""
+
+    def __init__(self, model: SVNN) -> None:
+        super().__init__(model)
         self._twin = model.twin_over(self.sites)
 
     def _conditional(
         self, latent: Latent, inputs: tuple[Any, ...], y: Tensor, weights: Tensor | None
     ) -> tuple[Tensor, ...]:
         """L, b, y/σ and log σ, in double precision: the fit is a small difference of large sums."""
-        model = self.model
-        assert isinstance(model.likelihood, Gaussian)
-        hidden = model.hidden(latent, model.prior.project(latent, inputs[0])).double()
-        scale, log_noise = model.output_scale(latent).double(), model.likelihood.log_noise(latent).double()
-        rows = [(1 + scale).expand(-1, 1, hidden.shape[2])]
-        rows += [x.mT.double().expand(len(hidden), -1, -1) for x in inputs[1:]]
-        if model.activation is None:
-            y = y - (hidden * scale)[:, 0]
-        else:
-            rows.insert(0, hidden * (scale / math.sqrt(hidden.shape[1])))
+        likelihood = self.model.likelihood
+        assert isinstance(likelihood, Gaussian)
+        (features, offset), log_noise = self.features(latent, inputs), likelihood.log_noise(latent).double()
         inverse = (-log_noise).exp().unsqueeze(-1)
         inverse = inverse if weights is None else inverse * weights.sqrt()
-        features, y = torch.cat(rows, 1) * inverse.unsqueeze(1), y * inverse
+        features, y = features * inverse.unsqueeze(1), (y - offset) * inverse
         identity = torch.eye(features.shape[1], dtype=features.dtype, device=features.device)
         lower = torch.linalg.cholesky_ex(identity + features @ features.mT).L
         return lower, solve_triangular(lower, features @ y.unsqueeze(-1), upper=False), y, log_noise
@@ -89,6 +110,4 @@ class Marginal:
         latent = split_sites(position, self.sites)
         lower, b, *_ = self._conditional(latent, inputs, y, weights)
         b += torch.randn(b.shape, generator=generator, dtype=b.dtype, device=b.device)
-        beta = solve_triangular(lower.mT, b, upper=True).squeeze(-1).to(position.dtype)
-        latent |= split_sites(beta.contiguous(), self.integrated)
-        return torch.cat([latent[name].reshape(len(position), -1) for name in self.model.sites], dim=1)
+        return self.joined(latent, solve_triangular(lower.mT, b, upper=True).squeeze(-1))

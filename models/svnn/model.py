@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import Latent, Likelihood
 from pyrogrove.models.sites import Sites, Start, typical_draw
 from pyrogrove.models.spatial.prior import SpatialPrior
-from pyrogrove.models.spatial.tables import HoldsArrays
 from pyrogrove.models.svnn.compiled_head import Form, family_of
 from pyrogrove.models.svnn.twin import Twin
+from pyrogrove.models.tensors import HoldsArrays
 from pyrogrove.models.whitened import WhitenedModel
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -41,6 +42,7 @@ class SVNN(WhitenedModel, HoldsArrays):
     Without an `activation` this is the linear STGP of Kang, Reich and Staicu (2018): σ_ζ u takes the
     network's place, and the prior has one unit an output. `covariates` is their number; with none, leave that
     argument out of the call. `image_scale` is a number, or the table that `SpatialPrior.image_scale` gives.
+    With random `intercepts`, the covariates are followed by a column of levels for each grouping.
 
     A subclass may add sites in `predictor_sites`, and override `predictor` or `head`. The constants above are
     the internal `softplus_beta`, `bias_deviation` and `typical_scale` (s; left out, the likelihood's).
@@ -52,6 +54,7 @@ class SVNN(WhitenedModel, HoldsArrays):
     activation: str | None = "relu"
     dense_layers: tuple[int, ...] = ()
     covariates: int = 0
+    intercepts: Intercepts | None = field(default=None, kw_only=True)
     # Scales of this form are about 1 at z = 0, free to vanish, and without the long upper tail in which a
     # log-normal scale makes the posterior many times stiffer.
     softplus_beta: float = field(default=0.7, kw_only=True, repr=False)
@@ -67,6 +70,8 @@ class SVNN(WhitenedModel, HoldsArrays):
         sites = self.prior.sites | {"output_scale_z": {}, "intercept_z": outputs}
         if self.covariates:
             sites["covariate_z"] = outputs | {"covariate": self.covariates}
+        if self.intercepts:
+            sites |= self.intercepts.sites(self.likelihood.outputs)
         if self.activation is None:
             return sites
         below = {"unit": self.prior.units}
@@ -104,10 +109,9 @@ class SVNN(WhitenedModel, HoldsArrays):
         return self.prior.towards(images, torch.cat([scores, -scores], 1)[:, turns])
 
     def _check_covariates(self, inputs: tuple[Any, ...]) -> None:
-        if (given := inputs[1].shape[-1] if len(inputs) > 1 else 0) != self.covariates:
-            raise ValueError(
-                f"The model has {self.covariates} covariates, and {given} came after the images."
-            )
+        columns = self.covariates + (len(self.intercepts.levels) if self.intercepts else 0)
+        if (given := inputs[1].shape[-1] if len(inputs) > 1 else 0) != columns:
+            raise ValueError(f"The model has {columns} covariates, and {given} came after the images.")
 
     @property
     def _typical_scale(self) -> float:
@@ -149,7 +153,9 @@ class SVNN(WhitenedModel, HoldsArrays):
         effect = intercept + hidden if weight is None else _dense(intercept, weight, hidden)
         predictor = torch.addcmul(intercept, effect, self.output_scale(latent))
         if covariates is not None and self.covariates:
-            predictor = predictor + latent["covariate_z"] @ covariates.mT
+            predictor = predictor + latent["covariate_z"] @ covariates[..., : self.covariates].mT
+        if covariates is not None and self.intercepts:
+            predictor = predictor + self.intercepts.added(latent, covariates)
         return predictor.mT
 
     @property
@@ -190,7 +196,7 @@ class SVNN(WhitenedModel, HoldsArrays):
             return None
         constants = (self._typical_scale, self.softplus_beta, self.bias_deviation)
         form = Form(self.activation is None, self.likelihood.outputs, *family, *map(float, constants))
-        return Twin(self.prior, self._image_scales, form, sites)
+        return Twin(self, self._image_scales, form, sites)
 
 
 def _dense(bias: Tensor, weight: Tensor, hidden: Tensor) -> Tensor:

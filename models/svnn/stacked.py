@@ -46,7 +46,7 @@ class _Networks(SVNN):
 def form_of(model: SVNN) -> Any:
     """What models must share to be stacked; for one that cannot be, something that equals nothing else."""
     prior = model.prior
-    if type(model) is not SVNN or not prior.fusable or prior.basis.kept is not None:
+    if type(model) is not SVNN or not prior.fusable or prior.basis.kept is not None or model.intercepts:
         return object()
     basis = len(prior.basis.factors), len(prior.basis.length_scales), prior.basis.reach
     return _settings(model, "prior", "image_scale"), _settings(prior, "basis", "interpolation"), basis

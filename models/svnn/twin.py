@@ -1,6 +1,6 @@
 """The SV-NN's gradient on a CPU, from the compiled products and a compiled head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,25 +10,36 @@ from torch import Tensor
 from pyrogrove.models.sites import Sites, site_sizes
 from pyrogrove.models.spatial import prior as spatial
 from pyrogrove.models.spatial.fused import project
+from pyrogrove.models.spatial.products import compiled
 from pyrogrove.models.spatial.tables import look_up
 from pyrogrove.models.svnn import compiled_head, compiled_marginal
 
 
 class Twin:
-    """Each chain's log-likelihood and its gradient in `sites`. Without an intercept among them, the marginal's."""
+    """Each chain's log-likelihood and its gradient in `sites`.
 
-    def __init__(
-        self, prior: spatial.SpatialPrior, image_scales: np.ndarray, form: compiled_head.Form, sites: Sites
-    ) -> None:
-        self.prior, self.image_scales, self.form = prior, image_scales, form
+    Without an intercept among them, that of the `Marginal` or the `Decoupled` model.
+    """
+
+    def __init__(self, model: Any, image_scales: np.ndarray, form: compiled_head.Form, sites: Sites) -> None:
+        self.prior, self.intercepts, self.columns = model.prior, model.intercepts, model.covariates
+        self.image_scales, self.form = image_scales, form
         ends = np.cumsum([0, *site_sizes(sites)])
         places = {name: slice(*ends[i : i + 2]) for i, name in enumerate(sites)}
-        self.starts = np.array([places[name].start if name in places else 0 for name in compiled_head.SITES])
+        starts = [places[name].start if name in places else 0 for name in compiled_head.SITES]
+        own = [places[name] for name in model.likelihood.sites] or [slice(0, 0)]
+        self.starts = np.array([*starts, own[0].start, own[-1].stop])
+        self.group_places: list[Any] = [places.get("group_scale_z"), places.get("group_z")]
         self.places: list[Any] = [places.get(name) for name in spatial.SITES]
         self.marginal, self.size = "intercept_z" not in sites, int(ends[-1])
 
     def __call__(
-        self, position: Tensor, inputs: Sequence[Any], y: Tensor, weights: Tensor | None = None
+        self,
+        position: Tensor,
+        inputs: Sequence[Any],
+        y: Tensor,
+        weights: Tensor | None = None,
+        stand_in: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         z, prior = position.contiguous().numpy(), self.prior
         if z.shape[1] != self.size or (weights is not None and weights.shape[-1] != y.shape[-1]):
@@ -40,14 +51,22 @@ class Twin:
         projected, pullback = project(latents, prior.basis, prior.threshold_table, prior.pool(inputs[0]))
         scale, scale_slope = look_up(self.image_scales, latents[1], prior.basis.reach, len(z), z.dtype)
         rows, gradient = y.shape[-1], np.empty_like(z)
-        covariates = inputs[1].contiguous().numpy() if len(inputs) > 1 else np.empty((rows, 0), z.dtype)
+        table = inputs[1].numpy() if len(inputs) > 1 else np.empty((rows, 0), z.dtype)
+        covariates, (offset, pull_offset) = (
+            np.ascontiguousarray(table[:, : self.columns]),
+            self._offset(z, table),
+        )
         outcomes = y.to(position.dtype).contiguous().numpy().reshape(-1, rows)
-        shared = z, self.starts, projected, scale[:, 0], covariates, outcomes, gradient, *self.form
+        shared = z, self.starts, projected, scale[:, 0], covariates, offset, outcomes, gradient, *self.form
         if self.marginal:
-            value, by_scale = compiled_marginal.log_likelihood(*shared)
+            normal = np.empty((2, 0, 0)) if stand_in is None else stand_in.numpy().reshape(2, -1, rows)
+            value, by_scale = compiled_marginal.log_likelihood(
+                *shared, np.ascontiguousarray(normal.swapaxes(0, 1))
+            )
         else:
             counts = np.ones(rows, z.dtype) if weights is None else weights.numpy()
             value, by_scale = compiled_head.log_likelihood(*shared, counts)
+        pull_offset(gradient)
         by_coefficients, by_length, by_inclusion = pullback(projected)
         if scale_slope is not None:
             by_length += by_scale * scale_slope[:, 0]
@@ -55,3 +74,32 @@ class Twin:
             if at is not None:
                 gradient[:, at] = part.reshape(len(z), -1)
         return torch.from_numpy(value), torch.from_numpy(gradient)
+
+    def _offset(self, z: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], None]]:
+        """What the random intercepts add, (chains, outputs, rows), and what fills their part of a gradient.
+
+        By then the first has become the slope in it.
+        """
+        if (intercepts := self.intercepts) is None:
+            return np.empty((0, 0, 0), z.dtype), lambda gradient: None
+        (at_scales, at_values), places = self.group_places, intercepts.places(table)
+        deviations = (intercepts.median * np.exp(z[:, at_scales]))[:, None, intercepts.owners]
+        values = z[:, at_values].reshape(len(z), -1, intercepts.slots) * deviations
+        offset = np.ascontiguousarray(values[..., places].sum(2), z.dtype)
+
+        def pull(gradient: np.ndarray) -> None:
+            by_values = _gathered(offset, places, intercepts.slots)
+            gradient[:, at_values] = (by_values * deviations).reshape(len(z), -1)
+            gradient[:, at_scales] = np.add.reduceat((by_values * values).sum(1), intercepts.starts, axis=1)
+
+        return offset, pull
+
+
+@compiled
+def _gathered(by_row: np.ndarray, places: np.ndarray, slots: int) -> np.ndarray:
+    """(chains, outputs, slots): the sum over each slot's rows."""
+    sums = np.zeros((*by_row.shape[:2], slots))
+    for c, o, j in np.ndindex(by_row.shape[0], by_row.shape[1], len(places)):
+        for i in range(places.shape[1]):
+            sums[c, o, places[j, i]] += by_row[c, o, i]
+    return sums

@@ -14,7 +14,10 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pyrogrove.models.likelihoods import Bernoulli
+from pyrogrove.models.intercepts import Intercepts
+from pyrogrove.models.likelihoods import Bernoulli, Likelihood
+from pyrogrove.models.likelihoods.poisson import Counts
+from pyrogrove.models.sites import sample_site
 
 MAX_CUTS = 255  # so that a row's place among a feature's thresholds fits in a byte
 
@@ -68,6 +71,11 @@ class BayesianTrees:
         threshold left are conditioned away.
     source
         For each column, the feature it encodes. Under the sparse prior a factor's columns count as one.
+    likelihood
+        A family of one output, whose predictor is the sum of trees, in the place of `noise`. For counts, the
+        exponential of a leaf is Gamma(1 / τ² + 1 / 2, 1 / τ²), which is conjugate and nearly the same.
+    intercepts
+        Random intercepts, beside a `likelihood`. The rows then end with a column of levels for each grouping.
     """
 
     n_trees: int = 1
@@ -82,6 +90,8 @@ class BayesianTrees:
     source: tuple[int, ...] | None = None
     min_samples_leaf: int = 1
     max_depth: int = 10
+    likelihood: Likelihood | None = None
+    intercepts: Intercepts | None = None
 
     def __post_init__(self) -> None:
         rules = {
@@ -91,6 +101,9 @@ class BayesianTrees:
             "split_probability must lie between 0 and 1": 0 < self.split_probability < 1,
             "depth_penalty must not be negative": self.depth_penalty >= 0,
             "Scales and noise_df must be positive": min(self.scale, self.noise_scale, self.noise_df) > 0,
+            "Another family or random effects need a shared noise": not self.likelihood
+            or self.noise == "shared",
+            "Random intercepts need a likelihood": bool(self.likelihood or not self.intercepts),
             "max_depth must be from 1 to 14": 1 <= self.max_depth <= 14,
         }
         for rule, holds in rules.items():
@@ -101,6 +114,16 @@ class BayesianTrees:
     def leaf_variance(self) -> float:
         """τ²."""
         return self.scale**2 / self.n_trees
+
+    @property
+    def groupings(self) -> int:
+        """Internal: how many of the rows' columns hold levels."""
+        return len(self.intercepts.levels) if self.intercepts else 0
+
+    @property
+    def of_counts(self) -> bool:
+        """Internal: whether the leaves are log-gamma."""
+        return isinstance(self.likelihood, Counts)
 
     def concentration(self, cuts: np.ndarray) -> np.ndarray:
         """The sparse prior's Dirichlet parameter for columns with `cuts` thresholds each."""
@@ -114,7 +137,7 @@ class BayesianTrees:
         Node k of tree t has the sites "t/k/split" and then either "t/k/feature" and "t/k/cut", a position in
         that feature's `split_points`, or "t/k/mean" and, if it has its own, "t/k/variance".
         """
-        points = split_points(x.numpy())
+        points = split_points(x.numpy()[:, : x.shape[1] - self.groupings])
         cuts = torch.tensor([len(p) for p in points])
         one = x.new_ones(())
         alpha, preference = self.split_probability * one, None
@@ -124,7 +147,7 @@ class BayesianTrees:
             shares = pyro.sample("feature_shares", dist.Dirichlet(concentration[cuts > 0]))
             preference = x.new_zeros(len(cuts)).masked_scatter(cuts > 0, shares)
         variances = dist.InverseGamma(self.noise_df / 2 * one, self.noise_df * self.noise_scale**2 / 2 * one)
-        shared = pyro.sample("variance", variances) if self.noise == "shared" else one
+        shared = pyro.sample("variance", variances) if self.noise == "shared" and not self.likelihood else one
 
         def grow(tree: int, node: int, rows: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
             """The subtree's mean and variance at `rows`, zero elsewhere. Cuts low ≤ c < high are left."""
@@ -149,13 +172,24 @@ class BayesianTrees:
             if self.noise == "leaf":
                 variance = pyro.sample(f"{site}/variance", variances)
                 spread = spread * variance / self.noise_scale**2
-            mean = pyro.sample(f"{site}/mean", dist.Normal(0 * one, spread.sqrt()))
-            return mean * rows, variance * rows
+            leaves = dist.Normal(0 * one, spread.sqrt())
+            if self.of_counts:
+                factors = dist.Gamma(1 / spread + 0.5, 1 / spread)
+                leaves = dist.TransformedDistribution(factors, dist.transforms.ExpTransform().inv)
+            return pyro.sample(f"{site}/mean", leaves) * rows, variance * rows
 
         everyone = torch.ones(len(x), dtype=torch.bool)
         trees = [grow(tree, 1, everyone, torch.zeros_like(cuts), cuts) for tree in range(self.n_trees)]
         total = sum((mean for mean, _ in trees), start=self.offset * one)
+        sites = (self.intercepts.sites(1) if self.intercepts else {}) | (
+            self.likelihood.site_axes if self.likelihood else {}
+        )
+        latent = {name: sample_site(name, tuple(axes.values()), 0 * one) for name, axes in sites.items()}
+        if self.intercepts:
+            total = total + self.intercepts.added(latent, x)[..., 0, :]
         with pyro.plate("rows", len(x), dim=-1):
+            if self.likelihood:
+                return pyro.sample("y", self.likelihood.distribution(total.unsqueeze(-1), latent), obs=y)
             if self.noise == "probit":
                 return pyro.sample("y", Bernoulli("probit").distribution(total.unsqueeze(-1), {}), obs=y)
             return pyro.sample("y", dist.Normal(total, trees[0][1].sqrt()), obs=y)

@@ -58,7 +58,7 @@ def retune(monkeypatch):
         monkeypatch.setattr(cls.__init__, "__defaults__", defaults)
     for cls in (Gaussian, Poisson, Bernoulli, Categorical):
         monkeypatch.setattr(cls, "typical_scale", 3.0)
-    monkeypatch.setattr("pyrogrove.estimators.tabular._MIXTURE_SIZE", 7)
+    monkeypatch.setattr("pyrogrove.estimators.table_outcomes._MIXTURE_SIZE", 7)
 
 
 def answers(model, name):

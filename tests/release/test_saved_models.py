@@ -23,6 +23,8 @@ BY_THE_LAST_BIT = re.compile(
 )
 # Users' files are judged by today's limits. The tests apply those of each release, and mask the words on them.
 LIMITS = re.compile(r"(A sound run has|Sound chains have) R-hat at most .*?(\. Run longer|; maps should)")
+# The remedy for counts that vary too much names the best family of the release that opens the file.
+REMEDY = re.compile(r"(?<=as Poisson noise does\.) Unless .*? if it is low\.")
 
 
 def sound_in_the_first_release(table):
@@ -32,7 +34,7 @@ def sound_in_the_first_release(table):
 
 
 def masked(lines):
-    return [LIMITS.sub(r"\1\2", BY_THE_LAST_BIT.sub("", line)) for line in lines]
+    return [LIMITS.sub(r"\1\2", BY_THE_LAST_BIT.sub("", REMEDY.sub("", line))) for line in lines]
 
 
 def assert_still_said(found, expected):

@@ -56,7 +56,7 @@ def test_a_family_from_a_file_is_fitted_validated_on_two_cores_and_predicted_wit
 @pytest.mark.parametrize(
     ("family", "message"),
     [
-        ("gamma", "family must be 'gaussian', 'poisson'"),
+        ("gamma", "family must be 'gaussian', 'student_t'"),
         ("absent.py:Positive", "no Python file absent.py"),
         ("my_families.py:dist", "no `Likelihood` called 'dist'"),
     ],

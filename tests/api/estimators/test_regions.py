@@ -171,12 +171,13 @@ def test_a_u_shape_has_no_sign_and_a_slope_has():
     }
 
 
-def test_a_regions_interval_holds_its_true_effect():
+def test_a_regions_effect_is_what_one_unit_more_throughout_it_adds():
     y = 70 + 5 * NOISE[:, 1:3, 1:3].sum((1, 2)) + 10 * np.random.default_rng(3).standard_normal(300)
-    table = STGPRegressor(**FIXED).fit(NOISE, y).region_effects(1 + np.indices((10, 10))[0] // 5, level=0.99)
-    assert (
-        (table["lower"] <= [20, 0]) & (table["upper"] >= [20, 0]) & (table["upper"] - table["lower"] < 15)
-    ).all()
+    model, atlas = STGPRegressor(**FIXED).fit(NOISE, y), 1 + np.indices((10, 10))[0] // 5
+    draws = model.predict_draws(np.stack([atlas == 1, atlas == 2, atlas == 0]).astype(float))
+    added, table = draws[:, :2] - draws[:, 2:], model.region_effects(atlas, level=0.8)
+    np.testing.assert_allclose(table[["lower", "upper"]].T, np.quantile(added, [0.1, 0.9], axis=0), atol=0.01)
+    np.testing.assert_allclose(table["effect"], [20, 0], atol=10)  # least squares has an error of 4
 
 
 def test_each_region_names_its_class():

@@ -80,8 +80,14 @@ def test_a_search_cut_short_says_so():
 
 
 def test_what_it_cannot_fit_is_refused_at_once():
-    with pytest.raises(ValueError, match="Gaussian, logit or softmax"):
-        fit_evidence(Network(1, 1, Poisson()), np.ones((5, 1)), np.ones(5), draws=1, seed=0)
+    class TwoOutputs(Poisson):
+        outputs = 2
+
+        def mean(self, predictor):
+            return predictor.sum(-1).exp()
+
+    with pytest.raises(ValueError, match="a family with one output"):
+        fit_evidence(Network(1, 1, TwoOutputs()), np.ones((5, 1)), np.ones(5), draws=1, seed=0)
     with pytest.raises(MemoryError, match="GiB"):
         fit_evidence(Network(1, 50_000), np.ones((50_000, 1)), np.ones(50_000), draws=1, seed=0)
 

@@ -9,12 +9,14 @@ from pyro import poutine
 from pyrogrove.inference import SGHMC, sample
 from pyrogrove.inference.targets import MarginalTarget, ModelTarget
 from pyrogrove.models import SVNN, Bernoulli, Gaussian, Images, SpatialPrior
+from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.svnn.marginal import Marginal, has_marginal
 
 NETWORKS = {
     "default": {},
     "covariates": {"covariates": 2},
     "linear": {"activation": None, "covariates": 1},
+    "random intercepts": {"covariates": 1, "intercepts": Intercepts((4,))},
     "tanh, dense": {"activation": "tanh", "dense_layers": (4,), "covariates": 1},
 }
 
@@ -30,6 +32,8 @@ def build(dtype=np.float64, **network):
     covariates = [torch.tensor(rng.normal(size=(20, model.covariates)).astype(dtype))] * bool(
         model.covariates
     )
+    if model.intercepts:
+        covariates = [torch.cat([covariates[0], torch.arange(20)[:, None] % 4], dim=1)]
     return (
         model,
         [images, *covariates],
@@ -64,7 +68,7 @@ def test_the_marginal_and_its_conditional_make_up_pyros_joint(network):
     assert all(torch.equal(draws[name][0], site) for name, site in rest.items())
 
 
-@pytest.mark.parametrize("network", ["default", "covariates", "linear"])
+@pytest.mark.parametrize("network", ["default", "covariates", "linear", "random intercepts"])
 def test_the_compiled_marginal_equals_autograds(network):
     model, inputs, y = build(**NETWORKS[network])
     marginal, outcomes = Marginal(model), torch.stack([y, -y, y.flip(0)])

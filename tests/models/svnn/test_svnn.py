@@ -1,5 +1,7 @@
 """The Pyro program, and the fast path held equal to it."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -8,9 +10,11 @@ from pyro.infer import Predictive
 from scipy.ndimage import gaussian_filter
 
 from pyrogrove.inference import NUTS, SGHMC, SGLD
-from pyrogrove.inference.targets import ModelTarget
+from pyrogrove.inference.targets import DecoupledTarget, ModelTarget
 from pyrogrove.models import SVNN, Bernoulli, Categorical, Gaussian, Images, Poisson, SpatialPrior
 from pyrogrove.models import ModifiedSquaredExponential as Hermite
+from pyrogrove.models.intercepts import Intercepts
+from pyrogrove.models.likelihoods import NegativeBinomial, Ordinal, StudentT, Survival
 from pyrogrove.models.spatial import fused
 from pyrogrove.models.spatial.tables import table_nodes
 
@@ -22,12 +26,19 @@ LIKELIHOODS = {
     "categorical": (Categorical(3), lambda rng: rng.integers(3, size=ROWS)),
     "poisson": (Poisson(2.0), lambda rng: rng.poisson(2, size=ROWS)),
 }
+FAMILIES = {
+    "student_t": (StudentT(), lambda rng: rng.standard_t(2, size=ROWS)),
+    "ordinal": (Ordinal(), lambda rng: rng.integers(5, size=ROWS)),
+    "negative_binomial": (NegativeBinomial(2.0), lambda rng: rng.geometric(0.3, size=ROWS) - 1),
+    "survival": (Survival(0.4), lambda rng: rng.lognormal(size=ROWS) * rng.choice([-1, 1], ROWS)),
+}
 OPTIONS = {
     "default": {},
     "covariates": {"covariates": 2},
     "tanh": {"activation": "tanh", "covariates": 1},
     "sigmoid, dense": {"activation": "sigmoid", "dense_layers": (4, 2)},
     "linear": {"activation": None},
+    "random intercepts": {"covariates": 1, "intercepts": Intercepts((3, 5))},
     "fixed prior": {"prior": {"length_scale": 2.0, "prior_inclusion": 0.6}},
     "hermite": {"prior": {"kernel": Hermite(0.01, 3, 6), "threshold": 1.0}},
     "sparse images": {"density": 0.05},
@@ -37,7 +48,7 @@ OPTIONS = {
 
 def build(outcome="gaussian", prior=None, density=1.0, shape=(7, 6), dtype=np.float64, **network):
     rng = np.random.default_rng(0)
-    likelihood, draw = LIKELIHOODS[outcome]
+    likelihood, draw = (LIKELIHOODS | FAMILIES)[outcome]
     mask = rng.random(shape) < 0.8
     voxels = (3 + rng.normal(size=(ROWS, mask.sum()))) * (rng.random((ROWS, mask.sum())) < density)
     images = Images.of(voxels.astype(dtype))
@@ -48,12 +59,17 @@ def build(outcome="gaussian", prior=None, density=1.0, shape=(7, 6), dtype=np.fl
     inputs = [images] + [torch.tensor(rng.normal(size=(ROWS, model.covariates)).astype(dtype))] * bool(
         model.covariates
     )
+    if model.intercepts:
+        levels = rng.integers(model.intercepts.levels, size=(ROWS, 2))
+        inputs[1] = torch.cat([inputs[1], torch.tensor(levels.astype(dtype))], dim=1)
     return model, inputs, torch.tensor(draw(rng).astype(dtype))
 
 
 @pytest.mark.parametrize("rows", [None, torch.tensor([3, 0, 11, 7, 16])], ids=["all rows", "minibatch"])
-@pytest.mark.parametrize("options", OPTIONS)
-@pytest.mark.parametrize("outcome", LIKELIHOODS)
+@pytest.mark.parametrize(
+    ("outcome", "options"),
+    [*product(LIKELIHOODS, OPTIONS), *product(FAMILIES, ["default", "linear", "random intercepts"])],
+)
 def test_fast_path_equals_pyros_log_joint(outcome, options, rows, monkeypatch):
     model, inputs, y = build(outcome, **OPTIONS[options])
     target = ModelTarget(model, inputs, y)
@@ -72,7 +88,33 @@ def test_fast_path_equals_pyros_log_joint(outcome, options, rows, monkeypatch):
         torch.testing.assert_close(gradient, torch.autograd.grad(log_joint, chain)[0])
 
 
-@pytest.mark.parametrize("outcome", ["gaussian", "logit", "categorical", "poisson"])
+@pytest.mark.parametrize("options", ["default", "linear", "random intercepts", "tanh"])
+@pytest.mark.parametrize("outcome", [*FAMILIES, "poisson"])
+def test_decoupling_is_a_change_of_variables(outcome, options, monkeypatch):
+    """The density that the chains see is the model's own times the Jacobian, and so is its gradient."""
+    model, inputs, y = build(outcome, **OPTIONS[options])
+    plain, target = ModelTarget(model, inputs, y), DecoupledTarget(model, inputs, y)
+    position = target.initial(2, torch.Generator().manual_seed(1))
+    values, gradients = target.value_and_gradient(position)
+
+    monkeypatch.setattr(SpatialPrior, "project", SpatialPrior.project_densely)
+    for chain, value, gradient in zip(position, values, gradients, strict=True):
+
+        def log_density(z):
+            whole = target.recorded(z[None], None)
+            rest, output = z.split([len(z) - (terms := target.split(z)["output_z"].numel()), terms])
+            # The output layer is affine in its new coordinates, and nothing else depends on them.
+            moved = torch.cat([rest.expand(terms, -1), output + torch.eye(terms)], dim=1)
+            columns = target.recorded(moved, None) - whole
+            trace = poutine.trace(poutine.condition(model, plain.split(whole[0]))).get_trace(*inputs, y=y)
+            return trace.log_prob_sum() + torch.logdet(columns @ columns.T) / 2
+
+        expected = log_density(chain := chain.clone().requires_grad_())
+        torch.testing.assert_close(value, expected.detach())
+        torch.testing.assert_close(gradient, torch.autograd.grad(expected, chain)[0], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("outcome", ["gaussian", "logit", "categorical", "poisson", *FAMILIES])
 def test_a_row_with_a_weight_counts_as_so_many_rows(outcome):
     model, (images,), y = build(outcome)
     target = ModelTarget(model, [images], y)

@@ -1,0 +1,117 @@
+"""What the report says of the outcome's family, and of the groups that have random intercepts."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.report.page import Block
+from pyrogrove.analysis.report.tables import listing, long_listing, summarised
+from pyrogrove.analysis.report.verdict import Verdict
+from pyrogrove.models.likelihoods import Gaussian
+
+_FEWEST_ROWS = 30
+_MOST_LEAVING = 0.1  # of the intervals, which may pass a bound of the outcome
+_MOST_SKEW, _MOST_KURTOSIS = 1.0, 3.0  # of the residuals; the latter is beyond a normal's
+_ADVICE = {
+    "ordinal": "Use family='ordinal' (--family ordinal), which takes the outcome by its order alone.",
+    "negative_binomial": "If it counts events, use family='negative_binomial' (--family negative_binomial). If it is a "
+    "score on a scale, use family='ordinal'.",
+    "student_t": "Use family='student_t' (--family student_t), on which outliers have little hold.",
+}
+
+
+def family_verdict(fit: Fit) -> list[Verdict]:
+    """Which family to use, if a Gaussian fit's outcome is plainly bounded, counted or skewed."""
+    y = fit.observed
+    if type(fit.outcome.likelihood) is not Gaussian or len(y) < _FEWEST_ROWS:
+        return []
+    draws = fit.posterior["fitted"], fit.posterior["noise"] * fit.posterior.get("noise_factor", 1)
+    fitted, noise = (own.mean(("chain", "draw")).to_numpy() for own in draws)
+    values, counts = np.unique(y, return_counts=True)
+    whole, reach, errors = bool((y == y.round()).all()), stats.norm.ppf(0.95) * noise, (y - fitted) / noise
+    # An end is a bound if rows pile up on it. Zero is one for any outcome that comes near it and stays above.
+    piled = counts >= max(3, 0.02 * len(y))
+    floor = values[0] if piled[0] else 0 if values[0] >= 0 else -np.inf
+    leaving = float(
+        np.mean((fitted - reach < floor) | (fitted + reach > (values[-1] if piled[-1] else np.inf)))
+    )
+    skew, kurtosis = float(stats.skew(errors)), float(stats.kurtosis(errors))
+    # Twice the standard error of a skewness is added, and that of the middle 90% tells skew from a few outliers.
+    skewed = (
+        abs(skew) > _MOST_SKEW / 2 + 2 * np.sqrt(6 / len(y))
+        and abs(stats.skew(stats.trimboth(y, 0.05))) > 0.5
+    )
+    if leaving > _MOST_LEAVING:
+        counted = whole and values[0] >= 0 and not piled[-1] and stats.skew(y) > 0.5
+        family, what = ("negative_binomial", "whole numbers") if counted else ("ordinal", "bounded")
+        why = (
+            f"The outcome is {what}, and {leaving:.0%} of the 90% intervals reach values that it cannot take."
+        )
+    elif len(values) <= 10:
+        family, why = "ordinal", f"The outcome takes only {len(values)} values."
+    elif skewed:
+        family, why = "ordinal", f"The outcome is skewed, and so are the residuals (skewness {skew:.1f})."
+    elif kurtosis > _MOST_KURTOSIS + 2 * np.sqrt(24 / len(y)):
+        family, why = "student_t", f"The residuals have heavy tails (excess kurtosis {kurtosis:.1f})."
+    else:
+        return []
+    facts = {"family": family, "leaving": leaving, "skewness": skew, "kurtosis": kurtosis}
+    return [
+        Verdict(
+            "family",
+            "Does a Gaussian suit this outcome?",
+            "No.",
+            "doubt",
+            (f"{why} {_ADVICE[family]}",),
+            facts,
+        )
+    ]
+
+
+def group_verdict(fit: Fit) -> list[Verdict]:
+    """The share of variance between each grouping's levels."""
+    if "group_share" not in fit.posterior:
+        return []
+    shares = summarised(fit.posterior["group_share"], "share")
+    answer = ", ".join(f"{row.share:.0%} between levels of {name}" for name, row in shares.iterrows())
+    ranges = "; ".join(f"{name} {row.low:.0%} to {row.high:.0%}" for name, row in shares.iterrows())
+    text = f"These are shares of the variance that the inputs leave unexplained (95% intervals: {ranges})."
+    facts = {"shares": shares["share"].to_dict()}
+    return [Verdict("groups", "How much do the groups differ?", f"{answer}.", "plain", (text,), facts)]
+
+
+def groups(fit: Fit) -> list[Block]:
+    """Each grouping's deviation and share, and each level's intercept."""
+    if "group_deviation" not in fit.posterior:
+        return []
+    table = summarised(fit.posterior["group_deviation"], "deviation")
+    scale = "the predictor's units" if fit.outcome.class_count else f"units of {fit.outcome.effect_scale()}"
+    if "group_share" in fit.posterior:
+        table["share of variance"] = fit.posterior["group_share"].mean(("chain", "draw")).to_series()
+    caption = (
+        f"The deviation of the random intercepts, with its 95% interval, in {scale}. A known level is predicted with "
+        "its own intercept, and a new one with a wider interval."
+    )
+    blocks: list[Block] = [listing(table.reset_index(), caption)]
+    if "group_intercept" in fit.posterior:
+        levels = summarised(fit.posterior["group_intercept"], "intercept").sort_values(
+            "intercept", key=abs, ascending=False
+        )
+        blocks += long_listing(levels.reset_index(), "The levels' intercepts, the largest first.")
+    return blocks
+
+
+def family_parameters(fit: Fit) -> list[Block]:
+    """The scalars of a family that is not Gaussian."""
+    names = [
+        name for name in fit.outcome.monitored if name in fit.posterior and fit.posterior[name].ndim == 2
+    ]
+    if type(fit.outcome.likelihood) is Gaussian or not names:
+        return []
+    draws = fit.posterior[names].to_dataarray("parameter")
+    table: pd.DataFrame = summarised(draws, "mean").rename(lambda name: name.replace("_", " "))
+    caption = (
+        f"The family's own parameters, with 95% intervals. Any noise is that of {fit.outcome.effect_scale()}."
+    )
+    return [listing(table.reset_index(), caption)]

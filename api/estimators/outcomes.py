@@ -1,0 +1,128 @@
+"""What the regressors for images and for tables answer alike, by their family."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from pyrogrove.analysis import sentences
+from pyrogrove.analysis.explanations.results import Explanation
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.survival import concordance
+from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.models.intercepts import MEDIAN, Intercepts
+from pyrogrove.models.likelihoods import Likelihood, Ordinal, Survival
+from pyrogrove.models.likelihoods.checks import ordered_categories
+from pyrogrove.models.likelihoods.outcome import Outcome, Summary
+
+#: From the draws at some rows, and those rows' positions, to an answer for each row.
+Question = Callable[[Summary, np.ndarray], np.ndarray]
+
+
+def intercepts_for(encoding: Encoding | None, likelihood: Likelihood, y: np.ndarray) -> Intercepts | None:
+    """Those of a table's groupings, if it has any, on the scale of this family and its coded outcome."""
+    if encoding is None or not encoding.groupings:
+        return None
+    return Intercepts(tuple(map(len, encoding.groupings.values())), MEDIAN * likelihood.signal_spread(y))
+
+
+def class_labels(y: Any, rows: int, link: str = "logit") -> Outcome:
+    """A classifier's outcome. It knows no order, and says so if the labels have one."""
+    outcome = Outcome.of_classes(y, rows, link)
+    if outcome.class_count > 2 and (categories := ordered_categories(y)) is not None:
+        warnings.warn(sentences.ordered_classes(list(map(str, categories))), stacklevel=4)
+    return outcome
+
+
+def _of_family(name: str, kind: type) -> Callable[[Any], bool]:
+    def check(model: Any) -> bool:
+        fitted = model.__sklearn_is_fitted__()
+        if not (
+            isinstance(model._fit.outcome.likelihood, kind)
+            if fitted
+            else getattr(model, "family", "") == name
+        ):
+            raise AttributeError(f"That is for a model with family={name!r}.")
+        return True
+
+    return check
+
+
+class Regressor(RegressorMixin):
+    """A subclass says how it reaches the draws at new rows."""
+
+    _fit: Fit
+
+    def _answer(self, question: Question, X: Any, covariates: Any) -> np.ndarray:
+        """The answer for each row, from draws in which whatever the row lacks is drawn too."""
+        raise NotImplementedError
+
+    @property
+    def _family(self) -> Any:
+        check_is_fitted(self)
+        return self._fit.outcome.likelihood
+
+    def _point(self, mean: Callable[[], np.ndarray], X: Any, covariates: Any) -> np.ndarray:
+        if not isinstance(self._family, Survival):
+            return mean()
+        return self._answer(
+            lambda summary, _: self._fit.outcome.quantiles(summary, (0.5,))[:, 0], X, covariates
+        )
+
+    def _interval(self, X: Any, covariates: Any, level: float) -> np.ndarray:
+        ends = self._answer(lambda summary, _: self._fit.outcome.interval(summary, level), X, covariates)
+        return self._family.named(ends) if isinstance(self._family, Ordinal) else ends
+
+    def _score(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+        if isinstance(family := self._family, Survival):
+            return concordance(family.read(y, len(predicted)), predicted, sample_weight)
+        y = family.scored(y) if isinstance(family, Ordinal) else y
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
+
+    def _log_scores(self, X: Any, observed: np.ndarray, covariates: Any = None) -> np.ndarray:
+        """The log predictive density of each row's outcome, given as the family's `read` gives it."""
+
+        def of_mixture(summary: Summary, rows: np.ndarray) -> np.ndarray:
+            each = replace(self._fit.outcome, observed=observed[rows]).log_density(summary)
+            return special.logsumexp(each, axis=0, b=1 / len(each))
+
+        return self._answer(of_mixture, X, covariates)
+
+    def _adding_up(self, why: Explanation, predict: Callable[[], np.ndarray]) -> Explanation:
+        """The parts of the draws' mean median time, scaled so that they add up to the predicted median."""
+        if not isinstance(self._family, Survival):
+            return why
+        factor = predict() / (why.baseline + why.maps.reshape(len(why.maps), -1).sum(1) + why.covariates)
+        parts = {name: getattr(why, name) for name in ("baseline", "maps", "maps_sd", "covariates")}
+        return replace(why, **{name: (x.T * factor.astype(x.dtype)).T for name, x in parts.items()})
+
+    @property
+    def levels_(self) -> np.ndarray:
+        """An ordinal outcome's levels, in their order, which is that of `predict_proba`'s columns."""
+        _of_family("ordinal", Ordinal)(self)
+        return self._family.named(np.array(self._family.levels))
+
+    @available_if(_of_family("ordinal", Ordinal))
+    def predict_proba(self, X: Any, covariates: Any = None) -> np.ndarray:
+        """For an ordinal outcome, the posterior probability of each of `levels_`, (rows, levels)."""
+        probabilities = self._family.probabilities
+        return self._answer(lambda summary, _: self._fit.outcome.ask(probabilities, summary), X, covariates)
+
+    @available_if(_of_family("survival", Survival))
+    def predict_survival(self, X: Any, times: Any, covariates: Any = None) -> np.ndarray:
+        """For survival, the posterior probability of no event up to each of the `times`, (rows, times)."""
+        family, times = self._family, np.atleast_1d(np.asarray(times, dtype=float))
+        if times.ndim > 1 or not times.size or not (times >= 0).all():
+            raise ValueError("`times` must be a list of times, none of them negative or missing.")
+
+        def curves(summary: Summary, _: np.ndarray) -> np.ndarray:
+            return self._fit.outcome.ask(lambda *draws: family.surviving(*draws, times), summary)
+
+        return self._answer(curves, X, covariates)

@@ -1,0 +1,175 @@
+"""Ordered levels: scores, scales, and any outcome that is taken by its ranks."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import special, stats
+from torch import Tensor
+
+from pyrogrove.models.likelihoods.base import Latent
+from pyrogrove.models.likelihoods.categorical import log_share_among_others
+from pyrogrove.models.likelihoods.checks import ordered_categories, regression_outcome
+from pyrogrove.models.likelihoods.distributions import OrderedProbit
+from pyrogrove.models.likelihoods.noisy import Noisy
+from pyrogrove.models.sites import Sites
+from pyrogrove.models.tensors import HoldsArrays
+
+MOST_LEVELS = 100
+
+
+@dataclass(frozen=True)
+class Ordinal(Noisy, HoldsArrays):
+    """A cumulative probit: the level is where the predictor plus normal noise falls among the cutpoints.
+
+    The cutpoints are centred on the normal scores of the levels' `shares`. The gaps between them, in at most
+    `stretches` runs, have log-normal factors of deviation `gap_deviation`. Their centre and their mean log gap are
+    held, since the intercept and the noise do those jobs.
+
+    `levels` are the scores, in order. An outcome of text has `labels`, and its scores are their positions.
+    """
+
+    levels: tuple[float, ...] = (0.0, 1.0, 2.0, 3.0, 4.0)
+    shares: tuple[float, ...] = (0.2,) * 5
+    labels: tuple[str, ...] = ()
+    stretches: int = field(default=12, kw_only=True, repr=False)
+    gap_deviation: float = field(default=0.5, kw_only=True, repr=False)
+
+    known_as: ClassVar[str] = "ordered probit"
+    judges_sites: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        rising = len(self.levels) > 1 and (np.diff(self.levels) > 0).all()
+        shares = len(self.shares) == len(self.levels) and min(self.shares) > 0
+        if not (rising and shares and len(self.labels) in (0, len(self.levels)) and self.stretches > 0):
+            raise ValueError("An ordinal outcome needs rising levels, each with a share above zero.")
+
+    @property
+    def sites(self) -> Sites:  # type: ignore[override]
+        """With up to three levels, nothing is left of the cutpoints to learn."""
+        runs = min(len(self.levels) - 2, self.stretches)
+        return {"noise_z": {}} | ({"gap_z": {"gap": runs}} if runs > 1 else {})
+
+    @property
+    def parameter_axes(self) -> dict[str, tuple[str, ...]]:
+        return {"cutpoints": ("cutpoint",)}
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """Internal: a row a cutpoint. Its centre, its weight, and how the log gap below it follows `gap_z`."""
+        shares, runs = np.array(self.shares) / sum(self.shares), self.sites.get("gap_z", {}).get("gap", 0)
+        weights, gaps = shares[1:] + shares[:-1], len(shares) - 2
+        mix = np.zeros((gaps + 1, runs))
+        if runs:
+            member = np.eye(runs)[np.arange(gaps) * runs // gaps]
+            mix[1:] = self.gap_deviation * (member - np.average(member, axis=0, weights=shares[1:-1]))
+        return np.column_stack([special.ndtri(shares.cumsum()[:-1]), weights / weights.sum(), mix])
+
+    def cutpoints(self, latent: Latent) -> Tensor:
+        """(..., levels - 1)."""
+        table = self.tensor(self.table, latent["noise_z"])
+        centres = table[:, 0].expand(*latent["noise_z"].shape, -1)
+        if "gap_z" not in self.sites:
+            return centres
+        gaps = table[:, 0].diff(prepend=table[:1, 0])
+        moves = (gaps * (latent["gap_z"] @ table[:, 2:].T).expm1()).cumsum(-1)
+        return centres + moves - (moves @ table[:, 1]).unsqueeze(-1)
+
+    def distribution(self, predictor: Tensor, latent: Latent) -> OrderedProbit:
+        """Of a level's position."""
+        return OrderedProbit(predictor.squeeze(-1), self.log_noise(latent).exp(), self.cutpoints(latent))
+
+    def expected(self, predictor: Tensor, latent: Latent) -> Tensor:
+        above = self.distribution(predictor, latent).above
+        steps = (step * above(cut) for cut, step in enumerate(np.diff(self.levels).tolist()))
+        return sum(steps, start=predictor.new_zeros(())) + self.levels[0]
+
+    def probabilities(self, predictor: Tensor, latent: Latent) -> np.ndarray:
+        """Of each level, averaged over the draws: (rows, levels)."""
+        density = self.distribution(predictor, latent).log_prob
+        places = torch.arange(len(self.levels))
+        return torch.stack([density(place).exp().mean(0) for place in places], dim=1).numpy()
+
+    def quantiles(self, predictor: Tensor, latent: Latent, levels: tuple[float, ...]) -> np.ndarray:
+        below = self.probabilities(predictor, latent).cumsum(1)[:, :-1]
+        return np.stack([(below < level).sum(1) for level in levels], axis=1)
+
+    def read(self, y: Any, rows: int) -> np.ndarray:
+        if (categories := ordered_categories(y)) is not None:
+            codes = pd.Categorical(y).codes
+            y = np.where(codes < 0, np.nan, _scores_of(categories)[codes])
+        hint = "Give the outcome as an ordered Categorical, or recode its levels as numbers."
+        return regression_outcome(y, rows, hint)
+
+    def fitted_to(self, given: Any, y: np.ndarray) -> Self:
+        levels, labels = np.unique(y), ()
+        if (categories := ordered_categories(given)) is not None:
+            if len(categories) > MOST_LEVELS:
+                raise ValueError(f"The outcome has {len(categories)} categories; at most {MOST_LEVELS} fit.")
+            levels = _scores_of(categories)
+            labels = () if categories.tolist() == levels.tolist() else tuple(map(str, categories))  # type: ignore[assignment]
+        elif len(levels) > MOST_LEVELS:
+            levels = _representatives(y)
+        counts = np.bincount(_nearest(levels, y), minlength=len(levels)) + 0.5
+        return replace(
+            self, levels=tuple(levels.tolist()), shares=tuple((counts / counts.sum()).tolist()), labels=labels
+        )
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        return _nearest(np.array(self.levels), y).astype(float)
+
+    def decode(self, coded: np.ndarray) -> np.ndarray:
+        return np.array(self.levels)[coded.astype(int)]
+
+    def as_given(self, y: np.ndarray) -> Any:
+        return pd.Categorical.from_codes(y.astype(int), self.labels, ordered=True) if self.labels else y
+
+    def named(self, scores: np.ndarray) -> np.ndarray:
+        """Levels in the user's words."""
+        return np.array(self.labels, dtype=object)[scores.astype(int)] if self.labels else scores
+
+    def scored(self, named: Any) -> np.ndarray:
+        """The inverse of `named`."""
+        if not self.labels:
+            return np.asarray(named, dtype=float)
+        text = np.asarray(named, dtype=object).astype(str)
+        if (places := pd.Index(self.labels).get_indexer(text.ravel())).min() < 0:
+            raise ValueError(
+                f"The outcome has the levels {list(self.labels)}, and not {text.flat[places.argmin()]!r}."
+            )
+        return places.reshape(text.shape).astype(float)
+
+    def plant(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.decode(np.searchsorted(np.quantile(signal, special.ndtr(self.table[:, 0])), signal))
+
+    def parameters(self, latent: Latent, scale: float) -> dict[str, Tensor]:
+        return super().parameters(latent, scale) | {"cutpoints": self.cutpoints(latent)}
+
+    def effect_scale(self, classes: np.ndarray | None) -> str:
+        return "the normal score of the outcome"
+
+    def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
+        return log_share_among_others(y)
+
+    def stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._newton_step(y)
+
+
+def _scores_of(categories: pd.Index) -> np.ndarray:
+    """Rising numbers are their own scores. Any other categories score their positions."""
+    numeric = categories.dtype.kind in "iuf" and categories.is_monotonic_increasing
+    return categories.to_numpy(float) if numeric else np.arange(len(categories), dtype=float)
+
+
+def _nearest(levels: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.searchsorted(levels[:-1] / 2 + levels[1:] / 2, y)
+
+
+def _representatives(y: np.ndarray) -> np.ndarray:
+    """At most `MOST_LEVELS` of the values, evenly spaced in normal scores from the least to the greatest."""
+    reach = stats.norm.isf(0.5 / len(y))
+    shares = special.ndtr(np.linspace(-reach, reach, MOST_LEVELS))
+    return np.unique(np.quantile(y, shares, method="inverted_cdf"))

@@ -1,0 +1,146 @@
+"""Penalised linear regression under any family with one output: for blends, baselines and a network's noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import optimize
+from torch import Tensor
+
+from pyrogrove.models.defaults import torch_defaults
+from pyrogrove.models.likelihoods.base import Likelihood
+from pyrogrove.models.likelihoods.compiled import compiled_family, score
+from pyrogrove.models.sites import site_sizes
+
+_STEP = 1e-5  # of a difference quotient
+_SCALINGS = 50  # at most, of iterative scaling
+
+
+class Mode(NamedTuple):
+    """The most probable `weights` of a design, and the family's `sites` end to end."""
+
+    weights: np.ndarray
+    sites: np.ndarray
+
+
+def as_latent(likelihood: Likelihood, sites: np.ndarray | Tensor) -> dict[str, Tensor]:
+    """The family's sites by name, from (..., size)."""
+    values, axes = torch.as_tensor(sites, dtype=torch.float64, device="cpu"), likelihood.site_axes
+    ends = np.cumsum([0, *site_sizes(axes)])
+    return {
+        name: values[..., start:end].reshape((*values.shape[:-1], *axes[name].values()))
+        for name, start, end in zip(axes, ends, ends[1:], strict=False)
+    }
+
+
+def _loss(likelihood: Likelihood, y: np.ndarray, predictors: np.ndarray, sites: np.ndarray) -> tuple:
+    """Minus the log posterior, averaged over the lines of `predictors`, and its slopes in a row and the sites."""
+    if (family := compiled_family(likelihood)) is None:
+        return _loss_by_autograd(likelihood, y, predictors, sites)
+    by_rows, by_sites = predictors.astype(float, order="C"), np.empty((len(predictors), len(sites)))
+    y, counts = y.astype(float), np.full(len(y), 1 / len(predictors))
+    density = sum(
+        score(*family, sites, own, y, counts, by) for own, by in zip(by_rows, by_sites, strict=True)
+    )
+    return sites @ sites / 2 - density, -by_rows.sum(0), sites - by_sites.sum(0)
+
+
+@torch_defaults()
+def _loss_by_autograd(
+    likelihood: Likelihood, y: np.ndarray, predictors: np.ndarray, sites: np.ndarray
+) -> tuple:
+    leaves = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in (predictors, sites)]
+    with torch.enable_grad():
+        latent = as_latent(likelihood, leaves[1].expand(len(predictors), -1))
+        density = likelihood.log_prob(leaves[0].unsqueeze(-1), latent, torch.tensor(y)).mean(0).sum()
+        loss = leaves[1] @ leaves[1] / 2 - density
+    by_row, by_site = torch.autograd.grad(loss, leaves)
+    return loss.item(), by_row.sum(0).numpy(), by_site.numpy()
+
+
+def misfit_terms(
+    likelihood: Likelihood, y: np.ndarray, predictor: np.ndarray, sites: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Minus the log-likelihood of a `predictor` (rows, outputs), and its `gauss_newton` terms."""
+    whole = torch.from_numpy(predictor)
+    if compiled_family(likelihood) is None:
+        latent = as_latent(likelihood, sites)
+        value = -likelihood.log_prob(whole, latent, torch.tensor(y, dtype=whole.dtype)).numpy().sum()
+        return float(value), *likelihood.gauss_newton(whole, latent, y)
+    (value, slope, _), (_, beside, _) = (
+        _loss(likelihood, y, predictor.T + step, sites) for step in (0, _STEP)
+    )
+    given = whole[None], as_latent(likelihood, sites[None]), -slope[None], (beside - slope)[None] / _STEP
+    return value - sites @ sites / 2, *likelihood.newton_terms(*given)
+
+
+def best_shift(likelihood: Likelihood, y: np.ndarray, predictors: np.ndarray) -> np.ndarray:
+    """What to add to each output of all `predictors` (draws, rows, outputs), for the best mean log-likelihood.
+
+    A true posterior needs none. Draws that lie evenly about a mode overstate a rare class, or a rate, through the link.
+    """
+    if likelihood.outputs == 1:
+        return most_probable(
+            likelihood, y, np.ones((len(y), 1)), np.full(1, 1e-6), offset=predictors[..., 0]
+        ).weights
+    shift, shares = (
+        np.zeros(likelihood.outputs),
+        np.bincount(y.astype(int), minlength=likelihood.outputs) / len(y),
+    )
+    for _ in range(_SCALINGS):
+        expected = likelihood.mean(torch.from_numpy(predictors + shift)).numpy().mean((0, 1))
+        shift += (step := np.log(shares.clip(1e-12) / expected.clip(1e-12)))
+        if np.abs(step).max() < 1e-3:
+            break
+    return shift
+
+
+def most_probable(
+    likelihood: Likelihood,
+    y: np.ndarray,
+    design: np.ndarray,
+    precision: np.ndarray,
+    *,
+    centre: np.ndarray | float = 0.0,
+    least: np.ndarray | None = None,
+    offset: np.ndarray | float = 0.0,
+    start: Mode | None = None,
+    steps: int = 200,
+) -> Mode:
+    """The mode for a coded `y`, when the weights are normal about `centre`, and no lower than `least`.
+
+    An `offset` of several lines, (draws, rows), stands for an uncertain one: the log density is averaged.
+    """
+    count, sites = design.shape[1], sum(site_sizes(likelihood.site_axes))
+    start = start or Mode(np.zeros(count) + centre, np.zeros(sites))
+    # In these units every direction is about as stiff as the others.
+    units = 1 / np.sqrt(np.append(precision + np.einsum("ij,ij->j", design, design), [len(y) / 4] * sites))
+
+    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, own = np.split(values * units, [count])
+        loss, by_row, by_site = _loss(likelihood, y, np.atleast_2d(offset + design @ weights), own)
+        pull = precision * (weights - centre)
+        return loss + pull @ (weights - centre) / 2, units * np.append(by_row @ design + pull, by_site)
+
+    lower = np.append(np.full(count, -np.inf) if least is None else least, [-8.0] * sites)
+    upper = np.append(np.full(count, np.inf), [8.0] * sites)
+    found = optimize.minimize(
+        objective,
+        np.concatenate(start) / units,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=optimize.Bounds(lower / units, upper / units),
+        options={"maxiter": steps, "ftol": 1e-7, "gtol": 1e-3},
+    )
+    return Mode(*np.split(found.x * units, [count]))
+
+
+def sites_about(
+    likelihood: Likelihood, y: np.ndarray, predictors: np.ndarray, mode: np.ndarray, normal: np.ndarray
+) -> np.ndarray:
+    """Laplace's approximation of the sites given `predictors` (draws, rows): `normal` (draws, size), moved."""
+    if not len(mode):
+        return normal
+    hessian = optimize.approx_fprime(mode, lambda sites: _loss(likelihood, y, predictors, sites)[2], _STEP)
+    values, vectors = np.linalg.eigh(np.atleast_2d(hessian + hessian.T) / 2)
+    return mode + normal / np.sqrt(values.clip(1)) @ vectors.T  # no wider than the prior

@@ -1,0 +1,95 @@
+"""Times to an event, some of which are censored on the right.
+
+Inside the package such an outcome is one number a row: the time, negative where it is censored.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import pyro.distributions as dist
+import torch
+from scipy import stats
+from torch import Tensor
+
+from pyrogrove.models.likelihoods import distributions
+from pyrogrove.models.likelihoods.base import Latent
+from pyrogrove.models.likelihoods.checks import times_and_events
+from pyrogrove.models.likelihoods.noisy import Noisy
+
+_PLANTED_CENSORING = 0.8  # censoring comes so many deviations later than events: for about 30% of rows
+_MOST_LOG_RATIO = 60.0  # which single precision still holds; prior draws can pass it
+
+
+@dataclass(frozen=True)
+class Survival(Noisy):
+    """A log-normal accelerated failure time: log T is `log_median` plus the predictor plus normal noise."""
+
+    log_median: float = 0.0
+
+    sites: ClassVar[tuple[str, ...]] = ("noise_z",)
+    known_as: ClassVar[str] = "log-normal survival"
+    judges_sites: ClassVar[bool] = False
+    compared_by: ClassVar[str] = "log_score"
+    effect_ratio: ClassVar[str] = "time ratio"
+
+    def distribution(self, predictor: Tensor, latent: Latent) -> distributions.CensoredLogNormal:
+        noise = self.log_noise(latent).exp().unsqueeze(-1)
+        return distributions.CensoredLogNormal(predictor.squeeze(-1) + self.log_median, noise)
+
+    def mean(self, predictor: Tensor) -> Tensor:
+        """The median time, which unlike the mean does not rest on a tail that no one was followed into."""
+        return (predictor.squeeze(-1) + self.log_median).clamp(max=_MOST_LOG_RATIO).exp()
+
+    def surviving(self, predictor: Tensor, latent: Latent, times: np.ndarray) -> np.ndarray:
+        """The probability of no event up to each time, averaged over the draws: (rows, times)."""
+        normal = self.distribution(predictor, latent).log_time
+        return torch.stack([1 - normal.cdf(t).mean(0) for t in torch.tensor(times).log()], dim=1).numpy()
+
+    def quantiles(self, predictor: Tensor, latent: Latent, levels: tuple[float, ...]) -> np.ndarray:
+        normal = self.distribution(predictor, latent).log_time
+        return np.exp(distributions.solved_quantiles(normal.cdf, normal.loc, dist.constraints.real, levels))
+
+    def read(self, y: Any, rows: int) -> np.ndarray:
+        """A time of zero lies somewhere before the first that is recorded, and is taken as half of that."""
+        times, events = times_and_events(y, rows)
+        if not events.any():
+            raise ValueError("No row has an event, so there is nothing to learn.")
+        return np.where(events, 1, -1) * np.where(times > 0, times, times[times > 0].min() / 2)
+
+    def suited_to(self, y: np.ndarray) -> Self:
+        logs = np.log(np.abs(y))
+        centre, width = logs.mean(), max(logs.std(), 1e-3)
+        location, scale = stats.norm.fit(stats.CensoredData.right_censored((logs - centre) / width, y < 0))
+        # Where nearly all rows are censored, the best fit can lie far beyond them.
+        spread = width * np.clip(scale, 0.1, 10)
+        log_median = centre + width * np.clip(location, -20, 20)
+        return replace(self, log_median=float(log_median), log_noise_centre=math.log(spread / 2))
+
+    def scaling(self, y: np.ndarray) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def as_given(self, y: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"time": np.abs(y), "event": y > 0})
+
+    def observed_columns(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        return {"y": np.abs(y), "event": y > 0}
+
+    def plant(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        ends = _PLANTED_CENSORING + rng.standard_normal(len(signal))
+        return np.where(signal <= ends, np.exp(signal), -np.exp(ends))
+
+    def effect_scale(self, classes: np.ndarray | None) -> str:
+        return "the log time"
+
+    def residuals(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        """Of the log times. A censored row has its mean, given that it lasted so long."""
+        errors, spread = np.log(np.abs(y) / fitted), self.signal_spread(y)
+        return np.where(
+            y > 0, errors, spread * np.exp(stats.norm.logpdf(z := errors / spread) - stats.norm.logsf(z))
+        )
+
+    def stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._newton_step(y)

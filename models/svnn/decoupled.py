@@ -1,0 +1,81 @@
+"""The SV-NN for an outcome that is not Gaussian, with its output layer in coordinates that follow the rest.
+
+The predictor is o + Fᵀβ. The family's `stand_in` gives normal observations ỹ with precisions W that tell about as much
+as y. With A = I + FWFᵀ = LLᵀ, the chains move ε in the place of
+
+    β = L⁻ᵀ(L⁻¹FW(ỹ - o) + ε)
+
+This is a change of variables, so the posterior is exact whatever ỹ is. The better the stand-in, the nearer ε is to a
+standard normal that depends on nothing, as if β were integrated out.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+from pyrogrove.models.likelihoods import Latent
+from pyrogrove.models.likelihoods.compiled import compiled_family
+from pyrogrove.models.likelihoods.noisy import Noisy
+from pyrogrove.models.sites import Sites, gradient_in_sites, site_sizes, split_sites
+from pyrogrove.models.svnn.marginal import OutputLayer
+from pyrogrove.models.svnn.model import SVNN
+
+
+def stand_in_for(model: Any, y: Tensor) -> Tensor | None:
+    """ỹ and its weights, (2, *y's shape), if the model can be decoupled. A subclass may be no longer linear."""
+    if type(model) is not SVNN or compiled_family(model.likelihood) is None:
+        return None
+    lines = [model.likelihood.stand_in(line) for line in np.atleast_2d(y.cpu().double().numpy())]
+    if lines[0] is None:
+        return None
+    return torch.tensor(np.array(lines), device=y.device).transpose(0, 1).reshape(2, *y.shape)
+
+
+class Decoupled(OutputLayer):
+    """The `sites` that the chains move, their density over the standard normal's, and the way back."""
+
+    def __init__(self, model: SVNN) -> None:
+        super().__init__(model)
+        self.sites: Sites = self.sites | {"output_z": {"term": sum(site_sizes(self.integrated))}}
+        self._twin = model.twin_over(self.sites)
+
+    def _output(self, latent: Latent, inputs: tuple[Any, ...], stand_in: Tensor) -> tuple[Tensor, ...]:
+        """β, the predictor, and log det L, in double precision."""
+        (features, offset), (working, weight) = self.features(latent, inputs), stand_in
+        if isinstance(likelihood := self.model.likelihood, Noisy):
+            weight = weight * (-2 * likelihood.log_noise(latent).double()).exp().unsqueeze(-1)
+        weighted = features * weight.unsqueeze(-2)
+        identity = torch.eye(features.shape[1], dtype=features.dtype, device=features.device)
+        lower = torch.linalg.cholesky_ex(identity + weighted @ features.mT).L
+        b = solve_triangular(lower, weighted @ (working - offset).unsqueeze(-1), upper=False)
+        beta = solve_triangular(lower.mT, b + latent["output_z"].unsqueeze(-1), upper=True)
+        determinant = lower.diagonal(dim1=1, dim2=2).log().sum(1)
+        return beta.squeeze(-1), features.mT @ beta + offset.unsqueeze(-1), determinant
+
+    def log_likelihood(self, latent: Latent, *inputs: Any, y: Tensor, stand_in: Tensor) -> Tensor:
+        """With β's prior and the Jacobian, less the standard normal density that a target gives ε: (chains,)."""
+        beta, predictor, determinant = self._output(latent, inputs, stand_in)
+        likelihood, whitened = self.model.likelihood, latent["output_z"]
+        density = likelihood.log_prob(
+            predictor, {name: latent[name].double() for name in likelihood.sites}, y
+        )
+        value = density.sum(1) - determinant + (whitened.square().sum(1) - beta.square().sum(1)) / 2
+        return value.to(whitened.dtype)
+
+    def likelihood_gradient(
+        self, position: Tensor, *inputs: Any, y: Tensor, stand_in: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """`log_likelihood` and its gradient, at the sites laid end to end."""
+        if self._twin is not None and position.device.type == "cpu":
+            return self._twin(position, inputs, y, stand_in=stand_in)
+        return gradient_in_sites(
+            lambda latent: self.log_likelihood(latent, *inputs, y=y, stand_in=stand_in), position, self.sites
+        )
+
+    def completed(self, position: Tensor, *inputs: Any, stand_in: Tensor) -> Tensor:
+        """All the model's sites end to end."""
+        latent = split_sites(position, self.sites)
+        return self.joined(latent, self._output(latent, inputs, stand_in)[0])
