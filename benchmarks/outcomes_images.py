@@ -66,7 +66,7 @@ def stroke_fold(outcome, top, method, fold, voxel_mm, settings):
     X, covariates, y = stroke_data(outcome, voxel_mm)
     train, test = list(KFold(5, shuffle=True, random_state=0).split(y))[fold]
     if method.startswith("ordered probit"):
-        volume = image_totals(X) ** (0.5 if "root" in method else 1)
+        volume = image_totals(X, learn_images(X)[0]) ** (0.5 if "root" in method else 1)
         return ordered_probit(np.column_stack([volume, covariates["age"]]), y, train, test)
     model = SVNNRegressor(family=method, random_state=0, progress=False, **settings)
     facts, new = fitted(model, X[train], y[train], covariates.iloc[train]), (X[test], covariates.iloc[test])

@@ -20,7 +20,7 @@ from pyrogrove.datasets.public.uci import load_uci
 OURS, FOLDS = ("BNT", "BayesianTree", "BNN"), 5
 #: R's package, the time, a query for the events, and the columns that are no features.
 SURVIVAL = {
-    "lung": ("survival", "time", "status == 2", "status inst"),
+    "cancer": ("survival", "time", "status == 2", "status inst"),
     "gbsg": ("survival", "rfstime", "status == 1", "status pid"),
     "pbc": ("survival", "time", "status == 2", "status id"),
     "veteran": ("survival", "time", "status == 1", "status"),
@@ -111,7 +111,7 @@ def survival_fold(name, method, fold):
     }
 
 
-def survival(args, names=("lung", "gbsg", "pbc")):
+def survival(args, names=("cancer", "gbsg", "pbc")):
     show("Survival", table_of(args, survival_fold, names, ("Cox", "survival forest")))
 
 

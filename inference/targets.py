@@ -262,21 +262,25 @@ class DecoupledTarget(ModelTarget):
 
     def __init__(self, model: SVNN, inputs: Sequence[Any], y: Tensor, device: str = "cpu") -> None:
         super().__init__(model, inputs, y, None, device)
-        self._decoupled, self._stand_in = Decoupled(model), stand_in_for(model, self.y)
+        self._decoupled, self._stand_in = Decoupled(model), self._stand_in_of(self.y)
         self.sites = self._decoupled.sites
 
     def with_outcomes(self, outcomes: Tensor) -> Self:
         many = super().with_outcomes(outcomes)
-        many._stand_in = stand_in_for(self.model, many.y)
+        many._stand_in = self._stand_in_of(many.y)
         return many
 
     def to(self, device: torch.device) -> Self:
         moved = super().to(device)
-        moved._stand_in = stand_in_for(self.model, moved.y)
+        moved._stand_in = self._stand_in.to(device)
         return moved
 
+    def _stand_in_of(self, y: Tensor) -> Tensor:
+        found = stand_in_for(self.model, y)
+        assert found is not None
+        return found
+
     def _stand_in_by_chain(self, chains: int) -> Tensor:
-        assert self._stand_in is not None
         return (
             self._stand_in if self.fits == 1 else self._stand_in.repeat_interleave(chains // self.fits, dim=1)
         )

@@ -29,7 +29,7 @@ def selection_sections(
     if isinstance(evidence, FeatureEvidence):
         features, doubts = evidence.select(fdr)
         summary = _feature_summary(features, fdr, [*doubts, *of_study])
-        return [verdict.selection(*summary, earlier)], {"Features": _features(features)}
+        return [verdict.selection(*summary, earlier)], {"Features": _features(features, subject.fit)}
     selection, caveats = evidence.select(fdr), [*evidence.caveats, *of_study]
     regions = subject.images is not None and len(subject.images.regions) > 0
     screen = None if regions or selection.mask.any() else evidence.screen(fdr)
@@ -160,11 +160,13 @@ def _feature_summary(
     )
 
 
-def _features(selection: FeatureSelection) -> list[Block]:
+def _features(selection: FeatureSelection, fit: Fit) -> list[Block]:
     probability = pd.Series(selection.scores["inclusion_probability"], selection.names)
     caption = (
         "The selected features are blue. Of features that carry the same information, none need be selected."
     )
+    if "grouping" in fit.posterior.coords:
+        caption += " A column that has random intercepts is no candidate."
     return [
         Picture(figures.feature_inclusion(probability, selection.mask), caption),
         listing(selection.table(selected_only=False), "All features", folded=True),
@@ -176,7 +178,11 @@ def covariate_effects(fit: Fit) -> list[Block]:
     if "covariate_effect" not in fit.posterior or not fit.posterior["covariate_effect"].size:
         return []
     table = summarised(fit.posterior["covariate_effect"], "effect")
-    if ratio := fit.outcome.likelihood.effect_ratio:
-        table[[ratio, "from", "to"]] = np.exp(table)
     caption = f"The change in {_scale(fit)} for one unit of each covariate, with the image held fixed."
-    return [listing(table.reset_index(), caption)]
+    blocks: list[Block] = [listing(table.reset_index(), caption)]
+    if ratio := fit.outcome.likelihood.effect_ratio:
+        ratios = table.apply(np.exp).rename(columns={"effect": ratio})
+        blocks.append(
+            listing(ratios.reset_index(), f"The same as a {ratio}, which is 1 where there is no effect.")
+        )
+    return blocks

@@ -85,12 +85,8 @@ def predictive_check(fit: Fit) -> Figure:
         return figure
     if isinstance(family, Ordinal) and len(family.levels) <= _MOST_BARS:
         _scatter(versus, fitted, y, "fitted")
-        y, simulated, edges = (
-            family.encode(y),
-            family.encode(simulated),
-            np.arange(len(family.levels) + 1) - 0.5,
-        )
-        names = _labels(np.array(family.labels or [f"{level:g}" for level in family.levels]))
+        versus.set_yticks(family.levels, names := _level_names(family))
+        y, simulated, edges = family.encode(y), family.encode(simulated), np.arange(len(names) + 1) - 0.5
         check.set_xticks(np.arange(len(names)), names, rotation=45 * (len(family.labels) > 4))
     elif classes is not None:
         edges = np.arange(len(classes) + 1) - 0.5
@@ -128,6 +124,8 @@ def held_out(validation: CrossValidation) -> Figure:
         _curves_by_third(versus, y, predicted, "predicted")
     else:
         _scatter(versus, predicted, y, "predicted")
+    if isinstance(family := validation._family, Ordinal) and len(family.levels) <= _MOST_BARS:
+        versus.set_yticks(family.levels, _level_names(family))
     if (covered := validation.covered) is None:
         honesty.set_visible(False)
         return figure
@@ -156,6 +154,10 @@ def _scatter(axes: Axes, predicted: np.ndarray, y: np.ndarray, label: str) -> No
     axes.scatter(predicted[::step], y[::step], 14, _BLUE, alpha=float(np.clip(150 / len(y), 0.25, 0.9)), lw=0)
     axes.plot([y.min(), y.max()], [y.min(), y.max()], color=_GREY, ls="--", lw=1)
     axes.set(xlabel=label, ylabel="observed")
+
+
+def _level_names(family: Ordinal) -> list[str]:
+    return _labels(np.array(family.labels or [f"{level:g}" for level in family.levels]))
 
 
 def _survival_check(axes: Axes, y: np.ndarray, simulated: np.ndarray) -> None:

@@ -72,12 +72,15 @@ def stack_of(learners: Learners, blend: Blend, scores: np.ndarray, features: int
 
 
 def correct(
-    feed: Feed, y: np.ndarray, rng: np.random.Generator, classes: int = 0
+    feed: Feed, y: np.ndarray, rng: np.random.Generator, classes: int = 0, *, linked: bool = False
 ) -> tuple[Networks, np.ndarray]:
-    """The networks that correct a blend, and what they aimed for."""
+    """The networks that correct a blend, and what they aimed for.
+
+    A link magnifies their spread, so for classes, or a `linked` predictor, their priors cannot widen.
+    """
     aim = y if classes else _cautious(y, feed.offset[:, 0])
     options: dict[str, Any] = {"p": WIDTH_P, "scales": "layer", "offset": feed.offset}
-    options |= {"widest": 1.0} if classes else {}
+    options |= {"widest": 1.0} if classes or linked else {}
     return Networks.by_evidence(feed.inputs, aim, likelihood_for(classes), _WIDTHS, rng, **options), aim
 
 

@@ -26,6 +26,7 @@ from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.trees.model import BayesianTrees
 
 _ROUGH_DRAWS = 20
+_LONGEST_STEP = 3.0  # of a working response, in the predictor's spreads; a rare event's would be far longer
 
 
 class _Trees(NamedTuple):
@@ -53,7 +54,8 @@ def working_response(
     latent = as_latent(likelihood, terms.sites.mean(0, keepdims=True))
     slope, curvature = likelihood.row_slopes(whole, latent, y)
     information = likelihood.row_information(whole, latent, curvature)[0]
-    return predictor + slope[0] / information.clip(max(information.mean(), 1e-12))
+    reach = _LONGEST_STEP * max(likelihood.signal_spread(y), 1)
+    return predictor + (slope[0] / information.clip(max(information.mean(), 1e-12))).clip(-reach, reach)
 
 
 @dataclass(frozen=True)
@@ -138,9 +140,8 @@ def fit_mixed_stack(
     stack = stack_of(learners, blend, scores, count)
     feed = stack.feed_scores(x, scores)
     blended = feed.offset[:, 0]
-    networks, _ = correct(
-        feed, working_response(likelihood, y, blended, terms_beside(blended, _ROUGH_DRAWS), x), rng
-    )
+    aim = working_response(likelihood, y, blended, terms_beside(blended, _ROUGH_DRAWS), x)
+    networks, _ = correct(feed, aim, rng, linked=True)
     pipeline = Pipeline(features, None, stack, networks)
     terms = terms_beside(pipeline.fed(feed).mean(0)[:, 0], len(networks.noise))
     pipeline = replace(

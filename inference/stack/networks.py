@@ -15,7 +15,7 @@ from pyrogrove.inference.sampling import run_backend
 from pyrogrove.inference.targets import ModelTarget
 from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.intercepts import Intercepts
-from pyrogrove.models.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood
+from pyrogrove.models.likelihoods import Gaussian, Likelihood
 from pyrogrove.models.likelihoods.outcome import likelihood_of_classes
 from pyrogrove.models.likelihoods.regression import best_shift
 from pyrogrove.models.network import Network, log_width_prior
@@ -156,9 +156,8 @@ class Networks:
         A width also carries the prior of any that the list skips before the next.
         """
         pairs = math.ceil(draws / 2)
-        if isinstance(likelihood, Bernoulli | Categorical):
-            # Left free, the deviations grow until a few rows of a class are set apart, and the draws mean nothing.
-            options.setdefault("widest", max(2.0, math.sqrt(np.bincount(y.astype(int)).min())))
+        # Left free, the deviations grow until a few events are set apart, and the draws mean nothing.
+        options.setdefault("widest", max(1.0, math.sqrt(likelihood.events(y))))
         fits: list[tuple[Network, Laplace]] = []
         log_posterior: list[float] = []
         for units, following in zip(widths, [*widths[1:], widths[-1] + 1], strict=True):

@@ -251,11 +251,15 @@ class Likelihood(ABC):
         best = optimize.minimize(objective, np.zeros(sum(sizes)), jac=True, method="BFGS").x
         return log_prob(torch.tensor(best)).numpy()
 
-    # What samplers and learners ask of a family with one output, about a coded y.
+    # What samplers and learners ask of a family, about a coded y.
 
     def signal_spread(self, y: np.ndarray) -> float:
         """Internal: about how far the predictor would range if it explained all, as a deviation."""
         return 1.0
+
+    def events(self, y: np.ndarray) -> float:
+        """Internal: where what the rows tell rests on some of them, such as the rarest class, how many those are."""
+        return np.inf
 
     def stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Internal: normal observations of the predictor that tell about as much as y does, and their weights.

@@ -47,6 +47,9 @@ class Bernoulli(Likelihood):
         label = 1 if classes is None else classes[1]
         return f"the {'probit' if self.link == 'probit' else 'log odds'} of “{label}”"
 
+    def events(self, y: np.ndarray) -> float:
+        return np.unique(y, return_counts=True)[1].min()
+
     def signal_spread(self, y: np.ndarray) -> float:
         return 1.5 * math.sqrt(self.residual_variance({}))
 

@@ -42,6 +42,9 @@ class Categorical(Likelihood):
     def effect_scale(self, classes: np.ndarray | None) -> str:
         return "a class's log odds"
 
+    def events(self, y: np.ndarray) -> float:
+        return np.unique(y, return_counts=True)[1].min()
+
     def signal_spread(self, y: np.ndarray) -> float:
         return 1.5 * math.sqrt(self.residual_variance({}))
 

@@ -35,6 +35,9 @@ class Counts(Likelihood):
         excess = max(y.var() / self.baseline - 1, 0) / self.baseline
         return float(np.clip(math.sqrt(math.log1p(excess)), 0.25, 2))
 
+    def events(self, y: np.ndarray) -> float:
+        return float(np.count_nonzero(y))
+
     def stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One step of reweighted least squares, from rates half way between each count and the baseline."""
         mean = (y + self.baseline) / 2

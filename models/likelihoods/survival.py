@@ -91,5 +91,8 @@ class Survival(Noisy):
             y > 0, errors, spread * np.exp(stats.norm.logpdf(z := errors / spread) - stats.norm.logsf(z))
         )
 
+    def events(self, y: np.ndarray) -> float:
+        return float(np.count_nonzero(y > 0))
+
     def stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._newton_step(y)

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.exceptions import ConvergenceWarning
@@ -11,6 +12,7 @@ from pyrogrove import STGPRegressor, SVNNClassifier, SVNNRegressor
 from pyrogrove.inference import HMC, NUTS, SGHMC, SGLD, Cyclical, sample
 from pyrogrove.inference.replay import Replay, replay_of
 from pyrogrove.inference.targets import ModelTarget, gradient_error
+from pyrogrove.models.likelihoods.outcome import FAMILIES
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -44,8 +46,20 @@ def test_only_fixed_transitions_are_replayable():
     assert SGHMC().replayable and not SGHMC(schedule=Cyclical()).replayable and not NUTS().replayable
 
 
-def test_a_marginal_step_never_reads_the_device():
-    meta, generator = target().to(torch.device("meta")), torch.Generator()
+def grouped_target(family, device="cpu"):
+    counts = np.round(np.exp(Y / 4))
+    y = pd.DataFrame({"time": 1 + counts, "event": X[:, 0] < 1}) if family == "survival" else counts
+    model = SVNNRegressor(family=family, random_effects=0, device=device)
+    with warnings.catch_warnings(action="ignore"):
+        return model._prepare(X, y, np.arange(80) % 7).target
+
+
+@pytest.mark.parametrize("family", [None, *FAMILIES])
+def test_a_step_without_the_output_layer_never_reads_the_device(family):
+    meta, generator = (
+        (grouped_target(family) if family else target()).to(torch.device("meta")),
+        torch.Generator(),
+    )
     state = SGHMC().start(meta, meta.initial(2, generator), generator)
     for t in range(3):
         state = SGHMC().step(state, meta, t, 2, generator)
@@ -75,6 +89,12 @@ def test_a_device_whose_gradient_differs_is_said_aloud(monkeypatch):
 @pytest.mark.parametrize("offset", [0, 1e4])
 def test_the_gpus_gradient_is_the_cpus_even_on_raw_intensities(offset):
     assert gradient_error(target("cuda", X + offset), target("cpu", X + offset)) < 1e-4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_gpus_gradient_is_the_cpus_for_each_family_with_random_intercepts(family):
+    assert gradient_error(grouped_target(family, "cuda"), grouped_target(family)) < 1e-4
 
 
 @pytest.mark.gpu

@@ -188,3 +188,12 @@ def test_one_class_in_fifty_keeps_its_rate(estimator, classes):
     assert clone(estimator).fit(x[:300], y).predict_proba(x[300:])[:, -1].mean() == pytest.approx(
         0.02, rel=0.3
     )
+
+
+@pytest.mark.parametrize("name", ["BNT", "trees", "BNN"])
+def test_counts_that_are_nearly_all_zero_keep_their_rate(name):
+    x, y = inputs(name), 1 * (np.arange(SEEN) % 40 == 0)
+    predicted = (
+        clone(ESTIMATORS[name]).set_params(family="negative_binomial").fit(x[:SEEN], y).predict(x[SEEN:])
+    )
+    assert predicted.mean() == pytest.approx(y.mean(), rel=0.5) and predicted.max() < 1
