@@ -186,3 +186,11 @@ def ordered_classes(categories: list[str]) -> str:
 def varying_noise(features: list[str], factors: list[float]) -> str:
     parts = [f"{name} (by a factor of {factor:.2g})" for name, factor in zip(features, factors, strict=True)]
     return f"The residuals' size changes with {', '.join(parts)}, and the intervals' width follows it."
+
+
+@finding
+def too_few_levels(folds: int) -> str:
+    return (
+        f"No random effect has {folds} levels, so the folds mix them, and the scores are for new rows of known levels. "
+        "For new levels, use fewer folds."
+    )

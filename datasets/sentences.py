@@ -107,3 +107,11 @@ def unused_columns(columns: list[str]) -> str:
 @finding
 def imputed_cells(columns: list[str]) -> str:
     return f"Missing cells were filled from the training rows in: {', '.join(columns)}."
+
+
+@finding
+def respelt_levels(name: str, level: str, known: str, rows: list[int]) -> str:
+    return (
+        f"The random effect {name!r} has the level {level!r}, which is taken as new, though the training rows had "
+        f"{known!r}. If they are the same, spell it as it was then. Rows affected: {len(rows):,}."
+    )

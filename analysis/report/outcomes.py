@@ -42,8 +42,11 @@ def family_verdict(fit: Fit) -> list[Verdict]:
         abs(skew) > _MOST_SKEW / 2 + 2 * np.sqrt(6 / len(y))
         and abs(stats.skew(stats.trimboth(y, 0.05))) > 0.5
     )
-    if leaving > _MOST_LEAVING:
-        counted = whole and values[0] >= 0 and not piled[-1] and stats.skew(y) > 0.5
+    heavy = kurtosis > _MOST_KURTOSIS + 2 * np.sqrt(24 / len(y))
+    # Outliers alone can widen the intervals past zero.
+    if leaving > _MOST_LEAVING and (piled[0] or piled[-1] or skewed or not heavy):
+        capped = piled[-1] and counts[-1] >= counts[-2]
+        counted = whole and values[0] >= 0 and not capped and stats.skew(y) > 0.5
         family, what = ("negative_binomial", "whole numbers") if counted else ("ordinal", "bounded")
         why = (
             f"The outcome is {what}, and {leaving:.0%} of the 90% intervals reach values that it cannot take."
@@ -52,7 +55,7 @@ def family_verdict(fit: Fit) -> list[Verdict]:
         family, why = "ordinal", f"The outcome takes only {len(values)} values."
     elif skewed:
         family, why = "ordinal", f"The outcome is skewed, and so are the residuals (skewness {skew:.1f})."
-    elif kurtosis > _MOST_KURTOSIS + 2 * np.sqrt(24 / len(y)):
+    elif heavy:
         family, why = "student_t", f"The residuals have heavy tails (excess kurtosis {kurtosis:.1f})."
     else:
         return []

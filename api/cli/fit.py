@@ -56,7 +56,7 @@ def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
         name, first = study.layout.outcome, study.y.iloc[0]
         raise ValueError(
             f"--family needs numbers, and the outcome {name!r} holds labels such as {first!r}. Give ordered levels "
-            f"their scores, as in --recode '{name}:{first}=0', or leave out --family to predict classes."
+            f"their scores, by --recode '{name}:LABEL=SCORE' for each, or leave out --family to predict classes."
         )
     if labels and study.y.nunique() > max(20, len(study.y) / 2):
         raise ValueError(

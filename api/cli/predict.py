@@ -116,7 +116,7 @@ def _flagged_predictions(
     for warning in caught:
         warnings.warn(warning.message, stacklevel=1)
         found = next(iter(getattr(warning.message, "args", ())), None)
-        if isinstance(found, Finding) and found.kind in {*ABOUT_ROWS, "unseen_levels"}:
+        if isinstance(found, Finding) and found.kind in {*ABOUT_ROWS, "unseen_levels", "respelt_levels"}:
             for row in found.facts["rows"]:
                 flags.setdefault(row, {})[found.kind.replace("_", " ")] = None
     return (

@@ -46,7 +46,7 @@ def look_at_study(
     (table, encoding, encoded), names = covariates, image_names(given, labels)
     features, columns = (encoded[:, encoding.features], encoding.names) if encoding else (encoded, ())
     numbers = look_at_numbers(features, columns, _measured(outcome), row_names(labels))
-    ids = () if encoding and encoding.groupings else repeated_ids(table, labels)
+    ids = repeated_ids(table, labels, encoding.groupings if encoding else {})
     look = look_at_images(images.voxels, images.space.sparse, images.blank, images.mostly_missing, names)
     return look._replace(findings=(*numbers, *look.findings, *ids))
 
@@ -57,9 +57,7 @@ def look_at_features(
     """`x` is the table's matrix."""
     y = outcome.observed if (numbers := _measured(outcome)) is None else numbers
     look = look_at_table(x, encoding.names, y, numbers is not None, labels)
-    return (
-        look if encoding.groupings else look._replace(findings=(*look.findings, *repeated_ids(table, labels)))
-    )
+    return look._replace(findings=(*look.findings, *repeated_ids(table, labels, encoding.groupings)))
 
 
 def _measured(outcome: Outcome) -> np.ndarray | None:

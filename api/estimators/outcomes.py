@@ -118,6 +118,10 @@ class Regressor(RegressorMixin):
     @available_if(_of_family("survival", Survival))
     def predict_survival(self, X: Any, times: Any, covariates: Any = None) -> np.ndarray:
         """For survival, the posterior probability of no event up to each of the `times`, (rows, times)."""
+        if np.asarray(times).dtype.kind in "mM":
+            raise ValueError(
+                "`times` are dates or durations. Give numbers, in the unit of the training times."
+            )
         family, times = self._family, np.atleast_1d(np.asarray(times, dtype=float))
         if times.ndim > 1 or not times.size or not (times >= 0).all():
             raise ValueError("`times` must be a list of times, none of them negative or missing.")

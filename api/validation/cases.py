@@ -17,6 +17,7 @@ from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.estimators.looking import look_at_features, look_at_study, say
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
+from pyrogrove.models.likelihoods.checks import holds_times
 from pyrogrove.models.likelihoods.outcome import Outcome
 
 
@@ -34,7 +35,7 @@ class Cases:
     """`X` is a table, or a stack if there are `images`. `y` holds numbers, or positions in `classes`.
 
     Rows that are copies of each other share their number in `copies`, which is None if there are none. `family` is
-    that of a numeric outcome, unless it is Gaussian. `levels` are the codes of the first random effect, if any.
+    that of a numeric outcome, unless it is Gaussian. `levels` are the codes of any random effects, (rows, groupings).
     """
 
     X: Any
@@ -68,6 +69,11 @@ class Cases:
             inputs = X if isinstance(X, pd.DataFrame) else np.asarray(X)
         count = len(inputs)
         family = _own(estimator, "family") or Gaussian()
+        if holds_times(y) and not isinstance(estimator, BayesianEstimator):
+            raise ValueError(
+                "Survival times need a pyrogrove regressor itself, not a pipeline or search around one. It scales and "
+                "encodes its own inputs."
+            )
         outcome = (
             Outcome.of_classes(y, count) if is_classifier(estimator) else Outcome.of_numbers(y, count, family)
         )
@@ -86,7 +92,7 @@ class Cases:
         with warnings.catch_warnings(action="ignore"):  # the fits will give those of the readers
             look, levels = cases._look(estimator, pictures, outcome, labels)
         say(look, stacklevel=3)
-        cases = replace(cases, levels=levels[:, 0].astype(int) if levels.shape[1] else None)
+        cases = replace(cases, levels=levels.astype(int) if levels.shape[1] else None)
         return replace(cases, copies=look.copies) if (look.copies != np.arange(count)).any() else cases
 
     def _look(
@@ -118,9 +124,13 @@ class Cases:
         return self.y if self.family is None else self.family.as_given(self.y)
 
     def grouped(self, fewest: int) -> "Cases":
-        """Without groups of their own, the rows are grouped by their `levels`, if there are at least so many."""
-        enough = self.levels is not None and len(np.unique(self.levels)) >= fewest
-        return replace(self, groups=self.levels) if self.groups is None and enough else self
+        """Without groups of their own, the rows are grouped by the first random effect of at least so many levels."""
+        enough = [
+            codes
+            for codes in (() if self.levels is None else self.levels.T)
+            if len(np.unique(codes)) >= fewest
+        ]
+        return replace(self, groups=enough[0]) if self.groups is None and enough else self
 
     @property
     def units(self) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """Cross-validation beside baselines."""
 
 import warnings
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def cross_validate(
         An unfitted estimator, and what its `fit` takes.
     groups
         Each row's site, family or subject. A group is never on both sides of a split, nor are copies of a row.
-        Left out, a number of folds keeps together the levels of the first random effect, if it has so many.
+        Left out, a number of folds keeps together the levels of the first random effect that has so many.
     cv
         A number of folds, shuffled and (for classes) stratified; a scikit-learn splitter such as
         `TrainOnOneGroup`; or pairs of training and held-out rows.
@@ -58,6 +59,9 @@ def cross_validate(
     cases = for_folds(cv, Cases.prepare(estimator, X, y, covariates, groups))
     folds, design = make_folds(cv, cases, random_state)
     estimator, notes = for_splits(estimator, cases, random_state)
+    if cases.levels is not None and cases.groups is None and isinstance(cv, Integral):
+        warnings.warn(note := sentences.too_few_levels(int(cv)), stacklevel=2)
+        notes = (*notes, note)
     tasks = [(train, test, level) for train, test in folds]
     results, problems = run_jobs(_fold, estimator, cases, tasks, label="fold", n_jobs=n_jobs, resume=resume)
     predictions, intervals, rivals, log_scores = zip(*results, strict=True)

@@ -33,15 +33,24 @@ def permutation_test(
     Every permutation is cross-validated anew, with the arguments of `cross_validate`. Covariates stay with
     the outcome, so they cannot earn the images a small p-value by themselves; but images that are related to
     the covariates can, where those act on the outcome in more than a linear way. Rows are shuffled within
-    their `groups`, or whole groups are if each has one outcome. Left out, the groups are the first random effect's
-    levels.
+    their `groups`, or whole groups are if each has one outcome. Without `groups`, they are shuffled within the
+    first random effect's levels, and levels of one size swap places. What is constant within levels that all differ
+    in size cannot be tested.
     """
     if permutations < 1:
         raise ValueError(f"permutations must be at least 1; got {permutations}.")
-    cases = for_folds(cv, Cases.prepare(estimator, X, y, covariates, groups))
+    cases = Cases.prepare(estimator, X, y, covariates, groups)
+    rng, levels = np.random.default_rng(random_state), cases.grouped(2).groups if groups is None else None
+    cases = for_folds(cv, cases)
     estimator, _ = for_splits(estimator, cases, random_state)
     cv = list(cv) if hasattr(cv, "__next__") else cv
-    shuffled, how = _permutations(cases.grouped(2), permutations, np.random.default_rng(random_state))
+    if levels is None:
+        shuffled, how = _permutations(cases, permutations, rng)
+    else:
+        shuffled, how = (
+            [_by_level(levels, rng) for _ in range(permutations)],
+            "within levels, and between levels of one size",
+        )
     orders = [np.arange(len(cases)), *shuffled]
     tasks = [(order, make_folds(cv, cases.with_outcomes_of(order), random_state)[0]) for order in orders]
     scores, _ = run_jobs(_score, estimator, cases, tasks, label="permutation", n_jobs=n_jobs, resume=resume)
@@ -68,6 +77,16 @@ def _permutations(cases: Cases, count: int, rng: np.random.Generator) -> tuple[l
         )
     first = np.unique(groups, return_index=True)[1]
     return [rng.permutation(first)[groups] for _ in range(count)], "among groups"
+
+
+def _by_level(levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Levels of one size swap their rows, in a random order. So what is constant within a level moves too."""
+    sizes = np.bincount(levels)
+
+    def lined_up(turns: np.ndarray) -> np.ndarray:
+        return np.lexsort((rng.random(len(levels)), turns[levels], sizes[levels]))
+
+    return lined_up(rng.permutation(len(sizes)))[np.argsort(lined_up(np.arange(len(sizes))))]
 
 
 def _score(estimator: Any, cases: Cases, task: tuple[np.ndarray, list[Split]]) -> Steps:

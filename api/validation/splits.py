@@ -72,7 +72,7 @@ def make_folds(cv: Any, cases: Cases, seed: int) -> tuple[list[Split], str]:
 
 
 def for_folds(cv: Any, cases: Cases) -> Cases:
-    """A number of folds keeps the first random effect's levels together. Any other `cv` is taken as it is."""
+    """A number of folds keeps a random effect's levels together. Any other `cv` is taken as it is."""
     return cases.grouped(int(cv)) if isinstance(cv, Integral) else cases
 
 

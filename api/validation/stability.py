@@ -33,7 +33,7 @@ def stability_selection(
     """The voxels that an image model selects in more than `min_stability` of its fits to random subsamples.
 
     This is section 5 of Wu, Wu and Kang (2025). Each of the `splits` fits sees `train_size` of the rows, or
-    of the `groups` (left out, the first random effect's levels, if there are ten), and selects at `fdr`.
+    of the `groups` (left out, the levels of the first random effect that has ten), and selects at `fdr`.
     The result's `probability` is each voxel's stability, the share of
     fits that selected it, and its `effect` is their mean. Its `regions` are the same for the voxels of
     `find_regions`, and `of(regions)` says how often each region is found again. Other arguments are those of

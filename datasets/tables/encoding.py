@@ -25,7 +25,7 @@ from pyrogrove.datasets.tables.cells import (
     truth_as_digits,
 )
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.datasets.tables.groupings import grouping_positions
+from pyrogrove.datasets.tables.groupings import grouping_positions, level_positions
 from pyrogrove.datasets.tables.limits import check_encoded, check_levels
 from pyrogrove.datasets.tables.scenarios import NewRows, Scenarios, Unknown
 
@@ -181,8 +181,7 @@ class Encoding:
             cells = frame[name] if by_name else frame.iloc[:, column.position]
             label = f"The {self.noun} {name!r}"
             if column.grouping:
-                codes = pd.Index(column.levels, dtype=object).get_indexer(_text(cells))
-                matrix[:, start], start = np.where(codes < 0, len(column.levels), codes), start + 1
+                matrix[:, start], start = level_positions(_text(cells), column.levels, name), start + 1
                 continue
             if column.levels:
                 block, missing, new = _one_hot(column, cells, self.noun, name)

@@ -329,8 +329,8 @@ def _events(source: Table, name: str) -> np.ndarray:
     if (wrong := ~np.isin(digits, (0, 1))).any():
         raise ValueError(
             f"The events in {name!r} must be 1 or true, and censored rows 0 or false, but line "
-            f"{source.lines[wrong.argmax()]} holds {text.iloc[wrong.argmax()]!r}. Say which is which, as in --recode "
-            f"'{name}:dead=1' '{name}:alive=0'."
+            f"{source.lines[wrong.argmax()]} holds {text.iloc[wrong.argmax()]!r}. Say which is which, by --recode "
+            f"'{name}:EVENT=1' '{name}:CENSORED=0' with the column's own values for the capitals."
         )
     return np.asarray(digits) == 1
 

@@ -2,8 +2,9 @@
 
 Given latent variables, the trees see normal rows: below or between cutpoints (Albert and Chib 1993), beyond a
 censoring time, or with a Student-t's gamma precisions. Counts need none but the negative binomial's gamma factors,
-since log-gamma leaves are conjugate to them (Murray 2021). The family's sites move by Langevin steps with those
-latents integrated out.
+since log-gamma leaves are conjugate to them (Murray 2021). Beside large counts those factors would pin the predictor,
+so there each row's rate is held instead, whose gamma density is a Poisson likelihood in minus the predictor. The
+family's sites move by Langevin steps with those latents integrated out.
 """
 
 import math
@@ -33,6 +34,7 @@ class Rows(NamedTuple):
     places: ndarray  # (groupings, rows): each row's slots
     starts: ndarray  # (groupings + 1,): each grouping's first slot, then the number of slots
     median: float
+    sign: float  # the family's `leaf_sign`
 
 
 class Terms(NamedTuple):
@@ -117,8 +119,9 @@ def _draw_latents(
         for i in range(len(y)):
             rate = math.exp(predictor[i] + constants[1])
             factor = rng.standard_gamma(shape + y[i]) / (shape + rate) if shape else 1.0
-            residual[i] = max(rate * factor, 1e-20)
-        return residual, y.copy(), 1.0
+            residual[i] = max(factor * (rate if rows.sign > 0 else shape), 1e-20)
+            weight[i] = y[i] if rows.sign > 0 else shape
+        return residual, weight, 1.0
     noise = 1.0 if code == PROBIT else math.exp(constants[0] + sites[0])
     freedom = 1 + math.exp(constants[1] + sites[1]) if code == STUDENT_T else 0.0
     cuts = compiled.cutpoints(rows.table, sites)[0]
@@ -205,7 +208,9 @@ def _round(
     if len(terms.sites) and done % every == 0:
         _move_sites(rows, terms, predictor, done // every, tune, rng)
     residual, weight, variance = _draw_latents(rows, terms.sites, predictor, rng)
+    terms.intercepts[:] *= rows.sign
     _draw_intercepts(rows, terms, residual, weight, variance, rng)
+    terms.intercepts[:] *= rows.sign
     terms.done[0] += 1
     return residual, weight, variance
 
@@ -239,5 +244,7 @@ def advance(
         accepted += sweep.sweep(state, data, prior, work, leaves_at, rng)
         for i in range(len(residual)):
             after = np.float64(state.residual[i])
-            terms.base[i] += math.log(after / residual[i]) if rows.code > PROBIT else residual[i] - after
+            terms.base[i] += (
+                rows.sign * math.log(after / residual[i]) if rows.code > PROBIT else residual[i] - after
+            )
     return sweep.record(state, work).reshape(-1, 4), accepted / (sweeps * len(state.rule))

@@ -9,7 +9,7 @@ from pyrogrove.inference.trees import augmented, sweep
 from pyrogrove.inference.trees.terms import TermDraws, start_terms
 from pyrogrove.models.likelihoods import StudentT
 from pyrogrove.models.trees.forest import Forest
-from pyrogrove.models.trees.model import BayesianTrees, split_points
+from pyrogrove.models.trees.model import BayesianTrees, leaf_sign, split_points
 
 _ROW_UPDATES_A_CALL = 2e8  # a fraction of a second, after which Python can be interrupted
 _SETTLING = 20  # rounds before the first tree, so that the intercepts are the first to take up the groups
@@ -176,6 +176,7 @@ def _as_forest(nodes: np.ndarray, points: np.ndarray, model: BayesianTrees) -> F
     threshold = np.zeros(len(nodes))
     threshold[split] = points[feature[split], cut[split]]
     value = np.ascontiguousarray(nodes[~split, 2 : 4 if model.noise == "leaf" else 3])
+    value *= leaf_sign(model.likelihood)
     return Forest(
         roots.reshape(-1, model.n_trees).astype(np.int32), feature, threshold, child.astype(np.int32), value
     )

@@ -10,6 +10,7 @@ from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.models.likelihoods.compiled import compiled_family
 from pyrogrove.models.sites import site_sizes
+from pyrogrove.models.trees.model import leaf_sign
 
 _WARMUP, _THIN = 300, 10  # rounds without trees
 
@@ -90,7 +91,7 @@ def start_terms(
         deviations=np.full(len(places), median),
         done=np.zeros(1, np.int64),
     )
-    return augmented.Rows(np.array(y, float), *family, places, starts, median), terms
+    return augmented.Rows(np.array(y, float), *family, places, starts, median, leaf_sign(likelihood)), terms
 
 
 def sample_terms(

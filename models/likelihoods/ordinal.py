@@ -110,7 +110,7 @@ class Ordinal(Noisy, HoldsArrays):
             if len(categories) > MOST_LEVELS:
                 raise ValueError(f"The outcome has {len(categories)} categories; at most {MOST_LEVELS} fit.")
             levels = _scores_of(categories)
-            labels = () if categories.tolist() == levels.tolist() else tuple(map(str, categories))  # type: ignore[assignment]
+            labels = () if _numbers(categories).tolist() == levels.tolist() else tuple(map(str, categories))  # type: ignore[assignment]
         elif len(levels) > MOST_LEVELS:
             levels = _representatives(y)
         counts = np.bincount(_nearest(levels, y), minlength=len(levels)) + 0.5
@@ -125,7 +125,10 @@ class Ordinal(Noisy, HoldsArrays):
         return np.array(self.levels)[coded.astype(int)]
 
     def as_given(self, y: np.ndarray) -> Any:
-        return pd.Categorical.from_codes(y.astype(int), self.labels, ordered=True) if self.labels else y
+        """With all the levels, so that a fit to some of the rows still has them."""
+        if not np.isin(y, self.levels).all():
+            return y
+        return pd.Categorical.from_codes(self.encode(y).astype(int), self.labels or self.levels, ordered=True)
 
     def named(self, scores: np.ndarray) -> np.ndarray:
         """Levels in the user's words."""
@@ -160,8 +163,14 @@ class Ordinal(Noisy, HoldsArrays):
 
 def _scores_of(categories: pd.Index) -> np.ndarray:
     """Rising numbers are their own scores. Any other categories score their positions."""
-    numeric = categories.dtype.kind in "iuf" and categories.is_monotonic_increasing
-    return categories.to_numpy(float) if numeric else np.arange(len(categories), dtype=float)
+    numbers = _numbers(categories)
+    rising = np.isfinite(numbers).all() and (np.diff(numbers) > 0).all()
+    return numbers if rising else np.arange(len(categories), dtype=float)
+
+
+def _numbers(categories: pd.Index) -> np.ndarray:
+    """NaN for a word."""
+    return np.asarray(pd.to_numeric(categories.astype(str), errors="coerce"), dtype=float)
 
 
 def _nearest(levels: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -15,11 +15,17 @@ import torch
 from torch import Tensor
 
 from pyrogrove.models.intercepts import Intercepts
-from pyrogrove.models.likelihoods import Bernoulli, Likelihood
+from pyrogrove.models.likelihoods import Bernoulli, Likelihood, NegativeBinomial
 from pyrogrove.models.likelihoods.poisson import Counts
 from pyrogrove.models.sites import sample_site
 
 MAX_CUTS = 255  # so that a row's place among a feature's thresholds fits in a byte
+_LARGE_COUNT = 15.0
+
+
+def leaf_sign(likelihood: Likelihood | None) -> float:
+    """-1 where minus a leaf is log-gamma, which is conjugate to the latent rates of large counts."""
+    return -1.0 if isinstance(likelihood, NegativeBinomial) and likelihood.baseline > _LARGE_COUNT else 1.0
 
 
 def split_points(x: np.ndarray) -> list[np.ndarray]:
@@ -73,7 +79,8 @@ class BayesianTrees:
         For each column, the feature it encodes. Under the sparse prior a factor's columns count as one.
     likelihood
         A family of one output, whose predictor is the sum of trees, in the place of `noise`. For counts, the
-        exponential of a leaf is Gamma(1 / τ² + 1 / 2, 1 / τ²), which is conjugate and nearly the same.
+        exponential of a leaf is Gamma(1 / τ² + 1 / 2, 1 / τ²), which is conjugate and nearly the same. For a negative
+        binomial with a large baseline, that of minus the leaf is.
     intercepts
         Random intercepts, beside a `likelihood`. The rows then end with a column of levels for each grouping.
     """
@@ -175,7 +182,11 @@ class BayesianTrees:
             leaves = dist.Normal(0 * one, spread.sqrt())
             if self.of_counts:
                 factors = dist.Gamma(1 / spread + 0.5, 1 / spread)
-                leaves = dist.TransformedDistribution(factors, dist.transforms.ExpTransform().inv)
+                steps = [
+                    dist.transforms.ExpTransform().inv,
+                    dist.transforms.AffineTransform(0, leaf_sign(self.likelihood)),
+                ]
+                leaves = dist.TransformedDistribution(factors, steps)
             return pyro.sample(f"{site}/mean", leaves) * rows, variance * rows
 
         everyone = torch.ones(len(x), dtype=torch.bool)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 
 import pyrogrove as pg
 from pyrogrove.analysis.report.outcomes import family_verdict
@@ -148,8 +149,9 @@ def test_gross_outliers_do_not_move_a_student_t(name):
         (np.random.default_rng(1).poisson(np.exp(LATENT)), "negative_binomial"),
         (50 + np.exp(SIGNAL / 3 + 0.7 * ENDS), "ordinal"),
         (SIGNAL + 0.5 * np.random.default_rng(1).standard_t(2.5, 700), "student_t"),
+        (6 + LATENT + 30 * (np.arange(700) % 25 == 0), "student_t"),
     ],
-    ids=["normal", "heights", "a scale", "counts", "skewed", "heavy tails"],
+    ids=["normal", "heights", "a scale", "counts", "skewed", "heavy tails", "positive with outliers"],
 )
 @pytest.mark.filterwarnings("ignore")
 def test_a_gaussian_fits_verdict_names_the_family_that_suits(y, advice):
@@ -197,3 +199,35 @@ def test_counts_that_are_nearly_all_zero_keep_their_rate(name):
         clone(ESTIMATORS[name]).set_params(family="negative_binomial").fit(x[:SEEN], y).predict(x[SEEN:])
     )
     assert predicted.mean() == pytest.approx(y.mean(), rel=0.5) and predicted.max() < 1
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_counts_in_the_millions_are_learnt(name):
+    x, y = inputs(name), np.round(1e6 * np.exp(SIGNAL) * np.random.default_rng(1).gamma(20, 1 / 20, 700))
+    model = clone(ESTIMATORS[name]).set_params(family="negative_binomial").fit(x[:SEEN], y[:SEEN])
+    assert np.corrcoef(np.log(model.predict(x[SEEN:])), SIGNAL[SEEN:])[0, 1] > 0.9
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_level_that_a_fold_lacks_is_not_scored_as_its_neighbour():
+    y = np.minimum(OUTCOMES["ordinal"].cat.codes[:SEEN], 2).to_numpy(copy=True)
+    y[top := SIGNAL[:SEEN].argmax()] = 3
+    result = pg.cross_validate(fitted("BNN", "ordinal"), inputs("BNN")[:SEEN], y, cv=2)
+    lacking = result.rows == top
+    assert (
+        np.exp(result.log_scores["model"][lacking]) < np.exp(result.log_scores["model"][~lacking]).max() / 2
+    )
+
+
+def test_categories_that_are_numbers_as_text_keep_their_scale():
+    y = OUTCOMES["ordinal"].cat.rename_categories(["10", "20", "30", "50"])[:SEEN]
+    model = clone(fitted("BNN", "ordinal")).fit(x := inputs("BNN")[:SEEN], y)
+    assert_allclose(model.predict(x), model.predict_proba(x) @ [10, 20, 30, 50], rtol=1e-5)
+
+
+def test_durations_and_pipelines_are_refused_for_survival():
+    model, x = fitted("BNN", "survival"), inputs("BNN")
+    with pytest.raises(ValueError, match="Give numbers"):
+        model.predict_survival(x, pd.to_timedelta([20], unit="D"))
+    with pytest.raises(ValueError, match="not a pipeline"):
+        pg.cross_validate(make_pipeline(model), x, OUTCOMES["survival"])

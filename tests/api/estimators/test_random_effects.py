@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import pyrogrove as pg
+from pyrogrove.validation.permutation import _by_level
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -95,16 +96,39 @@ def test_classifiers_take_them(estimator, classes):
     assert_allclose(new.sum(1), 1, rtol=1e-5)
 
 
-def test_folds_and_permutations_keep_the_first_groupings_levels_together():
-    estimator = REGRESSORS["BNN"]
-    result = pg.cross_validate(estimator, inputs(estimator), Y, cv=3)
+def test_folds_keep_together_the_first_grouping_that_has_enough_levels():
+    estimator = clone(REGRESSORS["BNN"]).set_params(random_effects=["rater", "subject"])
+    result = pg.cross_validate(estimator, TABLE, Y, cv=7)
     assert (pd.Series(result.splits).groupby(SUBJECT[result.rows]).nunique() == 1).all()
-    assert "within" in pg.permutation_test(estimator, inputs(estimator), Y, permutations=1, cv=2).null
+    with pytest.warns(UserWarning, match="No random effect has 7 levels"):
+        pg.cross_validate(estimator.set_params(random_effects="rater"), TABLE[["rater", "dose"]], Y, cv=7)
+
+
+def test_permutations_move_what_is_constant_within_a_level():
+    table, y = TABLE.assign(dose=TRAITS["trait 0"]), 40 * TRAITS["trait 0"] + Y
+    test = pg.permutation_test(REGRESSORS["BNN"], table, y, permutations=4, cv=2)
+    assert test.score > 0.4 > test.null_scores.max()
+
+
+def test_a_permutation_gives_each_level_the_rows_of_one_level():
+    levels = np.random.default_rng(0).permutation(np.repeat(np.arange(30), 1 + np.arange(30) % 3))
+    order = _by_level(levels, np.random.default_rng(1))
+    assert sorted(order) == list(range(60)) and np.mean(levels[order] != levels) > 0.5
+    assert (pd.Series(levels[order]).groupby(levels).nunique() == 1).all()
+
+
+def test_a_known_level_in_another_spelling_is_pointed_out():
+    model = clone(REGRESSORS["BNN"]).fit(TABLE.assign(subject=TABLE["subject"].str[1:]), Y)
+    with pytest.warns(
+        UserWarning, match="level '1', which is taken as new, though the training rows had '01'"
+    ):
+        model.predict(TABLE[:1].assign(subject=1))
 
 
 @pytest.mark.parametrize("name", ["STGP", "BNN"])
-def test_ids_that_repeat_without_them_are_pointed_out(name):
-    estimator = clone(REGRESSORS[name]).set_params(random_effects=None)
+@pytest.mark.parametrize("named", [None, "rater"])
+def test_ids_that_repeat_without_them_are_pointed_out(name, named):
+    estimator = clone(REGRESSORS[name]).set_params(random_effects=named)
     with warnings.catch_warnings(record=True, action="always") as caught:
         estimator.fit(inputs(estimator).set_index("subject"), Y)
     assert "repeated_ids" in [getattr(item.message.args[0], "kind", None) for item in caught]

@@ -28,6 +28,7 @@ CASES = {
     "probit": (Bernoulli("probit"), [0, 0, 1, 0, 1, 1, 0, 1]),
     "poisson": (Poisson(2.0), COUNTS),
     "negative_binomial": (NegativeBinomial(2.0), COUNTS),
+    "large counts": (NegativeBinomial(2000.0), 300 + 900 * np.array(COUNTS)),
 }
 
 

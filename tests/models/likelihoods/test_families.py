@@ -110,7 +110,7 @@ def test_an_outcome_with_many_values_is_taken_by_its_ranks():
         ([1.0, 2, 3], "survival", "'time' and 'event'"),
         (pd.DataFrame({"time": [1, 2, 3], "event": [1, 2, 1]}), "survival", "row 1 holds '2'"),
         (pd.DataFrame({"time": [1, -2, 3], "event": 1}), "survival", "cannot be negative"),
-        (pd.DataFrame({"time": [1, 2, 3], "event": 0}), "survival", "No row has an event"),
+        (pd.DataFrame({"time": [1, 2, 3], "event": 0}), "survival", "No training row has an event"),
         (pd.DataFrame({"time": pd.to_timedelta([1, 2, 3], "D"), "event": 1}), "survival", "such as days"),
         (pd.DataFrame({"time": [1, 2, 3], "event": 1}), "gaussian", "family='survival'"),
         (["low", "high", "low"], "ordinal", "ordered Categorical"),
