@@ -185,7 +185,7 @@ def outlier_fold(name, method, fold):
 
 
 def outliers(args):
-    show("5% gross outliers", table_of(args, outlier_fold, ("auto_mpg", "housing", "concrete"), ()))
+    show("5% gross outliers", table_of(args, outlier_fold, ("auto", "housing", "concrete"), ()))
 
 
 @cached
