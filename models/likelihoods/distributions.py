@@ -157,6 +157,9 @@ def solved_quantiles(
             high = (high + raise_top * 2.0**doubling).clamp(max=most)
             low = (low - lower_bottom * 2.0**doubling).clamp(min=least)
         for _ in range(_HALVINGS):
+            # Above the support's end, `low` is known to fall short, so the next whole number is the answer.
+            if support.is_discrete and (whole(high) - whole(low) <= (low > least) * 1).all():
+                break
             short = below(middle := (low + high) / 2, level)
             low, high = torch.where(short, middle, low), torch.where(short, high, middle)
         found.append(whole(high).numpy())
