@@ -133,10 +133,8 @@ class CrossValidation:
 
     def table(self) -> pd.DataFrame:
         """The model's held-out predictions, one row each."""
-        labels, interval = (
-            self.observed if self.classes is None else self.classes[self.observed],
-            self.interval,
-        )
+        labels = self.observed if self.classes is None else self.classes[self.observed]
+        interval = self.interval
         if isinstance(self._family, Ordinal) and interval is not None:
             labels, interval = self._family.named(labels), self._family.named(interval)
         first = pd.DataFrame({"id": self.ids[self.rows], "split": self.splits + 1, "observed": labels})

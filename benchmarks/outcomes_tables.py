@@ -96,9 +96,7 @@ def survival_fold(name, method, fold):
     train, test = folds_of(X)[fold]
     signed = np.where(y["event"], y["time"], -y["time"])[test]
     if method not in OURS:
-        forest = RandomSurvivalForest(
-            300, min_samples_leaf=15, random_state=0
-        )  # ranger's and rfsrc's kind of leaf
+        forest = RandomSurvivalForest(300, min_samples_leaf=15, random_state=0)
         peer, x = CoxPHSurvivalAnalysis(1e-4) if method == "Cox" else forest, dummies(X, train)
         return {"concordance": concordance(signed, -peer.fit(x[train], y[train]).predict(x[test]))}
     facts, new = fitted(model := ours(method, family="survival"), X.iloc[train], y[train]), X.iloc[test]

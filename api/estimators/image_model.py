@@ -238,11 +238,8 @@ class ImageModel(ImageAnswers):
             self.__dict__.pop(stale, None)
         if X is not None:
             self._note_columns(X)
-        self.model_, self.draws_, self.space_ = (
-            work.model,
-            with_even_new_levels(work.model, run.draws),
-            work.space,
-        )
+        self.model_, self.space_ = work.model, work.space
+        self.draws_ = with_even_new_levels(work.model, run.draws)
         self._covariates, self._rule, self._varying = work.covariates, work.rule, work.varying
         self._centre, self._slopes, self._prior = work.inputs[0].centre.numpy(), slopes, prior
         self._ending = run._ending if run.markov else None

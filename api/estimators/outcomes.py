@@ -43,12 +43,8 @@ def class_labels(y: Any, rows: int, link: str = "logit") -> Outcome:
 
 def _of_family(name: str, kind: type) -> Callable[[Any], bool]:
     def check(model: Any) -> bool:
-        fitted = model.__sklearn_is_fitted__()
-        if not (
-            isinstance(model._fit.outcome.likelihood, kind)
-            if fitted
-            else getattr(model, "family", "") == name
-        ):
+        fitted, asked = model.__sklearn_is_fitted__(), getattr(model, "family", "") == name
+        if not (isinstance(model._fit.outcome.likelihood, kind) if fitted else asked):
             raise AttributeError(f"That is for a model with family={name!r}.")
         return True
 

@@ -43,7 +43,7 @@ _OF_TABLES = (
 )
 #: Counts that no array bounds. Releases have written 257 and 4,000.
 _MOST_TABLE_ROWS, _MOST_MIXTURE_DRAWS = 100_000, 1_000_000
-_MOST_LEVELS = 1000  # of an ordinal outcome, whose table can have their square; releases have written 100
+_MOST_LEVELS = 1000  # of an ordinal outcome, whose table can have their square; a fit makes at most 100
 #: A basis's box has at most so many nodes a voxel, or so many in all; its products, so many a coefficient.
 _NODES_A_VOXEL, _NODES, _PRODUCTS_A_COEFFICIENT = 8, 2**18, 8
 
@@ -177,10 +177,8 @@ def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
 def _check_table(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     encoding = _parts(fitted["encoding"], "encoding")
     lengths |= {"FEATURES": len(encoding["columns"]), "COLUMNS": len(encoding["names"])}
-    lengths["INPUTS"], levels = (
-        fitted["encoding"].features.stop,
-        tuple(map(len, fitted["encoding"].groupings.values())),
-    )
+    lengths["INPUTS"] = fitted["encoding"].features.stop
+    levels = tuple(map(len, fitted["encoding"].groupings.values()))
     _require(
         isinstance(count := fitted["n_features"], Integral) and count == lengths["FEATURES"],
         "number of features",

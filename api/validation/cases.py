@@ -107,12 +107,10 @@ class Cases:
             except (TypeError, ValueError):
                 if isinstance(estimator, BayesianEstimator):
                     raise
-                return Look(
-                    (), np.arange(len(self))
-                ), none  # a pipeline may take what we do not, such as dates
-            return look_at_features(self.X, features, matrix, outcome, labels), matrix[
-                :, features.features.stop :
-            ]
+                # A pipeline may take what we do not, such as dates.
+                return Look((), np.arange(len(self))), none
+            look = look_at_features(self.X, features, matrix, outcome, labels)
+            return look, matrix[:, features.features.stop :]
         encoding, matrix = learn_covariates(self.covariates, estimator.impute, len(self), groupings)
         images = read_training_images(self.X, **estimator._reading, by_voxel=False)
         look = look_at_study(images, pictures, (self.covariates, encoding, matrix), outcome, labels)

@@ -70,9 +70,8 @@ def _heights(tents: list[np.ndarray], squares: np.ndarray) -> tuple[np.ndarray, 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
         log_variance = design @ theta
         ratio = squares * np.exp(-log_variance)
-        return (np.sum(log_variance + ratio) + theta @ precision @ theta) / 2, design.T @ (
-            1 - ratio
-        ) / 2 + precision @ theta
+        pull = precision @ theta
+        return (np.sum(log_variance + ratio) + theta @ pull) / 2, design.T @ (1 - ratio) / 2 + pull
 
     start, bounds = np.zeros(design.shape[1]), [(-10, 10)] * design.shape[1]
     theta = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x

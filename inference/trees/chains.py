@@ -117,13 +117,9 @@ def sample_trees(
 def _noise(model: BayesianTrees) -> int:
     if model.likelihood is None:
         return _NOISE[model.noise]
-    return (
-        sweep.COUNTS
-        if model.of_counts
-        else sweep.WEIGHTED
-        if type(model.likelihood) is StudentT
-        else sweep.GIVEN
-    )
+    if model.of_counts:
+        return sweep.COUNTS
+    return sweep.WEIGHTED if type(model.likelihood) is StudentT else sweep.GIVEN
 
 
 def _start(

@@ -42,10 +42,8 @@ class Usage:
         self, x: np.ndarray, y: np.ndarray, permutations: int, rng: np.random.Generator, workers: Workers
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each column's share of all splits, and the same (permutations, columns) for permuted outcomes."""
-        tasks, rows = (
-            tree_tasks(x, standardised(y, self.classes)[1], self.classes, n_trees=_TREES),
-            BinnedRows.of(x),
-        )
+        tasks = tree_tasks(x, standardised(y, self.classes)[1], self.classes, n_trees=_TREES)
+        rows = BinnedRows.of(x)
         orders = [np.arange(len(x))] * _REPEATS + [rng.permutation(len(x)) for _ in range(permutations)]
         jobs = [
             partial(self._share, [(model, z[order]) for model, z in tasks], rows, seed)

@@ -52,10 +52,8 @@ class Twin:
         scale, scale_slope = look_up(self.image_scales, latents[1], prior.basis.reach, len(z), z.dtype)
         rows, gradient = y.shape[-1], np.empty_like(z)
         table = inputs[1].numpy() if len(inputs) > 1 else np.empty((rows, 0), z.dtype)
-        covariates, (offset, pull_offset) = (
-            np.ascontiguousarray(table[:, : self.columns]),
-            self._offset(z, table),
-        )
+        covariates = np.ascontiguousarray(table[:, : self.columns])
+        offset, pull_offset = self._offset(z, table)
         outcomes = y.to(position.dtype).contiguous().numpy().reshape(-1, rows)
         shared = z, self.starts, projected, scale[:, 0], covariates, offset, outcomes, gradient, *self.form
         if self.marginal:
