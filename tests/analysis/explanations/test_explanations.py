@@ -17,7 +17,8 @@ SCRIPT = runpy.run_path(str(FIXTURES / "write_models.py"))
 
 
 def saved(name):
-    return pyrogrove.load(FIXTURES / "format1" / f"{name}.nc"), SCRIPT["example"](name)[0]
+    """In the earliest format that has it."""
+    return pyrogrove.load(min(FIXTURES.glob(f"format*/{name}.nc"))), SCRIPT["example"](name)[0]
 
 
 def total(why):
@@ -31,7 +32,10 @@ def test_draws_average_and_explanations_add_up_to_the_prediction(name):
     expected = model.predict(X) if classes is None else model.predict_proba(X)
     draws, why = model.predict_draws(X), model.explain(X)
     assert draws.shape[1:] == expected.shape and draws.std(0).max() > 0
-    assert_allclose(draws.mean(0), expected, 1e-4, 1e-5)
+    if hasattr(model, "predict_survival"):  # the median of a mixture lies among its parts' medians
+        assert ((draws.min(0) < expected) & (expected < draws.max(0))).all()
+    else:
+        assert_allclose(draws.mean(0), expected, 1e-4, 1e-5)
     if classes is not None:
         assert list(why.classes) == list(model.predict(X) if len(classes) > 2 else [classes[1]] * 6)
         assert_allclose(total(model.explain(X, label=classes[0])), expected[:, 0], atol=1e-4)
