@@ -17,6 +17,7 @@ from pyrogrove.analysis.posterior.groups import with_groups
 from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.spatial.images import Images
+from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.svnn.model import SVNN
 
 _NUMBERS_AT_ONCE = 2**22
@@ -75,7 +76,7 @@ def in_chunks(
 
 def projections(model: SVNN, draws: xr.Dataset, images: Images) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
     widest = max(model.prior.units * model.likelihood.outputs, *model.dense_layers, 0)
-    numbers = max(16 * widest * len(images), model.prior.units * model.prior.basis.size)
+    numbers = max(16 * widest * len(images), model.prior.units * model.prior.functions)
     for latent in in_chunks(draws, numbers, images.device):
         yield latent, model.prior.project(latent, images)
 
@@ -114,7 +115,8 @@ def identified(
     """The quantities that mean the same in every chain: the `summary`, learnt scales and covariate effects."""
     latent, lead = {str(name): site.to_numpy() for name, site in draws.items()}, ("chain", "draw")
     found = label_draws(outcome, draws.sizes["chain"], summary)
-    found = found.assign({name: (lead, x) for name, x in model.prior.hyperparameters(latent).items()})
+    learnt = model.prior.hyperparameters(latent)
+    found = found.assign({name: ((*lead, "image")[: x.ndim], x) for name, x in learnt.items()})
     if covariates is not None and model.intercepts:
         names = ("group_scale_z", "group_z", *model.likelihood.sites)
         sites = {name: torch.tensor(np.concatenate(latent[name])) for name in names}
@@ -129,6 +131,29 @@ def identified(
     axes = (*lead, "covariate", "category" if outcome.classes is not None else "contrast")
     found["covariate_effect"] = (axes[:3], effect[..., 0]) if effect.shape[-1] == 1 else (axes, effect)
     return found.assign_coords(covariate=covariates.names[estimated])
+
+
+def with_contributions(
+    posterior: xr.Dataset, model: SVNN, outcome: Outcome, draws: xr.Dataset, images: Images
+) -> xr.Dataset:
+    """With several images a subject, it gains each one's `image_contribution`.
+
+    That is the deviation, over the training rows, of what the predictor loses when the image is set to its mean.
+    """
+    if not isinstance(prior := model.prior, JointPrior):
+        return posterior
+    widest, found = max(prior.units * len(prior.parts) * model.likelihood.outputs, *model.dense_layers, 0), []
+    for latent in in_chunks(
+        draws, max(16 * widest * len(images), prior.units * prior.functions), images.device
+    ):
+        products = prior.products(latent, images)
+        whole = model.head(latent, products.sum(0))
+        losses = [
+            model.likelihood.contrasts(whole - model.head(latent, products.sum(0) - own)) for own in products
+        ]
+        found.append(torch.stack(losses, 1).var(2, correction=0).mean(2).sqrt().cpu().numpy())
+    sizes = outcome.scale * np.concatenate(found).reshape(draws.sizes["chain"], -1, len(prior.parts))
+    return posterior.assign(image_contribution=(("chain", "draw", "image"), sizes))
 
 
 def with_even_new_levels(model: SVNN, draws: xr.Dataset) -> xr.Dataset:
@@ -157,8 +182,8 @@ def voxel_effects(
 ) -> Iterator[VoxelEffects]:
     """A few draws at a time. Voxels that are not `varying` have weights from the prior alone, and count as unused."""
     start = 0
-    basis, counted = model.prior.basis, torch.tensor(varying, device=device).unsqueeze(-1)
-    for latent in in_chunks(draws, model.prior.units * max(basis.nodes, basis.size, len(varying)), device):
+    prior, counted = model.prior, torch.tensor(varying, device=device).unsqueeze(-1)
+    for latent in in_chunks(draws, prior.units * max(prior.nodes, prior.functions, len(varying)), device):
         weights = model.prior.weights(latent).mul_(counted).contiguous()
         mean, products = (
             torch.tensor(x[start : start + len(weights)], device=device)

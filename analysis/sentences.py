@@ -118,6 +118,14 @@ def coarse_grid(nodes: int, steps: tuple[int, ...]) -> str:
 
 
 @finding
+def coarse_mesh(nodes: int) -> str:
+    return (
+        f"The weights are sampled at {nodes:,} evenly spread nodes, which is as fine as their prior, and are "
+        "interpolated between those along the surface."
+    )
+
+
+@finding
 def fine_signal(place: tuple[float, ...], unit: str, score: float) -> str:
     return (
         f"The residuals follow the images at ({', '.join(f'{x:g}' for x in place)}), {unit}, in finer detail than "

@@ -14,7 +14,13 @@ from pyrogrove.models.likelihoods.poisson import Counts
 MODEL = "model"
 NO_PREDICTORS = "no predictors"
 COVARIATES = "covariates alone"
+WITHOUT = "model without "
 _CONFIDENCE = 0.95
+
+
+def without(image: str) -> str:
+    """The name of the model's predictions when one of a subject's images is set to its training mean."""
+    return f"{WITHOUT}{image}"
 
 
 def losses(observed: np.ndarray, predicted: np.ndarray) -> np.ndarray:

@@ -3,7 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
+
+from pyrogrove.datasets.geometry.surface import Surface
+from pyrogrove.datasets.images.meshes import TEMPLATE, read_mesh
 
 
 class Simulation(NamedTuple):
@@ -67,3 +70,34 @@ def simulate_planted(
     return Simulation(
         images, plant_outcome(images.reshape(n, -1), effect.ravel(), r2, rng), (effect != 0) & (r2 > 0)
     )
+
+
+def surface_noise(n: int, surface: Surface, steps: int, rng: np.random.Generator) -> np.ndarray:
+    """Gaussian maps (n, elements) of unit variance, after so many `steps` of averaging with the neighbours."""
+    inside = surface.usable
+    step = surface.links[inside][:, inside] + sparse.eye_array(inside.sum())
+    step = (sparse.diags_array(1 / step.sum(1)) @ step).astype(np.float32)
+    values = rng.standard_normal((inside.sum(), n), dtype=np.float32)
+    for _ in range(steps):
+        values = step @ values
+    maps = np.zeros((n, len(inside)), np.float32)
+    maps[:, inside] = values.T / values.std()
+    return maps
+
+
+def surface_patch(surface: Surface, size: int, centre: int) -> np.ndarray:
+    """The `size` elements that are nearest to one, along the surface."""
+    distance = np.full(len(inside := surface.usable), np.inf)
+    distance[inside] = surface.distances(inside, int(inside[:centre].sum()))
+    return np.isfinite(distance) & (distance <= np.sort(distance)[size - 1])
+
+
+def simulate_surface(n: int = 300, *, r2: float = 0.8, random_state: int | None = None) -> Simulation:
+    """Smooth noise on fsaverage5, (n, 20,484), and an outcome of which one patch of 150 vertices explains `r2`.
+
+    The patch lies anywhere on the cortex. The medial wall is zero.
+    """
+    rng, surface = np.random.default_rng(random_state), Surface(read_mesh(TEMPLATE))
+    truth = surface_patch(surface, 150, int(rng.choice(np.flatnonzero(surface.usable))))
+    images = surface_noise(n, surface, 6, rng)
+    return Simulation(images, plant_outcome(images, truth.astype(float), r2, rng), truth & (r2 > 0))

@@ -18,7 +18,7 @@ from pyrogrove.inference.targets import (
 )
 from pyrogrove.models.svnn.marginal import Marginal
 from pyrogrove.models.svnn.model import SVNN
-from pyrogrove.models.svnn.stacked import form_of, on_box, own_functions, stack_models
+from pyrogrove.models.svnn.stacked import box_of, form_of, on_box, own_functions, stack_models
 
 
 def can_share(first: ModelTarget, other: ModelTarget) -> bool:
@@ -50,8 +50,8 @@ class SideBySide(WhitenedTarget):
         def by_chain(by_fit: Sequence[Tensor]) -> Tensor:
             return stacked(by_fit).repeat_interleave(chains, dim=0)
 
-        basis, pairs = self.model.prior.basis, zip(parts, self._models, strict=True)
-        self._inputs = [stacked([on_box(part.inputs[0], model.prior, basis) for part, model in pairs])]
+        basis, pairs = box_of(self.model), zip(parts, self._models, strict=True)
+        self._inputs = [stacked([on_box(part.inputs[0], box_of(model), basis) for part, model in pairs])]
         if self.model.covariates:
             self._inputs.append(by_chain([part.inputs[1].T for part in parts]).mT)
         self._data = {
@@ -63,7 +63,7 @@ class SideBySide(WhitenedTarget):
         position = super().initial(chains, generator)
         by_fit = self.split(position)["coefficients"].split(self.chains)
         for part, model, coefficients in zip(self.parts, self._models, by_fit, strict=True):
-            functions = own_functions(model.prior.basis, self.model.prior.basis)
+            functions = own_functions(box_of(model), box_of(self.model))
             own = coefficients[..., functions]
             model.lead({"coefficients": own}, part.inputs, part.y)
             coefficients[..., functions] = own
@@ -86,7 +86,7 @@ class SideBySide(WhitenedTarget):
     def part_of(self, run: Run, fit: int) -> Run:
         """One fit's chains, as its own target would have labelled them."""
         chains = {"chain": slice(fit * self.chains, (fit + 1) * self.chains)}
-        functions = own_functions(self._models[fit].prior.basis, self.model.prior.basis)
+        functions = own_functions(box_of(self._models[fit]), box_of(self.model))
         draws, stats = run.draws.isel(chains).isel(basis_function=functions), run.stats.isel(chains)
         draws, stats = (x.assign_coords(chain=range(self.chains)) for x in (draws, stats))
         return replace(run, draws=draws, stats=stats, _ending=None)

@@ -3,8 +3,10 @@ import os
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from scipy.spatial import ConvexHull
 
 
 def pytest_configure():
@@ -38,3 +40,18 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYROGROVE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def ball():
+    """Makes the coordinates and faces of a sphere of so many evenly spread vertices."""
+
+    def make(vertices, radius=30.0, x=0.0):
+        height, turn = np.linspace(-1, 1, vertices + 2)[1:-1], np.pi * (3 - 5**0.5) * np.arange(vertices)
+        points = np.column_stack([np.sqrt(1 - height**2) * f(turn) for f in (np.cos, np.sin)] + [height])
+        faces = ConvexHull(points).simplices
+        inward = np.linalg.det(points[faces]) < 0
+        faces[inward] = faces[inward, ::-1]
+        return (radius * points + [x, 0, 0]).astype(np.float32), faces.astype(np.int32)
+
+    return make

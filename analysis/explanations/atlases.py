@@ -28,11 +28,15 @@ def effects_by_region(
 ) -> pd.DataFrame:
     """Of one unit more throughout each region: in an empty lesion map, or else by the mean slopes."""
     ends, atlas = central(level), read_atlas(atlas)
-    labels, place, sizes = np.unique(atlas.labels_in(space)[space.mask] * varying, False, True, True)
+    own, count = atlas.labels_in(space)[space.mask] * varying, len(space.layers)
+    groups, place, sizes = np.unique(own.astype(np.int64) * count + space.voxel_layers, False, True, True)
+    labels, units = (groups // count).astype(own.dtype), np.reshape(space.voxel_units, (-1, 1))
     index, prior, found, seen = torch.tensor(place, device=device), model.prior, [], 0
-    for latent in in_chunks(draws, prior.units * max(prior.basis.nodes, len(place)), device):
+    for latent in in_chunks(draws, prior.units * max(prior.nodes, len(place)), device):
         weights = prior.weights(latent)
-        sums = weights.new_zeros(len(weights), len(labels), prior.units).index_add_(1, index, weights)
+        sums = weights.new_zeros(len(weights), len(labels), prior.units).index_add_(
+            1, index, weights / torch.tensor(units).to(weights)
+        )
         if space.sparse:
             empty = -(torch.tensor(centre).to(weights) @ weights).unsqueeze(-1)
             change = model.head(latent, empty + sums.mT) - model.head(latent, empty)
@@ -45,6 +49,8 @@ def effects_by_region(
     each = effects.shape[2]
     table = pd.DataFrame({"label": labels[named].repeat(each)})
     table["name"] = table["label"].map(atlas.name)
+    if count > 1:
+        table["image"] = np.array(list(space.layers))[groups[named] % count].repeat(each)
     if each > 1 and outcome.classes is not None:
         table["class"] = np.tile(outcome.classes, named.sum())
     lower, upper = np.quantile(effects, ends, axis=0)

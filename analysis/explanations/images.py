@@ -54,7 +54,7 @@ def explain_images(
     distance = images.values - reference.unsqueeze(1)
     size = float(distance.abs().max()) or 1.0
     prior, widest = model.prior, max(model.prior.units, outcome.likelihood.outputs, *model.dense_layers)
-    numbers = max(prior.units * max(prior.basis.nodes, voxels), widest * rows * 8) // 2
+    numbers = max(prior.units * max(prior.nodes, voxels), widest * rows * 8) // 2
     for latent in in_chunks(draws, numbers):
         weights = prior.weights(latent).contiguous()
         start = ((reference - images.centre) @ weights).unsqueeze(-1).expand(-1, -1, rows)

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images.atlases import read_atlas
+from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.writing import write_image
 from pyrogrove.models.likelihoods.outcome import Outcome
 
@@ -49,17 +50,17 @@ class Explanation:
         return f"<Explanation of {len(self.maps):,} predictions, in maps of shape {self.maps.shape[1:]}>"
 
     def table(self, atlas: Any = None) -> pd.DataFrame:
-        """A row for each prediction, whose numbers add up to it: by feature, or by `atlas` region, or in all."""
+        """A row for each prediction, whose numbers add up to it: by feature, by `atlas` region, or by image."""
         if self.space is None:
             if atlas is not None:
                 raise ValueError("An atlas names the regions of images, and this explanation is of a table.")
             parts = pd.DataFrame(self.maps, columns=self.names)
         else:
             voxels, named = self.maps[:, self.space.mask], None if atlas is None else read_atlas(atlas)
-            parts = pd.DataFrame({"image": voxels.sum(1, float)})
-            if named is not None:
-                parts = pd.DataFrame(voxels.T).groupby(named.labels_in(self.space)[self.space.mask]).sum().T
-                parts = parts.rename(columns=named.name)
+            layers = zip(self.space.layers.items(), self.space.spans, strict=True)
+            parts = pd.concat(
+                [_sums(voxels[:, span], name, own, named) for (name, own), span in layers], axis=1
+            )
             parts.insert(0, "covariates", self.covariates, allow_duplicates=True)
         first = {} if self.classes is None else {"class": self.classes}
         return pd.concat([pd.DataFrame(first | {"baseline": self.baseline}), parts], axis=1)
@@ -68,12 +69,28 @@ class Explanation:
         self, row: int, path: str | os.PathLike[str] | None = None, *, sd: bool = False
     ) -> "Nifti1Image":
         """One row's map, or with `sd` its deviation, as an image; also written to `path` if one is given."""
-        if self.space is None:
-            raise ValueError("This explanation is of a table, so it has no image. Use `table()`.")
-        image = self.space.to_nifti((self.maps_sd if sd else self.maps)[row])
+        image = self._images.to_nifti((self.maps_sd if sd else self.maps)[row])
         if path is not None:
             write_image(image, path)
         return image
+
+    def to_surface(self, row: int, *, sd: bool = False) -> Any:
+        """On a mesh, the same as nilearn's `SurfaceImage`."""
+        return self._images.to_surface((self.maps_sd if sd else self.maps)[row])
+
+    def to_gifti(self, row: int, *, sd: bool = False) -> dict[str, Any]:
+        """On a mesh, the same as a GIFTI image for each hemisphere."""
+        return self._images.to_gifti((self.maps_sd if sd else self.maps)[row])
+
+    def write(self, row: int, stem: str | os.PathLike[str], *, sd: bool = False) -> list[Path]:
+        """Write the same in the format of the training images, as `Space.write` does, and give the files."""
+        return self._images.write((self.maps_sd if sd else self.maps)[row], stem)
+
+    @property
+    def _images(self) -> Space:
+        if self.space is None:
+            raise ValueError("This explanation is of a table, so it has no image. Use `table()`.")
+        return self.space
 
     def plot(self, row: int = 0, *, background: Any = "auto", outcome: str = "the prediction") -> "Figure":
         """One row's map, or its largest features. `background` and `outcome` are as for `Regions.plot`."""
@@ -87,6 +104,14 @@ class Explanation:
         return plot_effects(
             self.maps[row], self.space, f"Added to {outcome}", background=background, by_volume=True
         )
+
+
+def _sums(voxels: np.ndarray, image: str, space: Space, atlas: Atlas | None) -> pd.DataFrame:
+    """Of one of a subject's images."""
+    if atlas is None:
+        return pd.DataFrame({image or "image": voxels.sum(1, float)})
+    sums = pd.DataFrame(voxels.T).groupby(atlas.labels_in(space)[space.mask]).sum().T
+    return sums.rename(columns=lambda label: f"{image}: " * bool(image) + atlas.name(label))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,14 @@
 """Effects and regions on an anatomical background, for print. Images that are no brain get plain maps."""
 
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import colormaps, patheffects
+from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, ListedColormap, Normalize
 from matplotlib.figure import Figure
@@ -18,7 +19,8 @@ from nilearn import datasets, plotting
 from numpy.typing import ArrayLike
 
 from pyrogrove.analysis.plots.canvas import NotebookFigure, plain
-from pyrogrove.analysis.plots.maps import plot_maps
+from pyrogrove.analysis.plots.maps import ZERO, plot_maps, signed_colours
+from pyrogrove.analysis.plots.surfaces import HALO, paint_surface
 from pyrogrove.datasets.geometry.grids import Grid, enough_decimals, nearest
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.agreement import check_handedness, check_overlay
@@ -32,7 +34,12 @@ _FINEST_MM = 0.45  # a mouse's brain lies within the template too, but in smalle
 _FAINT = 0.1  # below this share of the largest value, the anatomy shows through
 #: Far from the effects' red and blue, and apart for colour-blind readers.
 _REGION_COLOURS = ("#009e73", "#e6c700", "#cc29a0", "#000000", "#00c5d4", "#8c510a", "#7b4fd6", "#7fbf00")
-_HALO = [patheffects.withStroke(linewidth=1.8, foreground="white")]
+
+
+class _Region(NamedTuple):
+    number: int
+    mask: np.ndarray
+    peak: int
 
 
 @cache
@@ -42,7 +49,7 @@ def _template() -> Nifti1Image:
 
 def on_template(space: Space, background: Any) -> bool:
     """Whether these images are drawn on the MNI template."""
-    automatic = isinstance(background, str) and background == "auto"
+    automatic, space = isinstance(background, str) and background == "auto", next(iter(space.layers.values()))
     return (
         automatic
         and space.geometry.view().kind == "brain"
@@ -56,6 +63,8 @@ def anatomy(space: Space, background: Any) -> Nifti1Image:
     """The image to draw on. None, or "auto" outside the template, gives the mask."""
     if on_template(space, background):
         return _template()
+    if space.grid.surface is not None:
+        raise ValueError("`background` is for volumes. Surfaces are drawn on their own mesh.")
     if background is None or (isinstance(background, str) and background == "auto"):
         return space.to_nifti(space.mask)
     file = open_image(background, "the background")
@@ -87,37 +96,41 @@ def plot_effects(
 ) -> Figure:
     """A signed map, whose colour bar reads `unit`, and any regions: their `labels`, flat `peaks` and `legend`.
 
-    A brain gets a glass brain (in MNI space), and axial and coronal slices through the peaks. With `by_volume`, a
+    A brain gets a glass brain (in MNI space), and axial and coronal slices through the peaks; a surface, its
+    lateral and medial views. With `by_volume`, a
     voxel's value is given for a millilitre, so that the scale does not depend on the voxels' size.
     """
-    if space.geometry.view().kind != "brain":
+    if (kind := space.geometry.view().kind) not in ("brain", "surface"):
         if labels is None:
             return plot_maps({unit: values}, space)
         return plot_maps({"Regions": labels, unit: values}, space, labels > 0)
-    if by_volume:
+    if by_volume and kind == "brain":
         values, unit = values / (space.geometry.millilitres or 1), f"{unit}, per ml"
-    under, standard = anatomy(space, background), on_template(space, background)
-    top = float(np.abs(values).max()) or 1.0
-    style = {"cmap": colormaps["RdBu_r"], "vmin": -top, "vmax": top, "threshold": _FAINT * top}
-    places = apply_affine(space.affine, np.column_stack(np.unravel_index(np.array(peaks, int), values.shape)))
-    lines = -(-len(legend) // 2)
-    figure, rows, bar = _layout(2 + standard, 0.17 * lines + 0.1 * bool(lines))
-    regions = [space.to_nifti(labels == at + 1) for at in range(len(peaks))]
-    with _quiet():
-        if standard:
-            glass = plotting.plot_glass_brain(
-                None, display_mode="lyrz", axes=rows.pop(0), figure=figure, annotate=False
-            )
-            glass.add_overlay(space.to_nifti(values), **style)
-            _mark(glass, regions, places, space)
-            glass.annotate(size=7)
-        for direction, axes in zip("zy", rows, strict=True):
-            cuts, decimals = _rounded(_cuts(values, space, "xyz".index(direction), places), space)
-            display = _slices(under, direction, cuts, axes)
-            display.add_overlay(space.to_nifti(values), **style)
-            _mark(display, regions, places, space)
-            display.annotate(size=7, decimals=decimals)
-    _colour_bar(figure, bar, ScalarMappable(Normalize(-top, top), "RdBu_r"), unit)
+    each, lines = 1 if kind == "surface" else 2 + on_template(space, background), -(-len(legend) // 2)
+    figure, rows, bars = _layout(each, 0.17 * lines + 0.1 * bool(lines), len(space.layers))
+    numbered = space.by_layer(np.zeros(values.shape, int) if labels is None else labels)
+    for at, ((name, layer), own) in enumerate(
+        zip(space.layers.items(), space.by_layer(values).values(), strict=True)
+    ):
+        size, panels, top = (
+            layer.mask.size,
+            rows[at * each : (at + 1) * each],
+            float(np.abs(own).max()) or 1.0,
+        )
+        found = [
+            _Region(number, numbered[name] == number, peak % size)
+            for number, peak in enumerate(peaks, start=1)
+            if peak // size == at
+        ]
+        if kind == "surface":
+            colours = ScalarMappable(Normalize(-top, top), signed_colours(ZERO[kind]))
+            marks = [(x.mask, _colour(x.number - 1)) for x in found], {x.peak: x.number for x in found}
+            paint_surface(panels[0], layer.geometry.view().surface, own, layer.mask, colours, *marks)
+        else:
+            colours = ScalarMappable(Normalize(-top, top), "RdBu_r")
+            _paint_brain(panels, own, top, layer, found, background)
+        panels[0].text(0, 1, plain(name), transform=panels[0].transAxes, size=8, weight="bold", va="bottom")
+        _colour_bar(figure, bars[at], colours, textwrap.fill(unit, 24 * each, max_lines=2))
     if legend:
         keys = [Patch(facecolor="none", edgecolor=_colour(at), lw=1.5) for at in range(len(legend))]
         texts = [plain(text, 62) for text in legend]
@@ -125,12 +138,36 @@ def plot_effects(
     return figure
 
 
+def _paint_brain(
+    rows: list[Any], values: np.ndarray, top: float, space: Space, regions: list[_Region], background: Any
+) -> None:
+    """A third row is the glass brain, which comes first."""
+    under, style = anatomy(space, background), {"cmap": colormaps["RdBu_r"], "vmin": -top, "vmax": top}
+    style["threshold"] = _FAINT * top
+    peaks = np.array([region.peak for region in regions], int)
+    places = apply_affine(space.affine, np.column_stack(np.unravel_index(peaks, values.shape)))
+    with _quiet():
+        if len(rows) > 2:
+            glass = plotting.plot_glass_brain(
+                None, display_mode="lyrz", axes=rows[0], figure=rows[0].figure, annotate=False
+            )
+            glass.add_overlay(space.to_nifti(values), **style)
+            _mark(glass, regions, places, space)
+            glass.annotate(size=7)
+        for direction, axes in zip("zy", rows[-2:], strict=True):
+            cuts, decimals = _rounded(_cuts(values, space, "xyz".index(direction), places), space)
+            display = _slices(under, direction, cuts, axes)
+            display.add_overlay(space.to_nifti(values), **style)
+            _mark(display, regions, places, space)
+            display.annotate(size=7, decimals=decimals)
+
+
 def plot_coverage(lesioned: np.ndarray, space: Space, fewest: int, background: Any = "auto") -> Figure:
     """In how many images each voxel is lesioned, where that is at least `fewest`."""
     counts, unit = np.where(lesioned >= fewest, lesioned, 0), "Patients with a lesion"
-    if space.geometry.view().kind != "brain":
+    if space.geometry.view().kind != "brain" or len(space.layers) > 1:
         return plot_maps({unit: counts}, space)
-    figure, (axes,), bar = _layout(1, 0)
+    figure, (axes,), (bar,) = _layout(1, 0)
     edges = np.unique(np.geomspace(fewest, max(counts.max(), fewest) + 1, 7).round())
     colours, scale = (
         ListedColormap(colormaps["viridis"](np.linspace(0, 1, len(edges) - 1))),
@@ -163,16 +200,24 @@ def _colour(at: int) -> str:
     return _REGION_COLOURS[at % len(_REGION_COLOURS)]
 
 
-def _layout(rows: int, foot: float) -> tuple[Figure, list[Any], Any]:
-    """A figure, its rows and its colour bar. nilearn places slices by hand, so no layout engine may move them."""
-    height = rows * _ROW + foot + 0.1
-    figure = NotebookFigure((_WIDTH, height))
-    bottoms = [(foot + 0.05 + _ROW * row) / height for row in reversed(range(rows))]
+def _layout(rows: int, foot: float, images: int = 1) -> tuple[Figure, list[Any], list[Any]]:
+    """A figure, the rows of each of so many images, and their colour bars.
+
+    nilearn places slices by hand, so no layout engine may move them.
+    """
+    each = rows * _ROW + 0.15 * (images > 1)
+    height = images * each + foot + 0.1
+    figure, floors = (
+        NotebookFigure((_WIDTH, height)),
+        [foot + 0.05 + each * at for at in reversed(range(images))],
+    )
+    bottoms = [(floor + _ROW * row) / height for floor in floors for row in reversed(range(rows))]
     panels = [figure.add_axes((0.005, bottom, 0.87, 0.96 * _ROW / height)) for bottom in bottoms]
     for axes in panels:
         axes.set_axis_off()
-    length = min(0.85 * rows, 2.2) * _ROW / height
-    return figure, panels, figure.add_axes((0.89, (1 + foot / height - length) / 2, 0.014, length))
+    length = min(0.85 * rows, 2.2) * _ROW
+    bars = [(0.88, (floor + (rows * _ROW - length) / 2) / height, 0.014, length / height) for floor in floors]
+    return figure, panels, list(map(figure.add_axes, bars))
 
 
 def _colour_bar(figure: Figure, axes: Any, scale: ScalarMappable, unit: str) -> None:
@@ -221,12 +266,12 @@ def _slices(under: Nifti1Image, direction: str, cuts: list[float], axes: Any) ->
     )
 
 
-def _mark(display: Any, regions: list[Nifti1Image], places: np.ndarray, space: Space) -> None:
+def _mark(display: Any, regions: list[_Region], places: np.ndarray, space: Space) -> None:
     """Outline the regions, and number each on the slice through its peak."""
-    for at, (region, place) in enumerate(zip(regions, places, strict=True)):
-        display.add_contours(region, levels=[0.5], colors=_colour(at), linewidths=1.0)
+    for (number, mask, _), place in zip(regions, places, strict=True):
+        display.add_contours(space.to_nifti(mask), levels=[0.5], colors=_colour(number - 1), linewidths=1.0)
         for cut in display.axes.values():
             axis = "xyz".find(cut.direction)
             if cut.coord is not None and abs(place[axis] - cut.coord) <= min(space.spacing) / 2:
                 x, y = np.delete(place, axis)
-                cut.ax.text(x, y, at + 1, ha="center", va="center", size=6.5, path_effects=_HALO, zorder=1000)
+                cut.ax.text(x, y, number, ha="center", va="center", size=6.5, path_effects=HALO, zorder=1000)

@@ -1,4 +1,4 @@
-"""Pictures of maps: curves, images, slices of volumes and free points."""
+"""Pictures of maps: curves, images, slices of volumes, surfaces and free points."""
 
 import warnings
 from collections.abc import Mapping
@@ -15,12 +15,15 @@ from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
 from pyrogrove.analysis.plots.canvas import NotebookFigure
+from pyrogrove.analysis.plots.surfaces import paint_surface
 from pyrogrove.datasets.geometry.grids import enough_decimals
 from pyrogrove.datasets.geometry.space import Space
 
 _SLICES = 6
 _COOL, _WARM = ("#053061", "#2f7ab6", "#92c5de"), ("#f4a582", "#cb4a42", "#67001f")
 _TRUTH, _OUTSIDE, _SELECTED = "#00a050", "#d9d9d9", "#b2182b"
+#: The colour of zero, where it is not white: a brain shows through.
+ZERO = {"brain": _OUTSIDE, "surface": "#f0f0f0"}
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,11 @@ class _Map:
     colours: Colormap
     scale: Normalize
     binary: bool
+    whole: bool
 
 
 def plot_maps(maps: Mapping[str, ArrayLike | Share], space: Space, truth: ArrayLike | None = None) -> Figure:
-    """One panel, or row of slices, for each titled array in the image's shape.
+    """One panel, or row of slices, for each titled array in the image's shape, and each of a subject's images.
 
     Signed maps are red above zero and blue below. `truth` is outlined in green. Volumes are cut where the
     truth, or else the maps, are strongest, with the same cuts in every row. The figure is not registered with
@@ -50,14 +54,14 @@ def plot_maps(maps: Mapping[str, ArrayLike | Share], space: Space, truth: ArrayL
         raise ValueError("Give at least one map to plot.")
     outline = None if truth is None else _checked("truth", truth, space).astype(bool)
     kind = space.geometry.view().kind
-    zero = _OUTSIDE if kind == "brain" else "white"  # a brain's silhouette shows through where a map is zero
-    styled = [_style(title, values, space, zero) for title, values in maps.items()]
+    by_layer = [_panels(maps, space, name, outline, ZERO.get(kind, "white")) for name in space.layers]
+    styled = [panel for alike in zip(*by_layer, strict=True) for panel in alike]
     count = len(styled)
     if kind == "brain":  # nilearn places its slices by hand, which a layout engine would move from under them
         figure = NotebookFigure((10, 2.3 * count))
         rows_at = [(count - 1 - row + 0.03) / count for row in range(count)]
         panels = np.array([figure.add_axes((0.01, bottom, 0.88, 0.83 / count)) for bottom in rows_at])
-    elif kind in ("curve", "slices"):
+    elif kind in ("curve", "slices", "surface"):
         figure = NotebookFigure((10, 2.15 * count), layout="constrained")
         panels = figure.subplots(count, 1, squeeze=False).ravel()
     else:
@@ -65,16 +69,15 @@ def plot_maps(maps: Mapping[str, ArrayLike | Share], space: Space, truth: ArrayL
         rows = -(-count // columns)
         figure = NotebookFigure((3.5 * columns, 3.1 * rows), layout="constrained")
         panels = np.array([figure.add_subplot(rows, columns, index + 1) for index in range(count)])
-    focus = _focus(styled, outline, space)
-    for axes, item in zip(panels, styled, strict=True):
+    for axes, (item, *where) in zip(panels, styled, strict=True):
         axes.set_title(item.title, fontsize=11, parse_math=False)
-        _PAINTERS[kind](axes, item, space, outline, focus)
+        _PAINTERS[kind](axes, item, *where)
         if kind != "curve":
-            bar = axes.inset_axes((1.02, 0.1, 0.012 if kind in ("slices", "brain") else 0.04, 0.8))
+            bar = axes.inset_axes((1.02, 0.1, 0.012 if kind in ("slices", "brain", "surface") else 0.04, 0.8))
             figure.colorbar(ScalarMappable(item.scale, item.colours), bar)
             if item.binary:
                 bar.set_yticks([0.25, 0.75], ["no", "yes"])
-            elif np.issubdtype(np.asarray(maps[item.title]).dtype, np.integer):
+            elif item.whole:
                 bar.locator_params("y", integer=True)
     return figure
 
@@ -86,22 +89,33 @@ def _checked(title: str, values: ArrayLike, space: Space) -> np.ndarray:
     return array
 
 
-def _style(title: str, given: ArrayLike | Share, space: Space, zero: str) -> _Map:
-    values = _checked(title, given.values if isinstance(given, Share) else given, space)
-    numbers = np.nan_to_num(values.astype(float))
+def _panels(
+    maps: Mapping[str, ArrayLike | Share], space: Space, name: str, truth: np.ndarray | None, zero: str
+) -> list[tuple[_Map, Space, np.ndarray | None, np.ndarray]]:
+    """What a painter takes, for each map of one of a subject's images."""
+    layer, styled, outline = space.layers[name], [], None if truth is None else space.by_layer(truth)[name]
+    for title, given in maps.items():
+        values = space.by_layer(_checked(title, given.values if isinstance(given, Share) else given, space))[
+            name
+        ]
+        styled.append(_style(f"{title}: {name}" if name else title, values, isinstance(given, Share), zero))
+    focus = _focus(styled, outline, layer)
+    return [(item, layer, outline, focus) for item in styled]
+
+
+def signed_colours(zero: str) -> Colormap:
+    return LinearSegmentedColormap.from_list("signed", [*_COOL, zero, *_WARM])
+
+
+def _style(title: str, values: np.ndarray, share: bool, zero: str) -> _Map:
+    numbers, whole = np.nan_to_num(values.astype(float)), np.issubdtype(values.dtype, np.integer)
     top = float(np.abs(numbers).max()) or 1.0
     if values.dtype == bool:
-        return _Map(title, numbers, ListedColormap([zero, _SELECTED]), Normalize(0, 1), True)
+        return _Map(title, numbers, ListedColormap([zero, _SELECTED]), Normalize(0, 1), True, whole)
     if numbers.min() < 0:
-        return _Map(
-            title,
-            numbers,
-            LinearSegmentedColormap.from_list("signed", [*_COOL, zero, *_WARM]),
-            Normalize(-top, top),
-            False,
-        )
+        return _Map(title, numbers, signed_colours(zero), Normalize(-top, top), False, whole)
     colours = LinearSegmentedColormap.from_list("positive", [zero, *_WARM])
-    return _Map(title, numbers, colours, Normalize(0, 1 if isinstance(given, Share) else top), False)
+    return _Map(title, numbers, colours, Normalize(0, 1 if share else top), False, whole)
 
 
 def _focus(maps: list[_Map], truth: np.ndarray | None, space: Space) -> np.ndarray:
@@ -235,7 +249,13 @@ def _brain(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focus
         cut.ax.add_artist(frame).set_transform(cut.ax.transAxes)
 
 
+def _surface(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focus: np.ndarray) -> None:
+    outlines, colours = [] if truth is None else [(truth, _TRUTH)], ScalarMappable(item.scale, item.colours)
+    paint_surface(axes, space.geometry.view().surface, item.values, space.mask, colours, outlines)
+
+
 _PAINTERS = {
+    "surface": _surface,
     "curve": _curve,
     "points": _points,
     "image": _image,

@@ -11,7 +11,14 @@ from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report import figures, verdict
 from pyrogrove.analysis.report.page import Block, Caveat, Picture
 from pyrogrove.analysis.report.subject import Request, Subject
-from pyrogrove.analysis.report.tables import SHOWN_ROWS, counted, listing, long_listing, summarised
+from pyrogrove.analysis.report.tables import (
+    SHOWN_ROWS,
+    counted,
+    in_words_of,
+    listing,
+    long_listing,
+    summarised,
+)
 from pyrogrove.analysis.selection.features import FeatureEvidence, FeatureSelection
 from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
@@ -36,7 +43,7 @@ def selection_sections(
     screen = screen if screen is not None and screen.mask.any() else None
     answer = verdict.selection(*_voxel_summary(selection, screen, atlas, caveats), earlier)
     return [answer] if selection.mask.any() or not regions else [], {
-        "Voxels": _voxels(subject.fit, evidence, selection, atlas, caveats),
+        evidence.space.geometry.noun[1].title(): _voxels(subject.fit, evidence, selection, atlas, caveats),
         "Where to look": _screen(screen, atlas),
         "Stability": _stability(request.stability, atlas),
     }
@@ -49,11 +56,14 @@ def _scale(fit: Fit) -> str:
 def _voxel_summary(
     selection: Selection, screen: Selection | None, atlas: Any, caveats: list[Finding]
 ) -> tuple[int, str, list[str]]:
+    noun = selection.space.geometry.noun
     if not (voxels := int(selection.mask.sum())):
-        details = [f"The highest inclusion probability of any voxel is {selection.probability.max():.2f}."]
+        details = [
+            f"The highest inclusion probability of any {noun[0]} is {selection.probability.max():.2f}."
+        ]
         if screen is not None:
             details.append(
-                f"A looser screen, without error control, keeps {counted(int(screen.mask.sum()), 'voxel')}: "
+                f"A looser screen, without error control, keeps {counted(int(screen.mask.sum()), *noun)}: "
                 "see “Where to look”."
             )
         return 0, "", details
@@ -64,7 +74,7 @@ def _voxel_summary(
         details.insert(0, f"The largest parts lie in: {places}.")
     return (
         voxels,
-        f"{counted(voxels, 'voxel')} in {counted(len(selection.table()), 'cluster')}.",
+        f"{counted(voxels, *noun)} in {counted(len(selection.table()), 'cluster')}.",
         [*details, *caveats],
     )
 
@@ -78,8 +88,9 @@ def _voxels(
         "Mean effect": selection.effect,
         "Deviation of the effect": evidence.effect_sd,
     }
+    one, several = selection.space.geometry.noun
     caption = (
-        f"A voxel's effect is the change in {_scale(fit)} for one unit more in it, averaged "
+        f"A {one}'s effect is the change in {_scale(fit)} for one unit more in it, averaged "
         "over the training images. It is an association, not a cause."
     )
     count, space, caveats = int(selection.mask.sum()), selection.space, list(caveats)
@@ -88,18 +99,20 @@ def _voxels(
     if not space.mask_given and space.geometry.overfills(space.mask):
         caveats.append(sentences.wide_mask(float(space.mask.mean())))
     blocks: list[Block] = [
-        f"The selection holds {counted(count, 'voxel')}. {selection.statement}"
+        f"The selection holds {counted(count, one, several)}. {selection.statement}"
         if count
-        else "No voxel was selected.",
+        else f"No {one} was selected.",
         *map(Caveat, caveats),
         Picture(plot_maps(maps, selection.space), caption),
     ]
     if atlas is not None:
         blocks += long_listing(
-            selection.table(atlas).drop(columns="label"), "Selected voxels by atlas region."
+            in_words_of(space, selection.table(atlas).drop(columns="label")),
+            f"Selected {several} by atlas region.",
         )
     return blocks + long_listing(
-        selection.table(), f"Clusters of touching voxels, with peaks {space.geometry.peak_unit}."
+        in_words_of(space, selection.table()),
+        f"Clusters of touching {several}, with peaks {space.geometry.peak_unit}.",
     )
 
 
@@ -107,20 +120,24 @@ def _screen(screen: Selection | None, atlas: Any) -> list[Block]:
     """Where the signal lies, for a fit that is sure of no single voxel."""
     if screen is None:
         return []
+    (one, several), table = (
+        screen.space.geometry.noun,
+        screen.table(atlas).drop(columns="label", errors="ignore"),
+    )
     return [
-        "No single voxel is sure enough to be selected, but the model is confident that these have some weight.",
+        f"No single {one} is sure enough to be selected, but the model is confident that these have some weight.",
         Caveat(
             "This screen is the paper's first stage. It takes in a halo around each true region, so its share "
-            "of false voxels is not controlled. Treat these places as candidates, not as findings."
+            f"of false {several} is not controlled. Treat these places as candidates, not as findings."
         ),
         Picture(
             plot_maps(
                 {"Probability of any weight": Share(screen.probability), "Screened in": screen.mask},
                 screen.space,
             ),
-            "The probability that any unit gives a voxel a weight, and the voxels screened in.",
+            f"The probability that any unit gives a {one} a weight, and the {several} screened in.",
         ),
-        *long_listing(screen.table(atlas).drop(columns="label", errors="ignore"), "Screened voxels."),
+        *long_listing(in_words_of(screen.space, table), f"Screened {several}."),
     ]
 
 
@@ -131,14 +148,15 @@ def _stability(stability: Selection | None, atlas: Any) -> list[Block]:
     if isinstance(stability, Stability):
         maps["In a region"] = Share(stability.regions.probability)
     table = stability.table(atlas).rename(columns=lambda name: name.replace("probability", "stability"))
+    one, several = stability.space.geometry.noun
     return [
-        f"{counted(int(stability.mask.sum()), 'voxel')} passed. {stability.statement}",
+        f"{counted(int(stability.mask.sum()), one, several)} passed. {stability.statement}",
         *map(Caveat, stability.problems),
         Picture(
             plot_maps(maps, stability.space),
-            "The share of fits to random subsamples that selected each voxel, or had it in a region.",
+            f"The share of fits to random subsamples that selected each {one}, or had it in a region.",
         ),
-        *long_listing(table, "Stable voxels."),
+        *long_listing(in_words_of(stability.space, table), f"Stable {several}."),
     ]
 
 

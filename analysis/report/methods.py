@@ -10,9 +10,12 @@ from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.report.tables import counted
 from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.models.likelihoods import Gaussian
+from pyrogrove.models.spatial.joint import JointPrior
+from pyrogrove.models.spatial.spectral import SpectralBasis
 
 _WORKS = {
     "Bingham et al. 2019": "Pyro: deep universal probabilistic programming. JMLR 20(28).",
+    "Borovitskiy et al. 2020": "Matérn Gaussian processes on Riemannian manifolds. NeurIPS.",
     "Chakraborty, Kamat and Chakraborty 2019": "Bayesian neural tree models for nonparametric regression. "
     "arXiv:1909.00515.",
     "Chen, Fox and Guestrin 2014": "Stochastic gradient Hamiltonian Monte Carlo. ICML.",
@@ -57,7 +60,7 @@ def methods(subject: Subject, request: Request, checks: pd.DataFrame) -> list[Bl
     sentences = [
         f"We predicted {request.outcome or 'the outcome'} in {len(subject.fit.observed):,} cases from {model}",
         *_outcome_and_groups(subject),
-        *([_image_priors(subject, images)] if images else []),
+        *([_image_priors(subject, images, cite)] if images else []),
         _sampling(subject, checks, cite),
         *_claims(subject, request),
         f"The analysis used {subject.maker} with Pyro {version('pyro-ppl')}{cite('Bingham et al. 2019')}, PyTorch "
@@ -88,6 +91,7 @@ def _outcome_and_groups(subject: Subject) -> list[str]:
 def _image_model(subject: Subject, images: ImageFacts, cite: _Citations) -> str:
     model, space, posterior = images.model, images.regions.space, subject.fit.posterior
     size = "" if space.affine is None else f" of {' × '.join(f'{x:.3g}' for x in space.spacing)} mm"
+    size = f", with voxels{size}" if size and len(space.layers) > 1 else size
     if model.activation is None:
         kind = f"a linear soft-thresholded Gaussian process model{cite('Kang, Reich and Staicu 2018')}"
     else:
@@ -106,22 +110,27 @@ def _image_model(subject: Subject, images: ImageFacts, cite: _Citations) -> str:
     return text
 
 
-def _image_priors(subject: Subject, images: ImageFacts) -> str:
-    prior, posterior, kernel = images.model.prior, subject.fit.posterior, subject.settings["kernel"]
-    unit = "" if images.regions.space.affine is None else " mm"
+def _image_priors(subject: Subject, images: ImageFacts, cite: _Citations) -> str:
+    whole, posterior, kernel = images.model.prior, subject.fit.posterior, subject.settings["kernel"]
+    prior, layers = whole.parts[0] if isinstance(whole, JointPrior) else whole, images.regions.space.layers
+    geometry = next(iter(layers.values())).geometry
 
     def learnt(name: str, unit: str = "") -> str:
-        low, middle, high = posterior[name].quantile([0.025, 0.5, 0.975]).values
-        return f"was learnt (median {middle:.3g}{unit}, 95% interval {low:.3g} to {high:.3g})"
+        each = posterior[name].quantile([0.025, 0.5, 0.975], ("chain", "draw")).values.reshape(3, -1).T
+        found = (
+            f"{f'{image}: ' * bool(image)}median {middle:.3g}{unit}, 95% interval {low:.3g} to {high:.3g}"
+            for image, (low, middle, high) in zip(layers, each, strict=True)
+        )
+        return f"was learnt ({'; '.join(found)})"
 
     if prior.basis.learns_length_scale:
-        length = learnt("length_scale", unit)
+        length = learnt("length_scale", geometry.length_unit)
     else:
-        length = f"was fixed at {prior.basis.length_scales[0]:.3g}{unit}"
+        length = f"was fixed at {prior.basis.length_scales[0]:.3g}{geometry.length_unit}"
     if prior.threshold is None:
         sparsity = (
-            f"the share of voxels with a weight, under a logit-normal prior of median {prior.inclusion_median:g} and "
-            f"deviation {prior.inclusion_spread:g}, {learnt('prior_inclusion')}"
+            f"the share of {geometry.noun[1]} with a weight, under a logit-normal prior of median "
+            f"{prior.inclusion_median:g} and deviation {prior.inclusion_spread:g}, {learnt('prior_inclusion')}"
         )
     else:
         sparsity = f"the threshold was fixed at {prior.threshold:.3g} deviations"
@@ -130,10 +139,16 @@ def _image_priors(subject: Subject, images: ImageFacts) -> str:
         if isinstance(kernel, str)
         else kernel
     )
+    functions = "basis functions"
+    if isinstance(prior.basis, SpectralBasis):
+        functions = f"Laplace–Beltrami eigenfunctions of the mesh{cite('Borovitskiy et al. 2020')}"
+    several = " Each image had its own weight maps, and a learnt share of the units' prior variance." * (
+        len(layers) > 1
+    )
     return (
         f"Each weight map had a soft-thresholded Gaussian process prior with the {name} kernel, in "
-        f"{prior.basis.size:,} basis functions. Its length scale {length}, and {sparsity}. Other weights had "
-        "zero-mean normal priors."
+        f"{whole.functions:,} {functions}. Its length scale {length}, and {sparsity}. Other weights had "
+        f"zero-mean normal priors.{several}"
     )
 
 

@@ -4,7 +4,7 @@ from pyrogrove.analysis.plots.brains import on_template, plot_coverage
 from pyrogrove.analysis.report import verdict
 from pyrogrove.analysis.report.page import Block, Picture
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
-from pyrogrove.analysis.report.tables import counted, listing, long_listing
+from pyrogrove.analysis.report.tables import counted, in_words_of, listing, long_listing
 from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.datasets.images.masking import fewest_lesioned
 
@@ -35,6 +35,10 @@ def region_sections(
             f"({', '.join(f'{x:.4g}' for x in at)}) {sign}"
             for at, sign in zip(peaks, regions.sign, strict=True)
         ]
+        if "structure" in table:
+            places = [f"{name} {place}" for name, place in zip(table["structure"], places, strict=True)]
+    if "image" in table:
+        places = [f"{place} in {name}" for name, place in zip(table["image"], places, strict=True)]
     details = [
         f"They lie at: {'; '.join(places[:_NAMED])}{'; …' if len(places) > _NAMED else '.'}",
         regions.statement,
@@ -66,14 +70,16 @@ def _found(images: ImageFacts, request: Request) -> list[Block]:
     return [
         f"{regions.statement} Each is grown until it reaches that level, so its size shows how well the effect is "
         "located, not how far the effect extends.",
-        listing(table, caption),
+        listing(in_words_of(regions.space, table), caption),
     ]
 
 
 def _by_atlas(images: ImageFacts, request: Request, scale: str) -> list[Block]:
     if request.atlas is None:
         return []
-    table = images.region_effects(request.atlas, _LEVEL).drop(columns="label")
+    table = in_words_of(
+        images.regions.space, images.region_effects(request.atlas, _LEVEL).drop(columns="label")
+    )
     change = (
         "a lesion of just one whole atlas region, against none"
         if images.regions.space.sparse

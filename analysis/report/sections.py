@@ -14,6 +14,7 @@ from pyrogrove.analysis.posterior.diagnostics import MAX_R_HAT, MIN_AGREEMENT, M
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report import figures, outcomes, verdict
 from pyrogrove.analysis.report.effects import covariate_effects, selection_sections
+from pyrogrove.analysis.report.images import image_sections
 from pyrogrove.analysis.report.methods import methods
 from pyrogrove.analysis.report.page import Block, Caveat, Listing, Picture, write_report
 from pyrogrove.analysis.report.regions import region_sections
@@ -50,11 +51,13 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
         verdicts.append(verdict.permuted_skill(permutation))
     about_regions, lead, regions = region_sections(subject, request, verdicts)
     selected, chosen = selection_sections(subject, request, verdicts)
-    verdicts = [*about_regions, *verdicts, *selected, *outcomes.group_verdict(fit)]
+    about_images, images = image_sections(subject, request)
+    verdicts = [*about_regions, *verdicts, *about_images, *selected, *outcomes.group_verdict(fit)]
 
     sections: dict[str, list[Block]] = {
         **regions,
         "Prediction": _prediction(validation),
+        **images,
         **chosen,
         "Covariates": covariates,
         "Groups": outcomes.groups(fit),
@@ -165,5 +168,7 @@ def _settings(subject: Subject) -> list[Block]:
 def _describe(value: Any) -> str:
     if isinstance(value, np.ndarray | pd.DataFrame | SpatialImage):
         return f"{type(value).__name__} of shape {value.shape}"
+    if isinstance(value, tuple | list) and any(isinstance(item, np.ndarray) for item in value):
+        return ", ".join(map(_describe, value))
     text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
     return text if len(text) <= 200 else text[:199] + "…"

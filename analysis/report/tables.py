@@ -6,6 +6,7 @@ import pandas as pd
 import xarray as xr
 
 from pyrogrove.analysis.report.page import Block, Listing
+from pyrogrove.datasets.geometry.space import Space
 
 SHOWN_ROWS = 15
 _TINY_VOXEL = 0.1  # mm³
@@ -18,6 +19,7 @@ _HEADINGS = {
     "r_hat": "R-hat",
     "ess_bulk": "effective draws",
     "volume_mm3": "mm³",
+    "area_mm2": "mm²",
     "gain": "model's gain",
     "low": "95% from",
     "high": "to",
@@ -27,15 +29,20 @@ _HEADINGS = {
 }
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def in_words_of(space: Space, table: pd.DataFrame) -> pd.DataFrame:
+    """A table of places, whose column `voxels` is named for what this geometry has."""
+    return table.rename(columns={"voxels": space.geometry.noun[1]})
 
 
 def listing(table: pd.DataFrame, caption: str, *, folded: bool = False) -> Listing:
     """The whole table. Shares and scores get three decimals, and so do peaks among tiny voxels."""
     headings = {name: _HEADINGS.get(name, name.replace("_", " ")) for name in table}
     shares = [name for name in table if _SHARE.search(name) or (name in ("low", "high") and "gain" in table)]
-    if "volume_mm3" in table and (table["volume_mm3"] < _TINY_VOXEL * table["voxels"]).any():
+    if {"volume_mm3", "voxels"} <= set(table) and (table["volume_mm3"] < _TINY_VOXEL * table["voxels"]).any():
         shares += [name for name in table if name.startswith("peak_")]
     return Listing(table.rename(columns=headings), caption, folded, tuple(headings[name] for name in shares))
 

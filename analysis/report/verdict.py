@@ -9,7 +9,14 @@ from pyrogrove.analysis.posterior.diagnostics import only_scales_lag
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.loo import leave_one_out
 from pyrogrove.analysis.sentences import run_longer
-from pyrogrove.analysis.validation import COVARIATES, MODEL, NO_PREDICTORS, CrossValidation, PermutationTest
+from pyrogrove.analysis.validation import (
+    COVARIATES,
+    MODEL,
+    NO_PREDICTORS,
+    WITHOUT,
+    CrossValidation,
+    PermutationTest,
+)
 from pyrogrove.datasets.findings import Finding
 
 Kind = Literal[
@@ -17,6 +24,7 @@ Kind = Literal[
     "convergence",
     "family",
     "groups",
+    "images",
     "skill",
     "explanation",
     "rival",
@@ -133,6 +141,8 @@ def held_out_skill(validation: CrossValidation) -> list[Verdict]:
     answer, tone = _ANSWERS["better" if predicts else "unclear" if above_nothing else "worse"]
     verdicts = [Verdict("skill", _PREDICTS, answer, tone, tuple(details), own.to_dict())]
     for name, row in gains.drop(NO_PREDICTORS).iterrows():
+        if name.startswith(WITHOUT):  # the verdict on the images has these
+            continue
         text = (
             f"{measure} is {own[column]:z.3f} against {scores.loc[name, column]:z.3f}: a difference of "
             f"{row['gain']:+.3f} (95% interval {row['low']:+.3f} to {row['high']:+.3f})."

@@ -4,6 +4,7 @@ from pyrogrove.analysis import sentences
 from pyrogrove.analysis.posterior.fit import Fit, doubts_about
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.prior import SpatialPrior, inclusion_for
 
 _DENSE = 0.9  # a prior inclusion probability above which noise gets selected
@@ -14,7 +15,7 @@ def standing_caveats(space: Space) -> tuple[Finding, ...]:
     return (sentences.association(), *[sentences.lesions()] * space.sparse)
 
 
-def own_caveats(fit: Fit, prior: SpatialPrior) -> tuple[Finding, ...]:
+def own_caveats(fit: Fit, prior: SpatialPrior | JointPrior) -> tuple[Finding, ...]:
     """Those that other settings would remove, so that they are worth a warning."""
     found = [] if fit.markov else [sentences.approximate()]
     if prior.threshold is not None and (share := float(inclusion_for(prior.threshold, prior.units))) > _DENSE:

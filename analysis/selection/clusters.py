@@ -27,8 +27,11 @@ def atlas_table(
     """One row an atlas region that holds selected voxels, as in Table 6 of Wu, Wu and Kang (2025)."""
     atlas = read_atlas(atlas)
     labels = atlas.labels_in(space)
-    table = _summarise(labels[selected], selected, probability, effect, space)
-    sizes = [(labels == label).sum() if label else np.nan for label in table["label"]]
+    count = len(space.layers)  # a region has a row for each of a subject's images
+    groups = labels.astype(np.int64) * count + space.unmask(space.voxel_layers)
+    table = _summarise(groups[selected], selected, probability, effect, space)
+    table["label"] = (table["label"] // count).astype(labels.dtype)
+    sizes = [(labels == label).sum() / count if label else np.nan for label in table["label"]]
     table.insert(2, "share_of_region", table["voxels"] / np.array(sizes, float))
     table.insert(0, "region", [atlas.name(label) for label in table["label"]])
     return table
@@ -60,7 +63,9 @@ def _summarise(
         return np.bincount(group, values[order], minlength=len(found)) / counts
 
     balance = mean(effect) / np.maximum(mean(np.abs(effect)), np.finfo(float).tiny)
-    columns = {"label": found, "voxels": counts} | space.geometry.extent(counts)
+    columns = {"label": found, "voxels": counts} | space.geometry.sizes(
+        selected, np.searchsorted(found, labels), len(found)
+    )
     columns |= {name: places[peak] for name, places in space.geometry.peaks(selected).items()}
     columns |= {
         "peak_probability": probability[peak],

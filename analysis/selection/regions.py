@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from pyrogrove.analysis.selection.exports import Exports
 from pyrogrove.analysis.selection.growth import Grown, grow_regions
 from pyrogrove.analysis.selection.peaks import Peaks
+from pyrogrove.datasets.geometry.base import as_labels
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.writing import write_image
@@ -24,7 +26,7 @@ _NAMES_LISTED = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Regions:
+class Regions(Exports):
     """Disjoint regions, strongest first. Each claims that an effect peaks somewhere inside it.
 
     Attributes
@@ -53,6 +55,11 @@ class Regions:
     #: Each region's peak among the voxels, and the outcome that effects act on.
     _peaks: np.ndarray = field(kw_only=True)
     _outcome: Outcome = field(kw_only=True)
+    _are_labels = True
+
+    @property
+    def _map(self) -> np.ndarray:
+        return self.labels
 
     @classmethod
     def _from_peaks(
@@ -91,8 +98,8 @@ class Regions:
     def statement(self) -> str:
         """What the regions claim, in words."""
         return (
-            "An effect peaks somewhere inside each region; not all of its voxels need matter. Under the model, at "
-            f"most {100 * self.fdr:g}% of the regions are expected to be false."
+            f"An effect peaks somewhere inside each region; not all of its {self.space.geometry.noun[1]} need matter. "
+            f"Under the model, at most {100 * self.fdr:g}% of the regions are expected to be false."
         )
 
     def table(self, atlas: Any = None) -> pd.DataFrame:
@@ -106,7 +113,9 @@ class Regions:
         columns = {"label": np.arange(1, len(self) + 1), "probability": self.probability, "sign": self.sign}
         if self.classes is not None:
             columns["class"] = self.classes
-        columns |= {"voxels": sizes} | geometry.extent(sizes)
+        columns |= {"voxels": sizes} | {
+            name: x[1:] for name, x in geometry.sizes(mask, self.labels[mask], len(self) + 1).items()
+        }
         table = pd.DataFrame(columns | {name: x[self._peaks] for name, x in geometry.peaks(mask).items()})
         if atlas is not None:
             named = (atlas := read_atlas(atlas)).labels_in(self.space)
@@ -117,9 +126,7 @@ class Regions:
 
     def to_nifti(self, path: str | os.PathLike[str] | None = None) -> "Nifti1Image":
         """`labels` as an image of whole numbers, also written to `path` if one is given."""
-        image = self.space.to_nifti(self.labels)
-        image = type(image)(np.asarray(image.dataobj, np.int16), image.affine, image.header, dtype=np.int16)
-        image.header.set_intent("label")
+        image = as_labels(self.space.to_nifti(self.labels))
         if path is not None:
             write_image(image, path)
         return image
@@ -136,6 +143,7 @@ class Regions:
         table = self.table(atlas)
         legend = [
             f"{row['label']}. {row['name'] + ': ' if 'name' in row else ''}{row['sign']}"
+            f"{' in ' + row['image'] if 'image' in row else ''}"
             f"{' for ' + str(row['class']) if 'class' in row else ''}, probability {row['probability']:.2f}"
             for row in table.to_dict("records")
         ]

@@ -37,7 +37,7 @@ def missed_detail(
     if z.max() <= -special.ndtri(_LEVEL / 2 / z.size):
         return ()
     voxel = int(z.max((0, 2)).argmax())
-    place = tuple(float(x[voxel]) for x in space.geometry.peaks(space.mask).values())
+    place = tuple(float(x[voxel]) for name, x in space.geometry.peaks(space.mask).items() if "peak_" in name)
     return (sentences.fine_signal(place, space.geometry.peak_unit, float(z.max())),)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyrogrove.analysis.selection.clusters import atlas_table, cluster_table
+from pyrogrove.analysis.selection.exports import Exports
 from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.analysis.selection.inclusion import EffectRule
 from pyrogrove.datasets.findings import Finding
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(Exports):
     """A set of voxels. The three arrays have the image's shape.
 
     Attributes
@@ -47,7 +48,12 @@ class Selection:
     problems: tuple[Finding, ...] = ()
 
     def __repr__(self) -> str:
-        return f"<Selection of {self.mask.sum():,} of {self.space.mask.sum():,} voxels. {self.statement}>"
+        every = f"{self.space.mask.sum():,} {self.space.geometry.noun[1]}"
+        return f"<Selection of {self.mask.sum():,} of {every}. {self.statement}>"
+
+    @property
+    def _map(self) -> np.ndarray:
+        return self.mask
 
     def table(self, atlas: Any = None) -> pd.DataFrame:
         """The selected voxels by connected cluster or, with an atlas, by named region; largest first.
@@ -57,7 +63,8 @@ class Selection:
         point one way.
 
         `atlas` is a path, image or array of integer labels, a pair of that and `{label: name}`, or an atlas
-        fetched by nilearn. A path takes its names from a text file beside it.
+        fetched by nilearn. A path takes its names from a text file beside it. On a surface it is a dlabel file, a
+        pair of .annot or .label.gii files, a `SurfaceImage` or an array.
         """
         maps = (self.mask, self.probability, self.effect, self.space)
         return cluster_table(*maps) if atlas is None else atlas_table(*maps, atlas)

@@ -13,19 +13,31 @@ import typer
 from typer import Argument, Option
 
 from pyrogrove import __version__
-from pyrogrove.cli.options import Command, read_recodings, read_settings, spread_lists
+from pyrogrove.cli.options import Command, read_patterns, read_recodings, read_settings, spread_lists
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-_OWN_OPTIONS = ("voxel_mm", "mask", "chains", "warmup", "draws", "thin", "groups", "lesion_volume")
+_OWN_OPTIONS = (
+    "voxel_mm",
+    "mask",
+    "mesh",
+    "background",
+    "chains",
+    "warmup",
+    "draws",
+    "thin",
+    "groups",
+    "lesion_volume",
+)
 _MISTAKES = (ValueError, OSError, MemoryError, TypeError, ImportError)
 
 Table = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV or Excel file with one row a case.")]
 Images = Annotated[
-    str | None,
+    list[str] | None,
     Option(
         metavar="PATTERN",
-        help="Each row's image, as in 'maps/{participant_id}.nii.gz', from the table's folder.",
+        help="Each row's image, as in 'maps/{participant_id}.nii.gz', from the table's folder; {hemi} finds both "
+        "hemispheres. Repeat it as NAME=PATTERN for several images a subject.",
     ),
 ]
 Recode = Annotated[
@@ -84,6 +96,12 @@ def fit(
     decimal: Decimal = None,
     mask: Annotated[
         Path | None, Option(metavar="FILE", help="The voxels to use. [default: automatic]")
+    ] = None,
+    mesh: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE ...", help="The images' surface: fsaverage5, or the left and the right mesh file."
+        ),
     ] = None,
     voxel_mm: Annotated[
         float | None, Option(metavar="MM", help="Average the images into cubes this wide.")
@@ -182,6 +200,7 @@ def fit(
             "--family survival needs --event, the column that marks the events.",
         ),
         (event and family not in (None, "survival"), f"--event is for --family survival, not {family}."),
+        (mesh and (not images or len(mesh) > 2), "--mesh needs --images, and takes one name or two files."),
         (jobs == 0, "--jobs must be a number of cores, or -1 for all."),
     ]:
         if mistaken:
@@ -193,7 +212,7 @@ def fit(
     study = read_study(
         table,
         outcome=outcome,
-        images=images,
+        images=read_patterns(images),
         covariates=covariates or (),
         groups=groups,
         id_column=id_column,
@@ -217,7 +236,8 @@ def fit(
     }
     if images:
         named |= {"mask": mask and str(mask), "voxel_mm": voxel_mm, "grid": grid, "impute": impute or None}
-        named["lesion_volume"] = lesion_volume or None
+        named |= {"lesion_volume": lesion_volume or None, "mesh": mesh and (mesh if mesh[1:] else mesh[0])}
+        named["image_columns"] = list(study.layout.patterns) if images[1:] else None
     arguments = {"random_state": seed, "n_jobs": jobs, "progress": sys.stderr.isatty()}
     arguments |= read_settings(settings, {name: value for name, value in named.items() if value is not None})
     estimator = make_estimator(model or ("svnn" if images else "bnt"), study, arguments)

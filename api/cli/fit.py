@@ -16,7 +16,7 @@ from pyrogrove.analysis.selection.voxels import Selection
 from pyrogrove.cli.console import tell, tell_rows
 from pyrogrove.cli.drafts import drafting
 from pyrogrove.cli.inputs import atlas_files, image_files
-from pyrogrove.cli.results import REPORT, Results
+from pyrogrove.cli.results import REPORT, Results, map_files
 from pyrogrove.cli.resuming import fit_or_resume
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.images.stacks import whole_space
@@ -75,13 +75,21 @@ def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
 
 def run_fit(estimator: Any, study: Study, plan: Plan, sources: Sequence[Path]) -> None:
     """Fit a study into its folder. `sources` are the files that the study and the estimator were made from."""
-    settings, images = estimator.get_params(deep=False), study.X["image"] if study.layout.images else []
+    settings, images = (
+        estimator.get_params(deep=False),
+        study.X[list(study.layout.patterns)].to_numpy().ravel(),
+    )
     background = None if plan.background == "auto" else plan.background
-    inputs = [*sources, *image_files([*images, settings.get("mask"), background]), *atlas_files(plan.atlas)]
+    inputs = [
+        *sources,
+        *image_files([*images, settings.get("mask"), settings.get("mesh"), background]),
+        *atlas_files(plan.atlas),
+    ]
     with drafting(plan.out, "fit") as draft:
         results = Results(
             draft,
             inputs,
+            map_files(images[0], settings["mesh"], list(study.layout.patterns)) if len(images) else None,
             images=study.layout.images,
             features=settings.get("selection_sweeps"),
             atlas=plan.atlas,
@@ -172,7 +180,7 @@ def _cluster(address: str | None) -> Iterator[dict[str, Any]]:
 def _write_regions(model: Any, plan: Plan, atlas: Atlas | None, outcome: str, results: Results) -> Regions:
     regions: Regions = model._regions(plan.fdr)  # the selection has given the warnings
     results.table("region_table.csv", regions.table(atlas))
-    regions.to_nifti(results.path("region_labels.nii.gz"))
+    results.maps(regions.space, region_labels=regions.labels)
     if atlas is not None:
         results.table("region_effects.csv", model.region_effects(atlas))
     figure = regions.plot(atlas, background=plan.background, outcome=outcome)

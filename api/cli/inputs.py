@@ -9,13 +9,16 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.imageclasses import all_image_classes
 
 from pyrogrove.datasets.images.lookup import find_table
+from pyrogrove.datasets.images.surface_files import by_side
+from pyrogrove.datasets.paths import split_map
 
 _Name = str | os.PathLike[str]
 
 
 def image_files(images: Iterable[object]) -> list[Path]:
-    """Those of `images` that are paths, each with the rest of its format's files, such as the .hdr of an .img."""
-    paths = [Path(image).expanduser() for image in images if isinstance(image, str | os.PathLike)]
+    """Those of `images` that are paths or pairs of them, with their formats' other files, such as an .img's .hdr."""
+    parts = (part for image in images for part in by_side(image).values())
+    paths = [split_map(part)[0] for part in parts if isinstance(part, str | os.PathLike)]
     files = set(paths)
     for path in paths:
         for kind in all_image_classes:

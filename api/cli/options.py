@@ -8,7 +8,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
-_LISTS = ("--covariates", "--random", "--times", "--exclude", "--categorical", "--recode", "--set")
+_LISTS = ("--covariates", "--random", "--times", "--exclude", "--categorical", "--recode", "--set", "--mesh")
 
 
 class Command(TyperCommand):
@@ -32,6 +32,29 @@ def spread_lists(words: Sequence[str]) -> list[str]:
             spread.append(option)
         spread.append(word)
     return spread
+
+
+def read_patterns(given: list[str] | None, names: Sequence[str] = ()) -> str | dict[str, str] | None:
+    """`--images`: one pattern, or several by name. Those without one take the `names`, or else are numbered."""
+    if not given or (len(given) == 1 and len(names) < 2):
+        return given[0] if given else None
+    patterns: dict[str, str] = {}
+    for at, text in enumerate(given):
+        parts = re.fullmatch(r"(?a)(\w+)=(.+)", text)
+        name = parts[1] if parts else names[at] if len(names) == len(given) else f"image_{at + 1}"
+        if (
+            name.casefold() in map(str.casefold, patterns)
+            or (parts[2] if parts else text) in patterns.values()
+        ):
+            raise ValueError(
+                f"--images {text!r} repeats a name or a pattern. Give each as NAME=PATTERN, once."
+            )
+        patterns[name] = parts[2] if parts else text
+    if names and (strange := patterns.keys() - set(names)):
+        raise ValueError(
+            f"The model has no image {min(strange)!r}. Give --images NAME=PATTERN for: {', '.join(names)}."
+        )
+    return patterns
 
 
 def read_recodings(rules: list[str] | None) -> dict[str, dict[str, str]]:

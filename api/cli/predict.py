@@ -17,13 +17,14 @@ from pyrogrove.cli.console import tell, tell_rows
 from pyrogrove.cli.drafts import Draft, drafting
 from pyrogrove.cli.inputs import atlas_files, image_files, spare_inputs
 from pyrogrove.cli.locking import LOCKS
+from pyrogrove.cli.options import read_patterns
 from pyrogrove.cli.ownership import recorded_results
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.images.stacks import stack_new_images
 from pyrogrove.datasets.rows.sentences import KINDS as ABOUT_ROWS
 from pyrogrove.datasets.tables.cells import spell
-from pyrogrove.datasets.tables.covariates import split_frame
+from pyrogrove.datasets.tables.covariates import image_column_names, split_frame
 from pyrogrove.datasets.tables.study import Layout, read_new_cases
 from pyrogrove.datasets.tables.table import Recode
 from pyrogrove.datasets.writing import check_writable, write_csv
@@ -40,7 +41,7 @@ def run_predict(
     out: Path,
     *,
     sources: Sequence[Path],
-    images: str | None,
+    images: list[str] | None,
     level: float,
     times: Sequence[float] = (),
     recode: Recode,
@@ -65,23 +66,26 @@ def run_predict(
     if named is not None:
         named.labels_in(model.space_)
     layout = _layout_of(model)
-    layout = replace(layout, images=images or layout.images)
+    columns = image_column_names(model.image_columns) if takes_images(model) else []
+    layout = _with_patterns(layout, images, columns)
     if takes_images(model) != bool(layout.images):
         raise ValueError(f"{model_path} {'needs' if takes_images(model) else 'takes no'} --images.")
     frame, left_out, notes = read_new_cases(table, layout, recode=recode, decimal=decimal)
     tell_rows(left_out, len(frame), "", most=len(left_out))
     for note in notes:
         tell(note)
-    inputs += image_files(frame["image"] if layout.images else [])
+    inputs += image_files(frame[columns].to_numpy().ravel())
     spare_inputs([out], inputs)
-    maps = _map_names(frame.index) if layout.images else []
-    names = [*(f"{name}{end}.nii.gz" for name in maps for end in ("", "_sd")), _DEVIATIONS, _TABLE]
+    maps = (
+        [f"{name}{end}" for name in _map_names(frame.index) for end in ("", "_sd")] if layout.images else []
+    )
+    names = [*(file for name in maps for file in model.space_.file_names(name)), _DEVIATIONS, _TABLE]
     with nullcontext() if explain is None else drafting(explain, "predict") as draft:
         if draft is not None:
             _check_unused(draft, names, out)
             draft.check(names, [], inputs)
             draft.begin()
-        X, covariates = split_frame(frame, None) if layout.images else (frame, None)
+        X, covariates = split_frame(frame, None, columns) if layout.images else (frame, None)
         if layout.images:  # read once, for all that follows
             X = stack_new_images(X, model.space_, whole=model._adjusts_for_volume)
         predictions = _flagged_predictions(model, X, covariates, level, times)
@@ -93,6 +97,18 @@ def run_predict(
         if draft is not None:
             draft.publish(names)
             print(f"Wrote their explanations to {explain}.")
+
+
+def _with_patterns(layout: Layout, given: list[str] | None, columns: list[str]) -> Layout:
+    """The patterns of the fit, but for any that are `given`, under the names of the model's image `columns`."""
+    if not (patterns := read_patterns(given, columns)):
+        return layout
+    patterns = layout.patterns | (
+        patterns if isinstance(patterns, dict) else {(columns or ["image"])[0]: patterns}
+    )
+    if lacking := [name for name in columns if name not in patterns]:
+        raise ValueError(f"The model also needs --images {lacking[0]}=PATTERN.")
+    return replace(layout, images=patterns)
 
 
 def _check_unused(draft: Draft, names: list[str], out: Path) -> None:
@@ -166,10 +182,10 @@ def _write_explanations(
         why = model.explain(X[rows], None if covariates is None else covariates.iloc[rows])
         tables.append(why.table(atlas))
         for row, name in enumerate(names[rows]):
-            why.to_nifti(row, folder / f"{name}.nii.gz")
-            why.to_nifti(row, folder / f"{name}_sd.nii.gz", sd=True)
+            why.write(row, folder / name)
+            why.write(row, folder / f"{name}_sd", sd=True)
     table = pd.concat(tables).set_axis(ids)
-    table.insert(0, "map", [f"{name}.nii.gz" for name in names], allow_duplicates=True)
+    table.insert(0, "map", [" ".join(model.space_.file_names(name)) for name in names], allow_duplicates=True)
     write_csv(table.reset_index(allow_duplicates=True), folder / _TABLE)
 
 

@@ -1,7 +1,8 @@
 """The folder of `pyrogrove fit`: which files a run writes, and what becomes of those of the run before."""
 
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +12,53 @@ from pyrogrove.analysis import sentences
 from pyrogrove.cli.drafts import Draft
 from pyrogrove.cli.ownership import RECORD, checksum, earlier_results, write_record
 from pyrogrove.datasets.findings import finding
-from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.writing import write_csv, write_image
+from pyrogrove.datasets.geometry.space import Space, map_name
+from pyrogrove.datasets.images.surface_sources import needs_mesh, surface_source
+from pyrogrove.datasets.writing import write_csv
 
 MODEL, REPORT = "model.nc", "report.html"
-#: By the part of a run that writes them, in the order in which they enter the folder.
+#: By the part of a run that writes them, in the order in which they enter the folder. Those without an ending are maps.
 _FILES = {
     "fit": (MODEL, "left_out.csv"),
     "features": ("features.csv",),
     "images": (
         *("clusters.csv", "regions.csv", "region_table.csv", "region_figure.pdf", "region_figure.svg"),
-        *(f"{name}.nii.gz" for name in ("inclusion", "selected", "effect", "effect_sd", "region_labels")),
+        *("inclusion", "selected", "effect", "effect_sd", "region_labels"),
     ),
     "atlas": ("region_effects.csv",),
     "cv": ("scores.csv", "held_out.csv"),
-    "stability": ("stable_regions.csv", "stability.nii.gz", "stable.nii.gz", "region_stability.nii.gz"),
+    "stability": ("stable_regions.csv", "stability", "stable", "region_stability"),
     "report": (REPORT,),
 }
 _ORDER = [name for names in _FILES.values() for name in names]
+_LABELS = "region_labels"
+_A_MAP = re.compile(r"(?:[lr]h\.)?(\w+)\.(?:[LR]\.)?(?:nii\.gz|d\w+\.nii|\w+\.gii|mg[hz]|curv)")
+
+MapFiles = Callable[[str], list[str]]
+
+
+def map_files(first: Any, mesh: Any, images: Sequence[str]) -> MapFiles:
+    """The names of a map's files, given the `first` image of a study, and the names of a subject's `images`."""
+    surface = surface_source([first], mesh).grid.surface if mesh is not None or needs_mesh([first]) else None
+
+    def files(stem: str) -> list[str]:
+        names = ["{}.nii.gz"] if surface is None else surface.file_names(stem == _LABELS)
+        return [
+            name.format(map_name(stem, own)) for own in (images if images[1:] else [""]) for name in names
+        ]
+
+    return files
+
+
+def _kind(file: str) -> str | None:
+    """Its entry in `_ORDER`, if it has one."""
+    if not (parts := _A_MAP.fullmatch(file)):
+        return file if file in _ORDER else None
+    return max((name for name in _ORDER if f"{parts[1]}_".startswith(f"{name}_")), key=len, default=None)
+
+
+def _in_order(files: Iterable[str]) -> list[str]:
+    return sorted(filter(_kind, set(files)), key=lambda file: (_ORDER.index(str(_kind(file))), file))
 
 
 @finding
@@ -39,10 +69,15 @@ def removed_results(folder: str, files: list[str]) -> str:
 class Results:
     """The files of a run that has these `parts`. Making it refuses a run that would cost the user a file."""
 
-    def __init__(self, draft: Draft, inputs: Sequence[Path], **parts: object) -> None:
+    def __init__(self, draft: Draft, inputs: Sequence[Path], maps: MapFiles | None, **parts: object) -> None:
         self.draft, self.resume = draft, draft.folder / "resume"
         parts |= {"fit": True, "report": True}
-        self._names = [name for part, names in _FILES.items() if parts[part] for name in names]
+        kinds = [name for part, names in _FILES.items() if parts[part] for name in names]
+        self._names = [file for name in kinds for file in ([name] if "." in name or not maps else maps(name))]
+        if len(set(self._names)) < len(self._names):
+            raise ValueError(
+                "With these names for --images, two maps would share a file. Choose other names."
+            )
         draft.check(self._names, self._earlier(), inputs)
         if self.resume.is_file():
             raise FileExistsError(
@@ -59,7 +94,8 @@ class Results:
 
     def maps(self, space: Space, **maps: Any) -> None:
         for name, values in maps.items():
-            write_image(space.to_nifti(values), self.path(f"{name}.nii.gz"))
+            for file in space.write(values, self.draft.path / name, labels=name == _LABELS):
+                self.path(file.name)
 
     def publish(self, same_fit: bool) -> None:
         """Replace the earlier results. If they are of the `same_fit`, those from its splits may stay."""
@@ -67,11 +103,19 @@ class Results:
         new = {name: checksum(self.path(name)) for name in self._names if self.path(name).is_file()}
         # Without a record, nothing says which fit a file came from.
         lasting = (MODEL, *_FILES["cv"], *_FILES["stability"]) if (folder / RECORD).is_file() else (MODEL,)
-        kept = {name: earlier[name] for name in lasting if same_fit and name in earlier and name not in new}
+        kept = {
+            name: value
+            for name, value in earlier.items()
+            if same_fit and _kind(name) in lasting and name not in new
+        }
         leaving = [name for name in earlier if name not in kept]
         edited = [name for name in leaving if checksum(folder / name) != earlier[name]]
         write_record(self.draft.path, new | kept)
-        self.draft.publish([RECORD, *_ORDER], [*leaving, *[RECORD] * (folder / RECORD).is_file()], edited)
+        self.draft.publish(
+            [RECORD, *_in_order([*self._names, *earlier])],
+            [*leaving, *[RECORD] * (folder / RECORD).is_file()],
+            edited,
+        )
         if removed := [name for name in leaving if name not in (*self._names, *edited)]:
             warnings.warn(removed_results(str(folder), removed), stacklevel=1)
         if stale := [name for name in kept if name != MODEL]:
@@ -79,4 +123,4 @@ class Results:
 
     def _earlier(self) -> dict[str, str]:
         found = earlier_results(self.draft.folder)
-        return {name: found[name] for name in _ORDER if name in found}
+        return {name: found[name] for name in _in_order(found)}

@@ -151,13 +151,13 @@ class ImageAnswers(ImagePredictions):
         )
 
     def _described_inputs(self) -> tuple[str, tuple[Finding, ...]]:
-        encoding, prior = self._table_encoding, self.model_.prior
-        steps = prior.interpolation and prior.interpolation.steps
-        return f"{self.space_.mask.sum():,} voxels", (
-            *self.space_.notes,
-            *([sentences.coarse_grid(len(prior.basis.index), steps)] if steps else ()),
-            *(encoding.notes if encoding else ()),
-        )
+        encoding, space, grid = self._table_encoding, self.space_, []
+        if (coarse := self.model_.prior.interpolation) is not None:
+            nodes, on_mesh = coarse.pooling.shape[0], space.grid.surface is not None
+            grid = [sentences.coarse_mesh(nodes) if on_mesh else sentences.coarse_grid(nodes, coarse.steps)]
+        images = f" of {len(space.layers)} images ({', '.join(space.layers)})" * (len(space.layers) > 1)
+        inputs = f"{space.mask.sum():,} {space.geometry.noun[1]}{images}"
+        return inputs, (*space.notes, *grid, *(encoding.notes if encoding else ()))
 
     def plot_maps(self, truth: np.ndarray | None = None, *, fdr: float = 0.05) -> "Figure":
         """The mean effect, inclusion probability and selection, with the outline of `truth` if it is known."""

@@ -50,7 +50,7 @@ def check_memory(model: SVNN, target: Target, chains: int, draws: int) -> None:
     """Refuse a fit whose draws and working arrays, beside the images, cannot be held."""
     stored = chains * draws * (target.recorded_size + 4 * target.rows * model.likelihood.outputs)
     working = 16 * chains * target.size + 6 * model.prior.units * (
-        model.prior.basis.nodes + chains * target.batch_size
+        model.prior.nodes + chains * target.batch_size
     )
     if (needed := 4 * (stored + working)) > (free := available_memory()):
         raise MemoryError(

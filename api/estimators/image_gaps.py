@@ -56,7 +56,7 @@ class NewCases:
     gaps: dict[int, np.ndarray]  # for each image with any, which of its voxels got their training means
     table: NewRows | None
     volumes: np.ndarray | None
-    names: list[str]
+    names: list[list[str]]  # of each of a subject's images
 
 
 def over_scenarios(draws: xr.Dataset, summary: Callable[[xr.Dataset, float], Summary]) -> Summary:

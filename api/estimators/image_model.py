@@ -15,8 +15,9 @@ from pyrogrove.analysis.effects import with_even_new_levels
 from pyrogrove.analysis.posterior.fit import doubts_about
 from pyrogrove.analysis.selection.inclusion import EffectRule
 from pyrogrove.datasets.findings import finding
+from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.reading import read_training_images
-from pyrogrove.datasets.images.stacks import lesion_volumes, stack_images
+from pyrogrove.datasets.images.stacks import Stack, lesion_volumes, stack_images
 from pyrogrove.datasets.rows.check import row_labels
 from pyrogrove.datasets.tables.covariates import Covariates, learn_covariates, split_frame
 from pyrogrove.datasets.tables.frames import as_pandas
@@ -40,6 +41,7 @@ from pyrogrove.inference.sampling import resolve_backend, resolve_length
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.workers import one_thread
 from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.kernels import Kernel
 from pyrogrove.models.spatial.prior import SpatialPrior
 from pyrogrove.models.svnn.model import SVNN
@@ -55,6 +57,8 @@ class ImageModel(ImageAnswers):
     threshold: float | None = None
     mask: Any = None
     coordinates: Any = None
+    mesh: Any = None
+    image_columns: Any = None
     voxel_mm: float | None = None
     grid: str = "auto"
     impute: bool = False
@@ -89,13 +93,18 @@ class ImageModel(ImageAnswers):
     @property
     def _reading(self) -> dict[str, Any]:
         """The settings that decide which voxels are read."""
-        return {name: getattr(self, name) for name in ("mask", "coordinates", "voxel_mm", "impute")}
+        return {name: getattr(self, name) for name in ("mask", "coordinates", "mesh", "voxel_mm", "impute")}
+
+    def _stacked(self, images: Any) -> Stack:
+        """Read once, for any number of fits."""
+        return stack_images(images, mask=self.mask, voxel_mm=self.voxel_mm, mesh=self.mesh)
 
     def fit(self, X: Any, y: Any, covariates: Any = None) -> Self:
         """Sample the posterior given images `X`, their outcomes `y` and, optionally, a table of covariates.
 
-        `X` is an array (n, *shape); an array (n, p) with a `mask` or `coordinates`; a 4-D image or its path; a
-        list of images or paths; or a data frame whose column `image` holds those, beside the covariates.
+        `X` is an array (n, *shape); an array (n, p) with a `mask`, `coordinates` or a `mesh`; one image or file of
+        all subjects; a list of images or paths; or a data frame whose column `image`, or whose `image_columns`, hold
+        those beside the covariates. On a mesh, an image may be a pair of the left and the right file.
         """
         work = self._prepare(X, y, covariates)
         self._take(work, self._sample(work), X)
@@ -106,11 +115,9 @@ class ImageModel(ImageAnswers):
         backend = resolve_backend(self.inference)
         resolve_length(backend, self.chains, self.warmup, self.draws, self.thin)
         resolve_device(self.device)
-        given, table = split_frame(X, covariates)
+        given, table = split_frame(X, covariates, self.image_columns)
         # With `lesion_volume` the files are read once, for their voxels and their sums.
-        pictures = (
-            stack_images(given, mask=self.mask, voxel_mm=self.voxel_mm) if self.lesion_volume else given
-        )
+        pictures = self._stacked(given) if self.lesion_volume else given
         images = read_training_images(pictures, **self._reading, by_voxel=self.batch_size is None)
         voxels, space = images.voxels, images.space
         outcome = self._read_outcome(y, len(voxels))
@@ -130,17 +137,9 @@ class ImageModel(ImageAnswers):
             )
 
         with one_thread():
-            prior = SpatialPrior.on(
-                space.mask,
-                **space.geometry.prior_layout(),
-                units=units,
-                kernel=self.kernel,
-                length_scale=self.length_scale,
-                prior_inclusion=self.prior_inclusion,
-                threshold=self.threshold,
-                grid=self.grid,
-            )
+            parts = [self._prior_on(layer, units) for layer in space.layers.values()]
             inputs = self._inputs(voxels, None, encoder, encoded, volumes)
+            prior = parts[0] if len(parts) == 1 else JointPrior.of(parts, inputs[0])
             columns = 0 if encoder is None else len(encoder.mean)
             model = SVNN(
                 prior,
@@ -160,6 +159,11 @@ class ImageModel(ImageAnswers):
             )
             work.aim(backend, batch_size, self.device, self.chains)
         return work
+
+    def _prior_on(self, space: Space, units: int) -> SpatialPrior:
+        names = ("kernel", "length_scale", "prior_inclusion", "threshold", "grid")
+        settings = {name: getattr(self, name) for name in names} | space.geometry.prior_layout(space.mask)
+        return SpatialPrior.on(space.mask, units=units, **settings)
 
     def _sample(self, work: Work) -> Run:
         """A default fit runs until it has converged. Any other has the counts that were given, or its back end's."""
@@ -247,7 +251,9 @@ class ImageModel(ImageAnswers):
         self._deviation, self._nonzero = spread
         self.inclusion_probability_ = self.space_.unmask(maps.inclusion)
         self.weight_probability_ = self.space_.unmask(maps.weight)
-        effect, deviation = (work.outcome.scale * x for x in (maps.effect, maps.effect_sd))
+        effect, deviation = (
+            work.outcome.scale * x / work.space.voxel_units for x in (maps.effect, maps.effect_sd)
+        )
         strongest = np.abs(effect).argmax(0), np.arange(effect.shape[1])
         self.effect_, self.effect_sd_ = (self.space_.unmask(x[strongest]) for x in (effect, deviation))
         if len(effect) > 1:

@@ -14,6 +14,7 @@ from pyrogrove.analysis.effects import summarise
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.reading import read_images
 from pyrogrove.datasets.images.stacks import lesion_volumes, stack_new_images
+from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.rows import sentences
 from pyrogrove.datasets.rows.check import named_rows, refuse_drowning, row_labels
 from pyrogrove.datasets.rows.images import ImageRange, Measures
@@ -22,7 +23,7 @@ from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.estimators.image_gaps import NewCases, VoxelGaps, over_scenarios
-from pyrogrove.estimators.looking import image_names
+from pyrogrove.estimators.looking import names_by_image
 from pyrogrove.estimators.outcomes import Question
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.workers import one_thread
@@ -39,6 +40,7 @@ class ImagePredictions(BayesianEstimator):
 
     device: str
     n_jobs: int | None
+    image_columns: Any
     model_: SVNN
     draws_: xr.Dataset
     space_: Space
@@ -47,7 +49,7 @@ class ImagePredictions(BayesianEstimator):
     #: Of each voxel over the training images, and of those images as wholes. Files of format 1 lack the last two.
     _centre: np.ndarray
     _deviation: np.ndarray | None
-    _image_range: ImageRange | None
+    _image_range: ImageRange | tuple[ImageRange | None, ...] | None
 
     @property
     def _table_encoding(self) -> Encoding | None:
@@ -72,11 +74,14 @@ class ImagePredictions(BayesianEstimator):
 
     def _read_new(self, X: Any, covariates: Any) -> NewCases:
         X, names = as_pandas(X), list(getattr(self, "feature_names_in_", ["image"]))
-        if isinstance(X, pd.DataFrame) and "image" not in names:  # its columns are the voxels
+        columns = list(self.space_.layers) if len(self.space_.layers) > 1 else self.image_columns
+        if (
+            isinstance(X, pd.DataFrame) and "image" not in names and columns is None
+        ):  # its columns are the voxels
             if missing := [name for name in names if name not in X.columns]:
                 raise ValueError(f"X lacks {len(missing)} of the model's columns, such as {missing[0]!r}.")
             X = X[names]
-        given, table = split_frame(X, covariates)
+        given, table = split_frame(X, covariates, columns)
         if self._table_encoding is None and covariates is not None:
             raise ValueError("The model was fitted without covariates, so it cannot use any.")
         whole = self._adjusts_for_volume and not self.space_.mask_given
@@ -84,8 +89,11 @@ class ImagePredictions(BayesianEstimator):
         gaps: dict[int, np.ndarray] = {}
         voxels = read_images(pictures, self.space_, gaps)
         volumes = lesion_volumes(pictures, voxels, self.space_) if self._adjusts_for_volume else None
+        if isinstance(given, Layers) and given.withheld:
+            span = self.space_.spans[list(self.space_.layers).index(given.withheld)]
+            voxels[:, span] = self._centre[span]
         rows = None if self._covariates is None else self._covariates.read(table)
-        return NewCases(voxels, gaps, rows, volumes, image_names(given, row_labels(len(voxels), X, table)))
+        return NewCases(voxels, gaps, rows, volumes, names_by_image(given, row_labels(len(voxels), X, table)))
 
     def _inputs_of(self, new: NewCases) -> list[Any]:
         encoded = None if new.table is None else new.table.matrix
@@ -100,15 +108,17 @@ class ImagePredictions(BayesianEstimator):
         """Warn of images that are unlike the training images, or lack voxels that matter; and give those gaps."""
         if self._image_range is None or self._deviation is None:
             return None
-        measures = Measures.of(new.voxels, self._centre)
-        refuse_drowning(new.voxels, measures.size / self._image_range.largest, new.names)
-        if len(unlike := np.flatnonzero(self._image_range.outside(measures))):
-            warnings.warn(sentences.unlike_training_images(*named_rows(unlike, new.names)), stacklevel=4)
-        gaps = VoxelGaps.of(
-            new.gaps, self.effect_[self.space_.mask], self._deviation, self._fit.outcome.scale
-        )
+        ranges = self._image_range if isinstance(self._image_range, tuple) else (self._image_range,)
+        for usual, span, names in zip(ranges, self.space_.spans, new.names, strict=True):
+            if usual is not None:
+                measures = Measures.of(new.voxels[:, span], self._centre[span])
+                refuse_drowning(new.voxels[:, span], measures.size / usual.largest, names)
+                if len(unlike := np.flatnonzero(usual.outside(measures))):
+                    warnings.warn(sentences.unlike_training_images(*named_rows(unlike, names)), stacklevel=4)
+        effect = self.effect_[self.space_.mask] * self.space_.voxel_units
+        gaps = VoxelGaps.of(new.gaps, effect, self._deviation, self._fit.outcome.scale)
         if len(gaps.rows):
-            facts = *named_rows(gaps.rows, new.names), gaps.shares.tolist()
+            facts = *named_rows(gaps.rows, new.names[0]), gaps.shares.tolist()
             warnings.warn(sentences.missing_where_it_matters(*facts), stacklevel=4)
         return gaps
 

@@ -9,7 +9,7 @@ import torch
 import xarray as xr
 
 from pyrogrove.analysis import sentences
-from pyrogrove.analysis.effects import Slopes, identified, summarise, summary_and_slopes
+from pyrogrove.analysis.effects import Slopes, identified, summarise, summary_and_slopes, with_contributions
 from pyrogrove.analysis.posterior.diagnostics import diagnose, furthest_behind
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
@@ -30,7 +30,7 @@ from pyrogrove.models.svnn.marginal import has_marginal
 from pyrogrove.models.svnn.model import SVNN
 
 _PRIOR_DRAWS = 100
-_MONITORED = ("covariate_effect", "length_scale", "prior_inclusion", "group_deviation")
+_MONITORED = ("covariate_effect", "length_scale", "prior_inclusion", "group_deviation", "image_contribution")
 _MOST_DEVICE_ERROR = 1e-3
 
 
@@ -66,7 +66,7 @@ class ImageRun:
     varying: np.ndarray
     rule: EffectRule
     odd_rows: tuple[Finding, ...] = ()
-    image_range: ImageRange | None = None
+    image_range: ImageRange | tuple[ImageRange | None, ...] | None = None
     target: ModelTarget = field(init=False)
     _problems: tuple[Finding, ...] = ()
     _latest: tuple[bytes, Answers] | None = None
@@ -87,9 +87,7 @@ class ImageRun:
         else:
             self.target = ModelTarget(self.model, inputs, y, batch_size)
         # A GPU holds the images, and autograd's copies of every chain's field.
-        where = resolve_device(
-            device, inputs[0].values.nbytes + 32 * chains * prior.units * prior.basis.nodes
-        )
+        where = resolve_device(device, inputs[0].values.nbytes + 32 * chains * prior.units * prior.nodes)
         if where.type != "cpu":
             reference, self.target = self.target, self.target.to(where)
             if not (error := gradient_error(self.target, reference)) <= _MOST_DEVICE_ERROR:
@@ -128,8 +126,12 @@ class ImageRun:
             maps = summarise_maps(self.model, run.draws, slopes, *where)
             agreement = {"inclusion_agreement": maps.agreement} if run.draws.sizes["chain"] > 1 else {}
             dead = (sentences.dead_chain(chain, run.markov) for chain in maps.dead_chains)
+            fit = self._fit(run, summary)
             fit = replace(
-                self._fit(run, summary),
+                fit,
+                posterior=with_contributions(
+                    fit.posterior, self.model, self.outcome, run.draws, self.target.inputs[0]
+                ),
                 sample_stats=run.stats.assign_attrs(agreement),
                 problems=(*self._problems, *dead),
             )
@@ -152,6 +154,8 @@ class ImageRun:
 
     def _fit(self, run: Run, summary: Summary) -> Fit:
         posterior = identified(self.model, self.outcome, self.covariates, run.draws, summary)
+        if len(self.space.layers) > 1:
+            posterior = posterior.assign_coords(image=list(self.space.layers))
         return Fit(
             self.outcome, posterior, run.stats, run.backend, run.markov, _MONITORED, extendable=run.markov
         )

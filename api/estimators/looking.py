@@ -10,7 +10,16 @@ import pandas as pd
 
 from pyrogrove.datasets.images.reading import TrainingImages
 from pyrogrove.datasets.images.sources import ImageStack
-from pyrogrove.datasets.rows.check import Look, look_at_images, look_at_numbers, look_at_table, row_names
+from pyrogrove.datasets.images.surface_files import by_side
+from pyrogrove.datasets.layers import Layers
+from pyrogrove.datasets.rows.check import (
+    Look,
+    joined_looks,
+    look_at_images,
+    look_at_numbers,
+    look_at_table,
+    row_names,
+)
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.groupings import repeated_ids
 from pyrogrove.models.likelihoods.outcome import Outcome
@@ -21,13 +30,22 @@ def image_names(pictures: Any, labels: pd.Index) -> list[str]:
     names = (
         [pictures.name(row) for row in range(len(pictures))] if isinstance(pictures, ImageStack) else pictures
     )
-    if not isinstance(names, list | tuple | np.ndarray | pd.Series) or not all(
-        isinstance(name, str | os.PathLike) for name in names
-    ):
+    listed = isinstance(names, list | tuple | np.ndarray | pd.Series) and len(names) == len(labels)
+    names = [next(iter(by_side(name).values())) for name in names] if listed else [None]
+    if not all(isinstance(name, str | os.PathLike) for name in names):
         return [f"image {label}" for label in labels]
     paths = [Path(name).absolute().parts for name in names]
     shared = len(os.path.commonprefix([path[:-1] for path in paths]))
     return [str(Path(*path[shared:])) for path in paths]
+
+
+def names_by_image(pictures: Any, labels: pd.Index) -> list[list[str]]:
+    """`image_names` of each of a subject's images."""
+    if not isinstance(pictures, Layers):
+        return [image_names(pictures, labels)]
+    return [
+        [f"{name} ({column})" for name in image_names(own, labels)] for column, own in pictures.images.items()
+    ]
 
 
 def say(look: Look, stacklevel: int) -> None:
@@ -43,11 +61,15 @@ def look_at_study(
     labels: pd.Index,
 ) -> Look:
     """`given` are the images as the user gave them, and `covariates` their table, its encoding and its matrix."""
-    (table, encoding, encoded), names = covariates, image_names(given, labels)
+    (table, encoding, encoded), names = covariates, names_by_image(given, labels)
     features, columns = (encoded[:, encoding.features], encoding.names) if encoding else (encoded, ())
     numbers = look_at_numbers(features, columns, _measured(outcome), row_names(labels))
     ids = repeated_ids(table, labels, encoding.groupings if encoding else {})
-    look = look_at_images(images.voxels, images.space.sparse, images.blank, images.mostly_missing, names)
+    marks = zip(np.atleast_2d(images.blank), np.atleast_2d(images.mostly_missing), names, strict=True)
+    parts = zip(images.space.spans, images.space.layers.values(), marks, strict=True)
+    look = joined_looks(
+        [look_at_images(images.voxels[:, span], layer.sparse, *own) for span, layer, own in parts]
+    )
     return look._replace(findings=(*numbers, *look.findings, *ids))
 
 

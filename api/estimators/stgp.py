@@ -21,7 +21,8 @@ class STGPRegressor(ImageRegressor, _Linear):
         "matern" (ν = 1.5), "squared_exponential", "exponential", "modified_squared_exponential", or an
         object of `pyrogrove.models`.
     length_scale : float, optional
-        In millimetres for images, voxels for arrays, and the coordinates' units for points. Learnt if left out.
+        In millimetres for images (along a mesh), voxels for arrays, and the coordinates' units for points.
+        Learnt if left out.
     prior_inclusion, threshold : float, optional
         The prior probability that any unit uses a voxel, or else the soft threshold (ṽ) in deviations of the
         field. Learnt if both are left out.
@@ -29,6 +30,10 @@ class STGPRegressor(ImageRegressor, _Linear):
         The voxels to use. Left out, those that vary and are finite.
     coordinates : array (p, d), optional
         Where the columns of X lie, if not on a grid.
+    mesh : "fsaverage5", nilearn mesh, or mesh files, optional
+        The surface that the images lie on, the left hemisphere first. A `SurfaceImage` brings its own.
+    image_columns : list of str, optional
+        The data frame's columns that hold images. With several, every map gains a leading axis in that order.
     voxel_mm : float, optional
         Average images down to voxels of this size.
     grid : {"auto", "voxels"}
@@ -99,7 +104,8 @@ class STGPClassifier(ImageClassifier, _Linear):
         "matern" (ν = 1.5), "squared_exponential", "exponential", "modified_squared_exponential", or an
         object of `pyrogrove.models`.
     length_scale : float, optional
-        In millimetres for images, voxels for arrays, and the coordinates' units for points. Learnt if left out.
+        In millimetres for images (along a mesh), voxels for arrays, and the coordinates' units for points.
+        Learnt if left out.
     prior_inclusion, threshold : float, optional
         The prior probability that any unit uses a voxel, or else the soft threshold (ṽ) in deviations of the
         field. Learnt if both are left out.
@@ -107,6 +113,10 @@ class STGPClassifier(ImageClassifier, _Linear):
         The voxels to use. Left out, those that vary and are finite.
     coordinates : array (p, d), optional
         Where the columns of X lie, if not on a grid.
+    mesh : "fsaverage5", nilearn mesh, or mesh files, optional
+        The surface that the images lie on, the left hemisphere first. A `SurfaceImage` brings its own.
+    image_columns : list of str, optional
+        The data frame's columns that hold images. With several, every map gains a leading axis in that order.
     voxel_mm : float, optional
         Average images down to voxels of this size.
     grid : {"auto", "voxels"}

@@ -50,7 +50,8 @@ class SVNNRegressor(ImageRegressor, _Network):
         "matern" (ν = 1.5), "squared_exponential", "exponential", "modified_squared_exponential", or an
         object of `pyrogrove.models`.
     length_scale : float, optional
-        In millimetres for images, voxels for arrays, and the coordinates' units for points. Learnt if left out.
+        In millimetres for images (along a mesh), voxels for arrays, and the coordinates' units for points.
+        Learnt if left out.
     prior_inclusion, threshold : float, optional
         The prior probability that any unit uses a voxel, or else the soft threshold (ṽ) in deviations of the
         field. Learnt if both are left out.
@@ -58,6 +59,10 @@ class SVNNRegressor(ImageRegressor, _Network):
         The voxels to use. Left out, those that vary and are finite.
     coordinates : array (p, d), optional
         Where the columns of X lie, if not on a grid.
+    mesh : "fsaverage5", nilearn mesh, or mesh files, optional
+        The surface that the images lie on, the left hemisphere first. A `SurfaceImage` brings its own.
+    image_columns : list of str, optional
+        The data frame's columns that hold images. With several, every map gains a leading axis in that order.
     voxel_mm : float, optional
         Average images down to voxels of this size.
     grid : {"auto", "voxels"}
@@ -135,7 +140,8 @@ class SVNNClassifier(ImageClassifier, _Network):
         "matern" (ν = 1.5), "squared_exponential", "exponential", "modified_squared_exponential", or an
         object of `pyrogrove.models`.
     length_scale : float, optional
-        In millimetres for images, voxels for arrays, and the coordinates' units for points. Learnt if left out.
+        In millimetres for images (along a mesh), voxels for arrays, and the coordinates' units for points.
+        Learnt if left out.
     prior_inclusion, threshold : float, optional
         The prior probability that any unit uses a voxel, or else the soft threshold (ṽ) in deviations of the
         field. Learnt if both are left out.
@@ -143,6 +149,10 @@ class SVNNClassifier(ImageClassifier, _Network):
         The voxels to use. Left out, those that vary and are finite.
     coordinates : array (p, d), optional
         Where the columns of X lie, if not on a grid.
+    mesh : "fsaverage5", nilearn mesh, or mesh files, optional
+        The surface that the images lie on, the left hemisphere first. A `SurfaceImage` brings its own.
+    image_columns : list of str, optional
+        The data frame's columns that hold images. With several, every map gains a leading axis in that order.
     voxel_mm : float, optional
         Average images down to voxels of this size.
     grid : {"auto", "voxels"}

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pyrogrove.datasets.geometry.grayordinates import CORTICES
+from pyrogrove.datasets.geometry.surface_maps import FORMATS
 from pyrogrove.inference.workers import one_thread
 from pyrogrove.storage.records import Node, to_node
 
@@ -22,8 +24,13 @@ _ARRAYS = {
     "ranges": "ends:f:TWO,COLUMNS limits:f:TWO,COLUMNS deviation:f:COLUMNS values:f:strata,COLUMNS",
     "covariates": "mean:f:COVARIATES scale:f:COVARIATES",
     "space": "affine:iuf:FOUR,FOUR coordinates:iuf:VOXELS,axes means:f:VOXELS",
+    "layered_space": "affine:iuf:FOUR,FOUR coordinates:iuf:PLACES,axes means:f:VOXELS scales:f:IMAGES",
+    "mesh": "coordinates:f:vertices,THREE faces:i:faces,THREE cortex:b:vertices inflated:f:vertices,THREE",
+    "grayordinates": "structure:i:PLACES vertex:i:PLACES voxel:i:PLACES,THREE affine:f:FOUR,FOUR",
     "frame_of_space": "to_qform:f:FOUR,FOUR",
     "basis": "length_scales:iuf:SCALES index:i:NODES voxel_scale:f:NODES kept:i:functions",
+    "spectral_basis": "length_scales:iuf:SCALES index:i:NODES voxel_scale:f:NODES deviations:f:SCALES,functions "
+    "node_scales:f:SCALES,nodes",
     "interpolation": "corners:i:VOXELS,corners shares:f:VOXELS,corners",
     "slopes": "mean:f:DRAWS,UNITS,outputs products:f:DRAWS,UNITS,UNITS",
     "ending": "generator:u:bytes",
@@ -50,16 +57,20 @@ _NODES_A_VOXEL, _NODES, _PRODUCTS_A_COEFFICIENT = 8, 2**18, 8
 
 def check_fitted(fitted: dict[str, Any], images: bool) -> None:
     """Raise unless `fitted`, by the schema's names, is what a fit could have left."""
-    lengths = {"ONE": 1, "TWO": 2, "FOUR": 4}
+    lengths = {"ONE": 1, "TWO": 2, "THREE": 3, "FOUR": 4}
     _check_fit(fitted, lengths)
     (_check_images if images else _check_table)(fitted, lengths)
-    for node in _records(list(fitted.values())):
-        _check_arrays(node, _ARRAYS.get(node.kind, ""), lengths)
-        if node.kind in _RULES:
-            _require(_RULES[node.kind](node.parts, lengths), node.kind)
+    _check_records(list(fitted.values()), lengths)
     _check_arrays(Node("estimator", fitted), _OF_IMAGES if images else _OF_TABLES, lengths)
     with one_thread(), np.errstate(all="ignore"):
         _try_out(fitted, lengths)
+
+
+def _check_records(value: Any, lengths: dict[str, int]) -> None:
+    for node in _records(value):
+        _check_arrays(node, _ARRAYS.get(node.kind, ""), lengths)
+        if node.kind in _RULES:
+            _require(_RULES[node.kind](node.parts, lengths), node.kind)
 
 
 def _require(holds: Any, what: str) -> None:
@@ -79,7 +90,11 @@ def _records(value: Any) -> Iterator[Node]:
             yield from _records(item)
     elif not isinstance(value, str | float | int) and (node := to_node(value)):
         yield node
-        yield from _records(list(node.parts.values()))
+        if node.kind not in (
+            "spatial_prior",
+            "joint_prior",
+        ):  # `_check_prior` has the lengths of each image's own
+            yield from _records(list(node.parts.values()))
 
 
 def _is_array(value: Any, kinds: str, axes: int) -> bool:
@@ -134,18 +149,29 @@ def _check_fit(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
 
 
 def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
-    model, space = _parts(fitted["model"], "svnn"), _parts(fitted["space"], "space")
-    prior, mask = _parts(model["prior"], "spatial_prior"), space["mask"]
-    _require(mask.dtype == bool and mask.ndim == len(space["spacing"]) and mask.any(), "mask")
-    lengths |= {"VOXELS": int(mask.sum()), "BOX": mask.size, "UNITS": prior["units"]}
+    model, space = _parts(fitted["model"], "svnn"), _parts(fitted["space"], "space", "layered_space")
+    mask, several = space["mask"], "names" in space
+    _require(mask.dtype == bool and mask.ndim == len(space["spacing"]) + several and mask.any(), "mask")
+    masks, priors = [mask], [model["prior"]]
+    if several:
+        joint, masks = _parts(model["prior"], "joint_prior"), list(mask)
+        priors, lengths["IMAGES"] = joint["parts"], len(mask)
+        counts = {
+            len(x)
+            for x in (mask, set(space["names"]), space["names"], space["lesions"], priors, joint["scales"])
+        }
+        _require(len(counts) == 1 and len(mask) > 1 and all(space["names"]), "list of images")
+        _require([x.shape for x in joint["scales"]] == [(x.scale_rows,) for x in priors], "image scale")
+    lengths |= {"VOXELS": int(mask.sum()), "PLACES": masks[0].size, "UNITS": model["prior"].units}
+    for prior, own in zip(priors, masks, strict=True):
+        _check_prior(_parts(prior, "spatial_prior"), own)
+        _require(
+            (prior.units, list(prior.sites)) == (lengths["UNITS"], list(priors[0].sites)), "list of priors"
+        )
     lengths["COVARIATES"] = model["covariates"]
     levels = tuple(map(len, fitted["covariates"].groupings.values())) if fitted["covariates"] else ()
     _require(tuple(model["intercepts"].levels if model["intercepts"] else ()) == levels, "random effects")
-    lengths["NODES"] = lengths["VOXELS"]
-    if prior["interpolation"] is not None:
-        lengths["NODES"] = int(_parts(prior["interpolation"], "interpolation")["corners"].max()) + 1
-    _require(2 <= prior["inclusion_rows"] <= _MOST_TABLE_ROWS, "prior's table")
-    _require(np.shape(model["image_scale"]) in ((), model["prior"].basis.length_scales.shape), "image scale")
+    _require(np.shape(model["image_scale"]) in ((), (model["prior"].scale_rows,)), "image scale")
     _require(type(model["likelihood"]) is type(fitted["fit"].outcome.likelihood), "likelihood")
     _parts(fitted["slopes"], "slopes"), _parts(fitted["rule"], "effect_rule")
     _require(fitted["centre"] is not None and fitted["varying"] is not None, "mean image")
@@ -172,6 +198,14 @@ def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
             _is_array(site.values, "f", site.ndim) and site.dtype == draws["coefficients"].dtype,
             f"site {name}",
         )
+
+
+def _check_prior(prior: dict[str, Any], mask: np.ndarray) -> None:
+    lengths = {"VOXELS": int(mask.sum()), "NODES": int(mask.sum()), "BOX": mask.size}
+    if prior["interpolation"] is not None:
+        lengths["NODES"] = int(_parts(prior["interpolation"], "interpolation")["corners"].max()) + 1
+    _require(2 <= prior["inclusion_rows"] <= _MOST_TABLE_ROWS, "prior's table")
+    _check_records(list(prior.values()), lengths)
 
 
 def _check_table(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
@@ -234,6 +268,48 @@ def _basis(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
         and (kept is None or (_within(kept, products) and products <= _PRODUCTS_A_COEFFICIENT * len(kept)))
         and 0 < parts["reach"] < math.inf
     )
+
+
+def _spectral_basis(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    blocks, nodes = parts["blocks"], parts["node_scales"].shape[1]
+    return (
+        all(_is_array(x, "f", 2) and x.size for x in blocks)
+        and [sum(x.shape[axis] for x in blocks) for axis in (0, 1)] == [nodes, parts["deviations"].shape[1]]
+        and _within(parts["index"], nodes)
+        and 0 < parts["reach"] < math.inf
+    )
+
+
+def _mesh(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    sizes, faces = parts["sizes"], parts["faces"]
+    owners = np.searchsorted(np.cumsum(sizes), faces, side="right")
+    return (
+        tuple(parts["sides"]) in (("left", "right"), ("left",), ("right",), ("mesh",))
+        and len(sizes) == len(parts["sides"])
+        and min(sizes) > 0
+        and _within(faces, sum(sizes))
+        and sum(sizes) == len(parts["cortex"])
+        and bool((owners == owners[:, :1]).all())
+    )
+
+
+def _surface(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    mesh, listed = parts["mesh"], parts["grayordinates"]
+    if listed is None:
+        return parts["format"] in set(FORMATS) - {"cifti"} and len(mesh.cortex) == lengths["PLACES"]
+    sizes = {CORTICES[name]: size for name, size in listed.sizes.items()}
+    return (
+        parts["format"] == "cifti"
+        and sizes == dict(zip(mesh.sides, mesh.sizes, strict=True))
+        and _within(listed.structure, len(listed.names))
+        and all(_within(listed.vertex[listed.within(name)], size) for name, size in listed.sizes.items())
+        and sum(listed.within(name).sum() for name in listed.sizes) + len(listed.flat_voxels())
+        == lengths["PLACES"]
+    )
+
+
+def _space(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    return parts["affine"] is None or np.allclose(parts["affine"][3], [0, 0, 0, 1])
 
 
 def _encoding(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
@@ -302,7 +378,11 @@ _RULES = {
     "term_draws": _term_draws,
     "noise_by_feature": _noise_by_feature,
     "ordinal": lambda parts, _: len(parts["levels"]) <= _MOST_LEVELS,
-    "space": lambda parts, _: parts["affine"] is None or np.allclose(parts["affine"][3], [0, 0, 0, 1]),
+    "space": _space,
+    "layered_space": lambda parts, lengths: _space(parts, lengths) and (parts["scales"] > 0).all(),
+    "spectral_basis": _spectral_basis,
+    "mesh": _mesh,
+    "surface": _surface,
     "slopes": lambda parts, _: parts["mean"].size > 0,
     "outcome": lambda parts, _: math.isfinite(parts["offset"]) and 0 < abs(parts["scale"]) < math.inf,
     "tree_prior": lambda parts, _: isinstance(parts["offset"], Real) and isinstance(parts["noise"], str),

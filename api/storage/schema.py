@@ -13,7 +13,11 @@ from pyrogrove.analysis.selection.inclusion import EffectRule
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.geometry.frames import Frame
+from pyrogrove.datasets.geometry.grayordinates import Grayordinates
+from pyrogrove.datasets.geometry.layered import LayeredSpace
+from pyrogrove.datasets.geometry.mesh import Mesh
 from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.geometry.surface import Surface
 from pyrogrove.datasets.rows.images import ImageRange
 from pyrogrove.datasets.rows.ranges import Ranges
 from pyrogrove.datasets.tables.covariates import Covariates
@@ -51,6 +55,7 @@ from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.spatial.basis import Basis
 from pyrogrove.models.spatial.coarsening import Interpolation
+from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.kernels import (
     Exponential,
     Kernel,
@@ -58,6 +63,7 @@ from pyrogrove.models.spatial.kernels import (
     ModifiedSquaredExponential,
     SquaredExponential,
 )
+from pyrogrove.models.spatial.spectral import SpectralBasis
 from pyrogrove.models.trees.forest import Forest
 
 FORMAT = 2
@@ -76,6 +82,7 @@ class Record(NamedTuple):
 
 
 _LANGEVIN = "step_size step_scale schedule"
+_SPACE = "mask affine coordinates spacing notes means resampled mask_given sparse own_geometry frame"
 RECORDS = {
     # Every fit
     "fit": Record(Fit, "outcome posterior sample_stats backend markov monitored problems extendable"),
@@ -105,11 +112,17 @@ RECORDS = {
         SpatialPrior, "basis units threshold inclusion_median inclusion_spread inclusion_rows interpolation"
     ),
     "basis": Record(Basis, "factors length_scales index voxel_scale kept reach"),
+    "spectral_basis": Record(
+        SpectralBasis, "blocks deviations node_scales length_scales index voxel_scale reach"
+    ),
+    "joint_prior": Record(JointPrior, "parts scales share_spread"),
     "interpolation": Record(Interpolation, "corners shares steps"),
     "ending": Record(Ending, "backend warmup thin batch_size device state generator"),
-    "space": Record(
-        Space, "mask affine coordinates spacing notes means resampled mask_given sparse own_geometry frame"
-    ),
+    "space": Record(Space, _SPACE),
+    "layered_space": Record(LayeredSpace, f"{_SPACE} names scales lesions"),
+    "surface": Record(Surface, "mesh format grayordinates"),
+    "mesh": Record(Mesh, "sides sizes coordinates faces cortex inflated"),
+    "grayordinates": Record(Grayordinates, "names structure vertex voxel sizes affine shape"),
     "frame_of_space": Record(Frame, "sform qform oriented to_qform"),
     "covariates": Record(Covariates, "encoding mean scale volume"),
     "image_range": Record(ImageRange, "smallest largest farthest"),

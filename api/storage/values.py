@@ -10,10 +10,14 @@ import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
-from nibabel import Nifti1Image
+from nibabel import Cifti2Image, GiftiImage, Nifti1Image
+from nibabel.gifti import GiftiDataArray
 from nibabel.spatialimages import SpatialImage
+from nilearn.surface import InMemoryMesh, PolyMesh, SurfaceImage, SurfaceMesh
 
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.geometry.grayordinates import Grayordinates
+from pyrogrove.datasets.geometry.surface_maps import cifti_of
 from pyrogrove.datasets.images.files import open_image
 from pyrogrove.storage.arrays import StoredArrays
 from pyrogrove.storage.records import Node, to_node
@@ -75,6 +79,17 @@ def _take_apart(value: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(value, pd.DataFrame):
         columns = [column.to_numpy() for _, column in value.items()]
         return "frame", {"names": list(value.columns), "columns": columns, "index": value.index.to_numpy()}
+    if isinstance(value, SurfaceMesh):
+        return "triangles", {"coordinates": np.asarray(value.coordinates), "faces": np.asarray(value.faces)}
+    if isinstance(value, PolyMesh):
+        return "hemispheres", dict(value.parts)
+    if isinstance(value, SurfaceImage):
+        return "surface_image", {"mesh": value.mesh, "data": dict(value.data.parts)}
+    if isinstance(value, GiftiImage):  # as arrays, so that loading parses no file within the file
+        return "gifti", {"arrays": [(int(array.intent), np.asarray(array.data)) for array in value.darrays]}
+    if isinstance(value, Cifti2Image):
+        listed = vars(Grayordinates.of(value.header.get_axis(1)))
+        return "cifti", {"values": np.asarray(value.dataobj), "grayordinates": listed}
     if isinstance(value, SpatialImage):
         return "image", {
             "values": np.asarray(value.dataobj),
@@ -147,6 +162,20 @@ def _image(parts: dict[str, Any]) -> Nifti1Image:
     return Nifti1Image(values, parts["affine"], dtype=values.dtype)
 
 
+def _hemispheres(parts: dict[str, Any]) -> PolyMesh:
+    if not all(isinstance(part, InMemoryMesh) for part in parts.values()):  # nilearn would open a path
+        raise ValueError("it holds a mesh of another type")
+    return PolyMesh(**parts)
+
+
+def _surface_image(parts: dict[str, Any]) -> SurfaceImage:
+    if not isinstance(parts["mesh"], PolyMesh) or not all(
+        isinstance(x, np.ndarray) for x in parts["data"].values()
+    ):
+        raise ValueError("it holds a surface image of another type")
+    return SurfaceImage(parts["mesh"], parts["data"])
+
+
 def _bits(parts: dict[str, Any]) -> np.random.BitGenerator:
     bits = _GENERATORS[parts["state"]["bit_generator"]]()
     bits.state = parts["state"]
@@ -167,6 +196,13 @@ _BUILDERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "dataset": _dataset,
     "frame": _frame,
     "image": _image,
+    "triangles": lambda parts: InMemoryMesh(parts["coordinates"], parts["faces"]),
+    "hemispheres": _hemispheres,
+    "surface_image": _surface_image,
+    "gifti": lambda parts: GiftiImage(darrays=[GiftiDataArray(x, intent) for intent, x in parts["arrays"]]),
+    "cifti": lambda parts: cifti_of(
+        Grayordinates(**parts["grayordinates"]), {"mask": parts["values"][0]}, False
+    ),
     "random_state": _random_state,
     "generator": lambda parts: np.random.Generator(_bits(parts)),
     "tensor": lambda parts: torch.from_numpy(parts["values"]),

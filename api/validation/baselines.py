@@ -66,7 +66,8 @@ def _features(model: Any, train: Cases, test: Cases) -> tuple[dict[str, Pair], P
         name = model.space_.geometry.total_name
         simple[f"covariates and {name}" if given else name] = _joined([*given, volume])
     boosted = [(_UNPENALISED * a, _UNPENALISED * b) for a, b in given]
-    return simple, _joined([*boosted, _components(*voxels)]), " on voxels" + " and covariates" * len(given)
+    on = f" on {model.space_.geometry.noun[1]}{' and covariates' * len(given)}"
+    return simple, _joined([*boosted, _components(*voxels)]), on
 
 
 def _standardised(train: np.ndarray, test: np.ndarray) -> Pair:

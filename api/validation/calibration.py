@@ -15,7 +15,6 @@ from pyrogrove.analysis.selection.clusters import label_clusters
 from pyrogrove.analysis.selection.fdr import false_share_and_power, score_regions
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.reading import learn_images
-from pyrogrove.datasets.images.stacks import stack_images
 from pyrogrove.datasets.simulation import plant_outcome
 from pyrogrove.datasets.tables.covariates import split_frame
 from pyrogrove.models.likelihoods import Bernoulli
@@ -65,7 +64,7 @@ def check_calibration(
         raise ValueError(
             "fdr, r2 and a region's share must lie between 0 and 1, and repeats must be positive."
         )
-    images = stack_images(split_frame(X, None)[0], mask=estimator.mask, voxel_mm=estimator.voxel_mm)
+    images = estimator._stacked(split_frame(X, None, estimator.image_columns)[0])
     rows = np.arange(len(images))
     cases = Cases(images, None, np.zeros(len(rows)), None, None, rows, images=True)
     seeds = np.random.default_rng(random_state).integers(2**31, size=repeats).tolist()
@@ -118,7 +117,8 @@ def _planted(region: Any, voxels: np.ndarray, space: Space, rng: np.random.Gener
     distance = space.geometry.distances(
         space.mask, int(rng.choice(len(variance), p=variance / variance.sum()))
     )
-    return distance <= np.quantile(distance, region)
+    reached = np.isfinite(distance)  # not in another hemisphere, or another image
+    return distance <= np.quantile(distance[reached], min(1.0, region / reached.mean()))
 
 
 def _blocks(voxels: np.ndarray) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from pyrogrove.datasets.images.reading import read_training_images
-from pyrogrove.datasets.images.stacks import stack_images, take_images
+from pyrogrove.datasets.images.stacks import take_images
 from pyrogrove.datasets.rows.check import Look, row_labels
 from pyrogrove.datasets.tables.covariates import learn_covariates, split_frame
 from pyrogrove.datasets.tables.encoding import Encoding
@@ -55,9 +55,9 @@ class Cases:
         X, given = as_pandas(X), y
         pictures, images = X, takes_images(estimator)
         if images:
-            pictures, covariates = split_frame(X, covariates)
+            pictures, covariates = split_frame(X, covariates, estimator.image_columns)
             covariates = None if covariates is None else pd.DataFrame(covariates)
-            inputs = stack_images(pictures, mask=estimator.mask, voxel_mm=estimator.voxel_mm)
+            inputs = estimator._stacked(pictures)
         elif any(name.endswith("__voxel_mm") for name in estimator.get_params()):
             raise ValueError(
                 "Give the image estimator itself, since the baselines share its voxels. To score a search or a "

@@ -1,15 +1,17 @@
 """Cross-validation beside baselines."""
 
 import warnings
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from pyrogrove.analysis import sentences
-from pyrogrove.analysis.validation import MODEL, CrossValidation
+from pyrogrove.analysis.validation import MODEL, CrossValidation, without
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.stacks import has_uneven_gaps
+from pyrogrove.datasets.layers import Layers
 from pyrogrove.models.likelihoods import Ordinal
 from pyrogrove.validation.baselines import predict_baselines
 from pyrogrove.validation.cases import Cases
@@ -33,7 +35,8 @@ def cross_validate(
 ) -> CrossValidation:
     """Predict every row from a model that never saw it, beside simple baselines on the same splits.
 
-    Images are read once. Masks, scaling and penalties are learnt from each split's training rows.
+    Images are read once. Masks, scaling and penalties are learnt from each split's training rows. With several
+    images a subject, each also has a row "model without" it: the same fit, given that image's training mean.
 
     Parameters
     ----------
@@ -113,6 +116,11 @@ def _fold(estimator: Any, cases: Cases, task: tuple[np.ndarray, np.ndarray, floa
         interval = model.predict_interval(test.X, level=task[2], **test.keywords)
         interval = cases.family.scored(interval) if isinstance(cases.family, Ordinal) else interval
     predictions, log_scores, rivals = predict_baselines(model, train, test)
+    seen = {MODEL: test}
+    for name in test.X.images if isinstance(test.X, Layers) else ():
+        seen[without(name)] = replace(test, X=replace(test.X, withheld=name))
     if cases.family is not None:
-        log_scores = {MODEL: model._log_scores(test.X, test.y, test.covariates), **log_scores}
-    return {MODEL: test.predict(model), **predictions}, interval, rivals, log_scores
+        log_scores = {
+            name: model._log_scores(x.X, x.y, x.covariates) for name, x in seen.items()
+        } | log_scores
+    return {name: x.predict(model) for name, x in seen.items()} | predictions, interval, rivals, log_scores

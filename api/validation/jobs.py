@@ -18,6 +18,7 @@ from pyrogrove import __version__
 from pyrogrove.analysis import sentences
 from pyrogrove.datasets.findings import Finding, finding
 from pyrogrove.datasets.images.masking import read_mask
+from pyrogrove.datasets.images.meshes import read_mesh
 from pyrogrove.datasets.writing import check_writable
 from pyrogrove.estimators.image_batches import fits_at_once
 from pyrogrove.inference.workers import as_they_finish
@@ -37,7 +38,9 @@ def run_name(estimator: Any, *data: Any) -> str:
         name: value for name, value in estimator.get_params(deep=False).items() if name not in _IDLE_SETTINGS
     }
     if settings.get("mask") is not None:  # a file may change under its name
-        settings["mask"] = read_mask(settings["mask"])
+        settings["mask"] = read_mask(settings["mask"], settings.get("mesh") is not None)
+    if settings.get("mesh") is not None:
+        settings["mesh"] = read_mesh(settings["mesh"])
     if isinstance(family := settings.get("family"), Likelihood):  # and so may a class
         settings["family"] = repr(family), family.probe()
     return str(joblib.hash((__version__, type(estimator).__name__, settings, data), coerce_mmap=True))

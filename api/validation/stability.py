@@ -60,7 +60,7 @@ def stability_selection(
         covered.flat[places] += 1
     stability, effect, covered = stability / splits, effect / splits, covered / splits
     statement = (
-        f"These voxels {{}}, at a false discovery rate of {fdr:g}, in more than "
+        f"These {first.geometry.noun[1]} {{}}, at a false discovery rate of {fdr:g}, in more than "
         f"{min_stability:.0%} of {splits} fits to a random {train_size:.0%} of the data; "
         "stability is not itself an error rate."
     )

@@ -39,7 +39,7 @@ class PlainArray(Geometry):
             return View("image", aspect=self.spacing[axes[0]] / self.spacing[axes[1]])
         return View("slices") if len(axes) == 3 else View("curve", np.arange(math.prod(self.shape))[:, None])
 
-    def prior_layout(self) -> dict[str, Any]:
+    def prior_layout(self, mask: np.ndarray) -> dict[str, Any]:
         return {"spacing": self.spacing}
 
     def peaks(self, mask: np.ndarray) -> dict[str, np.ndarray]:

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from nibabel import Nifti1Image
 
 from pyrogrove.datasets.geometry.grids import Grid
+from pyrogrove.datasets.writing import write_image
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,13 +18,14 @@ class View:
 
     A "curve" and "points" have each element's `positions`; an "image" its pixels' height over their width as
     `aspect`; and a "section" of a brain that too, with the millimetres (3, 2) of a step along its axes as `steps`.
-    "slices" of an array and of a "brain" need nothing.
+    "slices" of an array and of a "brain" need nothing, and a "surface" has its geometry.
     """
 
-    kind: Literal["curve", "points", "image", "section", "slices", "brain"]
+    kind: Literal["curve", "points", "image", "section", "slices", "brain", "surface"]
     positions: Any = None
     aspect: float = 1.0
     steps: Any = None
+    surface: Any = None
 
 
 class Geometry(ABC):
@@ -31,9 +34,15 @@ class Geometry(ABC):
     A `mask` is boolean, in the maps' shape. Its true elements are the voxels, numbered as `np.flatnonzero` lists them.
     """
 
-    #: How the peaks in a table are given, and what the sum of a lesion map measures.
+    #: How the peaks in a table are given, what the sum of a lesion map measures, and what follows a length.
     peak_unit: ClassVar[str] = "as positions in the array"
     total_name: ClassVar[str] = "total intensity"
+    length_unit: ClassVar[str] = ""
+
+    @property
+    def noun(self) -> tuple[str, str]:
+        """What one element is called, and several."""
+        return "voxel", "voxels"
 
     @abstractmethod
     def positions(self) -> np.ndarray:
@@ -52,17 +61,21 @@ class Geometry(ABC):
         points = self.positions()[mask.ravel()]
         return np.linalg.norm(points - points[voxel], axis=1)
 
-    def prior_layout(self) -> dict[str, Any]:
+    def prior_layout(self, mask: np.ndarray) -> dict[str, Any]:
         """The keywords that tell `SpatialPrior.on` where a mask's voxels lie."""
         return {"coordinates": self.positions()}
 
     def peaks(self, mask: np.ndarray) -> dict[str, np.ndarray]:
-        """The columns that place each voxel in a table."""
+        """The columns that place each voxel in a table. Those of its coordinates begin with "peak_"."""
         return {f"peak_{axis}": x for axis, x in enumerate(self.positions()[mask.ravel()].T)}
 
     def extent(self, voxels: np.ndarray) -> dict[str, np.ndarray]:
         """The columns that give the size of so many voxels in physical units, if there are any."""
         return {}
+
+    def sizes(self, mask: np.ndarray, groups: np.ndarray, count: int) -> dict[str, np.ndarray]:
+        """The `extent` of each of so many groups, given each voxel's."""
+        return self.extent(np.bincount(groups, minlength=count))
 
     @property
     def millilitres(self) -> float | None:
@@ -83,6 +96,21 @@ class Geometry(ABC):
     def to_nifti(self, values: np.ndarray) -> Nifti1Image:
         """A map as a 3-D image."""
         raise ValueError("Points at free coordinates lie on no grid, so they have no NIfTI image.")
+
+    def file_names(self, labels: bool) -> list[str]:
+        """Of the files that hold one map, with braces for its name."""
+        return ["{}.nii.gz"]
+
+    def write(self, values: np.ndarray, paths: list[Path], name: str, labels: bool) -> None:
+        """One map into the `file_names`. `labels` are whole numbers that name regions."""
+        image = self.to_nifti(values.astype(np.float32))
+        write_image(as_labels(image) if labels else image, paths[0])
+
+
+def as_labels(image: Nifti1Image) -> Nifti1Image:
+    image = Nifti1Image(np.asarray(image.dataobj, np.int16), image.affine, image.header, dtype=np.int16)
+    image.header.set_intent("label")
+    return image
 
 
 def pairs_within(pairs: np.ndarray, mask: np.ndarray) -> np.ndarray:

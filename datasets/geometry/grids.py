@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from nibabel import orientations
@@ -16,11 +17,12 @@ _TOLERANCE = 1e-3  # millimetres or voxels; headers hold single precision
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """An image's shape, with its affine unless it is a plain array."""
+    """An image's shape, with its affine unless it is a plain array. Values on a mesh have their `Surface`."""
 
     shape: tuple[int, ...]
     affine: np.ndarray | None = None
     frame: Frame = Frame()
+    surface: Any = None
 
     @property
     def size(self) -> int:

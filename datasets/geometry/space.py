@@ -1,6 +1,10 @@
 """Where the columns of a matrix of voxels lie."""
 
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 from nibabel import Nifti1Image
@@ -8,11 +12,13 @@ from nibabel.affines import voxel_sizes
 from numpy.typing import ArrayLike
 
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.geometry import surface_maps
 from pyrogrove.datasets.geometry.arrays import PlainArray
 from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.geometry.frames import Frame
 from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.geometry.points import Points
+from pyrogrove.datasets.geometry.surface import Surface
 from pyrogrove.datasets.geometry.volume import Volume
 
 
@@ -25,8 +31,8 @@ class Space:
     Attributes
     ----------
     mask
-        The voxels in use: boolean, in the image's shape; (p,) for free coordinates. Columns follow
-        `np.flatnonzero(mask)`.
+        The voxels in use: boolean, in the image's shape; (p,) for free coordinates and surfaces; with several images a
+        subject, after an axis of those. Columns follow `np.flatnonzero(mask)`.
     affine
         From voxel indices to millimetres, or None for plain arrays.
     coordinates
@@ -83,7 +89,32 @@ class Space:
     @property
     def grid(self) -> Grid:
         """Internal: what new images must lie on."""
-        return Grid(self.mask.shape, self.affine, self.frame)
+        surface = self.own_geometry if isinstance(self.own_geometry, Surface) else None
+        return Grid(self.mask.shape, self.affine, self.frame, surface)
+
+    @property
+    def layers(self) -> dict[str, "Space"]:
+        """Internal: the space of each of a subject's images, by name. A lone image has the empty name."""
+        return {"": self}
+
+    def by_layer(self, array: np.ndarray) -> dict[str, np.ndarray]:
+        """Internal: a map, split as the `layers` are."""
+        return {"": array}
+
+    @property
+    def spans(self) -> list[slice]:
+        """Internal: the columns of each of the `layers`."""
+        return [slice(0, int(self.mask.sum()))]
+
+    @property
+    def voxel_layers(self) -> np.ndarray:
+        """Internal: each column's place among the `layers`."""
+        return np.concatenate([np.full(span.stop - span.start, at) for at, span in enumerate(self.spans)])
+
+    @property
+    def voxel_units(self) -> np.ndarray | float:
+        """Internal: what the images' values were divided by, in each column."""
+        return 1.0
 
     def unmask(self, values: ArrayLike) -> np.ndarray:
         """Put (..., p) values back in the image's shape, with zero outside the mask."""
@@ -95,8 +126,62 @@ class Space:
         return image
 
     def to_nifti(self, array: ArrayLike) -> Nifti1Image:
-        """An array in the image's shape as a 3-D float32 image. Plain arrays get the identity affine."""
+        """An array in the image's shape as a 3-D float32 image. Plain arrays get the identity affine.
+
+        Several images a subject lie along a fourth axis.
+        """
+        return self.geometry.to_nifti(self._checked(array))
+
+    def to_surface(self, array: ArrayLike) -> Any:
+        """A map on a mesh as nilearn's `SurfaceImage`, with a column for each of several images and no voxels."""
+        from nilearn.surface import SurfaceImage
+
+        mesh, sides = self._surface.mesh.to_nilearn(), self._surface.on_vertices(self._checked(array))
+        return SurfaceImage(mesh, {side: x.T for side, x in zip(mesh.parts, sides.values(), strict=True)})
+
+    def to_gifti(self, array: ArrayLike, *, labels: bool = False) -> dict[str, Any]:
+        """A map on a mesh as a GIFTI image for each hemisphere. `labels` are whole numbers that name regions."""
+        sides = self._surface.on_vertices(self._checked(array))
+        return {side: surface_maps.gifti_of(side, self.by_layer(x), labels) for side, x in sides.items()}
+
+    def to_cifti(self, array: ArrayLike, *, labels: bool = False) -> Any:
+        """A map as a CIFTI image with the brain models of the training images."""
+        if (listed := self._surface.grayordinates) is None:
+            raise ValueError(
+                "The training images were not CIFTI files, so they have no brain models. Use `to_gifti`."
+            )
+        return surface_maps.cifti_of(listed, self.by_layer(self._checked(array)), labels)
+
+    def write(self, array: ArrayLike, stem: str | os.PathLike[str], *, labels: bool = False) -> list[Path]:
+        """Write a map in the format of the training images, and give the files.
+
+        `stem` is a path without an ending. Each of several images a subject, and each hemisphere, has its own file.
+        """
+        stem, written, maps = Path(stem), [], self.by_layer(self._checked(array))
+        for name, layer in self.layers.items():
+            paths = [stem.with_name(file) for file in layer.file_names(map_name(stem.name, name), labels)]
+            layer.geometry.write(maps[name], paths, map_name(stem.name, name), labels)
+            written += paths
+        return written
+
+    def file_names(self, stem: str, labels: bool = False) -> list[str]:
+        """Internal: those that `write` uses."""
+        each = ((map_name(stem, name), layer.geometry) for name, layer in self.layers.items())
+        return [file.format(own) for own, geometry in each for file in geometry.file_names(labels)]
+
+    @property
+    def _surface(self) -> Surface:
+        if not isinstance(self.own_geometry, Surface):
+            raise ValueError("These maps lie on no mesh. Use `to_nifti`, or fit with `mesh`.")
+        return self.own_geometry
+
+    def _checked(self, array: ArrayLike) -> np.ndarray:
         array = np.asarray(array, dtype=np.float32)
         if array.shape != self.mask.shape:
             raise ValueError(f"Expected an array of shape {self.mask.shape}; got {array.shape}.")
-        return self.geometry.to_nifti(array)
+        return array
+
+
+def map_name(stem: str, image: str) -> str:
+    """Of one image's part of a map, as a file can be called."""
+    return f"{stem}_{quote(image, safe='')}" if image else stem

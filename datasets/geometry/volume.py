@@ -24,6 +24,7 @@ class Volume(PlainArray):
 
     peak_unit: ClassVar[str] = "in millimetres"
     total_name: ClassVar[str] = "lesion volume"
+    length_unit: ClassVar[str] = " mm"
 
     def view(self) -> View:
         plain, axes = super().view(), self._long_axes

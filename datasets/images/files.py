@@ -15,11 +15,12 @@ from nibabel.filebasedimages import FileBasedImage
 from nibabel.openers import ImageOpener
 
 from pyrogrove.datasets.geometry.grids import Grid
-from pyrogrove.datasets.images.headers import Header, Refusal, read_header
+from pyrogrove.datasets.images.headers import Header, Refusal, on_a_surface, read_header
 from pyrogrove.datasets.memory import available_memory
 
 _MOST_BYTES_PER_BYTE = {".gz": 1032, ".mgz": 1032, ".bz2": math.inf, ".zst": math.inf}
 _CHUNK = 2**16
+MORPHOMETRY = b"\xff\xff\xff"  # how FreeSurfer's files of thickness and the like begin
 
 
 def is_image(item: object) -> bool:
@@ -44,7 +45,7 @@ class ImageFile:
     def volumes(self) -> Iterator[np.ndarray]:
         """Each 3-D volume in turn, with its scale factor applied."""
         series = self.header.series
-        with _naming(self.name), _streamed(self.data) as data:
+        with naming(self.name), _streamed(self.data) as data:
             for path in self.compressed:
                 with ImageOpener(path) as file:
                     _read_to_end(file)
@@ -75,14 +76,14 @@ def open_image(item: Any, fallback_name: str) -> ImageFile:
         name = item.get_filename() or fallback_name
     elif not Path(name := str(Path(item).expanduser())).is_file():
         raise FileNotFoundError(f"There is no image file {name}.")
-    with _naming(name), np.errstate(all="ignore"):
-        image: Any = item if isinstance(item, FileBasedImage) else nibabel.load(name)
+    with naming(name), np.errstate(all="ignore"):
+        image: Any = item if isinstance(item, FileBasedImage) else _load(name)
         header, data = read_header(image), image.dataobj
         dtype = np.dtype(data.dtype if hasattr(data, "dtype") else image.get_data_dtype())
         if dtype.kind not in "biuf":
             raise Refusal(f"holds {dtype} values; expected one real number a voxel.")
         shape = tuple(map(int, data.shape))
-        _check_length(image, math.prod(shape) * dtype.itemsize)
+        check_length(image, math.prod(shape) * dtype.itemsize)
     space = header.space_of(shape)
     if nibabel.is_proxy(data) and (needed := 8 * math.prod(space)) > available_memory():
         raise MemoryError(
@@ -91,6 +92,13 @@ def open_image(item: Any, fallback_name: str) -> ImageFile:
         )
     grid, count = Grid(space, header.affine, header.frame), math.prod(shape) // math.prod(space)
     return ImageFile(name, data, grid, count, header, _unverified(image))
+
+
+def _load(name: str) -> Any:
+    with Path(name).open("rb") as file:
+        if file.read(3) == MORPHOMETRY:
+            raise on_a_surface()
+    return nibabel.load(name)
 
 
 def _path(data: Any) -> Path | None:
@@ -113,7 +121,8 @@ def _unverified(image: Any) -> tuple[str, ...]:
     )
 
 
-def _check_length(image: Any, size: int) -> None:
+def check_length(image: Any, size: int) -> None:
+    """Refuse a file that cannot hold the `size` bytes that its header claims."""
     if (path := _path(image.dataobj)) is None:
         return
     offset, held = getattr(image.dataobj, "offset", 0), path.stat().st_size
@@ -145,7 +154,8 @@ def _read_to_end(file: ImageOpener) -> None:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
+    """Give any failure to read a file its name."""
     try:
         yield
     except Refusal as refusal:

@@ -68,7 +68,7 @@ class Header:
 def read_header(image: Any) -> Header:
     """The header of a volume, or of one series of them, with its affine in millimetres."""
     if not isinstance(image, SpatialImage):
-        raise _surface()
+        raise on_a_surface()
     shape = tuple(map(int, image.shape))
     if not shape or min(shape) < 1:
         raise Refusal(f"has the shape {shape}; expected three axes of space and one of subjects.")
@@ -77,7 +77,7 @@ def read_header(image: Any) -> Header:
     space, long = header.space_of(shape), [axis for axis in header.series if shape[axis] > 1]
     line = max(space) == math.prod(space)
     if (line and max(space) > _LONGEST_LINE) or (min(space) == 1 and math.prod(space) in _MESHES):
-        raise _surface()
+        raise on_a_surface()
     if long and header.components:
         raise Refusal(
             f"has the shape {shape}, and its header says that each voxel holds {header.components}, not subjects. "
@@ -95,10 +95,10 @@ def read_header(image: Any) -> Header:
     return replace(header, affine=_checked(scale @ header.affine), frame=frame)
 
 
-def _surface() -> Refusal:
+def on_a_surface() -> Refusal:
     return Refusal(
-        "holds values on a surface, and is not a volume. Give surface data as an array (subjects, vertices), with "
-        "the vertices' `coordinates`."
+        "holds values on a surface, and is not a volume. If all the images do, give their `mesh`: 'fsaverage5', or the "
+        "left and the right mesh file of their template."
     )
 
 
@@ -143,7 +143,7 @@ def _nifti(image: Any, header: Header) -> Header:
     fields = image.header
     intent, units = int(fields["intent_code"]), int(fields["xyzt_units"])
     if intent in _SURFACE_INTENTS:
-        raise _surface()
+        raise on_a_surface()
     if intent in _COEFFICIENT_INTENTS:
         raise Refusal("holds the coefficients of a warp, by its header's intent, and no image.")
     components = _SPECTRAL_UNITS.get(units & 56, "")
@@ -209,7 +209,7 @@ def _unit(text: bytes | str) -> str:
 
 def _mgh(image: Any, header: Header) -> Header:
     if image.shape[0] > 1 and tuple(image.shape[1:3]) == (1, 1):
-        raise _surface()
+        raise on_a_surface()
     written = _as_written(image, mghformat.header_dtype)
     return header if written is None or written["goodRASFlag"] > 0 else replace(header, frame=_NO_PLACE)
 

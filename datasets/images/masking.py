@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.images import sentences
+from pyrogrove.datasets.images.files import is_image
 from pyrogrove.datasets.images.given_masks import open_mask
+from pyrogrove.datasets.images.surface_files import is_surface, open_surface
 
 # The share of non-zero values, among voxels that vary, below which images count as lesion maps. Plain arrays
 # are held to less, since handwriting and other drawings are mostly zero too.
@@ -74,7 +77,10 @@ def automatic_mask(
     tally: Tally, grid: Grid, name: Callable[[int], str], *, finite_only: bool
 ) -> tuple[np.ndarray, list[Finding]]:
     """The flat mask of informative voxels, and a sentence for each kind that was left out."""
-    reasons: dict[Callable[[int], Finding], np.ndarray] = {sentences.missing_voxels: tally.missing > 0}
+    reasons: dict[Callable[[int], Finding], np.ndarray] = {}
+    if grid.surface is not None:
+        reasons[sentences.medial_wall] = ~grid.surface.usable
+    reasons[sentences.missing_voxels] = tally.missing > 0
     if not finite_only or not tally.varying.any():
         reasons[sentences.constant_voxels] = ~tally.varying
     if not finite_only and tally.is_sparse(grid):
@@ -98,7 +104,9 @@ def automatic_mask(
     return keep, notes
 
 
-def read_mask(mask: Any) -> tuple[np.ndarray, Grid]:
+def read_mask(mask: Any, on_mesh: bool = False) -> Any:
     """All of a given mask that decides a result: its voxels, and their grid."""
+    if is_surface(mask) or (on_mesh and is_image(mask)):
+        return [replace(file, name="") for file in open_surface(mask, "the mask")]
     opened = open_mask(mask)
     return opened.inside, opened.grid

@@ -11,20 +11,27 @@ import numpy as np
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.geometry.grids import Grid, with_voxel_size
+from pyrogrove.datasets.geometry.layered import LayeredSpace
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images import sentences
 from pyrogrove.datasets.images.agreement import check_new, check_training
 from pyrogrove.datasets.images.coverage import check_first, check_near
 from pyrogrove.datasets.images.given_masks import open_mask
+from pyrogrove.datasets.images.layers import joined_matrix, joined_space, typical_deviation
 from pyrogrove.datasets.images.masking import Tally, automatic_mask
 from pyrogrove.datasets.images.sources import BLOCK, Arrays, Files, ImageStack, Source, open_rows
+from pyrogrove.datasets.images.surface_sources import as_items, needs_mesh, surface_mask, surface_source
+from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.memory import allocate, available_memory, scratch_folder, writing_in
 
 _BYTES_PER_VOXEL = 64  # of the working copies of one image, and its tally
 
 
 class TrainingImages(NamedTuple):
-    """The matrix and its space; and of each image, whether it is wholly empty, and whether it is mostly missing."""
+    """The matrix and its space; and of each image, whether it is wholly empty, and whether it is mostly missing.
+
+    With several images a subject, those two have a line for each.
+    """
 
     voxels: np.ndarray
     space: Space
@@ -38,27 +45,43 @@ def learn_images(X: Any, **options: Any) -> tuple[np.ndarray, Space]:
 
 
 def read_training_images(
-    X: Any,
-    *,
-    mask: Any = None,
-    coordinates: Any = None,
-    voxel_mm: float | None = None,
-    impute: bool = False,
-    by_voxel: bool = True,
+    X: Any, *, voxel_mm: float | None = None, mesh: Any = None, by_voxel: bool = True, **options: Any
 ) -> TrainingImages:
     """Read training images, and learn the `Space` in which `read_images` reads more.
 
     The matrix is uncentred, with its columns in the order of `np.flatnonzero(space.mask)`. It is the user's
     own array where that is float32 and complete, so it must not be written to. Otherwise `by_voxel` stores
-    each voxel's images together, which suits full gradients; minibatches read whole images.
+    each voxel's images together, which suits full gradients; minibatches read whole images. The `options` are
+    an estimator's `mask`, `coordinates` and `impute`.
     """
-    if mask is not None and coordinates is not None:
-        raise ValueError("Give either `mask` or `coordinates`, not both.")
-    source = training_source(X, voxel_mm)
+    options["resampled"] = voxel_mm is not None
+    if not isinstance(X, Layers):
+        return _learn(training_source(X, voxel_mm, mesh), by_voxel, **options)
+    spaces, matrices, looks = {}, [], []
+    for name, source in training_sources(X, voxel_mm, mesh).items():
+        voxels, spaces[name], *look = _learn(source, by_voxel, **options)
+        matrices.append(voxels)
+        looks.append(look)
+    del voxels
+    space = joined_space(spaces, list(map(typical_deviation, spaces, matrices)))
+    return TrainingImages(joined_matrix(matrices, space, by_voxel), space, *np.swapaxes(looks, 0, 1))
+
+
+def _learn(
+    source: Source,
+    by_voxel: bool,
+    *,
+    resampled: bool,
+    mask: Any = None,
+    coordinates: Any = None,
+    impute: bool = False,
+) -> TrainingImages:
     grid, notes = source.grid, list(source.notes)
+    if coordinates is not None and (mask is not None or grid.surface is not None):
+        raise ValueError(f"Give either {'`mesh`' if mask is None else '`mask`'} or `coordinates`, not both.")
     if not grid.matches(source.native):
         notes.append(sentences.resampled(str(source.native), str(grid)))
-    given, own = mask is not None or coordinates is not None, None
+    given, own = mask is not None or coordinates is not None, grid.surface
     if isinstance(coordinates, Geometry):
         own, coordinates = coordinates, coordinates.positions()
     if given:
@@ -79,7 +102,8 @@ def read_training_images(
     else:
         tally, again = survey(source)
         # A curve has no background to trim, and keeping its constant points lets it be used where it lies.
-        keep, left_out = automatic_mask(tally, grid, source.name, finite_only=len(grid.shape) == 1)
+        curve = len(grid.shape) == 1 and grid.surface is None
+        keep, left_out = automatic_mask(tally, grid, source.name, finite_only=curve)
         inside, means = keep.reshape(grid.shape), tally.means[keep] if impute else None
         voxels = _gather(source, inside, again, by_voxel)
         notes += left_out
@@ -89,7 +113,7 @@ def read_training_images(
         coordinates,
         notes=tuple(notes),
         means=means,
-        resampled=voxel_mm is not None,
+        resampled=resampled,
         mask_given=given,
         sparse=tally.is_sparse(grid),
         own_geometry=own,
@@ -100,12 +124,24 @@ def read_training_images(
 
 def read_images(X: Any, space: Space, gaps: dict[int, np.ndarray] | None = None) -> np.ndarray:
     """Read new images as the training images were read. `gaps` gains the imputed voxels of each row that has any."""
+    if isinstance(space, LayeredSpace):
+        return _read_layers(X, space, {} if gaps is None else gaps)
     voxels = read_with_gaps(source := new_source(X, space), space)
     if gaps is not None and space.means is not None:
         for start, block in _row_blocks(voxels):
             missing = ~np.isfinite(block)
             gaps |= {start + row: missing[row] for row in np.flatnonzero(missing.any(1)).tolist()}
     return _complete(voxels, source, space.means)
+
+
+def _read_layers(X: Layers, space: LayeredSpace, gaps: dict[int, np.ndarray]) -> np.ndarray:
+    matrices = []
+    for (name, layer), span in zip(space.layers.items(), space.spans, strict=True):
+        own: dict[int, np.ndarray] = {}
+        matrices.append(read_images(X.images[name], layer, own))
+        for row, missing in own.items():
+            gaps.setdefault(row, np.zeros(int(space.mask.sum()), bool))[span] = missing
+    return joined_matrix(matrices, space)
 
 
 def read_with_gaps(source: Source, space: Space) -> np.ndarray:
@@ -115,8 +151,9 @@ def read_with_gaps(source: Source, space: Space) -> np.ndarray:
 
 def new_source(X: Any, space: Space) -> Source:
     """X on the grid of a fitted model."""
-    grid, rows = space.grid, open_rows(X)
-    if not isinstance(rows, Arrays) and grid.affine is None:
+    grid = space.grid
+    rows = open_rows(X) if grid.surface is None else surface_source(as_items(X), surface=grid.surface)
+    if not isinstance(rows, Arrays) and grid.affine is None and grid.surface is None:
         raise ValueError(f"The model was fitted on arrays, so give it an array (n, {grid}), not image files.")
     source: Source
     if isinstance(rows, list):
@@ -134,8 +171,42 @@ def new_source(X: Any, space: Space) -> Source:
     return source
 
 
-def training_source(X: Any, voxel_mm: float | None) -> Source:
-    """X on the grid of its first image, or on cubes of `voxel_mm` over that."""
+def training_sources(X: Layers, voxel_mm: float | None, mesh: Any) -> dict[str, Source]:
+    """Each of a subject's images, on the grid of the first."""
+    (first, images), *others = X.images.items()
+    sources = {first: training_source(images, voxel_mm, mesh)}
+    grid = sources[first].grid
+    like = Space(
+        np.ones(grid.shape, bool),
+        grid.affine,
+        resampled=voxel_mm is not None,
+        own_geometry=grid.surface,
+        frame=grid.frame,
+    )
+    for name, images in others:
+        try:
+            own = (
+                training_source(images, voxel_mm, mesh) if grid.surface is None else new_source(images, like)
+            )
+            if isinstance(own, Files) and grid.affine is not None:
+                notes = own.notes + check_new(own.files, grid)
+                own = Files(own.files, grid, resample=voxel_mm is not None, notes=tuple(dict.fromkeys(notes)))
+            if not own.grid.matches(grid) or (own.grid.affine is None) != (grid.affine is None):
+                raise ValueError(f"They are of another shape or kind ({own.grid}, against {grid}).")
+        except ValueError as error:
+            raise ValueError(
+                f"The images in {name!r} must lie where those in {first!r} do. {error}"
+            ) from error
+        sources[name] = own
+    return sources
+
+
+def training_source(X: Any, voxel_mm: float | None, mesh: Any = None) -> Source:
+    """X on the grid of its first image, on cubes of `voxel_mm` over that, or on a surface."""
+    if needs_mesh(X := as_items(X)) or mesh is not None:
+        if voxel_mm is not None:
+            raise ValueError("`voxel_mm` resamples volumes, and these images lie on a surface. Leave it out.")
+        return surface_source(X, mesh)
     if voxel_mm is not None and not (isinstance(voxel_mm, Real) and 0 < voxel_mm < math.inf):
         raise ValueError(f"voxel_mm must be a positive number of millimetres; got {voxel_mm!r}.")
     rows = open_rows(X)
@@ -173,6 +244,8 @@ def _check_coordinates(coordinates: Any, source: Source) -> np.ndarray:
 
 def given_mask(source: Source, mask: Any) -> tuple[np.ndarray, Grid, tuple[Finding, ...]]:
     """The mask, the grid it lies on, and the notes on it. Arrays take their grid from the mask."""
+    if source.grid.surface is not None:
+        return surface_mask(mask, source.grid.surface), source.grid, ()
     opened = open_mask(mask)
     if not isinstance(source, Arrays):
         inside, notes = opened.on(source.grid, source.native)
@@ -199,7 +272,7 @@ def survey(source: Source) -> tuple[Tally, Iterator[np.ndarray]]:
 
 def first_pass(source: Source, look: Callable[[np.ndarray], None]) -> Iterator[np.ndarray]:
     """Show every block to `look`, and return the blocks again. Files are decoded and resampled only once."""
-    if not isinstance(source, Files):
+    if isinstance(source, Arrays | ImageStack):
         for block in source.blocks():
             look(block)
         return source.blocks()

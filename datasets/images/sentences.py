@@ -1,6 +1,6 @@
 """What the image readers remark on, in words."""
 
-from pyrogrove.datasets.findings import finding
+from pyrogrove.datasets.findings import Finding, finding
 
 
 @finding
@@ -30,6 +30,24 @@ def constant_voxels(voxels: int) -> str:
 @finding
 def rare_voxels(voxels: int, fewest: int, images: int) -> str:
     return _left_out(voxels, f"non-zero in fewer than {fewest} of the {images:,} images")
+
+
+@finding
+def medial_wall(voxels: int) -> str:
+    return f"Left out the {voxels:,} vertices of the medial wall."
+
+
+def of_image(name: str, note: Finding) -> Finding:
+    """A note on one of a subject's several images."""
+    return Finding(f"In {name}: {note}", note.kind, note.facts | {"image": name})
+
+
+@finding
+def first_of_maps(file: str, maps: int, name: str) -> str:
+    return (
+        f"{file} holds {maps} atlases, and the first{f' ({name})' * bool(name)} was used. Choose one by its name or "
+        "number after the file's, as in FILE#2."
+    )
 
 
 # Headers

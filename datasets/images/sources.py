@@ -72,7 +72,7 @@ class Arrays(Source):
         return f"image {row}"
 
     def blocks(self) -> Iterator[np.ndarray]:
-        return (_as_float32(self.rows[span]).reshape(-1, self.grid.size) for span in self._spans())
+        return (as_float32(self.rows[span]).reshape(-1, self.grid.size) for span in self._spans())
 
     def as_matrix(self) -> np.ndarray | None:
         """The user's own memory as a float32 (n, voxels) matrix, where that needs no copy."""
@@ -115,7 +115,7 @@ class Files(Source):
                 volume = orientations.apply_orientation(stored, turn)
                 if not turned.matches(self.grid):
                     volume = average(volume, turned, self.grid)
-                yield _as_float32(volume).reshape(1, -1)
+                yield as_float32(volume).reshape(1, -1)
 
     def check_cover(self, needed: np.ndarray, what: str) -> None:
         if self._resample:
@@ -208,7 +208,7 @@ def _open_one(item: Any, index: int) -> ImageFile:
     return file
 
 
-def _as_float32(values: Any) -> np.ndarray:
+def as_float32(values: Any) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     values = np.asarray(values)

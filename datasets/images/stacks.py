@@ -14,21 +14,25 @@ from pyrogrove.datasets.images.reading import (
     read_with_gaps,
     survey,
     training_source,
+    training_sources,
 )
 from pyrogrove.datasets.images.sources import Arrays, ImageStack, Source
+from pyrogrove.datasets.layers import Layers, each_image
 from pyrogrove.datasets.memory import allocate
 
-#: Both have a length and `nbytes`, and an estimator takes either as X.
-Stack = np.ndarray | ImageStack
+#: Each has a length and `nbytes`, and an estimator takes any as X.
+Stack = np.ndarray | ImageStack | Layers
 
 
-def stack_images(X: Any, *, mask: Any = None, voxel_mm: float | None = None) -> Stack:
+def stack_images(X: Any, *, mask: Any = None, voxel_mm: float | None = None, mesh: Any = None) -> Stack:
     """X in a form whose rows `[indices]` can be fitted again and again without reading files."""
-    return _stacked(training_source(X, voxel_mm), mask)
+    if isinstance(X, Layers):
+        return Layers(training_sources(X, voxel_mm, mesh)).each(lambda source: _stacked(source, mask))
+    return _stacked(training_source(X, voxel_mm, mesh), mask)
 
 
 def _stacked(source: Source, mask: Any, *, training: bool = True) -> Stack:
-    if isinstance(source, Arrays):
+    if isinstance(source, Arrays) and source.grid.surface is None:
         return source.rows if isinstance(source.rows, np.ndarray) else np.asarray(source.rows)
     if isinstance(source, ImageStack):
         return source
@@ -52,6 +56,10 @@ def _stacked(source: Source, mask: Any, *, training: bool = True) -> Stack:
 
 def stack_new_images(X: Any, space: Space, *, whole: bool = False) -> Stack:
     """Images read once in a fitted model's space. `whole` ones keep the voxels that an automatic mask left out."""
+    if isinstance(X, Layers):
+        return Layers(
+            {name: stack_new_images(X.images[name], own, whole=whole) for name, own in space.layers.items()}
+        )
     source = new_source(X, space)
     if whole and not space.mask_given:
         return _stacked(source, None, training=False)
@@ -63,6 +71,8 @@ def stack_new_images(X: Any, space: Space, *, whole: bool = False) -> Stack:
 
 def take_images(stack: Stack, rows: np.ndarray) -> Stack:
     """Some of the images. Those on disk may not fit in memory, so their copy goes where there is room."""
+    if isinstance(stack, Layers):
+        return stack.each(lambda images: take_images(images, rows))
     if not isinstance(stack, np.memmap):
         return stack[rows]
     taken = allocate(len(rows), stack[0].size, by_voxel=False).reshape(-1, *stack.shape[1:])
@@ -73,6 +83,8 @@ def take_images(stack: Stack, rows: np.ndarray) -> Stack:
 
 def has_uneven_gaps(stack: Stack) -> bool:
     """Whether any voxel is missing in some images, and not in all."""
+    if isinstance(stack, Layers):
+        return any(map(has_uneven_gaps, each_image(stack)))
     source = stack if isinstance(stack, ImageStack) else Arrays(stack)
     gaps = sum((~np.isfinite(block)).sum(0) for block in source.blocks())
     return not np.isin(gaps, (0, len(stack))).all()
@@ -80,13 +92,21 @@ def has_uneven_gaps(stack: Stack) -> bool:
 
 def image_totals(stack: Stack, voxels: np.ndarray) -> np.ndarray:
     """Each image's sum. Files give the whole lesion, rarely lesioned voxels included; arrays, the `voxels` in use."""
-    if not isinstance(stack, ImageStack):
+    if not isinstance(stack, ImageStack):  # several images a subject give the sum of them all
         return voxels.sum(1)
     return np.concatenate([np.where(np.isfinite(block), block, 0).sum(1) for block in stack.blocks()])
 
 
 def lesion_volumes(stack: Any, voxels: np.ndarray, space: Space) -> np.ndarray:
-    """Each image's sum, in millilitres where voxels have a size: within a given mask, or else over all of it."""
+    """Each image's sum, in millilitres where voxels have a size: within a given mask, or else over all of it.
+
+    Of several images a subject, it is the first's.
+    """
+    if isinstance(stack, Layers):
+        name, first = next(iter(space.layers.items()))
+        return lesion_volumes(
+            stack.images[name], voxels[:, space.spans[0]] * np.ravel(space.voxel_units)[0], first
+        )
     if space.mask_given:
         totals = voxels.sum(1, dtype=float)
     else:
@@ -99,6 +119,7 @@ def lesion_volumes(stack: Any, voxels: np.ndarray, space: Space) -> np.ndarray:
     return totals * (space.geometry.millilitres or 1.0)
 
 
-def whole_space(stack: ImageStack) -> Space:
+def whole_space(stack: ImageStack | Layers) -> Space:
     """Every voxel of the images' grid."""
-    return Space(np.ones(stack.grid.shape, bool), stack.grid.affine, frame=stack.grid.frame)
+    grid = each_image(stack)[0].grid
+    return Space(np.ones(grid.shape, bool), grid.affine, own_geometry=grid.surface, frame=grid.frame)

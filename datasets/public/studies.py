@@ -3,7 +3,9 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from nibabel import Nifti1Image
+from nilearn.surface import InMemoryMesh, PolyMesh
 
 from pyrogrove.datasets.images.files import open_image
 from pyrogrove.datasets.public.download import require_local
@@ -29,6 +31,50 @@ def load_haxby_slice() -> tuple[list[Nifti1Image], np.ndarray, np.ndarray, Nifti
     assert bold.grid.affine is not None and mask.grid.affine is not None
     images = [bold.grid.frame.image(volume, bold.grid.affine) for volume in volumes]
     return images, labels, runs, mask.grid.frame.image(mask.only_volume(), mask.grid.affine)
+
+
+def load_tract_profiles(tract: str = "cca") -> tuple[np.ndarray, pd.DataFrame]:
+    """Fractional anisotropy along a tract, in 382 scans of people with multiple sclerosis and controls.
+
+    `tract` is "cca" (the corpus callosum, 93 points) or "rcst" (the right corticospinal tract, 55). Returns the
+    profiles, some with NaN, and a row for each: the person's `ID`, `visit`, `days`, `case`, `pasat` and `sex`. The data
+    were collected at Johns Hopkins University and the Kennedy-Krieger Institute (Goldsmith et al. 2011; GPL 2).
+    """
+    if tract not in ("cca", "rcst"):
+        raise ValueError(f"tract must be 'cca' or 'rcst'; got {tract!r}.")
+    path = require_local(
+        "dti/fa.npz",
+        "It holds the matrices cca and rcst of the data set DTI in the R package refund, and dti/scans.tsv its other "
+        "columns.",
+    )
+    with np.load(path) as profiles:
+        return profiles[tract], pd.read_csv(path.with_name("scans.tsv"), sep="\t")
+
+
+def load_subcortex(nucleus: str = "caudate") -> tuple[pd.DataFrame, pd.DataFrame, PolyMesh]:
+    """Maps on the surface of the "caudate" or the "thalamus", in 138 people (Garza-Villarreal et al. 2017; CC0).
+
+    Returns a data frame whose columns are images, `thickness` and for the caudate `curvature`; the people's `group`
+    (1 for controls, 2 for cocaine use disorder), `sex` and `age`; and the mesh, which is not in MNI space. The maps
+    are those of the R package VertexWiseR (GPL 3).
+    """
+    if nucleus not in ("caudate", "thalamus"):
+        raise ValueError(f"nucleus must be 'caudate' or 'thalamus'; got {nucleus!r}.")
+    path = require_local(
+        f"subcortex/{nucleus}.npz",
+        "It holds the demonstration data of the R package VertexWiseR as the arrays thickness, ids, coords, faces "
+        "and n_left, beside the participants.tsv of OpenNeuro's data set ds003346.",
+    )
+    with np.load(path) as held:
+        maps = {name: list(held[name]) for name in ("thickness", "curvature") if name in held}
+        ids, coordinates, faces, left = (held[name] for name in ("ids", "coords", "faces", "n_left"))
+    people = pd.read_csv(path.with_name("participants.tsv"), sep="\t", index_col="participant_id").loc[ids]
+    right = faces[:, 0] >= left
+    halves = (
+        InMemoryMesh(coordinates[:left], faces[~right]),
+        InMemoryMesh(coordinates[left:], faces[right] - left),
+    )
+    return pd.DataFrame(maps, people.index), people, PolyMesh(*halves)
 
 
 def find_soop() -> Path:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.rows import sentences
@@ -22,7 +24,7 @@ class Look(NamedTuple):
 
     findings: tuple[Finding, ...]
     copies: np.ndarray
-    image_range: ImageRange | None = None
+    image_range: ImageRange | tuple[ImageRange | None, ...] | None = None
 
 
 def row_labels(rows: int, *parts: Any) -> pd.Index:
@@ -92,6 +94,19 @@ def look_at_images(
     copies, odd = measures.copies(), scaled | far | empty
     usual = None if odd.all() else ImageRange.of(measures, ~odd, sparse)
     return Look((*found, *_copies(copies, names)), copies, usual)
+
+
+def joined_looks(looks: Sequence[Any]) -> Look:
+    """Of the `Look`s at each of a subject's images. Rows that share any of them count as copies."""
+    if len(looks) == 1:
+        return looks[0]
+    rows = np.arange(len(looks[0].copies))
+    ends = np.tile(rows, len(looks)), np.concatenate([look.copies for look in looks])
+    sets = connected_components(coo_array((np.ones(len(ends[0])), ends), (len(rows),) * 2), directed=False)[1]
+    findings = tuple(found for look in looks for found in look.findings)
+    return Look(
+        findings, np.unique(sets, return_index=True)[1][sets], tuple(look.image_range for look in looks)
+    )
 
 
 def refuse_drowning(voxels: np.ndarray, factors: np.ndarray, names: Sequence[str]) -> None:

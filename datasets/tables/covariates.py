@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyrogrove.datasets import sentences
+from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.groupings import grouping_positions
@@ -16,19 +17,38 @@ from pyrogrove.datasets.tables.scenarios import NewRows
 _VOLUME = ("lesion volume", "root of lesion volume")
 
 
-def split_frame(X: Any, covariates: Any) -> tuple[Any, Any]:
-    """The images and the covariates, which a data frame with a column `image` holds together."""
-    X, covariates = as_pandas(X), as_pandas(covariates)
+def image_column_names(columns: Any) -> list[str]:
+    """An estimator's `image_columns`, checked."""
+    names = ["image"] if columns is None else [columns] if np.ndim(columns) == 0 else list(columns)
+    if not names or not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
+        raise ValueError(
+            f"image_columns must be the names of one or more columns, each once; got {columns!r}."
+        )
+    return list(map(str, names))
+
+
+def split_frame(X: Any, covariates: Any, columns: Any = None) -> tuple[Any, Any]:
+    """The images and the covariates, which a data frame holds together. Several image `columns` give `Layers`."""
+    X, covariates, names = as_pandas(X), as_pandas(covariates), image_column_names(columns)
     if not isinstance(X, pd.DataFrame):
+        if len(names) > 1 and not isinstance(X, Layers):
+            raise ValueError(
+                f"X must be a data frame with the image columns {names}; got a {type(X).__name__}."
+            )
         return X, covariates
-    if "image" not in X.columns:
+    if missing := [name for name in names if name not in X.columns]:
+        if columns is not None:
+            raise ValueError(f"X lacks the image column {missing[0]!r}.")
         if not all(map(pd.api.types.is_numeric_dtype, X.dtypes)):
-            raise ValueError("A data frame needs a column 'image' of images, arrays or paths.")
+            raise ValueError(
+                "A data frame needs a column 'image' of images, arrays or paths, or `image_columns`."
+            )
         return X.to_numpy(), covariates
-    others = X.drop(columns="image")
+    others = X.drop(columns=names)
     if others.shape[1] and covariates is not None:
-        raise ValueError("Give covariates as columns beside 'image' or as `covariates=`, not both.")
-    return X["image"].tolist(), others if others.shape[1] else covariates
+        raise ValueError(f"Give covariates as columns beside {names[0]!r} or as `covariates=`, not both.")
+    images = {name: X[name].tolist() for name in names}
+    return Layers(images) if len(names) > 1 else images[names[0]], others if others.shape[1] else covariates
 
 
 def learn_covariates(

@@ -1,31 +1,44 @@
 """File names made from a table's rows, such as `lesions/{participant_id}.nii.gz`."""
 
 import glob
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from string import Formatter
+
+from pyrogrove.datasets.paths import HEMI, SPELLINGS, split_map
 
 ROW = "row"  # stands for the row's position, from 1, unless a column has that name
 
 
 class Pattern:
-    """A path with `{column}` fields and perhaps `*`. A relative one starts at `folder`."""
+    """A path with `{column}` fields and perhaps `*`. A relative one starts at `folder`.
 
-    def __init__(self, pattern: str, folder: Path) -> None:
+    `{hemi}` stands for both hemispheres, unless it is among the table's `columns`.
+    """
+
+    def __init__(self, pattern: str, folder: Path, columns: Collection[str] = ()) -> None:
         try:
             self._parts = list(Formatter().parse(pattern))
         except ValueError as error:
             raise ValueError(f"The image pattern {pattern!r} has an unmatched brace.") from error
         self.text, self._folder = pattern, folder
-        self.fields = [field for _, field, _, _ in self._parts if field is not None]
+        self._all_fields = [field for _, field, _, _ in self._parts if field is not None]
+        self.paired = HEMI in self._all_fields and HEMI not in columns
+        self.fields = [field for field in self._all_fields if field != HEMI or not self.paired]
         if not self.fields:
             raise ValueError(
                 f"The image pattern {pattern!r} must name the column that tells the images apart, as in "
                 "'maps/{participant_id}.nii.gz'. Put it in single quotes, so that the shell leaves it alone."
             )
 
-    def path(self, cells: Mapping[str, str]) -> Path:
-        """The file of a row, which may not exist."""
+    def paths(self, cells: Mapping[str, str]) -> tuple[Path, ...]:
+        """The file of a row, or its left and its right one. They may not exist."""
+        if not self.paired:
+            return (self._path(cells),)
+        pairs = [tuple(self._path({**cells, HEMI: side}) for side in spelling) for spelling in SPELLINGS]
+        return max(pairs, key=lambda pair: sum(map(exists, pair)))
+
+    def _path(self, cells: Mapping[str, str]) -> Path:
         values = [
             _format(cells[field], field, spec) for _, field, spec, _ in self._parts if field is not None
         ]
@@ -37,13 +50,21 @@ class Pattern:
 
     def all_files(self) -> list[Path]:
         """The files that some row could name."""
-        return self._matches(["*"] * len(self.fields)) if any(text for text, *_ in self._parts) else []
+        return self._matches(["*"] * len(self._all_fields)) if any(text for text, *_ in self._parts) else []
 
     def _matches(self, values: list[str]) -> list[Path]:
         texts = ["*".join(map(glob.escape, text.split("*"))) for text, *_ in self._parts]
         wildcard = Path("".join(text + value for text, value in zip(texts, [*values, ""], strict=False)))
-        found = glob.glob(str(wildcard.expanduser()), root_dir=self._folder)  # noqa: PTH207 (may be absolute)
-        return sorted(self._folder / name for name in found)
+        whole, chosen = str(wildcard.expanduser()), ""
+        found = glob.glob(whole, root_dir=self._folder)  # noqa: PTH207 (may be absolute)
+        if not found and "#" in whole:  # one of a file's maps
+            whole, chosen = whole.rpartition("#")[0], f"#{self.text.rpartition('#')[2]}"
+            found = glob.glob(whole, root_dir=self._folder)  # noqa: PTH207
+        return sorted(self._folder / f"{name}{chosen}" for name in found)
+
+
+def exists(path: Path) -> bool:
+    return split_map(path)[0].is_file()
 
 
 def _format(cell: str, field: str, spec: str | None) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,9 +12,10 @@ import pandas as pd
 
 from pyrogrove.datasets import sentences
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.paths import SIDES
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
 from pyrogrove.datasets.tables.cells import holds_codes, mostly_distinct, truth_as_digits
-from pyrogrove.datasets.tables.patterns import ROW, Pattern
+from pyrogrove.datasets.tables.patterns import ROW, Pattern, exists
 from pyrogrove.datasets.tables.table import Recode, Table
 
 # In order of preference, as letters and digits only.
@@ -24,6 +25,7 @@ _NOT_A_LETTER = re.compile(r"[\W_]")
 _UNNAMED = "column 1"  # the index that R or pandas wrote
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+_Path: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,20 @@ class Layout:
     """How a study's table was read, so that new cases can be read alike.
 
     `kinds` gives each covariate or feature as "number", "text" or "category". `decimal` is the mark that its
-    numbers had, if any had one.
+    numbers had, if any had one. `images` is the one pattern, or several by their columns in `X`.
     """
 
     outcome: str
     id_column: str | None
-    images: str | None
+    images: str | dict[str, str] | None
     kinds: dict[str, str]
     recode: dict[str, dict[str, str]]
     decimal: str | None = None
+
+    @property
+    def patterns(self) -> dict[str, str]:
+        """By their columns in `X`."""
+        return _by_column(self.images)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +57,7 @@ class Study:
     ----------
     X
         What an estimator takes: a data frame of the covariates or features, indexed by id, with the files in
-        a column `image` if there are any.
+        a column `image` if there are any, or in a column for each of several patterns.
     y
         The outcome; with an `event`, a data frame of `time` and `event`.
     groups
@@ -91,7 +98,7 @@ def read_study(
     table: TableSource,
     *,
     outcome: str,
-    images: str | os.PathLike[str] | None = None,
+    images: _Path | Mapping[str, _Path] | None = None,
     covariates: Sequence[str] = (),
     groups: str | None = None,
     id_column: str | None = None,
@@ -112,7 +119,9 @@ def read_study(
         The column to predict.
     images
         A path with column names in braces, such as "lesions/{participant_id}.nii.gz". A relative one starts
-        at the table's folder. `{row}` is a row's position, from 1, and `*` matches any text.
+        at the table's folder. `{row}` is a row's position, from 1, and `*` matches any text. `{hemi}` finds the
+        left and the right file, as lh and rh, L and R, or left and right. For several images a subject, give a
+        dictionary of such paths, and its keys to the estimator's `image_columns`.
     covariates
         The columns to use beside the images. Without images: the features, by default all other columns.
     groups
@@ -143,13 +152,13 @@ def read_study(
     for name in outcomes:
         if name in (*covariates, groups, *random_effects) or event == outcome:
             raise ValueError(f"{name!r} is the outcome, so it cannot also be a covariate or the groups.")
-    pattern = None if images is None else Pattern(os.fspath(images), source.folder)
+    patterns = _patterns(images, source)
     id_column = id_column or _find_id(
-        source, pattern, [*outcomes, *(name for name in covariates if name not in random_effects)]
+        source, patterns, [*outcomes, *(name for name in covariates if name not in random_effects)]
     )
     ids = _ids(source, id_column)
     reasons = pd.Series(None, ids.index, dtype=object)
-    files = None if pattern is None else _find_images(source, pattern, reasons)
+    files = {name: _find_images(source, pattern, reasons, name) for name, pattern in patterns.items()}
     for name in reversed(outcomes):
         reasons[source.text(name).isna()] = f"no {name}"
     left_out = _leave_out(
@@ -163,9 +172,9 @@ def read_study(
     if id_column != groups and id_column not in random_effects:
         remedy = f"Remove one, keep them together with --groups {id_column}, or model them with --random {id_column}."
         _refuse_repeats(ids, f"the id in {id_column!r}", remedy)
-    if files is not None and id_column != groups:
+    for own in files.values() if id_column != groups else ():
         _refuse_repeats(
-            files[ids.index], "the image", "Name the column that tells them apart in the pattern."
+            own[ids.index].map(str), "the image", "Name the column that tells them apart in the pattern."
         )
 
     others = [name for name in source.columns if name not in (*outcomes, id_column, groups)]
@@ -180,8 +189,10 @@ def read_study(
             f"No column of {source.name} is left to predict {outcome!r} from. Did you mean --images?"
         )
     names, labels = [*names, *random_effects], labels | set(random_effects)
-    if images and "image" in names:
-        raise ValueError("A covariate cannot be called 'image'. Rename that column.")
+    if taken := patterns.keys() & set(names):
+        raise ValueError(
+            f"A covariate cannot be called {min(taken)!r}, as the images are. Rename one of them."
+        )
     kinds, columns = {}, {}
     for name in names:
         kinds[name] = "category" if name in labels else _kind(source, name)
@@ -196,7 +207,15 @@ def read_study(
         name: {str(old): str(new) for old, new in pairs.items()} for name, pairs in (recode or {}).items()
     }
     X = _inputs(columns, ids, files)
-    layout = Layout(outcome, id_column, pattern.text if pattern else None, kinds, changes, source.mark_read)
+    texts = {name: pattern.text for name, pattern in patterns.items()}
+    layout = Layout(
+        outcome,
+        id_column,
+        texts["image"] if list(texts) == ["image"] else texts or None,
+        kinds,
+        changes,
+        source.mark_read,
+    )
     _refuse_computed_summaries(source, X, y, id_column)
     if event is not None:
         y = pd.DataFrame({"time": y.to_numpy(), "event": _events(source, event)}, y.index)
@@ -207,33 +226,42 @@ def read_new_cases(
     table: TableSource, layout: Layout, *, recode: Recode | None = None, decimal: str | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[Finding]]:
     """`X`, `left_out` and `notes` of a table to predict, read as `layout` says and kept in the file's order."""
-    fields = Pattern(layout.images, Path()).fields if layout.images else []
+    fields = [field for text in layout.patterns.values() for field in Pattern(text, Path()).fields]
     expected = [*layout.kinds, *fields, *filter(None, [layout.id_column])]
     columns = Table(table, expected=expected).columns
     changes: dict[str, Any] = {name: pairs for name, pairs in layout.recode.items() if name in columns}
     changes |= {name: {**changes.get(name, {}), **pairs} for name, pairs in (recode or {}).items()}
     source = Table(table, recode=changes, decimal=decimal, earlier_decimal=layout.decimal, expected=expected)
-    pattern = None if layout.images is None else Pattern(layout.images, source.folder)
+    patterns = _patterns(layout.images, source)
     id_column = (
-        layout.id_column if layout.id_column in columns else _find_id(source, pattern, list(layout.kinds))
+        layout.id_column if layout.id_column in columns else _find_id(source, patterns, list(layout.kinds))
     )
     ids = _ids(source, id_column)
     reasons = pd.Series(None, ids.index, dtype=object)
-    files = None if pattern is None else _find_images(source, pattern, reasons)
+    files = {name: _find_images(source, pattern, reasons, name) for name, pattern in patterns.items()}
     left_out = _leave_out(source, ids, reasons, "has an image")
     _refuse_labelled_summaries(source, id_column)
     values = {name: _column(source, name, kind) for name, kind in layout.kinds.items()}
     return _inputs(values, ids[source.lines], files), left_out, source.notes
 
 
-def _find_id(source: Table, pattern: Pattern | None, taken: list[str]) -> str | None:
+def _by_column(images: Any) -> dict[str, str]:
+    named = images if isinstance(images, Mapping) else {} if images is None else {"image": images}
+    return {name: os.fspath(pattern) for name, pattern in named.items()}
+
+
+def _patterns(images: Any, source: Table) -> dict[str, Pattern]:
+    return {name: Pattern(text, source.folder, source.columns) for name, text in _by_column(images).items()}
+
+
+def _find_id(source: Table, patterns: dict[str, Pattern], taken: list[str]) -> str | None:
     used = set(taken)
     free = {_NOT_A_LETTER.sub("", name.lower()): name for name in source.columns if name not in used}
     named = [free[name] for name in _ID_NAMES if name in free]
     if not named and _UNNAMED in free.values() and source.text(_UNNAMED).is_unique:
         source.notes.append(sentences.unnamed_id())
         return _UNNAMED
-    fields = [field for field in (pattern.fields if pattern else []) if field in source.columns]
+    fields = [field for pattern in patterns.values() for field in pattern.fields if field in source.columns]
     return next(iter(named + fields), None)
 
 
@@ -247,8 +275,8 @@ def _natural(text: str) -> list[tuple[int, str]]:
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", text)]
 
 
-def _find_images(source: Table, pattern: Pattern, reasons: pd.Series) -> pd.Series:
-    """Each row's file. A row without one gets its reason."""
+def _find_images(source: Table, pattern: Pattern, reasons: pd.Series, column: str) -> pd.Series:
+    """Each row's file, or pair of files. A row without one gets its reason."""
     if ROW in pattern.fields and ROW not in source.columns and source.first_gap:
         raise ValueError(
             f"Line {source.first_gap} of {source.name} holds no case, so {{row}} could count it or not. Remove "
@@ -258,20 +286,22 @@ def _find_images(source: Table, pattern: Pattern, reasons: pd.Series) -> pd.Seri
     fields = {
         f: positions if f == ROW and f not in source.columns else source.text(f) for f in pattern.fields
     }
-    files, tried = pd.Series(None, reasons.index, dtype=object), None
+    files, used, tried = pd.Series(None, reasons.index, dtype=object), set[str](), None
     for row, cells in pd.DataFrame(fields).iterrows():
         if cells.isna().any():
             reasons[row] = f"no {cells.isna().idxmax()}"
-        elif (path := pattern.path(cells.to_dict())).is_file():
-            files[row] = str(path.absolute())
+        elif all(found := list(map(exists, paths := pattern.paths(cells.to_dict())))):
+            used.update(names := tuple(str(path.absolute()) for path in paths))
+            files.at[row] = names if pattern.paired else names[0]
         else:
-            reasons[row], tried = "no image", tried or path
+            lacking = f"{SIDES[found.index(False)]} hemisphere of the {column}" if any(found) else column
+            reasons[row], tried = f"no {lacking}", tried or paths[found.index(False)]
     if files.isna().all():
         raise FileNotFoundError(
             f"No row of {source.name} has an image; the first would be {tried}. A relative pattern starts at "
             "the table's folder."
         )
-    if spare := sorted({str(path.absolute()) for path in pattern.all_files()} - set(files)):
+    if spare := sorted({str(path.absolute()) for path in pattern.all_files()} - used):
         source.notes.append(sentences.spare_images(source.name, len(spare), Path(spare[0]).name))
     return files
 
@@ -353,6 +383,6 @@ def _column(source: Table, name: str, kind: str) -> np.ndarray | pd.Series:
     return labels.astype("category") if kind == "category" else labels
 
 
-def _inputs(columns: dict[str, Any], ids: pd.Series, files: pd.Series | None) -> pd.DataFrame:
-    images = {} if files is None else {"image": files[ids.index]}
+def _inputs(columns: dict[str, Any], ids: pd.Series, files: dict[str, pd.Series]) -> pd.DataFrame:
+    images = {name: own[ids.index] for name, own in files.items()}
     return pd.DataFrame(images | columns, ids.index).set_axis(pd.Index(ids))

@@ -5,6 +5,7 @@ With weights P w, an image's product is (x P) w. So x P is taken once, and the c
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,7 +26,7 @@ FEWEST_NODES = 6000
 class Interpolation(HoldsArrays):
     """Each voxel as a mean of the nodes `corners`, weighted by `shares`; both are (voxels, corners of a cell).
 
-    `steps` is the width of a cell along each axis, in voxels.
+    `steps` is the width of a cell along each axis, in voxels; on a mesh, the vertices for each node.
     """
 
     corners: np.ndarray
@@ -52,6 +53,20 @@ class Interpolation(HoldsArrays):
             mode="sum",
         )
         return at_voxels.view(-1, chains, units).transpose(0, 1)
+
+
+def side_by_side(parts: Sequence[Interpolation | None], voxels: Sequence[int]) -> Interpolation | None:
+    """One for several images end to end, of so many `voxels` each. An image that has none is its own nodes."""
+    if not (coarse := [part for part in parts if part is not None]):
+        return None
+    width, start = max(part.corners.shape[1] for part in coarse), 0
+    corners, shares = np.zeros((sum(voxels), width), np.int32), np.zeros((sum(voxels), width), np.float32)
+    for part, end, count in zip(parts, np.cumsum(voxels), voxels, strict=True):
+        own = part or Interpolation(np.arange(count)[:, None], np.ones((count, 1)), (1,))
+        place = slice(end - count, end), slice(own.corners.shape[1])
+        corners[place], shares[place] = start + own.corners, own.shares
+        start += int(own.corners.max()) + 1
+    return Interpolation(corners, shares, coarse[0].steps)
 
 
 def coarsen(basis: Basis, lattice: Lattice) -> tuple[Basis, Interpolation | None]:

@@ -27,9 +27,7 @@ def build_basis(kernel: Kernel, lattice: Lattice, length_scale: float | None = N
         return _hermite_basis(kernel, lattice, length_scale)
     if length_scale is None:
         scales, counts = _learnable_scales(kernel, lattice)
-    elif not 0 < length_scale < math.inf:
-        raise ValueError(f"length_scale must be a positive number; got {length_scale!r}.")
-    elif length_scale < 2 * lattice.resolution:
+    elif check_length_scale(length_scale) < 2 * lattice.resolution:
         raise ValueError(
             f"These points are placed on nodes {lattice.resolution:.3g} apart, which cannot carry a "
             f"length_scale of {length_scale:.3g}. Give at least twice that distance, or leave it out."
@@ -38,6 +36,20 @@ def build_basis(kernel: Kernel, lattice: Lattice, length_scale: float | None = N
         scales, counts = np.array([float(length_scale)]), _counts(kernel, lattice, length_scale, KEPT_GIVEN)
     factors = tuple(_factors(kernel, axis, scales, n) for axis, n in zip(lattice.axes, counts, strict=True))
     return Basis(factors, scales, lattice.index, np.ones(len(lattice.index), np.float32))
+
+
+def check_length_scale(length_scale: float) -> float:
+    if not 0 < length_scale < math.inf:
+        raise ValueError(f"length_scale must be a positive number; got {length_scale!r}.")
+    return length_scale
+
+
+def scales_about(centre: float) -> np.ndarray:
+    """The table of a learnt length scale over its latent."""
+    above_cut = special.ndtr(-math.log(SHORTEST) / SPREAD)
+    return centre * np.exp(
+        -SPREAD * special.ndtri(above_cut * special.ndtr(-table_nodes(_TABLE_ROWS, REACH)))
+    )
 
 
 def _gram(kernel: Kernel, axis: np.ndarray, length_scale: float) -> np.ndarray:
@@ -55,12 +67,8 @@ def _learnable_scales(kernel: Kernel, lattice: Lattice) -> tuple[np.ndarray, lis
     while True:
         counts = _counts(kernel, lattice, SHORTEST * centre, KEPT_SHORTEST)
         if math.prod(counts) <= MOST_FUNCTIONS and max(counts) <= MOST_AN_AXIS:
-            break
+            return scales_about(centre), counts
         centre *= 1.1
-    above_cut = special.ndtr(-math.log(SHORTEST) / SPREAD)
-    return centre * np.exp(
-        -SPREAD * special.ndtri(above_cut * special.ndtr(-table_nodes(_TABLE_ROWS, REACH)))
-    ), counts
 
 
 def _factors(kernel: Kernel, axis: np.ndarray, scales: np.ndarray, count: int) -> np.ndarray:

@@ -17,6 +17,7 @@ from torch.autograd.function import once_differentiable
 from pyrogrove.models.spatial import products
 from pyrogrove.models.spatial.basis import Basis
 from pyrogrove.models.spatial.images import Images
+from pyrogrove.models.spatial.spectral import SpectralBasis
 from pyrogrove.models.spatial.tables import look_up
 
 #: Chains go through together until their fields hold this many numbers, which bounds the working memory.
@@ -28,7 +29,11 @@ Pullback = Callable[[np.ndarray], tuple[np.ndarray, ...]]
 
 
 def project(
-    latents: Sequence[Any], basis: Basis, table: np.ndarray, images: Images, differentiate: bool = True
+    latents: Sequence[Any],
+    basis: Basis | SpectralBasis,
+    table: np.ndarray,
+    images: Images,
+    differentiate: bool = True,
 ) -> tuple[np.ndarray, Pullback]:
     """The products (chains, units, rows), and the function from a gradient in them to those in `latents`.
 
@@ -57,7 +62,9 @@ class FusedProjection(torch.autograd.Function):
     """`project` as a node of autograd."""
 
     @staticmethod
-    def forward(ctx: Any, basis: Basis, table: np.ndarray, images: Images, *latents: Tensor | None) -> Tensor:
+    def forward(
+        ctx: Any, basis: Basis | SpectralBasis, table: np.ndarray, images: Images, *latents: Tensor | None
+    ) -> Tensor:
         arrays = [x if x is None else x.detach().numpy() for x in latents]
         out, ctx.pullback = project(arrays, basis, table, images, any(ctx.needs_input_grad))
         return torch.from_numpy(out)
@@ -73,7 +80,7 @@ def _project(
     coefficients: Any,
     length_z: Any,
     inclusion_z: Any,
-    basis: Basis,
+    basis: Basis | SpectralBasis,
     table: np.ndarray,
     data: tuple[Any, ...],
     images: Images,
@@ -104,7 +111,7 @@ def _project(
     return out * gain, pullback
 
 
-def _arrays(basis: Basis, images: Images) -> tuple[Any, ...]:
+def _arrays(basis: Basis | SpectralBasis, images: Images) -> tuple[Any, ...]:
     """The voxels and images as the compiled products take them."""
     values, sparse = images.values.numpy(), images.sparse
     if len(values) != len(basis.index):

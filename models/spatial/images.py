@@ -97,6 +97,11 @@ class Images:
     def __getitem__(self, rows: Tensor) -> "Images":
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
+    def part(self, voxels: slice) -> "Images":
+        """Internal: some of the voxels, with no copy."""
+        sparse = self.sparse and (self.sparse[0][voxels.start : voxels.stop + 1], *self.sparse[1:])
+        return replace(self, values=self.values[voxels], centre=self.centre[voxels], sparse=sparse, _pools={})
+
     def in_use(self) -> Tensor:
         """Internal: the images in use, centred, (p, rows).
 

@@ -1,5 +1,6 @@
 """The soft-thresholded Gaussian process prior on the weights, equations (4), (6) and (7)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,10 +17,11 @@ from pyrogrove.models.sites import Sites, sample_site, typical_draw
 from pyrogrove.models.spatial.basis import Basis
 from pyrogrove.models.spatial.coarsening import Interpolation, coarsen
 from pyrogrove.models.spatial.decomposition import build_basis
-from pyrogrove.models.spatial.fused import FusedProjection
+from pyrogrove.models.spatial.fused import FusedProjection, Pullback, project
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.spatial.kernels import KERNELS, Kernel
 from pyrogrove.models.spatial.lattice import Lattice
+from pyrogrove.models.spatial.spectral import SpectralBasis, spectral_basis
 from pyrogrove.models.spatial.tables import interpolate, table_nodes
 from pyrogrove.models.tensors import HoldsArrays
 
@@ -72,13 +74,16 @@ class SpatialPrior(HoldsArrays):
     weights where the basis lies on a coarser grid.
     """
 
-    basis: Basis
+    basis: Basis | SpectralBasis
     units: int = 1
     threshold: float | None = None
     inclusion_median: float = field(default=0.5, kw_only=True, repr=False)
     inclusion_spread: float = field(default=1.5, kw_only=True, repr=False)
     inclusion_rows: int = field(default=257, kw_only=True, repr=False)
     interpolation: Interpolation | None = field(default=None, kw_only=True, repr=False)
+
+    #: Internal: the sites that `fused` takes, in order.
+    fused_sites = SITES
 
     @classmethod
     def on(
@@ -93,16 +98,23 @@ class SpatialPrior(HoldsArrays):
         prior_inclusion: float | None = None,
         threshold: float | None = None,
         grid: str = "voxels",
+        spectra: Sequence[Any] | None = None,
     ) -> "SpatialPrior":
         """The prior on a boolean mask's true voxels, `spacing` apart, or else on free `coordinates` (p, d).
 
         The length scale is learnt unless given, and so is the threshold unless it or `prior_inclusion` is.
         With `grid="auto"`, large images get their weights by interpolation from a grid as fine as the basis.
+        `spectra` is internal: the eigenfunctions of a mesh, of whose vertices the mask then picks some.
         """
         if grid not in ("auto", "voxels"):
             raise ValueError(f"grid must be 'auto' or 'voxels'; got {grid!r}.")
         if not isinstance(kernel, Kernel) and not (isinstance(kernel, str) and kernel in KERNELS):
             raise ValueError(f"kernel must be one of {list(KERNELS)} or a kernel object; got {kernel!r}.")
+        kernel = KERNELS[kernel] if isinstance(kernel, str) else kernel
+        if spectra is not None and mask is not None:
+            threshold = _checked_threshold(prior_inclusion, threshold, units, int(mask.sum()))
+            on_mesh, interpolation = spectral_basis(kernel, spectra, mask, length_scale, grid == "auto")
+            return cls(on_mesh, units, threshold, interpolation=interpolation)
         if coordinates is None:
             if mask is None or not 1 <= np.ndim(mask) <= 3:
                 raise ValueError(
@@ -112,7 +124,6 @@ class SpatialPrior(HoldsArrays):
         else:
             lattice = Lattice.from_coordinates(np.asarray(coordinates, dtype=float))
         threshold = _checked_threshold(prior_inclusion, threshold, units, len(lattice.index))
-        kernel = KERNELS[kernel] if isinstance(kernel, str) else kernel
         basis = build_basis(kernel, lattice, length_scale)
         if grid == "voxels":
             return cls(basis, units, threshold)
@@ -129,13 +140,37 @@ class SpatialPrior(HoldsArrays):
             sites["inclusion_z"] = {}
         return sites
 
+    @property
+    def functions(self) -> int:
+        """Internal: the coefficients of one unit."""
+        return self.basis.size
+
+    @property
+    def nodes(self) -> int:
+        """Internal: where a unit's field is worked out."""
+        return self.basis.nodes
+
+    @property
+    def voxels(self) -> int:
+        """Internal: the weights of one unit."""
+        return len(self.basis.index if self.interpolation is None else self.interpolation.corners)
+
+    @property
+    def scale_rows(self) -> int:
+        """Internal: the rows of a table over the length scale."""
+        return len(self.basis.length_scales)
+
+    def at_length_scale(self, table: Tensor, latent: Latent) -> Tensor:
+        """Internal: each chain's row of such a table."""
+        return self.basis.at_length_scale(table, latent.get("length_scale_z"))
+
     def _nodes(self, count: int) -> np.ndarray:
         return table_nodes(count, self.basis.reach)
 
     @property
     def fusable(self) -> bool:
         """Internal: whether the compiled products are this prior's. A subclass may state other weights."""
-        return type(self) is SpatialPrior and type(self.basis) is Basis
+        return type(self) is SpatialPrior and type(self.basis) in (Basis, SpectralBasis)
 
     @cached_property
     def threshold_table(self) -> np.ndarray:
@@ -189,6 +224,10 @@ class SpatialPrior(HoldsArrays):
         if images.device.type != "cpu" or traced or not self.fusable:
             return self.project_densely(latent, images)
         return FusedProjection.apply(self.basis, self.threshold_table, images, *map(latent.get, SITES))
+
+    def fused(self, latents: Sequence[Any], images: Images) -> tuple[np.ndarray, Pullback]:
+        """Internal: `project` on arrays, with the function from a gradient in it to those in the `fused_sites`."""
+        return project(latents, self.basis, self.threshold_table, self.pool(images))
 
     def project_densely(self, latent: Latent, images: Images) -> Tensor:
         """Internal: `project` by one dense product, which is how a GPU does it best."""

@@ -13,6 +13,7 @@ from torch.nn.functional import softplus
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import Latent, Likelihood
 from pyrogrove.models.sites import Sites, Start, typical_draw
+from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.prior import SpatialPrior
 from pyrogrove.models.svnn.compiled_head import Form, family_of
 from pyrogrove.models.svnn.twin import Twin
@@ -48,7 +49,7 @@ class SVNN(WhitenedModel, HoldsArrays):
     the internal `softplus_beta`, `bias_deviation` and `typical_scale` (s; left out, the likelihood's).
     """
 
-    prior: SpatialPrior
+    prior: SpatialPrior | JointPrior
     likelihood: Likelihood
     image_scale: float | np.ndarray = 1.0
     activation: str | None = "relu"
@@ -91,6 +92,9 @@ class SVNN(WhitenedModel, HoldsArrays):
 
     def lead(self, latent: Latent, inputs: tuple[Any, ...], y: Tensor) -> None:
         """Internal: a weight of zero has no gradient, so a lone field can search long for what many units find."""
+        for name, axes in self.prior.sites.items():
+            if "image" in axes:  # as every other scale, these start near their medians
+                latent[name].mul_(0.3)
         if self.activation is None:
             latent["coefficients"].mul_(0.7).add_(self._first_coefficients(inputs[0], y))
 
@@ -100,7 +104,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         From zero no weight has a gradient, and from a random draw the output's scale can vanish before they learn.
         """
         if y is None:
-            return typical_draw((self.prior.units, self.prior.basis.size)).to(images.values)
+            return typical_draw((self.prior.units, self.prior.functions)).to(images.values)
         predictor, sites = self.likelihood.at_zero(len(y))
         with torch.enable_grad():
             density = self.likelihood.log_prob(predictor.requires_grad_(), sites, y.cpu())
@@ -120,7 +124,7 @@ class SVNN(WhitenedModel, HoldsArrays):
     @cached_property
     def _image_scales(self) -> np.ndarray:
         """A column with a row for each of the basis's length scales."""
-        return np.full(len(self.prior.basis.length_scales), self.image_scale, dtype=float)[:, None]
+        return np.full(self.prior.scale_rows, self.image_scale, dtype=float)[:, None]
 
     def hidden(self, latent: Latent, projected: Tensor) -> Tensor:
         """Internal: what the output layer reads, (chains, width, rows); in the linear model, the scaled products.
@@ -128,7 +132,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         Constants ride along in fused operations: on small data a step's cost is its number of operations.
         """
         scales = self.tensor(self._image_scales, projected)
-        scale = self.prior.basis.at_length_scale(scales, latent.get("length_scale_z")).unsqueeze(-1)
+        scale = self.prior.at_length_scale(scales, latent).unsqueeze(-1)
         if self.activation is None:
             return projected * scale
         activate = ACTIVATIONS[self.activation]

@@ -46,15 +46,28 @@ class _Networks(SVNN):
 def form_of(model: SVNN) -> Any:
     """What models must share to be stacked; for one that cannot be, something that equals nothing else."""
     prior = model.prior
-    if type(model) is not SVNN or not prior.fusable or prior.basis.kept is not None or model.intercepts:
+    if (
+        type(model) is not SVNN
+        or not prior.fusable
+        or model.intercepts
+        or not isinstance(prior, SpatialPrior)
+    ):
+        return object()
+    if not isinstance(prior.basis, Basis) or prior.basis.kept is not None:
         return object()
     basis = len(prior.basis.factors), len(prior.basis.length_scales), prior.basis.reach
     return _settings(model, "prior", "image_scale"), _settings(prior, "basis", "interpolation"), basis
 
 
+def box_of(model: SVNN) -> Basis:
+    """The basis of a model that can be stacked."""
+    assert isinstance(model.prior, SpatialPrior) and isinstance(model.prior.basis, Basis)
+    return model.prior.basis
+
+
 def stack_models(models: Sequence[SVNN], chains: int) -> SVNN:
     """One model whose chains are `chains` of each in turn. Its images come from `on_box`."""
-    bases = [model.prior.basis for model in models]
+    bases = list(map(box_of, models))
     factors = tuple(np.stack(_padded(axis), axis=1) for axis in zip(*(x.factors for x in bases), strict=True))
     nodes = int(np.prod([factor.shape[2] for factor in factors]))
     basis = _Bases(
@@ -70,11 +83,9 @@ def stack_models(models: Sequence[SVNN], chains: int) -> SVNN:
     return _Networks(prior, image_scale=scales, **_settings(models[0], "prior", "image_scale"))
 
 
-def on_box(images: Images, own: SpatialPrior, stacked: Basis) -> Tensor:
+def on_box(images: Images, own: Basis, stacked: Basis) -> Tensor:
     """One fit's images, which are pooled if its prior interpolates, on the nodes of the stack: (nodes, rows)."""
-    nodes = np.ravel_multi_index(
-        np.unravel_index(own.basis.index, own.basis.nodes_an_axis), stacked.nodes_an_axis
-    )
+    nodes = np.ravel_multi_index(np.unravel_index(own.index, own.nodes_an_axis), stacked.nodes_an_axis)
     values = images.in_use()
     return values.new_zeros(stacked.nodes, len(images)).index_add_(
         0, torch.tensor(nodes).to(values.device), values

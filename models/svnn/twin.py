@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 
 from pyrogrove.models.sites import Sites, site_sizes
-from pyrogrove.models.spatial import prior as spatial
-from pyrogrove.models.spatial.fused import project
 from pyrogrove.models.spatial.products import compiled
 from pyrogrove.models.spatial.tables import look_up
 from pyrogrove.models.svnn import compiled_head, compiled_marginal
@@ -30,7 +28,8 @@ class Twin:
         own = [places[name] for name in model.likelihood.sites] or [slice(0, 0)]
         self.starts = np.array([*starts, own[0].start, own[-1].stop])
         self.group_places: list[Any] = [places.get("group_scale_z"), places.get("group_z")]
-        self.places: list[Any] = [places.get(name) for name in spatial.SITES]
+        self.places: list[Any] = [places.get(name) for name in self.prior.fused_sites]
+        self.shapes = [tuple(sites.get(name, {}).values()) for name in self.prior.fused_sites]
         self.marginal, self.size = "intercept_z" not in sites, int(ends[-1])
 
     def __call__(
@@ -46,10 +45,12 @@ class Twin:
             raise ValueError(
                 f"Give positions of length {self.size}, and one weight a row."
             )  # nothing below checks
-        latents: list[Any] = [z[:, self.places[0]].reshape(len(z), prior.units, -1)]
-        latents += [at if at is None else z[:, at.start] for at in self.places[1:]]
-        projected, pullback = project(latents, prior.basis, prior.threshold_table, prior.pool(inputs[0]))
-        scale, scale_slope = look_up(self.image_scales, latents[1], prior.basis.reach, len(z), z.dtype)
+        latents = [
+            at and z[:, at].reshape(len(z), *x) for at, x in zip(self.places, self.shapes, strict=True)
+        ]
+        projected, pullback = prior.fused(latents, inputs[0])
+        length_z, reach = (latents[1], prior.basis.reach) if prior.scale_rows > 1 else (None, 0.0)
+        scale, scale_slope = look_up(self.image_scales, length_z, reach, len(z), z.dtype)
         rows, gradient = y.shape[-1], np.empty_like(z)
         table = inputs[1].numpy() if len(inputs) > 1 else np.empty((rows, 0), z.dtype)
         covariates = np.ascontiguousarray(table[:, : self.columns])
@@ -65,10 +66,10 @@ class Twin:
             counts = np.ones(rows, z.dtype) if weights is None else weights.numpy()
             value, by_scale = compiled_head.log_likelihood(*shared, counts)
         pull_offset(gradient)
-        by_coefficients, by_length, by_inclusion = pullback(projected)
+        by_sites = list(pullback(projected))
         if scale_slope is not None:
-            by_length += by_scale * scale_slope[:, 0]
-        for at, part in zip(self.places, (by_coefficients, by_length, by_inclusion), strict=True):
+            by_sites[1] += by_scale * scale_slope[:, 0]
+        for at, part in zip(self.places, by_sites, strict=True):
             if at is not None:
                 gradient[:, at] = part.reshape(len(z), -1)
         return torch.from_numpy(value), torch.from_numpy(gradient)

@@ -79,7 +79,9 @@ def flags():
 
 def alternatives(annotation):
     """The types and literal values that an annotation allows."""
-    if typing.get_origin(annotation) in (None, list):
+    if typing.get_origin(annotation) is list:  # an option that may be repeated also takes one value
+        return ["list", *alternatives(*typing.get_args(annotation))]
+    if typing.get_origin(annotation) is None:
         return [getattr(annotation, "__name__", str(annotation))]
     return [name for part in typing.get_args(annotation) for name in alternatives(part)]
 

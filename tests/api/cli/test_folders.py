@@ -226,11 +226,9 @@ def test_a_stopped_extension_keeps_the_results_and_doubles_the_chains_once(monke
 
 def test_stopped_explanations_leave_no_maps_and_the_earlier_predictions(monkeypatch):
     Path("p.csv").write_text("earlier")
-    command, write = f"{PREDICT} --out p.csv --explain why", Explanation.to_nifti
+    command, write = f"{PREDICT} --out p.csv --explain why", Explanation.write
     with monkeypatch.context() as patch:
-        patch.setattr(
-            Explanation, "to_nifti", lambda *given, sd=False: raising(FULL)() if sd else write(*given)
-        )
+        patch.setattr(Explanation, "write", lambda *given, sd=False: raising(FULL)() if sd else write(*given))
         assert run(command) == 1
     assert not files("why") and files()["p.csv"] == b"earlier"
     assert run(command) == 0 and len(list(Path("why").iterdir())) == 2 * 16 + 1

@@ -26,7 +26,7 @@ def fits(tmp_path, monkeypatch):
 
 
 def test_any_option_of_one_value_is_refused_twice(capsys):
-    assert {("fit", "--images"), ("predict", "--level"), ("demo", "--out")} <= set(SINGLE)
+    assert {("fit", "--mask"), ("predict", "--level"), ("demo", "--out")} <= set(SINGLE)
     for command, option in SINGLE:
         assert main([command, option, "2", f"{option}=3"]) == 2
         assert f"{option} takes one value" in capsys.readouterr().err

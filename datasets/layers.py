@@ -1,0 +1,34 @@
+"""Several images a subject, as they travel from a data frame to a matrix."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """Under each name, that image of every subject, in any form that X can have.
+
+    A fitted model takes the image called `withheld` to be its training mean.
+    """
+
+    images: Mapping[str, Any]
+    withheld: str | None = None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.images.values())))
+
+    def __getitem__(self, rows: Any) -> "Layers":
+        return self.each(lambda images: images[rows])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(images.nbytes for images in self.images.values())
+
+    def each(self, change: Callable[[Any], Any]) -> "Layers":
+        return replace(self, images={name: change(images) for name, images in self.images.items()})
+
+
+def each_image(X: Any) -> list[Any]:
+    """The images of `Layers`, or else X alone."""
+    return list(X.images.values()) if isinstance(X, Layers) else [X]

@@ -1,0 +1,244 @@
+"""A Gaussian field on a surface, as a sum of Laplace–Beltrami eigenfunctions (Borovitskiy et al. 2020).
+
+A Matérn field gives the function of eigenvalue λ the variance (2ν/ℓ² + λ)^-(ν + d/2), so another length scale ℓ only
+rescales the coefficients.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import linalg, sparse, stats
+from torch import Tensor
+
+from pyrogrove.models.spatial.basis import REACH
+from pyrogrove.models.spatial.coarsening import Interpolation
+from pyrogrove.models.spatial.decomposition import SHORTEST, check_length_scale, scales_about
+from pyrogrove.models.spatial.kernels import Exponential, Kernel, Matern, SquaredExponential
+from pyrogrove.models.spatial.products import compiled
+from pyrogrove.models.spatial.tables import interpolate, look_up
+from pyrogrove.models.spatial.workspace import Workspace
+from pyrogrove.models.tensors import HoldsArrays
+
+#: At the shortest length scale the functions hold this share of the variance, as 90% of each of two axes does.
+KEPT_SHORTEST = 0.8
+_SMALL_BLOCK = 200  # nodes. Smaller parts share a product.
+_DENSE = 0.2  # a gradient with this share of non-zero values is multiplied faster as a whole
+
+
+@dataclass(frozen=True)
+class SpectralBasis(HoldsArrays):
+    """The operator that a `Basis` is, for parts that share no function.
+
+    Attributes
+    ----------
+    blocks
+        The eigenfunctions of one or a few parts each, (nodes, functions). Nodes and functions follow their order.
+    deviations, node_scales
+        At each of the `length_scales`: the deviation of each function, and what standardises the field at each node.
+    index, voxel_scale, reach
+        As a `Basis`'s.
+    """
+
+    blocks: tuple[np.ndarray, ...]
+    deviations: np.ndarray
+    node_scales: np.ndarray
+    length_scales: np.ndarray
+    index: np.ndarray
+    voxel_scale: np.ndarray
+    reach: float = REACH
+
+    @property
+    def size(self) -> int:
+        return self.deviations.shape[1]
+
+    @property
+    def nodes(self) -> int:
+        return self.node_scales.shape[1]
+
+    @property
+    def learns_length_scale(self) -> bool:
+        return len(self.length_scales) > 1
+
+    def at_length_scale(self, table: Tensor, length_scale_z: Tensor | None) -> Tensor:
+        return interpolate(table, length_scale_z, self.reach)
+
+    def _spans(self) -> Iterator[tuple[np.ndarray, slice, slice]]:
+        node = function = 0
+        for block in self.blocks:
+            yield (
+                block,
+                slice(node, node := node + len(block)),
+                slice(function, function := function + block.shape[1]),
+            )
+
+    def field(self, coefficients: Tensor, length_scale_z: Tensor | None = None) -> Tensor:
+        """Coefficients (chains, units, size) to the field, (chains, voxels, units)."""
+        x, (chains, units) = coefficients, coefficients.shape[:2]
+        deviation, scale = (
+            self.at_length_scale(self.tensor(table, x), length_scale_z)
+            for table in (self.deviations, self.node_scales)
+        )
+        x = (x * deviation.unsqueeze(1)).reshape(chains * units, -1)
+        x = torch.cat([self.tensor(block, x) @ x[:, functions].mT for block, _, functions in self._spans()])
+        x = x.view(-1, chains, units).transpose(0, 1) * scale.unsqueeze(-1)
+        return x.index_select(1, self.tensor(self.index, x)) * self.tensor(self.voxel_scale, x).unsqueeze(-1)
+
+    def at_nodes(
+        self, coefficients: np.ndarray, length_scale_z: Any, workspace: Workspace
+    ) -> tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]]:
+        """As `Basis.at_nodes`. All chains and units go through a block in one product, which reads it once."""
+        (chains, units), dtype = coefficients.shape[:2], coefficients.dtype
+        deviation, deviation_slope = look_up(self.deviations, length_scale_z, self.reach, chains, dtype)
+        scale, scale_slope = look_up(self.node_scales, length_scale_z, self.reach, chains, dtype)
+        x, raw = (
+            (coefficients * deviation[:, None]).reshape(chains * units, -1),
+            np.empty((self.nodes, chains * units), dtype),
+        )
+        for block, nodes, functions in self._spans():
+            np.matmul(block, x[:, functions].T, out=raw[nodes])
+        by_chain = raw.reshape(-1, chains, units).swapaxes(0, 1)
+        field = np.multiply(by_chain, scale[..., None], out=workspace.take(by_chain.shape, dtype))
+
+        def pullback(grad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            flat, back, grad_length = np.empty_like(raw), np.zeros_like(x), np.zeros(chains, dtype)
+            count = _before_scaling(
+                grad, raw, scale, scale * 0 if scale_slope is None else scale_slope, flat, grad_length
+            )
+            for block, nodes, functions in self._spans():
+                if count > _DENSE * flat.size:
+                    np.matmul(flat[nodes].T, block, out=back[:, functions])
+                else:
+                    _add_sparse_product(flat[nodes], block, back, functions.start)
+            back = back.reshape(coefficients.shape)
+            if deviation_slope is not None:
+                grad_length += np.vecdot((back * coefficients).sum(1), deviation_slope)
+            return back * deviation[:, None], grad_length
+
+        return field, pullback
+
+
+@compiled
+def _before_scaling(
+    grad: np.ndarray,
+    raw: np.ndarray,
+    scale: np.ndarray,
+    slope: np.ndarray,
+    flat: np.ndarray,
+    by_length: np.ndarray,
+) -> int:
+    """From the gradient in the field to that in `raw`, `flat`, and in the length scale. Counts what is not zero."""
+    (chains, nodes, units), count = grad.shape, 0
+    for c in range(chains):
+        for j in range(nodes):
+            total = grad.dtype.type(0)
+            for k in range(units):
+                flat[j, c * units + k] = grad[c, j, k] * scale[c, j]
+                total += grad[c, j, k] * raw[j, c * units + k]
+                count += grad[c, j, k] != 0
+            by_length[c] += total * slope[c, j]
+    return count
+
+
+@compiled
+def _add_sparse_product(flat: np.ndarray, block: np.ndarray, out: np.ndarray, start: int) -> None:
+    """Add flatᵀ block to the columns of `out` from `start`. A weight below the threshold has no gradient."""
+    for j in range(len(block)):
+        functions = block[j]
+        for k in range(flat.shape[1]):
+            share = flat[j, k]
+            if share != 0:
+                line = out[k][start:]
+                for i in range(len(functions)):
+                    line[i] += share * functions[i]
+
+
+def spectral_basis(
+    kernel: Kernel, spectra: Sequence[Any], mask: np.ndarray, length_scale: float | None, coarse: bool
+) -> tuple[SpectralBasis, Interpolation | None]:
+    """On the `mask`'s elements, from each part's `Spectrum`. A `coarse` basis lies on the parts' nodes."""
+    smoothness, number = _smoothness(kernel), mask.cumsum() - 1
+    parts = sorted((part for part in spectra if mask[part.elements].any()), key=lambda part: -len(part.nodes))
+    scales = _length_scales(smoothness, max(parts, key=lambda part: len(part.eigenvalues)), length_scale)
+    coarse = coarse and 2 * sum(len(part.nodes) for part in parts) <= sum(
+        len(part.elements) for part in parts
+    )
+    width = max(part.corners.shape[1] for part in parts) if coarse else 1
+    corners, shares = np.zeros((mask.sum(), width), np.int32), np.zeros((mask.sum(), width), np.float32)
+    blocks, deviations, node_scales, start = [], [], [], 0
+    for part in parts:
+        inside = np.flatnonzero(mask[part.elements])
+        voxels, places = number[part.elements[inside]], inside
+        if coarse:
+            own, share = part.corners[inside], part.shares[inside]
+            used = np.unique(own[share > 0])
+            corners[voxels, : own.shape[1]] = start + np.where(share > 0, np.searchsorted(used, own), 0)
+            shares[voxels, : own.shape[1]], places = share, part.nodes[used]
+        else:
+            corners[voxels, 0] = start + np.arange(len(inside))
+        blocks.append(block := _functions_at(part, places))
+        variances = _variances(smoothness, part.dimensions, part.eigenvalues * scales[:, None] ** 2)
+        variances /= (variances @ np.square(block).mean(0))[:, None]
+        deviations.append(np.sqrt(variances))
+        node_scales.append((variances @ np.square(block).T) ** -0.5)
+        start += len(block)
+    index = np.arange(start) if coarse else corners[:, 0].astype(int)
+    tables = (np.hstack(table).astype(np.float32) for table in (deviations, node_scales))
+    basis = SpectralBasis(
+        _merged(blocks), next(tables), next(tables), scales, index, np.ones(len(index), np.float32)
+    )
+    return basis, Interpolation(corners, shares, (max(1, round(len(corners) / start)),)) if coarse else None
+
+
+def _smoothness(kernel: Kernel) -> float:
+    if type(kernel) is Matern:
+        return kernel.smoothness
+    if type(kernel) not in (Exponential, SquaredExponential):
+        raise ValueError(
+            f"On a mesh the kernel is 'matern', 'exponential' or 'squared_exponential'; got {kernel}."
+        )
+    return 0.5 if type(kernel) is Exponential else math.inf
+
+
+def _variances(smoothness: float, dimensions: int, scaled: np.ndarray) -> np.ndarray:
+    """Of the functions whose eigenvalues, times ℓ², are `scaled`."""
+    if smoothness == math.inf:
+        return np.exp(-0.5 * scaled.clip(max=60))  # smaller ones would be subnormal, and slow
+    return (1 + scaled / (2 * smoothness)) ** -(smoothness + dimensions / 2)
+
+
+def _length_scales(smoothness: float, part: Any, given: float | None) -> np.ndarray:
+    """None is shorter than the largest `part` can hold. The variance lies over λℓ²/d as an F distribution."""
+    if len(part.eigenvalues) < 2:
+        raise ValueError("No two vertices of the mask are joined by the mesh.")
+    spread = stats.f(part.dimensions, min(2 * smoothness, 1e6)).ppf(KEPT_SHORTEST)
+    shortest = math.sqrt(part.dimensions * spread / part.eigenvalues[-1])
+    if given is None:
+        return scales_about(shortest / SHORTEST)
+    check_length_scale(given)
+    if given < float(f"{shortest:.2g}"):
+        raise ValueError(
+            f"The basis of this mesh holds length scales from {shortest:.2g} mm; got {given:.3g}. Give a longer one, "
+            "leave it out, or give a `mask` of a smaller region, which gets a finer basis."
+        )
+    return np.array([float(given)])
+
+
+def _functions_at(part: Any, places: np.ndarray) -> np.ndarray:
+    corners, shares = part.corners[places], part.shares[places]
+    rows = np.arange(len(places)).repeat(corners.shape[1])
+    bumps = sparse.csr_array((shares.ravel(), (rows, corners.ravel())), (len(places), len(part.nodes)))
+    return bumps @ part.coefficients
+
+
+def _merged(blocks: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    groups: list[list[np.ndarray]] = []
+    for block in blocks:
+        if groups and sum(map(len, groups[-1])) + len(block) <= _SMALL_BLOCK:
+            groups[-1].append(block)
+        else:
+            groups.append([block])
+    return tuple(linalg.block_diag(*group) for group in groups)
