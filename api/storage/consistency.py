@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pyrogrove.datasets.geometry.grayordinates import CORTICES
-from pyrogrove.datasets.geometry.surface_maps import FORMATS
 from pyrogrove.inference.workers import one_thread
+from pyrogrove.storage.predicates import is_array, within
 from pyrogrove.storage.records import Node, to_node
+from pyrogrove.storage.spatial_rules import SPATIAL_RULES
 
 #: Each array as "field:kinds of dtype:axes". An axis in capitals has one length throughout a model, and any other
 #: throughout its record. A field that may be None is passed over when it is.
@@ -51,8 +51,6 @@ _OF_TABLES = (
 #: Counts that no array bounds. Releases have written 257 and 4,000.
 _MOST_TABLE_ROWS, _MOST_MIXTURE_DRAWS = 100_000, 1_000_000
 _MOST_LEVELS = 1000  # of an ordinal outcome, whose table can have their square; a fit makes at most 100
-#: A basis's box has at most so many nodes a voxel, or so many in all; its products, so many a coefficient.
-_NODES_A_VOXEL, _NODES, _PRODUCTS_A_COEFFICIENT = 8, 2**18, 8
 
 
 def check_fitted(fitted: dict[str, Any], images: bool) -> None:
@@ -97,26 +95,14 @@ def _records(value: Any) -> Iterator[Node]:
             yield from _records(list(node.parts.values()))
 
 
-def _is_array(value: Any, kinds: str, axes: int) -> bool:
-    """Compiled code takes neither half precision nor another byte order."""
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in kinds or value.ndim != axes:
-        return False
-    return value.dtype.isnative and (value.dtype.kind != "f" or value.dtype.char in "fd")
-
-
 def _check_arrays(node: Node, stated: str, lengths: dict[str, int]) -> None:
     own: dict[str, int] = {}
     for name, kinds, axes in (entry.split(":") for entry in stated.split()):
         if (array := node.parts.get(name)) is not None:
-            _require(_is_array(array, kinds, axes.count(",") + 1), f"{node.kind}'s {name}")
+            _require(is_array(array, kinds, axes.count(",") + 1), f"{node.kind}'s {name}")
             for axis, length in zip(axes.split(","), array.shape, strict=True):
                 known = (lengths if axis.isupper() else own).setdefault(axis, length)
                 _require(known == length, f"{node.kind}'s {name}")
-
-
-def _within(indices: Any, length: int) -> bool:
-    indices = np.asarray(indices)
-    return not indices.size or (indices.dtype.kind in "iu" and indices.min() >= 0 and indices.max() < length)
 
 
 def _are_draws(data: Any, lengths: dict[str, int]) -> bool:
@@ -135,7 +121,7 @@ def _check_fit(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     axes = {"observation": len(outcome["observed"])}
     if outcome["classes"] is not None:
         lengths["CLASSES"] = axes["category"] = count = len(outcome["classes"])
-        _require(_within(outcome["observed"], count), "outcome")
+        _require(within(outcome["observed"], count), "outcome")
         _require(
             outcome["likelihood"].outputs == count or outcome["likelihood"].outputs + 1 == count == 2,
             "outcome",
@@ -185,7 +171,7 @@ def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
         _parts(fitted["covariates"], "covariates")
         _require(len(fitted["covariates"].names) == model["covariates"], "number of covariates")
     for name in ("inclusion", "weight", "effect", "effect_sd"):
-        _require(_is_array(fitted[name], "f", mask.ndim) and fitted[name].shape == mask.shape, f"{name} map")
+        _require(is_array(fitted[name], "f", mask.ndim) and fitted[name].shape == mask.shape, f"{name} map")
     if "class_effect" in fitted:
         _require(fitted["class_effect"].shape == (lengths["CLASSES"], *mask.shape), "map for each class")
     draws, sites = fitted["draws"], fitted["model"].sites
@@ -195,7 +181,7 @@ def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
         site = draws[name]
         _require(site.shape == (*lead, *axes.values()) and site.dims[2:] == tuple(axes), f"site {name}")
         _require(
-            _is_array(site.values, "f", site.ndim) and site.dtype == draws["coefficients"].dtype,
+            is_array(site.values, "f", site.ndim) and site.dtype == draws["coefficients"].dtype,
             f"site {name}",
         )
 
@@ -255,68 +241,11 @@ def _try_out(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
         _require(found["fitted"].shape == (lengths["DRAWS"], 1, *fit.posterior["fitted"].shape[3:]), "model")
 
 
-def _basis(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
-    factors, kept = parts["factors"], parts["kept"]
-    if not factors or not all(
-        _is_array(x, "f", 3) and x.size and len(x) == lengths["SCALES"] for x in factors
-    ):
-        return False
-    nodes, products = (math.prod(x.shape[axis] for x in factors) for axis in (1, 2))
-    return (
-        nodes <= max(_NODES_A_VOXEL * lengths["BOX"], _NODES)
-        and _within(parts["index"], nodes)
-        and (kept is None or (_within(kept, products) and products <= _PRODUCTS_A_COEFFICIENT * len(kept)))
-        and 0 < parts["reach"] < math.inf
-    )
-
-
-def _spectral_basis(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
-    blocks, nodes = parts["blocks"], parts["node_scales"].shape[1]
-    return (
-        all(_is_array(x, "f", 2) and x.size for x in blocks)
-        and [sum(x.shape[axis] for x in blocks) for axis in (0, 1)] == [nodes, parts["deviations"].shape[1]]
-        and _within(parts["index"], nodes)
-        and 0 < parts["reach"] < math.inf
-    )
-
-
-def _mesh(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
-    sizes, faces = parts["sizes"], parts["faces"]
-    owners = np.searchsorted(np.cumsum(sizes), faces, side="right")
-    return (
-        tuple(parts["sides"]) in (("left", "right"), ("left",), ("right",), ("mesh",))
-        and len(sizes) == len(parts["sides"])
-        and min(sizes) > 0
-        and _within(faces, sum(sizes))
-        and sum(sizes) == len(parts["cortex"])
-        and bool((owners == owners[:, :1]).all())
-    )
-
-
-def _surface(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
-    mesh, listed = parts["mesh"], parts["grayordinates"]
-    if listed is None:
-        return parts["format"] in set(FORMATS) - {"cifti"} and len(mesh.cortex) == lengths["PLACES"]
-    sizes = {CORTICES[name]: size for name, size in listed.sizes.items()}
-    return (
-        parts["format"] == "cifti"
-        and sizes == dict(zip(mesh.sides, mesh.sizes, strict=True))
-        and _within(listed.structure, len(listed.names))
-        and all(_within(listed.vertex[listed.within(name)], size) for name, size in listed.sizes.items())
-        and sum(listed.within(name).sum() for name in listed.sizes) + len(listed.flat_voxels())
-        == lengths["PLACES"]
-    )
-
-
-def _space(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
-    return parts["affine"] is None or np.allclose(parts["affine"][3], [0, 0, 0, 1])
-
-
 def _encoding(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     used, features = [_parts(column, "column") for column in parts["used"]], len(parts["columns"])
     return (
-        _within([column["position"] for column in used], features)
-        and _within(parts["source"], features)
+        within([column["position"] for column in used], features)
+        and within(parts["source"], features)
         and sorted(flags := [column["grouping"] for column in used]) == flags
         and all(len(c["levels"]) == len(c["shares"]) and c["skip"] in (0, 1) for c in used)
         and sum(len(column.names("")) for column in parts["used"])
@@ -342,7 +271,7 @@ def _ending(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     return (
         all(isinstance(x, np.ndarray) and x.dtype.kind in "biuf" for x in state.values())
         and len(state["position"]) == lengths["CHAINS"]
-        and all(_within(state[name], lengths["ROWS"]) for name in state.keys() & {"order", "rows"})
+        and all(within(state[name], lengths["ROWS"]) for name in state.keys() & {"order", "rows"})
         and min(parts["warmup"], parts["thin"] - 1, parts["batch_size"] - 1) >= 0
         and parts["batch_size"] <= lengths["ROWS"]
     )
@@ -358,19 +287,17 @@ def _noise_by_feature(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     lines = list(zip(parts["columns"], parts["knots"], parts["heights"], strict=True))
     return (
         bool(lines)
-        and _within(parts["columns"], lengths["INPUTS"])
-        and all(_is_array(a, "f", 1) and _is_array(b, "f", 1) and len(a) == len(b) > 1 for _, a, b in lines)
+        and within(parts["columns"], lengths["INPUTS"])
+        and all(is_array(a, "f", 1) and is_array(b, "f", 1) and len(a) == len(b) > 1 for _, a, b in lines)
     )
 
 
 def _scaling(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     centre, spread = parts["centre"], parts["spread"]
-    return centre.shape == spread.shape and all(_is_array(x, "f", min(x.ndim, 1)) for x in (centre, spread))
+    return centre.shape == spread.shape and all(is_array(x, "f", min(x.ndim, 1)) for x in (centre, spread))
 
 
-_RULES = {
-    "basis": _basis,
-    "interpolation": lambda parts, lengths: _within(parts["corners"], lengths["NODES"]) and parts["steps"],
+_RULES = SPATIAL_RULES | {
     "encoding": _encoding,
     "forest": _forest,
     "ending": _ending,
@@ -378,11 +305,6 @@ _RULES = {
     "term_draws": _term_draws,
     "noise_by_feature": _noise_by_feature,
     "ordinal": lambda parts, _: len(parts["levels"]) <= _MOST_LEVELS,
-    "space": _space,
-    "layered_space": lambda parts, lengths: _space(parts, lengths) and (parts["scales"] > 0).all(),
-    "spectral_basis": _spectral_basis,
-    "mesh": _mesh,
-    "surface": _surface,
     "slopes": lambda parts, _: parts["mean"].size > 0,
     "outcome": lambda parts, _: math.isfinite(parts["offset"]) and 0 < abs(parts["scale"]) < math.inf,
     "tree_prior": lambda parts, _: isinstance(parts["offset"], Real) and isinstance(parts["noise"], str),

@@ -4,6 +4,7 @@ import pytest
 import typer
 
 from pyrogrove.cli.app import app, main
+from pyrogrove.cli.options import read_patterns
 
 SINGLE = [
     (name, option.opts[0])
@@ -53,3 +54,14 @@ def test_options_that_disagree_are_both_named(options, named, capsys):
     assert main(f"{FIT} --covariates a {options}".split()) == 1
     said = capsys.readouterr().err
     assert all(name in said for name in named)
+
+
+def test_each_of_several_images_gets_a_name():
+    assert read_patterns(["sub={id}.nii"]) == "sub={id}.nii"
+    assert read_patterns(["{id}.a", "late={id}.b"]) == {"image_1": "{id}.a", "late": "{id}.b"}
+    assert read_patterns(["{id}.a", "{id}.b"], ["early", "late"]) == {"early": "{id}.a", "late": "{id}.b"}
+    for given in (["x={id}.a", "X={id}.b"], ["{id}.a", "{id}.a"]):
+        with pytest.raises(ValueError, match="repeats a name or a pattern"):
+            read_patterns(given)
+    with pytest.raises(ValueError, match="no image 'x'"):
+        read_patterns(["x={id}.a"], ["early", "late"])

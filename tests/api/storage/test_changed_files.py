@@ -188,7 +188,17 @@ MISFITS = [
     (STACK, "units", 10**9),
     ("BNNClassifier", "observed", lambda x: x + 1),
 ]
+MESH, TWO = "SVNNRegressor-strong-mesh", "STGPClassifier-strong-mesh-two"
 ONLY_IN_2 = [
+    (MESH, "faces", lambda x: x + 1),
+    (MESH, "cortex", lambda x: x[1:]),
+    (MESH, "index", lambda x: x + 1),
+    (MESH, "node_scales", lambda x: x[:, 1:]),
+    (MESH, "blocks/items/0", lambda x: x[1:]),
+    (MESH, "format", "cifti"),
+    (TWO, "parts/items/1/basis/index", lambda x: x + 1),
+    (TWO, "space/scales", lambda x: 0 * x),
+    (TWO, "space/names", ["a", "a"]),
     (IMAGES, "inclusion_rows", 10**12),
     (IMAGES, "inclusion_rows", 1),
     (TREES, "mixture_size", 10**12),
