@@ -31,9 +31,10 @@ from pyrogrove.datasets.simulation import plant_outcome, surface_noise, surface_
 
 TRAIN, TEST = 300, 1000
 PATCH = 150  # vertices
-#: A selected vertex is across a sulcus, or in the other hemisphere, if it is this far from the truth along the cortex.
-FAR_MM = 10
+#: A vertex faces a patch, across a sulcus or the midline, if it is so far along the cortex and so near in space.
+FAR_MM, FACING_MM = 10, 6
 CORTEX = Surface(read_mesh("fsaverage5"))
+LENGTHS = path_lengths(CORTEX.links, CORTEX.positions())
 
 
 def fitted(X, y, seed, settings, train=TRAIN, **layout):
@@ -56,10 +57,22 @@ def anywhere(rng, surface=CORTEX, size=PATCH):
     return surface_patch(surface, size, int(rng.choice(np.flatnonzero(surface.usable))))
 
 
+def far_and_facing(truth):
+    """The vertices that are far from the truth along the cortex, and those of them that are near it in space."""
+    far = dijkstra(LENGTHS, indices=np.flatnonzero(truth), min_only=True, limit=FAR_MM) > FAR_MM
+    apart = KDTree(CORTEX.positions()[truth]).query(CORTEX.positions(), distance_upper_bound=FACING_MM)[0]
+    return far, far & (apart < FACING_MM) & CORTEX.usable
+
+
 @cached
 def fit_patches(count, smoothing, seed, method, settings):
     rng, points = np.random.default_rng(seed), CORTEX.positions()
-    signs = sum(sign * anywhere(rng) for sign in (1.0, -1.0)[:count])
+    if count == "facing":  # of 200 places, the one with the most cortex that is near in space alone
+        signs = 1.0 * max(
+            (anywhere(rng) for _ in range(200)), key=lambda patch: far_and_facing(patch)[1].sum()
+        )
+    else:
+        signs = sum(sign * anywhere(rng) for sign in (1.0, -1.0)[:count])
     X, truth = surface_noise(TRAIN + TEST, CORTEX, smoothing, rng), signs != 0
     y = plant_outcome(X, signs, 0.8, rng)
     if method == "ridge":
@@ -67,14 +80,14 @@ def fit_patches(count, smoothing, seed, method, settings):
     layout = {"mesh": "fsaverage5"} if method == "mesh" else {"coordinates": points}
     model, found = fitted(X, y, seed, settings, **layout)
     selected, regions = model.select().mask, model.find_regions().labels
-    far = dijkstra(path_lengths(CORTEX.links, points), indices=np.flatnonzero(truth), min_only=True) > FAR_MM
-    near = KDTree(points[truth]).query(points)[0] < FAR_MM / 2
+    far, facing = far_and_facing(truth)
     return (
         found
         | false_share_and_power(selected, truth)
         | {
             "far, selected": (selected & far).sum(),
-            "far, yet within 5 mm": (far & near & CORTEX.usable).sum(),
+            "facing": facing.sum(),
+            "facing, selected": (selected & facing).sum(),
         }
         | {"regions": regions.max(), "false regions": regions.max() - len(set(regions[truth]) - {0})}
     )
@@ -90,6 +103,14 @@ def patches(args):
         [(c[3], *c[:3]) for c in calls], names=["method", "patches", "smoothing", "seed"]
     )
     show("Patches of 150 vertices, R² 0.8", pd.DataFrame(each(args, fit_patches, calls), index))
+
+
+def sulcus(args):
+    methods = args.methods or ("mesh", "ridge", "coordinates")
+    calls = [("facing", 6, 0, method, args.settings) for method in methods]
+    show(
+        "A patch that much other cortex faces, R² 0.8", pd.DataFrame(each(args, fit_patches, calls), methods)
+    )
 
 
 def ageing(kind, rng):
@@ -207,4 +228,4 @@ def grayordinates(args):
 
 
 if __name__ == "__main__":
-    main(__doc__, patches, diffuse, subcortex, two_images, grayordinates)
+    main(__doc__, patches, sulcus, diffuse, subcortex, two_images, grayordinates)

@@ -42,9 +42,10 @@ def explain_images(
     classes = explained_classes(
         outcome, label, rows, lambda: summarise(model, outcome, draws, inputs)["fitted"].mean(0)
     )
-    reference = images.centre * (not space.sparse)
+    lesions = np.array([layer.sparse for layer in space.layers.values()])
+    reference = images.centre * torch.tensor(~lesions[space.voxel_layers])
     given = inputs[1] if covariates is not None else torch.zeros(rows, 0)
-    usual = torch.tensor([] if covariates is None else covariates.usual(space.sparse)).to(given)
+    usual = torch.tensor([] if covariates is None else covariates.usual(lesions[0])).to(given)
 
     count = draws.sizes["chain"] * draws.sizes["draw"]
     every, seen, sampled = max(1, count // _DEVIATION_DRAWS), 0, 0

@@ -43,7 +43,7 @@ def region_sections(
         f"They lie at: {'; '.join(places[:_NAMED])}{'; …' if len(places) > _NAMED else '.'}",
         regions.statement,
     ]
-    details += [_adjustment(images)] * regions.space.sparse
+    details += [_adjustment(images)] * any(layer.sparse for layer in regions.space.layers.values())
     details += images.doubts
     details += request.study.caveats if request.study else ()
     caption = (

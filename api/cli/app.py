@@ -212,7 +212,7 @@ def fit(
     study = read_study(
         table,
         outcome=outcome,
-        images=read_patterns(images),
+        images=read_patterns(images, table.parent),
         covariates=covariates or (),
         groups=groups,
         id_column=id_column,

@@ -4,11 +4,13 @@ import re
 from ast import literal_eval
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
 _LISTS = ("--covariates", "--random", "--times", "--exclude", "--categorical", "--recode", "--set", "--mesh")
+_NAMED = re.compile(r"([\w -]+)=(.+)")
 
 
 class Command(TyperCommand):
@@ -34,13 +36,24 @@ def spread_lists(words: Sequence[str]) -> list[str]:
     return spread
 
 
-def read_patterns(given: list[str] | None, names: Sequence[str] = ()) -> str | dict[str, str] | None:
-    """`--images`: one pattern, or several by name. Those without one take the `names`, or else are numbered."""
-    if not given or (len(given) == 1 and len(names) < 2):
-        return given[0] if given else None
+def read_patterns(
+    given: list[str] | None, folder: Path, names: Sequence[str] = ()
+) -> str | dict[str, str] | None:
+    """`--images`: one pattern, or several by name. Those without one take the `names`, or else are numbered.
+
+    A lone `sub={id}.nii` is a whole pattern if there are such files in `folder`.
+    """
+    from pyrogrove.datasets.tables.patterns import Pattern
+
+    if not given:
+        return None
+    if len(given) == 1 and len(names) < 2:
+        lone = _NAMED.fullmatch(given[0])
+        return lone[2] if lone and not Pattern(given[0], folder).all_files() else given[0]
     patterns: dict[str, str] = {}
     for at, text in enumerate(given):
-        parts = re.fullmatch(r"(?a)(\w+)=(.+)", text)
+        if (parts := _NAMED.fullmatch(text)) and not re.fullmatch(r"(?a)\w+", parts[1]):
+            raise ValueError(f"An image's name has only letters, digits and underscores; got {parts[1]!r}.")
         name = parts[1] if parts else names[at] if len(names) == len(given) else f"image_{at + 1}"
         if (
             name.casefold() in map(str.casefold, patterns)

@@ -67,7 +67,7 @@ def run_predict(
         named.labels_in(model.space_)
     layout = _layout_of(model)
     columns = image_column_names(model.image_columns) if takes_images(model) else []
-    layout = _with_patterns(layout, images, columns)
+    layout = _with_patterns(layout, read_patterns(images, table.parent, columns), columns)
     if takes_images(model) != bool(layout.images):
         raise ValueError(f"{model_path} {'needs' if takes_images(model) else 'takes no'} --images.")
     frame, left_out, notes = read_new_cases(table, layout, recode=recode, decimal=decimal)
@@ -99,9 +99,9 @@ def run_predict(
             print(f"Wrote their explanations to {explain}.")
 
 
-def _with_patterns(layout: Layout, given: list[str] | None, columns: list[str]) -> Layout:
-    """The patterns of the fit, but for any that are `given`, under the names of the model's image `columns`."""
-    if not (patterns := read_patterns(given, columns)):
+def _with_patterns(layout: Layout, patterns: str | dict[str, str] | None, columns: list[str]) -> Layout:
+    """The patterns of the fit, but for these, under the names of the model's image `columns`."""
+    if not patterns:
         return layout
     patterns = layout.patterns | (
         patterns if isinstance(patterns, dict) else {(columns or ["image"])[0]: patterns}

@@ -92,6 +92,8 @@ class ImagePredictions(BayesianEstimator):
         if isinstance(given, Layers) and given.withheld:
             span = self.space_.spans[list(self.space_.layers).index(given.withheld)]
             voxels[:, span] = self._centre[span]
+            if volumes is not None and self._covariates is not None and not span.start:
+                volumes[:] = self._covariates.mean_volume
         rows = None if self._covariates is None else self._covariates.read(table)
         return NewCases(voxels, gaps, rows, volumes, names_by_image(given, row_labels(len(voxels), X, table)))
 

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 import torch
 import xarray as xr
 from nibabel import Cifti2Image, GiftiImage, Nifti1Image
-from nibabel.gifti import GiftiDataArray
+from nibabel.gifti import GiftiDataArray, GiftiMetaData
 from nibabel.spatialimages import SpatialImage
 from nilearn.surface import InMemoryMesh, PolyMesh, SurfaceImage, SurfaceMesh
 
@@ -86,15 +87,16 @@ def _take_apart(value: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(value, SurfaceImage):
         return "surface_image", {"mesh": value.mesh, "data": dict(value.data.parts)}
     if isinstance(value, GiftiImage):  # as arrays, so that loading parses no file within the file
-        return "gifti", {"arrays": [(int(array.intent), np.asarray(array.data)) for array in value.darrays]}
+        arrays = [(int(array.intent), np.asarray(array.data)) for array in value.darrays]
+        return "gifti", {"arrays": arrays, "meta": dict(value.meta)}
     if isinstance(value, Cifti2Image):
         listed = vars(Grayordinates.of(value.header.get_axis(1)))
         return "cifti", {"values": np.asarray(value.dataobj), "grayordinates": listed}
     if isinstance(value, SpatialImage):
-        return "image", {
-            "values": np.asarray(value.dataobj),
-            "affine": open_image(value, "the mask").grid.affine,
-        }
+        affine = value.affine
+        with suppress(ValueError):  # the vertices of a surface lie on no grid
+            affine = open_image(value, "the mask").grid.affine
+        return "image", {"values": np.asarray(value.dataobj), "affine": affine}
     if isinstance(value, np.random.RandomState):
         return "random_state", {"state": value.get_state(legacy=False)}
     if isinstance(value, np.random.Generator) and type(value.bit_generator).__name__ in _GENERATORS:
@@ -199,7 +201,10 @@ _BUILDERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "triangles": lambda parts: InMemoryMesh(parts["coordinates"], parts["faces"]),
     "hemispheres": _hemispheres,
     "surface_image": _surface_image,
-    "gifti": lambda parts: GiftiImage(darrays=[GiftiDataArray(x, intent) for intent, x in parts["arrays"]]),
+    "gifti": lambda parts: GiftiImage(
+        meta=GiftiMetaData(parts["meta"]),
+        darrays=[GiftiDataArray(x, intent) for intent, x in parts["arrays"]],
+    ),
     "cifti": lambda parts: cifti_of(
         Grayordinates(**parts["grayordinates"]), {"mask": parts["values"][0]}, False
     ),

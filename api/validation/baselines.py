@@ -13,6 +13,7 @@ from sklearn.utils import gen_batches
 from pyrogrove.analysis.validation import COVARIATES, NO_PREDICTORS
 from pyrogrove.datasets.images.reading import read_images
 from pyrogrove.datasets.images.stacks import image_totals
+from pyrogrove.datasets.layers import each_image
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.family_baselines import predict_by_family
@@ -61,10 +62,15 @@ def _features(model: Any, train: Cases, test: Cases) -> tuple[dict[str, Pair], P
     if given := [pair for pair in given if pair[0].shape[1] or not groupings]:
         simple[COVARIATES] = given[0]
     voxels = read_images(train.X, model.space_), read_images(test.X, model.space_)
-    if model.space_.sparse:
-        volume = _standardised(_root_volume(train.X, voxels[0]), _root_volume(test.X, voxels[1]))
-        name = model.space_.geometry.total_name
-        simple[f"covariates and {name}" if given else name] = _joined([*given, volume])
+    layers = zip(
+        model.space_.layers.values(), model.space_.spans, each_image(train.X), each_image(test.X), strict=True
+    )
+    if lesions := [(own.geometry.total_name, *rest) for own, *rest in layers if own.sparse]:
+        volumes = [
+            _standardised(_root_volume(fitted, voxels[0][:, span]), _root_volume(new, voxels[1][:, span]))
+            for _, span, fitted, new in lesions
+        ]
+        simple["covariates and " * len(given) + lesions[0][0]] = _joined([*given, *volumes])
     boosted = [(_UNPENALISED * a, _UNPENALISED * b) for a, b in given]
     on = f" on {model.space_.geometry.noun[1]}{' and covariates' * len(given)}"
     return simple, _joined([*boosted, _components(*voxels)]), on

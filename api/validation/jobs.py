@@ -19,6 +19,8 @@ from pyrogrove.analysis import sentences
 from pyrogrove.datasets.findings import Finding, finding
 from pyrogrove.datasets.images.masking import read_mask
 from pyrogrove.datasets.images.meshes import read_mesh
+from pyrogrove.datasets.images.sources import ImageStack
+from pyrogrove.datasets.layers import each_image
 from pyrogrove.datasets.writing import check_writable
 from pyrogrove.estimators.image_batches import fits_at_once
 from pyrogrove.inference.workers import as_they_finish
@@ -38,12 +40,17 @@ def run_name(estimator: Any, *data: Any) -> str:
         name: value for name, value in estimator.get_params(deep=False).items() if name not in _IDLE_SETTINGS
     }
     if settings.get("mask") is not None:  # a file may change under its name
-        settings["mask"] = read_mask(settings["mask"], settings.get("mesh") is not None)
+        settings["mask"] = read_mask(settings["mask"], settings.get("mesh") is not None or _on_mesh(data))
     if settings.get("mesh") is not None:
         settings["mesh"] = read_mesh(settings["mesh"])
     if isinstance(family := settings.get("family"), Likelihood):  # and so may a class
         settings["family"] = repr(family), family.probe()
     return str(joblib.hash((__version__, type(estimator).__name__, settings, data), coerce_mmap=True))
+
+
+def _on_mesh(data: Sequence[Any]) -> bool:
+    stacks = (stack for part in data if isinstance(part, Cases) for stack in each_image(part.X))
+    return any(isinstance(stack, ImageStack) and stack.grid.surface is not None for stack in stacks)
 
 
 def seeded(estimator: Any, seed: int) -> Any:

@@ -57,16 +57,18 @@ def read_atlas(atlas: Any) -> Atlas:
         return atlas
     names = None
     if isinstance(atlas, Mapping) and "map_left" in atlas:  # nilearn's Destrieux atlas
-        sides = [
-            SurfaceFile("the atlas", "gifti", atlas[f"map_{side}"][None], side) for side in ("left", "right")
-        ]
-        return _on_surface(sides, dict(enumerate(atlas["labels"])))
+        atlas = {side: atlas[f"map_{side}"] for side in ("left", "right")}, dict(enumerate(atlas["labels"]))
     if isinstance(atlas, Mapping) and not is_pair(atlas):
         if "lut" in atlas:  # probabilistic atlases have none
             names = dict(zip(atlas["lut"]["index"], atlas["lut"]["name"], strict=True))
         atlas = atlas["maps"]
     elif isinstance(atlas, tuple) and not is_pair(atlas):
         atlas, names = atlas
+        if not (names is None or hasattr(names, "items")):
+            raise ValueError(
+                "An atlas with names is a pair of its labels and {label: name}. Give two hemispheres' arrays as "
+                "{'left': ..., 'right': ...}."
+            )
     if is_surface(atlas):
         return _on_surface(open_surface(atlas, "the atlas"), names)
     if is_image(atlas):

@@ -59,7 +59,10 @@ def read_training_images(
         return _learn(training_source(X, voxel_mm, mesh), by_voxel, **options)
     spaces, matrices, looks = {}, [], []
     for name, source in training_sources(X, voxel_mm, mesh).items():
-        voxels, spaces[name], *look = _learn(source, by_voxel, **options)
+        try:
+            voxels, spaces[name], *look = _learn(source, by_voxel, **options)
+        except ValueError as error:
+            raise ValueError(f"In {name}: {error}") from error
         matrices.append(voxels)
         looks.append(look)
     del voxels
@@ -152,7 +155,11 @@ def read_with_gaps(source: Source, space: Space) -> np.ndarray:
 def new_source(X: Any, space: Space) -> Source:
     """X on the grid of a fitted model."""
     grid = space.grid
-    rows = open_rows(X) if grid.surface is None else surface_source(as_items(X), surface=grid.surface)
+    rows = (
+        open_rows(X)
+        if grid.surface is None
+        else surface_source(as_items(X), None, grid.surface, training=False)
+    )
     if not isinstance(rows, Arrays) and grid.affine is None and grid.surface is None:
         raise ValueError(f"The model was fitted on arrays, so give it an array (n, {grid}), not image files.")
     source: Source
@@ -176,17 +183,12 @@ def training_sources(X: Layers, voxel_mm: float | None, mesh: Any) -> dict[str, 
     (first, images), *others = X.images.items()
     sources = {first: training_source(images, voxel_mm, mesh)}
     grid = sources[first].grid
-    like = Space(
-        np.ones(grid.shape, bool),
-        grid.affine,
-        resampled=voxel_mm is not None,
-        own_geometry=grid.surface,
-        frame=grid.frame,
-    )
     for name, images in others:
         try:
             own = (
-                training_source(images, voxel_mm, mesh) if grid.surface is None else new_source(images, like)
+                training_source(images, voxel_mm, mesh)
+                if grid.surface is None
+                else surface_source(as_items(images), None, grid.surface)
             )
             if isinstance(own, Files) and grid.affine is not None:
                 notes = own.notes + check_new(own.files, grid)

@@ -92,7 +92,7 @@ def has_uneven_gaps(stack: Stack) -> bool:
 
 def image_totals(stack: Stack, voxels: np.ndarray) -> np.ndarray:
     """Each image's sum. Files give the whole lesion, rarely lesioned voxels included; arrays, the `voxels` in use."""
-    if not isinstance(stack, ImageStack):  # several images a subject give the sum of them all
+    if not isinstance(stack, ImageStack):
         return voxels.sum(1)
     return np.concatenate([np.where(np.isfinite(block), block, 0).sum(1) for block in stack.blocks()])
 

@@ -11,47 +11,52 @@ from pyrogrove.datasets.images.agreement import warn
 from pyrogrove.datasets.images.labels import whole_numbers
 from pyrogrove.datasets.images.surface_files import SurfaceFile
 
-_NO_REGION = re.compile(r"\?*|unknown|.*medial[ _.]?wall.*", re.IGNORECASE)
+_NO_REGION = re.compile(r"\?*|unknown|background|.*medial[ _.]?wall.*", re.IGNORECASE)
+_SIDES = ("left", "right", "midline")
 
 
 def as_regions(
     files: Sequence[SurfaceFile], given: dict[int, str] | None
 ) -> tuple[tuple[SurfaceFile, ...], dict[int, str]]:
-    """The files with 0 for no region and no label in both hemispheres, and the labels' names.
+    """The files with 0 for no region and no label on two sides, and the labels' names.
 
-    Where the hemispheres share labels, the right one's are moved above the left's, and shared names gain their side.
+    Where the sides share labels, the right one's are moved above the left's, and shared names gain their side.
     """
     if len(files[0].values) > 1:
         warn([sentences.first_of_maps(files[0].name, len(files[0].values), "".join(files[0].maps[:1]))])
-        files = [replace(file, values=file.values[:1]) for file in files]
-    values, tables, rights = [], [], []
-    for file in files:
-        labels = whole_numbers(np.nan_to_num(file.values[0]))
-        if (labels is None and file.values.any()) or file.listed:
-            raise ValueError(f"An atlas must hold a whole number for each region, but {file.name} does not.")
-        labels = np.zeros(file.values.shape[1], int) if labels is None else labels.astype(int)
-        table = given or (file.labels[0] if file.labels else {})
-        empty = [-1, *(key for key, name in table.items() if _NO_REGION.fullmatch(name))]
-        labels[(labels == 0) & (0 in table)] = 0 if 0 in empty else max(*table, labels.max()) + 1
-        table = table | ({} if 0 in empty or 0 not in table else {int(labels.max()): table[0]})
-        values.append(np.where(np.isin(labels, empty), 0, labels))
-        tables.append(table)
-        listed = file.grayordinates
-        rights.append(
-            np.full(len(labels), file.side == "right") if listed is None else listed.described() == "right"
-        )
-    labels, right = np.concatenate(values), np.concatenate(rights)
-    sides = [set(labels[own].tolist()) - {0} for own in (~right, right)]
-    shift = int(labels.max()) if sides[0] & sides[1] else 0
+    values, tables = zip(*(_regions(file, given) for file in files), strict=True)
+    labels, sides = np.concatenate(values), np.concatenate(list(map(_sides, files)))
     words = [
-        {key: table.get(key, f"region {key}") for key in own}
-        for table, own in zip((tables[0], tables[-1]), sides, strict=True)
+        {key: table.get(key, f"region {key}") for key in np.unique(labels[sides == at]).tolist() if key}
+        for at, table in enumerate((tables[0], tables[-1], tables[0]))
     ]
-    shared = set(words[0].values()) & set(words[1].values())
+    keys, said = [key for own in words for key in own], [name for own in words for name in set(own.values())]
+    shift = max(keys) if len(set(keys)) < len(keys) else 0
     names = {
-        key + by: f"{side} {name}" if name in shared else name
-        for side, by, own in zip(("left", "right"), (0, shift), words, strict=True)
+        key + at * shift: f"{_SIDES[at]} {name}" if said.count(name) > 1 else name
+        for at, own in enumerate(words)
         for key, name in own.items()
     }
-    moved = (own + shift * (on_right & (own != 0)) for own, on_right in zip(values, rights, strict=True))
-    return tuple(replace(file, values=own[None]) for file, own in zip(files, moved, strict=True)), names
+    moved = np.split(labels + shift * sides * (labels != 0), [len(values[0])])
+    return tuple(replace(file, values=own[None]) for file, own in zip(files, moved, strict=False)), names
+
+
+def _regions(file: SurfaceFile, given: dict[int, str] | None) -> tuple[np.ndarray, dict[int, str]]:
+    """One file's labels and their names. A real region that has the number 0 gets the next free one."""
+    values = np.nan_to_num(file.values[0])
+    whole = whole_numbers(values) if values.any() else values
+    if whole is None or file.listed:
+        raise ValueError(f"An atlas must hold a whole number for each region, but {file.name} does not.")
+    labels, table = whole.astype(int), given or (file.labels[0] if file.labels else {})
+    empty = np.isin(labels, [-1, *(key for key, name in table.items() if _NO_REGION.fullmatch(name))])
+    if 0 in table:
+        free = max(*table, int(labels.max())) + 1
+        labels[labels == 0], table = free, table | {free: table[0]}
+    return np.where(empty, 0, labels), table
+
+
+def _sides(file: SurfaceFile) -> np.ndarray:
+    """Each value's place among `_SIDES`."""
+    if (listed := file.grayordinates) is None:
+        return np.full(file.values.shape[1], int(file.side == "right"))
+    return np.array([0 if "LEFT" in x else 1 if "RIGHT" in x else 2 for x in listed.names])[listed.structure]

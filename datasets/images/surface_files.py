@@ -120,6 +120,8 @@ def open_surface(item: Any, fallback_name: str) -> list[SurfaceFile]:
 
 
 def _open(item: Any, fallback_name: str) -> SurfaceFile:
+    if isinstance(item, np.ndarray):
+        return SurfaceFile(fallback_name, "gifti", np.atleast_2d(item))
     if isinstance(item, FileBasedImage):
         name, chosen = item.get_filename() or fallback_name, None
     else:

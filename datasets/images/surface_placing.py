@@ -38,6 +38,15 @@ def surface_under(files: Sequence[SurfaceFile], mesh: Mesh) -> Surface:
     return Surface(mesh, first.format, listed)
 
 
+def check_all_used(files: Sequence[SurfaceFile], surface: Surface) -> None:
+    """Refuse a training image with a hemisphere that the first one lacks."""
+    if len(files) > len(surface.mesh.sides) and UNSIDED not in surface.mesh.sides:
+        raise ValueError(
+            f"{files[0].name} comes with both hemispheres, but the first training image has only the "
+            f"{surface.mesh.sides[0]}. Give every image the same."
+        )
+
+
 def values_on(files: Sequence[SurfaceFile], surface: Surface, *, whole: bool) -> np.ndarray:
     """(maps, elements). Images must be `whole`; a mask or an atlas gets zero where it has no value."""
     first, wanted = files[0], surface.grayordinates
@@ -88,6 +97,10 @@ def _on_vertices(files: Sequence[SurfaceFile], mesh: Mesh) -> tuple[np.ndarray, 
                     places = checked(file, spans[side], size).start + listed.vertex[listed.within(name)]
                     values[:, places], held[places] = file.values[:, listed.within(name)], True
             continue
+        if file.listed and not file.side and len(spans) > 1:
+            raise ValueError(
+                f"{file.name} does not say which hemisphere it is of. Begin its name with lh. or rh."
+            )
         if len(files) == 1 and len(spans) == 1 and UNSIDED not in spans:
             check_side(file.name, file.side, mesh.sides[0])
         if len(files) == 1 and (len(spans) == 1 or not file.side or file.values.shape[1] == count):

@@ -14,18 +14,21 @@ from pyrogrove.datasets.images.files import is_image
 from pyrogrove.datasets.images.meshes import TEMPLATE, read_mesh
 from pyrogrove.datasets.images.sources import Arrays, ImageStack, Source, as_float32, open_rows
 from pyrogrove.datasets.images.surface_files import SurfaceFile, by_side, is_pair, is_surface, open_surface
-from pyrogrove.datasets.images.surface_placing import surface_under, values_on
+from pyrogrove.datasets.images.surface_placing import check_all_used, surface_under, values_on
 
 
 class SurfaceFiles(Source):
-    """`items` are read one at a time. If the `first` has several maps, it is the only one, and they are the rows."""
+    """`items` are read one at a time. Of a `series` there is only the `first`, whose maps are the rows."""
 
-    def __init__(self, items: list[Any], first: list[SurfaceFile], surface: Surface) -> None:
+    def __init__(
+        self, items: list[Any], first: list[SurfaceFile], surface: Surface, *, series: bool, training: bool
+    ) -> None:
+        self._series, self._training = series, training
         self.items, self.first, self.surface = items, first, surface
         self.grid = self.native = grid_of(surface)
 
     def __len__(self) -> int:
-        return len(self.items) if len(self.items) > 1 else len(self.first[0].values)
+        return len(self.first[0].values) if self._series else len(self.items)
 
     def name(self, row: int) -> str:
         if len(self) > len(self.items):
@@ -36,7 +39,9 @@ class SurfaceFiles(Source):
     def blocks(self) -> Iterator[np.ndarray]:
         for row, item in enumerate(self.items):
             files = open_surface(item, f"image {row}") if row else self.first
-            _check_measurements(files, alone=len(self.items) == 1)
+            _check_measurements(files, alone=self._series)
+            if self._training:
+                check_all_used(files, self.surface)
             yield from as_float32(values_on(files, self.surface, whole=True))[:, None]
 
 
@@ -59,16 +64,14 @@ def needs_mesh(X: Any) -> bool:
     return is_surface(X)
 
 
-def surface_source(X: Any, mesh: Any = None, surface: Surface | None = None) -> Source:
+def surface_source(
+    X: Any, mesh: Any = None, surface: Surface | None = None, *, training: bool = True
+) -> Source:
     """X on a known `surface`; or else on the `mesh`, or that of its first image."""
     if isinstance(X, ImageStack):
         return X
-    if isinstance(X, Sequence) and not is_image(X):
-        items = list(X)
-        if len(items) == 2 and is_pair(items) and _is_series(items):
-            items = [items]
-    else:
-        items = [X]
+    series = not isinstance(X, Sequence) or is_image(X) or (is_pair(X) and _is_series(X))
+    items = [X] if series else list(X)
     if not items or not (is_image(items[0]) or is_surface(items[0])):
         return _on_surface(open_rows(X), surface or Surface(read_mesh(mesh)), known=surface is not None)
     first = open_surface(items[0], "image 0")
@@ -79,10 +82,10 @@ def surface_source(X: Any, mesh: Any = None, surface: Surface | None = None) -> 
                 "or the left and the right mesh file of its template."
             )
         surface = surface_under(first, read_mesh(items[0].mesh if mesh is None else mesh))
-    return SurfaceFiles(items, first, surface)
+    return SurfaceFiles(items, first, surface, series=series, training=training)
 
 
-def _is_series(pair: list[Any]) -> bool:
+def _is_series(pair: Sequence[Any]) -> bool:
     """Whether two files are the hemispheres of the same subjects, and not two subjects."""
     files = [open_surface(item, f"image {at}")[0] for at, item in enumerate(pair)]
     if any(file.grayordinates is not None for file in files):

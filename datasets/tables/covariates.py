@@ -108,6 +108,11 @@ class Covariates:
         own = self.encoding.names[self._features] if self.encoding else ()
         return np.array([*own, *_VOLUME * self.volume], dtype=str)
 
+    @property
+    def mean_volume(self) -> float:
+        """Of the training lesions."""
+        return float(self.mean[-len(_VOLUME)])
+
     def usual(self, empty: bool) -> np.ndarray:
         """The columns of an average row from new levels, whose image may be `empty`."""
         lesion = (self.volume and empty) & np.isin(self.names, _VOLUME)

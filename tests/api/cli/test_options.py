@@ -56,12 +56,19 @@ def test_options_that_disagree_are_both_named(options, named, capsys):
     assert all(name in said for name in named)
 
 
-def test_each_of_several_images_gets_a_name():
-    assert read_patterns(["sub={id}.nii"]) == "sub={id}.nii"
-    assert read_patterns(["{id}.a", "late={id}.b"]) == {"image_1": "{id}.a", "late": "{id}.b"}
-    assert read_patterns(["{id}.a", "{id}.b"], ["early", "late"]) == {"early": "{id}.a", "late": "{id}.b"}
+def test_each_of_several_images_gets_a_name(tmp_path):
+    def read(given, names=()):
+        return read_patterns(given, tmp_path, names)
+
+    assert read(["sub={id}.nii"]) == "{id}.nii"
+    (tmp_path / "sub=1.nii").touch()
+    assert read(["sub={id}.nii"]) == "sub={id}.nii"
+    with pytest.raises(ValueError, match="only letters, digits and underscores"):
+        read(["t1-w={id}.a", "{id}.b"])
+    assert read(["{id}.a", "late={id}.b"]) == {"image_1": "{id}.a", "late": "{id}.b"}
+    assert read(["{id}.a", "{id}.b"], ["early", "late"]) == {"early": "{id}.a", "late": "{id}.b"}
     for given in (["x={id}.a", "X={id}.b"], ["{id}.a", "{id}.a"]):
         with pytest.raises(ValueError, match="repeats a name or a pattern"):
-            read_patterns(given)
+            read(given)
     with pytest.raises(ValueError, match="no image 'x'"):
-        read_patterns(["x={id}.a"], ["early", "late"])
+        read(["x={id}.a"], ["early", "late"])

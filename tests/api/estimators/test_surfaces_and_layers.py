@@ -190,3 +190,24 @@ def test_the_command_line_goes_from_freesurfers_files_to_maps_in_their_format(
     assert (tmp_path / "why/lh.01_0_sd_curv.mgh").is_file()
     assert main([*command.split(), first[6:], "--mesh", "{hemi}.white"]) == 0
     assert sorted(path.name for path in tmp_path.glob("out/lh.e*")) == ["lh.effect.mgh", "lh.effect_sd.mgh"]
+
+
+def test_lesion_maps_keep_their_safeguards_beside_another_image():
+    lesions = (np.linspace(0.5, 2, 100)[:, None] < FIRST[:100]).astype(np.float32)
+    X, y = frame(lesions, SECOND[:100], (16, 10)), lesions.sum(1) + NOISE[:100]
+    model = STGPRegressor(image_columns=["a", "b"], lesion_volume=True, **LONG | {"thin": 2})
+    scores = pyrogrove.cross_validate(model, X, y, cv=2).scores()["r2"]
+    assert scores["model without a"] < 0.2 < 0.8 < min(scores["model"], scores["total intensity"])
+    assert "lesions" in [caveat.kind for caveat in model.fit(X, y).selection_caveats_]
+    maps = model.explain(frame(0 * lesions[:1], SECOND[:1], (16, 10))).maps[0]
+    assert not maps[0].any() and maps[1].any()
+
+
+def test_a_mask_of_freesurfers_is_resumed_and_saved(mesh, tmp_path):
+    X = SurfaceImage(PolyMesh(mesh.parts["left"]), {"left": FIRST.T[:80, :30]})
+    mask = nib.MGHImage((np.arange(80, dtype=np.float32) // 40).reshape(-1, 1, 1), np.eye(4))
+    model = STGPRegressor(mask=mask, **SHORT)
+    first, again = (pyrogrove.cross_validate(model, X, Y[:30], cv=2, resume=tmp_path) for _ in range(2))
+    assert_array_equal(first.predictions["model"], again.predictions["model"])
+    loaded = pyrogrove.load(model.fit(X, Y[:30]).save(tmp_path / "model.nc"))
+    assert loaded.fit(X, Y[:30]).space_.mask.sum() == 40

@@ -275,3 +275,30 @@ def test_the_public_surfaces_and_profiles_load(data_dir):
     assert voxels.shape == (138, 6940) and space.geometry.mesh.sizes == (3440, 3500)
     profiles, scans = load_tract_profiles("rcst")
     assert profiles.shape == (382, 55) and scans["ID"].nunique() == 142
+
+
+def test_each_label_keeps_its_name_and_its_side(mesh):
+    space, labels = learn_images(cifti(DATA), mesh=mesh)[1], 1 + np.arange(60) % 2
+    for first, names in (("a", ["left b", "left c"]), ("Background", ["left b", "left c"])):
+        atlas = read_atlas(({"left": labels, "right": labels}, {0: first, 1: "b", 2: "c"}))
+        assert [atlas.name(x) for x in atlas.labels_in(space)[[1, 2]]] == names
+    assert read_atlas(({"left": labels - 1}, {0: "a", 1: "b"})).names == {1: "b", 2: "a"}
+    structures = "ThalamusLeft", "ThalamusRight", "BrainStem"
+    models = cifti2.BrainModelAxis.from_surface(np.arange(60), 60, "CortexLeft")
+    for name, voxel in zip(structures, np.eye(3).reshape(3, 3, 1, 1), strict=True):
+        models += cifti2.BrainModelAxis.from_mask(voxel, name, np.eye(4))
+    atlas = read_atlas(
+        (cifti2.Cifti2Image(np.ones((1, 63)), (cifti2.ScalarAxis(["x"]), models)), {1: "visual"})
+    )
+    assert [atlas.name(x) for x in atlas.labels[-3:]] == ["left visual", "right visual", "midline visual"]
+
+
+def test_no_hemisphere_or_subject_is_guessed(tmp_path, mesh):
+    files = pairs(tmp_path, "mgh")
+    with pytest.raises(ValueError, match=r"lh\.1\.mgh comes with both hemispheres"):
+        learn_images([files[0][0], *files[1:]], mesh=mesh)
+    (tmp_path / "right_V1.label").write_text("#!ascii\n2\n3 0 0 0 0\n7 0 0 0 0\n")
+    with pytest.raises(ValueError, match="does not say which hemisphere"):
+        learn_images(DATA, mesh=mesh, mask=tmp_path / "right_V1.label")
+    with pytest.raises(ValueError, match="holds 4 maps"):
+        read_images([cifti(DATA)], learn_images(cifti(DATA), mesh=mesh)[1])
