@@ -95,7 +95,7 @@ def fit_patches(count, smoothing, seed, method, settings):
 
 def patches(args):
     methods = args.methods or ("mesh", "ridge", "coordinates")
-    cases = [(1, 6, 0), (2, 6, 1), (1, 2, 2), (1, 6, 3), (2, 6, 4), (1, 6, 5)][: args.repeats]
+    cases = [(1, 6, 10), (2, 6, 11), (1, 2, 12), (1, 6, 13), (2, 6, 14), (1, 6, 15)][: args.repeats]
     calls = [
         (*case, x, args.settings) for x in methods for case in cases[: 2 if x == "coordinates" else None]
     ]
@@ -138,7 +138,7 @@ def diffuse(args):
     calls = [
         (kind, seed, args.settings)
         for seed in args.seeds(1)
-        for kind in ("thinning", "skewed ages", "weights")
+        for kind in ("weights", "thinning", "skewed ages")
     ]
     show("Diffuse signals", pd.DataFrame(each(args, fit_diffuse, calls), [call[:2] for call in calls]))
 

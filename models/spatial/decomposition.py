@@ -44,12 +44,11 @@ def check_length_scale(length_scale: float) -> float:
     return length_scale
 
 
-def scales_about(centre: float) -> np.ndarray:
-    """The table of a learnt length scale over its latent."""
-    above_cut = special.ndtr(-math.log(SHORTEST) / SPREAD)
-    return centre * np.exp(
-        -SPREAD * special.ndtri(above_cut * special.ndtr(-table_nodes(_TABLE_ROWS, REACH)))
-    )
+def scales_about(centre: float, longest: float = math.inf) -> np.ndarray:
+    """The table of a learnt length scale over its latent, cut off above `longest` times its centre."""
+    above, beyond = special.ndtr(-np.log([SHORTEST, longest]) / SPREAD)
+    shares = beyond + (above - beyond) * special.ndtr(-table_nodes(_TABLE_ROWS, REACH))
+    return centre * np.exp(-SPREAD * special.ndtri(shares))
 
 
 def _gram(kernel: Kernel, axis: np.ndarray, length_scale: float) -> np.ndarray:

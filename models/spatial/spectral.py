@@ -25,6 +25,9 @@ from pyrogrove.models.tensors import HoldsArrays
 
 #: At the shortest length scale the functions hold this share of the variance, as 90% of each of two axes does.
 KEPT_SHORTEST = 0.8
+#: The longest, in centres of the prior. Longer fields on a closed surface are a few global waves, of which each can
+#: hold one patch; chains then stay with whichever units they first gave the patches to.
+LONGEST = 2.0
 _SMALL_BLOCK = 200  # nodes. Smaller parts share a product.
 _DENSE = 0.2  # a gradient with this share of non-zero values is multiplied faster as a whole
 
@@ -217,7 +220,7 @@ def _length_scales(smoothness: float, part: Any, given: float | None) -> np.ndar
     spread = stats.f(part.dimensions, min(2 * smoothness, 1e6)).ppf(KEPT_SHORTEST)
     shortest = math.sqrt(part.dimensions * spread / part.eigenvalues[-1])
     if given is None:
-        return scales_about(shortest / SHORTEST)
+        return scales_about(shortest / SHORTEST, LONGEST)
     check_length_scale(given)
     if given < float(f"{shortest:.2g}"):
         raise ValueError(
