@@ -211,3 +211,17 @@ def test_a_mask_of_freesurfers_is_resumed_and_saved(mesh, tmp_path):
     assert_array_equal(first.predictions["model"], again.predictions["model"])
     loaded = pyrogrove.load(model.fit(X, Y[:30]).save(tmp_path / "model.nc"))
     assert loaded.fit(X, Y[:30]).space_.mask.sum() == 40
+
+
+def test_cortex_and_subcortex_are_fitted_together_and_keep_their_brain_models(mesh, tmp_path):
+    models = nib.cifti2.BrainModelAxis.from_surface(np.arange(11, 80), 80, "CortexLeft")
+    models += nib.cifti2.BrainModelAxis.from_surface(np.arange(16, 80), 80, "CortexRight")
+    models += nib.cifti2.BrainModelAxis.from_mask(np.ones((3, 3, 3)), "PutamenRight", np.diag([9.0, 9, 9, 1]))
+    X = nib.Cifti2Image(FIRST, (nib.cifti2.ScalarAxis(list(map(str, range(300)))), models))
+    model = pyrogrove.load(SVNNRegressor(mesh=mesh, **LONG).fit(X, Y).save(tmp_path / "model.nc"))
+    (cluster,) = model.select().table().itertuples()
+    assert (cluster.structure, cluster.area_mm2, round(cluster.volume_mm3)) == ("putamen right", 0, 6 * 9**3)
+    image = model.select().to_cifti()
+    assert image.header.get_axis(1) == models
+    assert_array_equal(image.get_fdata()[0], PATCH)
+    assert "6 grayordinates" in model.report(tmp_path / "report.html").read_text(encoding="utf-8")
