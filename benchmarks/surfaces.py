@@ -143,6 +143,16 @@ def diffuse(args):
     show("Diffuse signals", pd.DataFrame(each(args, fit_diffuse, calls), [call[:2] for call in calls]))
 
 
+def ridge_on_folds(maps, scores):
+    """Held-out predictions of the classes as numbers."""
+    X, found = np.stack(maps["thickness"]).astype(float)[scores.rows], np.zeros(len(scores.rows))
+    for split in np.unique(scores.splits):
+        held = scores.splits == split
+        model = RidgeCV(np.geomspace(1e-5, 10, 25) * len(X) * X.var(0).sum())
+        found[held] = model.fit(X[~held], scores.observed[~held]).predict(X[held])
+    return found
+
+
 def subcortex(args):
     for nucleus, outcome in (("caudate", "group"), ("thalamus", "group"), ("thalamus", "age")):
         if args.methods and f"{nucleus}-{outcome}" not in args.methods:
@@ -152,13 +162,15 @@ def subcortex(args):
         model = estimator(
             mesh=mesh, image_columns="thickness", random_state=0, progress=False, **args.settings
         )
-        data = maps[["thickness"]], people[outcome]
+        known = people[outcome].notna()
+        data = maps.loc[known, ["thickness"]], people.loc[known, outcome]
         scores = cross_validate(model, *data, n_jobs=args.jobs, resume=OUT / "cache" / "subcortex")
         table = scores.scores().join(scores.compare())
         if outcome == "group":
             table["AUC"] = pd.Series(
                 {k: roc_auc_score(scores.observed, p[:, 1]) for k, p in scores.predictions.items()}
             )
+            table.loc["ridge", "AUC"] = roc_auc_score(scores.observed, ridge_on_folds(data[0], scores))
         show(f"{outcome} from the {nucleus}'s thickness; {len(scores.problems)} kinds of warning", table)
         if outcome == "group":
             timed_fit(model, *data)
