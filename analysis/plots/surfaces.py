@@ -117,7 +117,10 @@ def _outline(inside: np.ndarray, places: np.ndarray, faces: np.ndarray) -> Any:
 
 
 def _number(axes: Axes, place: np.ndarray, number: int) -> None:
-    axes.text(place[0], place[1], str(number), ha="center", va="center", size=6.5, path_effects=HALO)
+    """Beside its place, since a region may be smaller than a digit."""
+    axes.annotate(
+        str(number), (place[0], place[1]), (3, 3), textcoords="offset points", size=6.5, path_effects=HALO
+    )
 
 
 def _from_above(
