@@ -81,9 +81,9 @@ def not_converged(
 
 
 @finding
-def association() -> str:
+def association(element: str = "voxel") -> str:
     return (
-        "A selected voxel helps to predict the outcome given all the others. That is no evidence of cause, and it "
+        f"A selected {element} helps to predict the outcome given all the others. That is no evidence of cause, and it "
         "takes the rows as independent subjects."
     )
 

@@ -12,7 +12,11 @@ _DENSE = 0.9  # a prior inclusion probability above which noise gets selected
 
 def standing_caveats(space: Space) -> tuple[Finding, ...]:
     """Those that hold for any fit to such images."""
-    return (sentences.association(), *[sentences.lesions()] * any(x.sparse for x in space.layers.values()))
+    elements = () if space.grid.surface is None else space.geometry.noun[:1]
+    return (
+        sentences.association(*elements),
+        *[sentences.lesions()] * any(x.sparse for x in space.layers.values()),
+    )
 
 
 def own_caveats(fit: Fit, prior: SpatialPrior | JointPrior) -> tuple[Finding, ...]:

@@ -15,7 +15,13 @@ from pyrogrove.datasets.images.files import is_image, open_image
 from pyrogrove.datasets.images.labels import whole_numbers
 from pyrogrove.datasets.images.lookup import find_table, read_names, standard_names
 from pyrogrove.datasets.images.surface_atlases import as_regions
-from pyrogrove.datasets.images.surface_files import SurfaceFile, is_pair, is_surface, open_surface
+from pyrogrove.datasets.images.surface_files import (
+    SurfaceFile,
+    is_freesurfer_map,
+    is_pair,
+    is_surface,
+    open_surface,
+)
 from pyrogrove.datasets.images.surface_placing import values_on
 
 
@@ -69,7 +75,7 @@ def read_atlas(atlas: Any) -> Atlas:
                 "An atlas with names is a pair of its labels and {label: name}. Give two hemispheres' arrays as "
                 "{'left': ..., 'right': ...}."
             )
-    if is_surface(atlas):
+    if is_surface(atlas) or is_freesurfer_map(atlas):
         return _on_surface(open_surface(atlas, "the atlas"), names)
     if is_image(atlas):
         file = open_image(atlas, "the atlas")

@@ -54,8 +54,8 @@ class SurfaceFile:
 
 def is_pair(item: Any) -> bool:
     """Whether it holds a left and a right file."""
-    if isinstance(item, Mapping):
-        return bool(item) and set(item) <= set(SIDES)
+    if isinstance(item, Mapping):  # by its keys, since SciPy's DOK matrices are mappings with no truth value
+        return len(keys := item.keys()) > 0 and keys <= set(SIDES)
     return isinstance(item, tuple | list) and len(item) == 2 and all(map(is_image, item))
 
 
@@ -64,6 +64,16 @@ def is_surface(item: Any) -> bool:
     if isinstance(item, str | os.PathLike):
         return bool(_ONLY_SURFACES.search(os.fspath(item)))
     return isinstance(item, SurfaceImage | gifti.GiftiImage | cifti2.Cifti2Image) or is_pair(item)
+
+
+def is_freesurfer_map(item: Any) -> bool:
+    """Whether it is an .mgh or .mgz file of vertices, which only its header tells from a volume."""
+    if not (
+        isinstance(item, str | os.PathLike) and Path(item).suffix in (".mgh", ".mgz") and Path(item).is_file()
+    ):
+        return False
+    with naming(os.fspath(item)):
+        return nibabel.MGHImage.from_filename(item).shape[1:3] == (1, 1)
 
 
 def by_side(item: Any) -> dict[str | None, Any]:

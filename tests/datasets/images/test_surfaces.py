@@ -293,6 +293,12 @@ def test_each_label_keeps_its_name_and_its_side(mesh):
     assert [atlas.name(x) for x in atlas.labels[-3:]] == ["left visual", "right visual", "midline visual"]
 
 
+def test_one_hemispheres_mgz_is_an_atlas_of_that_hemisphere(tmp_path, mesh):
+    space, labels = learn_images(DATA, mesh=mesh)[1], 1 + np.arange(60, dtype=np.int32) % 3
+    atlas = read_atlas(save(tmp_path / "rh.parcels.mgz", labels))
+    assert_array_equal(atlas.labels_in(space), [*[0] * 60, *labels])
+
+
 def test_no_hemisphere_or_subject_is_guessed(tmp_path, mesh):
     files = pairs(tmp_path, "mgh")
     with pytest.raises(ValueError, match=r"lh\.1\.mgh comes with both hemispheres"):
