@@ -9,7 +9,6 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-import nibabel
 import numpy as np
 import pandas as pd
 from harness import OUT, cached, each, main, show, timed_fit
@@ -222,9 +221,15 @@ def grayordinates(args):
     ]
     with tempfile.TemporaryDirectory() as scratch:
         files, sums = [Path(scratch) / f"{row}.dscalar.nii" for row in range(700)], []
+        blank = np.zeros(
+            len(truth[0]), np.float32
+        )  # one header serves all, since each takes a second to make
+        header = cifti_of(surface.grayordinates, {"contrast": blank}, labels=False).to_bytes()[
+            : -blank.nbytes
+        ]
         for start in range(0, len(files), 50):
             for file, row in zip(files[start:], surface_noise(50, surface, 15, rng), strict=False):
-                nibabel.save(cifti_of(surface.grayordinates, {"contrast": row}, labels=False), file)
+                file.write_bytes(header + row.astype(np.float32).tobytes())
                 sums.append([row[own].mean() for own in truth])
         y, start = plant_outcome(np.array(sums), 1 / np.std(sums, axis=0), 0.8, rng), time.process_time()
         model, found = fitted(files, y, 0, args.settings, train=500, mesh=mesh)

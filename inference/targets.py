@@ -15,6 +15,7 @@ from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.models.sites import Sites, site_sizes, split_sites
 from pyrogrove.models.svnn.decoupled import Decoupled, stand_in_for
+from pyrogrove.models.svnn.exchange import can_exchange, exchange
 from pyrogrove.models.svnn.marginal import Marginal
 from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.models.whitened import WhitenedModel
@@ -92,6 +93,10 @@ class Target(ABC):
         """Internal: a symmetric proposal between modes, if there is one, and the signs that it gives velocities."""
         return None
 
+    def exchanged(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
+        """Internal: another proposal between modes, if there is one, and the log of its Hastings ratio."""
+        return None
+
     @property
     def recorded_size(self) -> int:
         """Internal: the length of a kept draw."""
@@ -140,6 +145,12 @@ class WhitenedTarget(Target):
         proposal, signs = position.clone(), torch.ones_like(position)
         self.model.mirror(self.split(proposal), self.split(signs), which)
         return proposal, signs
+
+    def exchanged(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
+        if "output_weight_z" in self.sites or not (isinstance(self.model, SVNN) and can_exchange(self.model)):
+            return None
+        proposal = position.clone()
+        return proposal, exchange(self.model, self.split(proposal), generator)
 
     def initial(self, chains: int, generator: torch.Generator) -> Tensor:
         position = self.noise((chains, self.size), generator)

@@ -18,6 +18,7 @@ _LOW_FRICTION = 0.1
 _ROUGH, _UNSTABLE = 3.0, 3.0
 #: Refusals are counted with this memory. One that takes the count past the second number brakes by the third.
 _MEMORY, _STUCK, _BRAKING = 0.9, 2.5, 0.7
+_EXCHANGES = 3  # offers in one `jump`, each at the cost of a step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +87,16 @@ class SGHMC(Langevin):
         if not self._guarded(target) or (mirrored := target.mirrored(state["position"], generator)) is None:
             return state
         new = evaluated({"position": mirrored[0], "momentum": state["momentum"] * mirrored[1]}, target)
-        taken = _log_chance(state, generator) < new["lp"] - state["lp"]
-        return state | {name: _either(taken, x, state[name]) for name, x in new.items()}
+        state = _offered(state, new, 0.0, generator)
+        for _ in range(_EXCHANGES):
+            if (exchanged := target.exchanged(state["position"], generator)) is None:
+                break
+            new = evaluated({"position": exchanged[0]}, target)
+            # What is independent of the position, and so may stay, is the momentum after half of the next kick.
+            half = self._stride(state) * state["brake"].unsqueeze(1) / 2
+            new["momentum"] = torch.addcmul(state["momentum"], half, state["gradient"] - new["gradient"])
+            state = _offered(state, new, exchanged[1], generator)
+        return state
 
     def _guarded(self, target: Target) -> bool:
         """Metropolis tests need exact densities, and a user's fixed step asks for the plain algorithm."""
@@ -126,6 +135,12 @@ class SGHMC(Langevin):
         independent = self._noise_allowed() / (batches - 1)
         a, b = batches**2 / 12, self.friction * batches / 3
         return max(independent, (math.sqrt(b**2 + 4 * a * independent) - b) / (2 * a))
+
+
+def _offered(state: State, new: State, log_ratio: Tensor | float, generator: torch.Generator) -> State:
+    """The state after a Metropolis–Hastings test of each chain's `new` entries."""
+    taken = _log_chance(state, generator) < new["lp"] - state["lp"] + log_ratio
+    return state | {name: _either(taken, x, state[name]) for name, x in new.items()}
 
 
 def _log_chance(state: State, generator: torch.Generator) -> Tensor:

@@ -55,6 +55,12 @@ class JointPrior(HoldsArrays):
     def functions(self) -> int:
         return sum(part.functions for part in self.parts)
 
+    @cached_property
+    def part_of_function(self) -> np.ndarray:
+        own = [part.part_of_function for part in self.parts]
+        starts = np.cumsum([0, *(numbers.max() + 1 for numbers in own[:-1])])
+        return np.concatenate([numbers + start for numbers, start in zip(own, starts, strict=True)])
+
     @property
     def nodes(self) -> int:
         return sum(part.nodes for part in self.parts)

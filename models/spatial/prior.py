@@ -145,6 +145,13 @@ class SpatialPrior(HoldsArrays):
         """Internal: the coefficients of one unit."""
         return self.basis.size
 
+    @cached_property
+    def part_of_function(self) -> np.ndarray:
+        """Internal: a number from 0 for each of those. Coefficients of different numbers reach no weight in common."""
+        if isinstance(self.basis, SpectralBasis):
+            return np.concatenate([np.full(x.shape[1], at) for at, x in enumerate(self.basis.blocks)])
+        return np.zeros(self.functions, int)
+
     @property
     def nodes(self) -> int:
         """Internal: where a unit's field is worked out."""
