@@ -296,6 +296,10 @@ def _find_images(source: Table, pattern: Pattern, reasons: pd.Series, column: st
         else:
             lacking = f"{SIDES[found.index(False)]} hemisphere of the {column}" if any(found) else column
             reasons[row], tried = f"no {lacking}", tried or paths[found.index(False)]
+    if files.isna().all() and tried is None:
+        raise FileNotFoundError(
+            f"No row of {source.name} can name its image: the first has {reasons.iloc[0]}."
+        )
     if files.isna().all():
         raise FileNotFoundError(
             f"No row of {source.name} has an image; the first would be {tried}. A relative pattern starts at "

@@ -127,6 +127,7 @@ def test_an_ambiguous_number_is_settled_by_the_file_or_the_user(read):
         (CLEAN.replace("Genève", ""), {"groups": "site"}, "missing for sub-2"),
         (CLEAN, {"images": "a.nii"}, "must name the column"),
         (CLEAN, {"images": "{id}.nii"}, r"first would be .*sub-10\.nii"),
+        ("id,site,score\na,,1\nb,,2\n", {"images": "{site}.nii"}, "the first has no site"),
         (b"PK\x03\x04 and then nothing", {}, "not a readable Excel"),
     ],
 )
