@@ -221,12 +221,9 @@ def grayordinates(args):
     ]
     with tempfile.TemporaryDirectory() as scratch:
         files, sums = [Path(scratch) / f"{row}.dscalar.nii" for row in range(700)], []
-        blank = np.zeros(
-            len(truth[0]), np.float32
-        )  # one header serves all, since each takes a second to make
-        header = cifti_of(surface.grayordinates, {"contrast": blank}, labels=False).to_bytes()[
-            : -blank.nbytes
-        ]
+        blank = np.zeros(len(truth[0]), np.float32)
+        whole = cifti_of(surface.grayordinates, {"contrast": blank}, labels=False).to_bytes()
+        header = whole[: -blank.nbytes]  # one serves all, since each takes a second to make
         for start in range(0, len(files), 50):
             for file, row in zip(files[start:], surface_noise(50, surface, 15, rng), strict=False):
                 file.write_bytes(header + row.astype(np.float32).tobytes())
