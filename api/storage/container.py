@@ -17,14 +17,14 @@ import xarray as xr
 from pyrogrove import __version__
 from pyrogrove.datasets.memory import MEMORY_VARIABLE
 from pyrogrove.datasets.writing import atomic
-from pyrogrove.storage import format1
+from pyrogrove.storage import format1, format2
 from pyrogrove.storage.arrays import SPARE_ARRAYS, SPARE_DOCUMENT, StoredArrays, document_size
 from pyrogrove.storage.records import Node, from_node, rebuild
 from pyrogrove.storage.schema import FORMAT
 from pyrogrove.storage.values import Encoder, decode
 
 #: For each earlier format, what makes a node of it one of the next.
-_MIGRATIONS: dict[int, Callable[[Node], Any]] = {1: format1.upgrade}
+_MIGRATIONS: dict[int, Callable[[Node], Any]] = {1: format1.upgrade, 2: format2.upgrade}
 _GROUP = "pyrogrove"
 
 

@@ -66,7 +66,7 @@ from pyrogrove.models.spatial.kernels import (
 from pyrogrove.models.spatial.spectral import SpectralBasis
 from pyrogrove.models.trees.forest import Forest
 
-FORMAT = 2
+FORMAT = 3
 
 
 def attributes(fields: str) -> dict[str, str]:

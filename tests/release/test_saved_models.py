@@ -1,5 +1,6 @@
 """What users saved with a release opens, and answers as it did then."""
 
+import hashlib
 import json
 import re
 import runpy
@@ -63,6 +64,13 @@ def assert_same(found, expected, where):
         assert masked(found) == masked(expected), where
     else:
         assert found == expected, where
+
+
+def test_released_fixtures_are_as_their_releases_wrote_them():
+    lines = (FIXTURES / "released.sha256").read_text(encoding="utf-8").splitlines()
+    frozen = {FIXTURES / name: digest for digest, name in map(str.split, lines)}
+    assert set(frozen) == {*FIXTURES.glob("format[12]/*")}
+    assert not [path for path in frozen if hashlib.sha256(path.read_bytes()).hexdigest() != frozen[path]]
 
 
 def test_each_format_has_every_estimator():
