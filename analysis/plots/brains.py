@@ -149,7 +149,7 @@ def _paint_brain(
     with _quiet():
         if len(rows) > 2:
             glass = plotting.plot_glass_brain(
-                None, display_mode="lyrz", axes=rows[0], figure=rows[0].figure, annotate=False
+                None, display_mode="lyrz", axes=rows[0], figure=rows[0].figure, annotate=False, plot_abs=False
             )
             glass.add_overlay(space.to_nifti(values), **style)
             _mark(glass, regions, places, space)
