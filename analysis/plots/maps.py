@@ -1,4 +1,4 @@
-"""Pictures of maps: curves, images, slices of volumes, surfaces and free points."""
+"""Pictures of maps: curves, profiles, images, slices of volumes, surfaces and free points."""
 
 import warnings
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from pyrogrove.analysis.plots.canvas import NotebookFigure
@@ -19,7 +20,8 @@ from pyrogrove.analysis.plots.surfaces import paint_surface
 from pyrogrove.datasets.geometry.grids import enough_decimals
 from pyrogrove.datasets.geometry.space import Space
 
-_SLICES = 6
+_SLICES, _LABELLED_CURVES = 6, 8
+_WIDE = ("curve", "profiles", "slices", "brain", "surface")  # a map of these takes a whole row
 _COOL, _WARM = ("#053061", "#2f7ab6", "#92c5de"), ("#f4a582", "#cb4a42", "#67001f")
 _TRUTH, _OUTSIDE, _SELECTED = "#00a050", "#d9d9d9", "#b2182b"
 #: The colour of zero, where it is not white: a brain shows through.
@@ -61,8 +63,8 @@ def plot_maps(maps: Mapping[str, ArrayLike | Share], space: Space, truth: ArrayL
         figure = NotebookFigure((10, 2.3 * count))
         rows_at = [(count - 1 - row + 0.03) / count for row in range(count)]
         panels = np.array([figure.add_axes((0.01, bottom, 0.88, 0.83 / count)) for bottom in rows_at])
-    elif kind in ("curve", "slices", "surface"):
-        figure = NotebookFigure((10, 2.15 * count), layout="constrained")
+    elif kind in _WIDE:
+        figure = NotebookFigure((10, (3.2 if kind == "profiles" else 2.15) * count), layout="constrained")
         panels = figure.subplots(count, 1, squeeze=False).ravel()
     else:
         columns = count if count <= 4 else 3
@@ -73,7 +75,7 @@ def plot_maps(maps: Mapping[str, ArrayLike | Share], space: Space, truth: ArrayL
         axes.set_title(item.title, fontsize=11, parse_math=False)
         _PAINTERS[kind](axes, item, *where)
         if kind != "curve":
-            bar = axes.inset_axes((1.02, 0.1, 0.012 if kind in ("slices", "brain", "surface") else 0.04, 0.8))
+            bar = axes.inset_axes((1.02, 0.1, 0.012 if kind in _WIDE else 0.04, 0.8))
             figure.colorbar(ScalarMappable(item.scale, item.colours), bar)
             if item.binary:
                 bar.set_yticks([0.25, 0.75], ["no", "yes"])
@@ -150,6 +152,21 @@ def _curve(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focus
     axes.set_ylim(*np.asarray(item.scale.inverse([-0.05, 1.05])))
 
 
+def _profiles(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focus: np.ndarray) -> None:
+    """A row for each curve, labelled by its place in the array, and a line between the blocks of the first axis."""
+    *leading, nodes = space.mask.shape
+    values, inside, outline = (plane.reshape(-1, nodes) for plane in _planes(item, space, truth))
+    _plane(axes, item, values, inside, outline, "auto")
+    each, step = leading[-1] if leading else 1, -(-len(values) // _LABELLED_CURVES)
+    places = {row: place for row, place in enumerate(np.ndindex(*leading)) if row % each % step == 0}
+    shown = list(places)[:: -(-len(places) // (2 * _LABELLED_CURVES))]
+    axes.set_yticks(shown, [", ".join(map(str, places[row])) for row in shown])
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    axes.set(xlabel="node", ylabel="measure, curve" if len(leading) > 1 else "curve")
+    for row in range(each, len(values), each):
+        axes.axhline(row - 0.5, color="black", lw=0.8)
+
+
 def _points(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focus: np.ndarray) -> None:
     """The first two coordinates, with the strongest points on top."""
     values = item.values[space.mask]
@@ -197,7 +214,7 @@ def _volume(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, focu
 
 
 def _plane(
-    axes: Axes, item: _Map, values: np.ndarray, inside: np.ndarray, truth: np.ndarray, aspect: float
+    axes: Axes, item: _Map, values: np.ndarray, inside: np.ndarray, truth: np.ndarray, aspect: Any
 ) -> None:
     shown = np.where(inside | (values != 0), values, np.nan)
     colours = item.colours.with_extremes(bad=_OUTSIDE)
@@ -257,6 +274,7 @@ def _surface(axes: Axes, item: _Map, space: Space, truth: np.ndarray | None, foc
 _PAINTERS = {
     "surface": _surface,
     "curve": _curve,
+    "profiles": _profiles,
     "points": _points,
     "image": _image,
     "section": _section,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyrogrove.datasets.geometry.grayordinates import CORTICES
+from pyrogrove.datasets.geometry.profiles import Profiles
 from pyrogrove.datasets.geometry.surface_maps import FORMATS
 from pyrogrove.storage.predicates import is_array, within
 
@@ -68,6 +69,9 @@ def _surface(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
 
 
 def _space(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+    own, shape = parts["own_geometry"], parts["mask"].shape["names" in parts :]
+    if isinstance(own, Profiles) and not (tuple(own.shape) == shape and 1 <= len(shape) <= 3):
+        return False
     return parts["affine"] is None or np.allclose(parts["affine"][3], [0, 0, 0, 1])
 
 

@@ -18,10 +18,10 @@ class View:
 
     A "curve" and "points" have each element's `positions`; an "image" its pixels' height over their width as
     `aspect`; and a "section" of a brain that too, with the millimetres (3, 2) of a step along its axes as `steps`.
-    "slices" of an array and of a "brain" need nothing, and a "surface" has its geometry.
+    "profiles", and "slices" of an array and of a "brain", need nothing, and a "surface" has its geometry.
     """
 
-    kind: Literal["curve", "points", "image", "section", "slices", "brain", "surface"]
+    kind: Literal["curve", "profiles", "points", "image", "section", "slices", "brain", "surface"]
     positions: Any = None
     aspect: float = 1.0
     steps: Any = None
@@ -60,6 +60,10 @@ class Geometry(ABC):
         """From one voxel to all."""
         points = self.positions()[mask.ravel()]
         return np.linalg.norm(points - points[voxel], axis=1)
+
+    def unit_groups(self, mask: np.ndarray) -> np.ndarray:
+        """A number for each voxel. Those with the same number are measured in the same units."""
+        return np.zeros(np.count_nonzero(mask), int)
 
     def prior_layout(self, mask: np.ndarray) -> dict[str, Any]:
         """The keywords that tell `SpatialPrior.on` where a mask's voxels lie."""

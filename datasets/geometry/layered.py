@@ -46,6 +46,11 @@ class Copies(Geometry):
                 found[span] = self.base.distances(own, voxel - span.start)
         return found
 
+    def unit_groups(self, mask: np.ndarray) -> np.ndarray:
+        groups = [self.base.unit_groups(own) for own in mask]
+        starts = np.cumsum([0, *(own.max(initial=-1) + 1 for own in groups)])
+        return np.concatenate([own + start for own, start in zip(groups, starts, strict=False)])
+
     def peaks(self, mask: np.ndarray) -> dict[str, np.ndarray]:
         each = [
             {"image": np.repeat(x, own.sum())} | self.base.peaks(own)

@@ -74,13 +74,19 @@ def fewest_lesioned(images: int) -> int:
 
 
 def automatic_mask(
-    tally: Tally, grid: Grid, name: Callable[[int], str], *, finite_only: bool
+    tally: Tally, grid: Grid, name: Callable[[int], str], *, finite_only: bool, filled: bool = False
 ) -> tuple[np.ndarray, list[Finding]]:
-    """The flat mask of informative voxels, and a sentence for each kind that was left out."""
+    """The flat mask of informative voxels, and a sentence for each kind that was left out.
+
+    Where gaps are to be `filled`, a voxel may be missing in some images.
+    """
     reasons: dict[Callable[[int], Finding], np.ndarray] = {}
     if grid.surface is not None:
         reasons[sentences.medial_wall] = ~grid.surface.usable
-    reasons[sentences.missing_voxels] = tally.missing > 0
+    if filled:
+        reasons[sentences.absent_nodes] = tally.missing == tally.images
+    else:
+        reasons[sentences.missing_voxels] = tally.missing > 0
     if not finite_only or not tally.varying.any():
         reasons[sentences.constant_voxels] = ~tally.varying
     if not finite_only and tally.is_sparse(grid):

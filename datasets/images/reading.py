@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.geometry.arrays import PlainArray
 from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.geometry.grids import Grid, with_voxel_size
 from pyrogrove.datasets.geometry.layered import LayeredSpace
+from pyrogrove.datasets.geometry.profiles import Profiles
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images import sentences
 from pyrogrove.datasets.images.agreement import check_new, check_training
 from pyrogrove.datasets.images.coverage import check_first, check_near
+from pyrogrove.datasets.images.curves import are_curve_columns, are_profiles, check_profiles, is_plain
 from pyrogrove.datasets.images.given_masks import open_mask
 from pyrogrove.datasets.images.layers import joined_matrix, joined_space, typical_deviation
 from pyrogrove.datasets.images.masking import Tally, automatic_mask
@@ -45,20 +48,31 @@ def learn_images(X: Any, **options: Any) -> tuple[np.ndarray, Space]:
 
 
 def read_training_images(
-    X: Any, *, voxel_mm: float | None = None, mesh: Any = None, by_voxel: bool = True, **options: Any
+    X: Any,
+    *,
+    voxel_mm: float | None = None,
+    mesh: Any = None,
+    by_voxel: bool = True,
+    profiles: bool | str = "auto",
+    **options: Any,
 ) -> TrainingImages:
     """Read training images, and learn the `Space` in which `read_images` reads more.
 
     The matrix is uncentred, with its columns in the order of `np.flatnonzero(space.mask)`. It is the user's
     own array where that is float32 and complete, so it must not be written to. Otherwise `by_voxel` stores
     each voxel's images together, which suits full gradients; minibatches read whole images. The `options` are
-    an estimator's `mask`, `coordinates` and `impute`.
+    an estimator's `mask`, `coordinates` and `impute`, and `profiles` is its own too.
     """
-    options["resampled"] = voxel_mm is not None
-    if not isinstance(X, Layers):
-        return _learn(training_source(X, voxel_mm, mesh), by_voxel, **options)
+    check_profiles(profiles)
+    layered = isinstance(X, Layers)
+    sources = training_sources(X, voxel_mm, mesh) if layered else {"": training_source(X, voxel_mm, mesh)}
+    options |= {"resampled": voxel_mm is not None} | _curve_options(
+        list(sources.values()), profiles, **options
+    )
+    if not layered:
+        return _learn(sources[""], by_voxel, **options)
     spaces, matrices, looks = {}, [], []
-    for name, source in training_sources(X, voxel_mm, mesh).items():
+    for name, source in sources.items():
         try:
             voxels, spaces[name], *look = _learn(source, by_voxel, **options)
         except ValueError as error:
@@ -70,6 +84,36 @@ def read_training_images(
     return TrainingImages(joined_matrix(matrices, space, by_voxel), space, *np.swapaxes(looks, 0, 1))
 
 
+def _curve_options(
+    sources: list[Source], profiles: bool | str, mask: Any = None, coordinates: Any = None, **_: Any
+) -> dict[str, bool]:
+    """Whether the images are `profiles`, and whether their gaps are `filled` as those of curves are."""
+    plain = is_plain(sources[0]) and coordinates is None
+    if not plain or (mask is not None and open_mask(mask).grid.affine is not None):
+        if profiles and profiles != "auto":
+            raise ValueError(
+                "`profiles=True` is for plain arrays (n, ..., nodes), with no affine, `mesh` or `coordinates`."
+            )
+        return {}
+    found = are_profiles(sources, profiles)
+    if filled := found or are_curve_columns(sources, profiles):
+        held = [np.concatenate([np.isfinite(block).any(1) for block in x.blocks()]) for x in sources]
+        _refuse_empty(np.flatnonzero(~np.any(held, axis=0)).tolist())
+    return {"profiles": found, "filled": filled}
+
+
+def _refuse_empty(rows: list[int]) -> None:
+    if rows:
+        raise ValueError(f"All values of image {rows[0]} are NaN or infinite. Leave that subject out.")
+
+
+def _filled_curves(voxels: np.ndarray, inside: np.ndarray) -> list[Finding]:
+    """The note that counts the gaps in profiles, if there are any."""
+    rows, columns = np.nonzero(~np.isfinite(voxels))
+    curves = np.unique(rows * inside.size + Profiles(inside.shape).unit_groups(inside)[columns])
+    return [sentences.filled_curves(len(rows), len(curves), len(np.unique(rows)))] if len(rows) else []
+
+
 def _learn(
     source: Source,
     by_voxel: bool,
@@ -78,6 +122,8 @@ def _learn(
     mask: Any = None,
     coordinates: Any = None,
     impute: bool = False,
+    profiles: bool = False,
+    filled: bool = False,
 ) -> TrainingImages:
     grid, notes = source.grid, list(source.notes)
     if coordinates is not None and (mask is not None or grid.surface is not None):
@@ -98,18 +144,26 @@ def _learn(
         tally = Tally(voxels.shape[1])
         for _, block in _row_blocks(voxels):
             tally.add(block)
-        means = tally.means if impute else None
-        if missing := int(tally.missing.sum()):
+        means = tally.means if impute or filled else None
+        if not filled and (missing := int(tally.missing.sum())):
             voxels = _complete(voxels, source, means)
             notes.append(sentences.imputed_voxels(missing))
     else:
         tally, again = survey(source)
         # A curve has no background to trim, and keeping its constant points lets it be used where it lies.
         curve = len(grid.shape) == 1 and grid.surface is None
-        keep, left_out = automatic_mask(tally, grid, source.name, finite_only=curve)
-        inside, means = keep.reshape(grid.shape), tally.means[keep] if impute else None
+        keep, left_out = automatic_mask(tally, grid, source.name, finite_only=curve, filled=filled)
+        inside, means = keep.reshape(grid.shape), tally.means[keep] if impute or filled else None
         voxels = _gather(source, inside, again, by_voxel)
         notes += left_out
+    blank, mostly_missing = np.array(tally.blank), tally.mostly_missing
+    if profiles:
+        own = Profiles(inside.shape)
+        notes.insert(0, sentences.taken_as_profiles(math.prod(inside.shape[:-1]), inside.shape[-1]))
+    if filled:
+        notes += _filled_curves(voxels, inside)
+        voxels, held = _complete(voxels, source, means), np.array(tally.present) > 0
+        blank, mostly_missing = blank & held, mostly_missing & held  # the subject has other curves
     space = Space(
         inside,
         grid.affine,
@@ -122,15 +176,27 @@ def _learn(
         own_geometry=own,
         frame=grid.frame,
     )
-    return TrainingImages(voxels, space, np.array(tally.blank), tally.mostly_missing)
+    return TrainingImages(voxels, space, blank, mostly_missing)
 
 
 def read_images(X: Any, space: Space, gaps: dict[int, np.ndarray] | None = None) -> np.ndarray:
     """Read new images as the training images were read. `gaps` gains the imputed voxels of each row that has any."""
-    if isinstance(space, LayeredSpace):
-        return _read_layers(X, space, {} if gaps is None else gaps)
+    gaps = {} if gaps is None else gaps
+    voxels = _read_layers(X, space, gaps) if isinstance(space, LayeredSpace) else _read_one(X, space, gaps)
+    if holds_curves(space):
+        _refuse_empty([row for row, missing in gaps.items() if missing.all()])
+    return voxels
+
+
+def holds_curves(space: Space) -> bool:
+    """Whether each subject has several curves: as profiles, or one in each of several columns."""
+    first, *others = (layer.geometry for layer in space.layers.values())
+    return isinstance(first, Profiles) or bool(others and type(first) is PlainArray and len(first.shape) == 1)
+
+
+def _read_one(X: Any, space: Space, gaps: dict[int, np.ndarray]) -> np.ndarray:
     voxels = read_with_gaps(source := new_source(X, space), space)
-    if gaps is not None and space.means is not None:
+    if space.means is not None:
         for start, block in _row_blocks(voxels):
             missing = ~np.isfinite(block)
             gaps |= {start + row: missing[row] for row in np.flatnonzero(missing.any(1)).tolist()}
@@ -141,7 +207,7 @@ def _read_layers(X: Layers, space: LayeredSpace, gaps: dict[int, np.ndarray]) ->
     matrices = []
     for (name, layer), span in zip(space.layers.items(), space.spans, strict=True):
         own: dict[int, np.ndarray] = {}
-        matrices.append(read_images(X.images[name], layer, own))
+        matrices.append(_read_one(X.images[name], layer, own))
         for row, missing in own.items():
             gaps.setdefault(row, np.zeros(int(space.mask.sum()), bool))[span] = missing
     return joined_matrix(matrices, space)

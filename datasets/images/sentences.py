@@ -13,6 +13,31 @@ def imputed_voxels(values: int) -> str:
     return f"Replaced {values:,} NaN or infinite values by their voxel's training mean."
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@finding
+def taken_as_profiles(curves: int, nodes: int) -> str:
+    return (
+        f"The array was taken as profiles: each subject has {_counted(curves, 'separate curve')} of "
+        f"{_counted(nodes, 'node')}, along the last axis. `profiles=False` turns this off."
+    )
+
+
+@finding
+def filled_curves(values: int, curves: int, subjects: int) -> str:
+    return (
+        f"The training means stand in for {_counted(values, 'missing value')}, in {_counted(curves, 'curve')} of "
+        f"{_counted(subjects, 'subject')}."
+    )
+
+
+@finding
+def absent_nodes(nodes: int) -> str:
+    return f"Left out {_counted(nodes, 'node')} that no subject has."
+
+
 def _left_out(voxels: int, reason: str) -> str:
     return f"Left out {voxels:,} {'voxel that is' if voxels == 1 else 'voxels that are'} {reason}."
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.images.curves import are_curve_columns, are_profiles
 from pyrogrove.datasets.images.masking import Tally
 from pyrogrove.datasets.images.reading import (
     fill,
@@ -81,13 +82,21 @@ def take_images(stack: Stack, rows: np.ndarray) -> Stack:
     return taken
 
 
-def has_uneven_gaps(stack: Stack) -> bool:
-    """Whether any voxel is missing in some images, and not in all."""
-    if isinstance(stack, Layers):
-        return any(map(has_uneven_gaps, each_image(stack)))
-    source = stack if isinstance(stack, ImageStack) else Arrays(stack)
-    gaps = sum((~np.isfinite(block)).sum(0) for block in source.blocks())
-    return not np.isin(gaps, (0, len(stack))).all()
+def _sources(stack: Stack) -> list[Source]:
+    return [x if isinstance(x, ImageStack) else Arrays(x) for x in each_image(stack)]
+
+
+def shows_profiles(stack: Stack) -> bool:
+    """Whether `profiles="auto"` takes these images as profiles."""
+    return are_profiles(_sources(stack), "auto")
+
+
+def has_uneven_gaps(stack: Stack, profiles: bool | str = "auto") -> bool:
+    """Whether any voxel is missing in some images, and not in all. Gaps in curves are filled, so they do not count."""
+    sources = _sources(stack)
+    gaps = (sum((~np.isfinite(block)).sum(0) for block in source.blocks()) for source in sources)
+    uneven = any(not np.isin(counts, (0, len(stack))).all() for counts in gaps)
+    return uneven and not (are_curve_columns(sources, profiles) or are_profiles(sources, profiles))
 
 
 def image_totals(stack: Stack, voxels: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from pyrogrove.datasets.rows.gaps import far_larger
 
 _BLOCK = 2**18  # values
 _OTHER_SCALE, _FAR = 5, 3  # factors of size, and of distance from the mean image
+_ROUNDING = 1e-7  # of single precision
 TELLING = 8  # non-zero voxels. Images with fewer can be equal by chance, or be small by chance.
 
 
@@ -60,8 +61,9 @@ class Measures(NamedTuple):
         return full & (self.nonzero > _FAR * self.nonzero[~full].max(initial=0)) & (full.mean() <= 0.1)
 
     def copies(self) -> np.ndarray:
-        """For each image, the first that it is a copy of, or itself."""
-        return np.where(self.nonzero >= TELLING, first_alike(self.fingerprint), np.arange(len(self.size)))
+        """For each image, the first that it is a copy of, or itself. A missing one that became the mean is no copy."""
+        telling = (self.nonzero >= TELLING) & (self.distance > _ROUNDING * self.size)
+        return np.where(telling, first_alike(self.fingerprint), np.arange(len(self.size)))
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,10 @@ def build_basis(kernel: Kernel, lattice: Lattice, length_scale: float | None = N
         )
     else:
         scales, counts = np.array([float(length_scale)]), _counts(kernel, lattice, length_scale, KEPT_GIVEN)
-    factors = tuple(_factors(kernel, axis, scales, n) for axis, n in zip(lattice.axes, counts, strict=True))
-    return Basis(factors, scales, lattice.index, np.ones(len(lattice.index), np.float32))
+    factors = [_factors(kernel, axis, scales, n) for axis, n in zip(lattice.smooth_axes, counts, strict=True)]
+    if lattice.curves:
+        factors.insert(0, np.tile(np.eye(lattice.separate, dtype=np.float32), (len(scales), 1, 1)))
+    return Basis(tuple(factors), scales, lattice.index, np.ones(len(lattice.index), np.float32))
 
 
 def check_length_scale(length_scale: float) -> float:
@@ -56,8 +58,8 @@ def _gram(kernel: Kernel, axis: np.ndarray, length_scale: float) -> np.ndarray:
 
 
 def _counts(kernel: Kernel, lattice: Lattice, length_scale: float, share: float) -> list[int]:
-    """How many eigenfunctions of each axis hold `share` of its variance."""
-    spectra = [linalg.eigvalsh(_gram(kernel, axis, length_scale))[::-1] for axis in lattice.axes]
+    """How many eigenfunctions of each smooth axis hold `share` of its variance."""
+    spectra = [linalg.eigvalsh(_gram(kernel, axis, length_scale))[::-1] for axis in lattice.smooth_axes]
     return [int((values.cumsum() < share * values.sum()).sum()) + 1 for values in spectra]
 
 
@@ -65,7 +67,7 @@ def _learnable_scales(kernel: Kernel, lattice: Lattice) -> tuple[np.ndarray, lis
     centre = max(CENTRE_VOXELS * lattice.spacing, CENTRE_VOXELS * lattice.resolution)
     while True:
         counts = _counts(kernel, lattice, SHORTEST * centre, KEPT_SHORTEST)
-        if math.prod(counts) <= MOST_FUNCTIONS and max(counts) <= MOST_AN_AXIS:
+        if lattice.separate * math.prod(counts) <= MOST_FUNCTIONS and max(counts) <= MOST_AN_AXIS:
             return scales_about(centre), counts
         centre *= 1.1
 
@@ -87,6 +89,11 @@ def _factors(kernel: Kernel, axis: np.ndarray, scales: np.ndarray, count: int) -
 
 
 def _hermite_basis(kernel: ModifiedSquaredExponential, lattice: Lattice, length_scale: float | None) -> Basis:
+    if lattice.curves:
+        raise ValueError(
+            "The modified squared exponential cannot keep the curves of profiles apart. Use "
+            "kernel='squared_exponential', or `profiles=False`."
+        )
     if length_scale is not None:
         raise ValueError("The modified squared exponential takes its length scale from `b`: leave one out.")
     dimensions = sum(axis.shape[1] for axis in lattice.axes)

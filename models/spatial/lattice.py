@@ -1,6 +1,6 @@
 """Where the voxels lie, as nodes of a box whose axes a product kernel treats one at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -9,6 +9,8 @@ from scipy.spatial import KDTree
 _MOST_NODES = {1: 512, 2: 256, 3: 64}
 #: So few free points are decomposed together, exactly where they lie.
 _FEW_POINTS = 256
+#: A basis holds a table of the square of their number.
+_MOST_CURVES = 1000
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Lattice:
         Half the length of the image's longest side.
     resolution
         The distance between nodes where voxels were moved to them, else 0.
+    curves
+        Whether the first axis only numbers curves, on which a field is independent.
     """
 
     axes: tuple[np.ndarray, ...]
@@ -35,6 +39,7 @@ class Lattice:
     spacing: float
     radius: float
     resolution: float = 0.0
+    curves: bool = False
 
     @classmethod
     def from_mask(cls, mask: np.ndarray, spacing: tuple[float, ...] | None = None) -> "Lattice":
@@ -44,6 +49,32 @@ class Lattice:
         points = (np.argwhere(mask) - half) * step
         typical = float(np.exp(np.log(step[half > 0] if half.any() else step).mean()))
         return cls._snapped(points, typical, float((half * step).max()), _MOST_NODES[1])
+
+    @classmethod
+    def from_curves(cls, mask: np.ndarray) -> "Lattice":
+        """The true nodes of curves that run along a mask's last axis, one unit apart."""
+        line = cls.from_mask(np.ones(mask.shape[-1], bool))
+        rows, nodes = np.nonzero(mask.reshape(-1, mask.shape[-1]))
+        used, curve = np.unique(rows, return_inverse=True)
+        if len(used) > _MOST_CURVES:
+            raise ValueError(
+                f"There are {len(used):,} curves a subject, and at most {_MOST_CURVES:,} can be fitted. The nodes "
+                "of a curve must lie along the last axis. If these are pictures, fit with `profiles=False`."
+            )
+        index = curve * len(line.axes[0]) + line.index[nodes]
+        if len(used) == 1:
+            return replace(line, index=index)
+        return replace(line, axes=(np.arange(len(used))[:, None], *line.axes), index=index, curves=True)
+
+    @property
+    def smooth_axes(self) -> tuple[np.ndarray, ...]:
+        """The axes along which a kernel acts."""
+        return self.axes[self.curves :]
+
+    @property
+    def separate(self) -> int:
+        """The number of independent copies of those axes."""
+        return len(self.axes[0]) if self.curves else 1
 
     @classmethod
     def from_coordinates(cls, coordinates: np.ndarray) -> "Lattice":

@@ -1,0 +1,19 @@
+"""Profiles are drawn with a labelled row for each curve."""
+
+import numpy as np
+import pytest
+
+from pyrogrove.analysis.plots.maps import plot_maps
+from pyrogrove.datasets import Space
+from pyrogrove.datasets.geometry.profiles import Profiles
+
+
+@pytest.mark.parametrize("shape", [(5, 30), (2, 20, 100), (1, 3, 12), (3, 1, 12), (40, 3, 12)])
+def test_each_label_names_the_curve_in_its_row(shape):
+    values = np.arange(np.prod(shape), dtype=float).reshape(shape)
+    axes = plot_maps({"effect": values}, Space(np.ones(shape, bool), own_geometry=Profiles(shape))).axes[0]
+    shown, labels = axes.images[0].get_array(), axes.get_yticklabels()
+    assert shown.shape == (values.size // shape[-1], shape[-1]) and axes.get_xlabel() == "node"
+    assert 3 <= len(labels) <= 16
+    for row, label in zip(axes.get_yticks(), labels, strict=True):
+        np.testing.assert_array_equal(shown[row], values[tuple(map(int, label.get_text().split(",")))])
