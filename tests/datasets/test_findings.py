@@ -30,7 +30,7 @@ def test_a_fits_warnings_notes_problems_and_caveats_keep_their_kinds_in_a_file(t
     rng = np.random.default_rng(0)
     X, y = np.pad(rng.standard_normal((30, 2, 3)), ((0, 0), (0, 1), (0, 0))), rng.geometric(0.1, 30)
     estimator = pyrogrove.STGPRegressor(
-        family="poisson", threshold=2.0, inference="map", **TINY | {"warmup": 300}
+        family="poisson", threshold=2.0, diffuse=False, inference="map", **TINY | {"warmup": 300}
     )
     with pytest.warns() as caught:
         model = estimator.fit(X, y, covariates=pd.DataFrame({"scanner": np.ones(30)}))
