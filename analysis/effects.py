@@ -16,6 +16,7 @@ from pyrogrove.analysis.posterior.fit import label_draws
 from pyrogrove.analysis.posterior.groups import with_groups
 from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
+from pyrogrove.models.spatial.diffuse import Diffuse
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.svnn.model import SVNN
@@ -26,16 +27,16 @@ _CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Slopes:
-    """How the predictor responds to each unit's input, over the training images, for each draw.
+    """How the outcome's `response` answers to each unit's input, over the training images, for each draw.
 
     With the weights, this gives every voxel's effect, so that maps need no images.
 
     Attributes
     ----------
     mean
-        (draws, units, outputs), the mean of the derivatives.
+        (draws, maps, outputs), the mean of the derivatives. The maps are the units', then any diffuse effect's.
     products
-        (draws, units, units), the mean of their products, summed over outputs.
+        (draws, units, units), the mean of the products of the units' derivatives, summed over outputs.
     """
 
     mean: np.ndarray
@@ -53,7 +54,7 @@ class VoxelEffects(NamedTuple):
         The mean over images of the predictor's derivative in it, (..., outputs).
     variation, largest
         That derivative's root mean square, over the draw's largest; and that largest, (draws,). This is the effect
-        variation of equation (5), for small changes.
+        variation of equation (5), for small changes. It is the network's alone, without any diffuse effect.
     """
 
     used: Tensor
@@ -78,7 +79,7 @@ def projections(model: SVNN, draws: xr.Dataset, images: Images) -> Iterator[tupl
     widest = max(model.prior.units * model.likelihood.outputs, *model.dense_layers, 0)
     numbers = max(16 * widest * len(images), model.prior.units * model.prior.functions)
     for latent in in_chunks(draws, numbers, images.device):
-        yield latent, model.prior.project(latent, images)
+        yield latent, model.project(latent, images)
 
 
 def _summary(
@@ -105,7 +106,7 @@ def summary_and_slopes(
     summaries, slopes = [], []
     for part in projections(model, draws, inputs[0]):
         summaries.append(_summary(model, outcome, *part, inputs))
-        slopes.append(_slopes(model, *part))
+        slopes.append(_slopes(model, outcome, *part, *inputs[1:]))
     return _joined(summaries), Slopes(*map(np.concatenate, zip(*slopes, strict=True)))
 
 
@@ -117,6 +118,14 @@ def identified(
     found = label_draws(outcome, draws.sizes["chain"], summary)
     learnt = model.prior.hyperparameters(latent)
     found = found.assign({name: ((*lead, "image")[: x.ndim], x) for name, x in learnt.items()})
+    if model.diffuse:
+        scales = model.diffuse.scales({"diffuse_scale_z": torch.tensor(latent["diffuse_scale_z"])}).numpy()
+        found["diffuse_scale"] = (*lead, "part"), outcome.scale * scales.astype(float)
+        found = (
+            found.assign_coords(part=["between", "within"])
+            if model.diffuse.parts > 1
+            else found.squeeze("part")
+        )
     if covariates is not None and model.intercepts:
         names = ("group_scale_z", "group_z", *model.likelihood.sites)
         sites = {name: torch.tensor(np.concatenate(latent[name])) for name in names}
@@ -127,7 +136,7 @@ def identified(
         return found
     estimated = np.isfinite(covariates.scale)
     effect = (latent["covariate_z"] * (outcome.scale / covariates.scale)).swapaxes(2, 3)[:, :, estimated]
-    effect = model.likelihood.contrasts(effect)
+    effect = model.likelihood.contrasts(effect) * outcome.mean_slope(summary).reshape(len(effect), -1, 1, 1)
     axes = (*lead, "covariate", "category" if outcome.classes is not None else "contrast")
     found["covariate_effect"] = (axes[:3], effect[..., 0]) if effect.shape[-1] == 1 else (axes, effect)
     return found.assign_coords(covariate=covariates.names[estimated])
@@ -147,19 +156,34 @@ def with_contributions(
         draws, max(16 * widest * len(images), prior.units * prior.functions), images.device
     ):
         products = prior.products(latent, images)
-        whole = model.head(latent, products.sum(0))
-        losses = [
-            model.likelihood.contrasts(whole - model.head(latent, products.sum(0) - own)) for own in products
-        ]
-        found.append(torch.stack(losses, 1).var(2, correction=0).mean(2).sqrt().cpu().numpy())
+        if model.diffuse:
+            products = torch.cat([products, _diffuse_by_image(model.diffuse, prior, latent, images)], 2)
+        whole, *without = (
+            outcome.response(model.head(latent, products.sum(0) - own), latent) for own in (0, *products)
+        )
+        found.append(
+            (whole.unsqueeze(1) - torch.stack(without, 1)).var(2, correction=0).mean(2).sqrt().cpu().numpy()
+        )
     sizes = outcome.scale * np.concatenate(found).reshape(draws.sizes["chain"], -1, len(prior.parts))
     return posterior.assign(image_contribution=(("chain", "draw", "image"), sizes))
 
 
-def with_even_new_levels(model: SVNN, draws: xr.Dataset) -> xr.Dataset:
-    """The draws, with `Intercepts.evenly` in the slots that no data bear on."""
+def _diffuse_by_image(path: Diffuse, prior: JointPrior, latent: dict[str, Tensor], images: Images) -> Tensor:
+    """What each image adds to the diffuse effect, (images, draws, outputs, rows)."""
+    each = latent["diffuse_z"].split([len(part.basis.index) for part in prior.parts], 2)
+    alone = (torch.cat([x * (x is own) for x in each], 2) for own in each)
+    return torch.stack([path.project(latent | {"diffuse_z": z}, images) for z in alone])
+
+
+def for_new_rows(model: SVNN, draws: xr.Dataset, inputs: Sequence[Any]) -> xr.Dataset:
+    """The draws, with `Intercepts.evenly` in the slots that no data bear on, and with any `person_effects`."""
     if model.intercepts is None:
         return draws
+    if (path := model.diffuse) and path.parts > 1:
+        chunks = in_chunks(draws, 16 * path.outputs * max(len(inputs[0]), len(path.gains)))
+        effects = torch.cat([path.person_effects(path.project(x, inputs[0]), inputs[1]) for x in chunks])
+        by_chain = effects.unflatten(0, (draws.sizes["chain"], -1)).numpy()
+        draws = draws.assign(person_effects=(("chain", "draw", "output", "person"), by_chain))
     site = draws["group_z"].copy()
     chains, count, outputs, _ = site.shape
     even = model.intercepts.evenly(chains * count, outputs)
@@ -167,24 +191,35 @@ def with_even_new_levels(model: SVNN, draws: xr.Dataset) -> xr.Dataset:
     return draws.assign(group_z=site)
 
 
-def _slopes(model: SVNN, latent: dict[str, Tensor], projected: Tensor) -> tuple[np.ndarray, np.ndarray]:
+def _slopes(
+    model: SVNN, outcome: Outcome, latent: dict[str, Tensor], projected: Tensor, *covariates: Tensor
+) -> tuple[np.ndarray, np.ndarray]:
     with torch.enable_grad():
         projected = projected.detach().requires_grad_()
-        predictor = model.likelihood.contrasts(model.head(latent, projected))
+        alone = model.head(latent, projected)  # the slopes are those for a new person
+        predictor = outcome.response(
+            alone + (model.head(latent, projected, *covariates) - alone).detach(), latent
+        )
         outputs = predictor.sum((0, 1))  # rows and draws are independent, so one pass serves them all
         slopes = torch.stack([torch.autograd.grad(x, projected, retain_graph=True)[0] for x in outputs], -1)
-    flat = slopes.flatten(2).double()  # the squares of slopes on images in tiny units overflow a float32
+    # The squares of slopes on images in tiny units overflow a float32.
+    flat = slopes[:, : model.prior.units].flatten(2).double()
     return slopes.mean(2).cpu().numpy(), (flat @ flat.mT / slopes.shape[2]).cpu().numpy()
 
 
 def voxel_effects(
     model: SVNN, draws: xr.Dataset, slopes: Slopes, varying: np.ndarray, device: torch.device = _CPU
 ) -> Iterator[VoxelEffects]:
-    """A few draws at a time. Voxels that are not `varying` have weights from the prior alone, and count as unused."""
+    """A few draws at a time. Voxels that are not `varying` have weights from the prior alone, and count as unused.
+
+    The variation is for a change in each voxel as the prior standardised it.
+    """
     start = 0
     prior, counted = model.prior, torch.tensor(varying, device=device).unsqueeze(-1)
+    gains = torch.tensor(prior.voxel_gains, device=device)
     for latent in in_chunks(draws, prior.units * max(prior.nodes, prior.functions, len(varying)), device):
-        weights = model.prior.weights(latent).mul_(counted).contiguous()
+        every = model.weights(latent).mul_(counted).contiguous()
+        weights = every[..., : prior.units]
         mean, products = (
             torch.tensor(x[start : start + len(weights)], device=device)
             for x in (slopes.mean, slopes.products)
@@ -192,9 +227,9 @@ def voxel_effects(
         start += len(weights)
         size = products.amax((1, 2), keepdim=True)
         products = (products / size).nan_to_num().to(weights.dtype)
-        variation = torch.linalg.vecdot(weights @ products, weights).clamp_(min=0).sqrt_()
+        variation = torch.linalg.vecdot(weights @ products, weights).clamp_(min=0).sqrt_() / gains
         largest = variation.amax(1, keepdim=True)
         relative = (variation / largest).nan_to_num()
         yield VoxelEffects(
-            weights.ne(0).any(-1), weights @ mean, relative, largest[:, 0] * size[:, 0, 0].sqrt()
+            weights.ne(0).any(-1), every @ mean, relative, largest[:, 0] * size[:, 0, 0].sqrt()
         )

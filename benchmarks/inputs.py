@@ -14,7 +14,7 @@ import nibabel
 import numpy as np
 import pandas as pd
 from harness import main, show, timed_fit
-from studies import stroke_study
+from real_studies import stroke_study
 
 from pyrogrove import BNTRegressor, SVNNClassifier, SVNNRegressor
 from pyrogrove.datasets import load_haxby_slice, load_mnist, read_study, simulate_planted, simulate_regions

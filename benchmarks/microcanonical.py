@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 from harness import main, show
-from studies import stroke_study
+from real_studies import stroke_study
 
 from pyrogrove import SVNNRegressor
 from pyrogrove.inference import SGHMC

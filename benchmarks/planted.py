@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from harness import cached
+from real_studies import stroke_study
 from scipy import ndimage, stats
-from studies import stroke_study
 
 from pyrogrove.datasets import Space
 from pyrogrove.datasets.images.reading import learn_images

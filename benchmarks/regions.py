@@ -13,9 +13,9 @@ import pandas as pd
 from harness import AAL, cached, each, main, show, timed_fit
 from nilearn.mass_univariate import permuted_ols
 from planted import Design, designs, problem
+from real_studies import stroke_study
 from scipy import ndimage, sparse, stats
 from sklearn.cluster import FeatureAgglomeration
-from studies import stroke_study
 
 from pyrogrove import SVNNRegressor
 from pyrogrove.analysis.selection.clusters import label_clusters

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 from harness import OUT, SHORT_CHAINS, brain_mask, main, noise_images, show, timed_fit
-from studies import stroke_study
+from real_studies import stroke_study
 
 import pyrogrove
 from pyrogrove.datasets import load_uci, simulate_regions

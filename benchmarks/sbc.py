@@ -5,6 +5,8 @@ chains and its own tuning. Under a right sampler, the true value's rank among th
 ranks' mean normal score, which is about the posterior's offset in its own deviations, with the other sign.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import torch
@@ -21,6 +23,7 @@ from pyrogrove.inference.workers import one_thread
 from pyrogrove.models import SVNN, Bernoulli, Gaussian, Images, SpatialPrior
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import NegativeBinomial, Ordinal, Poisson, StudentT, Survival
+from pyrogrove.models.spatial.diffuse import Diffuse
 
 CHAINS = 4
 OUTCOMES = {"continuous": Gaussian(), "binary": Bernoulli()}
@@ -32,6 +35,13 @@ FAMILIES = {
     "survival": Survival(),
     "random intercepts": Gaussian(),
 }
+#: With uneven voxels and a diffuse effect, on more voxels than rows. A warped outcome is the first, once it is warped.
+DIFFUSE = {
+    "diffuse, continuous": Gaussian(),
+    "diffuse, binary": Bernoulli(),
+    "diffuse, ordinal": Ordinal(),
+    "repeated scans": Gaussian(),
+}
 #: Steps a third as long have far less bias, so their lean on the same data sets is that of chance.
 SAMPLERS = {"default": SGHMC(), "short steps": SGHMC(step_scale=0.1), "wrong noise": WrongNoise()}
 RUNS = [("default", outcome, rows) for outcome in OUTCOMES for rows in (25, 100)]
@@ -42,13 +52,19 @@ RUNS += [("wrong noise", outcome, 25) for outcome in OUTCOMES]
 @cached
 def ranks(sampler, outcome, rows, data_sets):
     """At the length where a default fit first looks at its chains, which is the shortest that it runs."""
-    rng = np.random.default_rng(rows)
-    images = Images.of(rng.standard_normal((rows, 12), dtype=np.float32))
-    prior = SpatialPrior.on(np.ones(12, bool), units=3)
-    likelihood, grouped = (OUTCOMES | FAMILIES)[outcome], outcome == "random intercepts"
-    model = SVNN(
-        prior, likelihood, prior.image_scale(images), intercepts=Intercepts((5,)) if grouped else None
+    rng, voxels = np.random.default_rng(rows), 30 if outcome in DIFFUSE else 12
+    images = Images.of(rng.standard_normal((rows, voxels), dtype=np.float32))
+    prior = SpatialPrior.on(np.ones(voxels, bool), units=3)
+    likelihood, grouped = (
+        (OUTCOMES | FAMILIES | DIFFUSE)[outcome],
+        outcome in ("random intercepts", "repeated scans"),
     )
+    path, intercepts = None, Intercepts((5,)) if grouped else None
+    if outcome in DIFFUSE:
+        prior = replace(prior, gains=rng.uniform(0.5, 2, voxels))
+        path = Diffuse.of(images, prior.gains, 1, likelihood.typical_scale)
+        path = path.split_by(-1, np.arange(rows) % 5, images) if grouped else path
+    model = SVNN(prior, likelihood, prior.image_scale(images), intercepts=intercepts, diffuse=path)
     inputs = [images, *[torch.arange(rows)[:, None] % 5.0] * grouped]
     with poutine.seed(rng_seed=rows):
         truth = Predictive(model, num_samples=data_sets, parallel=True)(*inputs)
@@ -72,8 +88,11 @@ def ranks(sampler, outcome, rows, data_sets):
             "gap",
             "shape",
             "group_scale",
+            "diffuse_scale",
         )
         found = {name: latent[f"{name}_z"].view(len(y), -1)[:, 0] for name in names if f"{name}_z" in latent}
+        if model.diffuse:
+            found["diffuse_weight"] = latent["diffuse_z"][:, -1, 0]
         predictor = model.predictor(latent, *inputs)
         density = model.likelihood.log_prob(predictor.double(), latent, y).sum(1)
         return found | {"fitted": predictor[:, 0, 0], "log_likelihood": density}
@@ -102,5 +121,9 @@ def families(args):
     calibration(args, [("default", family, 25) for family in args.methods or FAMILIES])
 
 
+def diffuse(args):
+    calibration(args, [("default", outcome, 25) for outcome in args.methods or DIFFUSE])
+
+
 if __name__ == "__main__":
-    main(__doc__, calibration, families)
+    main(__doc__, calibration, families, diffuse)

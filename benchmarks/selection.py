@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from harness import OUT, cached, each, main, show, timed_fit
 from matplotlib.figure import Figure
+from real_studies import stroke_study
 from simulation_fits import fit_simulation
-from studies import stroke_study
 
 from pyrogrove import SVNNRegressor, check_calibration
 from pyrogrove.analysis.selection.fdr import false_share_and_power, select_fdr

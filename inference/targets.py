@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from torch import Tensor
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.models.sites import Sites, site_sizes, split_sites
+from pyrogrove.models.spatial.principal_axes import PrincipalAxes
 from pyrogrove.models.svnn.decoupled import Decoupled, stand_in_for
 from pyrogrove.models.svnn.exchange import can_exchange, exchange
 from pyrogrove.models.svnn.marginal import Marginal
@@ -22,6 +24,8 @@ from pyrogrove.models.whitened import WhitenedModel
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)  # the normaliser of each standard normal site
 _ROWS_AT_ONCE = 1024
+#: Principal axes are found for at most so many axes, and so many values of the images.
+_MOST_AXES, _MOST_VALUES = 2500, 2**26
 
 
 def log_prior(position: Tensor) -> Tensor:
@@ -176,8 +180,7 @@ class ModelTarget(WhitenedTarget):
     ) -> None:
         if batch_size is not None:
             check_counts(1, batch_size=batch_size)
-        self.model, self.sites = model, model.sites
-        self._density: WhitenedModel | Marginal = model
+        self.model = model
         self.rows = self.batch_size = len(y)
         if batch_size and batch_size < self.rows:  # even batches, so that a pass leaves out few rows
             self.batch_size = self.rows // math.ceil(self.rows / batch_size)
@@ -185,6 +188,22 @@ class ModelTarget(WhitenedTarget):
         self.inputs, self.y = tuple(x.to(self.device) for x in inputs), y.to(self.device)
         if self.rows:
             model.check_sites(self._somewhere(), *self.inputs, y=self.y)
+        #: The model in the coordinates that the chains move.
+        self._moved: Any = model if self.minibatched else _on_principal_axes(model, inputs)
+        self._density: WhitenedModel | Marginal = self._moved
+        self.sites = self._moved.sites
+
+    def _completed(self, position: Tensor, generator: torch.Generator) -> Tensor:
+        """With the sites that the chains do without."""
+        return position
+
+    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
+        position = self._completed(position, generator)
+        if self._moved is self.model:
+            return position
+        latent = split_sites(position, self._moved.sites)
+        latent["diffuse_z"] = self._moved.diffuse.at_nodes(latent["diffuse_z"], generator)
+        return torch.cat([x.reshape(len(position), -1) for x in latent.values()], dim=1)
 
     def initial(self, chains: int, generator: torch.Generator) -> Tensor:
         position = super().initial(chains, generator)
@@ -257,10 +276,10 @@ class MarginalTarget(ModelTarget):
 
     def __init__(self, model: SVNN, inputs: Sequence[Any], y: Tensor, device: str = "cpu") -> None:
         super().__init__(model, inputs, y, None, device)
-        self._density = Marginal(model)
+        self._density = Marginal(self._moved)
         self.sites = self._density.sites
 
-    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
+    def _completed(self, position: Tensor, generator: torch.Generator) -> Tensor:
         y = self.for_chains(self.y, len(position))
         return self._density.completed(position, generator, *self.inputs, y=y)
 
@@ -273,7 +292,7 @@ class DecoupledTarget(ModelTarget):
 
     def __init__(self, model: SVNN, inputs: Sequence[Any], y: Tensor, device: str = "cpu") -> None:
         super().__init__(model, inputs, y, None, device)
-        self._decoupled, self._stand_in = Decoupled(model), self._stand_in_of(self.y)
+        self._decoupled, self._stand_in = Decoupled(self._moved), self._stand_in_of(self.y)
         self.sites = self._decoupled.sites
 
     def with_outcomes(self, outcomes: Tensor) -> Self:
@@ -303,13 +322,23 @@ class DecoupledTarget(ModelTarget):
         value, gradient = self._decoupled.likelihood_gradient(position, *self.inputs, y=y, stand_in=stand_in)
         return log_prior(position).add_(value), gradient.sub_(position)
 
-    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
+    def _completed(self, position: Tensor, generator: torch.Generator) -> Tensor:
         return self._decoupled.completed(
             position, *self.inputs, stand_in=self._stand_in_by_chain(len(position))
         )
 
     def identity(self) -> Any:
         return "decoupled", super().identity()
+
+
+def _on_principal_axes(model: WhitenedModel, inputs: Sequence[Any]) -> WhitenedModel:
+    """An SV-NN's diffuse effect is rotated where that is affordable. A subclass may read its sites in any way."""
+    if type(model) is not SVNN or model.diffuse is None:
+        return model
+    shape = len(inputs[0]), len(model.diffuse.gains)
+    if inputs[0].device.type != "cpu" or not 0 < min(shape) <= _MOST_AXES or math.prod(shape) > _MOST_VALUES:
+        return model
+    return replace(model, diffuse=PrincipalAxes.of_path(model.diffuse, inputs))
 
 
 def gradient_error(target: ModelTarget, reference: ModelTarget) -> float:

@@ -33,14 +33,16 @@ def effects_by_region(
     labels, units = (groups // count).astype(own.dtype), np.reshape(space.voxel_units, (-1, 1))
     index, prior, found, seen = torch.tensor(place, device=device), model.prior, [], 0
     for latent in in_chunks(draws, prior.units * max(prior.nodes, len(place)), device):
-        weights = prior.weights(latent)
-        sums = weights.new_zeros(len(weights), len(labels), prior.units).index_add_(
+        weights = model.weights(latent)
+        sums = weights.new_zeros(len(weights), len(labels), weights.shape[2]).index_add_(
             1, index, weights / torch.tensor(units).to(weights)
         )
         if space.sparse:
             empty = -(torch.tensor(centre).to(weights) @ weights).unsqueeze(-1)
-            change = model.head(latent, empty + sums.mT) - model.head(latent, empty)
-            found.append(model.likelihood.contrasts(change).cpu().numpy())
+            after, before = (
+                outcome.response(model.head(latent, x), latent) for x in (empty + sums.mT, empty)
+            )
+            found.append((after - before).cpu().numpy())
         else:
             found.append(sums.cpu().numpy() @ slopes.mean[seen : seen + len(sums)])
         seen += len(sums)

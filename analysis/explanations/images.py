@@ -7,7 +7,6 @@ from the reference, times its weights, times the mean slopes along the path.
 from typing import Any
 
 import numpy as np
-import pyro.distributions as dist
 import torch
 import xarray as xr
 from torch import Tensor
@@ -57,10 +56,10 @@ def explain_images(
     prior, widest = model.prior, max(model.prior.units, outcome.likelihood.outputs, *model.dense_layers)
     numbers = max(prior.units * max(prior.nodes, voxels), widest * rows * 8) // 2
     for latent in in_chunks(draws, numbers):
-        weights = prior.weights(latent).contiguous()
+        weights = model.weights(latent).contiguous()
         start = ((reference - images.centre) @ weights).unsqueeze(-1).expand(-1, -1, rows)
-        ends = (start, usual.expand(rows, -1)), (prior.project(latent, images), given)
-        first, slopes, added = _along_the_path(model, latent, *ends, classes)
+        ends = (start, usual.expand(rows, -1)), (model.project(latent, images), given)
+        first, slopes, added = _along_the_path(model, outcome, latent, *ends, classes)
         baseline, beside, slopes = baseline + first.sum(0), beside + added.sum(0), slopes * size
         total.addmm_(weights.transpose(0, 1).flatten(1), slopes.flatten(0, 1))
         for draw in range(-seen % every, len(weights), every):
@@ -83,6 +82,7 @@ def explain_images(
 
 def _along_the_path(
     model: SVNN,
+    outcome: Outcome,
     latent: dict[str, Tensor],
     start: tuple[Tensor, Tensor],
     end: tuple[Tensor, Tensor],
@@ -94,13 +94,13 @@ def _along_the_path(
     covariates add (draws, rows). Their parts are stretched by the rule's small error, so that they add up exactly.
     """
     move = end[0] - start[0]
-    shifts = [model.head(latent, start[0], x) - model.head(latent, start[0]) for x in (start[1], end[1])]
+    shifts = [model.head(latent, *place) - model.head(latent, place[0]) for place in (start, end)]
     slopes, added, values = torch.zeros_like(move), torch.zeros_like(move[:, 0]), []
     for step in range(_STEPS + 1):
-        with torch.enable_grad(), dist.validation_enabled(False):
+        with torch.enable_grad():
             products = (start[0] + step / _STEPS * move).requires_grad_()
             shift = torch.lerp(shifts[0], shifts[1], step / _STEPS).requires_grad_()
-            expected = model.likelihood.expected(model.head(latent, products) + shift, latent)
+            expected = outcome.expected(model.head(latent, products) + shift, latent)
             if classes is not None:
                 expected = expected[:, np.arange(len(classes)), classes]
             by_products, by_shift = torch.autograd.grad(expected.sum(), (products, shift))

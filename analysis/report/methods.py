@@ -2,6 +2,7 @@
 
 import platform
 from importlib.metadata import version
+from typing import Any
 
 import pandas as pd
 
@@ -71,15 +72,23 @@ def methods(subject: Subject, request: Request, checks: pd.DataFrame) -> list[Bl
 
 def _likelihood(subject: Subject) -> str:
     family = subject.fit.outcome.likelihood
-    name = family.known_as or type(family).__name__
+    name = "warped Gaussian" if subject.fit.outcome.warp else family.known_as or type(family).__name__
     return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name} likelihood"
 
 
 def _outcome_and_groups(subject: Subject) -> list[str]:
     said, posterior = [], subject.fit.posterior
     outcome = subject.fit.outcome
-    if subject.images is None and not outcome.class_count and type(outcome.likelihood) is not Gaussian:
+    plain = outcome.class_count or (type(outcome.likelihood) is Gaussian and not outcome.warp)
+    if subject.images is None and not plain:
         said.append(f"The outcome had {_likelihood(subject)}.")
+    if outcome.reason:
+        said.append(f"The likelihood was chosen from the training outcome alone. {outcome.reason}")
+    if outcome.warp:
+        said.append(
+            "The warp was a broken line through its quantiles and their normal scores, straightened as far as a "
+            "simpler model's likelihood favoured, and fixed before the fit."
+        )
     if "grouping" in posterior.coords:
         names = " and of ".join(posterior["grouping"].values)
         said.append(
@@ -115,11 +124,11 @@ def _image_priors(subject: Subject, images: ImageFacts, cite: _Citations) -> str
     prior, layers = whole.parts[0] if isinstance(whole, JointPrior) else whole, images.regions.space.layers
     geometry = next(iter(layers.values())).geometry
 
-    def learnt(name: str, unit: str = "") -> str:
+    def learnt(name: str, unit: str = "", names: Any = layers) -> str:
         each = posterior[name].quantile([0.025, 0.5, 0.975], ("chain", "draw")).values.reshape(3, -1).T
         found = (
             f"{f'{image}: ' * bool(image)}median {middle:.3g}{unit}, 95% interval {low:.3g} to {high:.3g}"
-            for image, (low, middle, high) in zip(layers, each, strict=True)
+            for image, (low, middle, high) in zip(names, each, strict=True)
         )
         return f"was learnt ({'; '.join(found)})"
 
@@ -145,10 +154,24 @@ def _image_priors(subject: Subject, images: ImageFacts, cite: _Citations) -> str
     several = " Each image had its own weight maps, and a learnt share of the units' prior variance." * (
         len(layers) > 1
     )
+    scaled = diffuse = ""
+    if any(powers := [part.scaling_power for part in getattr(whole, "parts", [whole])]):
+        chosen = ", chosen by empirical Bayes" * (subject.settings["scaling_power"] == "auto")
+        scaled = (
+            f" Each {geometry.noun[0]} was divided by its standard deviation to the power of "
+            f"{' and '.join(f'{power:.2f}' for power in powers)}{chosen}."
+        )
+    if images.model.diffuse:
+        parts = ["between levels", "within levels"] if images.model.diffuse.parts > 1 else [""]
+        diffuse = (
+            f" A diffuse linear effect of all {geometry.noun[1]}, with independent normal weights, was added to the "
+            f"predictor. Its standard deviation over the images {learnt('diffuse_scale', names=parts)}. Effects "
+            "include it, while selections and regions are of effects beyond it."
+        )
     return (
         f"Each weight map had a soft-thresholded Gaussian process prior with the {name} kernel, in "
         f"{whole.functions:,} {functions}. Its length scale {length}, and {sparsity}. Other weights had "
-        f"zero-mean normal priors.{several}"
+        f"zero-mean normal priors.{several}{scaled}{diffuse}"
     )
 
 

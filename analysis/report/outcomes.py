@@ -8,7 +8,8 @@ from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.tables import listing, long_listing, summarised
 from pyrogrove.analysis.report.verdict import Verdict
-from pyrogrove.models.likelihoods import Gaussian
+from pyrogrove.models.likelihoods import Gaussian, Ordinal
+from pyrogrove.models.likelihoods.outcome import Outcome
 
 _FEWEST_ROWS = 30
 _MOST_LEAVING = 0.1  # of the intervals, which may pass a bound of the outcome
@@ -22,9 +23,45 @@ _ADVICE = {
 
 
 def family_verdict(fit: Fit) -> list[Verdict]:
-    """Which family to use, if a Gaussian fit's outcome is plainly bounded, counted or skewed."""
+    """What `family="auto"` chose and why, and any doubt about a plain Gaussian."""
+    return [*_choice(fit.outcome), *_doubt(fit)]
+
+
+def _choice(outcome: Outcome) -> list[Verdict]:
+    if not outcome.reason:
+        return []
+    if outcome.warp is not None:
+        family, answer = "warped_gaussian", "As a Gaussian, after a transformation."
+        how = "A rising transformation took it towards normal scores, and all results are back in its own units."
+    elif isinstance(ordinal := outcome.likelihood, Ordinal):
+        family, answer = "ordinal", "As ordered levels."
+        low, high = (
+            ordinal.labels[:: len(ordinal.labels) - 1]
+            if ordinal.labels
+            else (f"{ordinal.levels[at]:g}" for at in (0, -1))
+        )
+        how = f"It has an ordered probit likelihood. Results are in its own units, and stay between {low} and {high}."
+    else:
+        family, answer, how = (
+            "gaussian",
+            "As a Gaussian.",
+            "Predictions may pass the range of the training rows.",
+        )
+    details = (
+        f"{outcome.reason} {how}",
+        "This was chosen from the training outcome alone. Naming a `family` turns it off.",
+    )
+    return [
+        Verdict(
+            "chosen_family", "How was the outcome modelled?", answer, "plain", details, {"family": family}
+        )
+    ]
+
+
+def _doubt(fit: Fit) -> list[Verdict]:
+    """Which family to use, if a plain Gaussian fit's outcome is plainly bounded, counted, skewed or heavy-tailed."""
     y = fit.observed
-    if type(fit.outcome.likelihood) is not Gaussian or len(y) < _FEWEST_ROWS:
+    if type(fit.outcome.likelihood) is not Gaussian or fit.outcome.warp or len(y) < _FEWEST_ROWS:
         return []
     draws = fit.posterior["fitted"], fit.posterior["noise"] * fit.posterior.get("noise_factor", 1)
     fitted, noise = (own.mean(("chain", "draw")).to_numpy() for own in draws)
@@ -89,7 +126,7 @@ def groups(fit: Fit) -> list[Block]:
     if "group_deviation" not in fit.posterior:
         return []
     table = summarised(fit.posterior["group_deviation"], "deviation")
-    scale = "the predictor's units" if fit.outcome.class_count else f"units of {fit.outcome.effect_scale()}"
+    scale = "the predictor's units" if fit.outcome.class_count else f"units of {fit.outcome.predictor_scale}"
     if "group_share" in fit.posterior:
         table["share of variance"] = fit.posterior["group_share"].mean(("chain", "draw")).to_series()
     caption = (
@@ -114,7 +151,5 @@ def family_parameters(fit: Fit) -> list[Block]:
         return []
     draws = fit.posterior[names].to_dataarray("parameter")
     table: pd.DataFrame = summarised(draws, "mean").rename(lambda name: name.replace("_", " "))
-    caption = (
-        f"The family's own parameters, with 95% intervals. Any noise is that of {fit.outcome.effect_scale()}."
-    )
+    caption = f"The family's own parameters, with 95% intervals. Any noise is that of {fit.outcome.predictor_scale}."
     return [listing(table.reset_index(), caption)]

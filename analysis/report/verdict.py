@@ -23,6 +23,7 @@ Kind = Literal[
     "rows",
     "convergence",
     "family",
+    "chosen_family",
     "groups",
     "images",
     "skill",

@@ -69,7 +69,9 @@ def find_peaks(
     for some in voxel_effects(model, draws, slopes, deviation > 0, device):
         effect, variation, largest = (x.cpu().numpy() for x in some[1:])
         scaled = effect * (spread / np.where(largest > 0, largest, 1)[:, None])[..., None]
-        draw, voxel, hill, *sizes = local_maxima(variation * spread, scaled.astype(np.float32), pairs)
+        draw, voxel, hill, *sizes = local_maxima(
+            variation * spread * model.prior.voxel_gains, scaled.astype(np.float32), pairs
+        )
         parts.append((draw + seen, voxel, hill + hills, *sizes))
         seen, hills = seen + len(effect), hills + hill.max(initial=0) + 1
     draw, voxel, hill, height, mass, signed = map(np.concatenate, zip(*parts, strict=True))

@@ -143,7 +143,8 @@ def fit(
         str | None,
         Option(
             metavar="NAME",
-            help="gaussian, student_t, ordinal, poisson, negative_binomial, survival, or your own as FILE.py:CLASS.",
+            help="gaussian, student_t, ordinal, poisson, negative_binomial, survival, or your own as FILE.py:CLASS. "
+            "[default: auto, which chooses from the outcome]",
         ),
     ] = None,
     event: Annotated[
@@ -199,7 +200,10 @@ def fit(
             family == "survival" and not event,
             "--family survival needs --event, the column that marks the events.",
         ),
-        (event and family not in (None, "survival"), f"--event is for --family survival, not {family}."),
+        (
+            event and family not in (None, "auto", "survival"),
+            f"--event is for --family survival, not {family}.",
+        ),
         (mesh and (not images or len(mesh) > 2), "--mesh needs --images, and takes one name or two files."),
         (jobs == 0, "--jobs must be a number of cores, or -1 for all."),
     ]:
@@ -258,6 +262,9 @@ def predict(
         list[float] | None,
         Option(metavar="T ...", help="For survival: times at which to give its probability."),
     ] = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="For an ordinal outcome: add each level's probability.")
+    ] = False,
     recode: Recode = None,
     decimal: Decimal = None,
     family: Annotated[
@@ -289,6 +296,7 @@ def predict(
         sources=sources,
         level=level,
         times=times or (),
+        probabilities=probabilities,
         explain=explain,
         atlas=atlas,
         **reading,

@@ -52,7 +52,8 @@ class Plan:
 def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
     """A classifier for an outcome of text or of two values, else a regressor."""
     labels = study.y.ndim == 1 and not pd.api.types.is_numeric_dtype(study.y)
-    if labels and "family" in arguments:
+    named = arguments.get("family", "auto") != "auto"
+    if labels and named:
         name, first = study.layout.outcome, study.y.iloc[0]
         raise ValueError(
             f"--family needs numbers, and the outcome {name!r} holds labels such as {first!r}. Give ordered levels "
@@ -62,9 +63,10 @@ def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
         raise ValueError(
             f"The outcome {study.y.name!r} is text that differs in most rows, such as {study.y.iloc[0]!r}."
         )
-    classes = labels or ("family" not in arguments and study.y.nunique() == 2 and (study.y % 1 == 0).all())
+    classes = labels or (not named and study.y.nunique() == 2 and (study.y % 1 == 0).all())
     estimator = getattr(pyrogrove, _MODELS[model] + ("Classifier" if classes else "Regressor"))()
     known = estimator.get_params(deep=False)
+    arguments = {name: x for name, x in arguments.items() if named or name != "family"}
     if unknown := sorted(arguments.keys() - known.keys()):
         raise ValueError(
             f"{type(estimator).__name__} has no setting {unknown[0]!r}. Choose another --model, or --set any "

@@ -29,6 +29,7 @@ from pyrogrove.datasets.tables.study import Layout, read_new_cases
 from pyrogrove.datasets.tables.table import Recode
 from pyrogrove.datasets.writing import check_writable, write_csv
 from pyrogrove.estimators.loading import load
+from pyrogrove.models.likelihoods.automatic import FEW_LEVELS
 from pyrogrove.validation.cases import takes_images
 
 _TABLE, _DEVIATIONS = "explanations.csv", "explanations_sd.csv"
@@ -44,6 +45,7 @@ def run_predict(
     images: list[str] | None,
     level: float,
     times: Sequence[float] = (),
+    probabilities: bool = False,
     recode: Recode,
     decimal: str | None,
     explain: Path | None = None,
@@ -62,6 +64,8 @@ def run_predict(
         raise ValueError(f"--atlas names the regions of images, and {model_path} is a model of a table.")
     if times and not hasattr(model, "predict_survival"):
         raise ValueError(f"--times is for a model of survival, which {model_path} is not.")
+    if probabilities and not hasattr(model, "predict_proba"):
+        raise ValueError(f"--probabilities is for a model of levels or classes, which {model_path} is not.")
     named = None if atlas is None else read_atlas(atlas)
     if named is not None:
         named.labels_in(model.space_)
@@ -88,7 +92,7 @@ def run_predict(
         X, covariates = split_frame(frame, None, columns) if layout.images else (frame, None)
         if layout.images:  # read once, for all that follows
             X = stack_new_images(X, model.space_, whole=model._adjusts_for_volume)
-        predictions = _flagged_predictions(model, X, covariates, level, times)
+        predictions = _flagged_predictions(model, X, covariates, level, times, probabilities)
         if draft is not None:
             with warnings.catch_warnings(action="ignore"):  # the predictions have given those about the rows
                 _write_explanations(model, X, covariates, frame.index, named, draft.path)
@@ -122,12 +126,10 @@ def _check_unused(draft: Draft, names: list[str], out: Path) -> None:
         raise ValueError(f"--explain needs the name {out} too. Give --out another.")
 
 
-def _flagged_predictions(
-    model: Any, X: Any, covariates: Any, level: float, times: Sequence[float]
-) -> pd.DataFrame:
+def _flagged_predictions(model: Any, *asked: Any) -> pd.DataFrame:
     """If any row is unlike the training rows, a last column `warning` says which, and how."""
     with warnings.catch_warnings(record=True, action="always") as caught:
-        table = _predictions(model, X, covariates, level, times)
+        table = _predictions(model, *asked)
     flags: dict[int, dict[str, None]] = {}
     for warning in caught:
         warnings.warn(warning.message, stacklevel=1)
@@ -140,7 +142,10 @@ def _flagged_predictions(
     )
 
 
-def _predictions(model: Any, X: Any, covariates: Any, level: float, times: Sequence[float]) -> pd.DataFrame:
+def _predictions(
+    model: Any, X: Any, covariates: Any, level: float, times: Sequence[float], probabilities: bool
+) -> pd.DataFrame:
+    """Unasked, only a few levels get their probabilities, and only where the user chose the ordinal family."""
     keywords = {} if covariates is None else {"covariates": covariates}
     if is_classifier(model):
         return prediction_table(model.predict_proba(X, **keywords), None, model.classes_)
@@ -148,7 +153,8 @@ def _predictions(model: Any, X: Any, covariates: Any, level: float, times: Seque
         model.predict_interval(X, level=level, **keywords) if hasattr(model, "predict_interval") else None
     )
     table = prediction_table(model.predict(X, **keywords), interval, None)
-    if hasattr(model, "predict_proba"):
+    few = hasattr(model, "predict_proba") and model.family != "auto" and len(model.levels_) <= FEW_LEVELS
+    if probabilities or few:
         names = [f"probability_{spell(level)}" for level in model.levels_]
         return table.join(pd.DataFrame(model.predict_proba(X, **keywords), columns=names))
     if times:

@@ -109,7 +109,8 @@ class _BayesianTrees(GroupedEstimator, SelectingEstimator):
     def format_tree(self, tree: int = 0, *, draw: int | None = None) -> str:
         """One tree of one draw as text; by default of the draw whose fit is nearest the posterior mean.
 
-        A lone tree's leaves show predictions, and those of a sum what they add. Draws count across chains.
+        A lone tree's leaves show predictions, and those of a sum what they add. Draws count across chains. For a
+        warped outcome, a lone tree's are medians, and a sum's are on the transformed scale.
         With another family or random effects, a regressor's show what they add to the predictor.
         With three or more classes, each has `n_trees` trees, in the order of `classes_`.
         """
@@ -145,7 +146,8 @@ class BayesianTreeRegressor(FamilyRegressor, _BayesianTrees):
     selection_sweeps
         The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
     family
-        "gaussian", "student_t", "ordinal", "poisson", "negative_binomial" or "survival".
+        "auto" chooses from the training outcome, and keeps results in its units. Or "gaussian", "student_t",
+        "ordinal", "poisson", "negative_binomial" or "survival".
     random_effects
         The names of columns, such as a site or a subject, whose levels each get a random intercept.
     random_state, n_jobs, progress
@@ -176,6 +178,11 @@ class BayesianTreeRegressor(FamilyRegressor, _BayesianTrees):
     def _noise_may_vary(self) -> bool:
         return self.noise == "shared"
 
+    def _outcome_of(self, y: Any, rows: int) -> Outcome:
+        """A noise for each leaf is the paper's Gaussian model."""
+        by_leaf = self.noise == "leaf" and self.family == "auto"
+        return Outcome.of_numbers(y, rows, "gaussian" if by_leaf else self.family)
+
     def _tree_prior(self) -> dict[str, Any]:
         if self.noise not in ("shared", "leaf"):
             raise ValueError(f"noise must be 'shared' or 'leaf'; got {self.noise!r}.")
@@ -189,7 +196,8 @@ class BayesianTreeRegressor(FamilyRegressor, _BayesianTrees):
         if self._trees.forests.models[0].n_trees > 1:
             return f"{scaling.spread * value[0]:+.4g}"
         noise = f" ± {scaling.spread * value[1]:.3g}" if len(value) == 2 else ""
-        return f"{scaling.undo(value[0]):.4g}{noise}"
+        mean, warp = scaling.undo(value[0]), self._fit.outcome.warp
+        return f"{mean if warp is None else warp.undo(mean):.4g}{noise}"
 
 
 class BayesianTreeClassifier(TabularClassifier, _BayesianTrees):

@@ -11,11 +11,10 @@ import pandas as pd
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from pyrogrove.analysis.effects import with_even_new_levels
+from pyrogrove.analysis.effects import for_new_rows
 from pyrogrove.analysis.posterior.fit import doubts_about
 from pyrogrove.analysis.selection.inclusion import EffectRule
 from pyrogrove.datasets.findings import finding
-from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.reading import read_training_images
 from pyrogrove.datasets.images.stacks import Stack, lesion_volumes, stack_images
 from pyrogrove.datasets.rows.check import row_labels
@@ -30,6 +29,7 @@ from pyrogrove.estimators.image_budget import (
     check_memory,
     first_length,
 )
+from pyrogrove.estimators.image_priors import diffuse_effect, weight_prior, with_tuned_warp
 from pyrogrove.estimators.image_run import ImageRun, Work
 from pyrogrove.estimators.looking import look_at_study, say
 from pyrogrove.estimators.outcomes import intercepts_for
@@ -41,9 +41,7 @@ from pyrogrove.inference.sampling import resolve_backend, resolve_length
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.workers import one_thread
 from pyrogrove.models.likelihoods.outcome import Outcome
-from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.kernels import Kernel
-from pyrogrove.models.spatial.prior import SpatialPrior
 from pyrogrove.models.svnn.model import SVNN
 
 
@@ -55,15 +53,19 @@ class ImageModel(ImageAnswers):
     length_scale: float | None = None
     prior_inclusion: float | None = None
     threshold: float | None = None
+    diffuse: bool | str = "auto"
+    scaling_power: float | str = "auto"
     mask: Any = None
     coordinates: Any = None
     mesh: Any = None
+    profiles: bool | str = "auto"
     image_columns: Any = None
     voxel_mm: float | None = None
     grid: str = "auto"
     impute: bool = False
     lesion_volume: bool = False
     random_effects: Any = None
+    within_between: bool = True
     inference: str | Backend = "auto"
     chains: int = 4
     warmup: int | None = None
@@ -93,7 +95,10 @@ class ImageModel(ImageAnswers):
     @property
     def _reading(self) -> dict[str, Any]:
         """The settings that decide which voxels are read."""
-        return {name: getattr(self, name) for name in ("mask", "coordinates", "mesh", "voxel_mm", "impute")}
+        return {
+            name: getattr(self, name)
+            for name in ("mask", "coordinates", "mesh", "profiles", "voxel_mm", "impute")
+        }
 
     def _stacked(self, images: Any) -> Stack:
         """Read once, for any number of fits."""
@@ -137,10 +142,17 @@ class ImageModel(ImageAnswers):
             )
 
         with one_thread():
-            parts = [self._prior_on(layer, units) for layer in space.layers.values()]
             inputs = self._inputs(voxels, None, encoder, encoded, volumes)
-            prior = parts[0] if len(parts) == 1 else JointPrior.of(parts, inputs[0])
             columns = 0 if encoder is None else len(encoder.mean)
+            fixed, levels = np.hsplit(encoded if encoder is None else inputs[1].numpy(), [columns])
+            batch_size = self.batch_size
+            if self.inference == "auto" and batch_size is None:
+                batch_size = automatic_batch(voxels)
+            if batch_size is not None:  # a batch holds too few of a person's scans to give their mean
+                check_counts(1, batch_size=batch_size)
+                levels = levels if batch_size >= len(voxels) else levels[:, :0]
+            prior = weight_prior(vars(self), space, inputs[0], outcome, fixed, units)
+            outcome = with_tuned_warp(outcome, inputs[0], fixed, prior)
             model = SVNN(
                 prior,
                 outcome.likelihood,
@@ -149,21 +161,14 @@ class ImageModel(ImageAnswers):
                 dense_layers,
                 columns,
                 intercepts=intercepts_for(encoding, outcome.likelihood, outcome.coded),
+                diffuse=diffuse_effect(vars(self), space, inputs[0], outcome, levels, prior),
                 typical_scale=outcome.likelihood.typical_scale,
             )
-            batch_size = self.batch_size
-            if self.inference == "auto" and batch_size is None:
-                batch_size = automatic_batch(voxels)
             work = ImageRun(
                 model, outcome, inputs, encoder, space, varying, EffectRule(), look.findings, look.image_range
             )
             work.aim(backend, batch_size, self.device, self.chains)
         return work
-
-    def _prior_on(self, space: Space, units: int) -> SpatialPrior:
-        names = ("kernel", "length_scale", "prior_inclusion", "threshold", "grid")
-        settings = {name: getattr(self, name) for name in names} | space.geometry.prior_layout(space.mask)
-        return SpatialPrior.on(space.mask, units=units, **settings)
 
     def _sample(self, work: Work) -> Run:
         """A default fit runs until it has converged. Any other has the counts that were given, or its back end's."""
@@ -235,6 +240,7 @@ class ImageModel(ImageAnswers):
             with one_thread():
                 (fit, slopes, maps), prior = work.answers(run), work.prior_draws()
                 missed, spread = work.missed_detail(fit), work.inputs[0].spread()
+                draws = for_new_rows(work.model, run.draws, work.inputs)
         except KeyboardInterrupt as interrupt:
             run._rescue(interrupt)
             raise
@@ -243,7 +249,7 @@ class ImageModel(ImageAnswers):
         if X is not None:
             self._note_columns(X)
         self.model_, self.space_ = work.model, work.space
-        self.draws_ = with_even_new_levels(work.model, run.draws)
+        self.draws_ = draws
         self._covariates, self._rule, self._varying = work.covariates, work.rule, work.varying
         self._centre, self._slopes, self._prior = work.inputs[0].centre.numpy(), slopes, prior
         self._ending = run._ending if run.markov else None

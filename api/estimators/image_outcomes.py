@@ -22,7 +22,7 @@ def _posterior_mean(summary: Summary, rows: np.ndarray) -> np.ndarray:
 class ImageRegressor(Regressor, ImageModel):
     """Predictions and intervals for a numeric outcome."""
 
-    family: str | Likelihood = "gaussian"
+    family: str | Likelihood = "auto"
 
     def _read_outcome(self, y: Any, rows: int) -> Outcome:
         return Outcome.of_numbers(y, rows, self.family)

@@ -21,7 +21,6 @@ from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.runs import Run, label
-from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.targets import DecoupledTarget, MarginalTarget, ModelTarget, Target, gradient_error
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.sites import site_sizes, split_sites
@@ -30,7 +29,14 @@ from pyrogrove.models.svnn.marginal import has_marginal
 from pyrogrove.models.svnn.model import SVNN
 
 _PRIOR_DRAWS = 100
-_MONITORED = ("covariate_effect", "length_scale", "prior_inclusion", "group_deviation", "image_contribution")
+_MONITORED = (
+    "covariate_effect",
+    "length_scale",
+    "prior_inclusion",
+    "diffuse_scale",
+    "group_deviation",
+    "image_contribution",
+)
 _MOST_DEVICE_ERROR = 1e-3
 
 
@@ -75,8 +81,6 @@ class ImageRun:
         """Set the target that suits the back end. On a GPU, one of its gradients is checked against the CPU's."""
         prior, y = self.model.prior, torch.tensor(self.outcome.coded, dtype=torch.float32)
         inputs = [prior.pool(self.inputs[0]), *self.inputs[1:]]
-        if batch_size is not None:
-            check_counts(1, batch_size=batch_size)
         exact = batch_size is None or batch_size >= len(y)
         # Steps that a user has fixed are meant for the model as it is written.
         tuned = backend.markov and getattr(backend, "step_size", None) is None

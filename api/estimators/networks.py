@@ -107,7 +107,8 @@ class BNNRegressor(FamilyRegressor, _BayesianNetwork):
     chains, warmup, draws, thin
         As the back end reads them; None is its default. The evidence method reads `draws` alone (200).
     family
-        "gaussian", "student_t", "ordinal", "poisson", "negative_binomial" or "survival"; or a `Likelihood`.
+        "auto" chooses from the training outcome, and keeps results in its units. Or "gaussian", "student_t",
+        "ordinal", "poisson", "negative_binomial" or "survival"; or a `Likelihood`.
     random_effects
         The names of columns, such as a site or a subject, whose levels each get a random intercept.
     random_state, n_jobs, progress

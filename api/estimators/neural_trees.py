@@ -67,7 +67,8 @@ class BNTRegressor(FamilyRegressor, _NeuralTree):
     selection_sweeps
         The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
     family
-        "gaussian", "student_t", "ordinal", "poisson", "negative_binomial" or "survival".
+        "auto" chooses from the training outcome, and keeps results in its units. Or "gaussian", "student_t",
+        "ordinal", "poisson", "negative_binomial" or "survival".
     random_effects
         The names of columns, such as a site or a subject, whose levels each get a random intercept.
     random_state, n_jobs, progress

@@ -15,8 +15,8 @@ class STGPRegressor(ImageRegressor, _Linear):
     Parameters
     ----------
     family : str or Likelihood
-        "gaussian", "student_t", "ordinal", "poisson", "negative_binomial" or "survival"; or a
-        `pyrogrove.models.Likelihood`.
+        "auto" chooses from the training outcome, and keeps results in its units. Or "gaussian", "student_t",
+        "ordinal", "poisson", "negative_binomial" or "survival"; or a `pyrogrove.models.Likelihood`.
     kernel : str or kernel object
         "matern" (ν = 1.5), "squared_exponential", "exponential", "modified_squared_exponential", or an
         object of `pyrogrove.models`.
@@ -26,12 +26,19 @@ class STGPRegressor(ImageRegressor, _Linear):
     prior_inclusion, threshold : float, optional
         The prior probability that any unit uses a voxel, or else the soft threshold (ṽ) in deviations of the
         field. Learnt if both are left out.
+    diffuse : "auto" or bool
+        Add a linear effect of all voxels, whose size is learnt. "auto" does so for all images but lesion maps.
+    scaling_power : "auto" or float
+        Each voxel is divided by its standard deviation to this power, from 0 to 1. "auto" learns it, and takes 0
+        for lesion maps.
     mask : array, image or path, optional
         The voxels to use. Left out, those that vary and are finite.
     coordinates : array (p, d), optional
         Where the columns of X lie, if not on a grid.
     mesh : "fsaverage5", nilearn mesh, or mesh files, optional
         The surface that the images lie on, the left hemisphere first. A `SurfaceImage` brings its own.
+    profiles : "auto" or bool
+        Whether an array's last axis runs along curves, such as tracts, which its other axes only number.
     image_columns : list of str, optional
         The data frame's columns that hold images. With several, every map gains a leading axis in that order.
     voxel_mm : float, optional
@@ -44,6 +51,8 @@ class STGPRegressor(ImageRegressor, _Linear):
         Adjust for each image's sum and its square root, as covariates, so that a region must matter beyond size.
     random_effects : list of str, optional
         The names of covariates, such as a site or a subject, whose levels each get a random intercept.
+    within_between : bool
+        For repeated scans with a random intercept, let the diffuse effect differ within and between people.
     inference : str or object of `pyrogrove.inference`
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int
@@ -69,7 +78,8 @@ class STGPRegressor(ImageRegressor, _Linear):
     weight_probability_ : array in the image's shape
         The posterior probability that any unit gives the voxel a weight, however small.
     effect_, effect_sd_ : arrays in the image's shape
-        The posterior mean and deviation of the change in the predictor (the outcome, or a count's log rate)
+        The posterior mean and deviation of the change in the predictor (the outcome; a log rate or log time
+        under a named count or survival family)
         for one unit more of the voxel, averaged over the training images.
     model_ : SVNN
         The Pyro program.
@@ -109,12 +119,19 @@ class STGPClassifier(ImageClassifier, _Linear):
     prior_inclusion, threshold : float, optional
         The prior probability that any unit uses a voxel, or else the soft threshold (ṽ) in deviations of the
         field. Learnt if both are left out.
+    diffuse : "auto" or bool
+        Add a linear effect of all voxels, whose size is learnt. "auto" does so for all images but lesion maps.
+    scaling_power : "auto" or float
+        Each voxel is divided by its standard deviation to this power, from 0 to 1. "auto" learns it, and takes 0
+        for lesion maps.
     mask : array, image or path, optional
         The voxels to use. Left out, those that vary and are finite.
     coordinates : array (p, d), optional
         Where the columns of X lie, if not on a grid.
     mesh : "fsaverage5", nilearn mesh, or mesh files, optional
         The surface that the images lie on, the left hemisphere first. A `SurfaceImage` brings its own.
+    profiles : "auto" or bool
+        Whether an array's last axis runs along curves, such as tracts, which its other axes only number.
     image_columns : list of str, optional
         The data frame's columns that hold images. With several, every map gains a leading axis in that order.
     voxel_mm : float, optional
@@ -127,6 +144,8 @@ class STGPClassifier(ImageClassifier, _Linear):
         Adjust for each image's sum and its square root, as covariates, so that a region must matter beyond size.
     random_effects : list of str, optional
         The names of covariates, such as a site or a subject, whose levels each get a random intercept.
+    within_between : bool
+        For repeated scans with a random intercept, let the diffuse effect differ within and between people.
     inference : str or object of `pyrogrove.inference`
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int

@@ -57,15 +57,16 @@ class TabularRegressor(Regressor, TabularEstimator):
             first += len(starts)
         return np.concatenate(parts)
 
-    def _with_noise(self, draws: Summary, x: np.ndarray, excess: np.ndarray) -> Summary:
+    def _summary(self, x: np.ndarray, excess: np.ndarray) -> Summary:
         """Far outside its training range, each deviation of a feature may move a Gaussian by a deviation of its own."""
+        draws = self._draws(x)
         if type(self._family) is not Gaussian:
             return draws
         noise = draws["noise"].reshape(len(draws["noise"]), -1)
         if self._noise_by_feature is not None:
             noise = noise * self._noise_by_feature.apply(x)
         return {
-            **draws,
+            **self._fit.outcome.unwarped({**draws, "noise": noise}),
             "noise": np.hypot(noise, self._fit.outcome.scale * excess) if excess.any() else noise,
         }
 
@@ -97,7 +98,7 @@ class TabularRegressor(Regressor, TabularEstimator):
 class FamilyRegressor(TabularRegressor):
     """One that takes any family, and lets a Gaussian's noise follow the features."""
 
-    family: str | Likelihood = "gaussian"
+    family: str | Likelihood = "auto"
 
     def _outcome_of(self, y: Any, rows: int) -> Outcome:
         return Outcome.of_numbers(y, rows, self.family)

@@ -22,10 +22,11 @@ from pyrogrove.datasets.tables.limits import BYTES_A_NUMBER
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.estimators.looking import look_at_features, say
 from pyrogrove.inference.stack.networks import LAPLACE_DRAWS
+from pyrogrove.inference.stack.warping import with_tuned_warp
 from pyrogrove.inference.trees.mixed import Mixed
 from pyrogrove.inference.workers import Workers, one_thread
 from pyrogrove.models.likelihoods import Gaussian
-from pyrogrove.models.likelihoods.outcome import Outcome, Summary
+from pyrogrove.models.likelihoods.outcome import BY_ROW, Outcome, Summary
 
 PRIOR_DRAWS = 50
 
@@ -69,7 +70,10 @@ class TabularEstimator(BayesianEstimator):
         if self._encoding.named:
             self.feature_names_in_ = np.array(self._encoding.columns, dtype=object)
         with one_thread():
-            fit = self._refined(self._fit_rows(x, outcome, np.random.default_rng(self._draw_seed())), x)
+            outcome, rng = with_tuned_warp(outcome, x), np.random.default_rng(self._draw_seed())
+            fit = self._refined(self._fit_rows(x, outcome.warped, rng), x)
+            fit = replace(fit, outcome=outcome, posterior=_unwarped(outcome, fit.posterior))
+            self._prior = _unwarped(outcome, self._prior)
         if self._levels:
             fit = replace(fit, monitored=(*fit.monitored, "group_deviation"))
         self._keep(fit, doubts_about(outcome))
@@ -104,9 +108,9 @@ class TabularEstimator(BayesianEstimator):
         """The fit, with anything that is learnt from its residuals."""
         return fit
 
-    def _with_noise(self, draws: Summary, x: np.ndarray, excess: np.ndarray) -> Summary:
-        """`_draws`, with the noise of those rows. `excess` is how far each lies outside the training ranges."""
-        return draws
+    def _summary(self, x: np.ndarray, excess: np.ndarray) -> Summary:
+        """`_draws` in the outcome's units, with those rows' noise. `excess` is how far each is outside the ranges."""
+        return self._draws(x)
 
     def _kept_draws(self) -> int:
         """About how many draws of each training row a fit holds."""
@@ -129,7 +133,7 @@ class TabularEstimator(BayesianEstimator):
         raise NotImplementedError
 
     def _draws(self, x: np.ndarray) -> Summary:
-        """As `Outcome.summarise` gives them; but a Gaussian's `noise` may be (draws, 1 or rows)."""
+        """As `Outcome.summarise` gives them, before any warp is undone. A Gaussian's `noise` may be by row."""
         raise NotImplementedError
 
     @property
@@ -149,7 +153,7 @@ class TabularEstimator(BayesianEstimator):
         new = self._encoding.read(X, rare_gaps=rare_gaps)
         for x, rows, weights in new.in_blocks():
             with one_thread():
-                draws = self._with_noise(self._draws(x), x, new.excess[rows])
+                draws = self._summary(x, new.excess[rows])
             yield np.flatnonzero(np.diff(rows, prepend=-1)), weights, draws
 
     def predict_draws(self, X: Any) -> np.ndarray:
@@ -189,7 +193,7 @@ class TabularEstimator(BayesianEstimator):
             )
 
     def _expected(self, x: np.ndarray) -> np.ndarray:
-        return self._draws(x)["fitted"]
+        return self._summary(x, np.zeros(len(x)))["fitted"]
 
     def _posterior_mean(self, X: Any) -> np.ndarray:
         blocks = self._in_blocks(X)
@@ -214,6 +218,18 @@ def label_rows(outcome: Outcome, chains: int, summary: Summary) -> xr.Dataset:
     kept = {name: x[:, 0] if name == "noise" and x.shape[1:] == (1,) else x for name, x in summary.items()}
     shrink = _compact if outcome.classes is None else lambda x: x.astype(np.float32)
     return label_draws(outcome, chains, {name: shrink(x) if x.ndim > 1 else x for name, x in kept.items()})
+
+
+def _unwarped(outcome: Outcome, draws: xr.Dataset) -> xr.Dataset:
+    if outcome.warp is None:
+        return draws
+    found = outcome.unwarped({str(name): x.to_numpy() for name, x in draws.items()})
+    return draws.assign(
+        {
+            name: (("chain", "draw", *BY_ROW[name])[: found[name].ndim], _compact(found[name]))
+            for name in BY_ROW
+        }
+    )
 
 
 def _compact(values: np.ndarray) -> np.ndarray:

@@ -20,6 +20,9 @@ from pyrogrove.storage.spatial_rules import SPATIAL_RULES
 #: throughout its record. A field that may be None is passed over when it is.
 _ARRAYS = {
     "outcome": "observed:biuf:ROWS classes:biufUO:CLASSES",
+    "warp": "values:f:knots warped:f:knots",
+    "spatial_prior": "gains:f:NODES",
+    "diffuse": "gains:f:ALL_NODES",
     "encoding": "source:i:COLUMNS",
     "ranges": "ends:f:TWO,COLUMNS limits:f:TWO,COLUMNS deviation:f:COLUMNS values:f:strata,COLUMNS",
     "covariates": "mean:f:COVARIATES scale:f:COVARIATES",
@@ -32,7 +35,7 @@ _ARRAYS = {
     "spectral_basis": "length_scales:iuf:SCALES index:i:NODES voxel_scale:f:NODES deviations:f:SCALES,functions "
     "node_scales:f:SCALES,nodes",
     "interpolation": "corners:i:VOXELS,corners shares:f:VOXELS,corners",
-    "slopes": "mean:f:DRAWS,UNITS,outputs products:f:DRAWS,UNITS,UNITS",
+    "slopes": "mean:f:DRAWS,MAPS,outputs products:f:DRAWS,UNITS,UNITS",
     "ending": "generator:u:bytes",
     "network_draws": "weights:f:draws,size noise:f:draws mode:f:size",
     "single_tree": "columns:b:COLUMNS",
@@ -50,7 +53,7 @@ _OF_TABLES = (
 )
 #: Counts that no array bounds. Releases have written 257 and 4,000.
 _MOST_TABLE_ROWS, _MOST_MIXTURE_DRAWS = 100_000, 1_000_000
-_MOST_LEVELS = 1000  # of an ordinal outcome, whose table can have their square; a fit makes at most 100
+_MOST_LEVELS = 1000  # of an ordinal outcome, whose table can have their square; a fit makes at most 129
 
 
 def check_fitted(fitted: dict[str, Any], images: bool) -> None:
@@ -154,6 +157,10 @@ def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
         _require(
             (prior.units, list(prior.sites)) == (lengths["UNITS"], list(priors[0].sites)), "list of priors"
         )
+    lengths |= {"MAPS": lengths["UNITS"], "ALL_NODES": sum(len(prior.basis.index) for prior in priors)}
+    if model["diffuse"] is not None:
+        lengths["MAPS"] += _parts(model["diffuse"], "diffuse")["outputs"] * model["diffuse"].parts
+        _require(model["diffuse"].outputs == model["likelihood"].outputs, "diffuse effect")
     lengths["COVARIATES"] = model["covariates"]
     levels = tuple(map(len, fitted["covariates"].groupings.values())) if fitted["covariates"] else ()
     _require(tuple(model["intercepts"].levels if model["intercepts"] else ()) == levels, "random effects")
@@ -175,6 +182,8 @@ def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     if "class_effect" in fitted:
         _require(fitted["class_effect"].shape == (lengths["CLASSES"], *mask.shape), "map for each class")
     draws, sites = fitted["draws"], fitted["model"].sites
+    if model["diffuse"] is not None and (column := model["diffuse"].column) is not None:
+        sites |= {"person_effects": {"output": model["diffuse"].outputs, "person": levels[column]}}
     lead = fitted["fit"].posterior["fitted"].shape[:2]
     _require(_are_draws(draws, {}) and set(draws.data_vars) == set(sites), "list of sites")
     for name, axes in sites.items():
@@ -191,6 +200,7 @@ def _check_prior(prior: dict[str, Any], mask: np.ndarray) -> None:
     if prior["interpolation"] is not None:
         lengths["NODES"] = int(_parts(prior["interpolation"], "interpolation")["corners"].max()) + 1
     _require(2 <= prior["inclusion_rows"] <= _MOST_TABLE_ROWS, "prior's table")
+    _check_arrays(Node("spatial_prior", prior), _ARRAYS["spatial_prior"], lengths)
     _check_records(list(prior.values()), lengths)
 
 

@@ -5,7 +5,11 @@ from typing import Any
 from pyrogrove.storage.records import Node
 
 #: The fields that each record has gained, with the values at which it answers as it did.
-_ADDED: dict[str, dict[str, Any]] = {}
+_ADDED: dict[str, dict[str, Any]] = {
+    "outcome": {"warp": None, "effects_on_outcome": False, "reason": ""},
+    "svnn": {"diffuse": None},
+    "spatial_prior": {"gains": None, "scaling_power": 0.0},
+}
 
 
 def upgrade(node: Node) -> Node:

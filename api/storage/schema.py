@@ -16,6 +16,7 @@ from pyrogrove.datasets.geometry.frames import Frame
 from pyrogrove.datasets.geometry.grayordinates import Grayordinates
 from pyrogrove.datasets.geometry.layered import LayeredSpace
 from pyrogrove.datasets.geometry.mesh import Mesh
+from pyrogrove.datasets.geometry.profiles import Profiles
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.geometry.surface import Surface
 from pyrogrove.datasets.rows.images import ImageRange
@@ -52,9 +53,11 @@ from pyrogrove.models.likelihoods import (
     Survival,
 )
 from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.models.likelihoods.warp import Warp
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.spatial.basis import Basis
 from pyrogrove.models.spatial.coarsening import Interpolation
+from pyrogrove.models.spatial.diffuse import Diffuse
 from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.kernels import (
     Exponential,
@@ -86,7 +89,8 @@ _SPACE = "mask affine coordinates spacing notes means resampled mask_given spars
 RECORDS = {
     # Every fit
     "fit": Record(Fit, "outcome posterior sample_stats backend markov monitored problems extendable"),
-    "outcome": Record(Outcome, "likelihood observed offset scale classes"),
+    "outcome": Record(Outcome, "likelihood observed offset scale classes warp effects_on_outcome reason"),
+    "warp": Record(Warp, "values warped floor ceiling"),
     "finding": Record(Finding, "text kind facts"),
     "encoding": Record(Encoding, "columns names source named impute noun used ranges"),
     "ranges": Record(Ranges, "ends limits deviation values"),
@@ -106,11 +110,13 @@ RECORDS = {
     "svnn": Record(
         SVNN,
         "prior likelihood image_scale activation dense_layers covariates intercepts softplus_beta bias_deviation "
-        "typical_scale",
+        "typical_scale diffuse",
     ),
     "spatial_prior": Record(
-        SpatialPrior, "basis units threshold inclusion_median inclusion_spread inclusion_rows interpolation"
+        SpatialPrior,
+        "basis units threshold inclusion_median inclusion_spread inclusion_rows interpolation gains scaling_power",
     ),
+    "diffuse": Record(Diffuse, "gains outputs typical_scale interpolation column reliability sharpness"),
     "basis": Record(Basis, "factors length_scales index voxel_scale kept reach"),
     "spectral_basis": Record(
         SpectralBasis, "blocks deviations node_scales length_scales index voxel_scale reach"
@@ -121,6 +127,7 @@ RECORDS = {
     "space": Record(Space, _SPACE),
     "layered_space": Record(LayeredSpace, f"{_SPACE} names scales lesions"),
     "surface": Record(Surface, "mesh format grayordinates"),
+    "profiles": Record(Profiles, "shape"),
     "mesh": Record(Mesh, "sides sizes coordinates faces cortex inflated"),
     "grayordinates": Record(Grayordinates, "names structure vertex voxel sizes affine shape"),
     "frame_of_space": Record(Frame, "sform qform oriented to_qform"),

@@ -80,7 +80,10 @@ def _try(estimator: Any, cases: Cases, task: Any) -> Steps:
     rng = np.random.default_rng(seed)
     voxels, space = learn_images(cases.X, **estimator._reading)
     planted = _planted(region, voxels, space, rng)
-    likelihood = Bernoulli() if is_classifier(estimator) else resolve_family(estimator.family)
+    named = getattr(estimator, "family", "auto")
+    likelihood = (
+        Bernoulli() if is_classifier(estimator) else resolve_family("gaussian" if named == "auto" else named)
+    )
     y = likelihood.plant(plant_outcome(voxels, planted.astype(float), r2, rng), rng)
     family = None if is_classifier(estimator) else likelihood
     adjusted = space.unmask(

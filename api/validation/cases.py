@@ -17,7 +17,7 @@ from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.estimators.looking import look_at_features, look_at_study, say
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
-from pyrogrove.models.likelihoods.checks import holds_times
+from pyrogrove.models.likelihoods.checks import holds_times, ordered_categories
 from pyrogrove.models.likelihoods.outcome import Outcome
 
 
@@ -35,7 +35,8 @@ class Cases:
     """`X` is a table, or a stack if there are `images`. `y` holds numbers, or positions in `classes`.
 
     Rows that are copies of each other share their number in `copies`, which is None if there are none. `family` is
-    that of a numeric outcome, unless it is Gaussian. `levels` are the codes of any random effects, (rows, groupings).
+    that of a numeric outcome, unless it is Gaussian or chosen in each fit. `levels` are the codes of any random
+    effects, (rows, groupings).
     """
 
     X: Any
@@ -77,7 +78,9 @@ class Cases:
         outcome = (
             Outcome.of_classes(y, count) if is_classifier(estimator) else Outcome.of_numbers(y, count, family)
         )
-        plain = outcome.class_count or type(outcome.likelihood) is Gaussian
+        # What "auto" learns from the outcome's values, each split must learn from its own training rows.
+        chosen = family == "auto" and ordered_categories(y) is None
+        plain = chosen or outcome.class_count or type(outcome.likelihood) is Gaussian
         for name, column in (("covariates", covariates), ("groups", groups)):
             if column is not None and len(column) != count:
                 raise ValueError(f"X has {count} rows, but `{name}` has {len(column)}.")

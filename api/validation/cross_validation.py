@@ -10,8 +10,9 @@ import numpy as np
 from pyrogrove.analysis import sentences
 from pyrogrove.analysis.validation import MODEL, CrossValidation, without
 from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.images.stacks import has_uneven_gaps
+from pyrogrove.datasets.images.stacks import has_uneven_gaps, shows_profiles
 from pyrogrove.datasets.layers import Layers
+from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.models.likelihoods import Ordinal
 from pyrogrove.validation.baselines import predict_baselines
 from pyrogrove.validation.cases import Cases
@@ -87,7 +88,7 @@ def cross_validate(
         log_scores={
             name: np.concatenate([fold[name] for fold in log_scores])
             for name in everywhere
-            if name in log_scores[0]
+            if all(name in fold for fold in log_scores)
         },
         _family=cases.family,
     )
@@ -103,10 +104,17 @@ def for_splits(estimator: Any, cases: Cases, seed: int) -> tuple[Any, tuple[Find
         or estimator.coordinates is not None
     ):
         return estimator, ()
-    if not has_uneven_gaps(cases.X):
+    if estimator.profiles == "auto" and shows_profiles(cases.X):  # a fold's rows alone may not show it
+        return estimator.set_params(profiles=True), ()
+    if not has_uneven_gaps(cases.X, estimator.profiles):
         return estimator, ()
     warnings.warn(note := sentences.held_out_gaps(), stacklevel=3)
     return estimator.set_params(impute=True), (note,)
+
+
+def _is_transformed(model: Any) -> bool:
+    """Whether `family="auto"` has chosen more than a plain Gaussian."""
+    return isinstance(model, BayesianEstimator) and model._fit.outcome.effects_on_outcome
 
 
 def _fold(estimator: Any, cases: Cases, task: tuple[np.ndarray, np.ndarray, float]) -> Steps:
@@ -119,7 +127,7 @@ def _fold(estimator: Any, cases: Cases, task: tuple[np.ndarray, np.ndarray, floa
     seen = {MODEL: test}
     for name in test.X.images if isinstance(test.X, Layers) else ():
         seen[without(name)] = replace(test, X=replace(test.X, withheld=name))
-    if cases.family is not None:
+    if cases.family is not None or _is_transformed(model):
         log_scores = {
             name: model._log_scores(x.X, x.y, x.covariates) for name, x in seen.items()
         } | log_scores

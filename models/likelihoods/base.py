@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -55,6 +56,8 @@ class Likelihood(ABC):
     #: Internal: what the field calls it, and the exponential of an effect, if that has a name.
     known_as: ClassVar[str] = ""
     effect_ratio: ClassVar[str] = ""
+    #: Internal: whether effects are stated on the expected outcome, since its predictor has no units of its own.
+    effects_on_outcome: ClassVar[bool] = False
     #: Internal: whether its sites are judged for convergence, beside its `parameters`.
     judges_sites: ClassVar[bool] = True
     #: Internal: the score by which cross-validation compares methods.
@@ -100,9 +103,14 @@ class Likelihood(ABC):
         raise NotImplementedError(f"The mean of {self} needs its sites: call `expected`.")
 
     def expected(self, predictor: Tensor, latent: Latent) -> Tensor:
-        """`mean` where a subclass states that, and otherwise the distribution's."""
+        """The distribution's mean, or `mean` where that was written for this very distribution, or it has none."""
         if type(self).mean is Likelihood.mean:
             return self.distribution(predictor, latent).mean
+        latest = next(vars(cls) for cls in type(self).__mro__ if vars(cls).keys() & {"mean", "distribution"})
+        if "mean" not in latest:
+            with suppress(NotImplementedError):
+                own = self.distribution(predictor, latent).mean
+                return torch.where(own.isfinite(), own, self.mean(predictor))
         return self.mean(predictor)
 
     def cdf(self, predictor: Tensor, latent: Latent, y: Tensor) -> Tensor:
@@ -267,6 +275,14 @@ class Likelihood(ABC):
         Where the family has a noise, the weights are in units of its precision. They only shape a sampler's steps.
         """
         return None
+
+    def first_slopes(self, y: Tensor) -> Tensor:
+        """Internal: the slope of each row's log density at a predictor of zero, (rows, outputs)."""
+        predictor, sites = self.at_zero(len(y))
+        with torch.enable_grad():
+            return torch.autograd.grad(self.log_prob(predictor.requires_grad_(), sites, y).sum(), predictor)[
+                0
+            ][0]
 
     @torch_defaults()
     def row_slopes(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

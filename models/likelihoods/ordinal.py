@@ -1,5 +1,6 @@
 """Ordered levels: scores, scales, and any outcome that is taken by its ranks."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -7,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import torch
-from scipy import special, stats
+from scipy import ndimage, special, stats
 from torch import Tensor
 
 from pyrogrove.models.likelihoods.base import Latent
@@ -19,6 +20,7 @@ from pyrogrove.models.sites import Sites
 from pyrogrove.models.tensors import HoldsArrays
 
 MOST_LEVELS = 100
+_MOST_STEPS = 128  # of a scale whose every step is a level
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,25 @@ class Ordinal(Noisy, HoldsArrays):
 
     known_as: ClassVar[str] = "ordered probit"
     judges_sites: ClassVar[bool] = False
+    effects_on_outcome: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         rising = len(self.levels) > 1 and (np.diff(self.levels) > 0).all()
         shares = len(self.shares) == len(self.levels) and min(self.shares) > 0
         if not (rising and shares and len(self.labels) in (0, len(self.levels)) and self.stretches > 0):
             raise ValueError("An ordinal outcome needs rising levels, each with a share above zero.")
+
+    @classmethod
+    def on_scale_of(cls, y: np.ndarray) -> "Ordinal":
+        """Internal: for a count or score. Every step between its ends is a level, also one that no row reached."""
+        values = np.unique(y)
+        whole = (values == values.round()).all() and np.abs(values).max() < 2**53
+        step = np.gcd.reduce(np.diff(values).astype(np.int64)) if whole else 0
+        if np.ptp(values) > _MOST_STEPS * step:
+            return cls().fitted_to(y, y)
+        levels = np.arange(values[0], values[-1] + step / 2, step)
+        shares = _smoothed(np.bincount(_nearest(levels, y)))
+        return cls(tuple(levels.tolist()), tuple(shares.tolist()))
 
     @property
     def sites(self) -> Sites:  # type: ignore[override]
@@ -159,6 +174,18 @@ class Ordinal(Noisy, HoldsArrays):
 
     def stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._newton_step(y)
+
+
+def _smoothed(counts: np.ndarray) -> np.ndarray:
+    """The levels' shares. Between the two ends, they are blurred as far as best predicts each row from the others."""
+    inner, found = counts[1:-1].astype(float), counts + 0.5
+    if inner.sum() > 1:
+        best, prior = -np.inf, 1 / len(inner)
+        for width, own in itertools.product((0.5, 1, 2, 4, 8), (0, 0.25, 0.5, 0.75, 1)):
+            blur = own * np.eye(len(inner)) + (1 - own) * ndimage.gaussian_filter1d(np.eye(len(inner)), width)
+            if (score := inner @ np.log(np.maximum(inner @ blur - blur.diagonal(), 0) + prior)) > best:
+                best, found[1:-1] = score, inner @ blur + prior
+    return found / found.sum()
 
 
 def _scores_of(categories: pd.Index) -> np.ndarray:

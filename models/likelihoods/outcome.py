@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,18 @@ import torch
 from torch import Tensor
 
 from pyrogrove.models.defaults import torch_defaults
+from pyrogrove.models.likelihoods.automatic import choose_family
 from pyrogrove.models.likelihoods.base import Latent, Likelihood
 from pyrogrove.models.likelihoods.bernoulli import Bernoulli
 from pyrogrove.models.likelihoods.categorical import Categorical
 from pyrogrove.models.likelihoods.checks import class_outcome, ordered_categories
-from pyrogrove.models.likelihoods.gaussian import Gaussian
+from pyrogrove.models.likelihoods.gaussian import Gaussian, moments_of_others
 from pyrogrove.models.likelihoods.negative_binomial import NegativeBinomial
 from pyrogrove.models.likelihoods.ordinal import Ordinal
 from pyrogrove.models.likelihoods.poisson import Poisson
 from pyrogrove.models.likelihoods.student_t import StudentT
 from pyrogrove.models.likelihoods.survival import Survival
+from pyrogrove.models.likelihoods.warp import Warp
 
 FAMILIES: dict[str, Likelihood] = {
     "gaussian": Gaussian(),
@@ -35,6 +37,7 @@ FAMILIES: dict[str, Likelihood] = {
 #: Arrays with one leading axis of draws, in the outcome's units, as `Outcome.summarise` names them.
 Summary = Mapping[str, np.ndarray]
 BY_ROW = {"fitted": ("observation", "category"), "predictor": ("observation", "output")}
+_STEP = 1e-3  # of a difference quotient
 
 
 @torch_defaults()
@@ -44,7 +47,7 @@ def resolve_family(family: str | Likelihood) -> Likelihood:
         return FAMILIES[family]
     if not isinstance(family, Likelihood):
         raise ValueError(
-            f"family must be {', '.join(map(repr, FAMILIES))} or an instance of a `Likelihood`; got {family!r}."
+            f"family must be 'auto', {', '.join(map(repr, FAMILIES))} or an instance of a `Likelihood`; got {family!r}."
         )
     with dist.validation_enabled(False):
         predictor, latent = family.at_zero(3)
@@ -82,13 +85,20 @@ def likelihood_of_classes(count: int, link: str = "logit") -> Likelihood:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """A training outcome. `observed` is fitted less `offset` and over `scale`, or holds positions in `classes`."""
+    """A training outcome. `observed` is fitted less `offset` and over `scale`, or holds positions in `classes`.
+
+    A Gaussian outcome may pass through a `warp` first. With `effects_on_outcome`, effects are changes in the expected
+    outcome, and not in the predictor. `reason` says why the family was chosen, and is empty if it was named.
+    """
 
     likelihood: Likelihood
     observed: np.ndarray
     offset: float = 0.0
     scale: float = 1.0
     classes: np.ndarray | None = None
+    warp: Warp | None = field(default=None, kw_only=True)
+    effects_on_outcome: bool = field(default=False, kw_only=True)
+    reason: str = field(default="", kw_only=True)
 
     @classmethod
     @torch_defaults()
@@ -96,10 +106,23 @@ class Outcome:
         """Check and code the outcome of so many rows. An ordered Categorical of text can only be ordinal."""
         categories = ordered_categories(y)
         words = categories is not None and pd.to_numeric(categories.astype(object), errors="coerce").hasnans
-        likelihood = resolve_family("ordinal" if words and family == "gaussian" else family)
-        values = likelihood.read(y, rows)
-        fitted = likelihood.fitted_to(y, values) if isinstance(family, str) else likelihood
-        return cls(fitted, values, *likelihood.scaling(values))
+        warp, reason = None, ""
+        if family == "auto" and categories is None:
+            likelihood, warp, reason = choose_family(values := Gaussian().read(y, rows))
+        else:
+            if family == "auto" or (words and family == "gaussian"):
+                family, reason = "ordinal", "The outcome was given as ordered categories."
+            values = (likelihood := resolve_family(family)).read(y, rows)
+            likelihood = likelihood.fitted_to(y, values) if isinstance(family, str) else likelihood
+        curved = warp is not None or likelihood.effects_on_outcome
+        return cls(
+            likelihood,
+            values,
+            *likelihood.scaling(values),
+            warp=warp,
+            effects_on_outcome=curved,
+            reason=reason,
+        )
 
     @classmethod
     def of_classes(cls, y: Any, rows: int, link: str = "logit") -> "Outcome":
@@ -115,7 +138,14 @@ class Outcome:
     @property
     def coded(self) -> np.ndarray:
         """The outcome as the likelihood sees it."""
-        return self.likelihood.encode((self.observed - self.offset) / self.scale)
+        return self.likelihood.encode((self.warped.observed - self.offset) / self.scale)
+
+    @property
+    def warped(self) -> "Outcome":
+        """A warped outcome as a plain Gaussian one, which has the same mean and standard deviation. Else itself."""
+        if self.warp is None:
+            return self
+        return replace(self, observed=self.warp.to_fit(self.observed), warp=None, effects_on_outcome=False)
 
     @property
     def numbers(self) -> np.ndarray:
@@ -137,8 +167,52 @@ class Outcome:
 
     def effect_scale(self, name: str | None = None) -> str:
         """What effects act on, in words that use the outcome's `name` where they can."""
-        words = self.likelihood.effect_scale(self.classes)
+        words = "the outcome" if self.effects_on_outcome else self.likelihood.effect_scale(self.classes)
         return words if name is None else words.replace("the outcome", name)
+
+    @property
+    def predictor_scale(self) -> str:
+        """What the noise and any random intercepts act on, in words."""
+        return "the transformed outcome" if self.warp else self.likelihood.effect_scale(self.classes)
+
+    def expected(self, predictor: Tensor, latent: Latent) -> Tensor:
+        """The expected outcome, less `offset` and over `scale`; or the class probabilities."""
+        with dist.validation_enabled(False):
+            expected = self.likelihood.expected(predictor, latent)
+        if self.warp is None:
+            return expected
+        noise = self.likelihood.parameters(latent, self.scale)["noise"].unsqueeze(-1)
+        mean = self.warp.mean(self.offset + self.scale * expected.double(), noise)
+        return ((mean - self.offset) / self.scale).to(predictor.dtype)
+
+    def response(self, predictor: Tensor, latent: Latent) -> Tensor:
+        """What effects are stated on, over `scale`: (..., rows, contrasts)."""
+        if self.effects_on_outcome:
+            return self.expected(predictor, latent).unsqueeze(-1)
+        return self.likelihood.contrasts(predictor)
+
+    def mean_slope(self, summary: Summary) -> np.ndarray:
+        """Each draw's change in the `response` for one unit of the predictor, averaged over the rows."""
+        if not self.effects_on_outcome:
+            return np.ones(len(summary["fitted"]))
+        with self._recovered(summary) as (predictor, latent):
+            above, below = (self.response(predictor + step, latent) for step in (_STEP, -_STEP))
+        return (above - below).mean((1, 2)).numpy() / (2 * _STEP)
+
+    @torch_defaults()
+    def unwarped(self, summary: Summary) -> Summary:
+        """From a summary of the `warped` outcome, with any leading axes, to one of this outcome."""
+        if self.warp is None:
+            return summary
+        warped = summary["fitted"].astype(float)
+        fitted = self.warp.mean(torch.tensor(warped), torch.tensor(_noise_by_row(summary))).numpy()
+        return {**summary, "fitted": fitted, "predictor": ((warped - self.offset) / self.scale)[..., None]}
+
+    def _as_warped(self, summary: Summary) -> Summary:
+        """The inverse of `unwarped`."""
+        if self.warp is None:
+            return summary
+        return {**summary, "fitted": self.offset + self.scale * summary["predictor"][..., 0].astype(float)}
 
     def summarise(self, predictor: Tensor, latent: Latent) -> dict[str, np.ndarray]:
         """All that the methods below need of draws: `fitted`, the family's parameters, and any it cannot recover."""
@@ -149,10 +223,16 @@ class Outcome:
         if type(likelihood).recover is Likelihood.recover:
             kept = kept | {"predictor": predictor} | {name: latent[name] for name in likelihood.sites}
         fitted = self.offset + self.scale * fitted.astype(float) if self.classes is None else fitted
-        return {"fitted": fitted} | {name: values.numpy() for name, values in kept.items()}
+        return dict(
+            self.unwarped({"fitted": fitted} | {name: values.numpy() for name, values in kept.items()})
+        )
 
     def log_density(self, summary: Summary) -> np.ndarray:
         """Of each observed outcome, (draws, rows)."""
+        if self.warp is not None:
+            return self.warp.log_density(
+                self.observed, self._as_warped(summary)["fitted"], _noise_by_row(summary)
+            )
         with self._recovered(summary) as draws:
             return self.likelihood.log_prob(*draws, torch.tensor(self.coded)).numpy() - math.log(self.scale)
 
@@ -164,6 +244,9 @@ class Outcome:
     @torch_defaults()
     def log_density_without_predictors(self) -> np.ndarray:
         """Of each observed outcome, given the other outcomes alone."""
+        if self.warp is not None:
+            mean, variance = moments_of_others(self.warped.observed)
+            return self.warp.log_density(self.observed, mean, np.sqrt(variance))
         return self.likelihood.log_prob_without_predictors(self.coded) - math.log(self.scale)
 
     def simulate(self, summary: Summary, rng: np.random.Generator) -> np.ndarray:
@@ -182,11 +265,23 @@ class Outcome:
 
     def _in_units(self, coded: np.ndarray) -> np.ndarray:
         coded = self.likelihood.decode(coded)
-        return coded if (self.offset, self.scale) == (0, 1) else self.offset + self.scale * coded
+        values = coded if (self.offset, self.scale) == (0, 1) else self.offset + self.scale * coded
+        return values if self.warp is None else self.warp.undo(values)
 
     @contextmanager
     def _recovered(self, summary: Summary) -> Iterator[tuple[Tensor, Latent]]:
         """The predictor and sites in double precision. Prior draws can overflow, which is no error."""
         with torch_defaults(), dist.validation_enabled(False):
-            kept = {name: torch.tensor(values, dtype=torch.float64) for name, values in summary.items()}
+            kept = {
+                name: torch.tensor(values, dtype=torch.float64)
+                for name, values in self._as_warped(summary).items()
+            }
             yield self.likelihood.recover((kept["fitted"] - self.offset) / self.scale, kept, self.scale)
+
+
+def _noise_by_row(summary: Summary) -> np.ndarray:
+    """A Gaussian's, in a shape that broadcasts against the fitted values."""
+    noise = summary["noise"].astype(float)
+    return (noise[..., None] if noise.ndim < summary["fitted"].ndim else noise) * summary.get(
+        "noise_factor", 1
+    )

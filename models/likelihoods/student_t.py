@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import pyro.distributions as dist
@@ -13,6 +13,7 @@ from pyrogrove.models.likelihoods.base import Latent
 from pyrogrove.models.likelihoods.noisy import Noisy
 
 _FAR = 3.0  # robust deviations, beyond which a row soon counts for nothing in the stand-in
+_MOST_TIED = 0.4  # of the rows on one value, or half as many again on two
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,17 @@ class StudentT(Noisy):
 
     def mean(self, predictor: Tensor) -> Tensor:
         return predictor.squeeze(-1)
+
+    def suited_to(self, y: np.ndarray) -> Self:
+        """Refuses many ties: the likelihood then grows without bound as the noise shrinks onto them."""
+        values, counts = np.unique(y, return_counts=True)
+        tied = np.sort(counts[counts > 2])[::-1] / len(y)
+        if tied[:1].sum() > _MOST_TIED or tied[:2].sum() > 1.5 * _MOST_TIED:
+            raise ValueError(
+                f"The outcome has too many ties for family='student_t': {tied[0]:.0%} of the rows hold "
+                f"{values[counts.argmax()]:g}, and the fit would take the others for outliers. Use family='auto'."
+            )
+        return self
 
     def scaling(self, y: np.ndarray) -> tuple[float, float]:
         """By the median and the quartiles, so that outliers set no prior."""

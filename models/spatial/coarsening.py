@@ -73,7 +73,8 @@ def coarsen(basis: Basis, lattice: Lattice) -> tuple[Basis, Interpolation | None
     """The same basis at fewer nodes, where that at least halves them. An axis keeps a node for each function."""
     shape = np.array([len(axis) for axis in lattice.axes])
     steps = np.maximum(shape // basis.functions_an_axis, 1)
-    while steps.max() > 1 and math.prod(-(-shape // steps)) < FEWEST_NODES:
+    # Curves have so few functions that a step's cost lies in their nodes however many there are.
+    while steps.max() > 1 and not lattice.curves and math.prod(-(-shape // steps)) < FEWEST_NODES:
         steps[steps.argmax()] -= 1
     if steps.max() == 1:
         return basis, None

@@ -16,6 +16,8 @@ KEPT_GIVEN, KEPT_SHORTEST = 0.999, 0.9
 SPREAD, SHORTEST = 0.7, 1 / 3
 #: Its centre is this many voxels, or as many more as keep the basis within these sizes.
 CENTRE_VOXELS, MOST_FUNCTIONS, MOST_AN_AXIS = 3.0, 6000, 128
+#: The curves of profiles are so smooth that finer weights could not be told apart.
+MOST_ON_CURVES, FEWEST_A_CURVE = 1200, 24
 _TABLE_ROWS = 33
 _KEPT_HERMITE = 0.95
 _LARGEST_BASIS = 20_000_000
@@ -65,9 +67,10 @@ def _counts(kernel: Kernel, lattice: Lattice, length_scale: float, share: float)
 
 def _learnable_scales(kernel: Kernel, lattice: Lattice) -> tuple[np.ndarray, list[int]]:
     centre = max(CENTRE_VOXELS * lattice.spacing, CENTRE_VOXELS * lattice.resolution)
+    most = max(MOST_ON_CURVES / lattice.separate, FEWEST_A_CURVE) if lattice.curves else MOST_FUNCTIONS
     while True:
         counts = _counts(kernel, lattice, SHORTEST * centre, KEPT_SHORTEST)
-        if lattice.separate * math.prod(counts) <= MOST_FUNCTIONS and max(counts) <= MOST_AN_AXIS:
+        if math.prod(counts) <= most and max(counts) <= MOST_AN_AXIS:
             return scales_about(centre), counts
         centre *= 1.1
 

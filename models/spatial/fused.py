@@ -5,9 +5,9 @@ forms the weights, skips those that are zero, and spares a small model the cost 
 """
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -15,10 +15,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pyrogrove.models.spatial import products
-from pyrogrove.models.spatial.basis import Basis
 from pyrogrove.models.spatial.images import Images
-from pyrogrove.models.spatial.spectral import SpectralBasis
 from pyrogrove.models.spatial.tables import look_up
+from pyrogrove.models.spatial.workspace import Workspace
 
 #: Chains go through together until their fields hold this many numbers, which bounds the working memory.
 _GROUP_SIZE = 2**19
@@ -28,10 +27,35 @@ _LARGEST_BATCH = 2**25
 Pullback = Callable[[np.ndarray], tuple[np.ndarray, ...]]
 
 
+class FusedBasis(Protocol):
+    """What the compiled products ask of a basis. `Basis` describes each part."""
+
+    @property
+    def nodes(self) -> int: ...
+
+    @property
+    def index(self) -> np.ndarray: ...
+
+    @property
+    def voxel_scale(self) -> np.ndarray: ...
+
+    @property
+    def reach(self) -> float: ...
+
+    def at_nodes(self, coefficients: np.ndarray, length_scale_z: Any, workspace: Workspace, /) -> Any: ...
+
+
+def can_fuse(latent: Mapping[str, Tensor], images: Images) -> bool:
+    """Pyro finds a model's graph by tensors of a class of its own, which compiled code would lose."""
+    plain = all(type(x) in (Tensor, torch.nn.Parameter) for x in latent.values())
+    return plain and images.device.type == "cpu"
+
+
 def project(
     latents: Sequence[Any],
-    basis: Basis | SpectralBasis,
+    basis: FusedBasis,
     table: np.ndarray,
+    gains: np.ndarray | None,
     images: Images,
     differentiate: bool = True,
 ) -> tuple[np.ndarray, Pullback]:
@@ -42,7 +66,7 @@ def project(
     chains, units = latents[0].shape[:2]
     together = max(1, _GROUP_SIZE // (units * basis.nodes))
     groups = [slice(c, c + together) for c in range(0, chains, together)]
-    data = _arrays(basis, images)
+    data = _arrays(basis, gains, images)
 
     def forward(group: slice) -> tuple[np.ndarray, Pullback | None]:
         coefficients, length_z, inclusion_z = (x if x is None else x[group] for x in latents)
@@ -63,24 +87,24 @@ class FusedProjection(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, basis: Basis | SpectralBasis, table: np.ndarray, images: Images, *latents: Tensor | None
+        ctx: Any, basis: FusedBasis, table: np.ndarray, gains: Any, images: Images, *latents: Tensor | None
     ) -> Tensor:
         arrays = [x if x is None else x.detach().numpy() for x in latents]
-        out, ctx.pullback = project(arrays, basis, table, images, any(ctx.needs_input_grad))
+        out, ctx.pullback = project(arrays, basis, table, gains, images, any(ctx.needs_input_grad))
         return torch.from_numpy(out)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grads = zip(ctx.pullback(grad.numpy()), ctx.needs_input_grad[3:], strict=True)
-        return None, None, None, *(torch.from_numpy(x) if needed else None for x, needed in grads)
+        grads = zip(ctx.pullback(grad.numpy()), ctx.needs_input_grad[4:], strict=True)
+        return None, None, None, None, *(torch.from_numpy(x) if needed else None for x, needed in grads)
 
 
 def _project(
     coefficients: Any,
     length_z: Any,
     inclusion_z: Any,
-    basis: Basis | SpectralBasis,
+    basis: FusedBasis,
     table: np.ndarray,
     data: tuple[Any, ...],
     images: Images,
@@ -111,7 +135,7 @@ def _project(
     return out * gain, pullback
 
 
-def _arrays(basis: Basis | SpectralBasis, images: Images) -> tuple[Any, ...]:
+def _arrays(basis: FusedBasis, gains: np.ndarray | None, images: Images) -> tuple[Any, ...]:
     """The voxels and images as the compiled products take them."""
     values, sparse = images.values.numpy(), images.sparse
     if len(values) != len(basis.index):
@@ -124,7 +148,8 @@ def _arrays(basis: Basis | SpectralBasis, images: Images) -> tuple[Any, ...]:
     if sparse is None or images.rows is not None:
         sparse = np.empty(0, np.uint64), np.empty(0, np.uint32), np.empty(0, values.dtype)
     scale = basis.voxel_scale.astype(values.dtype, copy=False)
-    return basis.index, scale, values, images.centre.numpy(), rows, *sparse
+    gains = np.ones_like(scale) if gains is None else gains.astype(values.dtype, copy=False)
+    return basis.index, scale, gains, values, images.centre.numpy(), rows, *sparse
 
 
 def _each(work: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:

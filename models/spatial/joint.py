@@ -66,6 +66,10 @@ class JointPrior(HoldsArrays):
         return sum(part.nodes for part in self.parts)
 
     @property
+    def voxel_gains(self) -> np.ndarray:
+        return np.concatenate([part.voxel_gains for part in self.parts])
+
+    @property
     def scale_rows(self) -> int:
         return 1
 

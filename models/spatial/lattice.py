@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 #: The most nodes that one axis may have, by the number of axes. Finer positions move to the nearest node.
 _MOST_NODES = {1: 512, 2: 256, 3: 64}
 #: So few free points are decomposed together, exactly where they lie.
-_FEW_POINTS = 256
+_FEW_POINTS = 1024
 #: A basis holds a table of the square of their number.
 _MOST_CURVES = 1000
 

@@ -17,7 +17,7 @@ from pyrogrove.models.sites import Sites, sample_site, typical_draw
 from pyrogrove.models.spatial.basis import Basis
 from pyrogrove.models.spatial.coarsening import Interpolation, coarsen
 from pyrogrove.models.spatial.decomposition import build_basis
-from pyrogrove.models.spatial.fused import FusedProjection, Pullback, project
+from pyrogrove.models.spatial.fused import FusedProjection, Pullback, can_fuse, project
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.spatial.kernels import KERNELS, Kernel
 from pyrogrove.models.spatial.lattice import Lattice
@@ -71,7 +71,8 @@ class SpatialPrior(HoldsArrays):
     `threshold` (ṽ) is in deviations of the field. Left out, it follows from a learnt probability that any
     unit uses a voxel. That is logit-normal, with `inclusion_median` and the deviation `inclusion_spread`, and
     tabulated in `inclusion_rows` rows; these three are internal. So is `interpolation`, which gives the voxels'
-    weights where the basis lies on a coarser grid.
+    weights where the basis lies on a coarser grid, and so are `gains`, which multiply the weight at each node, and
+    the `scaling_power` of the voxels' standard deviations from which those were made.
     """
 
     basis: Basis | SpectralBasis
@@ -81,6 +82,8 @@ class SpatialPrior(HoldsArrays):
     inclusion_spread: float = field(default=1.5, kw_only=True, repr=False)
     inclusion_rows: int = field(default=257, kw_only=True, repr=False)
     interpolation: Interpolation | None = field(default=None, kw_only=True, repr=False)
+    gains: np.ndarray | None = field(default=None, kw_only=True, repr=False)
+    scaling_power: float = field(default=0.0, kw_only=True, repr=False)
 
     #: Internal: the sites that `fused` takes, in order.
     fused_sites = SITES
@@ -99,11 +102,13 @@ class SpatialPrior(HoldsArrays):
         threshold: float | None = None,
         grid: str = "voxels",
         spectra: Sequence[Any] | None = None,
+        curves: bool = False,
     ) -> "SpatialPrior":
         """The prior on a boolean mask's true voxels, `spacing` apart, or else on free `coordinates` (p, d).
 
         The length scale is learnt unless given, and so is the threshold unless it or `prior_inclusion` is.
         With `grid="auto"`, large images get their weights by interpolation from a grid as fine as the basis.
+        With `curves`, only the mask's last axis is smooth, and the others number independent curves.
         `spectra` is internal: the eigenfunctions of a mesh, of whose vertices the mask then picks some.
         """
         if grid not in ("auto", "voxels"):
@@ -120,7 +125,8 @@ class SpatialPrior(HoldsArrays):
                 raise ValueError(
                     "Give a boolean array of one to three axes as `mask`, or else `coordinates`."
                 )
-            lattice = Lattice.from_mask(np.asarray(mask, dtype=bool), spacing)
+            mask = np.asarray(mask, dtype=bool)
+            lattice = Lattice.from_curves(mask) if curves else Lattice.from_mask(mask, spacing)
         else:
             lattice = Lattice.from_coordinates(np.asarray(coordinates, dtype=float))
         threshold = _checked_threshold(prior_inclusion, threshold, units, len(lattice.index))
@@ -161,6 +167,13 @@ class SpatialPrior(HoldsArrays):
     def voxels(self) -> int:
         """Internal: the weights of one unit."""
         return len(self.basis.index if self.interpolation is None else self.interpolation.corners)
+
+    @cached_property
+    def voxel_gains(self) -> np.ndarray:
+        """Internal: the `gains` at the voxels."""
+        if self.gains is None:
+            return np.ones(self.voxels, np.float32)
+        return self.gains if self.interpolation is None else self.interpolation.pooling.T @ self.gains
 
     @property
     def scale_rows(self) -> int:
@@ -216,7 +229,8 @@ class SpatialPrior(HoldsArrays):
             self.tensor(self.threshold_table, smooth), latent.get("inclusion_z"), self.basis.reach
         )
         threshold, gain = rows.view(-1, 2, 1, 1).unbind(1)
-        return (smooth - smooth.clamp(-threshold, threshold)) * gain
+        weights = (smooth - smooth.clamp(-threshold, threshold)) * gain
+        return weights if self.gains is None else weights * self.tensor(self.gains, weights).unsqueeze(-1)
 
     def pool(self, images: Images) -> Images:
         """Internal: the images as `project` multiplies them fastest."""
@@ -225,16 +239,16 @@ class SpatialPrior(HoldsArrays):
 
     def project(self, latent: Latent, images: Images) -> Tensor:
         """Each weight map's product with each centred image, (chains, units, rows)."""
-        # Pyro finds a model's graph by tensors of a class of its own, which compiled code would lose.
         images = self.pool(images)
-        traced = any(type(x) not in (Tensor, torch.nn.Parameter) for x in latent.values())
-        if images.device.type != "cpu" or traced or not self.fusable:
+        if not (self.fusable and can_fuse(latent, images)):
             return self.project_densely(latent, images)
-        return FusedProjection.apply(self.basis, self.threshold_table, images, *map(latent.get, SITES))
+        return FusedProjection.apply(
+            self.basis, self.threshold_table, self.gains, images, *map(latent.get, SITES)
+        )
 
     def fused(self, latents: Sequence[Any], images: Images) -> tuple[np.ndarray, Pullback]:
         """Internal: `project` on arrays, with the function from a gradient in it to those in the `fused_sites`."""
-        return project(latents, self.basis, self.threshold_table, self.pool(images))
+        return project(latents, self.basis, self.threshold_table, self.gains, self.pool(images))
 
     def project_densely(self, latent: Latent, images: Images) -> Tensor:
         """Internal: `project` by one dense product, which is how a GPU does it best."""
@@ -274,6 +288,8 @@ class SpatialPrior(HoldsArrays):
         covariance = (images.values if images.rows is None else images.in_use()) @ scores
         if self.interpolation is not None and not images.pooled:
             covariance = torch.from_numpy(self.interpolation.pooling @ covariance.cpu().numpy()).to(scores)
+        if self.gains is not None:
+            covariance = covariance * self.tensor(self.gains, covariance).unsqueeze(1)
         noise = typical_draw((1, self.units, self.basis.size)).to(scores)
         middle = scores.new_zeros(1) if self.basis.learns_length_scale else None
         field = partial(self.basis.field, length_scale_z=middle)

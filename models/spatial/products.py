@@ -1,7 +1,8 @@
 """Compiled products of soft-thresholded fields with images, which touch only the non-zero weights.
 
 Shapes: field (chains, nodes, units); values (voxels, images); results and
-their gradients (chains, units, rows). Empty `rows` means every image, and empty `starts` dense images.
+their gradients (chains, units, rows). A voxel's field is multiplied by its `scale` before the threshold, and by its
+entry in `gains` after it. Empty `rows` means every image, and empty `starts` dense images.
 `lines` is scratch for one voxel's centred values, (1, rows). With a line for every voxel, it instead keeps those
 that `forward` read for `backward`, which spares a minibatch its second scattered read.
 """
@@ -60,6 +61,7 @@ def forward(
     threshold: np.ndarray,
     index: np.ndarray,
     scale: np.ndarray,
+    gains: np.ndarray,
     values: np.ndarray,
     centre: np.ndarray,
     rows: np.ndarray,
@@ -91,7 +93,7 @@ def forward(
                 g = field[c, node, k]
                 if not abs(g) > cut:
                     continue
-                weight = (g - cut if g > 0 else g + cut) * factor
+                weight = (g - cut if g > 0 else g + cut) * factor * gains[j]
                 if len(starts):
                     offset[c, k] += weight * centre[j]
                     for t in range(starts[j], starts[j + 1]):
@@ -119,6 +121,7 @@ def backward(
     listed: np.ndarray,
     index: np.ndarray,
     scale: np.ndarray,
+    gains: np.ndarray,
     values: np.ndarray,
     centre: np.ndarray,
     rows: np.ndarray,
@@ -151,5 +154,6 @@ def backward(
             else:
                 for i in range(len(line)):
                     total += grad[c, k, i] * line[i]
+            total *= gains[j]
             grad_field[c, np.uint64(index[j]), k] += total * scale[j]
             grad_threshold[c] += total if entry & 1 else -total

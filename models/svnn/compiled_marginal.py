@@ -1,7 +1,7 @@
 """The compiled twin of `Marginal.log_likelihood`, for one ReLU layer or none. Tests hold the two equal.
 
 The gradient of a marginal likelihood is the mean of the full one's under β's conditional, N(m, A⁻¹). With the
-residual r = y - Fᵀm, that is (m rᵀ - A⁻¹F) / σ² in F.
+residual r = y - Fᵀm, that is (m rᵀ - A⁻¹F) C⁻¹ in F, where C is the covariance of the noise and any diffuse effect.
 """
 
 import math
@@ -33,46 +33,36 @@ def _invert(matrix: np.ndarray) -> float:
 
 @compiled
 def _integrate(
-    features: np.ndarray, y: np.ndarray, log_noise: float, slope: np.ndarray
-) -> tuple[float, float]:
-    """The log marginal likelihood and its slope in `log_noise`. Fills the `slope` in the first `features`.
+    terms: np.ndarray, log_noise: float, left: np.ndarray, signal: np.ndarray, slope: np.ndarray
+) -> tuple[float, float, np.ndarray]:
+    """The log marginal likelihood, and its slopes in `log_noise` and in the log of each `signal`.
 
-    `y` becomes the residual over σ², which is the slope in an offset.
+    `terms` are the features and then y, which becomes the slope in an offset. Fills the `slope` in the first features.
+    `left` are any principal axes (rows, axes), and `signal` the diffuse effect's standard deviation along each.
     """
-    (width, rows), precision = features.shape, math.exp(-2 * log_noise)
-    covariance, pull, mean = np.empty((width, width)), np.empty(width), np.empty(width)
-    for j in range(width):
-        for k in range(j + 1):
-            total = 0.0
-            for i in range(rows):
-                total += features[j, i] * features[k, i]
-            covariance[j, k] = covariance[k, j] = (j == k) + precision * total
-        total = 0.0
-        for i in range(rows):
-            total += features[j, i] * y[i]
-        pull[j] = precision * total
-    log_determinant = _invert(covariance)
-    squares = penalty = learnt = 0.0
-    for j in range(width):
-        part = 0.0
-        for k in range(width):
-            part += covariance[j, k] * pull[k]
-        mean[j], penalty, learnt = part, penalty + part * part, learnt + 1 - covariance[j, j]
-        for i in range(rows):
-            y[i] -= part * features[j, i]
-    for i in range(rows):
-        squares += precision * y[i] * y[i]
-        y[i] *= precision
-    for j in range(len(slope)):
-        part = mean[j]
-        for i in range(rows):
-            slope[j, i] = part * y[i]
-        for k in range(width):
-            part = precision * covariance[j, k]
-            for i in range(rows):
-                slope[j, i] -= part * features[k, i]
-    value = -0.5 * (squares + penalty + log_determinant + rows * math.log(2 * math.pi))
-    return value - rows * log_noise, squares + learnt - rows
+    width, rows, precision = len(terms) - 1, terms.shape[1], math.exp(-2 * log_noise)
+    weighted, along, share = terms, np.empty((width + 1, 0)), precision * signal**2
+    value = -rows * (log_noise + math.log(2 * math.pi) / 2) - np.log1p(share).sum() / 2
+    share /= 1 + share  # of the variance along each axis
+    if len(signal):
+        along = terms @ left
+        weighted = terms - (along * share) @ left.T
+    products = precision * (weighted @ terms.T)
+    covariance, pull = products[:width, :width] + np.eye(width), products[width, :width].copy()
+    value -= _invert(covariance) / 2
+    mean = covariance @ pull
+    squares = products[width, width] - mean @ pull
+    terms[width] = precision * (weighted[width] - mean @ weighted[:width])
+    slope[:] = (
+        np.outer(mean[: len(slope)], terms[width]) - precision * covariance[: len(slope)] @ weighted[:width]
+    )
+    by_signal = np.zeros(len(signal))
+    if len(signal):
+        residual = along[width] - mean @ along[:width]
+        spread = (along[:width] * (covariance @ along[:width])).sum(0)
+        by_signal = share * (precision * (1 - share) * (residual**2 + spread) - 1)
+    by_both = squares - mean @ mean + width - np.trace(covariance) - rows
+    return value - squares / 2, by_both - by_signal.sum(), by_signal
 
 
 @compiled
@@ -94,17 +84,21 @@ def log_likelihood(
     beta: float,
     bias_deviation: float,
     stand_in: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+    left: np.ndarray,
+    signal: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `compiled_head.log_likelihood`, with the output layer integrated out, or else decoupled.
 
-    `stand_in` is (lines of y, 2, rows).
+    `stand_in` is (lines of y, 2, rows). `left` and each chain's `signal` are as for `_integrate`, and the last
+    result is the slope in the log of that signal.
     """
     chains, units, rows = projected.shape
     at_gain, at_bias, _, at_scale, _, _, at_output, first_site, end = starts
     hidden = 0 if linear else units
     values, by_image_scale = np.empty(chains, projected.dtype), np.empty(chains)
-    features, slope = np.empty((hidden + 1 + covariates.shape[1], rows)), np.empty((hidden + 1, rows))
-    residual, by_sites = np.empty(rows), np.empty(end - first_site)
+    terms, slope = np.empty((hidden + 2 + covariates.shape[1], rows)), np.empty((hidden + 1, rows))
+    features, residual = terms[:-1], terms[-1]
+    by_sites, by_signal = np.empty(end - first_site), np.zeros(signal.shape)
     for j in range(covariates.shape[1]):
         for i in range(rows):
             features[hidden + 1 + j, i] = covariates[i, j]
@@ -127,7 +121,8 @@ def log_likelihood(
         if family == GAUSSIAN:
             for i in range(rows):
                 residual[i] = y[line, i] - residual[i]
-            values[c], grad[first_site] = _integrate(features, residual, z[first_site] + constants[0], slope)
+            log_noise = z[first_site] + constants[0]
+            values[c], grad[first_site], by_signal[c] = _integrate(terms, log_noise, left, signal[c], slope)
         else:
             sites = z[first_site:end].astype(np.float64)
             whitened = z[at_output : at_output + len(features)].astype(np.float64)
@@ -167,4 +162,4 @@ def log_likelihood(
         if not linear:
             grad[at_gain] = by_gain * image_scale[c] * input_slope
         grad[at_scale], by_image_scale[c] = by_scale * typical_scale * scale_slope, by_gain * input_scale
-    return values, by_image_scale
+    return values, by_image_scale, by_signal

@@ -5,6 +5,9 @@ The predictor is Fᵀβ, with β standard normal. With A = I + FFᵀ/σ² = LL�
     log p(y | the rest) = -n log(σ √2π) - Σ log Lᵢᵢ - (yᵀy/σ² - bᵀb) / 2,      β = L⁻ᵀ(b + ε)
 
 for standard normal ε. β holds the posterior's stiffest directions, so the rest can take longer steps without it.
+
+A diffuse effect U S a on the images' principal axes is integrated out too. It adds τ²US²Uᵀ to the noise's covariance,
+and so keeps the posterior gentle where the noise itself nearly vanishes.
 """
 
 import math
@@ -16,6 +19,7 @@ from torch.linalg import solve_triangular
 
 from pyrogrove.models.likelihoods import Gaussian, Latent
 from pyrogrove.models.sites import Sites, gradient_in_sites, split_sites
+from pyrogrove.models.spatial.principal_axes import PrincipalAxes
 from pyrogrove.models.svnn.model import SVNN
 
 _INTEGRATED = ("output_weight_z", "intercept_z", "covariate_z")  # in the order of F's rows
@@ -48,6 +52,9 @@ class OutputLayer:
             rows.insert(0, hidden * (scale / math.sqrt(hidden.shape[1])))
         if model.intercepts:
             offset = offset + model.intercepts.added(latent, inputs[1])[:, 0]
+        if model.diffuse and "diffuse_z" in self.sites:
+            products = model.diffuse.project(latent, inputs[0])
+            offset = offset + model.diffuse.added(latent, products, (*inputs, None)[1])[:, 0]
         return torch.cat(rows, 1), offset
 
     def joined(self, latent: dict[str, Tensor], beta: Tensor) -> Tensor:
@@ -61,31 +68,55 @@ class Marginal(OutputLayer):
 
     def __init__(self, model: SVNN) -> None:
         super().__init__(model)
+        self._axes = model.diffuse if isinstance(model.diffuse, PrincipalAxes) else None
+        if self._axes:
+            del self.sites["diffuse_z"]
         self._twin = model.twin_over(self.sites)
 
     def _conditional(
         self, latent: Latent, inputs: tuple[Any, ...], y: Tensor, weights: Tensor | None
     ) -> tuple[Tensor, ...]:
-        """L, b, y/σ and log σ, in double precision: the fit is a small difference of large sums."""
+        """L, b, the whitened y, log σ, the log determinant of the whitening, and F/σ beside y/σ; in double precision,
+        since the fit is a small difference of large sums.
+        """
         likelihood = self.model.likelihood
         assert isinstance(likelihood, Gaussian)
         (features, offset), log_noise = self.features(latent, inputs), likelihood.log_noise(latent).double()
         inverse = (-log_noise).exp().unsqueeze(-1)
         inverse = inverse if weights is None else inverse * weights.sqrt()
-        features, y = features * inverse.unsqueeze(1), (y - offset) * inverse
+        scaled = torch.cat([features, (y - offset).unsqueeze(1)], 1) * inverse.unsqueeze(1)
+        whitened, stretch = scaled, torch.zeros_like(log_noise)
+        if self._axes:
+            left = self._axes.tensor(self._axes.left, scaled)
+            kept = (1 + self._signal(latent, log_noise).square()).rsqrt()
+            whitened, stretch = scaled - (scaled @ left * (1 - kept)) @ left.T, kept.log().sum((1, 2))
+        features, y = whitened[:, :-1], whitened[:, -1]
         identity = torch.eye(features.shape[1], dtype=features.dtype, device=features.device)
         lower = torch.linalg.cholesky_ex(identity + features @ features.mT).L
-        return lower, solve_triangular(lower, features @ y.unsqueeze(-1), upper=False), y, log_noise
+        return (
+            lower,
+            solve_triangular(lower, features @ y.unsqueeze(-1), upper=False),
+            y,
+            log_noise,
+            stretch,
+            scaled,
+        )
+
+    def _signal(self, latent: Latent, log_noise: Tensor) -> Tensor:
+        """τS/σ, (chains, 1, axes)."""
+        assert self._axes is not None
+        ratio = self._axes.scale_by_axis(latent) * (-log_noise).exp().view(-1, 1, 1)
+        return ratio * self._axes.tensor(self._axes.singular, log_noise)
 
     def log_likelihood(
         self, latent: Latent, *inputs: Any, y: Tensor, weights: Tensor | None = None
     ) -> Tensor:
         """Of all the rows together, (chains,). A row counts `weights` times."""
-        lower, b, y, log_noise = self._conditional(latent, inputs, y, weights)
+        lower, b, y, log_noise, stretch, _ = self._conditional(latent, inputs, y, weights)
         rows = y.shape[1] if weights is None else weights.sum(-1)
         squares = y.square().sum(1) - b.square().sum((1, 2))
         determinant = lower.diagonal(dim1=1, dim2=2).log().sum(1)
-        value = -rows * (log_noise + math.log(2 * math.pi) / 2) - determinant - squares / 2
+        value = stretch - rows * (log_noise + math.log(2 * math.pi) / 2) - determinant - squares / 2
         return value.to(latent["noise_z"].dtype)
 
     def likelihood_gradient(
@@ -106,8 +137,18 @@ class Marginal(OutputLayer):
         y: Tensor,
         weights: Tensor | None = None,
     ) -> Tensor:
-        """All the model's sites end to end, with β drawn from its conditional."""
+        """All the model's sites end to end, with those that were integrated out drawn from their conditional."""
         latent = split_sites(position, self.sites)
-        lower, b, *_ = self._conditional(latent, inputs, y, weights)
+        lower, b, _, log_noise, _, scaled = self._conditional(latent, inputs, y, weights)
         b += torch.randn(b.shape, generator=generator, dtype=b.dtype, device=b.device)
-        return self.joined(latent, solve_triangular(lower.mT, b, upper=True).squeeze(-1))
+        beta = solve_triangular(lower.mT, b, upper=True)
+        if self._axes:
+            residual = (scaled[:, -1:] - beta.mT @ scaled[:, :-1]) @ self._axes.tensor(
+                self._axes.left, scaled
+            )
+            precision = 1 + (signal := self._signal(latent, log_noise)).square()
+            noise = torch.randn(signal.shape, generator=generator, dtype=b.dtype, device=b.device)
+            latent["diffuse_z"] = (signal * residual / precision + noise * precision.rsqrt()).to(
+                position.dtype
+            )
+        return self.joined(latent, beta.squeeze(-1))

@@ -13,6 +13,7 @@ from torch.nn.functional import softplus
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import Latent, Likelihood
 from pyrogrove.models.sites import Sites, Start, typical_draw
+from pyrogrove.models.spatial.diffuse import Diffuse
 from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.prior import SpatialPrior
 from pyrogrove.models.svnn.compiled_head import Form, family_of
@@ -25,6 +26,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
 }
+_DIFFUSE_START = 1.5  # so far below the prior's median, the diffuse effect is nearly off
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class SVNN(WhitenedModel, HoldsArrays):
     network's place, and the prior has one unit an output. `covariates` is their number; with none, leave that
     argument out of the call. `image_scale` is a number, or the table that `SpatialPrior.image_scale` gives.
     With random `intercepts`, the covariates are followed by a column of levels for each grouping.
+    A `diffuse` effect adds a linear path from every voxel to the predictor.
 
     A subclass may add sites in `predictor_sites`, and override `predictor` or `head`. The constants above are
     the internal `softplus_beta`, `bias_deviation` and `typical_scale` (s; left out, the likelihood's).
@@ -56,6 +59,7 @@ class SVNN(WhitenedModel, HoldsArrays):
     dense_layers: tuple[int, ...] = ()
     covariates: int = 0
     intercepts: Intercepts | None = field(default=None, kw_only=True)
+    diffuse: Diffuse | None = field(default=None, kw_only=True)
     # Scales of this form are about 1 at z = 0, free to vanish, and without the long upper tail in which a
     # log-normal scale makes the posterior many times stiffer.
     softplus_beta: float = field(default=0.7, kw_only=True, repr=False)
@@ -73,6 +77,8 @@ class SVNN(WhitenedModel, HoldsArrays):
             sites["covariate_z"] = outputs | {"covariate": self.covariates}
         if self.intercepts:
             sites |= self.intercepts.sites(self.likelihood.outputs)
+        if self.diffuse:
+            sites |= self.diffuse.sites
         if self.activation is None:
             return sites
         below = {"unit": self.prior.units}
@@ -85,7 +91,17 @@ class SVNN(WhitenedModel, HoldsArrays):
 
     def predictor(self, latent: Latent, *inputs: Any) -> Tensor:
         self._check_covariates(inputs)
-        return self.head(latent, self.prior.project(latent, inputs[0]), *inputs[1:])
+        return self.head(latent, self.project(latent, inputs[0]), *inputs[1:])
+
+    def weights(self, latent: Latent) -> Tensor:
+        """The units' weight maps and then those of any diffuse effect, (chains, voxels, maps)."""
+        weights = self.prior.weights(latent)
+        return torch.cat([weights, self.diffuse.weights(latent)], 2) if self.diffuse else weights
+
+    def project(self, latent: Latent, images: Any) -> Tensor:
+        """The product of each of the `weights` with each centred image, (chains, maps, rows)."""
+        products = self.prior.project(latent, images)
+        return torch.cat([products, self.diffuse.project(latent, images)], 1) if self.diffuse else products
 
     def _starts(self, inputs: tuple[Any, ...], y: Tensor | None) -> dict[str, Start]:
         return {"coefficients": lambda: self._first_coefficients(inputs[0], y)}
@@ -95,6 +111,8 @@ class SVNN(WhitenedModel, HoldsArrays):
         for name, axes in self.prior.sites.items():
             if "image" in axes:  # as every other scale, these start near their medians
                 latent[name].mul_(0.3)
+        if self.diffuse:  # it would fit a focal effect at once, and leave the units no gradient to find it by
+            latent["diffuse_scale_z"].mul_(0.3).sub_(_DIFFUSE_START)
         if self.activation is None:
             latent["coefficients"].mul_(0.7).add_(self._first_coefficients(inputs[0], y))
 
@@ -105,10 +123,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         """
         if y is None:
             return typical_draw((self.prior.units, self.prior.functions)).to(images.values)
-        predictor, sites = self.likelihood.at_zero(len(y))
-        with torch.enable_grad():
-            density = self.likelihood.log_prob(predictor.requires_grad_(), sites, y.cpu())
-            scores = torch.autograd.grad(density.sum(), predictor)[0][0].to(images.values)
+        scores = self.likelihood.first_slopes(y.cpu()).to(images.values)
         turns = torch.arange(self.prior.units, device="cpu") % (2 * self.likelihood.outputs)
         return self.prior.towards(images, torch.cat([scores, -scores], 1)[:, turns])
 
@@ -151,11 +166,14 @@ class SVNN(WhitenedModel, HoldsArrays):
         )
 
     def head(self, latent: Latent, projected: Tensor, covariates: Tensor | None = None) -> Tensor:
-        """The predictor (chains, rows, outputs) from `SpatialPrior.project`'s (chains, units, rows)."""
-        intercept, hidden = latent["intercept_z"].unsqueeze(-1), self.hidden(latent, projected)
+        """The predictor (chains, rows, outputs) from the products that `project` gives."""
+        units = self.prior.units
+        intercept, hidden = latent["intercept_z"].unsqueeze(-1), self.hidden(latent, projected[:, :units])
         weight = latent.get("output_weight_z")
         effect = intercept + hidden if weight is None else _dense(intercept, weight, hidden)
         predictor = torch.addcmul(intercept, effect, self.output_scale(latent))
+        if self.diffuse:
+            predictor = predictor + self.diffuse.added(latent, projected[:, units:], covariates)
         if covariates is not None and self.covariates:
             predictor = predictor + latent["covariate_z"] @ covariates[..., : self.covariates].mT
         if covariates is not None and self.intercepts:
@@ -196,7 +214,8 @@ class SVNN(WhitenedModel, HoldsArrays):
         """Internal: the compiled gradient, if this model has one. `sites` may lack the output layer's."""
         family = family_of(self.likelihood)
         usual = self.activation in ("relu", None) and not self.dense_layers
-        if family is None or not usual or type(self) is not SVNN or not self.prior.fusable:
+        fusable = self.prior.fusable and (self.diffuse is None or self.diffuse.fusable)
+        if family is None or not usual or type(self) is not SVNN or not fusable:
             return None
         constants = (self._typical_scale, self.softplus_beta, self.bias_deviation)
         form = Form(self.activation is None, self.likelihood.outputs, *family, *map(float, constants))

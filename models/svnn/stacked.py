@@ -50,10 +50,11 @@ def form_of(model: SVNN) -> Any:
         type(model) is not SVNN
         or not prior.fusable
         or model.intercepts
+        or model.diffuse
         or not isinstance(prior, SpatialPrior)
     ):
         return object()
-    if not isinstance(prior.basis, Basis) or prior.basis.kept is not None:
+    if not isinstance(prior.basis, Basis) or prior.basis.kept is not None or prior.gains is not None:
         return object()
     basis = len(prior.basis.factors), len(prior.basis.length_scales), prior.basis.reach
     return _settings(model, "prior", "image_scale"), _settings(prior, "basis", "interpolation"), basis

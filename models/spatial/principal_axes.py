@@ -1,0 +1,91 @@
+"""A diffuse effect in the coordinates that suit a sampler."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrogrove.models.likelihoods import Latent
+from pyrogrove.models.sites import Sites
+from pyrogrove.models.spatial.diffuse import Diffuse, person_means
+from pyrogrove.models.spatial.fused import Pullback
+from pyrogrove.models.spatial.images import Images
+
+_NEGLIGIBLE = 1e-9  # a singular value, where their squares add up to the number of rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrincipalAxes(Diffuse):
+    """The same path at the training rows alone, with its latents rotated onto their principal axes.
+
+    The prior is unchanged by a rotation. There a sampler has at most one coordinate a row, each with a step of its
+    own, and a Gaussian outcome can integrate them out. What a part reads is `left` diag(`singular`) `right`, over the
+    axes that `owners` gives it. People's means are orthogonal to the differences from them, and so all of `left` is.
+    """
+
+    left: np.ndarray
+    singular: np.ndarray
+    right: np.ndarray
+    owners: np.ndarray
+
+    @classmethod
+    def of_path(cls, path: Diffuse, inputs: Any) -> "PrincipalAxes":
+        """For a model's training inputs on a CPU."""
+        parts = [scaled := path.scaled(inputs[0])]
+        if path.column is not None:
+            parts = [means := person_means(scaled, inputs[1][:, path.column].long()), scaled - means]
+        found = []
+        for owner, part in enumerate(parts):
+            right, singular, left = (x.numpy() for x in torch.linalg.svd(part, full_matrices=False))
+            kept = singular > _NEGLIGIBLE
+            found.append((left[kept], singular[kept], right.T[kept], np.full(kept.sum(), owner)))
+        left, singular, right, owners = map(np.concatenate, zip(*found, strict=True))
+        own = {x.name: getattr(path, x.name) for x in fields(Diffuse)}
+        right = right.astype(inputs[0].centre.numpy().dtype)
+        return cls(**own, left=left.T.copy(), singular=singular, right=right, owners=owners)
+
+    @property
+    def sites(self) -> Sites:
+        return super().sites | {"diffuse_z": {"output": self.outputs, "axis": len(self.singular)}}
+
+    @property
+    def fusable(self) -> bool:
+        return True
+
+    @property
+    def part_of_term(self) -> np.ndarray:
+        return self.owners
+
+    def scale_by_axis(self, latent: Latent) -> Tensor:
+        """(chains, 1, axes)."""
+        scales = self.scales(latent)
+        return scales.index_select(1, self.tensor(self.owners, scales)).unsqueeze(1)
+
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        """(axes, rows)."""
+        return np.ascontiguousarray((self.left * self.singular).T, self.right.dtype)
+
+    def project(self, latent: Latent, images: Images) -> Tensor:
+        z = latent["diffuse_z"]
+        return z * self.scale_by_axis(latent) @ self.tensor(self._scores, z)
+
+    def added(self, latent: Latent, products: Tensor, covariates: Tensor | None) -> Tensor:
+        return products
+
+    def fused(self, z: np.ndarray, images: Images) -> tuple[np.ndarray, Pullback]:
+        out = z.reshape(-1, z.shape[2]) @ self._scores
+        return out.reshape(*z.shape[:2], -1), lambda grad: (grad.reshape(out.shape) @ self._scores.T,)
+
+    def at_nodes(self, z: Tensor, generator: torch.Generator) -> Tensor:
+        """A draw of the path's own latents, given `z` along the axes. The data say nothing of the other directions."""
+        right, owners, parts = self.tensor(self.right, z), self.tensor(self.owners, z), []
+        for part in range(self.parts):
+            free = torch.randn(
+                (*z.shape[:2], len(self.gains)), generator=generator, dtype=z.dtype, device=z.device
+            )
+            parts.append(free + (z - free @ right.T) * (owners == part) @ right)
+        return torch.cat(parts, 1)
