@@ -31,7 +31,7 @@ def test_a_focal_signal_among_louder_voxels_is_found_and_turns_the_diffuse_effec
     X[:, 35:] *= 30
     model = SVNNRegressor(**SHORT).fit(X[:100], y[:100])
     assert model.model_.prior.scaling_power > 0.7 and model.score(X[100:], y[100:]) > 0.83
-    assert 0 < len(chosen := np.flatnonzero(model.select().mask)) and set(chosen) <= set(range(9, 16))
+    assert len(chosen := np.flatnonzero(model.select().mask)) > 0 and set(chosen) <= set(range(9, 16))
     assert model.to_arviz().posterior["diffuse_scale"].median() < 0.2 * y.std()
 
 
