@@ -50,7 +50,7 @@ def selection_sections(
 
 
 def _scale(fit: Fit) -> str:
-    return fit.outcome.likelihood.effect_scale(fit.outcome.classes)
+    return fit.outcome.effect_scale()
 
 
 def _voxel_summary(
