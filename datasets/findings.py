@@ -1,11 +1,16 @@
 """Warnings and notes as data: each has a kind and its numbers, and reads as the sentence made from them."""
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec
 
 _Facts = ParamSpec("_Facts")
+#: A sentence that may name a participant, or a file or cell of theirs, must take it in one of these arguments.
+_NAMING = ("file", "example", "examples", "level", "levels", "known")
+_IMAGE_FILE = re.compile(r"[^\s(]+\.(nii(\.gz)?|img|hdr|mg[hz]|gii|voi)\b")
+_WITHHELD = "(withheld)"
 
 
 class Finding(str):
@@ -26,6 +31,27 @@ class Finding(str):
     def text(self) -> str:
         """The sentence alone."""
         return str(self)
+
+
+def anonymous(found: str) -> Finding:
+    """A sentence as it may stand in a shared file or a report: with no participant's name, file or values."""
+    text, kind, facts = str(found), getattr(found, "kind", "other"), dict(getattr(found, "facts", {}))
+    if "names" in facts:
+        count = len(facts["names"])
+        text = f"{kind.replace('_', ' ').capitalize()}: {count:,} {'row' if count == 1 else 'rows'}."
+        return Finding(text, kind, {"count": count})
+    for key, value in list(facts.items()):
+        if isinstance(value, Finding):
+            facts[key] = anonymous(value)
+            text = text.replace(value, facts[key])
+        elif key in _NAMING and not isinstance(value, int | float):
+            parts = (
+                value.values() if isinstance(value, dict) else [value] if isinstance(value, str) else value
+            )
+            for part in filter(None, map(str, parts)):
+                text = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", _WITHHELD, text)
+            del facts[key]
+    return Finding(_IMAGE_FILE.sub(_WITHHELD, text), kind, facts)
 
 
 def finding(sentence: Callable[_Facts, str]) -> Callable[_Facts, Finding]:

@@ -48,6 +48,26 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def atomic_pair(path: Path, other: Path) -> Iterator[tuple[Path, Path]]:
+    """`atomic` for two files that belong together. If `path` cannot be replaced, the earlier `other` is put back."""
+    target, replacing = check_writable(other).resolve(), False
+    earlier = target.with_name(f".earlier-{uuid.uuid4().hex[:8]}-{target.name}")
+    try:
+        with atomic(path) as first, atomic(other) as second:
+            yield first, second
+            if target.exists():
+                target.replace(earlier)
+            replacing = True
+    except BaseException:
+        if earlier.exists():
+            earlier.replace(target)
+        elif replacing:
+            target.unlink(missing_ok=True)
+        raise
+    earlier.unlink(missing_ok=True)
+
+
 def write_image(image: Any, path: str | os.PathLike[str]) -> None:
     """Write a NIfTI image as one file."""
     if not str(path).endswith((".nii", ".nii.gz")):

@@ -230,7 +230,10 @@ class Loop:
                 state = self.backend.jump(state, self.target, self.generator)
             draw, rest = divmod(t - warmup, thin)
             if draw > 0 and not rest:
-                found = state | {"position": self.target.recorded(state["position"], self.generator)}
+                position = self.target.recorded(state["position"], self.generator)
+                found = state | {
+                    "position": self.target.rounded(position) if self.backend.markov else position
+                }
                 for name, values in self.done["kept"].items():
                     values[:, draw - 1] = found[name]
         return state

@@ -33,6 +33,11 @@ def log_prior(position: Tensor) -> Tensor:
     return torch.linalg.vecdot(position, position).mul_(-0.5).sub_(position.shape[1] * _LOG_ROOT_TWO_PI)
 
 
+#: In draws of at least `_LARGE_DRAW` numbers, the maps' standard normal coefficients are multiples of this. That adds
+#: 0.03% to their prior variance, and lets a file hold each in six bits.
+DRAW_STEP, _LARGE_DRAW = 1 / 16, 2**14
+
+
 class Target(ABC):
     """An unnormalised log density over positions of shape (chains, size).
 
@@ -93,6 +98,10 @@ class Target(ABC):
         """Internal: the draw that a run keeps of a position, (chains, `recorded_size`), which `constrain` reads."""
         return position
 
+    def rounded(self, recorded: Tensor) -> Tensor:
+        """Internal: a Markov chain's `recorded` draw, with no more digits than are worth their room in a file."""
+        return recorded
+
     def mirrored(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
         """Internal: a symmetric proposal between modes, if there is one, and the signs that it gives velocities."""
         return None
@@ -141,6 +150,14 @@ class WhitenedTarget(Target):
     @property
     def recorded_size(self) -> int:
         return sum(site_sizes(self.axes))
+
+    def rounded(self, recorded: Tensor) -> Tensor:
+        if self.recorded_size < _LARGE_DRAW:
+            return recorded
+        for name, site in self.constrain(recorded := recorded.clone()).items():
+            if name in ("coefficients", "diffuse_z"):
+                site.div_(DRAW_STEP).round_().mul_(DRAW_STEP)
+        return recorded
 
     def mirrored(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
         if not self.model.mirrors:

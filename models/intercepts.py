@@ -26,7 +26,7 @@ class Intercepts(HoldsArrays):
     median: float = MEDIAN
 
     def __post_init__(self) -> None:
-        if not self.levels or min(self.levels) < 1 or not self.median > 0:
+        if not self.levels or min(self.levels) < 0 or not self.median > 0:
             raise ValueError(f"Random intercepts need levels, and a positive median; got {self}.")
 
     @property

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pyrogrove.models.pooling import pooled
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -19,8 +21,8 @@ class Scaling:
 
     @classmethod
     def min_max(cls, x: np.ndarray) -> "Scaling":
-        """To the range from -1 to 1."""
-        half = np.ptp(x, axis=0) / 2
+        """To the range from -1 to 1, whose ends are those of the pooled values, and so no single row's."""
+        half = np.ptp(x := pooled(x), axis=0) / 2
         return cls(np.asarray(x.min(0) + half), np.where(half > 0, half, 1.0))
 
     def leaving(self, first: int) -> "Scaling":

@@ -29,10 +29,7 @@ def diagnose(fit: Fit) -> pd.DataFrame:
     """
     rows = {}
     if fit.markov:
-        for name, values in _identified(fit).items():
-            r_hat, ess = _mixing(values)
-            worst = (np.median(r_hat), np.median(ess)) if name == "fitted" else (r_hat.max(), ess.min())
-            rows[name] = (*worst, np.nan)
+        rows = {name: (*figures, np.nan) for name, figures in mixing(fit).items()}
         if "inclusion_agreement" in fit.sample_stats.attrs:
             agreement = float(fit.sample_stats.attrs["inclusion_agreement"])
             rows["inclusion_map"] = (np.nan, np.nan, agreement)
@@ -40,6 +37,17 @@ def diagnose(fit: Fit) -> pd.DataFrame:
     table["ok"] = _sound(table)
     table.attrs["problems"] = (*fit.problems, *_divergences(fit), *_unmixed(fit, table))
     return table
+
+
+def mixing(fit: Fit) -> dict[str, tuple[float, float]]:
+    """The R-hat and effective sample size that `diagnose` shows for each quantity."""
+    if fit.digest is not None:
+        return fit.digest.mixing
+    each = {name: _mixing(values) for name, values in _identified(fit).items()}
+    return {
+        name: (np.median(r_hat), np.median(ess)) if name == "fitted" else (r_hat.max(), ess.min())
+        for name, (r_hat, ess) in each.items()
+    }
 
 
 def furthest_behind(table: pd.DataFrame) -> str:
@@ -70,7 +78,7 @@ def _identified(fit: Fit) -> dict[str, np.ndarray]:
     """Each quantity as (chain, draw, element)."""
     rows = fit.posterior.sizes["observation"]
     some = fit.posterior.isel(observation=np.linspace(0, rows - 1, min(rows, _ROWS_JUDGED)).astype(int))
-    quantities = {"fitted": some["fitted"], "log_likelihood": fit.log_likelihood().sum("observation")}
+    quantities = {"fitted": some["fitted"], "log_likelihood": xr.DataArray(fit.total_log_likelihood())}
     quantities |= {name: some[name] for name in fit.judged}
     if "category" in some["fitted"].dims:  # of each row's classes, the one that was observed
         observed = fit.observed[np.linspace(0, rows - 1, some.sizes["observation"]).astype(int)]

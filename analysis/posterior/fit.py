@@ -13,6 +13,21 @@ _LEAD = ("chain", "draw")
 
 
 @dataclass(frozen=True)
+class Digest:
+    """What stands in for the training rows in a model without its private part.
+
+    `log_likelihood` is summed over the rows, (chain, draw). `mixing` has each judged quantity's R-hat and effective
+    sample size, and `doubts` are those about the family. The `withheld` columns have lost levels.
+    """
+
+    rows: int
+    log_likelihood: np.ndarray
+    mixing: dict[str, tuple[float, float]]
+    doubts: tuple[Finding, ...]
+    withheld: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Fit:
     """Labelled draws with the outcome they were fitted to: enough for ArviZ and the report, with no inputs.
 
@@ -36,6 +51,8 @@ class Fit:
         What the estimator itself found wrong with the run.
     extendable
         Whether the estimator can go on from where these chains stopped.
+    digest
+        Only in a model that was loaded without its private part, whose outcome and posterior have no rows.
     """
 
     outcome: Outcome
@@ -46,11 +63,30 @@ class Fit:
     monitored: tuple[str, ...] = ()
     problems: tuple[Finding, ...] = ()
     extendable: bool = False
+    digest: Digest | None = None
+
+    def need_rows(self, asker: str) -> None:
+        """Refuse what cannot be done without the private part."""
+        if self.digest is not None:
+            raise ValueError(
+                f"{asker} needs the training rows' results, and this model was loaded without them. They are in its "
+                "private part, such as model.private.nc: put that file beside the model, and load it again."
+            )
+
+    @property
+    def rows(self) -> int:
+        """How many were fitted."""
+        return len(self.observed) if self.digest is None else self.digest.rows
 
     @property
     def observed(self) -> np.ndarray:
         """The training outcome; classes as positions along `category`."""
         return self.outcome.observed
+
+    @property
+    def doubts(self) -> tuple[Finding, ...]:
+        """Whether the family suits the outcome."""
+        return doubts_about(self.outcome) if self.digest is None else self.digest.doubts
 
     @property
     def judged(self) -> list[str]:
@@ -60,6 +96,12 @@ class Fit:
     def log_likelihood(self) -> xr.DataArray:
         """The log density of each observed outcome, (chain, draw, observation)."""
         return _by_observation(self.outcome.log_density, self.posterior)
+
+    def total_log_likelihood(self) -> np.ndarray:
+        """Of all the rows, (chain, draw)."""
+        return (
+            self.digest.log_likelihood if self.digest else self.log_likelihood().sum("observation").to_numpy()
+        )
 
     def simulate(self, draws: xr.Dataset, rng: np.random.Generator) -> xr.DataArray:
         """One new outcome for each draw and training row, from prior or posterior draws laid out as `posterior`."""

@@ -10,12 +10,13 @@ from pyrogrove.analysis.posterior.fit import Fit
 
 def arviz_groups(fit: Fit, *, log_likelihood: bool) -> dict[str, xr.Dataset]:
     """The groups that involve no simulation, by their ArviZ names."""
-    observations = {"observation": fit.posterior["observation"].to_numpy()}
-    observed = fit.outcome.likelihood.observed_columns(fit.observed)
-    groups = {
-        "posterior": fit.posterior,
-        "observed_data": xr.Dataset({name: ("observation", x) for name, x in observed.items()}, observations),
-    }
+    groups = {"posterior": fit.posterior}
+    if fit.digest is None:
+        observed = fit.outcome.likelihood.observed_columns(fit.observed)
+        groups["observed_data"] = xr.Dataset(
+            {name: ("observation", x) for name, x in observed.items()},
+            {"observation": fit.posterior["observation"].to_numpy()},
+        )
     if fit.sample_stats.data_vars:
         groups["sample_stats"] = fit.sample_stats
     if log_likelihood:
@@ -34,11 +35,14 @@ def to_inference_data(
     """Wrap the groups in the container that the installed ArviZ expects."""
     from pyrogrove.analysis.posterior.libraries import arviz
 
+    if log_likelihood or posterior_predictive:
+        fit.need_rows("`log_likelihood`" if log_likelihood else "`posterior_predictive`")
     groups = arviz_groups(fit, log_likelihood=log_likelihood)
     if posterior_predictive:
         groups["posterior_predictive"] = xr.Dataset({"y": fit.simulate(fit.posterior, rng)})
     if prior is not None:
         groups["prior"] = prior
+    if prior is not None and fit.digest is None:
         groups["prior_predictive"] = xr.Dataset({"y": fit.simulate(prior, rng)})
     groups = {name: group.copy() for name, group in groups.items()}
     if arviz.__version__.startswith("0."):

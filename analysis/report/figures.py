@@ -17,7 +17,8 @@ from pyrogrove.analysis.validation import MODEL, CrossValidation
 from pyrogrove.models.likelihoods import Ordinal, Survival
 
 _BLUE, _GREY = "#2166ac", "#888888"
-_REPLICATES, _MOST_POINTS, _MOST_BARS = 200, 5000, 12
+_REPLICATES, _MOST_BARS = 200, 12
+_ROWS_A_POINT, _MOST_POINTS = 8, 25
 
 
 def _panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]:
@@ -36,7 +37,7 @@ def chains(fit: Fit) -> Figure:
     """For each scalar: its trace, each chain's ranks among all draws, and how the effective draws grow."""
     from pyrogrove.analysis.posterior.libraries import arviz
 
-    scalars = {"log-likelihood": fit.log_likelihood().sum("observation").to_numpy()}
+    scalars = {"log-likelihood": fit.total_log_likelihood()}
     for name in fit.judged:
         if fit.posterior[name].ndim == 2 and np.ptp(fit.posterior[name].values):
             scalars[name.replace("_", " ")] = fit.posterior[name].to_numpy().astype(float)
@@ -84,7 +85,7 @@ def predictive_check(fit: Fit) -> Figure:
         _curves_by_third(versus, y, fitted, "fitted")
         return figure
     if isinstance(family, Ordinal) and len(family.levels) <= _MOST_BARS:
-        _scatter(versus, fitted, y, "fitted")
+        _observed_against(versus, fitted, y, "fitted")
         versus.set_yticks(family.levels, names := _level_names(family))
         y, simulated, edges = family.encode(y), family.encode(simulated), np.arange(len(names) + 1) - 0.5
         check.set_xticks(np.arange(len(names)), names, rotation=45 * (len(family.labels) > 4))
@@ -100,7 +101,7 @@ def predictive_check(fit: Fit) -> Figure:
             width = np.ceil(edges[1] - edges[0])
             edges = np.arange(np.floor(low) - 0.5, high + width, width)
         check.set_xlabel("outcome")
-        _scatter(versus, fitted, y, "fitted")
+        _observed_against(versus, fitted, y, "fitted")
     low, high = np.quantile([np.histogram(row, edges)[0] for row in simulated], [0.05, 0.95], axis=0)
     check.stairs(high, edges, baseline=low, fill=True, color=_BLUE, alpha=0.3, label="simulated (90% band)")
     check.stairs(np.histogram(y, edges)[0], edges, color="black", lw=1.5, label="observed")
@@ -123,7 +124,7 @@ def held_out(validation: CrossValidation) -> Figure:
     if isinstance(validation._family, Survival):
         _curves_by_third(versus, y, predicted, "predicted")
     else:
-        _scatter(versus, predicted, y, "predicted")
+        _observed_against(versus, predicted, y, "predicted")
     if isinstance(family := validation._family, Ordinal) and len(family.levels) <= _MOST_BARS:
         versus.set_yticks(family.levels, _level_names(family))
     if (covered := validation.covered) is None:
@@ -149,11 +150,17 @@ def feature_inclusion(probability: pd.Series, selected: np.ndarray) -> Figure:
     return figure
 
 
-def _scatter(axes: Axes, predicted: np.ndarray, y: np.ndarray, label: str) -> None:
-    step = -(-len(y) // _MOST_POINTS)
-    axes.scatter(predicted[::step], y[::step], 14, _BLUE, alpha=float(np.clip(150 / len(y), 0.25, 0.9)), lw=0)
-    axes.plot([y.min(), y.max()], [y.min(), y.max()], color=_GREY, ls="--", lw=1)
-    axes.set(xlabel=label, ylabel="observed")
+def _observed_against(axes: Axes, predicted: np.ndarray, y: np.ndarray, label: str) -> None:
+    """By groups of rows with similar predictions, since a point for each row would show that person's outcome."""
+    groups = np.array_split(
+        np.argsort(predicted, kind="stable"), np.clip(len(y) // _ROWS_A_POINT, 1, _MOST_POINTS)
+    )
+    at, mean, spread = np.array(
+        [(predicted[rows].mean(), y[rows].mean(), y[rows].std()) for rows in groups]
+    ).T
+    axes.errorbar(at, mean, spread, fmt="o", color=_BLUE, ms=4, lw=1)
+    axes.axline((at[0], at[0]), slope=1, color=_GREY, ls="--", lw=1)
+    axes.set(xlabel=f"{label} (mean of about {len(groups[0])} rows)", ylabel="observed (mean ± SD)")
 
 
 def _level_names(family: Ordinal) -> list[str]:

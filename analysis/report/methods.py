@@ -59,7 +59,7 @@ def methods(subject: Subject, request: Request, checks: pd.DataFrame) -> list[Bl
     cite, images = _Citations(), subject.images
     model = _table_model(subject, cite) if images is None else _image_model(subject, images, cite)
     sentences = [
-        f"We predicted {request.outcome or 'the outcome'} in {len(subject.fit.observed):,} cases from {model}",
+        f"We predicted {request.outcome or 'the outcome'} in {subject.fit.rows:,} cases from {model}",
         *_outcome_and_groups(subject),
         *([_image_priors(subject, images, cite)] if images else []),
         _sampling(subject, checks, cite),
@@ -204,7 +204,7 @@ def _sampling(subject: Subject, checks: pd.DataFrame, cite: _Citations) -> str:
     )
     if steps:
         warmup, thin, batch = steps
-        gradients = "exact gradients" if batch >= len(fit.observed) else f"minibatches of {batch:,}"
+        gradients = "exact gradients" if batch >= fit.rows else f"minibatches of {batch:,}"
         text += f", {counted(thin, 'step')} apart after {warmup:,} of warm-up, with {gradients}"
     if checks["r_hat"].isna().all():
         return f"{text}. These are too few to judge convergence."

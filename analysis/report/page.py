@@ -15,6 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pyrogrove.analysis.report.verdict import Verdict
+from pyrogrove.datasets.findings import Finding, anonymous
 from pyrogrove.datasets.writing import atomic
 
 _PIXELS = 1200  # across a figure
@@ -56,11 +57,18 @@ def write_report(
     lead: Picture | None,
     sections: dict[str, list[Block]],
 ) -> None:
-    """Write the page, with `lead` after the first verdict. It runs no script, loads nothing, and escapes all text."""
+    """Write the page, with `lead` after the first verdict. It runs no script, loads nothing, and escapes all text.
+
+    Every finding in it is made `anonymous`.
+    """
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {"png": _png, "cell": _cell, "kind": lambda block: type(block).__name__}
+    environment.filters["anonymous"] = lambda text: anonymous(text) if isinstance(text, Finding) else text
     template = resources.files("pyrogrove.analysis.report").joinpath("page.html").read_text(encoding="utf-8")
     sections = {heading: blocks for heading, blocks in sections.items() if blocks}
     page = environment.from_string(template).render(

@@ -22,7 +22,7 @@ def region_sections(
     scale = fit.outcome.effect_scale(request.outcome)
     sections = {
         "Regions": [*_found(images, request), *_by_atlas(images, request, scale)],
-        "Lesions": _lesions(images, request, len(fit.observed)),
+        "Lesions": _lesions(images, request, fit.rows),
     }
     if not len(regions):
         return [], None, sections

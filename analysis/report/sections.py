@@ -29,15 +29,16 @@ _LIBRARIES = ("pyro-ppl", "torch", "numpy", "scipy", "scikit-learn", "numba", "a
 def write_model_report(subject: Subject, path: Path, request: Request) -> list[verdict.Verdict]:
     """Write the report, and return its verdicts."""
     fit, study, validation, permutation = subject.fit, request.study, request.validation, request.permutation
-    rows, checks = len(fit.observed), diagnose(fit)
-    if validation is not None and (
-        len(validation.ids) != rows or not np.allclose(fit.observed[validation.rows], validation.observed)
+    rows, checks = fit.rows, diagnose(fit)
+    if validation is not None and not (
+        len(validation.ids) == rows
+        and (fit.digest or np.allclose(fit.observed[validation.rows], validation.observed))
     ):
         raise ValueError("`validation` is of other outcomes than this model was fitted to.")
     covariates = covariate_effects(fit)
 
     verdicts = [
-        *verdict.odd_rows(subject.odd_rows),
+        *verdict.odd_rows(subject.odd_rows, rows),
         verdict.convergence(fit, checks),
         *outcomes.family_verdict(fit),
     ]
@@ -63,7 +64,7 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
         "Groups": outcomes.groups(fit),
         "Convergence": _convergence(fit, checks),
         "Model check": [
-            Picture(figures.predictive_check(fit), _CHECK_CAPTION),
+            _NO_CHECK if fit.digest else Picture(figures.predictive_check(fit), _CHECK_CAPTION),
             *outcomes.family_parameters(fit),
         ],
         "Data": _data(subject, study, validation),
@@ -79,6 +80,7 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
     return verdicts
 
 
+_NO_CHECK = "The posterior predictive check needs the model's private part, which was not loaded."
 _CHECK_CAPTION = (
     "Left: where the observed outcomes leave the band, the model describes their distribution poorly. Right: "
     "the model has seen these rows, so this says nothing of how well it predicts."
@@ -139,16 +141,8 @@ def _data(subject: Subject, study: Study | None, validation: CrossValidation | N
             f"Used {len(study.y):,} of {len(study.y) + len(study.left_out):,} rows."
             + f" Left out: {why}." * bool(why)
         )
-        blocks += [listing(study.left_out, "Who was left out", folded=True)] if why else []
-        blocks += study.notes
-    odd = [
-        (name, found.kind.replace("_", " ")) for found in subject.odd_rows for name in found.facts["names"]
-    ]
-    blocks += (
-        [listing(pd.DataFrame(odd, columns=["case", "among the"]), "Every odd row", folded=True)]
-        if odd
-        else []
-    )
+        of_people = (study.layout.id_column, *np.ravel(subject.settings.get("random_effects") or []))
+        blocks += [note for note in study.notes if note.facts.get("column", "") not in of_people]
     return [*blocks, *subject.notes, *(validation.notes if validation else ())]
 
 

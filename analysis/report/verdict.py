@@ -17,7 +17,7 @@ from pyrogrove.analysis.validation import (
     CrossValidation,
     PermutationTest,
 )
-from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.findings import Finding, anonymous
 
 Kind = Literal[
     "rows",
@@ -60,21 +60,22 @@ class Verdict:
     facts: dict[str, Any] = field(default_factory=dict)
 
 
-def odd_rows(findings: tuple[Finding, ...]) -> list[Verdict]:
+def odd_rows(findings: tuple[Finding, ...], total: int) -> list[Verdict]:
     """What the look at the rows found, if anything. A few copies or empty images cast no doubt on the rest."""
     if not findings:
         return []
-    rows = {row for found in findings for row in found.facts["rows"]}
+    counts = tuple(map(anonymous, findings))
     mild = all(
-        found.kind in ("copied_rows", "empty_images")
-        and len(found.facts["rows"]) <= 0.05 * found.facts["total"]
-        for found in findings
+        found.kind in ("copied_rows", "empty_images") and found.facts["count"] <= 0.05 * total
+        for found in counts
     )
-    answer = f"{len(rows):,} {'needs' if len(rows) == 1 else 'need'} a look."
+    # Without the private part, a row that is odd in two ways counts twice.
+    rows = len({row for found in findings for row in found.facts.get("rows", ())})
+    rows = rows or min(total, sum(found.facts["count"] for found in counts))
+    answer = f"{rows:,} {'needs' if rows == 1 else 'need'} a look."
+    details = (*counts, "The fit's warnings name them. On the command line, private/odd_rows.csv does too.")
     return [
-        Verdict(
-            "rows", "Are the rows sound?", answer, "plain" if mild else "doubt", findings, {"rows": len(rows)}
-        )
+        Verdict("rows", "Are the rows sound?", answer, "plain" if mild else "doubt", details, {"rows": rows})
     ]
 
 
@@ -171,10 +172,12 @@ def permuted_skill(test: PermutationTest) -> Verdict:
 def estimated_skill(fit: Fit, *, converged: bool, covariates: bool) -> list[Verdict]:
     """What can be said without cross-validation. How well the training rows are fitted is no evidence."""
     grouped = "group_deviation" in fit.posterior
-    loo = leave_one_out(fit) if converged and not grouped else None
+    loo = leave_one_out(fit) if converged and not grouped and not fit.digest else None
     if loo is None or not loo.reliable:
         if loo is not None:
-            why = f"{loo.doubtful} of {len(fit.observed)} rows have too much influence on it (high Pareto k)"
+            why = f"{loo.doubtful} of {fit.rows} rows have too much influence on it (high Pareto k)"
+        elif fit.digest:
+            why = "that needs the model's private part"
         elif grouped:
             why = "it would count the random intercepts as skill"
         else:

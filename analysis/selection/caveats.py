@@ -1,7 +1,7 @@
 """What a reader of an image fit's selection must know."""
 
 from pyrogrove.analysis import sentences
-from pyrogrove.analysis.posterior.fit import Fit, doubts_about
+from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.models.spatial.joint import JointPrior
@@ -24,4 +24,4 @@ def own_caveats(fit: Fit, prior: SpatialPrior | JointPrior) -> tuple[Finding, ..
     found = [] if fit.markov else [sentences.approximate()]
     if prior.threshold is not None and (share := float(inclusion_for(prior.threshold, prior.units))) > _DENSE:
         found.append(sentences.dense_prior(share))
-    return (*found, *doubts_about(fit.outcome))
+    return (*found, *fit.doubts)

@@ -10,6 +10,7 @@ from pathlib import Path
 from pyrogrove.cli.inputs import spare_inputs
 from pyrogrove.cli.locking import hold
 from pyrogrove.datasets.findings import finding
+from pyrogrove.storage.estimators import PRIVATE_FOLDER
 
 _REPLACED = "replaced"
 _EDITED = "pyrogrove-edited"
@@ -21,14 +22,24 @@ def edited_result(file: str, kept: str) -> str:
 
 
 class Draft:
-    """The subfolder `path` of a held `folder`. It exists only while the command is unfinished."""
+    """The subfolder `path` of a held `folder`. It exists only while the command is unfinished.
+
+    Results for the folder `private` are drafted in a subfolder of that.
+    """
 
     def __init__(self, folder: Path, command: str) -> None:
         self.folder, self.path = folder, folder / f"pyrogrove-{command}-unfinished"
+        self.places = [self.path, folder / PRIVATE_FOLDER / self.path.name]
+
+    def file(self, name: str, inside: str = "") -> Path:
+        """Where a result is drafted."""
+        result = self.folder / name
+        return result.parent / self.path.name / inside / result.name
 
     def check(self, names: Collection[str], earlier: Collection[str], inputs: Sequence[Path]) -> None:
         """Refuse if writing `names`, and removing the `earlier` results, would cost a file of the user's."""
-        spare_inputs([*(self.folder / name for name in (*names, *earlier)), *self.path.rglob("*")], inputs)
+        drafted = (file for place in self.places for file in place.rglob("*"))
+        spare_inputs([*(self.folder / name for name in (*names, *earlier)), *drafted], inputs)
         if others := [name for name in names if name not in earlier and os.path.lexists(self.folder / name)]:
             raise FileExistsError(
                 f"This command would overwrite {', '.join(others)} in {self.folder}, which it did not write. Give "
@@ -38,8 +49,8 @@ class Draft:
     def begin(self, keep: Collection[str] = ()) -> None:
         """Discard what a stopped run drafted, apart from `keep`."""
         self.path.mkdir(exist_ok=True)
-        for file in self.path.iterdir():
-            if file.name not in (*keep, _REPLACED):
+        for file in [file for place in self.places for file in place.glob("*")]:
+            if file.name != _REPLACED and file not in map(self.file, keep):
                 file.unlink()
 
     def publish(
@@ -48,20 +59,22 @@ class Draft:
         """Move the `earlier` files out, in the reverse order of `names`, and then the drafted ones in.
 
         So a folder never holds files of both, and holds the last name only with all the rest. A failure undoes
-        the moves. A file that is `edited`, or that has appeared in the way of a new one, is set aside.
+        the moves. A file that is `edited`, or that has appeared in the way of a new one, is set aside among
+        the private files, since it may hold anything.
         """
-        new = [name for name in names if (self.path / name).is_file()]
+        new = [name for name in names if self.file(name).is_file()]
         moves, aside = [], []
         for name in reversed(names):
             file = self.folder / name
             if name in earlier and name not in edited:
-                moves.append((file, self.path / _REPLACED / name))
+                moves.append((file, self.file(name, _REPLACED)))
             elif name in earlier or (name in new and os.path.lexists(file)):
-                aside.append((file, _unused(self.folder / _EDITED, name)))
+                aside.append((file, _unused(self.folder / PRIVATE_FOLDER / _EDITED, file.name)))
                 moves.append(aside[-1])
-        moves += [(self.path / name, self.folder / name) for name in new]
+        moves += [(self.file(name), self.folder / name) for name in new]
         _move_all(moves)
-        shutil.rmtree(self.path)
+        for place in filter(Path.exists, self.places):
+            shutil.rmtree(place)
         for file, kept in aside:
             warnings.warn(edited_result(str(file), str(kept)), stacklevel=1)
 
@@ -74,15 +87,16 @@ def drafting(folder: Path, command: str) -> Iterator[Draft]:
         try:
             yield draft
         finally:
-            with suppress(OSError):  # a stopped run leaves what it drafted, if anything
-                draft.path.rmdir()
+            for place in (*draft.places, draft.folder / PRIVATE_FOLDER):
+                with suppress(OSError):  # a stopped run leaves what it drafted, if anything
+                    place.rmdir()
 
 
 def _move_all(moves: list[tuple[Path, Path]]) -> None:
     begun = []
     try:
         for source, target in moves:
-            target.parent.mkdir(exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
             begun.append((source, target))
             source.replace(target)
     except BaseException:

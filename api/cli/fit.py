@@ -16,12 +16,13 @@ from pyrogrove.analysis.selection.voxels import Selection
 from pyrogrove.cli.console import tell, tell_rows
 from pyrogrove.cli.drafts import drafting
 from pyrogrove.cli.inputs import atlas_files, image_files
-from pyrogrove.cli.results import REPORT, Results, map_files
+from pyrogrove.cli.results import HELD_OUT, LEFT_OUT, ODD_ROWS, REPORT, Results, map_files
 from pyrogrove.cli.resuming import fit_or_resume
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.images.stacks import whole_space
 from pyrogrove.datasets.tables.study import Study
 from pyrogrove.datasets.writing import write_figure
+from pyrogrove.storage.estimators import PRIVATE_FOLDER
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import cross_validate
 from pyrogrove.validation.permutation import permutation_test
@@ -100,12 +101,15 @@ def run_fit(estimator: Any, study: Study, plan: Plan, sources: Sequence[Path]) -
         )
         _analyse(estimator, study, plan, results)
     print(f"The report is {draft.folder / REPORT}.")
+    tell(
+        f"Before you share the folder, take out {draft.folder / PRIVATE_FOLDER}, which is about single participants."
+    )
 
 
 def _analyse(estimator: Any, study: Study, plan: Plan, results: Results) -> None:
     """Check all that can fail early; fit; validate; draft each result as soon as it is known."""
     atlas = None if plan.atlas is None else read_atlas(plan.atlas)
-    tell_rows(study.left_out, len(study.y), "; left_out.csv lists them all")
+    tell_rows(study.left_out, len(study.y), f"; {LEFT_OUT} lists them all")
     for note in study.notes:
         tell(note)
     for caveat in study.caveats:
@@ -122,7 +126,9 @@ def _analyse(estimator: Any, study: Study, plan: Plan, results: Results) -> None
         anatomy(whole_space(cases.X), plan.background)
     with _cluster(plan.scheduler) as backend:
         model, same_fit = fit_or_resume(estimator, cases, study, results, plan.extend)
-        results.table("left_out.csv", study.left_out)
+        results.table(LEFT_OUT, study.left_out)
+        odd = [(name, found.kind) for found in model._odd_rows for name in found.facts["names"]]
+        results.table(ODD_ROWS, pd.DataFrame(odd, columns=["case", "finding"]))
         _write_selection(model, plan.fdr, atlas, results)
         regions = _write_regions(model, plan, atlas, study.layout.outcome, results) if cases.images else None
         data = (estimator, cases.X, study.y)
@@ -138,7 +144,7 @@ def _analyse(estimator: Any, study: Study, plan: Plan, results: Results) -> None
                 tell("Cross-validating.")
                 validation = cross_validate(*data, cv=cv, **shared)
                 results.table("scores.csv", validation.scores().join(validation.compare()).reset_index())
-                results.table("held_out.csv", validation.table())
+                results.table(HELD_OUT, validation.table())
             if plan.stability:
                 tell(f"Fitting {plan.stability} subsamples.")
                 stability = stability_selection(*data, splits=plan.stability, fdr=plan.fdr, **shared)

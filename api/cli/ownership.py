@@ -24,6 +24,7 @@ _HEADERS = {
 }
 _SELECTION = ("inclusion.nii.gz", "selected.nii.gz", "effect.nii.gz", "effect_sd.nii.gz")
 _WRITTEN_WITH = {
+    "private/left_out.csv": ("private/odd_rows.csv",),
     "clusters.csv": _SELECTION,
     "regions.csv": _SELECTION,
     "stable_regions.csv": ("stability.nii.gz", "stable.nii.gz", "region_stability.nii.gz"),
@@ -44,7 +45,7 @@ def write_record(folder: Path, checksums: dict[str, str]) -> None:
 
 def recorded_results(folder: Path) -> dict[str, str]:
     """The files that the folder's record lists and that are still there, with the checksums that they had."""
-    lines = re.findall(r"(?m)^([0-9a-f]{64})  ([\w.]+)\r?$", _text(folder / RECORD))
+    lines = re.findall(r"(?m)^([0-9a-f]{64})  ((?:private/)?[\w.]+)\r?$", _text(folder / RECORD))
     return {name: value for value, name in lines if (folder / name).is_file()}
 
 
@@ -58,15 +59,17 @@ def is_report(file: Path) -> bool:
 
 
 def _recognised(folder: Path) -> set[str]:
-    names = {name for name, header in _HEADERS.items() if re.match(header, _text(folder / name))}
+    headers = _HEADERS | {f"private/{name}": _HEADERS[name] for name in ("left_out.csv", "held_out.csv")}
+    names = {name for name, header in headers.items() if re.match(header, _text(folder / name))}
+    left_out = any(name.endswith("left_out.csv") for name in names)
     try:
         fitted_here = getattr(load(folder / "model.nc"), "_run", None) is not None
     except (OSError, ValueError):  # none, damaged, or of a family that is not defined now
-        fitted_here = "left_out.csv" in names
-    if not fitted_here and "left_out.csv" not in names:
+        fitted_here = left_out
+    if not fitted_here and not left_out:
         return set()
     names |= {name for table in names for name in _WRITTEN_WITH.get(table, ())}
-    names |= {"model.nc"} if fitted_here else set()
+    names |= {"model.nc", "private/model.private.nc"} if fitted_here else set()
     names |= {"report.html"} if is_report(folder / "report.html") else set()
     return {name for name in names if (folder / name).is_file()}
 

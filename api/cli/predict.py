@@ -29,7 +29,8 @@ from pyrogrove.datasets.tables.study import Layout, read_new_cases
 from pyrogrove.datasets.tables.table import Recode
 from pyrogrove.datasets.writing import check_writable, write_csv
 from pyrogrove.estimators.loading import load
-from pyrogrove.models.likelihoods.automatic import FEW_LEVELS
+from pyrogrove.models.likelihoods.ordinal import FEW_LEVELS
+from pyrogrove.storage.estimators import private_names
 from pyrogrove.validation.cases import takes_images
 
 _TABLE, _DEVIATIONS = "explanations.csv", "explanations_sd.csv"
@@ -55,9 +56,13 @@ def run_predict(
 
     `sources` are any other files that the command has read.
     """
-    out, inputs = check_writable(out), [model_path, table, *sources, *atlas_files(atlas)]
+    out, inputs = (
+        check_writable(out),
+        [model_path, *private_names(model_path), table, *sources, *atlas_files(atlas)],
+    )
     spare_inputs([out], inputs)
-    if out.exists() and any(out.samefile(out.parent / name) for name in recorded_results(out.parent)):
+    results = (folder / name for folder in out.absolute().parents[:2] for name in recorded_results(folder))
+    if out.exists() and any(map(out.samefile, results)):
         raise FileExistsError(f"--out would overwrite {out}, which is a result of a fit. Give another name.")
     model = load(model_path)
     if atlas is not None and not takes_images(model):
@@ -202,5 +207,7 @@ def _layout_of(model: Any) -> Layout:
         return layout
     if not encoding.named:
         raise ValueError("This model was fitted to columns without names, so predict with it in Python.")
-    used = {encoding.columns[c.position]: "text" if c.levels else "number" for c in encoding.used}
+    used = {
+        encoding.columns[c.position]: "text" if c.levels or c.grouping else "number" for c in encoding.used
+    }
     return replace(layout, kinds={name: layout.kinds.get(name, kind) for name, kind in used.items()})

@@ -1,6 +1,8 @@
 """The folder of `pyrogrove fit`: which files a run writes, and what becomes of those of the run before."""
 
 import re
+import shutil
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -15,22 +17,29 @@ from pyrogrove.datasets.findings import finding
 from pyrogrove.datasets.geometry.space import Space, map_name
 from pyrogrove.datasets.images.surface_sources import needs_mesh, surface_source
 from pyrogrove.datasets.writing import write_csv
+from pyrogrove.storage.estimators import PRIVATE_FOLDER
 
 MODEL, REPORT = "model.nc", "report.html"
+#: All that is about single participants.
+PRIVATE_PART, LEFT_OUT, ODD_ROWS, HELD_OUT, _RESUME = (
+    f"{PRIVATE_FOLDER}/{name}"
+    for name in ("model.private.nc", "left_out.csv", "odd_rows.csv", "held_out.csv", "resume")
+)
 #: By the part of a run that writes them, in the order in which they enter the folder. Those without an ending are maps.
 _FILES = {
-    "fit": (MODEL, "left_out.csv"),
+    "fit": (PRIVATE_PART, MODEL, LEFT_OUT, ODD_ROWS),
     "features": ("features.csv",),
     "images": (
         *("clusters.csv", "regions.csv", "region_table.csv", "region_figure.pdf", "region_figure.svg"),
         *("inclusion", "selected", "effect", "effect_sd", "region_labels"),
     ),
     "atlas": ("region_effects.csv",),
-    "cv": ("scores.csv", "held_out.csv"),
+    "cv": ("scores.csv", HELD_OUT),
     "stability": ("stable_regions.csv", "stability", "stable", "region_stability"),
     "report": (REPORT,),
 }
-_ORDER = [name for names in _FILES.values() for name in names]
+#: Earlier versions kept two private tables among the rest, so a run must know them to take them away.
+_ORDER = ["left_out.csv", "held_out.csv", *(name for names in _FILES.values() for name in names)]
 _LABELS = "region_labels"
 _A_MAP = re.compile(r"(?:[lr]h\.)?(\w+)\.(?:[LR]\.)?(?:nii\.gz|d\w+\.nii|\w+\.gii|mg[hz]|curv)")
 
@@ -70,7 +79,7 @@ class Results:
     """The files of a run that has these `parts`. Making it refuses a run that would cost the user a file."""
 
     def __init__(self, draft: Draft, inputs: Sequence[Path], maps: MapFiles | None, **parts: object) -> None:
-        self.draft, self.resume = draft, draft.folder / "resume"
+        self.draft, self.resume = draft, draft.folder / _RESUME
         parts |= {"fit": True, "report": True}
         kinds = [name for part, names in _FILES.items() if parts[part] for name in names]
         self._names = [file for name in kinds for file in ([name] if "." in name or not maps else maps(name))]
@@ -79,15 +88,13 @@ class Results:
                 "With these names for --images, two maps would share a file. Choose other names."
             )
         draft.check(self._names, self._earlier(), inputs)
-        if self.resume.is_file():
-            raise FileExistsError(
-                f"{self.resume} is a file, and a fit needs that name for a folder. Move it."
-            )
-        draft.begin(keep=[MODEL])
+        for taken in filter(Path.is_file, (self.resume.parent, self.resume)):
+            raise FileExistsError(f"{taken} is a file, and a fit needs that name for a folder. Move it.")
+        draft.begin(keep=[MODEL, PRIVATE_PART])
 
     def path(self, name: str) -> Path:
         assert name in self._names, f"{name} was not checked against the folder"
-        return self.draft.path / name
+        return self.draft.file(name)
 
     def table(self, name: str, table: pd.DataFrame) -> None:
         write_csv(table, self.path(name))
@@ -102,7 +109,7 @@ class Results:
         folder, earlier = self.draft.folder, self._earlier()
         new = {name: checksum(self.path(name)) for name in self._names if self.path(name).is_file()}
         # Without a record, nothing says which fit a file came from.
-        lasting = (MODEL, *_FILES["cv"], *_FILES["stability"]) if (folder / RECORD).is_file() else (MODEL,)
+        lasting = (MODEL, PRIVATE_PART, *(_FILES["cv"] + _FILES["stability"]) * (folder / RECORD).is_file())
         kept = {
             name: value
             for name, value in earlier.items()
@@ -116,9 +123,13 @@ class Results:
             [*leaving, *[RECORD] * (folder / RECORD).is_file()],
             edited,
         )
+        if (
+            "left_out.csv" in earlier and (splits := folder / "resume").is_dir()
+        ):  # held-out rows, as 0.2.0 kept them
+            shutil.move(splits, tempfile.mkdtemp(prefix="earlier-", dir=self.resume.parent))
         if removed := [name for name in leaving if name not in (*self._names, *edited)]:
             warnings.warn(removed_results(str(folder), removed), stacklevel=1)
-        if stale := [name for name in kept if name != MODEL]:
+        if stale := [name for name in kept if name not in (MODEL, PRIVATE_PART)]:
             warnings.warn(sentences.stale_files(str(folder), stale), stacklevel=1)
 
     def _earlier(self) -> dict[str, str]:

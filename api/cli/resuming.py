@@ -9,7 +9,7 @@ from typing import Any
 from sklearn.base import clone
 
 from pyrogrove.cli.console import tell
-from pyrogrove.cli.results import MODEL, Results
+from pyrogrove.cli.results import MODEL, PRIVATE_PART, Results
 from pyrogrove.datasets.tables.study import Study
 from pyrogrove.estimators.loading import load
 from pyrogrove.validation.cases import Cases
@@ -22,13 +22,14 @@ def fit_or_resume(
     """The fitted model, and whether the folder's finished results are of the same data and settings."""
     run = run_name(estimator, replace(cases, groups=None), study.layout)
     finished_path, path = results.draft.folder / MODEL, results.path(MODEL)
-    finished, drafted = _saved(finished_path, run), _saved(path, run)
+    finished = _saved(finished_path, results.draft.folder / PRIVATE_PART, run)
+    drafted = _saved(path, results.path(PRIVATE_PART), run)
     model = finished if drafted is None else drafted
     if model is None:
         if extend:
             raise ValueError(
                 f"{finished_path} holds no fit with these data and settings, so there is nothing to extend. Repeat "
-                "the command that made it, or leave out --extend."
+                f"the command that made it, with its {PRIVATE_PART} in place, or leave out --extend."
             )
         return _fit(estimator, cases, study, results, run), False
     # A draft beside a finished model of the same run is its extension, by a command that then stopped.
@@ -37,16 +38,17 @@ def fit_or_resume(
         _extend(model, cases, study, results)
     else:
         if drafted is None:
-            path.unlink(missing_ok=True)  # another study's
+            for name in (MODEL, PRIVATE_PART):
+                results.path(name).unlink(missing_ok=True)  # another study's
         tell(f"{finished_path if drafted is None else path} holds this fit already.")
         for problem in model.diagnostics().attrs["problems"]:
             warnings.warn(problem, stacklevel=1)
     return model, finished is not None
 
 
-def _saved(path: Path, run: str) -> Any:
+def _saved(path: Path, private: Path, run: str) -> Any:
     with suppress(FileNotFoundError, ValueError):  # none yet, or not readable
-        if getattr(model := load(path), "_run", None) == run:
+        if getattr(model := load(path, private=private), "_run", None) == run:
             return model
     return None
 
@@ -61,7 +63,7 @@ def _fit(estimator: Any, cases: Cases, study: Study, results: Results, run: str)
     if resumable:
         model.checkpoint = None
     model._layout, model._run = study.layout, run
-    model.save(results.path(MODEL))
+    model.save(results.path(MODEL), private=results.path(PRIVATE_PART))
     checkpoint.unlink(missing_ok=True)
     return model
 
@@ -70,5 +72,6 @@ def _extend(model: Any, cases: Cases, study: Study, results: Results) -> None:
     draws = model.draws_.sizes["draw"]
     tell(f"Extending its chains from {draws} to {2 * draws} draws.")
     checkpoint = results.resume / f"extend-{model._run}-{draws}.checkpoint"
-    model.extend(cases.X, study.y, **cases.keywords, checkpoint=checkpoint).save(results.path(MODEL))
+    model.extend(cases.X, study.y, **cases.keywords, checkpoint=checkpoint)
+    model.save(results.path(MODEL), private=results.path(PRIVATE_PART))
     checkpoint.unlink()

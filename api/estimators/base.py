@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from pyrogrove import __version__
 from pyrogrove.analysis import sentences
 from pyrogrove.analysis.posterior.diagnostics import diagnose
+from pyrogrove.analysis.posterior.disclosure import without_names
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.inference_data import to_inference_data
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
@@ -82,8 +84,9 @@ class BayesianEstimator(BaseEstimator):
     ) -> Any:
         """The fit as ArviZ data: `InferenceData` under ArviZ 0.23, a `DataTree` under 1.x.
 
-        The posterior, sampler statistics and observed outcome `y` are always there. `log_likelihood` adds
-        what `loo` and `compare` need, `posterior_predictive` replicated outcomes, and `prior` prior draws.
+        It has the posterior, sampler statistics and observed outcome `y`. `log_likelihood` adds what `loo` and
+        `compare` need, `posterior_predictive` replicated outcomes, and `prior` prior draws. A model that was loaded
+        without its private part has nothing by row.
         """
         check_is_fitted(self)
         rng = np.random.default_rng(0)  # the same fit always gives the same replicates
@@ -118,6 +121,7 @@ class BayesianEstimator(BaseEstimator):
     ) -> Path:
         """Write one self-contained HTML file that opens with the verdict in plain words, and ends with the methods.
 
+        It names no participant, and plots no single row.
         `fdr`, `atlas` and `background` are as for `find_regions`, its table and its plot. The rest add the results
         of `read_study`, `cross_validate`, `stability_selection` and `permutation_test` on the same data. Without
         `validation`, predictive skill is estimated by leave-one-out where that is reliable, and otherwise left open.
@@ -134,12 +138,17 @@ class BayesianEstimator(BaseEstimator):
         request = Request(fdr, None if atlas is None else read_atlas(atlas), *details)
         (inputs, notes), settings = self._described_inputs(), self.get_params(deep=False)
         name, maker, images = type(self).__name__, f"pyrogrove {__version__}", self._image_facts(fdr)
-        subject = Subject(
-            name, maker, settings, inputs, self._fit, self._evidence(), notes, images, self._odd_rows
+        fit = replace(
+            self._fit, posterior=without_names(self._fit.posterior, self._table_encoding, self._fit.rows)
         )
+        subject = Subject(name, maker, settings, inputs, fit, self._evidence(), notes, images, self._odd_rows)
         return write_model_report(subject, path, request)
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the fitted model to one netCDF file, which `pyrogrove.load` and ArviZ both open."""
+    def save(self, path: str | os.PathLike[str], *, private: str | os.PathLike[str] | None = None) -> Path:
+        """Write the fitted model, which can be shared, and its private part, which is about single participants.
+
+        For `model.nc` that part is `model.private.nc`, unless `private` gives another path. Both are written or
+        neither. They are netCDF files, which `pyrogrove.load` and ArviZ open. The result is the model's path.
+        """
         check_is_fitted(self)
-        return write_estimator(self, self._fit, path)
+        return write_estimator(self, self._fit, Path(path), None if private is None else Path(private))

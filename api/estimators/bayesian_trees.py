@@ -20,6 +20,7 @@ from pyrogrove.inference.trees.mixed import Mixed
 from pyrogrove.inference.trees.posterior import TreeDraws, prior_chains
 from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
+from pyrogrove.models.pooling import FEWEST_ROWS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +40,7 @@ class _BayesianTrees(GroupedEstimator, SelectingEstimator):
     _: KW_ONLY
     split_probability: float = 0.95
     depth_penalty: float = 2.0
-    min_samples_leaf: int = 1
+    min_samples_leaf: int = FEWEST_ROWS
     sparse: bool = False
     chains: int = 4
     warmup: int = 2000
@@ -98,6 +99,7 @@ class _BayesianTrees(GroupedEstimator, SelectingEstimator):
         forests = self._forests.forests
         draws, each = forests[0].roots.shape
         if draw is None:
+            self._fit.need_rows("Choosing a tree without `draw`")
             fitted = self._fit.posterior["fitted"].to_numpy().reshape(draws, -1)
             draw = int(np.sum((fitted - fitted.mean(0)) ** 2, axis=1).argmin())
         if not (0 <= tree < each * len(forests) and 0 <= draw < draws):
@@ -138,7 +140,7 @@ class BayesianTreeRegressor(FamilyRegressor, _BayesianTrees):
     split_probability, depth_penalty
         A node at depth D splits with prior probability α (1 + D)^-β; these are α and β.
     min_samples_leaf
-        The fewest training rows in a leaf.
+        The fewest training rows in a leaf. Below three, the trees of a shared model can describe single rows.
     sparse
         Whether the prior favours forests that use few features, which suits wide tables.
     chains, warmup, draws, thin
@@ -213,7 +215,7 @@ class BayesianTreeClassifier(TabularClassifier, _BayesianTrees):
     split_probability, depth_penalty
         A node at depth D splits with prior probability α (1 + D)^-β; these are α and β.
     min_samples_leaf
-        The fewest training rows in a leaf.
+        The fewest training rows in a leaf. Below three, the trees of a shared model can describe single rows.
     sparse
         Whether the prior favours forests that use few features, which suits wide tables.
     chains, warmup, draws, thin

@@ -14,7 +14,7 @@ _DRAW_BYTES, _FEWEST_DRAWS = 192 * 2**20, 25
 #: A default fit first looks at its chains after this many steps beyond warm-up, and gives up at `MOST_STEPS` in all.
 _FIRST_STEPS, MOST_STEPS = 3400, 120_000
 #: By then it has this many draws a chain, or down to the second number where twice as many would be large.
-_FIRST_DRAWS, _FEWEST_FIRST_DRAWS, _OPEN_BYTES = 200, 50, 256 * 2**20
+_FIRST_DRAWS, _FEWEST_FIRST_DRAWS = 200, 50
 _MOST_ROWS_AT_ONCE = 20_000
 
 
@@ -41,7 +41,7 @@ def bounded_length(length: Length, backend: Backend, target: Target, chains: int
 def first_length(warmup: int, target: Target, chains: int) -> Length:
     """Where a fit that runs until it has converged first looks at its chains."""
     draws = int(
-        np.clip(_OPEN_BYTES // (8 * chains * target.recorded_size), _FEWEST_FIRST_DRAWS, _FIRST_DRAWS)
+        np.clip(_DRAW_BYTES // (8 * chains * target.recorded_size), _FEWEST_FIRST_DRAWS, _FIRST_DRAWS)
     )
     return Length(warmup, draws, max(1, round(_FIRST_STEPS / draws)))
 

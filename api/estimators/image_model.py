@@ -3,7 +3,7 @@
 import os
 import warnings
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from pyrogrove.analysis.effects import for_new_rows
 from pyrogrove.analysis.posterior.fit import doubts_about
 from pyrogrove.analysis.selection.inclusion import EffectRule
 from pyrogrove.datasets.findings import finding
+from pyrogrove.datasets.images.masking import blanked, lone_voxels
 from pyrogrove.datasets.images.reading import read_training_images
 from pyrogrove.datasets.images.stacks import Stack, lesion_volumes, stack_images
 from pyrogrove.datasets.rows.check import row_labels
@@ -135,6 +136,8 @@ class ImageModel(ImageAnswers):
         labels = row_labels(len(voxels), X, y, table)
         look = look_at_study(images, given, (table, encoding, encoded), outcome, labels)
         say(look, stacklevel=3)
+        # The mean image and the maps would show where that one patient's lesion lies.
+        voxels = blanked(voxels, lone_voxels(voxels))
         varying = voxels.min(0) < voxels.max(0)
         if not varying.any():
             raise ValueError(
@@ -206,6 +209,7 @@ class ImageModel(ImageAnswers):
         check_is_fitted(self)
         if not self._fit.markov:
             raise ValueError(f"{self._fit.backend} gives an approximation, not chains that could go on.")
+        self._fit.need_rows("`extend`")
         if (ending := self._ending) is None:
             raise ValueError(
                 "This model was saved by version 0.1.0, which did not keep the state of its chains. Fit it again."
@@ -214,7 +218,8 @@ class ImageModel(ImageAnswers):
         more = before if draws is None else draws
         check_counts(1, draws=more)
         with one_thread():
-            inputs = self._inputs_of(self._read_new(X, covariates))
+            new = self._read_new(X, covariates)
+            inputs = self._inputs_of(replace(new, voxels=blanked(new.voxels, self._nonzero == 0)))
             known = self.space_, self._varying, self._rule, self._odd_rows, self._image_range
             work = ImageRun(self.model_, self._fit.outcome, inputs, self._covariates, *known)
             work.check_same_data(self._read_outcome(y, len(inputs[0])), self._fit, self.draws_)

@@ -19,9 +19,14 @@ from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 class PipelineEstimator(TabularEstimator):
     """An estimator whose last stage is networks."""
 
-    _pipeline: Pipeline | Mixed
+    _pipeline: Pipeline | Mixed | None
 
     def _draws(self, x: np.ndarray) -> Summary:
+        if self._pipeline is None:
+            raise ValueError(
+                "This neural tree was fitted before version 0.3.0, so its learners hold training rows, and they are "
+                "in its private part. Load it with that part, or fit it again for a model that predicts without it."
+            )
         return self._pipeline.draws(x)
 
     def _finish(

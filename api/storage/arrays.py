@@ -22,10 +22,13 @@ _FILTERS: tuple[list[int], ...] = (
 
 
 class StoredArrays:
-    """Those of a `file` of `size` bytes. Names are paths, from the root or else from `group`."""
+    """Those of a `file` of `size` bytes. Names are paths, from the root or else from `group`.
 
-    def __init__(self, file: h5py.File, size: int, group: str) -> None:
-        self._file, self._size, self._group = file, size, group
+    A private part also refers to the arrays of its `shared` file.
+    """
+
+    def __init__(self, file: h5py.File, size: int, group: str, shared: "StoredArrays | None" = None) -> None:
+        self._file, self._size, self._group, self.shared = file, size, group, shared
         self._read: dict[str, np.ndarray] = {}
         self._taken, self._free = 0, available_memory()
         self._names: set[str] = set()
@@ -39,6 +42,9 @@ class StoredArrays:
             return path
         self._names.add(path)
         return None
+
+    def __contains__(self, name: str) -> bool:
+        return f"/{self._group}/{name}" in self._names
 
     def document(self, name: str) -> bytes:
         """An array of bytes that holds JSON."""

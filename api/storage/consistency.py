@@ -40,7 +40,7 @@ _ARRAYS = {
     "network_draws": "weights:f:draws,size noise:f:draws mode:f:size",
     "single_tree": "columns:b:COLUMNS",
     "learners": "baseline:f:OUTPUTS",
-    "gaussian_process": "rates:f:INPUTS centres:f:rows,INPUTS weights:f:rows,OUTPUTS",
+    "gaussian_process": "rates:f:INPUTS centres:f:points,INPUTS weights:f:points,OUTPUTS",
     "blend": "weights:f:learners intercept:f:outputs",
     "noise_shape": "quantiles:f:signals,knots coefficients:f:terms",
     "term_draws": "sites:f:draws,size values:f:draws,outputs,slots deviations:f:draws,groupings",
@@ -122,17 +122,23 @@ def _check_fit(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     fit = _parts(fitted["fit"], "fit")
     outcome, posterior = _parts(fit["outcome"], "outcome"), fit["posterior"]
     axes = {"observation": len(outcome["observed"])}
+    alone = fit["digest"] is not None
     if outcome["classes"] is not None:
         lengths["CLASSES"] = axes["category"] = count = len(outcome["classes"])
-        _require(within(outcome["observed"], count), "outcome")
+        _require(alone or within(outcome["observed"], count), "outcome")
         _require(
             outcome["likelihood"].outputs == count or outcome["likelihood"].outputs + 1 == count == 2,
             "outcome",
         )
     for draws in (posterior, fitted["prior"]):
-        _require(_are_draws(draws, axes) and draws["fitted"].dims[2:] == tuple(axes), "posterior or prior")
-        _require(draws["fitted"].size and draws["fitted"].dtype.kind == "f", "posterior or prior")
-    chains, count = posterior["fitted"].shape[:2]
+        _require(_are_draws(draws, axes), "posterior or prior")
+        if not alone:
+            _require(draws["fitted"].dims[2:] == tuple(axes), "posterior or prior")
+            _require(draws["fitted"].size and draws["fitted"].dtype.kind == "f", "posterior or prior")
+    chains, count = posterior.sizes["chain"], posterior.sizes["draw"]
+    if alone:
+        digest = _parts(fit["digest"], "digest")
+        _require(digest["log_likelihood"].shape == (chains, count) and digest["rows"] > 0, "digest")
     _require(_are_draws(fit["sample_stats"], {"chain": chains, "draw": count}), "sampler's record")
     lengths |= {"ROWS": axes["observation"], "CHAINS": chains, "DRAWS": chains * count}
 
@@ -184,7 +190,7 @@ def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     draws, sites = fitted["draws"], fitted["model"].sites
     if model["diffuse"] is not None and (column := model["diffuse"].column) is not None:
         sites |= {"person_effects": {"output": model["diffuse"].outputs, "person": levels[column]}}
-    lead = fitted["fit"].posterior["fitted"].shape[:2]
+    lead = lengths["CHAINS"], lengths["DRAWS"] // lengths["CHAINS"]
     _require(_are_draws(draws, {}) and set(draws.data_vars) == set(sites), "list of sites")
     for name, axes in sites.items():
         site = draws[name]
@@ -222,6 +228,8 @@ def _check_table(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
             _parts(fitted["noise_by_feature"], "noise_by_feature")
     if fitted.get("inclusion") is not None:
         _require(len(fitted["inclusion_by_chain"]), "inclusion")
+    if not lengths["ROWS"] and fitted.get("pipeline", ...) is None:
+        return
     model = _parts(
         whole := fitted["trees" if "trees" in fitted else "pipeline"],
         "tree_draws" if "trees" in fitted else "pipeline",
@@ -244,11 +252,11 @@ def _check_table(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
 def _try_out(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     """Numpy and torch check the shapes that remain: one draw's densities, and a table's model at one row."""
     fit = fitted["fit"]
-    for draws in (fit.posterior, fitted["prior"]):
+    for draws in () if fit.digest else (fit.posterior, fitted["prior"]):
         fit.outcome.log_density({name: x.values[0, :1] for name, x in draws.items()})
-    if "model" not in fitted:
-        found = fitted["trees" if "trees" in fitted else "pipeline"].draws(np.zeros((1, lengths["COLUMNS"])))
-        _require(found["fitted"].shape == (lengths["DRAWS"], 1, *fit.posterior["fitted"].shape[3:]), "model")
+    if (model := fitted.get("trees") or fitted.get("pipeline")) is not None:
+        found, classes = model.draws(np.zeros((1, lengths["COLUMNS"]))), fit.outcome.class_count
+        _require(found["fitted"].shape == (lengths["DRAWS"], 1, classes)[: 3 if classes else 2], "model")
 
 
 def _encoding(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
@@ -278,7 +286,7 @@ def _forest(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
 
 def _ending(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     state = parts["state"]
-    return (
+    return (not state and not lengths["ROWS"]) or (
         all(isinstance(x, np.ndarray) and x.dtype.kind in "biuf" for x in state.values())
         and len(state["position"]) == lengths["CHAINS"]
         and all(within(state[name], lengths["ROWS"]) for name in state.keys() & {"order", "rows"})

@@ -4,10 +4,11 @@ import hashlib
 import io
 import json
 import os
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import h5netcdf
 import h5py
@@ -16,7 +17,7 @@ import xarray as xr
 
 from pyrogrove import __version__
 from pyrogrove.datasets.memory import MEMORY_VARIABLE
-from pyrogrove.datasets.writing import atomic
+from pyrogrove.datasets.writing import atomic, atomic_pair
 from pyrogrove.storage import format1, format2
 from pyrogrove.storage.arrays import SPARE_ARRAYS, SPARE_DOCUMENT, StoredArrays, document_size
 from pyrogrove.storage.records import Node, from_node, rebuild
@@ -25,41 +26,111 @@ from pyrogrove.storage.values import Encoder, decode
 
 #: For each earlier format, what makes a node of it one of the next.
 _MIGRATIONS: dict[int, Callable[[Node], Any]] = {1: format1.upgrade, 2: format2.upgrade}
-_GROUP = "pyrogrove"
+_GROUP, _PART_OF = "pyrogrove", "private_part_of"
+_FIRST_WITH_PARTS, _SEAL_LENGTH = 3, 82
 
 
-def write_state(
-    value: Any, path: str | os.PathLike[str], groups: dict[str, xr.Dataset] | None = None
-) -> Path:
-    """Write plain data beside netCDF `groups`, whose arrays it refers to rather than repeats."""
-    groups = groups or {}
-    encoder = Encoder({f"/{g}/{name}": v.values for g in groups for name, v in groups[g].data_vars.items()})
+class Contents(NamedTuple):
+    """Plain data, and netCDF groups whose arrays it refers to rather than repeats."""
+
+    value: Any
+    groups: dict[str, xr.Dataset]
+
+
+class _Opened(NamedTuple):
+    """`part_of` is the seal of the shared file, if this is a private part."""
+
+    arrays: StoredArrays
+    version: int
+    seal: bytes
+    part_of: bytes | None
+
+
+def write_state(value: Any, path: str | os.PathLike[str]) -> Path:
+    """Write plain data to one file."""
+    return write_parts(Contents(value, {}), Path(path))
+
+
+def write_parts(shared: Contents, path: Path, private: tuple[Contents, Path] | None = None) -> Path:
+    """Write a file and any private part: both or neither. The second holds no array that the first has."""
+    content, encoder = _packed(shared)
+    if private is None:
+        with atomic(path) as partial:
+            partial.write_bytes(content)
+        return path
+    hidden = _packed(private[0], encoder, bytes(content[-_SEAL_LENGTH:]))[0]
+    with atomic_pair(path, private[1]) as partials:
+        for partial, own in zip(partials, (content, hidden), strict=True):
+            partial.write_bytes(own)
+    return path
+
+
+def _packed(
+    contents: Contents, shared: Encoder | None = None, seal: bytes = b""
+) -> tuple[memoryview, Encoder]:
+    """A sealed file. It is built in memory, because HDF5 can crash the process when a write to disk fails."""
+    value, groups = contents
+    placed = {f"/{g}/{name}": v.values for g in groups for name, v in groups[g].data_vars.items()}
+    encoder, content = Encoder(placed, shared), io.BytesIO()
     state = np.frombuffer(json.dumps(encoder.encode(value), allow_nan=False).encode(), np.uint8)
-    # What is not compressed cannot pass the limits on unpacking. Floats are not, and a mask is copied as it loads.
-    packed = 2 * sum(array.nbytes for array in encoder.arrays.values() if array.dtype.kind != "f")
-    squeeze = packed <= SPARE_ARRAYS // 2 and document_size(state.tobytes()) <= SPARE_DOCUMENT
-    content = io.BytesIO()  # built in memory, because HDF5 can crash the process when a write to disk fails
+    arrays = {"state": state, **encoder.arrays} | ({_PART_OF: np.frombuffer(seal, np.uint8)} if seal else {})
+    packed = {name for name, array in arrays.items() if _packs_well(array)}
+    # What is not compressed cannot pass the limits on unpacking. An array may grow fourfold as it loads.
+    unpacked = sum(max(4 * arrays[name].size, 2 * arrays[name].nbytes) for name in packed)
+    if unpacked > SPARE_ARRAYS or document_size(state.tobytes()) > SPARE_DOCUMENT:
+        packed = set()
     with h5netcdf.File(content, "w") as file:
         file.attrs.update({"pyrogrove_format": FORMAT, "pyrogrove_version": __version__})
         for name, group in groups.items():
             _write_group(file.create_group(name), group)
         own = file.create_group(_GROUP)
-        for name, array in {"state": state, **encoder.arrays}.items():
-            _write_array(own, name, [f"{name}_axis_{axis}" for axis in range(array.ndim)], array, squeeze)
-    with atomic(path) as partial, partial.open("wb") as out:
-        out.write(content.getbuffer())
-        out.write(_seal(hashlib.sha256(content.getbuffer())))
-    return Path(path)
+        for name, array in arrays.items():
+            _write_array(
+                own, name, [f"{name}_axis_{axis}" for axis in range(array.ndim)], array, name in packed
+            )
+    ending = _seal(hashlib.sha256(content.getbuffer()))
+    content.seek(0, io.SEEK_END)
+    content.write(ending)
+    return content.getbuffer(), encoder
 
 
-def read_state(path: str | os.PathLike[str]) -> Any:
-    """The value that `write_state` wrote, in this release or an earlier one."""
-    path = Path(path).expanduser()
+def _packs_well(array: np.ndarray) -> bool:
+    """Masks, indices and maps that are mostly empty do. Draws hardly compress."""
+    if array.nbytes <= 4096 or array.dtype.kind != "f":
+        return array.nbytes > 4096
+    sample = array.flat[array.size // 2 : array.size // 2 + 2**14].tobytes()
+    return 2 * len(zlib.compress(sample, 1)) < len(sample) or 2 * np.count_nonzero(array) < array.size
+
+
+def read_state(path: str | os.PathLike[str], private: Path | None = None) -> Any:
+    """The value in a file of this release or an earlier one; or that in its `private` part."""
+    with ExitStack() as files:
+        opened = files.enter_context(_opened(path := Path(path).expanduser()))
+        if opened.part_of is not None:
+            raise ValueError(
+                f"{path} is the private part of a model. Load the model's own file, which finds it."
+            )
+        if private is not None and opened.version >= _FIRST_WITH_PARTS:
+            seal, opened = opened.seal, files.enter_context(_opened(private, opened.arrays))
+            if opened.part_of != seal:
+                raise ValueError(
+                    f"{private} is not the private part of {path}: it comes from another fit. Put the right one in "
+                    "its place, or move it away to use the model alone."
+                )
+        with refusing(path):
+            value = decode(json.loads(opened.arrays.document("state")), opened.arrays)
+            for earlier in range(opened.version, FORMAT):
+                value = rebuild(value, _MIGRATIONS[earlier])
+            return rebuild(value, from_node)
+
+
+@contextmanager
+def _opened(path: Path, shared: StoredArrays | None = None) -> Iterator[_Opened]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file {path}.")
     # Given a name, HDF5 would refuse a file that ArviZ has open with other locks.
     with path.open("rb") as source:
-        sealed, size = _is_sealed(source), os.fstat(source.fileno()).st_size
+        seal, size = _seal_of(source), os.fstat(source.fileno()).st_size
         try:
             file = h5py.File(source, "r")
         except Exception as error:  # h5py raises half a dozen kinds for a damaged file
@@ -67,13 +138,11 @@ def read_state(path: str | os.PathLike[str]) -> Any:
                 f"{path} is damaged, or is not a pyrogrove model: it is no netCDF file."
             ) from error
         with file:
-            version = _checked_format(file, path, sealed)
+            version = _checked_format(file, path, bool(seal))
             with refusing(path):
-                arrays = StoredArrays(file, size, _GROUP)
-                value = decode(json.loads(arrays.document("state")), arrays)
-                for earlier in range(version, FORMAT):
-                    value = rebuild(value, _MIGRATIONS[earlier])
-                return rebuild(value, from_node)
+                arrays = StoredArrays(file, size, _GROUP, shared)
+                part_of = arrays.read(_PART_OF).tobytes() if _PART_OF in arrays else None
+            yield _Opened(arrays, version, seal, part_of)
 
 
 @contextmanager
@@ -127,7 +196,7 @@ def _write_group(group: h5netcdf.Group, data: xr.Dataset) -> None:
 
 
 def _write_array(
-    group: h5netcdf.Group, name: str, dimensions: list[str], array: np.ndarray, squeeze: bool = True
+    group: h5netcdf.Group, name: str, dimensions: list[str], array: np.ndarray, squeeze: bool = False
 ) -> None:
     for dimension, length in zip(dimensions, array.shape, strict=True):
         if dimension not in group.dimensions:
@@ -136,7 +205,6 @@ def _write_array(
         group.create_variable(name, dimensions, h5py.string_dtype(), array.astype(str).astype(object))
         return
     values = array.astype(np.int8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
-    squeeze = squeeze and values.dtype.kind != "f" and values.nbytes > 4096  # draws hardly compress
     variable = group.create_variable(
         name, dimensions, data=values, **({"compression": "gzip"} if squeeze else {})
     )
@@ -149,10 +217,11 @@ def _seal(digest: Any) -> bytes:
     return b"\npyrogrove sha256 " + digest.hexdigest().encode()
 
 
-def _is_sealed(source: BinaryIO) -> bool:
+def _seal_of(source: BinaryIO) -> bytes:
+    """Empty unless it fits the file."""
     digest = hashlib.sha256()
-    left = os.fstat(source.fileno()).st_size - len(_seal(digest))
+    left = os.fstat(source.fileno()).st_size - _SEAL_LENGTH
     while left > 0 and (block := source.read(min(left, 2**22))):
         digest.update(block)
         left -= len(block)
-    return source.read() == _seal(digest)
+    return seal if source.read() == (seal := _seal(digest)) else b""

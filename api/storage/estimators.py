@@ -1,6 +1,5 @@
 """A fitted estimator as the plain data that its schema states."""
 
-import os
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,39 +7,87 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.inference_data import arviz_groups
 from pyrogrove.datasets.findings import finding
+from pyrogrove.datasets.writing import check_writable
+from pyrogrove.models.defaults import torch_defaults
+from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.storage.consistency import check_fitted
-from pyrogrove.storage.container import read_state, refusing, write_state
+from pyrogrove.storage.container import Contents, read_state, refusing, write_parts
 from pyrogrove.storage.routing import SCIKIT_LEARNS, requests_of, restore_requests
 from pyrogrove.storage.schema import ESTIMATORS, RECORDS, attributes
+from pyrogrove.storage.sharing import holds_rows, shared_part
 from pyrogrove.storage.values import Encoder
 
+PRIVATE_FOLDER = "private"
 
-def write_estimator(estimator: Any, fit: Fit, path: str | os.PathLike[str]) -> Path:
-    """An earlier file at `path` stays whole until the new one is. Attributes that a user has added are kept."""
+
+def private_names(path: Path) -> tuple[Path, Path]:
+    """Where a model's private part may lie: beside it, or as the command line keeps it."""
+    name = f"{path.stem}.private{path.suffix}"
+    return path.with_name(name), path.parent / PRIVATE_FOLDER / name
+
+
+def find_private(path: Path) -> Path | None:
+    return next(filter(Path.is_file, private_names(path)), None)
+
+
+def write_estimator(estimator: Any, fit: Fit, path: Path, private: Path | None) -> Path:
+    """Earlier files stay whole until both new ones are. Attributes that a user has added go to the private part."""
     cls = type(estimator)
     if cls.__name__ not in ESTIMATORS or not cls.__module__.startswith("pyrogrove."):
         raise TypeError(
             f"A {cls.__module__}.{cls.__qualname__} cannot be saved: only pyrogrove's own estimators can."
         )
+    target = check_writable(path)
+    private = private.expanduser() if private else find_private(target) or private_names(target)[0]
+    if private.resolve() == target.resolve():
+        raise ValueError(f"The model and its private part cannot both be {path}.")
+    if fit.digest is not None and private.exists():
+        raise FileExistsError(
+            f"This model was loaded without a private part, so {private} would no longer fit {path}. "
+            "Choose another name."
+        )
     held, parameters = dict(vars(estimator)), estimator.get_params(deep=False)
     fitted = {
         name: held.pop(own) for name, own in attributes(ESTIMATORS[cls.__name__]).items() if own in held
     }
-    groups = arviz_groups(fit, log_likelihood=True)
-    state = {
-        "estimator": cls.__name__,
-        "parameters": parameters,
-        "fitted": fitted,
-        "extra": _plain({name: value for name, value in held.items() if name not in parameters}),
-        "log_density": _by_row(groups["log_likelihood"]["y"]) if _has_own_family(fit) else None,
-    }
+    extra = _plain({name: value for name, value in held.items() if name not in parameters})
+    state = {"estimator": cls.__name__, "parameters": parameters, "extra": {}, "log_density": None}
     if requests := requests_of(estimator):
         state["requests"] = requests
-    return write_state(state, path, groups)
+    part, own_family = shared_part(fitted), _has_own_family(fit)
+    shared = state | {"fitted": part, "probe": _probe(fit.outcome.likelihood) if own_family else None}
+    contents = Contents(shared, arviz_groups(part["fit"], log_likelihood=False))
+    if fit.digest is not None:
+        shared["extra"] = extra
+        return write_parts(contents, path)
+    groups = arviz_groups(fit, log_likelihood=True)
+    density = _by_row(groups["log_likelihood"]["y"]) if own_family else None
+    whole = state | {"fitted": fitted, "extra": extra, "log_density": density}
+    write_parts(contents, path, (Contents(whole, groups), private))
+    if holds_rows(fitted):
+        warnings.warn(predicts_only_with_private_part(), stacklevel=3)
+    return path
+
+
+@finding
+def predicts_only_with_private_part() -> str:
+    return (
+        "This neural tree was fitted before version 0.3.0, so its learners hold training rows. They went to the "
+        "private part, without which it cannot predict. Fit it again for a model that you can share."
+    )
+
+
+@finding
+def withheld_levels(columns: list[str]) -> str:
+    return (
+        f"The model was loaded without its private part, which holds levels of {', '.join(map(repr, columns))} that "
+        "may stand for people. A row with such a level is predicted as one with a new level."
+    )
 
 
 @finding
@@ -63,9 +110,9 @@ def _plain(added: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def read_estimator(path: str | os.PathLike[str], class_named: Callable[[str], type]) -> Any:
+def read_estimator(path: Path, private: Path | None, class_named: Callable[[str], type]) -> Any:
     """The estimator, once its parts have been found to fit each other."""
-    state = read_state(path)
+    state = read_state(path, private)
     if not isinstance(state, dict) or str(state.get("estimator")) not in ESTIMATORS:
         raise ValueError(f"{path} was written by pyrogrove, but holds no model.")
     with refusing(path):
@@ -74,6 +121,7 @@ def read_estimator(path: str | os.PathLike[str], class_named: Callable[[str], ty
         if clash := extra.keys() & {*names.values(), *state["parameters"]}:
             raise ValueError(f"it holds {min(clash)} among the added attributes")
         same = state["log_density"] is None or _same_family(fitted["fit"], state["log_density"])
+        same &= state.get("probe") is None or _same_probe(fitted["fit"].outcome.likelihood, state["probe"])
     if not same:
         raise ValueError(
             f"{path} was fitted with another {type(fitted['fit'].outcome.likelihood).__name__} than the class of "
@@ -84,6 +132,8 @@ def read_estimator(path: str | os.PathLike[str], class_named: Callable[[str], ty
         estimator = class_named(state["estimator"])(**state["parameters"])
         vars(estimator).update(extra | {names[name]: value for name, value in fitted.items()})
         restore_requests(estimator, state.get("requests", {}))
+    if (digest := fitted["fit"].digest) and digest.withheld:
+        warnings.warn(withheld_levels(list(digest.withheld)), stacklevel=3)
     return estimator
 
 
@@ -101,3 +151,17 @@ def _same_family(fit: Fit, saved: np.ndarray) -> bool:
         return np.allclose(_by_row(fit.log_likelihood()), saved, rtol=1e-6, atol=1e-6, equal_nan=True)
     except KeyError:  # it has other sites
         return False
+
+
+@torch_defaults()
+def _probe(likelihood: Likelihood, y: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """In the place of the training rows: outcomes `y` that are simulated at fixed values, and their log densities."""
+    predictor, latent = likelihood.at_zero(16)
+    draw = predictor + torch.linspace(-1, 1, 16).unsqueeze(1), {name: x + 0.3 for name, x in latent.items()}
+    y = likelihood.simulate(*draw, np.random.default_rng(0))[0].astype(float) if y is None else y
+    return {"y": y, "log_density": likelihood.log_prob(*draw, torch.tensor(y)).numpy()}
+
+
+def _same_probe(likelihood: Likelihood, saved: dict[str, np.ndarray]) -> bool:
+    found = _probe(likelihood, saved["y"])["log_density"]
+    return np.allclose(found, saved["log_density"], rtol=1e-6, atol=1e-6, equal_nan=True)

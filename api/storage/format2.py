@@ -6,7 +6,10 @@ from pyrogrove.storage.records import Node
 
 #: The fields that each record has gained, with the values at which it answers as it did.
 _ADDED: dict[str, dict[str, Any]] = {
+    "fit": {"digest": None},
     "outcome": {"warp": None, "effects_on_outcome": False, "reason": ""},
+    "gaussian_process": {"on_rows": True},
+    "ranges": {"exact": True},
     "svnn": {"diffuse": None},
     "spatial_prior": {"gains": None, "scaling_power": 0.0},
 }

@@ -1,7 +1,8 @@
 """Objects to the named parts that the schema states, and back."""
 
 import inspect
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from numbers import Integral, Real
@@ -52,6 +53,29 @@ def rebuild(value: Any, make: Any) -> Any:
     if isinstance(value, dict):
         return {name: rebuild(part, make) for name, part in value.items()}
     return type(value)(rebuild(item, make) for item in value) if isinstance(value, list | tuple) else value
+
+
+def instances(value: Any, cls: type) -> Iterator[Any]:
+    """The instances of a class among the records in `value`."""
+    if isinstance(value, cls):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from instances(item, cls)
+    elif not isinstance(value, str | float | int) and (node := to_node(value)):
+        yield from instances(list(node.parts.values()), cls)
+
+
+def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
+    """`value` with `change` applied to every record in it, from the inside out. What does not change is not copied."""
+    if type(value) in (list, tuple):
+        items = [replaced(item, change) for item in value]
+        return value if all(map(operator.is_, items, value)) else type(value)(items)
+    if type(value) in (str, float, int) or (node := to_node(value)) is None or node.kind == "own":
+        return value
+    parts = {name: replaced(part, change) for name, part in node.parts.items()}
+    same = all(map(operator.is_, parts.values(), node.parts.values()))
+    return change(value if same else from_node(Node(node.kind, parts)))
 
 
 def from_node(node: Node) -> Any:

@@ -8,7 +8,7 @@ constant of a saved model is ever taken from a default.
 from typing import NamedTuple
 
 from pyrogrove.analysis.effects import Slopes
-from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.posterior.fit import Digest, Fit
 from pyrogrove.analysis.selection.inclusion import EffectRule
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.base import Geometry
@@ -88,12 +88,13 @@ _LANGEVIN = "step_size step_scale schedule"
 _SPACE = "mask affine coordinates spacing notes means resampled mask_given sparse own_geometry frame"
 RECORDS = {
     # Every fit
-    "fit": Record(Fit, "outcome posterior sample_stats backend markov monitored problems extendable"),
+    "fit": Record(Fit, "outcome posterior sample_stats backend markov monitored problems extendable digest"),
+    "digest": Record(Digest, "rows log_likelihood mixing doubts withheld"),
     "outcome": Record(Outcome, "likelihood observed offset scale classes warp effects_on_outcome reason"),
     "warp": Record(Warp, "values warped floor ceiling"),
     "finding": Record(Finding, "text kind facts"),
     "encoding": Record(Encoding, "columns names source named impute noun used ranges"),
-    "ranges": Record(Ranges, "ends limits deviation values"),
+    "ranges": Record(Ranges, "ends limits deviation values exact"),
     "column": Record(Column, "position levels shares skip fill indicator grouping"),
     "layout": Record(Layout, "outcome id_column images kinds recode decimal"),
     "intercepts": Record(Intercepts, "levels median"),
@@ -148,7 +149,7 @@ RECORDS = {
     "stack": Record(Stack, "learners blend scaling features_feed noise_shape"),
     "learners": Record(Learners, "trees process baseline least_vote process_gain"),
     "tree_learners": Record(TreeLearners, "deep sparse extra"),
-    "gaussian_process": Record(GaussianProcess, "rates centres weights"),
+    "gaussian_process": Record(GaussianProcess, "rates centres weights on_rows"),
     "blend": Record(Blend, "weights intercept"),
     "noise_shape": Record(NoiseShape, "quantiles coefficients"),
     "tree_draws": Record(TreeDraws, "forests noise outcome"),

@@ -20,6 +20,7 @@ from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grayordinates import Grayordinates
 from pyrogrove.datasets.geometry.surface_maps import cifti_of
 from pyrogrove.datasets.images.files import open_image
+from pyrogrove.inference.targets import DRAW_STEP
 from pyrogrove.storage.arrays import StoredArrays
 from pyrogrove.storage.records import Node, to_node
 
@@ -29,12 +30,18 @@ _GENERATORS = {kind.__name__: kind for kind in (np.random.MT19937, np.random.PCG
 class Encoder:
     """Turns values into JSON nodes `{"kind": ..., ...}`, and collects their arrays in `arrays`.
 
-    `placed` names arrays that the file holds already, so that they are not stored twice.
+    `placed` names arrays that the file holds already, so that they are not stored twice. Nor are those that the
+    encoder of a `shared` file has taken.
     """
 
-    def __init__(self, placed: dict[str, np.ndarray] | None = None) -> None:
+    def __init__(self, placed: dict[str, np.ndarray] | None = None, shared: "Encoder | None" = None) -> None:
         self.arrays: dict[str, np.ndarray] = {}
-        self._names = {id(array): name for name, array in (placed or {}).items()}
+        # Each entry keeps its array alive, or another could get the same id.
+        self._places: dict[int, tuple[np.ndarray, dict[str, Any]]] = {
+            key: (array, place | {"shared": True})
+            for key, (array, place) in (shared._places if shared else {}).items()
+        }
+        self._places |= {id(array): (array, {"at": name}) for name, array in (placed or {}).items()}
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic) and value.dtype.kind not in "SV":
@@ -56,10 +63,25 @@ class Encoder:
             raise TypeError(f"An array of {array.dtype} cannot be saved.")
         if array.dtype.kind in "UO" or array.size < 2:
             return node | {"items": self.encode(array.ravel().tolist())}
-        if id(array) not in self._names:
-            self._names[id(array)] = name = f"array_{len(self.arrays)}"
-            self.arrays[name] = array
-        return node | {"at": self._names[id(array)], "order": "F" if np.isfortran(array) else "C"}
+        if id(array) not in self._places:
+            name, steps = f"array_{len(self.arrays)}", _in_steps(array)
+            self.arrays[name] = array if steps is None else steps
+            self._places[id(array)] = array, {"at": name} | ({} if steps is None else {"step": DRAW_STEP})
+        return node | self._places[id(array)][1] | {"order": "F" if np.isfortran(array) else "C"}
+
+
+def _in_steps(array: np.ndarray) -> np.ndarray | None:
+    """A large array of rounded draws as whole numbers of their step, in one byte each if they fit."""
+    if array.dtype != np.float32 or array.ndim < 3 or array.size < 2**16 or (array[0, 0] % DRAW_STEP).any():
+        return None
+    if not (largest := max(array.max(), -array.min()) / DRAW_STEP) < 2**15:
+        return None
+    steps = np.empty(array.shape, np.int8 if largest < 2**7 else np.int16)
+    for own, part in zip(steps, array, strict=True):
+        own[...] = scaled = part / DRAW_STEP
+        if not np.array_equal(own, scaled):
+            return None
+    return steps
 
 
 def _take_apart(value: Any) -> tuple[str, dict[str, Any]]:
@@ -140,7 +162,11 @@ def _array(node: dict[str, Any], arrays: StoredArrays) -> np.ndarray:
         items = decode(node["items"], arrays)
         arrays.reserve(len(items) * dtype.itemsize)
         return np.fromiter(items, dtype, len(items)).reshape(shape)
+    arrays = arrays.shared if node.get("shared") and arrays.shared else arrays
     stored = arrays.read(node["at"])
+    if "step" in node and stored.dtype.kind == "i":
+        arrays.reserve(4 * stored.size - stored.nbytes)
+        stored = stored * np.float32(node["step"])
     as_written = np.dtype(np.int8) if dtype.kind == "b" else dtype.newbyteorder("=")
     if stored.shape != shape or stored.dtype.newbyteorder("=") != as_written:
         raise ValueError(f"its array {node['at']} is not of the stated shape and type")

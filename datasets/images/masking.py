@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.utils import gen_batches
 
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grids import Grid
@@ -14,11 +15,13 @@ from pyrogrove.datasets.images import sentences
 from pyrogrove.datasets.images.files import is_image
 from pyrogrove.datasets.images.given_masks import open_mask
 from pyrogrove.datasets.images.surface_files import is_surface, open_surface
+from pyrogrove.datasets.memory import allocate
 
 # The share of non-zero values, among voxels that vary, below which images count as lesion maps. Plain arrays
 # are held to less, since handwriting and other drawings are mostly zero too.
 _SPARSE_IMAGES, _SPARSE_ARRAYS = 0.5, 0.1
 _ROUNDING = 2e-7  # averaging a constant can move its last bit
+_NUMBERS_AT_ONCE = 2**23
 
 
 class Tally:
@@ -52,7 +55,10 @@ class Tally:
 
     @property
     def means(self) -> np.ndarray:
-        return (self.total / np.maximum(self.images - self.missing, 1)).astype(np.float32)
+        """Zero where they would give away one image's value."""
+        return ((self.nonzero > 1) * self.total / np.maximum(self.images - self.missing, 1)).astype(
+            np.float32
+        )
 
     @property
     def varying(self) -> np.ndarray:
@@ -108,6 +114,22 @@ def automatic_mask(
             "give a `mask` (and `impute=True` for missing values)."
         )
     return keep, notes
+
+
+def lone_voxels(voxels: np.ndarray) -> np.ndarray:
+    """Those that are not zero in exactly one of the images, (images, voxels)."""
+    blocks = gen_batches(len(voxels), max(1, _NUMBERS_AT_ONCE // voxels.shape[1]))
+    return np.asarray(sum(np.count_nonzero(voxels[rows], axis=0) for rows in blocks)) == 1
+
+
+def blanked(voxels: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """The images with zero in those voxels. The matrix that is given may be the user's, so it is not changed."""
+    if not where.any() or not (voxels.any(0) & where).any():
+        return voxels
+    own = allocate(*voxels.shape, by_voxel=voxels.flags.f_contiguous)
+    own[:] = voxels
+    own[:, where] = 0
+    return own
 
 
 def read_mask(mask: Any, on_mesh: bool = False) -> Any:

@@ -7,28 +7,29 @@ from scipy import stats
 
 from pyrogrove.datasets.rows.gaps import TAIL
 
-_STRATA = 32
+_STRATA, FEWEST_ROWS = 32, 3
 _BY_CHANCE = 1e-4  # how often a row of normal values may pass a limit
 
 
 @dataclass(frozen=True)
 class Ranges:
-    """Of each column.
+    """Of each column. No number here is a single row's, but for the `exact` ones in files of format 2.
 
     Attributes
     ----------
     ends, limits
-        (2, columns): the least and greatest value, and those beyond which a new one is far outside.
+        (2, columns): the means of the three least and greatest values, and where a new one is far outside.
     deviation
         The standard deviation; infinite for a constant column, which no model uses.
     values
-        (strata, columns): equally likely values, each column's in an order of its own, which stand in for a gap.
+        (strata, columns): the means of equally likely strata, which stand in for a gap. Each column has its own order.
     """
 
     ends: np.ndarray
     limits: np.ndarray
     deviation: np.ndarray
     values: np.ndarray
+    exact: bool = False
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> "Ranges":
@@ -36,11 +37,15 @@ class Ranges:
         ordered = np.sort(matrix, axis=0)
         ends, width = ordered[[0, -1]], ordered[-1] - ordered[0]
         tails = np.array([_tail(ordered), _tail(-ordered[::-1])])
-        values = np.quantile(ordered, (np.arange(_STRATA) + 0.5) / _STRATA, axis=0, method="nearest")
+        strata = np.array_split(ordered, np.clip(len(ordered) // FEWEST_ROWS, 1, _STRATA))
+        values = np.array([stratum.mean(0) for stratum in strata])
         deviation = width * (ordered / np.where(width > 0, width, 1)).std(0)  # no square overflows
         reach = deviation * stats.t.isf(_BY_CHANCE / 2 / max(len(width), 1), max(len(matrix) - 1, 1))
         normal = reach - np.abs(ends - np.median(ordered, axis=0))
         limits = ends + [[-1], [1]] * np.clip(np.maximum(4 * tails, normal), width / 2, 2 * width)
+        ends = np.array([ordered[:FEWEST_ROWS].mean(0), ordered[-FEWEST_ROWS:].mean(0)])
+        step = np.where(width > 0, deviation / 4, 1) * [[-1], [1]]
+        limits = np.where(width > 0, ends + step * np.ceil((limits - ends) / step), limits)
         mixed = np.random.default_rng(0).permuted(values, axis=0)
         return cls(ends, limits, np.where(width > 0, deviation, np.inf), mixed)
 

@@ -7,6 +7,7 @@ from scipy import optimize, special
 
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.models.likelihoods.regression import most_probable
+from pyrogrove.models.pooling import pooled
 
 _PULL = 30.0  # towards equal weights, worth the errors of this many rows
 _CLASS_PULL = 2.0  # the same for classes, as the weights' prior precision
@@ -94,7 +95,7 @@ class NoiseShape:
     @classmethod
     def fit(cls, scores: np.ndarray, blend: Blend, residual: np.ndarray) -> "NoiseShape":
         """Penalised Gaussian likelihood of residuals, given in units of the deviation to be scaled."""
-        quantiles = np.quantile(_signals(scores, blend), np.linspace(0, 1, 21), axis=1).T
+        quantiles = np.quantile(pooled(_signals(scores, blend).T), np.linspace(0, 1, 21), axis=0).T
         design = cls(quantiles, np.zeros(3))._design(scores, blend)
         squares = residual**2
         precision = np.array([0.0, _NOISE_PULL, _NOISE_PULL])

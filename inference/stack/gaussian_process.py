@@ -1,7 +1,8 @@
 """Gaussian process regression, the limit of a network as its width grows (Neal 1996).
 
 The kernel is Matérn 3/2 with a length scale for each input, at the hyperparameters' posterior mode.
-scikit-learn's version holds a (rows, rows, inputs) gradient, which wide tables cannot afford.
+scikit-learn's version holds a (rows, rows, inputs) gradient, which wide tables cannot afford. The mean is projected
+onto inducing points (Rasmussen and Williams 2006, section 8.3.1), so that a fitted model holds no training row.
 """
 
 from dataclasses import dataclass
@@ -9,28 +10,52 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize
 
+from pyrogrove.models.pooling import FEWEST_ROWS, pooled
+
+_MOST_POINTS, _MOST_NUMBERS = 768, 2**22
+
 
 @dataclass(frozen=True)
 class GaussianProcess:
-    """A posterior mean: a weighted sum of kernels centred on training rows."""
+    """A posterior mean: a weighted sum of kernels. In files of formats 1 and 2, they are centred `on_rows`."""
 
     rates: np.ndarray  # (inputs,): inverse length scales
-    centres: np.ndarray  # (rows, inputs)
-    weights: np.ndarray  # (rows, outputs)
+    centres: np.ndarray  # (points, inputs)
+    weights: np.ndarray  # (points, outputs)
+    on_rows: bool = False
 
     @classmethod
-    def condition(cls, hyperparameters: np.ndarray, x: np.ndarray, y: np.ndarray) -> "GaussianProcess":
+    def condition(
+        cls, hyperparameters: np.ndarray, x: np.ndarray, y: np.ndarray, centres: np.ndarray
+    ) -> "GaussianProcess":
         """The mean given `y`, (rows, outputs), and the result of `fit_hyperparameters`."""
         signal, noise, rates = np.split(np.exp(hyperparameters), [1, 2])
-        kernel = _matern(x * rates, x * rates)[0]
-        kernel.flat[:: len(x) + 1] += noise / signal
-        weights = linalg.cho_solve(linalg.cho_factor(kernel.T, overwrite_a=True, check_finite=False), y)
-        return cls(rates, x.astype(np.float32), weights)
+        points = (centres := centres.astype(np.float32)) * rates
+        kernel = _matern(points, points)[0]
+        kernel.flat[:: len(points) + 1] += 1e-8
+        root = linalg.cholesky(kernel, lower=True)
+        design = linalg.solve_triangular(root, _matern(points, x * rates)[0], lower=True)
+        precision = design @ design.T
+        precision.flat[:: len(points) + 1] += noise / signal
+        whitened = linalg.cho_solve(linalg.cho_factor(precision), design @ y)
+        return cls(rates, centres, linalg.solve_triangular(root.T, whitened))
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """(rows, outputs)."""
         centres, blocks = self.centres * self.rates, np.array_split(x * self.rates, len(x) // 256 + 1)
         return np.concatenate([_matern(block, centres)[0] @ self.weights for block in blocks])
+
+
+def inducing_points(hyperparameters: np.ndarray, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Synthetic rows from a Gaussian copula, which knows only the pooled columns and their leading principal axes."""
+    rows, inputs = x.shape
+    count = min(_MOST_POINTS, 3 * rows, max(rows // 2, _MOST_NUMBERS // inputs))
+    _, spreads, axes = linalg.svd((x - x.mean(0)) * np.exp(hyperparameters[2:]), full_matrices=False)
+    leading, rest = np.split(spreads[:, None] * axes, [rows // FEWEST_ROWS])
+    normal = rng.standard_normal((count, len(leading))) @ leading
+    normal += rng.standard_normal((count, inputs)) * np.linalg.norm(rest, axis=0)
+    places = (2 * normal.argsort(0).argsort(0) + 1) * rows // (2 * count)
+    return np.unique(np.take_along_axis(np.sort(pooled(x), axis=0), places, 0), axis=0)
 
 
 def fit_hyperparameters(x: np.ndarray, y: np.ndarray, relevance: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 They fail in different ways. Deep BART finds interactions, sparse BART a few features among many, extremely
 randomised trees (Geurts, Ernst and Wehenkel 2006) local detail in long tables, and a Gaussian process what
-is smooth.
+is smooth. None of them keeps a training row, or has a leaf for one row alone.
 """
 
 import math
@@ -11,12 +11,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.tree import ExtraTreeRegressor
 
-from pyrogrove.inference.stack.gaussian_process import GaussianProcess, fit_hyperparameters
+from pyrogrove.inference.stack.gaussian_process import GaussianProcess, fit_hyperparameters, inducing_points
 from pyrogrove.inference.trees.chains import TreeChain
 from pyrogrove.inference.trees.forests import Forests, Task, run_chains, spread_over, tree_tasks
 from pyrogrove.inference.workers import Workers
+from pyrogrove.models.pooling import FEWEST_ROWS, pooled
 from pyrogrove.models.trees.forest import Forest
 
 LEARNERS = ("deep BART", "sparse BART", "extra trees", "Gaussian process")
@@ -24,7 +25,8 @@ _DEPTH_PENALTY = 0.8
 _DRAWS = 25  # kept from a chain
 _EXTRA_TREES = 20  # beside each pair of chains
 _EXTRA_NODES = 2000  # roughly bounds the size of such a tree
-_TUNING_ROWS, _PROCESS_ROWS = 400, 1500  # the process costs their cube
+_BOOSTED_LEAF, _LEARNING_RATE = 5, 0.3
+_TUNING_ROWS, _PROCESS_ROWS = 400, 3000
 
 
 @dataclass(frozen=True)
@@ -97,8 +99,9 @@ class Recipe:
     def priors(self) -> list[dict[str, Any]]:
         """The settings of the deep BART and of the sparse one."""
         n_trees = math.ceil(self.n_trees * max(2 / max(self.classes, 2), 0.2))  # classes share the trees
+        both = {"depth_penalty": _DEPTH_PENALTY, "min_samples_leaf": FEWEST_ROWS, "source": self.source}
         return [
-            {"n_trees": count, "depth_penalty": _DEPTH_PENALTY, "sparse": sparse, "source": self.source}
+            {"n_trees": count, "sparse": sparse, **both}
             for count, sparse in ((n_trees, False), (math.ceil(n_trees / 2), True))
         ]
 
@@ -107,14 +110,19 @@ class Recipe:
         return run_chains(tasks, x, 1, rng, Workers(1), **spread_over(self.sweeps, _DRAWS))
 
     def extra_trees(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Forest:
-        extra = ExtraTreesRegressor(
-            _EXTRA_TREES,
-            max_features=max(1, min(int(0.6 * x.shape[1]), int(4 * math.sqrt(x.shape[1])))),
-            min_samples_split=max(2, math.ceil(len(x) / _EXTRA_NODES)),
-            n_jobs=1,
-            random_state=int(rng.integers(2**31)),
-        ).fit(x, self._targets(y) if self.classes else y)
-        return Forest.from_sklearn(extra.estimators_)
+        """Class shares are averaged. Numbers are boosted, which regains the detail that leaves of several rows lose."""
+        x, residual, trees = np.asfortranarray(pooled(x), np.float32), self._targets(y), []
+        rate = 1 / _EXTRA_TREES if self.classes else _LEARNING_RATE
+        for _ in range(_EXTRA_TREES):
+            tree = ExtraTreeRegressor(
+                max_features=max(1, min(int(0.6 * x.shape[1]), int(4 * math.sqrt(x.shape[1])))),
+                min_samples_split=max(2, math.ceil(len(x) / _EXTRA_NODES)),
+                min_samples_leaf=FEWEST_ROWS if self.classes else _BOOSTED_LEAF,
+                random_state=int(rng.integers(2**31)),
+            ).fit(x, residual)
+            trees.append(tree)
+            residual = residual if self.classes else residual - rate * tree.predict(x)[:, None]
+        return Forest.from_sklearn(trees, rate)
 
     def _fit_trees(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> TreeLearners:
         tasks = (tree_tasks(x, y, self.classes, **prior) for prior in self.priors())
@@ -148,5 +156,8 @@ class Recipe:
         rng: np.random.Generator,
     ) -> Learners:
         some, targets = rng.permutation(len(x))[:_PROCESS_ROWS], self._targets(y)
-        process = GaussianProcess.condition(hyperparameters, x[some], (targets - targets.mean(0))[some])
+        centres = inducing_points(hyperparameters, x[some], rng)
+        process = GaussianProcess.condition(
+            hyperparameters, x[some], (targets - targets.mean(0))[some], centres
+        )
         return Learners(tuple(trees), process, targets.mean(0))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, stats
 
+from pyrogrove.models.pooling import pooled
+
 _LEVEL = 0.01  # over all the features, by Bonferroni's bound
 _MOST_FEATURES, _FEWEST_ROWS = 4, 20  # the latter at a knot
 _KNOTS = (0.02, 0.34, 0.66, 0.98)
@@ -27,7 +29,7 @@ class NoiseByFeature:
     def fit(cls, x: np.ndarray, squares: np.ndarray) -> "NoiseByFeature | None":
         """Add features while Glejser's test finds one. `squares` are of residuals over the fit's noise."""
         limit, found = _LARGEST_SQUARE * squares.mean(), None
-        knots = [np.unique(np.quantile(column, _KNOTS, method="nearest")) for column in x.T]
+        knots = [np.unique(np.quantile(column, _KNOTS, method="nearest")) for column in pooled(x).T]
         left = [
             at
             for at, own in enumerate(knots)

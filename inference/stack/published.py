@@ -16,6 +16,7 @@ from pyrogrove.inference.trees.forests import (
     tree_tasks,
 )
 from pyrogrove.inference.workers import Workers
+from pyrogrove.models.pooling import FEWEST_ROWS, pooled
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.trees.forest import Forest
 
@@ -68,16 +69,16 @@ def fit_cart(x: np.ndarray, y: np.ndarray, min_split: float, seed: int) -> Decis
     rows = min_split * len(x)
     return DecisionTreeRegressor(
         min_samples_split=max(2, int(rows)),
-        min_samples_leaf=max(1, round(rows / 3)),
+        min_samples_leaf=max(FEWEST_ROWS, round(rows / 3)),
         ccp_alpha=0.01 * y.var(),
         random_state=seed,
-    ).fit(x, y)
+    ).fit(pooled(x), y)
 
 
 def fit_bayesian_cart(
     x: np.ndarray, y: np.ndarray, chains: int, sweeps: int, rng: np.random.Generator, workers: Workers
 ) -> Forest:
     """Ten draws from each of `chains` searches for a single tree."""
-    tasks = tree_tasks(x, standardised(y, 0)[1], 0, n_trees=1)
+    tasks = tree_tasks(x, standardised(y, 0)[1], 0, n_trees=1, min_samples_leaf=FEWEST_ROWS)
     (found,) = run_chains(tasks, x, chains, rng, workers, **spread_over(sweeps, 10))
     return Forest.join([chain.forest for chain in found])

@@ -51,10 +51,10 @@ class BinnedRows:
     levels: np.ndarray  # (rows, groupings)
 
     @classmethod
-    def of(cls, x: np.ndarray, groupings: int = 0) -> "BinnedRows":
+    def of(cls, x: np.ndarray, groupings: int = 0, min_samples_leaf: int = 1) -> "BinnedRows":
         """Bin the rows of `x`, which end with their levels of so many groupings."""
         x, levels = np.hsplit(x, [x.shape[1] - groupings])
-        points = split_points(x)
+        points = split_points(x, min_samples_leaf)
         bins = np.array([np.searchsorted(p, column) for p, column in zip(points, x.T, strict=True)], np.uint8)
         cuts = np.array([len(p) for p in points], dtype=np.int64)
         padded = np.zeros((len(points), max(cuts.max(), 1)))
@@ -73,7 +73,8 @@ def sample_trees(
     seed: int | np.random.SeedSequence | np.random.Generator,
 ) -> TreeChain:
     """Run one chain of `warmup + draws * thin` sweeps from stumps. Without `y` it samples the prior."""
-    rows = x if isinstance(x, BinnedRows) else BinnedRows.of(np.asarray(x, dtype=float), model.groupings)
+    binning = model.groupings, model.min_samples_leaf
+    rows = x if isinstance(x, BinnedRows) else BinnedRows.of(np.asarray(x, dtype=float), *binning)
     if y is not None and (np.shape(y) != rows.bins.shape[1:] or not np.isfinite(y).all()):
         raise ValueError(f"y must hold one finite number for each of the {rows.bins.shape[1]} rows.")
     if warmup < 0 or min(draws, thin) < 1:

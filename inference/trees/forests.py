@@ -103,7 +103,7 @@ def run_chains(
     **lengths: int,
 ) -> list[list[TreeChain]]:
     """`chains` chains for each task, of the `warmup`, `draws` and `thin` in `lengths`."""
-    rows = BinnedRows.of(x, tasks[0][0].groupings)
+    rows = BinnedRows.of(x, tasks[0][0].groupings, tasks[0][0].min_samples_leaf)
     jobs = [
         partial(sample_trees, model, rows, y, seed=seed, **lengths)
         for model, y in tasks

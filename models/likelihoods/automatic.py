@@ -8,10 +8,10 @@ from scipy import stats
 
 from pyrogrove.models.likelihoods.base import Likelihood
 from pyrogrove.models.likelihoods.gaussian import Gaussian
-from pyrogrove.models.likelihoods.ordinal import Ordinal
+from pyrogrove.models.likelihoods.ordinal import FEW_LEVELS, Ordinal
 from pyrogrove.models.likelihoods.warp import Warp
+from pyrogrove.models.pooling import pooled
 
-FEW_LEVELS = 12
 _FEWEST_ROWS = 10
 #: Rows pile up at an end from this many. From the first share that makes a score, and from the second a measurement,
 #: so coarse that the ordinal family serves it better than a warp.
@@ -41,7 +41,7 @@ def choose_family(y: np.ndarray) -> Choice:
         return Choice(
             Ordinal.on_scale_of(y), None, f"The outcome {kind} only {len(values)} different values."
         )
-    if len(y) < _FEWEST_ROWS:
+    if len(y) < _FEWEST_ROWS or not np.ptp(pooled(y)):
         return Choice(Gaussian(), None, "There are too few rows to judge the outcome's distribution.")
     # Rows of one person may all share a value, so a pile of measurements must stand out among the ties.
     usual = counts[[1, -2]] / 2 if whole else 2 * np.array([counts[1:6].max(), counts[-6:-1].max()])

@@ -16,10 +16,11 @@ from pyrogrove.models.likelihoods.categorical import log_share_among_others
 from pyrogrove.models.likelihoods.checks import ordered_categories, regression_outcome
 from pyrogrove.models.likelihoods.distributions import OrderedProbit
 from pyrogrove.models.likelihoods.noisy import Noisy
+from pyrogrove.models.pooling import pooled
 from pyrogrove.models.sites import Sites
 from pyrogrove.models.tensors import HoldsArrays
 
-MOST_LEVELS = 100
+FEW_LEVELS, MOST_LEVELS = 12, 100
 _MOST_STEPS = 128  # of a scale whose every step is a level
 
 
@@ -126,8 +127,8 @@ class Ordinal(Noisy, HoldsArrays):
                 raise ValueError(f"The outcome has {len(categories)} categories; at most {MOST_LEVELS} fit.")
             levels = _scores_of(categories)
             labels = () if _numbers(categories).tolist() == levels.tolist() else tuple(map(str, categories))  # type: ignore[assignment]
-        elif len(levels) > MOST_LEVELS:
-            levels = _representatives(y)
+        elif len(levels) > MOST_LEVELS or (len(levels) > FEW_LEVELS and not _on_a_scale(levels)):
+            levels = _representatives(pooled(y))
         counts = np.bincount(_nearest(levels, y), minlength=len(levels)) + 0.5
         return replace(
             self, levels=tuple(levels.tolist()), shares=tuple((counts / counts.sum()).tolist()), labels=labels
@@ -202,6 +203,13 @@ def _numbers(categories: pd.Index) -> np.ndarray:
 
 def _nearest(levels: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.searchsorted(levels[:-1] / 2 + levels[1:] / 2, y)
+
+
+def _on_a_scale(values: np.ndarray) -> bool:
+    """Whether these are the steps of a scale, and not measurements that each belong to one row."""
+    return bool(
+        np.ptp(values) <= _MOST_STEPS * np.diff(values).min() and (np.round(values, 2) == values).all()
+    )
 
 
 def _representatives(y: np.ndarray) -> np.ndarray:

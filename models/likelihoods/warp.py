@@ -9,6 +9,8 @@ import torch
 from scipy import special, stats
 from torch import Tensor
 
+from pyrogrove.models.pooling import pooled
+
 _MOST_SEGMENTS = 10
 _STRENGTHS = np.linspace(0, 1, 5)
 
@@ -32,11 +34,11 @@ class Warp:
 
     @classmethod
     def to_normal_scores(cls, y: np.ndarray, floor: float, ceiling: float) -> "Warp":
-        """Through some of y's quantiles and their normal scores."""
+        """Through some quantiles of the pooled y, and their normal scores."""
         reach, segments = stats.norm.isf(0.5 / len(y)), min(round(1.2 * len(y) ** (1 / 3)), _MOST_SEGMENTS)
         places = (special.ndtr(np.linspace(-reach, reach, segments + 1)) * len(y)).astype(int)
-        values = np.unique((y := np.sort(y))[places])
-        below, up_to = np.searchsorted(y, values), np.searchsorted(y, values, side="right")
+        values = np.unique((ordered := np.sort(pooled(y)))[places])
+        below, up_to = np.searchsorted(ordered, values), np.searchsorted(ordered, values, side="right")
         # The rows at a bound lie anywhere beyond it, so its own score is that of their inner edge.
         ranks = np.select(
             [values <= floor, values >= ceiling], [up_to - 0.25, below + 0.25], (below + up_to) / 2
@@ -48,7 +50,7 @@ class Warp:
         """With its slopes raised to that power, so that 0 is a straight line. It keeps y's mean and spread."""
         widths = np.diff(self.values)
         heights = np.append(0, np.cumsum(widths * (np.diff(self.warped) / widths) ** strength))
-        each = np.interp(y, self.values, heights)
+        each = _along(y, self.values, heights)
         return replace(self, warped=y.mean() + y.std() * (heights - each.mean()) / each.std())
 
     def tuned(self, y: np.ndarray, rows: np.ndarray, log_evidence: Callable[[np.ndarray], float]) -> "Warp":

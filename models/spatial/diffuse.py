@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import pad, softplus
 
 from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.sites import Sites
@@ -102,8 +102,7 @@ class Diffuse(HoldsArrays):
         people = covariates[:, self.column].long()
         if (known := latent.get("person_effects")) is None:
             return within + person_means(between - within, people)
-        last = known.shape[-1] - 1
-        return torch.where(people > last, new, within + known[..., people.clamp(max=last)])
+        return torch.where(people < known.shape[-1], within + pad(known, (0, 1))[..., people], new)
 
     def person_effects(self, products: Tensor, covariates: Tensor) -> Tensor:
         """What each training person's mean image adds beyond its effect within people, (chains, outputs, people)."""

@@ -63,8 +63,8 @@ class Forest:
         )
 
     @classmethod
-    def from_sklearn(cls, estimators: Sequence[Any]) -> "Forest":
-        """One draw, the mean of fitted scikit-learn regression trees. Round their inputs to float32."""
+    def from_sklearn(cls, estimators: Sequence[Any], weight: float = 1.0) -> "Forest":
+        """One draw, `weight` times the sum of scikit-learn's regression trees. Round their inputs to float32."""
         parts = []
         for estimator in estimators:
             tree = estimator.tree_
@@ -72,7 +72,7 @@ class Forest:
             order = np.append(0, np.column_stack([tree.children_left, tree.children_right])[splits])
             leaf = tree.children_left[order] < 0
             child = np.where(leaf, leaf.cumsum() - 1, 2 * np.searchsorted(splits, order) + 1)
-            value = (tree.value[order[leaf], :, 0] / len(estimators)).astype(np.float32)
+            value = (weight * tree.value[order[leaf], :, 0]).astype(np.float32)
             feature = np.where(leaf, -1, tree.feature[order]).astype(np.int32)
             parts.append(cls(np.zeros((1, 1), np.int32), feature, tree.threshold[order], child, value))
         joined = cls.join(parts)

@@ -17,6 +17,7 @@ from torch import Tensor
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import Bernoulli, Likelihood, NegativeBinomial
 from pyrogrove.models.likelihoods.poisson import Counts
+from pyrogrove.models.pooling import FEWEST_ROWS, pooled
 from pyrogrove.models.sites import sample_site
 
 MAX_CUTS = 255  # so that a row's place among a feature's thresholds fits in a byte
@@ -28,13 +29,14 @@ def leaf_sign(likelihood: Likelihood | None) -> float:
     return -1.0 if isinstance(likelihood, NegativeBinomial) and likelihood.baseline > _LARGE_COUNT else 1.0
 
 
-def split_points(x: np.ndarray) -> list[np.ndarray]:
+def split_points(x: np.ndarray, min_samples_leaf: int = 1) -> list[np.ndarray]:
     """Each column's candidate thresholds: midway between its observed values, thinned to `MAX_CUTS`.
 
-    Thinning keeps quantiles of the rows and an even grid over the range, so sparse tails can be split too.
+    Thinning keeps quantiles of the rows and an even grid over the range, so sparse tails can be split too. Where a
+    leaf needs several rows, the values are pooled first, so that no two thresholds enclose a single row.
     """
     points = []
-    for column in x.T:
+    for column in pooled(x, min(min_samples_leaf, FEWEST_ROWS)).T:
         values, counts = np.unique(column, return_counts=True)
         below = np.arange(len(values) - 1)
         if len(below) > MAX_CUTS:
@@ -144,7 +146,7 @@ class BayesianTrees:
         Node k of tree t has the sites "t/k/split" and then either "t/k/feature" and "t/k/cut", a position in
         that feature's `split_points`, or "t/k/mean" and, if it has its own, "t/k/variance".
         """
-        points = split_points(x.numpy()[:, : x.shape[1] - self.groupings])
+        points = split_points(x.numpy()[:, : x.shape[1] - self.groupings], self.min_samples_leaf)
         cuts = torch.tensor([len(p) for p in points])
         one = x.new_ones(())
         alpha, preference = self.split_probability * one, None

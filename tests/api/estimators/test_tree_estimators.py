@@ -150,7 +150,9 @@ def test_copied_trees_predict_as_scikit_learn_does():
     x, y = make_friedman1(200, 5, random_state=0)
     x = x.astype(np.float32)
     forest = RandomForestRegressor(5, random_state=0).fit(x[:100], np.column_stack([y, -y])[:100])
-    assert_allclose(Forest.from_sklearn(forest.estimators_).predict(x)[0], forest.predict(x), rtol=1e-6)
+    assert_allclose(
+        Forest.from_sklearn(forest.estimators_, 1 / len(forest)).predict(x)[0], forest.predict(x), rtol=1e-6
+    )
     cart = fit_cart(x, y, 0.1, 0)
     assert_allclose(Forest.from_sklearn([cart]).predict(x)[0, :, 0], cart.predict(x), rtol=1e-6)
     tree = Forest.from_sklearn([cart])

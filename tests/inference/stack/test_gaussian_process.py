@@ -20,7 +20,7 @@ def test_evidence_gradient_and_mean_match_scikit_learn():
     assert_allclose(value + y.size / 2 * np.log(2 * np.pi), -expected)
     assert_allclose(gradient, [-slope[0], -slope[4], *slope[1:4]], rtol=1e-6)
     assert_allclose(
-        GaussianProcess.condition(theta, x, y).predict(x + 1), reference.predict(x + 1), atol=1e-6
+        GaussianProcess.condition(theta, x, y, x).predict(x + 1), reference.predict(x + 1), atol=1e-6
     )
 
 

@@ -1,0 +1,50 @@
+"""Which levels of a table's factors and groupings may be named outside a model's private part."""
+
+import re
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
+from pyrogrove.datasets.tables.encoding import Column, Encoding
+
+#: Counts cannot tell a site from a person with many visits, so a grouping is of people unless its name says otherwise.
+_OF_PLACES = re.compile(
+    r"(?i)(.*[\W_])?((site|scanner|cent(er|re))([\W_]?(id|code|name))?|hospital|clinic|ward|school|batch|cohort|country)"
+)
+_OF_PEOPLE = re.compile(
+    r"(?i:subj|^sub$|(participant|patient|person)s?$|famil(y|ies)$|name$|(^|[\W_])id$)|[a-z]I[Dd]$"
+)
+_FEW_LEVELS, _MOST_VISITS = 4, 8
+
+
+def without_people(encoding: Encoding, rows: int) -> Encoding:
+    """The encoding of so many training rows, less the levels that may stand for a person.
+
+    A grouping loses them, so that their rows are of a new level. A factor keeps their columns under other names.
+    """
+    used = tuple(_anonymous(column, encoding.columns[column.position], rows) for column in encoding.used)
+    names = tuple(name for column in used for name in column.names(encoding.columns[column.position]))
+    return replace(encoding, used=used, names=names)
+
+
+def withheld_columns(encoding: Encoding, rows: int) -> tuple[str, ...]:
+    """Those that `without_people` changes."""
+    pairs = zip(encoding.used, without_people(encoding, rows).used, strict=True)
+    return tuple(encoding.columns[own.position] for own, shown in pairs if own.levels != shown.levels)
+
+
+def _anonymous(column: Column, name: str, rows: int) -> Column:
+    counts = np.round(np.array(column.shares) * rows)
+    shown = counts >= FEWEST_ROWS
+    if column.grouping:
+        shown &= bool(_OF_PLACES.fullmatch(name))
+        return replace(
+            column, levels=tuple(compress(column.levels, shown)), shares=tuple(compress(column.shares, shown))
+        )
+    if len(counts) > _FEW_LEVELS and not _OF_PLACES.fullmatch(name):
+        many_small = len(counts) > 4 * _FEW_LEVELS and np.median(counts) <= _MOST_VISITS
+        shown &= not (many_small or _OF_PEOPLE.search(name))
+    levels = (level if shown[at] else f"(private level {at + 1})" for at, level in enumerate(column.levels))
+    return replace(column, levels=tuple(levels))
