@@ -57,6 +57,27 @@ def leading_zeros(column: str) -> str:
 
 
 @finding
+def date_columns(columns: list[str]) -> str:
+    return (
+        f"Left out {', '.join(map(repr, columns))}, since dates are not features. To use one, put an age or the "
+        "days since an event in its place."
+    )
+
+
+@finding
+def order_of_codes(column: str, levels: list[str]) -> str:
+    return (
+        f"The file does not say whether the labels of {column!r} have an order. An ordinal model takes that of "
+        f"their codes: {', '.join(map(repr, levels))}."
+    )
+
+
+@finding
+def censored_without_time(column: str, rows: int) -> str:
+    return f"Censored rows that are left out for lack of {column!r}: {rows:,}. Their last follow-up is their time."
+
+
+@finding
 def unnamed_id() -> str:
     return "Took the unnamed first column as the id."
 

@@ -6,11 +6,16 @@ from bs4 import UnicodeDammit
 
 
 def read_text(path: Path) -> str:
+    return decode(path.read_bytes(), path)
+
+
+def decode(content: bytes, path: Path, hint: str = "") -> str:
     """A file in the Unicode encoding that its byte-order mark names, or else in UTF-8 or Windows-1252."""
-    read = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    read = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     text, known = read.unicode_markup, str(read.original_encoding).startswith(("utf-", "windows-1252"))
     if text is None or "\0" in text or (text and (read.contains_replacement_characters or not known)):
         raise ValueError(
             f"{path} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. Save it as CSV UTF-8."
+            + hint
         )
     return text

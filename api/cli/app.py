@@ -31,7 +31,7 @@ _OWN_OPTIONS = (
 )
 _MISTAKES = (ValueError, OSError, MemoryError, TypeError, ImportError)
 
-Table = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV or Excel file with one row a case.")]
+Table = Annotated[Path, Argument(metavar="TABLE", help="A CSV, Excel or other table, with one row a case.")]
 Images = Annotated[
     list[str] | None,
     Option(

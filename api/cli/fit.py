@@ -22,6 +22,7 @@ from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.images.stacks import whole_space
 from pyrogrove.datasets.tables.study import Study
 from pyrogrove.datasets.writing import write_figure
+from pyrogrove.models.likelihoods.checks import ordered_categories
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import cross_validate
@@ -51,9 +52,11 @@ class Plan:
 
 
 def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
-    """A classifier for an outcome of text or of two values, else a regressor."""
-    labels = study.y.ndim == 1 and not pd.api.types.is_numeric_dtype(study.y)
+    """A classifier for an outcome of unordered text or of two values, else a regressor."""
     named = arguments.get("family", "auto") != "auto"
+    levels, unstated = ordered_categories(study.y), any(note.kind == "order_of_codes" for note in study.notes)
+    ordinal = levels is not None and (named or (len(levels) > 2 and not unstated))
+    labels = study.y.ndim == 1 and not pd.api.types.is_numeric_dtype(study.y) and not ordinal
     if labels and named:
         name, first = study.layout.outcome, study.y.iloc[0]
         raise ValueError(
@@ -64,7 +67,7 @@ def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
         raise ValueError(
             f"The outcome {study.y.name!r} is text that differs in most rows, such as {study.y.iloc[0]!r}."
         )
-    classes = labels or (not named and study.y.nunique() == 2 and (study.y % 1 == 0).all())
+    classes = labels or (not (named or ordinal) and study.y.nunique() == 2 and (study.y % 1 == 0).all())
     estimator = getattr(pyrogrove, _MODELS[model] + ("Classifier" if classes else "Regressor"))()
     known = estimator.get_params(deep=False)
     arguments = {name: x for name, x in arguments.items() if named or name != "family"}

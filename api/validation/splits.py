@@ -1,5 +1,6 @@
 """Ways to split rows into training and held-out ones."""
 
+import warnings
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
@@ -7,9 +8,16 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection as selection
 
+from pyrogrove.models.likelihoods.survival import Survival
 from pyrogrove.validation.cases import Cases
 
 Split = tuple[np.ndarray, np.ndarray]
+_STRATIFIED = (
+    selection.StratifiedKFold,
+    selection.StratifiedGroupKFold,
+    selection.StratifiedShuffleSplit,
+    selection.RepeatedStratifiedKFold,
+)
 
 
 class TrainOnOneGroup(selection.BaseCrossValidator):
@@ -41,7 +49,7 @@ class TrainOnOneGroup(selection.BaseCrossValidator):
 
 def make_folds(cv: Any, cases: Cases, seed: int) -> tuple[list[Split], str]:
     """The splits that `cv` stands for, and their description."""
-    units, stratified = cases.groups, cases.classes is not None
+    units, strata = cases.groups, _strata(cases, 1) if isinstance(cv, _STRATIFIED) else None
     if isinstance(cv, Integral):
         grouped = (units := cases.units) is not None
         count = len(cases) if units is None else len(np.unique(units))
@@ -55,13 +63,19 @@ def make_folds(cv: Any, cases: Cases, seed: int) -> tuple[list[Split], str]:
             if grouped
             else (selection.KFold, selection.StratifiedKFold)
         )
-        cv = kinds[stratified](cv, shuffle=True, random_state=seed)
+        strata = _strata(cases, int(cv))
+        cv = kinds[strata is not None](cv, shuffle=True, random_state=seed)
     elif isinstance(cv, TrainOnOneGroup):
         design = f"training on each group of at least {cv.min_size} rows, and testing on all others"
     else:
         design = f"cross-validation by {type(cv).__name__ if hasattr(cv, 'split') else 'the given splits'}"
     rows = np.arange(len(cases))
-    pairs = cv.split(rows, cases.y, units) if hasattr(cv, "split") else cv
+    with warnings.catch_warnings():
+        if isinstance(cases.family, Survival):  # a held-out fold may lack events, or censored rows
+            warnings.filterwarnings("ignore", "The least populated class")
+        pairs = list(
+            cv.split(rows, cases.y if strata is None else strata, units) if hasattr(cv, "split") else cv
+        )
     splits, copies = _checked([(rows[train], rows[test]) for train, test in pairs], cases), cases.copies
     if copies is not None and any(np.isin(copies[train], copies[test]).any() for train, test in splits):
         splits = _checked(
@@ -77,15 +91,24 @@ def for_folds(cv: Any, cases: Cases) -> Cases:
 
 
 def make_subsamples(cases: Cases, splits: int, train_size: float, seed: int) -> list[np.ndarray]:
-    """Random training sets: of whole groups or sets of copies, or else with each class in proportion."""
+    """Random training sets: of whole groups or sets of copies, or else with classes or events in proportion."""
     if not 0 < train_size < 1 or splits < 2:
         raise ValueError(
             f"Expected two or more splits and a train_size in (0, 1); got {splits} and {train_size}."
         )
-    kind = selection.ShuffleSplit if cases.classes is None else selection.StratifiedShuffleSplit
+    strata = _strata(cases, 2, every=True)
+    kind = selection.ShuffleSplit if strata is None else selection.StratifiedShuffleSplit
     kind = kind if cases.units is None else selection.GroupShuffleSplit
-    pairs = kind(splits, train_size=train_size, random_state=seed).split(cases.y, cases.y, cases.units)
+    pairs = kind(splits, train_size=train_size, random_state=seed).split(cases.y, strata, cases.units)
     return [np.sort(train) for train, _ in _checked(list(pairs), cases)]
+
+
+def _strata(cases: Cases, fewest: int, *, every: bool = False) -> np.ndarray | None:
+    """The classes, or the events. A splitter needs the `fewest` rows in one of their two kinds, or in `every` one."""
+    if not isinstance(cases.family, Survival):
+        return None if cases.classes is None else cases.y
+    enough = np.bincount(events := cases.y > 0) >= fewest
+    return events if (enough.all() if every else enough.any()) else None
 
 
 def _checked(splits: list[Split], cases: Cases) -> list[Split]:
@@ -97,6 +120,11 @@ def _checked(splits: list[Split], cases: Cases) -> list[Split]:
         if cases.groups is not None and np.isin(cases.groups[test], cases.groups[train]).any():
             raise ValueError(
                 f"Split {number} has a group on both sides. Give `cv` a number, or a grouped splitter."
+            )
+        if isinstance(cases.family, Survival) and not (cases.y[train] > 0).any():
+            raise ValueError(
+                f"The training rows of split {number} have no event, since all events are held out together. "
+                "Split them otherwise."
             )
         if len(np.unique(cases.y[train])) < 2:
             raise ValueError(

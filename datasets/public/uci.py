@@ -79,7 +79,8 @@ def _housing() -> pd.DataFrame:
 def _power() -> pd.DataFrame:
     name = "Folds5x2_pp.xlsx"
     url = f"{_ARCHIVE}/00294/CCPP.zip"
-    return pd.read_excel(fetch(f"{_FOLDER}/{name}", url, _SHA256[name], member=f"CCPP/{name}"))
+    path = fetch(f"{_FOLDER}/{name}", url, _SHA256[name], member=f"CCPP/{name}")
+    return pd.read_excel(path, engine="calamine")
 
 
 def _crime() -> pd.DataFrame:
@@ -89,7 +90,8 @@ def _crime() -> pd.DataFrame:
 
 def _concrete() -> pd.DataFrame:
     names = "cement,slag,fly_ash,water,superplasticizer,coarse_aggregate,fine_aggregate,age,strength"
-    return pd.read_excel(_file("concrete/compressive", "Concrete_Data.xls"), names=names.split(","))
+    path = _file("concrete/compressive", "Concrete_Data.xls")
+    return pd.read_excel(path, names=names.split(","), engine="calamine")
 
 
 _READERS: dict[str, Callable[[], pd.DataFrame]] = {

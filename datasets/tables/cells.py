@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,32 @@ _ZERO_FRACTION = re.compile(r"^(-?\d+)[.,]0{1,2}$")
 _BOUND = re.compile(r"[<>≤≥~=\s]*(-?(?:\d+|\d*\.\d+))[\s+*]*")
 _PERHAPS_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _MANY_VALUES = 20
+
+_DAY, _MONTH, _YEAR = r"(0?[1-9]|[12]\d|3[01])", r"(0?[1-9]|1[0-2])", r"(1[89]|20)\d\d"
+_MONTH_NAME = (  # in the languages of western Europe
+    r"(jan|ene|gen|f[eé][bv]|m[aä]r|a[pvb]r|ma[yig]|mei|ju[nli]|giu|lug|aug|ao[uû]|ago|se[pt]|o[ckt]t|nov|d[eéi][cz])"
+    r"[^\W\d]{0,7}"
+)
+_SHORT_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_SPELLINGS = (
+    rf"({_DAY}[-/.] ?{_MONTH}|{_MONTH}[-/.] ?{_DAY})[-/.] ?({_YEAR}|\d\d)\.?",  # 31.01.2024, 1/31/24
+    rf"{_YEAR}[-/.年] ?{_MONTH}[-/.月] ?{_DAY}[.日]?",  # 2024-01-31
+    rf"{_YEAR}(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])",  # 20240131
+    rf"{_YEAR}[-/](0[1-9]|1[0-2])|{_MONTH}/{_YEAR}",  # 2024-01, 01/2024
+    rf"{_DAY}(st|nd|rd|th)?[-/. ]*{_MONTH_NAME}[-/., ]*({_YEAR}|\d\d)",  # 31 January 2024, 31JAN24
+    rf"{_MONTH_NAME}[-/. ]+({_DAY}(st|nd|rd|th)?[-/, ]+)?{_YEAR}",  # Jan 31, 2024
+    rf"{_DAY}-{_SHORT_MONTH}|({_YEAR}-)?{_SHORT_MONTH}-\d\d",  # 31-Jan and Jan-24, as spreadsheets show them
+)
+_DATE = re.compile(rf"(?i)([a-z]{{2,9}}, )?({'|'.join(_SPELLINGS)})(,?[T ]\d\d?:\d\d.{{0,24}})?")
+
+Rows = dict[int, list[str]]  # trimmed cells, by the line that they start in; without blank rows
+
+
+class Levels(NamedTuple):
+    """The categories that a column declares. `ordered` is None where only their codes suggest an order."""
+
+    values: list[Any]
+    ordered: bool | None
 
 
 def spell(value: Any, decimal: str = ".") -> str:
@@ -44,6 +70,17 @@ def holds_codes(text: Iterable[str]) -> bool:
     return any(map(_CODE.fullmatch, text))
 
 
+def is_date(text: str) -> bool:
+    return bool(_DATE.fullmatch(text))
+
+
+def holds_dates(text: Iterable[str]) -> bool:
+    """Whether most filled cells are dates. Which of day and month comes first is never guessed."""
+    cells = list(filter(None, text))
+    sample = cells[:: 1 + len(cells) // 5]
+    return any(map(is_date, sample)) and 2 * sum(map(is_date, cells)) > len(cells)
+
+
 def meant_as_numbers(text: np.ndarray, number: np.ndarray) -> bool:
     """Whether the cells that read as a `number` are the rule, and the others strays."""
     varied = len(set(text[number])) > max(_MANY_VALUES, len(set(text[~number])))
@@ -59,7 +96,10 @@ def recoding_for(name: str, stray: str) -> str:
     """The option that would recode a stray text: as missing if it has no digit, or as the one number it can mean."""
     bound = _BOUND.fullmatch(stray)
     if bound and not _PERHAPS_THOUSANDS.fullmatch(bound[1]):
-        new = re.sub(r"^(-?)\.", r"\g<1>0.", bound[1])
-    else:
-        new = "NUMBER" if re.search(r"\d", stray) else "NA"
-    return "--recode '" + f"{name}:{stray}={new}".replace("'", r"'\''") + "'"
+        return recoding(name, stray, re.sub(r"^(-?)\.", r"\g<1>0.", bound[1]))
+    return recoding(name, stray, "NUMBER" if re.search(r"\d", stray) else "NA")
+
+
+def recoding(name: str, old: str, new: str) -> str:
+    """The option, quoted for a shell."""
+    return "--recode '" + f"{name}:{old}={new}".replace("'", r"'\''") + "'"

@@ -1,163 +1,61 @@
-"""From a spreadsheet or delimited file to its rows of text."""
+"""A table file's bytes, unpacked if it is compressed."""
 
-import csv
-import io
-import re
+import bz2
+import gzip
+import lzma
 import zipfile
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any
 
-import pandas as pd
+import pyarrow as pa
 
-from pyrogrove.datasets import sentences
-from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.tables.cells import spell
-from pyrogrove.datasets.tables.limits import LONGEST_CELL, check_columns, check_room
-from pyrogrove.datasets.text import read_text
+from pyrogrove.datasets.tables.limits import check_room
 
-_DELIMITERS = "\t;|,"  # in a tie the first wins, since commas also occur inside numbers and titles
-_ZIPPED, _COMPOUND = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how xlsx and xls files start
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 200_000  # that show the delimiter
-
-Rows = dict[int, list[str]]  # trimmed cells, by the line that they start in; without blank rows
+_CHUNK = 2**20
 
 
-class Grid(NamedTuple):
-    rows: Rows
-    delimiter: str  # "" for a workbook
-    notes: list[Finding]
-
-
-def read_rows(path: Path, decimal: str) -> Grid:
-    """A workbook's numbers get the mark `decimal`."""
+def read_content(path: Path) -> tuple[bytes, str]:
+    """The bytes, and the ending in lower case that names their format: ".csv" for `table.csv.gz`."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no table file {path}.")
     check_room(path, characters=path.stat().st_size)
-    with path.open("rb") as file:
-        workbook = file.read(4) in (_ZIPPED, _COMPOUND)
-    return _read_workbook(path, decimal) if workbook else _read_delimited(path)
+    if (unpack := _UNPACKERS.get(path.suffix.lower())) is None:
+        return path.read_bytes(), path.suffix.lower()
+    with reading(path, f"{path.suffix} file"):
+        with unpack(path) as file:  # only measured at first, since a small file can unpack to any size
+            size = 0
+            while chunk := file.read(_CHUNK):
+                check_room(path, characters=(size := size + len(chunk)))
+        with unpack(path) as file:
+            name = file.name if isinstance(file, zipfile.ZipExtFile) else path.stem
+            return file.read(), Path(name).suffix.lower()
 
 
-def _read_workbook(path: Path, decimal: str) -> Grid:
-    content = io.BytesIO(path.read_bytes())
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Give any error of a format's library the file's name and a remedy."""
     try:
-        if zipped := content.getvalue().startswith(_ZIPPED):
-            check_room(path, characters=sum(part.file_size for part in zipfile.ZipFile(content).infolist()))
-        with pd.ExcelFile(content) as book:
-            for name in book.sheet_names:
-                if book.book[name].sheet_state != "visible" if zipped else book.book[name].visibility:
-                    continue
-                if zipped:  # one cell in a far corner makes all the others
-                    check_room(path, cells=(book.book[name].max_row or 0) * (book.book[name].max_column or 0))
-                sheet = pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False)
-                cells = ([spell(cell, decimal) for cell in row] for row in sheet.to_numpy())
-                if rows := {line: row for line, row in enumerate(cells, start=1) if any(row)}:
-                    notes = [sentences.other_sheets(path.name, name)] * (len(book.sheet_names) > 1)
-                    if (errors := sheet.isna().sum(axis=1)).any():  # an empty cell is ""
-                        notes.append(
-                            sentences.error_cells(
-                                path.name, int(errors.sum()), int(errors.gt(0).idxmax()) + 1
-                            )
-                        )
-                    return Grid(rows, "", notes)
+        yield
     except MemoryError:
         raise
-    except Exception as error:  # each engine has its own family of errors
-        raise ValueError(f"{path} is not a readable Excel workbook ({error}). Save it as CSV.") from error
-    return Grid({}, "", [])
+    except Exception as error:  # each library has its own family of errors
+        raise ValueError(f"{path} is not a readable {kind} ({error}). Save it again, or as CSV.") from error
 
 
-def _read_delimited(path: Path) -> Grid:
-    text = read_text(path).removesuffix("\x1a")
-    if declared := re.match(r'"?sep=([^"\r\n])"?(?=[\r\n])', text):
-        text = text[declared.end() :]
-    check_room(path, characters=len(text), lines=max(text.count("\n"), text.count("\r")))
-    lines = io.StringIO(text, newline=None).readlines()
-    delimiter = declared[1] if declared else _find_delimiter(lines)
-    if delimiter == " ":
-        lines = [line.strip() + "\n" for line in lines]
-    widths = [len(line.split()) if delimiter == " " else line.count(delimiter) + 1 for line in lines]
-    check_columns(columns := max(widths, default=0), path)
-    check_room(path, characters=len(text), cells=sum(widths), columns=columns, lines=len(lines))
-    rows: Rows = {}
-    reader, start = _reader(lines, delimiter), 1
-    try:
-        for row in reader:
-            if reader.line_num > len(lines) >= start:
-                raise ValueError(
-                    f"A quotation mark in line {start} of {path} is never closed. Close or remove it."
-                )
-            if row and rows and lines[start - 1].count('"'):
-                own, usual = slice(start - 1, reader.line_num), len(rows[next(reversed(rows))])
-                if usual > 1 and _swallows_cells(row, lines[own], widths[own], usual, delimiter):
-                    raise ValueError(
-                        f"The quotation mark in line {start} of {path} makes one cell of all up to the next, in line "
-                        f"{reader.line_num}, though what lies between looks like other cells. If it is a ditto mark, "
-                        "write the value out; if that is one cell, save the table as xlsx."
-                    )
-            if any(row := [cell.strip() for cell in row]):
-                rows[start] = row
-            start = reader.line_num + 1
-    except csv.Error as error:
-        remedy = (
-            "Shorten it." if reader.line_num == start else "Is a quotation mark in that line never closed?"
-        )
-        raise ValueError(
-            f"A cell in line {start} of {path} is longer than {LONGEST_CELL:,} characters. {remedy}"
-        ) from error
-    return Grid(rows, delimiter, [])
+def _only_member(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX/" not in name]
+        if len(names) != 1:
+            raise ValueError(f"it holds {len(names)} files, and must hold the table alone")
+        return archive.open(names[0])
 
 
-def _reader(lines: list[str], delimiter: str) -> Any:
-    """It ends on a blank line of ours, which only an open quotation takes into a cell."""
-    return csv.reader(chain(lines, "\n"), delimiter=delimiter, skipinitialspace=True)
-
-
-def _swallows_cells(row: list[str], lines: list[str], widths: list[int], usual: int, delimiter: str) -> bool:
-    """A quoted cell may hold delimiters and span lines, but not where those lines are whole rows without the marks."""
-    if len(lines) == 1:
-        return len(row) < usual == widths[0] and not all(re.search(r"\w|^$", cell) for cell in row)
-    if min(widths[0], widths[-1]) < usual:
-        return False
-    try:
-        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:  # the closing mark is not at a cell's end
-        return True
-    return usual in widths[1:-1] or '"' in map(str.strip, lines[0].split(delimiter))
-
-
-def _find_delimiter(lines: list[str]) -> str:
-    sample = list(_first_lines(lines))
-    regularity = {delimiter: _regularity(sample, delimiter) for delimiter in _DELIMITERS}
-    best = max(regularity, key=regularity.__getitem__)
-    return (
-        " "
-        if 2 * regularity[best] < 1 == _regularity([line.strip() + "\n" for line in sample], " ")
-        else best
-    )
-
-
-def _first_lines(lines: list[str]) -> Iterator[str]:
-    """Enough to outweigh a title."""
-    filled, characters = (line for line in lines if not line.isspace()), 0
-    for count, line in enumerate(islice(filled, _SAMPLE_ROWS)):
-        if characters > _SAMPLE_CHARACTERS and count >= 3:
-            return
-        characters += len(line)
-        yield line
-
-
-def _regularity(lines: list[str], delimiter: str) -> float:
-    """The share of rows that this delimiter cuts into the commonest number of cells, above one."""
-    if not any(delimiter in line for line in lines):
-        return 0
-    widths: Counter[int] = Counter()
-    with suppress(csv.Error):  # a cell that is too long, under this delimiter
-        for row in _reader(lines, delimiter):
-            widths[len(row)] += any(map(str.strip, row))
-    cut = [count for width, count in widths.items() if count and width > 1 and 2 * count >= widths[1]]
-    return max(cut) / widths.total() if cut else 0
+_UNPACKERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: pa.input_stream(path, "zstd"),
+    ".zip": _only_member,
+}

@@ -38,6 +38,12 @@ def check_room(path: Path, *, characters: int = 0, cells: int = 0, columns: int 
         )
 
 
+def check_shape(path: Path, rows: int, columns: int, characters: int = 0) -> None:
+    """Both checks, for a file that declares its size."""
+    check_columns(columns, path)
+    check_room(path, characters=characters, cells=rows * columns, columns=columns)
+
+
 def check_levels(levels: int, label: str) -> None:
     if levels > MOST_LEVELS:
         raise ValueError(

@@ -14,7 +14,9 @@ from pyrogrove.datasets import sentences
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.paths import SIDES
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
-from pyrogrove.datasets.tables.cells import holds_codes, mostly_distinct, truth_as_digits
+from pyrogrove.datasets.tables.cells import as_label, holds_codes, holds_dates, mostly_distinct
+from pyrogrove.datasets.tables.events import check_follow_up, read_events
+from pyrogrove.datasets.tables.long_format import refuse_split_rows
 from pyrogrove.datasets.tables.patterns import ROW, Pattern, exists
 from pyrogrove.datasets.tables.table import Recode, Table
 
@@ -59,7 +61,7 @@ class Study:
         What an estimator takes: a data frame of the covariates or features, indexed by id, with the files in
         a column `image` if there are any, or in a column for each of several patterns.
     y
-        The outcome; with an `event`, a data frame of `time` and `event`.
+        The outcome, which keeps any categories and their order; with an `event`, a data frame of `time` and `event`.
     groups
         Each row's group, or None.
     left_out
@@ -114,7 +116,8 @@ def read_study(
     Parameters
     ----------
     table
-        A CSV, TSV or Excel file, or a data frame of pandas, polars or Arrow.
+        Delimited text, a workbook, or an SPSS, Stata, SAS, Parquet or Feather file, which may be compressed; or a
+        data frame of pandas, polars or Arrow.
     outcome
         The column to predict.
     images
@@ -123,7 +126,8 @@ def read_study(
         left and the right file, as lh and rh, L and R, or left and right. For several images a subject, give a
         dictionary of such paths, and its keys to the estimator's `image_columns`.
     covariates
-        The columns to use beside the images. Without images: the features, by default all other columns.
+        The columns to use beside the images. Without images: the features, by default all other columns
+        but those of dates.
     groups
         The column of sites, families or subjects that cross-validation must keep together.
     id_column
@@ -131,7 +135,7 @@ def read_study(
     exclude
         Columns not to use as features.
     categorical
-        Columns to read as labels though they hold numbers. The outcome may be one.
+        Columns to read as labels though they hold numbers or dates. The outcome may be one, and then has no order.
     recode
         Replacements by column, such as `{"age": {"89+": 89}}`.
     decimal
@@ -161,6 +165,15 @@ def read_study(
     files = {name: _find_images(source, pattern, reasons, name) for name, pattern in patterns.items()}
     for name in reversed(outcomes):
         reasons[source.text(name).isna()] = f"no {name}"
+    others = [name for name in source.columns if name not in (*outcomes, id_column, groups)]
+    unused, labels = {*exclude, *random_effects}, set(categorical)
+    names = [name for name in covariates or ([] if images else others) if name not in unused]
+    if not covariates and (dates := [n for n in names if n not in labels and holds_dates(source.cells(n))]):
+        source.notes.append(sentences.date_columns(dates))
+        names = [name for name in names if name not in dates]
+    if event is not None:
+        check_follow_up(source, outcome, event)
+    refuse_split_rows(source, outcome, names, id_column)
     left_out = _leave_out(
         source, ids, reasons, f"has both {outcome!r} and an image" if images else "has an outcome"
     )
@@ -177,13 +190,6 @@ def read_study(
             own[ids.index].map(str), "the image", "Name the column that tells them apart in the pattern."
         )
 
-    others = [name for name in source.columns if name not in (*outcomes, id_column, groups)]
-    excluded, labels = set(exclude), set(categorical)
-    names = [
-        name
-        for name in covariates or ([] if images else others)
-        if name not in excluded and name not in random_effects
-    ]
     if not names and not images:
         raise ValueError(
             f"No column of {source.name} is left to predict {outcome!r} from. Did you mean --images?"
@@ -197,8 +203,9 @@ def read_study(
     for name in names:
         kinds[name] = "category" if name in labels else _kind(source, name)
         columns[name] = _column(source, name, kinds[name])
-    numeric = outcome not in categorical and source.holds_numbers(outcome)
-    values = source.numbers(outcome) if numeric else source.labels(outcome)
+    values = (
+        source.labels(outcome) if outcome in categorical else _outcome(source, outcome, event is not None)
+    )
     y = pd.Series(values, pd.Index(ids), values.dtype, outcome)
     grouping = None if groups is None else source.text(groups).set_axis(pd.Index(ids))
     if grouping is not None and grouping.isna().any():
@@ -218,7 +225,7 @@ def read_study(
     )
     _refuse_computed_summaries(source, X, y, id_column)
     if event is not None:
-        y = pd.DataFrame({"time": y.to_numpy(), "event": _events(source, event)}, y.index)
+        y = pd.DataFrame({"time": y.to_numpy(), "event": read_events(source, event)}, y.index)
     return Study(X, y, grouping, left_out, tuple(source.notes), layout, tuple(random_effects))
 
 
@@ -355,21 +362,20 @@ def _refuse_computed_summaries(source: Table, X: pd.DataFrame, y: pd.Series, id_
         )
 
 
-def _events(source: Table, name: str) -> np.ndarray:
-    text = source.text(name)
-    digits = (
-        source.numbers(name) if source.holds_numbers(name) else truth_as_digits(text).map({"0": 0, "1": 1})
-    )
-    if (wrong := ~np.isin(digits, (0, 1))).any():
-        raise ValueError(
-            f"The events in {name!r} must be 1 or true, and censored rows 0 or false, but line "
-            f"{source.lines[wrong.argmax()]} holds {text.iloc[wrong.argmax()]!r}. Say which is which, by --recode "
-            f"'{name}:EVENT=1' '{name}:CENSORED=0' with the column's own values for the capitals."
-        )
-    return np.asarray(digits) == 1
+def _outcome(source: Table, name: str, times: bool) -> np.ndarray | pd.Categorical:
+    source.refuse_dates(name)
+    if times or (categories := source.categories(name)) is None:
+        return source.numbers(name) if source.holds_numbers(name) else source.labels(name)
+    if source.levels[name].ordered is None:
+        source.notes.append(sentences.order_of_codes(name, categories.categories.tolist()))
+    return categories if categories.ordered else categories.remove_unused_categories()
 
 
 def _kind(source: Table, name: str) -> str:
+    source.refuse_dates(name)
+    if source.categories(name) is not None:
+        text = source.text(name)
+        return "text" if mostly_distinct(text.nunique(), text.count()) else "category"
     if not source.holds_numbers(name):
         return "text"
     if holds_codes(source.cells(name)):
@@ -383,6 +389,8 @@ def _kind(source: Table, name: str) -> str:
 def _column(source: Table, name: str, kind: str) -> np.ndarray | pd.Series:
     if kind == "number":
         return source.numbers(name)
+    if kind == "category" and (categories := source.categories(name)) is not None:
+        return pd.Series(categories.rename_categories(as_label), source.lines)
     labels = pd.Series(source.labels(name), source.lines, object)
     return labels.astype("category") if kind == "category" else labels
 

@@ -13,9 +13,19 @@ import numpy as np
 import pandas as pd
 
 from pyrogrove.datasets import sentences
-from pyrogrove.datasets.tables.cells import MISSING, TRUTH, as_label, meant_as_numbers, recoding_for, spell
+from pyrogrove.datasets.tables.cells import (
+    MISSING,
+    TRUTH,
+    as_label,
+    holds_dates,
+    is_date,
+    meant_as_numbers,
+    recoding,
+    recoding_for,
+    spell,
+)
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.datasets.tables.sheets import Sheet, read_sheet
+from pyrogrove.datasets.tables.sheets import frame_sheet, read_sheet
 
 Recode = Mapping[str, Mapping[str, Any]]
 
@@ -34,11 +44,12 @@ _MISSING, _LONGEST_MISSING = frozenset(MISSING), max(map(len, MISSING))
 
 
 class Table:
-    """A CSV, TSV or Excel file, or a data frame, whose columns are converted only when asked for.
+    """A table file or a data frame, whose columns are converted only when asked for.
 
     `recode` maps a column's name to `{text: replacement}`. `decimal` settles numbers such as 1,234;
     `earlier_decimal`, the mark of a table read before, is only evidence. `lines` are the rows' line numbers in the
-    file. `mark_read` is the decimal mark that `numbers` has met.
+    file. `mark_read` is the decimal mark that `numbers` has met. `levels` are the categories that columns declare,
+    and `codes` the values that a statistical package stored for their labels.
     """
 
     def __init__(
@@ -58,10 +69,11 @@ class Table:
             sheet = read_sheet(path, expected, decimal or ".")
         else:
             self.name, self.folder = "the table", Path()
-            sheet = _spelt(as_pandas(source), decimal or ".")
+            sheet = frame_sheet(as_pandas(source), decimal or ".")
         self.columns, self.lines = {name: at for at, name in enumerate(sheet.names)}, pd.Index(sheet.lines)
         self._cells, self.notes, self.first_gap = sheet.cells, sheet.notes, sheet.first_gap
         self._delimiter, self._decimal, self._earlier = sheet.delimiter, decimal, earlier_decimal
+        self.levels, self.codes, self._elsewhere = sheet.levels, sheet.codes, sheet.elsewhere
         self.mark_read = decimal
         self._last_plain: dict[str, list[float] | None] = {}
         self.idle_recodings: list[tuple[str, str]] = []
@@ -80,6 +92,10 @@ class Table:
                 self.notes.append(sentences.recoded(name, old, new, int(found.sum())))
             else:
                 self.idle_recodings.append((name, old))
+        renamed = {as_label(old): new for old, new in changes.items()}
+        scored = any(_is_number(spell(new)) and not _is_number(old) for old, new in renamed.items())
+        if (levels := self.levels.pop(name, None)) and not scored:  # words that get scores are numbers
+            self.levels[name] = levels._replace(values=[renamed.get(as_label(x), x) for x in levels.values])
 
     def keep(self, lines: Sequence[int] | pd.Index) -> None:
         """Only these rows, in this order."""
@@ -94,7 +110,7 @@ class Table:
             )
             columns = ", ".join(list(self.columns)[:30]) + (", ..." if len(self.columns) > 30 else "")
             hint = f"Did you mean {lower[close[0]]!r}?" if close else f"Its columns are: {columns}."
-            raise ValueError(f"There is no column {name!r} in {self.name}. {hint}")
+            raise ValueError(f"There is no column {name!r} in {self.name}. {hint}{self._elsewhere}")
         return self._cells[:, self.columns[name]].tolist()
 
     def text(self, name: str) -> pd.Series:
@@ -105,16 +121,35 @@ class Table:
         """A column as text, with 1.0 written as 1, and NaN where missing."""
         return np.array([as_label(cell) or np.nan for cell in self.cells(name)], object)
 
+    def filled(self, names: Sequence[str]) -> np.ndarray:
+        """Which cells of these columns are not missing: (rows, names)."""
+        return self._cells[:, [self.columns[name] for name in names]] != ""
+
+    def categories(self, name: str) -> pd.Categorical | None:
+        """A column in the categories that it declares, if it does and a recoding has added none."""
+        if name not in self.levels:
+            return None
+        values, ordered = self.levels[name]
+        known = {as_label(spell(value, self._decimal or ".")): value for value in values}
+        known = {label: value for label, value in known.items() if label.lower() not in _MISSING}
+        labels = self.labels(name)
+        positions = pd.Index(list(known), dtype=object).get_indexer(pd.Index(labels, dtype=object))
+        if ((positions < 0) & pd.notna(labels)).any():
+            return None
+        return pd.Categorical.from_codes(positions, pd.Index(list(known.values())), ordered is not False)
+
     def holds_numbers(self, name: str) -> bool:
         """Whether a column is meant as numbers, though some of its cells may not be."""
         if self._plain(name) is not None:
             return True
         cells = list(filter(None, self.cells(name)))
         number = np.array([bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells], bool)
-        return meant_as_numbers(np.array(cells, object), number)
+        partly_labelled = name in self.codes and name not in self.levels and bool(number.any())
+        return partly_labelled or meant_as_numbers(np.array(cells, object), number)
 
     def numbers(self, name: str) -> np.ndarray:
         """A column as numbers, NaN where missing. Any other text is an error."""
+        self.refuse_dates(name)
         cells, values = self.cells(name), self._plain(name)
         joined = "".join(cells)
         if values is not None and self._decimal != ",":
@@ -132,6 +167,14 @@ class Table:
         whole = all(map(float.is_integer, values)) and max(map(abs, values)) < 2**53
         return np.array(values, np.int64 if whole else float)
 
+    def refuse_dates(self, name: str) -> None:
+        if holds_dates(cells := self.cells(name)):
+            date = next(filter(is_date, cells))
+            raise ValueError(
+                f"Column {name!r} of {self.name} holds dates, such as {date!r} in {self._where(name, date)}. Put "
+                f"an age or the days since an event in their place, or read them as labels with --categorical {name}."
+            )
+
     def _plain(self, name: str) -> list[float] | None:
         """A column's numbers, if all are written as Python writes them. Most are, and that is quick to tell."""
         if name not in self._last_plain:
@@ -146,9 +189,13 @@ class Table:
             [cell for cell in cells if not _NUMBER[mark].fullmatch(cell)] for mark in self._decimal or ".,"
         )
         stray = min(misfits, key=lambda cells: len(set(cells)))
+        kind, remedy = "the date " * is_date(first := stray[0]), recoding_for(name, first)
+        if code := self.codes.get(name, {}).get(first):
+            kind = f"the code {code} with the value label "
+            remedy = f"{recoding(name, first, code)} if it is a number, or else {recoding(name, first, 'NA')}"
         return (
-            f"Column {name!r} of {self.name} holds numbers, but also {stray[0]!r} in {self._where(name, stray[0])} "
-            f"(cells like it: {len(stray)}). Recode it with {recoding_for(name, stray[0])} (in Python, `recode`), "
+            f"Column {name!r} of {self.name} holds numbers, but also {kind}{first!r} in {self._where(name, first)} "
+            f"(cells like it: {len(stray)}). Recode it with {remedy} (in Python, `recode`), "
             f"or read the column as labels with --categorical {name}."
         )
 
@@ -184,14 +231,8 @@ class Table:
         )
 
 
-def _spelt(frame: Any, decimal: str) -> Sheet:
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"A table is a file's path or a data frame; got a {type(frame).__name__}.")
-    names = pd.Index([str(name) for name in frame.columns])
-    if names.has_duplicates:
-        raise ValueError(f"Two columns of the table are named {names[names.duplicated()][0]!r}. Rename one.")
-    cells = np.frompyfunc(lambda cell: spell(cell, decimal), 1, 1)(frame.astype(object).to_numpy())
-    return Sheet(list(names), list(range(len(frame))), cells, "", [], None)
+def _is_number(text: str) -> bool:
+    return bool(_NUMBER["."].fullmatch(text))
 
 
 def _floats(cells: list[str]) -> list[float]:

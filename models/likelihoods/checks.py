@@ -8,6 +8,7 @@ from pandas.api import types
 from sklearn.utils.validation import column_or_1d
 
 _NOT_A_NUMBER = "Replace it, or use a classifier if the outcome is a label."
+_NO_ENTRY = "Late entry (left truncation), intervals of time and weights are not modelled."
 
 
 def ordered_categories(y: Any) -> pd.Index | None:
@@ -18,44 +19,68 @@ def ordered_categories(y: Any) -> pd.Index | None:
 
 def holds_times(y: Any) -> bool:
     """Whether an outcome has the form of survival times."""
-    fields = getattr(getattr(y, "dtype", None), "names", None) or ()
-    return len(fields) == 2 or {"time", "event"} <= set(getattr(y, "columns", ()))
+    records = getattr(getattr(y, "dtype", None), "names", None) or ()
+    return len(records) > 1 or {"time", "event"} <= set(getattr(y, "columns", ()))
 
 
 def times_and_events(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """From a frame with `time` and `event`, or a structured array as scikit-survival makes them."""
-    if not holds_times(y):
-        raise ValueError(
-            "Survival needs y as a data frame with the columns 'time' and 'event', or as scikit-survival's "
-            "structured array."
-        )
-    names = (
-        y.dtype.names if isinstance(y, np.ndarray) and set(y.dtype.names or ()) != {"event", "time"} else None
-    )
-    event, time = names or ("event", "time")
-    if np.asarray(y[time]).dtype.kind in "mM":
-        raise ValueError("The times are dates or durations. Convert them to numbers, such as days.")
-    times, events = regression_outcome(y[time], n, "Times must be numbers."), _one_per_row(y[event], n)
+    """From a frame with `time` and `event`, or a structured array of the two in either order."""
+    time, event = _survival_fields(y)
+    events = _one_per_row(y[event], n)
     if len(wrong := np.flatnonzero((events != 0) & (events != 1))):
         raise ValueError(
             f"An event is 1 or True, and a censored row 0 or False, but row {wrong[0]} holds "
             f"{str(events[wrong[0]])!r}. Recode the events."
         )
+    if len(given := np.asarray(y[time])[censored := np.flatnonzero(events == 0)]):
+        zeros = len(given) > 2 and given.dtype.kind in "iuf" and not given.any()
+        if (untimed := pd.isna(given) | pd.Series(given).isin([np.inf]).to_numpy() | zeros).any():
+            raise ValueError(
+                f"{untimed.sum()} censored rows have no time, first row {censored[untimed.argmax()]}, which holds "
+                f"{given[untimed.argmax()]}. Give each the time of its last follow-up: without the censored rows, "
+                "every predicted time would be too short."
+            )
+    times = _finite_numbers(y[time], n, "Times must be numbers.")
     if times.min() < 0:
         raise ValueError(f"A time cannot be negative, but row {times.argmin()} holds {times.min():g}.")
     return times, events.astype(bool)
 
 
+def _survival_fields(y: Any) -> tuple[str, str]:
+    """The names of the times and of the events. A further column of numbers would be ignored, so it is refused."""
+    if not holds_times(y):
+        raise ValueError(
+            "Survival needs y as a data frame with the columns 'time' and 'event', or as scikit-survival's "
+            f"structured array. {_NO_ENTRY}"
+        )
+    names = list(y.dtype.names or ()) if isinstance(y, np.ndarray) else list(y.columns)
+    fields = [
+        name
+        for name in names
+        if name in ("time", "event") or len(names) == 2 or types.infer_dtype(np.asarray(y[name])) != "string"
+    ]
+    if len(fields) != 2:
+        raise ValueError(
+            f"y must hold only the time and the event, but has the fields {', '.join(map(repr, names))}. {_NO_ENTRY}"
+        )
+
+    def like_events(name: str) -> tuple[bool, ...]:
+        values = pd.Series(np.asarray(y[name]))
+        return (
+            name != "time",
+            values.dtype == bool,
+            values.dropna().isin([0, 1]).all(),
+            name in ("event", "status"),
+        )
+
+    event = max(fields, key=like_events)
+    return fields[fields[0] == event], event
+
+
 def regression_outcome(y: Any, n: int, remedy: str = _NOT_A_NUMBER) -> np.ndarray:
     """The outcome of `n` rows as finite floats that vary. The `remedy` is for text among them."""
-    cells = _one_per_row(y, n)
-    text = np.flatnonzero(pd.isna(pd.to_numeric(cells, errors="coerce")))
-    if len(text):
-        raise ValueError(
-            f"The outcome must be numeric, but row {text[0]} holds {str(cells[text[0]])!r}. {remedy}"
-        )
-    values = cells.astype(float)
-    _refuse_infinite(values)
+    values = _finite_numbers(y, n, remedy)
+    _refuse_one_row(n)
     if np.ptp(values) == 0:
         raise ValueError(
             f"The outcome is constant ({values[0]:g} in every row), so there is nothing to learn."
@@ -63,9 +88,24 @@ def regression_outcome(y: Any, n: int, remedy: str = _NOT_A_NUMBER) -> np.ndarra
     return values
 
 
+def _finite_numbers(y: Any, n: int, remedy: str) -> np.ndarray:
+    cells = _one_per_row(y, n)
+    if types.infer_dtype(cells).startswith(("date", "time")):
+        raise ValueError("The outcome holds dates or durations. Convert them to numbers, such as days.")
+    text = np.flatnonzero(pd.isna(pd.to_numeric(cells, errors="coerce")))
+    if len(text):
+        raise ValueError(
+            f"The outcome must be numeric, but row {text[0]} holds {str(cells[text[0]])!r}. {remedy}"
+        )
+    values = cells.astype(float)
+    _refuse_infinite(values)
+    return values
+
+
 def class_outcome(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and the position of each of the `n` rows' labels among them."""
     labels = _one_per_row(y, n)
+    _refuse_one_row(n)
     if labels.dtype == object:
         kind = types.infer_dtype(labels)
         if kind in ("integer", "floating", "mixed-integer-float", "boolean"):
@@ -96,9 +136,12 @@ def _one_per_row(y: Any, n: int) -> np.ndarray:
         raise ValueError(
             f"The outcome is missing (NaN) in {len(missing)} rows, first in row {missing[0]}. Leave them out."
         )
+    return cells
+
+
+def _refuse_one_row(n: int) -> None:
     if n < 2:
         raise ValueError(f"Cannot learn from {n} sample: a fit needs at least two rows.")
-    return cells
 
 
 def _refuse_infinite(values: np.ndarray) -> None:

@@ -55,12 +55,14 @@ class Survival(Noisy):
     def read(self, y: Any, rows: int) -> np.ndarray:
         """A time of zero lies somewhere before the first that is recorded, and is taken as half of that."""
         times, events = times_and_events(y, rows)
-        return np.where(events, 1, -1) * np.where(times > 0, times, times[times > 0].min() / 2)
+        first = min(times[times > 0], default=1.0)
+        return np.where(events, 1, -1) * np.where(times > 0, times, first / 2)
 
     def suited_to(self, y: np.ndarray) -> Self:
         if not (y > 0).any():
             raise ValueError("No training row has an event, so there is nothing to learn.")
-        logs = np.log(np.abs(y))
+        if np.ptp(logs := np.log(np.abs(y))) == 0:
+            raise ValueError("The time is constant over the training rows, so there is nothing to learn.")
         centre, width = logs.mean(), max(logs.std(), 1e-3)
         location, scale = stats.norm.fit(stats.CensoredData.right_censored((logs - centre) / width, y < 0))
         # Where nearly all rows are censored, the best fit can lie far beyond them.
