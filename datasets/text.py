@@ -15,7 +15,7 @@ def decode(content: bytes, path: Path, hint: str = "") -> str:
     text, known = read.unicode_markup, str(read.original_encoding).startswith(("utf-", "windows-1252"))
     if text is None or "\0" in text or (text and (read.contains_replacement_characters or not known)):
         raise ValueError(
-            f"{path} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. Save it as CSV UTF-8."
-            + hint
+            f"{path} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark, or it holds NUL "
+            f"characters. Save it as CSV UTF-8.{hint}"
         )
     return text

@@ -47,7 +47,7 @@ def cross_validate(
         Each row's site, family or subject. A group is never on both sides of a split, nor are copies of a row.
         Left out, a number of folds keeps together the levels of the first random effect that has so many.
     cv
-        A number of folds, shuffled and (for classes) stratified; a scikit-learn splitter such as
+        A number of folds, shuffled and stratified by any class or event; a scikit-learn splitter such as
         `TrainOnOneGroup`; or pairs of training and held-out rows.
     level
         The level of the predictive intervals.

@@ -33,6 +33,8 @@ _SPELLINGS = (
     rf"{_DAY}-{_SHORT_MONTH}|({_YEAR}-)?{_SHORT_MONTH}-\d\d",  # 31-Jan and Jan-24, as spreadsheets show them
 )
 _DATE = re.compile(rf"(?i)([a-z]{{2,9}}, )?({'|'.join(_SPELLINGS)})(,?[T ]\d\d?:\d\d.{{0,24}})?")
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|dob)|datum)($|[\W_])|[a-z]Date")
+_DAY_COUNT = re.compile(r"[1-5]\d{4}([.,]\d+)?")  # since 1900
 
 Rows = dict[int, list[str]]  # trimmed cells, by the line that they start in; without blank rows
 
@@ -74,9 +76,11 @@ def is_date(text: str) -> bool:
     return bool(_DATE.fullmatch(text))
 
 
-def holds_dates(text: Iterable[str]) -> bool:
-    """Whether most filled cells are dates. Which of day and month comes first is never guessed."""
+def holds_dates(text: Iterable[str], name: str = "") -> bool:
+    """Whether most filled cells are dates. Under a date's `name`, a spreadsheet's counts of days are dates too."""
     cells = list(filter(None, text))
+    if cells and _DATE_NAME.search(name) and all(map(_DAY_COUNT.fullmatch, cells)):
+        return True
     sample = cells[:: 1 + len(cells) // 5]
     return any(map(is_date, sample)) and 2 * sum(map(is_date, cells)) > len(cells)
 
@@ -93,11 +97,11 @@ def mostly_distinct(distinct: int, rows: int) -> bool:
 
 
 def recoding_for(name: str, stray: str) -> str:
-    """The option that would recode a stray text: as missing if it has no digit, or as the one number it can mean."""
+    """The option that would recode a stray text: as the one number it can mean, or as missing if it holds none."""
     bound = _BOUND.fullmatch(stray)
     if bound and not _PERHAPS_THOUSANDS.fullmatch(bound[1]):
         return recoding(name, stray, re.sub(r"^(-?)\.", r"\g<1>0.", bound[1]))
-    return recoding(name, stray, "NUMBER" if re.search(r"\d", stray) else "NA")
+    return recoding(name, stray, "NUMBER" if re.match(r"[^#]*\d", stray) else "NA")
 
 
 def recoding(name: str, old: str, new: str) -> str:

@@ -51,7 +51,7 @@ def read_sheet(path: Path, expected: Collection[str] = (), decimal: str = ".") -
         return _below_header(path, expected, *read_delimited(content, path), [])
     rows, notes, elsewhere = read_workbook(content, path, decimal)
     try:
-        return replace(_below_header(path, expected, rows, "", notes), elsewhere=elsewhere)
+        return _below_header(path, expected, rows, "", notes, elsewhere)
     except ValueError as error:
         raise ValueError(f"{error}{elsewhere}") from None
 
@@ -72,13 +72,18 @@ def frame_sheet(frame: Any, decimal: str, first_line: int = 0) -> Sheet:
 
 
 def _below_header(
-    path: Path, expected: Collection[str], rows: Rows, delimiter: str, notes: list[Finding]
+    path: Path,
+    expected: Collection[str],
+    rows: Rows,
+    delimiter: str,
+    notes: list[Finding],
+    elsewhere: str = "",
 ) -> Sheet:
     if len(rows) < 2:
         raise ValueError(f"{path} needs a row of column names and at least one row of data.")
-    start = _find_header(rows, expected := set(expected))
+    start = _find_header(rows, set(expected), perhaps_notes=bool(elsewhere))
     header = rows[start]
-    if expected and expected.isdisjoint(header) and _is_a_case(rows, start):
+    if expected and set(expected).isdisjoint(header) and _is_a_case(rows, start):
         raise ValueError(
             f"{path} seems to have no header: line {start} holds values like those below it "
             f"({', '.join(header[:5])}), and there is no column {min(expected)!r}. Add a first line that names "
@@ -101,18 +106,18 @@ def _below_header(
     # A quoted cell may span several lines.
     ends = (line + "".join(rows[line]).count("\n") * bool(delimiter) for line in (start, *body))
     gaps = (end + 1 for end, line in zip(ends, body, strict=False) if line > end + 1)
-    return Sheet(names, list(body), cells[:, kept], delimiter, notes, next(gaps, None))
+    return Sheet(names, list(body), cells[:, kept], delimiter, notes, next(gaps, None), elsewhere=elsewhere)
 
 
-def _find_header(rows: Rows, expected: Collection[str]) -> int:
+def _find_header(rows: Rows, expected: Collection[str], *, perhaps_notes: bool) -> int:
     """The first row that fills most columns, or a fuller row of words right below it."""
     filled = {line: len(row) - row.count("") for line, row in islice(rows.items(), _HEADER_WITHIN)}
     widest = sorted(filled.values())[len(filled) * 3 // 4]
     wide = [line for line, count in filled.items() if 2 * count > widest]
     for line in wide:
-        # A codebook lists the name in one of many like rows.
+        # A sheet that describes the variables has the name too, in one of many rows that are alike.
         if any(cell in expected for cell in rows[line]) and (
-            filled.get(line - 1, 0) < filled[line] or _names_numbers(rows, line)
+            not perhaps_notes or filled.get(line - 1, 0) < filled[line] or _names_numbers(rows, line)
         ):
             return line
     for line, below in zip(wide, wide[1:], strict=False):

@@ -168,7 +168,9 @@ def read_study(
     others = [name for name in source.columns if name not in (*outcomes, id_column, groups)]
     unused, labels = {*exclude, *random_effects}, set(categorical)
     names = [name for name in covariates or ([] if images else others) if name not in unused]
-    if not covariates and (dates := [n for n in names if n not in labels and holds_dates(source.cells(n))]):
+    if not covariates and (
+        dates := [n for n in names if n not in labels and holds_dates(source.cells(n), n)]
+    ):
         source.notes.append(sentences.date_columns(dates))
         names = [name for name in names if name not in dates]
     if event is not None:

@@ -149,12 +149,12 @@ class Table:
 
     def numbers(self, name: str) -> np.ndarray:
         """A column as numbers, NaN where missing. Any other text is an error."""
-        self.refuse_dates(name)
         cells, values = self.cells(name), self._plain(name)
         joined = "".join(cells)
         if values is not None and self._decimal != ",":
             marks = ["."] + (_fitting(cells, ",") if "." in joined and not self._decimal else [])
         elif not (marks := _fitting(cells, self._decimal or ".,")):
+            self.refuse_dates(name)
             raise ValueError(self._stray_text(name))
         mark = marks[0] if len(marks) == 1 else self._settle(name)
         if "," in joined or "." in joined:
@@ -168,8 +168,8 @@ class Table:
         return np.array(values, np.int64 if whole else float)
 
     def refuse_dates(self, name: str) -> None:
-        if holds_dates(cells := self.cells(name)):
-            date = next(filter(is_date, cells))
+        if holds_dates(cells := self.cells(name), name):
+            date = max(filter(None, cells), key=is_date)
             raise ValueError(
                 f"Column {name!r} of {self.name} holds dates, such as {date!r} in {self._where(name, date)}. Put "
                 f"an age or the days since an event in their place, or read them as labels with --categorical {name}."
@@ -189,7 +189,17 @@ class Table:
             [cell for cell in cells if not _NUMBER[mark].fullmatch(cell)] for mark in self._decimal or ".,"
         )
         stray = min(misfits, key=lambda cells: len(set(cells)))
-        kind, remedy = "the date " * is_date(first := stray[0]), recoding_for(name, first)
+        first, top = stray[0], self._cells[self.lines.argmin()]
+        if (
+            top[self.columns[name]] in stray
+            and sum(map(bool, top)) > 1
+            and not any(map(_LIKE_A_NUMBER.fullmatch, top))
+        ):
+            return (
+                f"Row {self.lines.min()} of {self.name} has {top[self.columns[name]]!r} in {name!r}, and no number at "
+                "all. If it is a row of units or a second header, remove it; else recode its text with --recode."
+            )
+        kind, remedy = "the date " * is_date(first), recoding_for(name, first)
         if code := self.codes.get(name, {}).get(first):
             kind = f"the code {code} with the value label "
             remedy = f"{recoding(name, first, code)} if it is a number, or else {recoding(name, first, 'NA')}"

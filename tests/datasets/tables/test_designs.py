@@ -70,6 +70,14 @@ def test_other_text_is_no_date(text):
     assert not is_date(text)
 
 
+def test_a_spreadsheets_count_of_days_is_a_date_by_its_name():
+    days = np.arange(44_000, 44_040)
+    assert list(read_study(PEOPLE.assign(scan_date=days, volume=days), outcome="score").X) == [
+        "age",
+        "volume",
+    ]
+
+
 def test_a_number_that_a_spreadsheet_made_a_date():
     with pytest.raises(ValueError, match="also the date '01.02.2024' in row 3"):
         read_study(

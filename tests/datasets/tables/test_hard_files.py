@@ -69,6 +69,11 @@ def test_a_workbooks_hidden_sheet_is_passed_over_and_its_errors_are_noted(read):
     assert [(n.facts["count"], n.facts["line"]) for n in study.notes if n.kind == "error_cells"] == [(1, 3)]
 
 
+def test_a_row_of_units_is_named(read):
+    with pytest.raises(ValueError, match="Row 2 of t.csv has 'mg' in 'dose'.*row of units"):
+        read(HEADER + ",,mg,points\n" + "\n".join(ROWS))
+
+
 def test_another_encoding_is_not_guessed(read):
     with pytest.raises(ValueError, match="Save it as CSV UTF-8"):
         read("ward,score\n東京、大阪,1\nb,2\n".encode("shift_jis"))
@@ -110,7 +115,14 @@ def test_totals_need_no_label_and_cases_are_not_taken_for_them(read):
 @pytest.mark.parametrize(
     ("cell", "new"),
     [
-        *{"89+": "89", "<.5": "0.5", ">= 12.5": "12.5", "<-3": "-3", "refused": "NA"}.items(),
+        *{
+            "89+": "89",
+            "<.5": "0.5",
+            ">= 12.5": "12.5",
+            "<-3": "-3",
+            "refused": "NA",
+            "#DIV/0!": "NA",
+        }.items(),
         *((cell, "NUMBER") for cell in (">1,000", ">1.000", "(1.5)", "1.5-", "2-3", "5k", "12%")),
     ],
 )
