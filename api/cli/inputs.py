@@ -8,7 +8,7 @@ from pathlib import Path
 from nibabel.filebasedimages import ImageFileError
 from nibabel.imageclasses import all_image_classes
 
-from pyrogrove.datasets.images.lookup import find_table
+from pyrogrove.datasets.images.lookup import described_image, find_table
 from pyrogrove.datasets.images.surface_files import by_side
 from pyrogrove.datasets.paths import split_map
 
@@ -32,6 +32,8 @@ def atlas_files(atlas: Path | None) -> list[Path]:
     """Its image, and any table that holds its names."""
     if atlas is None:
         return []
+    if atlas.suffix == ".xml":
+        return [atlas, described_image(atlas.expanduser())]
     return [*image_files([atlas]), *filter(None, [find_table(atlas.expanduser())])]
 
 

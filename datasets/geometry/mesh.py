@@ -10,7 +10,7 @@ from scipy.spatial import ConvexHull, QhullError
 
 #: The one part of a mesh that does not say which hemisphere it is.
 UNSIDED = "mesh"
-_FOLDED = 1.3  # a surface with this many times the area of its hull is inflated for pictures
+_FOLDED = 1.3  # a surface with this many times the area of its hull has sulci
 _VERTICES_A_STEP = 50
 
 
@@ -78,17 +78,20 @@ class Mesh:
         sizes = np.linalg.norm(self.normals(self.coordinates), axis=1)
         return np.bincount(self.faces.ravel(), sizes.repeat(3) / 3, len(self.cortex))
 
+    def is_folded(self) -> bool:
+        """Whether it has sulci."""
+        try:
+            return bool(self.areas().sum() > _FOLDED * ConvexHull(self.coordinates).area)
+        except QhullError:  # it is flat
+            return False
+
     def unfolded(self) -> np.ndarray:
         """Coordinates in which no sulcus hides anything: the mesh's own inflated ones, or else smoothed ones."""
         if self.inflated is not None:
             return self.inflated
-        try:
-            folded = self.areas().sum() > _FOLDED * ConvexHull(self.coordinates).area
-        except QhullError:  # it is flat
-            folded = False
         step, coordinates = self.links() + sparse.eye_array(len(self.cortex)), self.coordinates
         step = sparse.diags_array(1 / step.sum(1)) @ step
-        for _ in range(folded * len(self.cortex) // _VERTICES_A_STEP):
+        for _ in range(self.is_folded() * len(self.cortex) // _VERTICES_A_STEP):
             coordinates = step @ coordinates
         return coordinates
 

@@ -1,5 +1,6 @@
 """Atlases: an image of integer labels, and their names."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,20 +10,22 @@ import numpy as np
 
 from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images import sentences
-from pyrogrove.datasets.images.agreement import check_handedness, check_overlay, warn
+from pyrogrove.datasets.images.agreement import check_handedness, check_overlay
 from pyrogrove.datasets.images.files import is_image, open_image
+from pyrogrove.datasets.images.label_names import only_regions
 from pyrogrove.datasets.images.labels import whole_numbers
-from pyrogrove.datasets.images.lookup import find_table, read_names, standard_names
+from pyrogrove.datasets.images.lookup import described_image, names_for
 from pyrogrove.datasets.images.surface_atlases import as_regions
 from pyrogrove.datasets.images.surface_files import (
     SurfaceFile,
-    is_freesurfer_map,
+    holds_vertices,
     is_pair,
     is_surface,
     open_surface,
 )
 from pyrogrove.datasets.images.surface_placing import values_on
+
+_TABLES = (".txt", ".tsv", ".csv", ".xml", ".lut", ".ctab", ".ctbl")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,29 +57,19 @@ class Atlas:
 
 
 def read_atlas(atlas: Any) -> Atlas:
-    """A path, image or array of labels; a pair of that and `{label: name}`; or an atlas fetched by nilearn.
+    """A path, image or array of labels; a pair of that and its names; FSL's XML file; or an atlas fetched by nilearn.
 
-    Names for a path come from a table beside it (`aal.nii.txt`, `aal.txt`, `aal.tsv` or `aal.csv` for
-    `aal.nii.gz`), or from the `dseg.tsv` that BIDS gives it. On a surface, an image is any that X may hold.
+    Names are `{label: name}`, a list, a data frame or a table's path. Without them, those for a path come from a table
+    beside it (such as `aal.nii.txt` or `aal.tsv` for `aal.nii.gz`), or from the one that BIDS or FSL gives it. On a
+    surface, an image is any that X may hold.
     """
     if isinstance(atlas, Atlas):
         return atlas
-    names = None
-    if isinstance(atlas, Mapping) and "map_left" in atlas:  # nilearn's Destrieux atlas
-        atlas = {side: atlas[f"map_{side}"] for side in ("left", "right")}, dict(enumerate(atlas["labels"]))
-    if isinstance(atlas, Mapping) and not is_pair(atlas):
-        if "lut" in atlas:  # probabilistic atlases have none
-            names = dict(zip(atlas["lut"]["index"], atlas["lut"]["name"], strict=True))
-        atlas = atlas["maps"]
-    elif isinstance(atlas, tuple) and not is_pair(atlas):
-        atlas, names = atlas
-        if not (names is None or hasattr(names, "items")):
-            raise ValueError(
-                "An atlas with names is a pair of its labels and {label: name}. Give two hemispheres' arrays as "
-                "{'left': ..., 'right': ...}."
-            )
-    if is_surface(atlas) or is_freesurfer_map(atlas):
-        return _on_surface(open_surface(atlas, "the atlas"), names)
+    atlas, given = _labels_and_names(atlas)
+    if is_surface(atlas) or holds_vertices(atlas):
+        placed, names = as_regions(open_surface(atlas, "the atlas"), given)
+        labels = _labels(np.hstack([file.values[0] for file in placed]), placed[0].name)
+        return Atlas(labels, Grid(labels.shape), names, placed[0].name, placed)
     if is_image(atlas):
         file = open_image(atlas, "the atlas")
         if file.count > 1 or "_probseg." in Path(file.name).name:
@@ -86,18 +79,41 @@ def read_atlas(atlas: Any) -> Atlas:
             )
         labels, grid, source = _labels(file.only_volume(), file.name, file.step), file.grid, file.name
         check_handedness([file])
-        if names is None and Path(source).is_file():
-            names = _names_for(Path(source), labels)
     else:
         labels = _labels(np.asarray(atlas), source := "the atlas")
         grid = Grid(labels.shape)
-    return Atlas(labels, grid, {int(label): str(name) for label, name in (names or {}).items()}, source)
+    labels, names = only_regions(labels, names_for(source, labels, given), zero=labels.ndim == 1)
+    return Atlas(labels, grid, names, source)
 
 
-def _on_surface(files: list[SurfaceFile], names: Any) -> Atlas:
-    placed, names = as_regions(files, names and {int(label): str(name) for label, name in names.items()})
-    labels = _labels(np.hstack([file.values[0] for file in placed]), files[0].name)
-    return Atlas(labels, Grid(labels.shape), names, files[0].name, placed)
+def _labels_and_names(atlas: Any) -> tuple[Any, Any]:
+    """The two as the user gave them. The names may be None."""
+    if _is_table(atlas) and Path(atlas).suffix == ".xml":
+        return described_image(Path(atlas).expanduser()), atlas
+    if isinstance(atlas, Mapping) and not is_pair(atlas):  # nilearn's
+        names = next((atlas[key] for key in ("lut", "labels") if atlas.get(key) is not None), None)
+        if "indices" in atlas and "lut" not in atlas:
+            names = dict(zip(atlas["indices"], atlas["labels"], strict=True))
+        if "map_left" in atlas:
+            return {side: atlas[f"map_{side}"] for side in ("left", "right")}, names
+        if "maps" not in atlas:
+            raise ValueError(
+                f"The atlas has no 'maps' among {list(atlas)[:8]}. Give its one image of labels."
+            )
+        return atlas["maps"], names
+    if not isinstance(atlas, tuple) or (is_pair(atlas) and not _is_table(atlas[1])):
+        return atlas, None
+    hemispheres = isinstance(atlas[-1], np.ndarray) and atlas[-1].dtype.kind in "iuf"
+    if len(atlas) != 2 or (isinstance(atlas[0], tuple) and not is_pair(atlas[0])) or hemispheres:
+        raise ValueError(
+            "An atlas with names is a pair of its labels and {label: name}. Give two hemispheres' arrays as "
+            "{'left': ..., 'right': ...}, and an .annot file by its path."
+        )
+    return atlas[0], atlas[1]
+
+
+def _is_table(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike) and Path(item).suffix.lower() in _TABLES
 
 
 def _labels(values: np.ndarray, source: str, step: float = 0.0) -> np.ndarray:
@@ -110,13 +126,3 @@ def _labels(values: np.ndarray, source: str, step: float = 0.0) -> np.ndarray:
             "and not probabilities, and reslice them by nearest neighbour only."
         )
     return labels.astype(np.int32 if top < 2**31 else np.int64)
-
-
-def _names_for(image: Path, labels: np.ndarray) -> dict[int, str]:
-    present = np.unique(labels[labels != 0]).tolist()
-    if (table := find_table(image)) is None:
-        return standard_names(image, present)
-    names = read_names(table)
-    if unnamed := [label for label in present if label not in names]:
-        warn([sentences.unnamed_labels(str(table), len(unnamed), unnamed[0])])
-    return names

@@ -15,12 +15,12 @@ from nibabel.filebasedimages import FileBasedImage
 from nibabel.openers import ImageOpener
 
 from pyrogrove.datasets.geometry.grids import Grid
-from pyrogrove.datasets.images.headers import Header, Refusal, on_a_surface, read_header
+from pyrogrove.datasets.images.formats import load_image
+from pyrogrove.datasets.images.headers import Header, Refusal, read_header
 from pyrogrove.datasets.memory import available_memory
 
 _MOST_BYTES_PER_BYTE = {".gz": 1032, ".mgz": 1032, ".bz2": math.inf, ".zst": math.inf}
 _CHUNK = 2**16
-MORPHOMETRY = b"\xff\xff\xff"  # how FreeSurfer's files of thickness and the like begin
 
 
 def is_image(item: object) -> bool:
@@ -77,7 +77,7 @@ def open_image(item: Any, fallback_name: str) -> ImageFile:
     elif not Path(name := str(Path(item).expanduser())).is_file():
         raise FileNotFoundError(f"There is no image file {name}.")
     with naming(name), np.errstate(all="ignore"):
-        image: Any = item if isinstance(item, FileBasedImage) else _load(name)
+        image: Any = item if isinstance(item, FileBasedImage) else load_image(Path(name))
         header, data = read_header(image), image.dataobj
         dtype = np.dtype(data.dtype if hasattr(data, "dtype") else image.get_data_dtype())
         if dtype.kind not in "biuf":
@@ -92,13 +92,6 @@ def open_image(item: Any, fallback_name: str) -> ImageFile:
         )
     grid, count = Grid(space, header.affine, header.frame), math.prod(shape) // math.prod(space)
     return ImageFile(name, data, grid, count, header, _unverified(image))
-
-
-def _load(name: str) -> Any:
-    with Path(name).open("rb") as file:
-        if file.read(3) == MORPHOMETRY:
-            raise on_a_surface()
-    return nibabel.load(name)
 
 
 def _path(data: Any) -> Path | None:
@@ -160,6 +153,8 @@ def naming(name: str) -> Iterator[None]:
         yield
     except Refusal as refusal:
         raise ValueError(f"{name} {refusal}") from None
+    except UserWarning:  # one that the caller has turned into an error
+        raise
     except PermissionError as error:
         raise PermissionError(f"{name} cannot be read ({error.strerror}). Check its permissions.") from error
     except MemoryError as error:

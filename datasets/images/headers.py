@@ -75,8 +75,7 @@ def read_header(image: Any) -> Header:
     header = Header(_checked(image.affine), tuple(range(3, len(shape))))
     header = next((read(image, header) for kind, read in _FORMATS if isinstance(image, kind)), header)
     space, long = header.space_of(shape), [axis for axis in header.series if shape[axis] > 1]
-    line = max(space) == math.prod(space)
-    if (line and max(space) > _LONGEST_LINE) or (min(space) == 1 and math.prod(space) in _MESHES):
+    if are_vertices(space):
         raise on_a_surface()
     if long and header.components:
         raise Refusal(
@@ -93,6 +92,12 @@ def read_header(image: Any) -> Header:
     if frame.to_qform is not None:
         frame = replace(frame, to_qform=scale @ frame.to_qform @ np.linalg.inv(scale))
     return replace(header, affine=_checked(scale @ header.affine), frame=frame)
+
+
+def are_vertices(space: tuple[int, ...]) -> bool:
+    """Whether three axes of these lengths hold a mesh's vertices, and not voxels."""
+    line = max(space) == math.prod(space)
+    return (line and max(space) > _LONGEST_LINE) or (min(space) == 1 and math.prod(space) in _MESHES)
 
 
 def on_a_surface() -> Refusal:

@@ -1,26 +1,31 @@
 """A user's mesh, in any of its forms, checked."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import nibabel
 import numpy as np
-from nibabel import freesurfer, gifti
+from nibabel import gifti
 from nilearn.surface import PolyMesh, SurfaceMesh
 from scipy.sparse.csgraph import connected_components
 
+from pyrogrove.datasets.geometry.fsaverage5 import medial_wall
 from pyrogrove.datasets.geometry.mesh import UNSIDED, Mesh
+from pyrogrove.datasets.images import freesurfer_files
 from pyrogrove.datasets.images.files import is_image, naming
+from pyrogrove.datasets.images.formats import MESHES, contents, ending, load_image
 from pyrogrove.datasets.images.headers import Refusal
 from pyrogrove.datasets.images.surface_files import by_side, check_side, side_of
 from pyrogrove.datasets.paths import SIDES
 
 TEMPLATE = "fsaverage5"
-_TRIANGLES = b"\xff\xff\xfe"  # how FreeSurfer's meshes begin
+#: What GIFTI's GeometricType, and the names of files, call surfaces that have lost their shape.
+_UNFOLDED = re.compile(r"(?<![a-z])((very)?infl(ated)?|(semi)?spher(e|ical)|ellipsoid|flat|hull)(?![a-z])")
+_REGISTRATION_RADII = (1, 100)  # of the spheres on which FreeSurfer, Workbench and CAT12 align hemispheres
 _FORMS = (
     f"mesh must be {TEMPLATE!r}, a mesh of nilearn's, a mesh file, a pair of the left and the right one, or a pair of "
     "coordinates and faces"
@@ -38,26 +43,31 @@ def read_mesh(mesh: Any) -> Mesh:
             f"{_FORMS}; got a dictionary of {list(mesh)[:5]}. Pick one surface, such as mesh['pial']."
         )
     parts = by_side(mesh.parts if isinstance(mesh, PolyMesh) else mesh)
-    return Mesh.joined([with_template(_part(item, side)) for side, item in parts.items()])
+    return Mesh.joined([with_template(part) for side, item in parts.items() for part in _parts(item, side)])
 
 
 def with_template(part: Mesh) -> Mesh:
     """One hemisphere, with what the template knows of it."""
-    if part.sides[0] not in SIDES or part.sizes != (10242,):
+    if part.sides[0] not in SIDES or not _is_template(part):
         return part
     known = _template().part(part.sides[0])
-    same = np.array_equal(known.faces, part.faces)
-    return replace(part, cortex=known.cortex, inflated=known.inflated) if same else part
+    return replace(part, cortex=known.cortex, inflated=known.inflated)
+
+
+def _is_template(part: Mesh) -> bool:
+    """By its edges, which are the same in both hemispheres and in any order of the faces."""
+    return part.sizes == (10242,) and not (part.links() != _template().part("left").links()).nnz
 
 
 def _are_arrays(pair: Any) -> bool:
     return isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(x, np.ndarray) for x in pair)
 
 
-def _part(item: Any, side: str | None) -> Mesh:
-    name, said = f"the {side + ' ' if side else ''}mesh", None
+def _parts(item: Any, side: str | None) -> list[Mesh]:
+    """One hemisphere, or both from a file that merges them."""
+    name, said, kind = f"the {side + ' ' if side else ''}mesh", None, ""
     if isinstance(item, SurfaceMesh):
-        item = item.coordinates, item.faces
+        item, kind = (item.coordinates, item.faces), Path(getattr(item, "file_path", "")).name
     elif isinstance(item, str | os.PathLike):
         if not Path(name := str(Path(item).expanduser())).is_file():
             raise FileNotFoundError(
@@ -67,22 +77,48 @@ def _part(item: Any, side: str | None) -> Mesh:
         raise ValueError(f"{_FORMS}; got a {type(item).__name__}.")
     with naming(name):
         if is_image(item):
-            item, said = _read(item, name)
+            item, said, kind = _read(item, name)
         coordinates, faces = _checked(*item)
     side = check_side(name, said, side) or UNSIDED
-    return Mesh((side,), (len(coordinates),), coordinates, faces, np.ones(len(coordinates), bool))
+    mesh = Mesh((side,), (len(coordinates),), coordinates, faces, np.ones(len(coordinates), bool))
+    parts = _hemispheres(mesh) if side == UNSIDED else [mesh]
+    if any(_has_lost_shape(part, kind) for part in parts):
+        raise ValueError(
+            f"{name} is a sphere, or an inflated or flattened surface, so its millimetres are not the cortex's. Give "
+            f"`mesh` a folded surface, such as the midthickness, the white or the pial one, or {TEMPLATE!r}."
+        )
+    return parts
 
 
-def _read(item: Any, name: str) -> tuple[Any, str | None]:
+def _hemispheres(mesh: Mesh) -> list[Mesh]:
+    """Its two pieces, if the first lies left of the midline and the second right of it, as in CAT12's meshes."""
+    count, piece = connected_components(mesh.links())
+    left, x = int(np.count_nonzero(piece == piece[0])), mesh.coordinates[:, 0]
+    if count != 2 or (piece[:left] != piece[0]).any() or not x[:left].mean() < 0 < x[left:].mean():
+        return [mesh]
+    return list(map(replace(mesh, sides=SIDES, sizes=(left, len(x) - left)).part, SIDES))
+
+
+def _has_lost_shape(part: Mesh, kind: str) -> bool:
+    """A smooth surface may be a nucleus or a phantom, so something else must show that it was a cortex."""
+    points = part.coordinates
+    radii = np.linalg.norm(points - (points.min(0) + points.max(0)) / 2, axis=1)
+    sphere = any(np.allclose(radii, radius, rtol=0.03) for radius in _REGISTRATION_RADII)
+    return bool(sphere or _UNFOLDED.search(kind.lower()) or _is_template(part)) and not part.is_folded()
+
+
+def _read(item: Any, name: str) -> tuple[Any, str | None, str]:
+    """Its coordinates and faces, its side, and what its name and header say of its kind."""
+    path = Path(name)
     if isinstance(item, str | os.PathLike):
-        with Path(name).open("rb") as file:
-            if file.read(3) == _TRIANGLES:
-                return freesurfer.read_geometry(name), side_of(None, name)
-        item = nibabel.load(name) if ".gii" in name else None
+        if contents(path, 3) in MESHES:
+            return freesurfer_files.read_geometry(path), side_of(None, name), path.name
+        item = load_image(path) if ending(path) == ".gii" else None
     arrays = item.agg_data(("pointset", "triangle")) if isinstance(item, gifti.GiftiImage) else ()
     if not _are_arrays(arrays):
-        raise Refusal("holds no mesh. Give a surface such as lh.white, or a .surf.gii file.")
-    return arrays, side_of(item, name)
+        raise Refusal("holds no mesh that can be read. Give a surface such as lh.white, or a .surf.gii file.")
+    kinds = (part.meta.get("GeometricType", "") for part in (item, *item.darrays))
+    return arrays, side_of(item, name), " ".join([path.name, *kinds])
 
 
 def _checked(coordinates: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -112,19 +148,10 @@ def _template() -> Mesh:
 
     surfaces, parts = load_fsaverage(TEMPLATE), []
     for side in SIDES:
-        white, pial, flat, inflated = (
-            surfaces[name].parts[side] for name in ("white_matter", "pial", "flat", "inflated")
-        )
+        white, pial, inflated = (surfaces[name].parts[side] for name in ("white_matter", "pial", "inflated"))
         middle, faces = _checked((white.coordinates + pial.coordinates) / 2, pial.faces)
-        part = Mesh((side,), (len(middle),), middle, faces, np.isin(np.arange(len(middle)), flat.faces))
-        parts.append(replace(part, cortex=~_wall(part), inflated=inflated.coordinates.astype(np.float32)))
+        part = Mesh((side,), (len(middle),), middle, faces, np.ones(len(middle), bool))
+        parts.append(
+            replace(part, cortex=~medial_wall(part), inflated=inflated.coordinates.astype(np.float32))
+        )
     return Mesh.joined(parts)
-
-
-def _wall(part: Mesh) -> np.ndarray:
-    """The flat map lacks the medial wall, and also the thin cuts that let it lie flat."""
-    links = part.links()
-    core = np.flatnonzero(~part.cortex & (links @ part.cortex == 0))
-    piece = connected_components(links[core][:, core])[1]
-    wall = np.isin(np.arange(len(part.cortex)), core[piece == np.bincount(piece).argmax()])
-    return wall | (links @ wall > 0)

@@ -19,11 +19,11 @@ from pyrogrove.datasets.images import sentences
 from pyrogrove.datasets.images.agreement import check_new, check_training
 from pyrogrove.datasets.images.coverage import check_first, check_near
 from pyrogrove.datasets.images.curves import are_curve_columns, are_profiles, check_profiles, is_plain
-from pyrogrove.datasets.images.given_masks import open_mask
+from pyrogrove.datasets.images.given_masks import open_mask, surface_mask
 from pyrogrove.datasets.images.layers import joined_matrix, joined_space, typical_deviation
 from pyrogrove.datasets.images.masking import Tally, automatic_mask
 from pyrogrove.datasets.images.sources import BLOCK, Arrays, Files, ImageStack, Source, open_rows
-from pyrogrove.datasets.images.surface_sources import as_items, needs_mesh, surface_mask, surface_source
+from pyrogrove.datasets.images.surface_sources import as_items, needs_mesh, surface_source
 from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.memory import allocate, available_memory, scratch_folder, writing_in
 
@@ -313,7 +313,8 @@ def _check_coordinates(coordinates: Any, source: Source) -> np.ndarray:
 def given_mask(source: Source, mask: Any) -> tuple[np.ndarray, Grid, tuple[Finding, ...]]:
     """The mask, the grid it lies on, and the notes on it. Arrays take their grid from the mask."""
     if source.grid.surface is not None:
-        return surface_mask(mask, source.grid.surface), source.grid, ()
+        opened = surface_mask(mask, source.grid.surface)
+        return opened.inside, source.grid, opened.alone()
     opened = open_mask(mask)
     if not isinstance(source, Arrays):
         inside, notes = opened.on(source.grid, source.native)

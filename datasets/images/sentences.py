@@ -154,3 +154,19 @@ def unnamed_labels(table: str, count: int, first: int) -> str:
         f"{table} has no name for {count:,} of the atlas's labels, such as {first}. Check that it is this atlas's "
         "table, and that both count from the same number."
     )
+
+
+@finding
+def stray_labels(file: str, vertices: int) -> str:
+    return (
+        f"In {file}, the values of {vertices:,} vertices are not in its table of labels, so they belong to no region. "
+        "If the atlas was resampled, do that again by nearest neighbour."
+    )
+
+
+@finding
+def shared_colour(file: str, name: str, count: int) -> str:
+    return (
+        f"An .annot file tells regions apart by their colours, and in {file} several share one. They count as one "
+        f"region, such as {name!r} ({count:,} in all). To part them, write the file again with a colour for each."
+    )

@@ -1,30 +1,31 @@
 """Labels on a surface: FreeSurfer's .annot, GIFTI's .label.gii and CIFTI's .dlabel.nii."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from pyrogrove.datasets.images import sentences
 from pyrogrove.datasets.images.agreement import warn
+from pyrogrove.datasets.images.label_names import only_regions
 from pyrogrove.datasets.images.labels import whole_numbers
+from pyrogrove.datasets.images.lookup import names_for
 from pyrogrove.datasets.images.surface_files import SurfaceFile
 
-_NO_REGION = re.compile(r"\?*|unknown|background|.*medial[ _.]?wall.*", re.IGNORECASE)
 _SIDES = ("left", "right", "midline")
 
 
-def as_regions(
-    files: Sequence[SurfaceFile], given: dict[int, str] | None
-) -> tuple[tuple[SurfaceFile, ...], dict[int, str]]:
+def as_regions(files: Sequence[SurfaceFile], given: Any) -> tuple[tuple[SurfaceFile, ...], dict[int, str]]:
     """The files with 0 for no region and no label on two sides, and the labels' names.
 
     Where the sides share labels, the right one's are moved above the left's, and shared names gain their side.
     """
     if len(files[0].values) > 1:
         warn([sentences.first_of_maps(files[0].name, len(files[0].values), "".join(files[0].maps[:1]))])
-    values, tables = zip(*(_regions(file, given) for file in files), strict=True)
+    stored = list(map(_labels, files))
+    shared = None if given is None else names_for(files[0].name, np.concatenate(stored), given)
+    values, tables = zip(*(_regions(*own, shared) for own in zip(files, stored, strict=True)), strict=True)
     labels, sides = np.concatenate(values), np.concatenate(list(map(_sides, files)))
     words = [
         {key: table.get(key, f"region {key}") for key in np.unique(labels[sides == at]).tolist() if key}
@@ -41,18 +42,26 @@ def as_regions(
     return tuple(replace(file, values=own[None]) for file, own in zip(files, moved, strict=False)), names
 
 
-def _regions(file: SurfaceFile, given: dict[int, str] | None) -> tuple[np.ndarray, dict[int, str]]:
-    """One file's labels and their names. A real region that has the number 0 gets the next free one."""
+def _labels(file: SurfaceFile) -> np.ndarray:
     values = np.nan_to_num(file.values[0])
-    whole = whole_numbers(values) if values.any() else values
-    if whole is None or file.listed:
-        raise ValueError(f"An atlas must hold a whole number for each region, but {file.name} does not.")
-    labels, table = whole.astype(int), given or (file.labels[0] if file.labels else {})
-    empty = np.isin(labels, [-1, *(key for key, name in table.items() if _NO_REGION.fullmatch(name))])
-    if 0 in table:
-        free = max(*table, int(labels.max())) + 1
-        labels[labels == 0], table = free, table | {free: table[0]}
-    return np.where(empty, 0, labels), table
+    if (whole := whole_numbers(values) if values.any() else values) is None:
+        raise ValueError(
+            f"An atlas must hold a whole number for each region, but {file.name} does not. Resample labels by "
+            "nearest neighbour only."
+        )
+    return whole.astype(int)
+
+
+def _regions(
+    file: SurfaceFile, labels: np.ndarray, given: dict[int, str] | None
+) -> tuple[np.ndarray, dict[int, str]]:
+    """One file's regions and their names. A value that its own table lacks is no region."""
+    own = file.labels[0] if file.labels else {}
+    if given or not own.keys() - {0}:
+        return only_regions(labels, given or own or names_for(file.name, labels), zero=bool(given))
+    stray = ~np.isin(labels, [-1, 0, *own])
+    warn([sentences.stray_labels(file.name, int(stray.sum()))] if stray.any() else [])
+    return only_regions(np.where(stray, -1, labels), own, zero=True)
 
 
 def _sides(file: SurfaceFile) -> np.ndarray:

@@ -3,24 +3,27 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
-from nibabel import cifti2, freesurfer, gifti
+from nibabel import cifti2, gifti
 from nibabel.filebasedimages import FileBasedImage
 from nilearn.surface import SurfaceImage
 
 from pyrogrove.datasets.geometry.grayordinates import CORTICES, Grayordinates
-from pyrogrove.datasets.images.files import MORPHOMETRY, check_length, is_image, naming
-from pyrogrove.datasets.images.headers import Refusal
+from pyrogrove.datasets.images import freesurfer_files
+from pyrogrove.datasets.images.files import check_length, is_image, naming
+from pyrogrove.datasets.images.formats import MORPHOMETRY, a_mesh, contents, ending, load_image
+from pyrogrove.datasets.images.headers import Refusal, are_vertices
 from pyrogrove.datasets.memory import available_memory
 from pyrogrove.datasets.paths import SIDES, both_sides, side_in_name, split_map
 
-_ONLY_SURFACES = re.compile(r"\.(gii(\.gz)?|annot|label|d(scalar|label|tseries)\.nii)(#.*)?$|\{hemi\}")
+_ONLY_SURFACES = re.compile(r"\.(gii|annot|label|d(scalar|label|tseries)\.nii)(\.gz)?(#.*)?$|\{hemi\}")
 _GEOMETRY = (1008, 1009)  # GIFTI's intents for points and triangles
+_COMPONENTS = (1004, 1007, 2003, 2004)  # for tensors, vectors and colours
 _LABEL, _NODE_INDEX = 1002, 2002
 
 
@@ -28,8 +31,8 @@ _LABEL, _NODE_INDEX = 1002, 2002
 class SurfaceFile:
     """The `values` (maps, elements) of one file, on the hemisphere `side` if that is known, or on `grayordinates`.
 
-    `maps` are their names, and `labels` for each the names of its values, if they are labels. A file that is `listed`
-    holds the numbers of some vertices in place of values.
+    `maps` are their names, and `labels` for each the names of its values, if they are labels. A sparse file has
+    values only at the `vertices` that it lists, and does not say how many its mesh has.
     """
 
     name: str
@@ -39,7 +42,7 @@ class SurfaceFile:
     grayordinates: Grayordinates | None = None
     maps: tuple[str, ...] = ()
     labels: tuple[dict[int, str], ...] = ()
-    listed: bool = field(default=False, kw_only=True)
+    vertices: np.ndarray | None = None
 
     def chosen(self, which: str) -> "SurfaceFile":
         """The map of that name, or of that number from 1."""
@@ -66,14 +69,14 @@ def is_surface(item: Any) -> bool:
     return isinstance(item, SurfaceImage | gifti.GiftiImage | cifti2.Cifti2Image) or is_pair(item)
 
 
-def is_freesurfer_map(item: Any) -> bool:
-    """Whether it is an .mgh or .mgz file of vertices, which only its header tells from a volume."""
-    if not (
-        isinstance(item, str | os.PathLike) and Path(item).suffix in (".mgh", ".mgz") and Path(item).is_file()
-    ):
+def holds_vertices(item: Any) -> bool:
+    """Whether it is an MGH or NIfTI file of vertices, which only its header tells from a volume."""
+    if not (isinstance(item, str | os.PathLike) and (path := Path(item).expanduser()).is_file()):
         return False
-    with naming(os.fspath(item)):
-        return nibabel.MGHImage.from_filename(item).shape[1:3] == (1, 1)
+    with naming(str(path)):
+        image = load_image(path)
+        space = (*map(int, image.shape), 1, 1)[:3]
+    return are_vertices(space) or (isinstance(image, nibabel.MGHImage) and space[1:] == (1, 1))
 
 
 def by_side(item: Any) -> dict[str | None, Any]:
@@ -97,9 +100,12 @@ def check_side(name: str, said: str | None, given: str | None) -> str | None:
 
 def side_of(image: Any, name: str) -> str | None:
     """What a GIFTI header says, or else the name. A file on which they differ is refused."""
-    metas = [image.meta, *(x.meta for x in image.darrays[:1])] if isinstance(image, gifti.GiftiImage) else []
-    structures = "".join(meta.get("AnatomicalStructurePrimary", "") for meta in metas).lower()
-    header, named = next((side for side in SIDES if structures.endswith(side)), None), side_in_name(name)
+    metas = [image.meta, *(x.meta for x in image.darrays)] if isinstance(image, gifti.GiftiImage) else []
+    structures = {meta.get("AnatomicalStructurePrimary", "").lower() for meta in metas}
+    sides = [side for side in SIDES if any(x.endswith(side) and "rightand" not in x for x in structures)]
+    if len(sides) > 1:
+        raise Refusal("names both hemispheres, in different parts of its header. Write a file for each.")
+    header, named = sides[0] if sides else None, side_in_name(name)
     if header and named and header != named:
         raise Refusal(
             f"is named as the {named} hemisphere, but its header says the {header}. Correct one of them."
@@ -121,7 +127,7 @@ def open_surface(item: Any, fallback_name: str) -> list[SurfaceFile]:
     for side, part in by_side(item).items():
         file = _open(part, fallback_name)
         if side and file.grayordinates is not None:
-            raise ValueError(f"{file.name} is a CIFTI file, which says where its values lie. Give it alone.")
+            file = _hemisphere_of(file, file.grayordinates)
         files.append(replace(file, side=check_side(file.name, file.side, side)))
     if len(files[0].values) != len(files[-1].values):
         counts = " and ".join(f"{file.name} holds {len(file.values)}" for file in files)
@@ -129,9 +135,26 @@ def open_surface(item: Any, fallback_name: str) -> list[SurfaceFile]:
     return files
 
 
+def _hemisphere_of(file: SurfaceFile, listed: Grayordinates) -> SurfaceFile:
+    """A CIFTI file of one hemisphere's cortex, with a value for every vertex."""
+    if len(listed.names) > 1:
+        raise ValueError(
+            f"{file.name} holds more than one hemisphere's cortex, so it cannot be half of a pair. Give it alone, or "
+            "merge the two files with `wb_command -cifti-merge-dense`."
+        )
+    ((structure, size),) = listed.sizes.items()
+    values = np.full((len(file.values), size), 0.0 if file.labels else np.nan)
+    values[:, listed.vertex] = file.values
+    return replace(file, format="gifti", values=values, side=CORTICES[structure], grayordinates=None)
+
+
 def _open(item: Any, fallback_name: str) -> SurfaceFile:
     if isinstance(item, np.ndarray):
         return SurfaceFile(fallback_name, "gifti", np.atleast_2d(item))
+    if not is_image(item):
+        raise ValueError(
+            f"A hemisphere of {fallback_name} is a {type(item).__name__}. Give its file, or one array of its values."
+        )
     if isinstance(item, FileBasedImage):
         name, chosen = item.get_filename() or fallback_name, None
     else:
@@ -150,7 +173,7 @@ def _read(source: Any, name: str) -> SurfaceFile:
     if isinstance(source, Path):
         if (file := _read_freesurfer(source, name)) is not None:
             return file
-        source = nibabel.load(source)
+        source = load_image(source)
     if isinstance(source, gifti.GiftiImage):
         return _from_gifti(source, name)
     shape = tuple(map(int, source.shape))
@@ -171,31 +194,45 @@ def _read(source: Any, name: str) -> SurfaceFile:
 def _read_freesurfer(path: Path, name: str) -> SurfaceFile | None:
     """The files that `nibabel.load` does not open."""
     side = side_in_name(name)
-    if path.suffix == ".annot":
-        values, _, names = freesurfer.read_annot(path)
-        labels = {at: text.decode(errors="replace") for at, text in enumerate(names)}
-        return SurfaceFile(name, "morphometry", values[None], side, labels=(labels,))
-    if path.suffix == ".label":
-        return SurfaceFile(name, "morphometry", freesurfer.read_label(path).reshape(1, -1), side, listed=True)
-    with path.open("rb") as file:
-        start = file.read(7)
-    if not start.startswith(MORPHOMETRY):
-        return None
-    if (count := int.from_bytes(start[3:])) * 4 + 15 > path.stat().st_size:
-        raise Refusal(f"is truncated or damaged: its header claims {count:,} vertices. Copy it again.")
-    return SurfaceFile(name, "morphometry", freesurfer.read_morph_data(path)[None], side)
+    if ending(path) == ".annot":
+        values, names = freesurfer_files.read_annot(path)
+        return SurfaceFile(name, "annot", values[None], side, labels=(names,))
+    if ending(path) == ".label":
+        vertices = freesurfer_files.read_label(path)
+        ones, names = np.ones((1, len(vertices)), int), {1: re.sub(r"^[lr]h\.|\.label.*", "", path.name)}
+        return SurfaceFile(name, "label", ones, side, labels=(names,), vertices=vertices)
+    if contents(path, 3) == MORPHOMETRY:
+        return SurfaceFile(name, "morphometry", freesurfer_files.read_morphometry(path)[None], side)
+    return None
 
 
 def _from_gifti(image: gifti.GiftiImage, name: str) -> SurfaceFile:
-    arrays = [array for array in image.darrays if array.intent not in _GEOMETRY]
+    arrays = [x for x in image.darrays if x.intent not in (*_GEOMETRY, _NODE_INDEX)]
+    arrays = [x for x in arrays if x.intent not in _COMPONENTS or x.data.squeeze().ndim == 1]
+    if not arrays and any(x.intent in _GEOMETRY for x in image.darrays):
+        raise a_mesh()
     if not arrays:
-        raise Refusal("holds no values on vertices. If it is a mesh, give it as `mesh`.")
-    if any(array.intent == _NODE_INDEX for array in arrays):
-        raise Refusal("holds values for a list of vertices. Write it with a value for every vertex.")
-    values = np.column_stack([array.data for array in arrays]).T
-    maps = tuple(array.meta.get("Name", "") for array in arrays) if len(arrays) == len(values) else ()
-    labels = (image.labeltable.get_labels_as_dict(),) * len(values) if arrays[0].intent == _LABEL else ()
-    return SurfaceFile(name, "gifti", values, side_of(image, name), maps=maps, labels=labels)
+        raise Refusal("does not hold one number a vertex. Vectors, tensors and colours cannot be used.")
+    if len({len(np.atleast_1d(x.data.squeeze())) for x in arrays}) > 1:
+        raise Refusal("holds arrays of different lengths. Write a file for each surface.")
+    values = np.column_stack([x.data.squeeze() for x in arrays]).T
+    maps = tuple(x.meta.get("Name", "") for x in arrays) if len(arrays) == len(values) else ()
+    table = {x.key: getattr(x, "label", "") for x in image.labeltable.labels}  # nibabel sets no empty name
+    # Workbench gives measurements a table of one entry, and some programs give labels no intent.
+    labelled = arrays[0].intent == _LABEL or (len(table) > 1 and np.isin(values, [-1, 0, *table]).all())
+    labels = (table,) * len(values) if labelled else ()
+    file = SurfaceFile(name, "gifti", values, side_of(image, name), maps=maps, labels=labels)
+    lists = [x.data.ravel().astype(int) for x in image.darrays if x.intent == _NODE_INDEX]
+    return _at_vertices(file, lists[0]) if lists else file
+
+
+def _at_vertices(file: SurfaceFile, vertices: np.ndarray) -> SurfaceFile:
+    """A file that lists all its mesh's vertices, in any order, is like one that lists none."""
+    if vertices.min() < 0 or not len(np.unique(vertices)) == len(vertices) == file.values.shape[1]:
+        raise Refusal("must list one vertex for each value, and none twice, but its node indices do not.")
+    if vertices.max() < len(vertices):
+        return replace(file, values=file.values[:, np.argsort(vertices)])
+    return replace(file, vertices=vertices)
 
 
 def _from_cifti(image: cifti2.Cifti2Image, name: str) -> SurfaceFile:
@@ -210,6 +247,11 @@ def _from_cifti(image: cifti2.Cifti2Image, name: str) -> SurfaceFile:
     if any(listed.vertex[listed.within(own)].max() >= size for own, size in listed.sizes.items()):
         raise Refusal("is damaged: it lists vertices that its surfaces do not have.")
     listed.flat_voxels()  # which fails for any outside the volume
+    if listed.affine is not None:  # nibabel leaves out the power of ten that turns its unit into metres
+        stated = image.header.get_index_map(1).volume.transformation_matrix_voxel_indices_ijk_to_xyz
+        listed = replace(
+            listed, affine=np.diag([*[10.0 ** (stated.meter_exponent + 3)] * 3, 1]) @ listed.affine
+        )
     labels = tuple({key: entry[0] for key, entry in table.items()} for table in getattr(rows, "label", ()))
     maps = tuple(map(str, getattr(rows, "name", ())))
     return SurfaceFile(name, "cifti", np.asarray(image.dataobj), None, listed, maps, labels)

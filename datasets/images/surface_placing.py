@@ -34,7 +34,7 @@ def surface_under(files: Sequence[SurfaceFile], mesh: Mesh) -> Surface:
             f"{first.name} is of the {' and the '.join(own)} hemisphere, but the mesh has {mesh}. Give a mesh for "
             "each hemisphere, the left first."
         )
-    _on_vertices(files, mesh)  # which checks their numbers
+    _on_vertices(files, mesh, whole=True)  # which checks their numbers
     return Surface(mesh, first.format, listed)
 
 
@@ -50,7 +50,7 @@ def check_all_used(files: Sequence[SurfaceFile], surface: Surface) -> None:
 def values_on(files: Sequence[SurfaceFile], surface: Surface, *, whole: bool) -> np.ndarray:
     """(maps, elements). Images must be `whole`; a mask or an atlas gets zero where it has no value."""
     first, wanted = files[0], surface.grayordinates
-    on_mesh, held = _on_vertices(files, surface.mesh)
+    on_mesh, held = _on_vertices(files, surface.mesh, whole=whole)
     values, held = on_mesh[:, surface.vertices], held[surface.vertices]
     if wanted is not None and (voxels := surface.vertices < 0).any():
         values[:, voxels], held[voxels] = 0, False
@@ -73,10 +73,11 @@ def values_on(files: Sequence[SurfaceFile], surface: Surface, *, whole: bool) ->
     return values
 
 
-def _on_vertices(files: Sequence[SurfaceFile], mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
-    """The values at all vertices, and which of those the files hold."""
+def _on_vertices(files: Sequence[SurfaceFile], mesh: Mesh, *, whole: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The values at all vertices, and which of those the files hold. A sparse image is NaN where it lists none."""
     spans, count = dict(mesh.spans()), len(mesh.cortex)
     dtype = np.result_type(*(file.values.dtype for file in files)).newbyteorder("=")
+    dtype = np.result_type(dtype, np.float32) if whole else dtype
     values, held = np.zeros((len(files[0].values), count), dtype), np.zeros(count, bool)
 
     def checked(file: SurfaceFile, span: slice, size: int) -> slice:
@@ -97,7 +98,7 @@ def _on_vertices(files: Sequence[SurfaceFile], mesh: Mesh) -> tuple[np.ndarray, 
                     places = checked(file, spans[side], size).start + listed.vertex[listed.within(name)]
                     values[:, places], held[places] = file.values[:, listed.within(name)], True
             continue
-        if file.listed and not file.side and len(spans) > 1:
+        if file.vertices is not None and not file.side and len(spans) > 1:
             raise ValueError(
                 f"{file.name} does not say which hemisphere it is of. Begin its name with lh. or rh."
             )
@@ -108,15 +109,24 @@ def _on_vertices(files: Sequence[SurfaceFile], mesh: Mesh) -> tuple[np.ndarray, 
         elif file.side in spans:
             span = spans[file.side]
         elif UNSIDED in spans:
-            raise ValueError(f"{file.name} is one of two hemispheres, but the mesh is one part, of {mesh}.")
+            raise ValueError(
+                f"{file.name} is one of two hemispheres, but the mesh is one part, of {mesh}. Give one file or "
+                "vector in the mesh's order of vertices, or fit with a mesh for each hemisphere."
+            )
         else:
             continue
-        if file.listed:
-            if not 0 <= file.values.min() <= file.values.max() < span.stop - span.start:
-                raise ValueError(
-                    f"{file.name} lists the vertex {file.values.max():,}, but the mesh has {mesh}."
-                )
-            values[:, span.start + file.values[0]] = 1
+        if file.vertices is None:
+            values[:, checked(file, span, file.values.shape[1])] = file.values
         else:
-            values[:, checked(file, span, file.values.shape[1])], held[span] = file.values, True
+            last, size = int(file.vertices.max()), span.stop - span.start
+            if last >= size or (
+                whole and 2 * last < size
+            ):  # a template's vertices are the first of a finer one's
+                raise ValueError(
+                    f"{file.name} lists vertices up to {last:,}, but the mesh has {mesh}. Resample it to that "
+                    "template, with a value for every vertex, or give its own mesh."
+                )
+            values[:, span] = np.nan if whole else 0
+            values[:, span.start + file.vertices] = file.values
+        held[span] = True
     return values, held

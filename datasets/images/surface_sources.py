@@ -114,26 +114,9 @@ def _check_measurements(files: list[SurfaceFile], alone: bool) -> None:
                 f"{file.name} holds {len(file.values)} maps{named}, and a subject has one. Choose it by its name or "
                 "number after the file's, as in FILE#1."
             )
-        if file.listed or (file.labels and len(np.unique(file.values[file.values > 0])) > 1):
+        if file.format in ("label", "annot") or (
+            file.labels and len(np.unique(file.values[file.values > 0])) > 1
+        ):
             raise ValueError(
                 f"{file.name} holds labels, and their numbers measure nothing. Give it as an atlas or a mask."
             )
-
-
-def surface_mask(mask: Any, surface: Surface) -> np.ndarray:
-    """A user's mask as booleans over the elements. What is finite and not zero is inside."""
-    if is_image(mask) or is_surface(mask):
-        files = open_surface(mask, "the mask")
-        if len(files[0].values) > 1:
-            raise ValueError(f"{files[0].name} holds {len(files[0].values)} maps. Choose one, as in FILE#1.")
-        name, values = files[0].name, values_on(files, surface, whole=False)[0]
-        values = values.clip(0) if files[0].labels else values
-    elif (values := np.asarray(mask)).shape == surface.vertices.shape and values.dtype.kind in "biuf":
-        name = "The mask"
-    else:
-        raise ValueError(
-            f"The mask has the shape {values.shape}, but the surface has {len(surface.vertices):,} {surface.noun[1]}."
-        )
-    if not (inside := np.isfinite(values) & (values != 0)).any():
-        raise ValueError(f"{name} is empty: it is zero at all the {surface.noun[1]}.")
-    return inside

@@ -197,7 +197,7 @@ def test_the_template_masks_its_medial_wall_also_under_a_surface_image():
     own = learn_images(SurfaceImage(load_fsaverage()["pial"], {"left": values, "right": values}))[1]
     assert_array_equal(named.mask, own.mask)
     thickness = np.hstack(list(load_fsaverage_data(data_type="thickness").data.parts.values()))
-    assert (thickness[named.mask] == 0).sum() <= 1 and 0.92 < named.mask.mean() < 0.94
+    assert thickness[named.mask].all() and (~named.mask).reshape(2, -1).sum(1).tolist() == [888, 881]
     assert named.notes[0].kind == "medial_wall"
     distances = named.geometry.distances(named.mask, 0)
     straight = np.linalg.norm((points := named.geometry.positions()[named.mask]) - points[0], axis=1)
