@@ -157,6 +157,8 @@ def naming(name: str) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise PermissionError(f"{name} cannot be read ({error.strerror}). Check its permissions.") from error
+    except FileNotFoundError as error:  # as of a header without its voxels
+        raise ValueError(f"{name} needs {error.filename}, which is not there. Copy it too.") from error
     except MemoryError as error:
         raise MemoryError(f"{name} needs more than the free memory to read. Check its header.") from error
     except Exception as error:  # each of nibabel's parsers fails in ways of its own

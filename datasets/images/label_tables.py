@@ -83,8 +83,11 @@ def _by_header(path: Path, rows: list[_Line], present: set[int]) -> list[_Entry]
             )
         table[number] = cells + [""] * len(header)
     label, name = choose_columns(header, list(table.values()), present)
-    if label is None or name is None:
+    if name is None:
         return []
+    if label is None:
+        listed = in_order([cells[name] for cells in table.values()], present) or {}
+        return [(0, key, text) for key, text in listed.items()]
     found = []
     for number, cells in table.items():
         if (key := whole(cells[label])) is not None:
@@ -121,11 +124,11 @@ def _by_position(path: Path, rows: list[_Line], present: set[int]) -> list[_Entr
         elif found := re.match(rf'\s*{LABEL}\s+(?:"([^"]+)"|(\S[^\t]*))', line):
             spaced[number] = [found[1], *(found[2] or found[3]).partition(" # ")[0].split()]
     table |= dict(zip(spaced, _around_names(list(spaced.values())), strict=True))
+    title = "" if table else "?"  # only a number that starts its line is sure to be meant as a label
     if not table and rows and (mark := _delimiter(rows[0][1])):  # the names come first, as in SPM's AAL
         table = {number: _cells(path, number, line, mark) for number, line in rows}
-    label, name = choose_columns(
-        [""] * max(map(len, table.values()), default=0), list(table.values()), present
-    )
+    titles = [title] * max(map(len, table.values()), default=0)
+    label, name = choose_columns(titles, list(table.values()), present)
     if label is None or name is None:
         return []
     full = ((number, cells) for number, cells in sorted(table.items()) if len(cells) > max(label, name))

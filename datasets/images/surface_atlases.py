@@ -27,6 +27,10 @@ def as_regions(files: Sequence[SurfaceFile], given: Any) -> tuple[tuple[SurfaceF
     shared = None if given is None else names_for(files[0].name, np.concatenate(stored), given)
     values, tables = zip(*(_regions(*own, shared) for own in zip(files, stored, strict=True)), strict=True)
     labels, sides = np.concatenate(values), np.concatenate(list(map(_sides, files)))
+    if not labels.any():
+        raise ValueError(
+            f"{files[0].name} holds no region: all of it is unlabelled, unknown or the medial wall."
+        )
     words = [
         {key: table.get(key, f"region {key}") for key in np.unique(labels[sides == at]).tolist() if key}
         for at, table in enumerate((tables[0], tables[-1], tables[0]))

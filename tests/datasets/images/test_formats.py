@@ -59,3 +59,10 @@ def test_a_file_that_cannot_be_read_has_its_cause_named(tmp_path, name, held, ca
     (path := tmp_path / name).write_bytes(held)
     with pytest.raises(ValueError, match=f"{name} {cause}"):
         learn_images([path, path])
+
+
+def test_a_header_without_its_voxels_names_the_missing_file(tmp_path):
+    nib.save(IMAGE, path := tmp_path / "a.hdr")
+    path.with_suffix(".img").unlink()
+    with pytest.raises(ValueError, match=r"a\.hdr needs .*a\.img"):
+        learn_images([path, path])

@@ -48,6 +48,7 @@ def table(header, line):
         table("ROIid;ROIabbr;ROIname\n", "{label};a{row};{name}"),
         table("index,label,name\n", "{row},{label},{name}"),
         table("id,label,description\n", "{label},700{label},{name}"),
+        table("name,x,y\n", "{name},-4{row},1{row}"),
         table("ROI Name,ROI Label\n", "{name},{label}"),
         table("index name color\n", "{label} {name} #ff00aa"),
     ],

@@ -115,6 +115,11 @@ def test_a_value_that_the_table_lacks_is_no_region(tmp_path, sizes, stray):
             assert sizes(file) == LEFT
 
 
+def test_an_atlas_of_the_wall_alone_has_no_region(tmp_path):
+    with pytest.raises(ValueError, match="holds no region"):
+        read_atlas(annot(tmp_path / "lh.wall.annot", COLOURS[PARTS * 0]))
+
+
 def test_regions_of_one_colour_are_named_together(tmp_path, sizes):
     colours = COLOURS[[0, 1, 1, 3]]
     with pytest.warns(UserWarning, match="several share one"):
