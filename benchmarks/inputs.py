@@ -8,6 +8,7 @@ import time
 import tracemalloc
 import warnings
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel
@@ -18,6 +19,9 @@ from real_studies import stroke_study
 
 from pyrogrove import BNTRegressor, SVNNClassifier, SVNNRegressor
 from pyrogrove.datasets import load_haxby_slice, load_mnist, read_study, simulate_planted, simulate_regions
+from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.images.stacks import stack_images
+from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.estimators import image_model, tabular
 from pyrogrove.validation.cases import Cases
 
@@ -42,14 +46,47 @@ def real_data():
     for path in sorted((DATA / "subcortex").glob("*.npz")):
         thickness = np.load(path)["thickness"]
         yield path.stem, SVNNClassifier(), thickness, np.arange(len(thickness)) % 2
+    for path in sorted((DATA / "dense").glob("*.npz")):
+        file = np.load(path)
+        settings = {name: file[name] for name in ("mask", "coordinates") if name in file}
+        kind = SVNNRegressor if file["task"] == "regression" else SVNNClassifier
+        yield path.stem, kind(**settings), file["X"], file["y"]
     yield "MNIST", SVNNClassifier(), *load_mnist()[:2]
     study = stroke_study()
-    yield "stroke", SVNNRegressor(voxel_mm=4), study.X, study.y
+    maps = stack_images(study.X["image"].tolist(), voxel_mm=4)
+    yield "stroke", SVNNRegressor(voxel_mm=4), maps, study.y
+    yield "stroke, as 0 and 255", SVNNRegressor(voxel_mm=4), replace(maps, values=255 * maps.values), study.y
+    table = study.X[["age", "sex"]].assign(volume=(64 * maps.values.sum(1)).round())
+    yield "lesion volume as a feature", BNTRegressor(), table, study.y
+    yield (
+        "lesion volume as the outcome",
+        BNTRegressor(),
+        table[["age", "sex"]].assign(nihss=study.y),
+        table["volume"],
+    )
+
+
+#: Each draws an outcome and five features of one kind.
+SKEWED = {
+    "costs": ("auto", lambda rng, size: rng.lognormal(8, 1.5, size).round()),
+    "costs, mostly zero": (
+        "auto",
+        lambda rng, size: (rng.random(size) < 0.4) * rng.lognormal(7, 1.5, size).round(),
+    ),
+    "volumes": ("auto", lambda rng, size: rng.lognormal(1, 2, size)),
+    "counts": ("negative_binomial", lambda rng, size: rng.negative_binomial(0.5, 0.05, size)),
+    "Student's t, 3 degrees": ("student_t", lambda rng, size: rng.standard_t(3, size)),
+}
 
 
 def said_of(estimator, X, y):
     with warnings.catch_warnings(record=True, action="always") as caught:
-        Cases.prepare(estimator, X, y, None, None)
+        try:
+            cases = Cases.prepare(estimator, X, y, None, None)
+        except ValueError as error:
+            return [Finding(f"Refused: {error}", "refused")]
+        if not cases.images:  # a fit would say which columns it leaves out
+            Encoding.learn(X, impute=True)
     return [warning.message.args[0] for warning in caught]
 
 
@@ -72,6 +109,16 @@ def alarms(args):
                     ]
                 )
     print("Simulators:", dict(counts))
+    for name, (family, draw) in SKEWED.items():
+        tables = [
+            draw(np.random.default_rng([seed, n]), (n, 6)) for seed in args.seeds(40) for n in (25, 200)
+        ]
+        said = (
+            x.kind
+            for table in tables
+            for x in said_of(BNTRegressor(family=family), table[:, 1:], table[:, 0])
+        )
+        print(f"{name}, {len(tables)} tables:", dict(Counter(said)) or "nothing", flush=True)
 
 
 def cost(args):

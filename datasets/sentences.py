@@ -102,8 +102,8 @@ def repeated_measures() -> str:
 @finding
 def identifiers(noun: str, columns: list[str]) -> str:
     return (
-        f"Left out the {noun}s {', '.join(map(repr, columns))}: they look like identifiers or free text, with a "
-        "new value in most rows. To keep one, convert it to float or to a category."
+        f"Left out the {noun}s {', '.join(map(repr, columns))}: they look like identifiers, serial numbers "
+        "or free text. To use one all the same, name it in `keep_columns`."
     )
 
 
@@ -131,8 +131,7 @@ def imputed_cells(columns: list[str]) -> str:
 
 
 @finding
-def respelt_levels(name: str, level: str, known: str, rows: list[int]) -> str:
+def merged_spellings(columns: list[str]) -> str:
     return (
-        f"The random effect {name!r} has the level {level!r}, which is taken as new, though the training rows had "
-        f"{known!r}. If they are the same, spell it as it was then. Rows affected: {len(rows):,}."
+        f"Labels that differ only in case, spaces or stored accents are one level in: {', '.join(columns)}."
     )

@@ -28,6 +28,7 @@ _OWN_OPTIONS = (
     "thin",
     "groups",
     "lesion_volume",
+    "keep_columns",
 )
 _MISTAKES = (ValueError, OSError, MemoryError, TypeError, ImportError)
 
@@ -45,6 +46,10 @@ Recode = Annotated[
 ]
 Atlas = Annotated[Path | None, Option(metavar="FILE", help="An image of labels that names regions.")]
 Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where 1,234 could be either.")]
+AllowOddRows = Annotated[
+    bool,
+    Option("--allow-odd-rows", help="Only warn of values and images that are refused as certainly wrong."),
+]
 
 
 def _columns(text: str) -> Any:
@@ -89,6 +94,8 @@ def fit(
         str | None, Option("--id", metavar="COL", help="The column that names the rows.")
     ] = None,
     exclude: Annotated[list[str] | None, _columns("Columns not to use as features.")] = None,
+    keep_columns: Annotated[list[str] | None, _columns("Columns to use though they look like ids.")] = None,
+    allow_odd_rows: AllowOddRows = False,
     categorical: Annotated[
         list[str] | None, _columns("Numbers to read as labels, the outcome included.")
     ] = None,
@@ -237,6 +244,8 @@ def fit(
     named |= {
         "family": "survival" if event else family and read_family(family),
         "random_effects": random or None,
+        "keep_columns": keep_columns or None,
+        "allow_odd_rows": allow_odd_rows or None,
     }
     if images:
         named |= {"mask": mask and str(mask), "voxel_mm": voxel_mm, "grid": grid, "impute": impute or None}
@@ -275,6 +284,7 @@ def predict(
         Option(metavar="DIR", help="A folder for what each voxel or feature adds to each prediction."),
     ] = None,
     atlas: Atlas = None,
+    allow_odd_rows: AllowOddRows = False,
 ) -> None:
     """Predict the rows of a table from a saved model.
 
@@ -299,6 +309,7 @@ def predict(
         probabilities=probabilities,
         explain=explain,
         atlas=atlas,
+        allow_odd_rows=allow_odd_rows,
         **reading,
     )
 
@@ -329,6 +340,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _complain(kind: str, message: str) -> None:
     """Print one line, naming options where the library names arguments."""
     message = message.replace("`impute=True`", "--impute")
+    message = message.replace("`allow_odd_rows=True`", "--allow-odd-rows")
     message = message.replace("`grid='voxels'`", "--grid voxels")
     message = message.replace("`random_effects`", "--random")
     for name in _OWN_OPTIONS:

@@ -9,7 +9,17 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
-_LISTS = ("--covariates", "--random", "--times", "--exclude", "--categorical", "--recode", "--set", "--mesh")
+_LISTS = (
+    "--covariates",
+    "--random",
+    "--times",
+    "--exclude",
+    "--categorical",
+    "--recode",
+    "--set",
+    "--mesh",
+    "--keep-columns",
+)
 _NAMED = re.compile(r"([\w -]+)=(.+)")
 
 

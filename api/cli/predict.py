@@ -51,6 +51,7 @@ def run_predict(
     decimal: str | None,
     explain: Path | None = None,
     atlas: Path | None = None,
+    allow_odd_rows: bool = False,
 ) -> None:
     """Write one row of predictions for each row of the table that has its image.
 
@@ -65,6 +66,7 @@ def run_predict(
     if out.exists() and any(map(out.samefile, results)):
         raise FileExistsError(f"--out would overwrite {out}, which is a result of a fit. Give another name.")
     model = load(model_path)
+    model.allow_odd_rows |= allow_odd_rows
     if atlas is not None and not takes_images(model):
         raise ValueError(f"--atlas names the regions of images, and {model_path} is a model of a table.")
     if times and not hasattr(model, "predict_survival"):
@@ -139,7 +141,7 @@ def _flagged_predictions(model: Any, *asked: Any) -> pd.DataFrame:
     for warning in caught:
         warnings.warn(warning.message, stacklevel=1)
         found = next(iter(getattr(warning.message, "args", ())), None)
-        if isinstance(found, Finding) and found.kind in {*ABOUT_ROWS, "unseen_levels", "respelt_levels"}:
+        if isinstance(found, Finding) and found.kind in {*ABOUT_ROWS, "unseen_levels"}:
             for row in found.facts["rows"]:
                 flags.setdefault(row, {})[found.kind.replace("_", " ")] = None
     return (

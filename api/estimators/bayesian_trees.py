@@ -152,6 +152,10 @@ class BayesianTreeRegressor(FamilyRegressor, _BayesianTrees):
         "ordinal", "poisson", "negative_binomial" or "survival".
     random_effects
         The names of columns, such as a site or a subject, whose levels each get a random intercept.
+    keep_columns
+        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
+    allow_odd_rows
+        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
     random_state, n_jobs, progress
         The seed, the number of processes (which changes no result), and whether to show progress bars.
 
@@ -224,6 +228,10 @@ class BayesianTreeClassifier(TabularClassifier, _BayesianTrees):
         The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
     random_effects
         The names of columns, such as a site or a subject, whose levels each get a random intercept.
+    keep_columns
+        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
+    allow_odd_rows
+        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
     random_state, n_jobs, progress
         The seed, the number of processes (which changes no result), and whether to show progress bars.
 

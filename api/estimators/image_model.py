@@ -21,6 +21,8 @@ from pyrogrove.datasets.images.stacks import Stack, lesion_volumes, stack_images
 from pyrogrove.datasets.rows.check import row_labels
 from pyrogrove.datasets.tables.covariates import Covariates, learn_covariates, split_frame
 from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.labels import one_spelling
+from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.estimators.image_answers import ImageAnswers
 from pyrogrove.estimators.image_budget import (
     MOST_STEPS,
@@ -67,6 +69,8 @@ class ImageModel(ImageAnswers):
     lesion_volume: bool = False
     random_effects: Any = None
     within_between: bool = True
+    keep_columns: Any = None
+    allow_odd_rows: bool = False
     inference: str | Backend = "auto"
     chains: int = 4
     warmup: int | None = None
@@ -121,6 +125,7 @@ class ImageModel(ImageAnswers):
         backend = resolve_backend(self.inference)
         resolve_length(backend, self.chains, self.warmup, self.draws, self.thin)
         resolve_device(self.device)
+        y, covariates = match_rows(X, y=one_spelling(y, "the outcome"), covariates=covariates)
         given, table = split_frame(X, covariates, self.image_columns)
         # With `lesion_volume` the files are read once, for their voxels and their sums.
         pictures = self._stacked(given) if self.lesion_volume else given
@@ -131,11 +136,13 @@ class ImageModel(ImageAnswers):
             warnings.warn(doubt, stacklevel=3)
         units, activation, dense_layers = self._network(outcome.likelihood.outputs)
         volumes = lesion_volumes(pictures, voxels, space) if self.lesion_volume else None
-        encoding, encoded = learn_covariates(table, self.impute, len(voxels), self.random_effects)
+        encoding, encoded = learn_covariates(
+            table, self.impute, len(voxels), self.random_effects, self.keep_columns
+        )
         encoder = None if table is None and volumes is None else Covariates.learn(encoding, encoded, volumes)
         labels = row_labels(len(voxels), X, y, table)
         look = look_at_study(images, given, (table, encoding, encoded), outcome, labels)
-        say(look, stacklevel=3)
+        say(look, self.allow_odd_rows, stacklevel=3)
         # The mean image and the maps would show where that one patient's lesion lies.
         voxels = blanked(voxels, lone_voxels(voxels))
         varying = voxels.min(0) < voxels.max(0)
@@ -217,6 +224,7 @@ class ImageModel(ImageAnswers):
         chains, before = self.draws_.sizes["chain"], self.draws_.sizes["draw"]
         more = before if draws is None else draws
         check_counts(1, draws=more)
+        y, covariates = match_rows(X, y=one_spelling(y, "the outcome"), covariates=covariates)
         with one_thread():
             new = self._read_new(X, covariates)
             inputs = self._inputs_of(replace(new, voxels=blanked(new.voxels, self._nonzero == 0)))

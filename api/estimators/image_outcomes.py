@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 
 from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.estimators.image_model import ImageModel
-from pyrogrove.estimators.outcomes import Question, Regressor, class_labels
+from pyrogrove.estimators.outcomes import Question, Regressor, accuracy, class_labels
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 
@@ -40,7 +39,7 @@ class ImageRegressor(Regressor, ImageModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, covariates: Any = None) -> float:
         """R², as 1 - SSE / SST; for survival, the concordance."""
-        return self._score(y, self.predict(X, covariates), sample_weight)
+        return self._score(X, y, sample_weight, covariates=covariates)
 
     def explain(self, X: Any, covariates: Any = None, *, label: Any = None) -> Explanation:
         """For each image, a map of what its voxels add to its prediction, with the posterior deviation.
@@ -80,4 +79,4 @@ class ImageClassifier(ClassifierMixin, ImageModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, covariates: Any = None) -> float:
         """The share of images classed correctly."""
-        return float(accuracy_score(y, self.predict(X, covariates), sample_weight=sample_weight))
+        return accuracy(self, X, y, sample_weight, covariates=covariates)

@@ -16,11 +16,12 @@ from pyrogrove.datasets.images.reading import read_images
 from pyrogrove.datasets.images.stacks import lesion_volumes, stack_new_images
 from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.rows import sentences
-from pyrogrove.datasets.rows.check import named_rows, refuse_drowning, row_labels
-from pyrogrove.datasets.rows.images import ImageRange, Measures
+from pyrogrove.datasets.rows.check import named_rows, refuse, refuse_drowning, row_labels
+from pyrogrove.datasets.rows.images import TELLING, ImageRange, Measures
 from pyrogrove.datasets.tables.covariates import Covariates, split_frame
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.estimators.image_gaps import NewCases, VoxelGaps, over_scenarios
 from pyrogrove.estimators.looking import names_by_image
@@ -41,6 +42,7 @@ class ImagePredictions(BayesianEstimator):
     device: str
     n_jobs: int | None
     image_columns: Any
+    allow_odd_rows: bool
     model_: SVNN
     draws_: xr.Dataset
     space_: Space
@@ -73,6 +75,7 @@ class ImagePredictions(BayesianEstimator):
         return [images, torch.from_numpy(encoder.standardised(encoded, len(voxels), volumes))]
 
     def _read_new(self, X: Any, covariates: Any) -> NewCases:
+        (covariates,) = match_rows(X, covariates=covariates)
         X, names = as_pandas(X), list(getattr(self, "feature_names_in_", ["image"]))
         columns = list(self.space_.layers) if len(self.space_.layers) > 1 else self.image_columns
         if (
@@ -107,7 +110,7 @@ class ImagePredictions(BayesianEstimator):
         return self._inputs_of(new)
 
     def _look_at(self, new: NewCases) -> VoxelGaps | None:
-        """Warn of images that are unlike the training images, or lack voxels that matter; and give those gaps."""
+        """Refuse images on another scale; warn of unusual ones, and of gaps in voxels that matter; give those gaps."""
         if self._image_range is None or self._deviation is None:
             return None
         ranges = self._image_range if isinstance(self._image_range, tuple) else (self._image_range,)
@@ -115,7 +118,12 @@ class ImagePredictions(BayesianEstimator):
             if usual is not None:
                 measures = Measures.of(new.voxels[:, span], self._centre[span])
                 refuse_drowning(new.voxels[:, span], measures.size / usual.largest, names)
-                if len(unlike := np.flatnonzero(usual.outside(measures))):
+                scaled = usual.on_another_scale(measures, np.ravel(self.space_.voxel_units)[span.start])
+                if scaled.any() and span.stop - span.start >= TELLING and not self.allow_odd_rows:
+                    refuse(
+                        [sentences.new_images_on_another_scale(*named_rows(np.flatnonzero(scaled), names))]
+                    )
+                if len(unlike := np.flatnonzero(scaled | usual.outside(measures))):
                     warnings.warn(sentences.unlike_training_images(*named_rows(unlike, names)), stacklevel=4)
         effect = self.effect_[self.space_.mask] * self.space_.voxel_units
         gaps = VoxelGaps.of(new.gaps, effect, self._deviation, self._fit.outcome.scale)

@@ -14,14 +14,17 @@ from pyrogrove.datasets.images.surface_files import by_side
 from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.rows.check import (
     Look,
+    OutcomeKind,
     joined_looks,
     look_at_images,
     look_at_numbers,
     look_at_table,
+    refuse,
     row_names,
 )
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.groupings import repeated_ids
+from pyrogrove.models.likelihoods import StudentT
 from pyrogrove.models.likelihoods.outcome import Outcome
 
 
@@ -48,7 +51,9 @@ def names_by_image(pictures: Any, labels: pd.Index) -> list[list[str]]:
     ]
 
 
-def say(look: Look, stacklevel: int) -> None:
+def say(look: Look, allow_odd_rows: bool, stacklevel: int) -> None:
+    """Refuse what is certain to spoil a fit, unless it is allowed, and warn of all else."""
+    refuse(() if allow_odd_rows else look.refusals)
     for found in look.findings:
         warnings.warn(found, stacklevel=stacklevel + 1)
 
@@ -63,24 +68,31 @@ def look_at_study(
     """`given` are the images as the user gave them, and `covariates` their table, its encoding and its matrix."""
     (table, encoding, encoded), names = covariates, names_by_image(given, labels)
     features, columns = (encoded[:, encoding.features], encoding.names) if encoding else (encoded, ())
-    numbers = look_at_numbers(features, columns, _measured(outcome), row_names(labels))
+    far, certain = look_at_numbers(features, columns, *_numbers(outcome), row_names(labels))
     ids = repeated_ids(table, labels, encoding.groupings if encoding else {})
     marks = zip(np.atleast_2d(images.blank), np.atleast_2d(images.mostly_missing), names, strict=True)
     parts = zip(images.space.spans, images.space.layers.values(), marks, strict=True)
+    units = np.ravel(images.space.voxel_units)
     look = joined_looks(
-        [look_at_images(images.voxels[:, span], layer.sparse, *own) for span, layer, own in parts]
+        [
+            look_at_images(images.voxels[:, span], layer.sparse, blank, gappy, own, units[span.start])
+            for span, layer, (blank, gappy, own) in parts
+        ]
     )
-    return look._replace(findings=(*numbers, *look.findings, *ids))
+    return look._replace(findings=(*far, *look.findings, *ids), refusals=(*certain, *look.refusals))
 
 
 def look_at_features(
     table: Any, encoding: Encoding, x: np.ndarray, outcome: Outcome, labels: pd.Index
 ) -> Look:
     """`x` is the table's matrix."""
-    y = outcome.observed if (numbers := _measured(outcome)) is None else numbers
-    look = look_at_table(x, encoding.names, y, numbers is not None, labels)
+    ids = [table.iloc[:, at] for at in encoding.left_out] if isinstance(table, pd.DataFrame) else []
+    look = look_at_table(x, encoding.names, *_numbers(outcome), labels, ids)
     return look._replace(findings=(*look.findings, *repeated_ids(table, labels, encoding.groupings)))
 
 
-def _measured(outcome: Outcome) -> np.ndarray | None:
-    return None if outcome.class_count else outcome.numbers
+def _numbers(outcome: Outcome) -> tuple[np.ndarray, OutcomeKind]:
+    """Classes count as their labels where those are numbers, and else as their positions."""
+    if (classes := outcome.classes) is None:
+        return outcome.numbers, "heavy tails" if isinstance(outcome.likelihood, StudentT) else "numbers"
+    return classes[outcome.observed] if classes.dtype.kind in "iuf" else outcome.observed, "classes"

@@ -111,6 +111,10 @@ class BNNRegressor(FamilyRegressor, _BayesianNetwork):
         "ordinal", "poisson", "negative_binomial" or "survival"; or a `Likelihood`.
     random_effects
         The names of columns, such as a site or a subject, whose levels each get a random intercept.
+    keep_columns
+        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
+    allow_odd_rows
+        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
     random_state, n_jobs, progress
         The seed, and whether a gradient back end shows progress. A network is fitted in one process.
 
@@ -150,6 +154,10 @@ class BNNClassifier(TabularClassifier, _BayesianNetwork):
         As the back end reads them; None is its default. The evidence method reads `draws` alone (200).
     random_effects
         The names of columns, such as a site or a subject, whose levels each get a random intercept.
+    keep_columns
+        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
+    allow_odd_rows
+        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
     random_state, n_jobs, progress
         The seed, and whether a gradient back end shows progress. A network is fitted in one process.
 

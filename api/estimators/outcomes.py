@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,6 +17,8 @@ from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.survival import concordance
 from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.tables.labels import one_spelling
+from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.models.intercepts import MEDIAN, Intercepts
 from pyrogrove.models.likelihoods import Likelihood, Ordinal, Survival
 from pyrogrove.models.likelihoods.checks import ordered_categories
@@ -41,6 +43,14 @@ def class_labels(y: Any, rows: int, link: str = "logit") -> Outcome:
     return outcome
 
 
+def accuracy(model: Any, X: Any, y: Any, sample_weight: Any, **given: Any) -> float:
+    """The share of rows that a classifier gets right. `given` are any covariates, which are matched as y is."""
+    y, sample_weight, *matched = match_rows(X, y=y, sample_weight=sample_weight, **given)
+    predicted = model.predict(X, *matched)
+    y = one_spelling(y, "the outcome", model.classes_)
+    return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+
 def _of_family(name: str, kind: type) -> Callable[[Any], bool]:
     def check(model: Any) -> bool:
         fitted, asked = model.__sklearn_is_fitted__(), getattr(model, "family", "") == name
@@ -55,6 +65,7 @@ class Regressor(RegressorMixin):
     """A subclass says how it reaches the draws at new rows."""
 
     _fit: Fit
+    predict: Callable[..., np.ndarray]
 
     def _answer(self, question: Question, X: Any, covariates: Any) -> np.ndarray:
         """The answer for each row, from draws in which whatever the row lacks is drawn too."""
@@ -76,10 +87,16 @@ class Regressor(RegressorMixin):
         ends = self._answer(lambda summary, _: self._fit.outcome.interval(summary, level), X, covariates)
         return self._family.named(ends) if isinstance(self._family, Ordinal) else ends
 
-    def _score(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+    def _score(self, X: Any, y: Any, sample_weight: Any, **given: Any) -> float:
+        y, sample_weight, *matched = match_rows(X, y=y, sample_weight=sample_weight, **given)
+        predicted = self.predict(X, *matched)
         if isinstance(family := self._family, Survival):
             return concordance(family.read(y, len(predicted)), predicted, sample_weight)
-        y = family.scored(y) if isinstance(family, Ordinal) else y
+        y = (
+            family.scored(one_spelling(y, "the outcome", family.labels or ()))
+            if isinstance(family, Ordinal)
+            else y
+        )
         return float(r2_score(y, predicted, sample_weight=sample_weight))
 
     def _log_scores(self, X: Any, observed: np.ndarray, covariates: Any = None) -> np.ndarray:

@@ -56,6 +56,10 @@ class BNT1Regressor(_PublishedTree):
         The share of the training rows that a node needs to be split.
     selection_sweeps
         The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
+    keep_columns
+        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
+    allow_odd_rows
+        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
     random_state, n_jobs, progress
         The seed, the number of processes (which changes no result), and whether to show progress bars.
 
@@ -119,6 +123,10 @@ class BNT2Regressor(_PublishedTree):
         The length of each search, and of each chain of the permutation test.
     selection_sweeps
         The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
+    keep_columns
+        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
+    allow_odd_rows
+        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
     random_state, n_jobs, progress
         The seed, the number of processes (which changes no result), and whether to show progress bars.
 

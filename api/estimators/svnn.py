@@ -82,6 +82,10 @@ class SVNNRegressor(ImageRegressor, _Network):
         The names of covariates, such as a site or a subject, whose levels each get a random intercept.
     within_between : bool
         For repeated scans with a random intercept, let the diffuse effect differ within and between people.
+    keep_columns : list of str, optional
+        Covariates to use as they are, though they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool
+        Only warn of what is otherwise refused, such as a code of 9999 or an image on another scale.
     inference : str or object of `pyrogrove.inference`
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int
@@ -182,6 +186,10 @@ class SVNNClassifier(ImageClassifier, _Network):
         The names of covariates, such as a site or a subject, whose levels each get a random intercept.
     within_between : bool
         For repeated scans with a random intercept, let the diffuse effect differ within and between people.
+    keep_columns : list of str, optional
+        Covariates to use as they are, though they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool
+        Only warn of what is otherwise refused, such as a code of 9999 or an image on another scale.
     inference : str or object of `pyrogrove.inference`
         "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
     chains, warmup, draws, thin : int

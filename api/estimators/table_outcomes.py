@@ -10,7 +10,7 @@ from pyrogrove.analysis import sentences
 from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.datasets.findings import Finding
-from pyrogrove.estimators.outcomes import Question, Regressor, class_labels
+from pyrogrove.estimators.outcomes import Question, Regressor, accuracy, class_labels
 from pyrogrove.estimators.tabular import TabularEstimator
 from pyrogrove.inference.stack.noise import NoiseByFeature
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
@@ -83,7 +83,7 @@ class TabularRegressor(Regressor, TabularEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², as 1 - SSE / SST; for survival, the concordance."""
-        return self._score(y, self.predict(X), sample_weight)
+        return self._score(X, y, sample_weight)
 
     def explain(self, X: Any, *, label: Any = None) -> Explanation:
         """For each row, what each feature adds to its prediction (its Shapley value), with the posterior deviation.
@@ -150,3 +150,7 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):
         """The most probable class of each row."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows classed correctly."""
+        return accuracy(self, X, y, sample_weight)

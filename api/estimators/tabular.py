@@ -18,7 +18,9 @@ from pyrogrove.datasets.memory import available_memory
 from pyrogrove.datasets.rows.check import Look, row_labels
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.labels import one_spelling
 from pyrogrove.datasets.tables.limits import BYTES_A_NUMBER
+from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.estimators.looking import look_at_features, say
 from pyrogrove.inference.stack.networks import LAPLACE_DRAWS
@@ -32,17 +34,26 @@ PRIOR_DRAWS = 50
 
 
 def read_training_rows(
-    X: Any, y: Any, read: Callable[[Any, int], Outcome], groupings: Any = None
+    X: Any,
+    y: Any,
+    read: Callable[[Any, int], Outcome],
+    groupings: Any,
+    keep_columns: Any,
+    allow_odd_rows: bool,
 ) -> tuple[Encoding, np.ndarray, Outcome, Look]:
     """The encoding of a table of features, its matrix, the outcome as `read` gives it, and what is odd about them."""
-    encoding = Encoding.learn(X := as_pandas(X), impute=True, groupings=groupings)
+    (y,) = match_rows(X, y=y)
+    encoding = Encoding.learn(X := as_pandas(X), impute=True, groupings=groupings, keep=keep_columns)
     if not encoding.features.stop:
         others = "but the random effects, " * bool(encoding.groupings)
-        raise ValueError(f"No feature is left: {others}every column looks like an identifier or free text.")
+        raise ValueError(
+            f"No feature is left: {others}every column looks like an identifier or free text. To use one "
+            "all the same, name it in `keep_columns`."
+        )
     encoding, x = encoding.with_ranges(X)
-    outcome = read(y, len(x))
+    outcome = read(one_spelling(y, "the outcome"), len(x))
     look = look_at_features(X, encoding, x, outcome, row_labels(len(x), X, y))
-    say(look, stacklevel=3)
+    say(look, allow_odd_rows, stacklevel=3)
     return encoding, x, outcome, look
 
 
@@ -50,6 +61,8 @@ def read_training_rows(
 class TabularEstimator(BayesianEstimator):
     """An estimator for a table. A subclass fits encoded rows, and gives draws at new ones."""
 
+    keep_columns: Any = None
+    allow_odd_rows: bool = False
     random_state: Any = None
     n_jobs: int | None = None
     progress: bool = True
@@ -63,7 +76,9 @@ class TabularEstimator(BayesianEstimator):
         """Fit to a data frame or 2-D array, which may hold text, categories, booleans and missing cells."""
         for name in [name for name in vars(self) if name == "_fit" or name.endswith("_")]:
             delattr(self, name)  # so that a refit that fails leaves no mixture of two fits
-        self._encoding, x, outcome, look = read_training_rows(X, y, self._read_outcome, self._groupings)
+        self._encoding, x, outcome, look = read_training_rows(
+            X, y, self._read_outcome, self._groupings, self.keep_columns, self.allow_odd_rows
+        )
         self._odd_rows = look.findings
         self._check_memory(len(x), x.shape[1], outcome.class_count)
         self.n_features_in_ = len(self._encoding.columns)

@@ -85,6 +85,8 @@ def select_by_permutation(
     level: float = 0.95,
     permutations: int = 100,
     sweeps: int = 600,
+    keep_columns: Any = None,
+    allow_odd_rows: bool = False,
     random_state: int | None = None,
     n_jobs: int | None = None,
     progress: bool = False,
@@ -100,9 +102,12 @@ def select_by_permutation(
         "local" tests each feature at `level`. "global_max" and "global_se" hold `level` for all at once.
     sweeps
         The length of each chain: one a permutation, and ten for the outcome itself.
+    keep_columns, allow_odd_rows
+        As for the estimators.
     """
     labels = types.infer_dtype(np.ravel(y)) in ("string", "boolean")
-    encoding, x, outcome, _ = read_training_rows(X, y, Outcome.of_classes if labels else Outcome.of_numbers)
+    read = Outcome.of_classes if labels else Outcome.of_numbers
+    encoding, x, outcome, _ = read_training_rows(X, y, read, None, keep_columns, allow_odd_rows)
     rng, workers = np.random.default_rng(random_state), Workers(n_jobs, progress)
     with one_thread():
         return against_permutations(

@@ -95,7 +95,7 @@ RECORDS = {
     "finding": Record(Finding, "text kind facts"),
     "encoding": Record(Encoding, "columns names source named impute noun used ranges"),
     "ranges": Record(Ranges, "ends limits deviation values exact"),
-    "column": Record(Column, "position levels shares skip fill indicator grouping"),
+    "column": Record(Column, "position levels shares skip fill indicator grouping merged exact"),
     "layout": Record(Layout, "outcome id_column images kinds recode decimal"),
     "intercepts": Record(Intercepts, "levels median"),
     # Likelihoods

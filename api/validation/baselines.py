@@ -56,10 +56,11 @@ def _features(model: Any, train: Cases, test: Cases) -> tuple[dict[str, Pair], P
     """Those of the simpler explanations by name, those of a rival method, and the words for what that is fitted on."""
     simple = {NO_PREDICTORS: (np.zeros((len(train), 0)), np.zeros((len(test), 0)))}
     groupings = model.random_effects if train.levels is not None else None
+    keep = getattr(model, "keep_columns", None)
     if not train.images:
-        return simple, _encoded(train.X, test.X, groupings), ""
-    given = [] if train.covariates is None else [_encoded(train.covariates, test.covariates, groupings)]
-    if given := [pair for pair in given if pair[0].shape[1] or not groupings]:
+        return simple, _encoded(train.X, test.X, groupings, keep), ""
+    given = [] if train.covariates is None else [_encoded(train.covariates, test.covariates, groupings, keep)]
+    if given := [pair for pair in given if pair[0].shape[1]]:
         simple[COVARIATES] = given[0]
     voxels = read_images(train.X, model.space_), read_images(test.X, model.space_)
     layers = zip(
@@ -83,9 +84,9 @@ def _standardised(train: np.ndarray, test: np.ndarray) -> Pair:
     return scaler.transform(train) / root, scaler.transform(test) / root
 
 
-def _encoded(train: Any, test: Any, groupings: Any) -> Pair:
+def _encoded(train: Any, test: Any, groupings: Any, keep: Any) -> Pair:
     """A level on both sides of the split gets a column, or the model's intercepts would pass for skill."""
-    encoding = Encoding.learn(train, impute=True, groupings=groupings)
+    encoding = Encoding.learn(train, impute=True, groupings=groupings, keep=keep)
     own, other = encoding.apply(train), encoding.apply(test)
     parts = [(own[:, encoding.features], other[:, encoding.features])]
     for at in range(encoding.features.stop, own.shape[1]):

@@ -11,9 +11,12 @@ from sklearn.base import is_classifier
 from pyrogrove.datasets.images.reading import read_training_images
 from pyrogrove.datasets.images.stacks import take_images
 from pyrogrove.datasets.rows.check import Look, row_labels
+from pyrogrove.datasets.rows.sentences import KINDS as ABOUT_ROWS
 from pyrogrove.datasets.tables.covariates import learn_covariates, split_frame
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.labels import one_spelling
+from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.estimators.looking import look_at_features, look_at_study, say
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
@@ -36,7 +39,7 @@ class Cases:
 
     Rows that are copies of each other share their number in `copies`, which is None if there are none. `family` is
     that of a numeric outcome, unless it is Gaussian or chosen in each fit. `levels` are the codes of any random
-    effects, (rows, groupings).
+    effects, (rows, groupings). Once the rows are `checked` as a whole, fits to some of them refuse none.
     """
 
     X: Any
@@ -49,11 +52,14 @@ class Cases:
     copies: np.ndarray | None = None
     family: Likelihood | None = None
     levels: np.ndarray | None = None
+    checked: bool = False
 
     @classmethod
     def prepare(cls, estimator: Any, X: Any, y: Any, covariates: Any, groups: Any) -> "Cases":
         """Check the data, read the images and look at the rows, before anything is fitted."""
-        X, given = as_pandas(X), y
+        y, groups = one_spelling(y, "the outcome"), one_spelling(groups, "the groups")
+        y, covariates, groups = match_rows(X, y=y, covariates=covariates, groups=groups)
+        X = as_pandas(X)
         pictures, images = X, takes_images(estimator)
         if images:
             pictures, covariates = split_frame(X, covariates, estimator.image_columns)
@@ -89,40 +95,65 @@ class Cases:
             and (groups := pd.factorize(np.asarray(groups).reshape(count), sort=True)[0]).min() < 0
         ):
             raise ValueError(f"The group of row {groups.argmin()} is missing.")
-        labels = row_labels(count, X, given)
+        labels = row_labels(count, X, y)
         known = outcome.observed, outcome.classes, groups, labels.to_numpy(), images
-        cases = cls(inputs, covariates, *known, family=None if plain else outcome.likelihood)
-        with warnings.catch_warnings(action="ignore"):  # the fits will give those of the readers
-            look, levels = cases._look(estimator, pictures, outcome, labels)
-        say(look, stacklevel=3)
-        cases = replace(cases, levels=levels.astype(int) if levels.shape[1] else None)
+        cases = cls(inputs, covariates, *known, family=None if plain else outcome.likelihood, checked=True)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            look, encoding, matrix = cases._look(estimator, pictures, outcome, labels)
+        for warning in caught:  # the fits will give the readers' other warnings
+            if getattr(next(iter(getattr(warning.message, "args", ())), None), "kind", None) in ABOUT_ROWS:
+                warnings.warn(warning.message, stacklevel=3)
+        if not isinstance(
+            estimator, BayesianEstimator
+        ):  # a pipeline may mend its inputs, and its own fits judge them
+            look = look._replace(refusals=tuple(x for x in look.refusals if x.kind != "far_inputs"))
+        say(
+            look,
+            all(x for name, x in estimator.get_params().items() if name.endswith("allow_odd_rows")),
+            stacklevel=3,
+        )
+        if encoding is not None and isinstance(estimator, BayesianEstimator):
+            cases = cases._encoded_by(encoding, matrix)
         return replace(cases, copies=look.copies) if (look.copies != np.arange(count)).any() else cases
 
     def _look(
         self, estimator: Any, pictures: Any, outcome: Outcome, labels: pd.Index
-    ) -> tuple[Look, np.ndarray]:
-        """Also gives the rows' levels, (rows, groupings)."""
-        groupings, none = _own(estimator, "random_effects"), np.zeros((len(self), 0))
+    ) -> tuple[Look, Encoding | None, np.ndarray]:
+        """Also gives the encoding of the features or covariates, and their matrix."""
+        groupings, keep = _own(estimator, "random_effects"), _own(estimator, "keep_columns")
         if not self.images:
             try:
-                features = Encoding.learn(self.X, impute=True, groupings=groupings)
+                features = Encoding.learn(self.X, impute=True, groupings=groupings, keep=keep)
                 matrix = features.apply(self.X)
             except (TypeError, ValueError):
                 if isinstance(estimator, BayesianEstimator):
                     raise
                 # A pipeline may take what we do not, such as dates.
-                return Look((), np.arange(len(self))), none
-            look = look_at_features(self.X, features, matrix, outcome, labels)
-            return look, matrix[:, features.features.stop :]
-        encoding, matrix = learn_covariates(self.covariates, estimator.impute, len(self), groupings)
+                return Look((), np.arange(len(self))), None, np.zeros((len(self), 0))
+            return look_at_features(self.X, features, matrix, outcome, labels), features, matrix
+        encoding, matrix = learn_covariates(self.covariates, estimator.impute, len(self), groupings, keep)
         images = read_training_images(self.X, **estimator._reading, by_voxel=False)
         look = look_at_study(images, pictures, (self.covariates, encoding, matrix), outcome, labels)
-        return look, matrix[:, encoding.features.stop :] if encoding else none
+        return look, encoding, matrix
+
+    def _encoded_by(self, encoding: Encoding, matrix: np.ndarray) -> "Cases":
+        """With the `levels`, and with ids as text: a split may have too few rows to tell a serial number."""
+        cases = replace(
+            self, levels=matrix[:, encoding.features.stop :].astype(int) if encoding.groupings else None
+        )
+        if not encoding.left_out:
+            return cases
+        table = pd.DataFrame(self.covariates if self.images else self.X).copy()
+        for at in encoding.left_out:
+            table.isetitem(at, np.array([f"row {row}" for row in range(len(self))], object))
+        return replace(cases, covariates=table) if self.images else replace(cases, X=table)
 
     @property
     def target(self) -> Any:
         """The outcome as `fit` takes it."""
-        return self.y if self.family is None else self.family.as_given(self.y)
+        given = self.y if self.family is None else self.family.as_given(self.y)
+        indexed = isinstance(given, pd.DataFrame)  # its row numbers must not be taken for ids
+        return given.set_axis(row_labels(len(self), self.X, self.covariates)) if indexed else given
 
     def grouped(self, fewest: int) -> "Cases":
         """Without groups of their own, the rows are grouped by the first random effect of at least so many levels."""

@@ -41,6 +41,7 @@ class _Task:
         """Copies run side by side, so each is quiet and uses one core."""
         assert self.wanted is not None
         model, settings = clone(self.wanted[0]), {"progress": False, "n_jobs": 1, "checkpoint": checkpoint}
+        settings |= {"allow_odd_rows": True} if self.wanted[1].checked else {}
         model.set_params(**{name: settings[name] for name in settings.keys() & model.get_params(deep=False)})
         return model, self.wanted[1]
 

@@ -1,7 +1,7 @@
 """The look at the training rows that every estimator takes before it samples."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,21 +10,39 @@ from scipy.sparse.csgraph import connected_components
 
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.rows import sentences
+from pyrogrove.datasets.rows.codes import coded_cells, gross_cells
 from pyrogrove.datasets.rows.copies import copied_cases
 from pyrogrove.datasets.rows.gaps import far_cells, far_values
 from pyrogrove.datasets.rows.images import TELLING, ImageRange, Measures
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
 
+#: Among classes, and in a family with heavy tails, only a code for a missing value is odd.
+OutcomeKind = Literal["numbers", "heavy tails", "classes"]
 #: Beside an image this many times their size, single precision keeps nothing of the others.
 _DROWNING = 1e12
+#: A gap of so many ranges of the other values is no chance, in an outcome and in one of a table's many columns.
+_GROSS_OUTCOME, _GROSS_INPUT = 30, 100
+_GROSS_DISTANCE = 10  # times the usual one from the mean image
 
 
 class Look(NamedTuple):
-    """What is odd; for each row, the first that it is a copy of, or itself; and what images are ordinary."""
+    """What is odd; for each row, the first that it is a copy of, or itself; and what images are ordinary.
+
+    `refusals` are the findings, or their parts, that are certain to spoil a fit.
+    """
 
     findings: tuple[Finding, ...]
     copies: np.ndarray
     image_range: ImageRange | tuple[ImageRange | None, ...] | None = None
+    refusals: tuple[Finding, ...] = ()
+
+
+def refuse(findings: Sequence[Finding]) -> None:
+    """Raise an error with the findings as its text, if there are any."""
+    if findings:
+        raise ValueError(
+            f"{' '.join(findings)} If the data are right as they are, go on with `allow_odd_rows=True`."
+        )
 
 
 def row_labels(rows: int, *parts: Any) -> pd.Index:
@@ -54,26 +72,39 @@ def one_cell_a_row(
 
 
 def look_at_table(
-    x: np.ndarray, columns: Sequence[str], y: np.ndarray, numeric: bool, labels: pd.Index
+    x: np.ndarray,
+    columns: Sequence[str],
+    y: np.ndarray,
+    kind: OutcomeKind,
+    labels: pd.Index,
+    ids: Sequence[pd.Series] = (),
 ) -> Look:
-    """`x` holds the encoded features, and `y` numbers or else the positions of classes."""
+    """`x` holds the encoded features, and `y` a number for each row or class. `ids` are columns that name the rows."""
     names, whole = row_names(labels), np.column_stack([x, y]).astype(float)
-    labelled = [] if labels.dtype.kind in "iuf" else labelled_summaries([str(label) for label in labels])
-    measured = whole[:, : whole.shape[1] - (not numeric)]
+    texts = [[str(label) for label in own] for own in (labels, *ids) if own.dtype.kind not in "iuf"]
+    labelled = [row for own in texts for row in labelled_summaries(own)]
+    measured = whole[:, : whole.shape[1] - (kind == "classes")]
     summaries = sorted({*labelled, *computed_summaries(measured[:, ~np.isin(measured, (0, 1)).all(0)])})
     found = [sentences.summary_rows(*named_rows(summaries, names))] if summaries else []
-    found += look_at_numbers(x, columns, y if numeric else None, names, summaries)
+    far, certain = look_at_numbers(x, columns, y, kind, names, summaries)
     copies = copied_cases(whole[:, :-1], whole[:, -1])
-    return Look((*found, *_copies(copies, names)), copies)
+    return Look((*found, *far, *_copies(copies, names)), copies, refusals=(*found, *certain))
 
 
 def look_at_images(
-    voxels: np.ndarray, sparse: bool, blank: np.ndarray, mostly_missing: np.ndarray, names: Sequence[str]
+    voxels: np.ndarray,
+    sparse: bool,
+    blank: np.ndarray,
+    mostly_missing: np.ndarray,
+    names: Sequence[str],
+    unit: float = 1,
 ) -> Look:
-    """`blank` marks the images that are empty also outside an automatic mask."""
-    found = []
+    """`blank` marks the images that are empty also outside an automatic mask. The values were divided by `unit`."""
+    found, refusals = [], []
     measures = Measures.of(voxels, voxels.mean(0, dtype=float))
     scaled, filled = measures.on_another_scale(sparse), measures.nonzero > 0
+    if sparse and (marked := measures.with_another_mark(unit)).any():
+        scaled = marked
     # A lesion may lie outside the mask, and many empty maps are a group, such as controls.
     empty = (
         blank & (blank.mean() <= 0.1) if sparse or np.median(measures.nonzero) < TELLING else blank | ~filled
@@ -86,14 +117,17 @@ def look_at_images(
         refuse_drowning(voxels, factors, names)
         rows = np.flatnonzero(scaled)
         found.append(sentences.images_on_another_scale(*named_rows(rows, names), factors[rows].tolist()))
+        refusals.append(found[-1])
     if far.any():
         factors = measures.distance[far] / np.median(measures.distance[measures.distance > 0])
         found.append(sentences.far_images(*named_rows(np.flatnonzero(far), names), factors.tolist()))
+        refusals += found[-1:] * bool(sparse or factors.max() > _GROSS_DISTANCE)
     if empty.any():
         found.append(sentences.empty_images(*named_rows(np.flatnonzero(empty), names), len(empty)))
     copies, odd = measures.copies(), scaled | far | empty
     usual = None if odd.all() else ImageRange.of(measures, ~odd, sparse)
-    return Look((*found, *_copies(copies, names)), copies, usual)
+    certain = voxels.shape[1] >= TELLING  # in a few voxels, two groups may differ as two scales do
+    return Look((*found, *_copies(copies, names)), copies, usual, tuple(refusals) * certain)
 
 
 def joined_looks(looks: Sequence[Any]) -> Look:
@@ -104,9 +138,9 @@ def joined_looks(looks: Sequence[Any]) -> Look:
     ends = np.tile(rows, len(looks)), np.concatenate([look.copies for look in looks])
     sets = connected_components(coo_array((np.ones(len(ends[0])), ends), (len(rows),) * 2), directed=False)[1]
     findings = tuple(found for look in looks for found in look.findings)
-    return Look(
-        findings, np.unique(sets, return_index=True)[1][sets], tuple(look.image_range for look in looks)
-    )
+    refusals = tuple(found for look in looks for found in look.refusals)
+    copies = np.unique(sets, return_index=True)[1][sets]
+    return Look(findings, copies, tuple(look.image_range for look in looks), refusals)
 
 
 def refuse_drowning(voxels: np.ndarray, factors: np.ndarray, names: Sequence[str]) -> None:
@@ -122,21 +156,35 @@ def refuse_drowning(voxels: np.ndarray, factors: np.ndarray, names: Sequence[str
 def look_at_numbers(
     x: np.ndarray,
     columns: Sequence[str],
-    y: np.ndarray | None,
+    y: np.ndarray,
+    kind: OutcomeKind,
     names: Sequence[str],
     skip: Sequence[int] = (),
-) -> list[Finding]:
-    """Far values among features or covariates, and of an outcome that is a number; but not in the rows `skip`."""
-    found, cases = [], np.delete(np.arange(len(x)), list(skip))
-    if y is not None and len(cases) and (far := far_values(y[cases].astype(float))).any():
-        rows, ends = cases[far], np.sort(y[cases[~far]])[[0, -1]]
-        found.append(sentences.far_outcomes(*named_rows(rows, names), y[rows].tolist(), *ends.tolist()))
-    if x.shape[1] and len(cases):
-        marks = np.zeros(x.shape, bool)
-        marks[cases] = far_cells(x[cases])
-        if marks.any():
+) -> tuple[list[Finding], list[Finding]]:
+    """The far values of the outcome and of the features or covariates, and those of them that are certainly wrong.
+
+    The rows `skip` are passed over.
+    """
+    if not len(cases := np.delete(np.arange(len(x)), list(skip))):
+        return [], []
+    y, outcome, inputs = y.astype(float), y[cases, None].astype(float), x[cases]
+    far_y, far_x = far_values(outcome[:, 0])[:, None], far_cells(inputs)
+    wrong_y = coded_cells(outcome, far_y)
+    if kind == "numbers":
+        wrong_y |= gross_cells(outcome, far_y, _GROSS_OUTCOME)
+    wrong_x = coded_cells(inputs, far_x) | gross_cells(inputs, far_x, _GROSS_INPUT)
+
+    def findings(outcomes: np.ndarray, cells: np.ndarray) -> list[Finding]:
+        found, marks = [], np.zeros(x.shape, bool)
+        if len(rows := cases[outcomes[:, 0]]):
+            ends = np.sort(outcome[~outcomes])[[0, -1]]
+            found.append(sentences.far_outcomes(*named_rows(rows, names), y[rows].tolist(), *ends.tolist()))
+        if cells.any():
+            marks[cases] = cells
             found.append(sentences.far_inputs(*one_cell_a_row(marks, x, columns, names)))
-    return found
+        return found
+
+    return findings(wrong_y | (far_y & (kind == "numbers")), wrong_x | far_x), findings(wrong_y, wrong_x)
 
 
 def _copies(copies: np.ndarray, names: Sequence[str]) -> list[Finding]:

@@ -8,6 +8,7 @@ TAIL = 5  # the distinct values next to a gap, whose spread shows how fast the r
 _FEW, _CODED = 0.1, 1 / 3  # the share of rows that can be odd; and if they hold one value, such as 9999
 _FEWEST_OTHERS, _ENOUGH_OTHERS, _MANY_OTHERS = 4, 7, 20
 _GROSS, _GROSS_FACTOR = 10, 4  # ranges of a rest that has no long tail; and the same of logarithms
+_LOG_DEVIATIONS, _FOR_FEW = 4.5, 20  # how far a long tail reaches; few rows show its spread less well
 
 
 class _Gaps(NamedTuple):
@@ -48,7 +49,22 @@ def far_values(values: np.ndarray, ranges: float = 1) -> np.ndarray:
         wide = gaps.width > factor * ranges * np.maximum(bulk, 10 * np.minimum(gaps.tail, bulk))
         far |= gaps.beyond(wide & (others > gaps.above) & (others >= _FEWEST_OTHERS) & (bulk > 0), signed)
         far |= _beyond_a_short_tail(signed, gaps)
+    for signed in (values, -values):
+        if far.any() and (signed[~far] >= 0).all():
+            far &= ~_in_a_long_tail(signed, signed[~far & (signed > 0)])
     return far | _in_smaller_units(values) if values.min() > 0 else far
+
+
+def _in_a_long_tail(values: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    """The large values that the logarithms of the positive `rest` lead one to expect, as those of costs do."""
+    if not len(rest):
+        return np.zeros(len(values), bool)
+    logs = np.log(rest / (middle := np.median(rest)))
+    spread = np.sqrt(np.mean(logs[logs >= 0] ** 2))
+    if len(np.unique(rest)) == len(rest) < min(_MANY_OTHERS, len(values) / 2):
+        spread = max(spread, 1)  # a few amounts among zeros say little of how large the next may be
+    reach = (_LOG_DEVIATIONS + _FOR_FEW / np.sqrt(len(rest))) * spread
+    return (values > middle) & (np.log(np.maximum(values, middle) / middle) < reach)
 
 
 def _low_end(values: np.ndarray) -> float:

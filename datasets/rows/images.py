@@ -11,23 +11,26 @@ from pyrogrove.datasets.rows.gaps import far_larger
 
 _BLOCK = 2**18  # values
 _OTHER_SCALE, _FAR = 5, 3  # factors of size, and of distance from the mean image
+_GROSSLY = 3  # times as far again
+_HIGH_MARK = 50  # lesions are marked by 1, or else by a value above this, such as 100 or 255
 _ROUNDING = 1e-7  # of single precision
 TELLING = 8  # non-zero voxels. Images with fewer can be equal by chance, or be small by chance.
 
 
 class Measures(NamedTuple):
-    """Of each image: the root mean square and the count of its non-zero voxels, and its distance from the mean."""
+    """Of each image: the root mean square, count and peak of its non-zero voxels, and its distance from the mean."""
 
     size: np.ndarray
     nonzero: np.ndarray
     distance: np.ndarray
+    peak: np.ndarray
     fingerprint: np.ndarray
 
     @classmethod
     def of(cls, voxels: np.ndarray, centre: np.ndarray) -> "Measures":
         """From finite float32 voxels (images, p), which are read once, in the order of their memory."""
         rows, columns = voxels.shape
-        squares, nonzero, apart = np.zeros((3, rows))
+        squares, nonzero, apart, peak = np.zeros((4, rows))
         fingerprint, whole = np.zeros(rows, np.uint64), slice(0, None)
         if voxels.flags.f_contiguous:
             tiles = [(whole, span) for span in gen_batches(columns, max(1, _BLOCK // rows))]
@@ -38,9 +41,12 @@ class Measures(NamedTuple):
             block = voxels[some, span].astype(float)
             nonzero[some] += np.count_nonzero(block, axis=1)
             squares[some] += np.einsum("ij,ij->i", block, block)
+            peak[some] = np.maximum(peak[some], block.max(1))
             block -= centre[span]
             apart[some] += np.einsum("ij,ij->i", block, block)
-        return cls(np.sqrt(squares / np.maximum(nonzero, 1)), nonzero, np.sqrt(apart / columns), fingerprint)
+        return cls(
+            np.sqrt(squares / np.maximum(nonzero, 1)), nonzero, np.sqrt(apart / columns), peak, fingerprint
+        )
 
     def on_another_scale(self, sparse: bool) -> np.ndarray:
         """Averaging makes a small lesion faint, so of lesion maps only the larger half can be too faint."""
@@ -49,6 +55,21 @@ class Measures(NamedTuple):
         judged = filled & ~odd & (self.nonzero >= max(TELLING, sparse * np.median(self.nonzero)))
         odd[judged] = far_larger(1 / self.size[judged], _OTHER_SCALE)
         return odd
+
+    def marked_by_one(self, unit: float) -> np.ndarray:
+        """The maps of 0 and 1, averaged or not. A sliver of a lesion of 255 may be as faint, but has few voxels.
+
+        `unit` is what the values were divided by.
+        """
+        return np.isclose(peak := self.peak * unit, 1) | ((peak < 1) & (self.nonzero >= TELLING))
+
+    def with_another_mark(self, unit: float) -> np.ndarray:
+        """Where lesions are marked by 1 and by a value such as 255, the maps of the rarer kind, whatever their size."""
+        ones, top = self.marked_by_one(unit), self.peak.max()
+        if top * unit < _HIGH_MARK or not ones.any() or np.isclose(self.peak, top).sum() < 2:
+            return np.zeros(len(ones), bool)
+        high = ~ones & (self.peak * unit > 1)
+        return ones if ones.sum() <= high.sum() else high
 
     def far_from_the_mean(self) -> np.ndarray:
         far, apart = np.zeros(len(self.size), bool), self.distance > 0
@@ -85,3 +106,11 @@ class ImageRange:
     def outside(self, measures: Measures) -> np.ndarray:
         size = measures.size
         return (size < self.smallest) | (size > self.largest) | (measures.distance > self.farthest)
+
+    def on_another_scale(self, measures: Measures, unit: float) -> np.ndarray:
+        """The new images that plainly are. An empty image is on any scale, and the mean image may be faint."""
+        size, distance, filled = measures.size, measures.distance, measures.nonzero > 0
+        faint = (size < self.smallest) & (distance > size / 100)
+        if np.isinf(self.farthest) and self.largest * unit >= _OTHER_SCALE * _HIGH_MARK:
+            faint = measures.marked_by_one(unit) | (measures.peak.max() * unit <= 1)
+        return filled & (faint | (size > self.largest) | (distance > _GROSSLY * self.farthest))

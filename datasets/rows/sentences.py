@@ -17,6 +17,29 @@ def _cells(names: list[str], columns: list[str], values: list[float]) -> str:
     return _with(names, [f"{column} = {value:g}" for column, value in zip(columns, values, strict=True)])
 
 
+# Ids and labels
+
+
+@finding
+def matched_by_id(name: str) -> str:
+    return (
+        f"X and {name} have the same ids in different orders, and were matched by id. Results, and any input without "
+        "ids, follow the order of X."
+    )
+
+
+@finding
+def respelt_levels(name: str, spellings: dict[str, str], rows: list[int]) -> str:
+    pairs = [
+        f"{given!r} as {level!r}" if given.isascii() and level.isascii() else f"{given!a} as {level!a}"
+        for given, level in spellings.items()
+    ]
+    return (
+        f"In {name}, labels that differ only in how they are written are one level: read {_listed(pairs)}. Rows "
+        f"affected: {len(rows):,}. If they are different levels, rename them."
+    )
+
+
 # Training rows
 
 
@@ -40,8 +63,8 @@ def far_inputs(rows: list[int], names: list[str], columns: list[str], values: li
 @finding
 def summary_rows(rows: list[int], names: list[str]) -> str:
     return (
-        f"By its label or its numbers, a summary of other rows stands in {_listed(names)}, and is fitted as a case. "
-        "Leave it out."
+        f"By its label or its numbers, a summary of other rows stands in {_listed(names)}. It is no case, so leave it "
+        "out."
     )
 
 
@@ -126,6 +149,15 @@ def unlike_training_images(rows: list[int], names: list[str]) -> str:
     return (
         f"The scale or the pattern is unlike that of any training image in {_listed(names)}. Look at its units and "
         "its registration, and do not rely on its prediction."
+    )
+
+
+@finding
+def new_images_on_another_scale(rows: list[int], names: list[str]) -> str:
+    return (
+        f"The values are on another scale than those of the training images in {_listed(names)}, so the prediction "
+        "would be wrong. Convert them to the units of the training images; lesions must be marked by the same value, "
+        "such as 1 or 255."
     )
 
 

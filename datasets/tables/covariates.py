@@ -11,7 +11,7 @@ from pyrogrove.datasets import sentences
 from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.datasets.tables.groupings import grouping_positions
+from pyrogrove.datasets.tables.groupings import named_positions
 from pyrogrove.datasets.tables.scenarios import NewRows
 
 _VOLUME = ("lesion volume", "root of lesion volume")
@@ -52,15 +52,15 @@ def split_frame(X: Any, covariates: Any, columns: Any = None) -> tuple[Any, Any]
 
 
 def learn_covariates(
-    table: Any, impute: bool, rows: int, groupings: Any = None
+    table: Any, impute: bool, rows: int, groupings: Any = None, keep: Any = None
 ) -> tuple[Encoding | None, np.ndarray]:
     """The encoding of the covariates of so many images, if they have any, and their matrix."""
     if table is None:
-        grouping_positions(groupings, (), "covariate")
+        named_positions(groupings, (), "covariate")
         return None, np.zeros((rows, 0))
     table = _two_dimensional(table)
     encoding, encoded = Encoding.learn(
-        table, impute=impute, covariates=True, groupings=groupings
+        table, impute=impute, covariates=True, groupings=groupings, keep=keep
     ).with_ranges(table)
     return encoding, _joined(encoded, rows, None)
 

@@ -1,6 +1,5 @@
 """Tables as numbers: text, categories, booleans and missing cells are encoded once, from training rows."""
 
-import re
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,12 +24,13 @@ from pyrogrove.datasets.tables.cells import (
     truth_as_digits,
 )
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.datasets.tables.groupings import grouping_positions, level_positions
+from pyrogrove.datasets.tables.groupings import named_positions
+from pyrogrove.datasets.tables.identifiers import is_identifier
+from pyrogrove.datasets.tables.labels import commonest_spellings, known_spellings, respelt
 from pyrogrove.datasets.tables.limits import check_encoded, check_levels
 from pyrogrove.datasets.tables.scenarios import NewRows, Scenarios, Unknown
 
 _RARE = 0.1  # of the training rows
-_ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Column:
     fill: float
     indicator: bool
     grouping: bool = False
+    merged: bool = False  # whether the training rows spelt a level in several ways
+    exact: bool = False  # whether every spelling is a level of its own
 
     def names(self, name: str) -> list[str]:
         if self.grouping:
@@ -57,9 +59,10 @@ class Encoding:
     """How the columns of a table become a matrix of unscaled numbers.
 
     Numbers and booleans stay one column. Text and categories become one 0/1 column a level, or a single one
-    for two levels. Identifiers and free text are left out with a warning. An imputed number is the training
-    median, an imputed or unseen level is the training mix of levels, and a column with missing training
-    cells gains an indicator. Groupings, whose levels get random intercepts, come last: each is one column of
+    for two levels. Labels that differ only in case, spaces or stored accents are one level. Identifiers, serial
+    numbers and free text are left out with a warning. An imputed number is the training median, an imputed or unseen
+    level is the training mix of levels, and a column with missing training cells gains an indicator.
+    Groupings, whose levels get random intercepts, come last: each is one column of
     positions among its levels, in which the number of levels stands for a new or missing one.
 
     Attributes
@@ -88,26 +91,38 @@ class Encoding:
 
     @classmethod
     def learn(
-        cls, table: Any, *, impute: bool, covariates: bool = False, groupings: Any = None
+        cls, table: Any, *, impute: bool, covariates: bool = False, groupings: Any = None, keep: Any = None
     ) -> "Encoding":
         """Learn from a data frame or a 2-D array. Without `impute`, a missing cell is an error.
 
         With `covariates`, every factor loses its first level, so that linear effects are identified. `groupings`
-        are an estimator's `random_effects`.
+        are an estimator's `random_effects`, and `keep` its `keep_columns`.
         """
         noun = "covariate" if covariates else "feature"
         frame, named = _as_frame(table, noun)
         columns = tuple(frame.columns) if named else tuple(f"x{j}" for j in range(frame.shape[1]))
-        used, left_out, grouped = [], [], grouping_positions(groupings, columns, noun)
+        used, left_out, grouped = [], [], named_positions(groupings, columns, noun)
+        kept = named_positions(keep, columns, noun, "keep_columns")
         for position, name in enumerate(columns):
             if position in grouped:
                 continue
-            column = _learn_column(frame.iloc[:, position], position, name, noun, impute, covariates)
+            cells, label, exact = frame.iloc[:, position], f"The {noun} {name!r}", position in kept
+            if isinstance(cells.dtype, pd.CategoricalDtype) or not _holds_numbers(cells):
+                column = _learn_factor(cells, position, name, label, covariates, exact)
+            else:
+                values = _numbers(cells, name, label)
+                present = values[~np.isnan(values)]
+                fill = float(np.median(present)) if len(present) else 0.0
+                alone = not named and len(columns) == 1  # an array's only column is meant to be used
+                unused = not (exact or alone) and is_identifier(name, present, len(columns))
+                column = None if unused else Column(position, (), (), 0, fill, len(present) < len(values))
             if column is None:
                 left_out.append(name)
             else:
                 used.append(column)
-        used += [_learn_grouping(frame.iloc[:, at], at, columns[at]) for at in grouped]
+                if column.indicator and not impute:
+                    _refuse_missing(_text(cells).isna().to_numpy(), cells, label)
+        used += [_learn_grouping(frame.iloc[:, at], at, columns[at], at in kept) for at in grouped]
         if left_out:
             warnings.warn(sentences.identifiers(noun, left_out), stacklevel=2)
         pairs = [
@@ -126,17 +141,27 @@ class Encoding:
         """The encoded columns before the groupings."""
         return slice(0, len(self.names) - len(self.groupings))
 
+    @property
+    def left_out(self) -> list[int]:
+        """The positions of the columns that were taken for identifiers or free text."""
+        return sorted({*range(len(self.columns))} - {column.position for column in self.used})
+
     def _without_levels(self, matrix: np.ndarray) -> np.ndarray:
         """A level's position is no quantity, so it has no range."""
         return matrix * (np.arange(len(self.names)) < self.features.stop) if self.groupings else matrix
 
     @property
     def notes(self) -> tuple[Finding, ...]:
-        """On the columns that are not used, and those whose missing cells were filled."""
+        """On the columns that are not used, and those with filled cells or merged spellings."""
         positions = set(self.source.tolist())
         unused = [name for at, name in enumerate(self.columns) if at not in positions]
         imputed = [self.columns[column.position] for column in self.used if column.indicator]
-        found = (sentences.unused_columns, unused), (sentences.imputed_cells, imputed)
+        merged = [self.columns[column.position] for column in self.used if column.merged]
+        found = (
+            (sentences.unused_columns, unused),
+            (sentences.imputed_cells, imputed),
+            (sentences.merged_spellings, merged),
+        )
         return tuple(note(columns) for note, columns in found if columns)
 
     def with_ranges(self, table: Any) -> tuple["Encoding", np.ndarray]:
@@ -181,7 +206,8 @@ class Encoding:
             cells = frame[name] if by_name else frame.iloc[:, column.position]
             label = f"The {self.noun} {name!r}"
             if column.grouping:
-                matrix[:, start], start = level_positions(_text(cells), column.levels, name), start + 1
+                codes = _levels(column, cells, name)[1]
+                matrix[:, start], start = np.where(codes < 0, len(column.levels), codes), start + 1
                 continue
             if column.levels:
                 block, missing, new = _one_hot(column, cells, self.noun, name)
@@ -249,49 +275,41 @@ def _as_frame(table: Any, noun: str) -> tuple[pd.DataFrame, bool]:
     return table, True
 
 
-def _learn_column(
-    cells: pd.Series, position: int, name: str, noun: str, impute: bool, reference: bool
+def _learn_factor(
+    cells: pd.Series, position: int, name: str, label: str, reference: bool, exact: bool
 ) -> Column | None:
     """The column's encoding, or None for an identifier or free text."""
-    label = f"The {noun} {name!r}"
-    declared = isinstance(cells.dtype, pd.CategoricalDtype)
-    if not declared and _holds_numbers(cells):
-        values = _numbers(cells, name, label)
-        missing = np.isnan(values)
-        counter = types.is_integer_dtype(cells) or not types.is_numeric_dtype(cells)
-        if counter and _ID_NAME.search(name) and mostly_distinct(len(np.unique(values)), len(values)):
-            return None
-        fill = 0.0 if missing.all() else float(np.median(values[~missing]))
-        column = Column(position, (), (), 0, fill, bool(missing.any()))
-    else:
-        text = _text(cells)
-        missing = text.isna().to_numpy()
-        counts = text.value_counts().sort_index()
-        if declared:  # keep the order of the categories, whose first is the reference
-            order = _text(pd.Series(cells.cat.categories)).drop_duplicates()
-            counts = counts.loc[order[order.isin(counts.index)]]
-        elif mostly_distinct(len(counts), int(counts.sum())):
-            return None
-        check_levels(len(counts), label)
-        shares = tuple(float(share) for share in counts / counts.sum())
-        skip = int(reference or len(counts) == 2)
-        column = Column(position, tuple(counts.index), shares, skip, 0.0, bool(missing.any()))
-    if not impute:
-        _refuse_missing(missing, cells, label)
-    return column
+    text, declared = _text(cells), isinstance(cells.dtype, pd.CategoricalDtype)
+    if not (declared or exact) and mostly_distinct(text.nunique(), int(text.count())):
+        return None
+    counts, spellings = _count_levels(text, name, exact)
+    if declared:  # keep the order of the categories, whose first is the reference
+        order = _text(pd.Series(cells.cat.categories)).replace(spellings).drop_duplicates()
+        counts = counts.loc[order[order.isin(counts.index)]]
+    check_levels(len(counts), label)
+    levels, shares = tuple(counts.index), tuple(float(share) for share in counts / counts.sum())
+    skip, gaps = int(reference or len(counts) == 2), bool(text.hasnans)
+    return Column(position, levels, shares, skip, 0.0, gaps, merged=bool(spellings), exact=exact)
 
 
-def _learn_grouping(cells: pd.Series, position: int, name: str) -> Column:
+def _learn_grouping(cells: pd.Series, position: int, name: str, exact: bool) -> Column:
     text = _text(cells)
     if (missing := text.isna().to_numpy()).any():
         raise ValueError(
             f"The random effect {name!r} is missing in {missing.sum()} rows, first in row "
             f"{cells.index[missing.argmax()]}. Give each such row a level of its own, or leave it out."
         )
-    counts = text.value_counts().sort_index()
+    counts, spellings = _count_levels(text, name, exact)
     if counts.max() == 1:
         raise ValueError(f"No level of {name!r} has two rows, so its random intercepts are only more noise.")
-    return Column(position, tuple(counts.index), tuple((counts / len(text)).tolist()), 0, 0.0, False, True)
+    levels, shares = tuple(counts.index), tuple((counts / len(text)).tolist())
+    return Column(position, levels, shares, 0, 0.0, False, True, bool(spellings), exact)
+
+
+def _count_levels(text: pd.Series, name: str, exact: bool) -> tuple[pd.Series, dict[str, str]]:
+    """The rows of each level, and the level of each label that is spelt otherwise."""
+    spellings = {} if exact else commonest_spellings(text, repr(name))
+    return text.map(lambda label: spellings.get(label, label)).value_counts().sort_index(), spellings
 
 
 def _text(cells: pd.Series) -> pd.Series:
@@ -339,13 +357,20 @@ def _numbers(cells: pd.Series, name: str, label: str) -> np.ndarray:
     return values
 
 
+def _levels(column: Column, cells: pd.Series, name: str) -> tuple[pd.Series, np.ndarray]:
+    """The labels as the training rows spelt them, and their places among the levels; -1 for a new or missing one."""
+    text = _text(cells)
+    if not column.exact:
+        text = respelt(text, known_spellings(text, column.levels), repr(name))
+    return text, pd.Index(column.levels, dtype=object).get_indexer(text)
+
+
 def _one_hot(
     column: Column, cells: pd.Series, noun: str, name: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A factor's columns, its missing rows, and the rows whose level or absence the training rows lacked."""
-    text = _text(cells)
+    text, codes = _levels(column, cells, name)
     missing = text.isna().to_numpy()
-    codes = pd.Index(column.levels, dtype=object).get_indexer(text)
     unseen = (codes < 0) & ~missing
     if unseen.any():
         warnings.warn(

@@ -1,5 +1,7 @@
 """Odd rows are named by every estimator, in validation, in the report and on the command line."""
 
+import copy
+import re
 import warnings
 
 import nibabel
@@ -69,7 +71,7 @@ def linear():
 def test_a_far_outcome_is_named_also_in_a_saved_models_report(images, tmp_path):
     y = Y[:100].mask(Y.index[:100] == "p17", 9999)
     estimator, X = (STGPRegressor(**TINY), IMAGES) if images else (BayesianTreeRegressor(**TREES), TABLE)
-    model, said = heard(estimator.fit, X[:100], y)
+    model, said = heard(estimator.set_params(allow_odd_rows=True).fit, X[:100], y)
     assert (said["far_outcomes"]["names"], said["far_outcomes"]["values"]) == (["row p17"], [9999])
     page = (
         pyrogrove.load(model.save(tmp_path / "m.nc")).report(tmp_path / "r.html").read_text(encoding="utf-8")
@@ -88,7 +90,7 @@ def test_odd_image_files_are_named(tmp_path):
     images = IMAGES[:30].copy()
     images[3] *= 1000
     images[5], images[7] = 0, images[6]
-    _, said = heard(STGPRegressor(**TINY).fit, write_images(tmp_path, images), Y[:30])
+    _, said = heard(STGPRegressor(allow_odd_rows=True, **TINY).fit, write_images(tmp_path, images), Y[:30])
     named = {kind: said[kind]["names"] for kind in ("images_on_another_scale", "empty_images", "copied_rows")}
     assert list(named.values()) == [["s3.nii"], ["s5.nii"], ["s7.nii"]]
 
@@ -145,7 +147,9 @@ def test_a_pipeline_may_take_columns_that_we_cannot_encode():
 
 def test_validation_names_a_row_once_by_its_place_in_the_whole():
     y = np.where(np.arange(60) == 41, 9999, Y[:60])
-    result, said = heard(cross_validate, BayesianTreeRegressor(**TREES), TABLE[:60].to_numpy(), y, cv=3)
+    result, said = heard(
+        cross_validate, BayesianTreeRegressor(allow_odd_rows=True, **TREES), TABLE[:60].to_numpy(), y, cv=3
+    )
     assert said["far_outcomes"]["rows"] == [41]
     assert all(problem.facts["first"].kind != "far_outcomes" for problem in result.problems)
 
@@ -194,7 +198,10 @@ def test_covariates_and_voxels_that_were_never_missing(linear):
 
 def test_a_new_image_unlike_the_training_images(linear):
     images = IMAGES[100:104] * np.array([1, 1000, 0, 1], "f4")[:, None, None]
-    assert heard(linear[0].predict, images, TABLE[100:104])[1]["unlike_training_images"]["rows"] == [1, 2]
+    with pytest.raises(ValueError, match="another scale .* in image p101, so"):
+        linear[0].predict(images, TABLE[100:104])
+    allowing = copy.copy(linear[0]).set_params(allow_odd_rows=True)
+    assert heard(allowing.predict, images, TABLE[100:104])[1]["unlike_training_images"]["rows"] == [1, 2]
 
 
 def test_the_command_line_says_each_once_and_flags_predictions(tmp_path, capsys):
@@ -215,7 +222,9 @@ def test_the_command_line_says_each_once_and_flags_predictions(tmp_path, capsys)
         *settings,
     ]
     with warnings.catch_warnings(action="default"):
-        assert main(["fit", str(tmp_path / "t.csv"), *options]) == 0
+        assert main(["fit", str(tmp_path / "t.csv"), *options]) == 1
+        assert re.search(r"error: .*row p17 \(9999\).* --allow-odd-rows", capsys.readouterr().err)
+        assert main(["fit", str(tmp_path / "t.csv"), "--allow-odd-rows", *options]) == 0
         assert capsys.readouterr().err.count("row p17 (9999)") == 1
         files = [str(tmp_path / name) for name in ("out/model.nc", "new.csv", "p.csv")]
         assert main(["predict", *files[:2], "--out", files[2]]) == 0

@@ -117,12 +117,11 @@ def test_a_permutation_gives_each_level_the_rows_of_one_level():
     assert (pd.Series(levels[order]).groupby(levels).nunique() == 1).all()
 
 
-def test_a_known_level_in_another_spelling_is_pointed_out():
+def test_a_known_level_in_another_spelling_gets_its_own_intercept():
     model = clone(REGRESSORS["BNN"]).fit(TABLE.assign(subject=TABLE["subject"].str[1:]), Y)
-    with pytest.warns(
-        UserWarning, match="level '1', which is taken as new, though the training rows had '01'"
-    ):
-        model.predict(TABLE[:1].assign(subject=1))
+    with pytest.warns(UserWarning, match="read '1' as '01'"):
+        found = model.predict(TABLE[:1].assign(subject=1))
+    np.testing.assert_array_equal(found, model.predict(TABLE[:1].assign(subject="01")))
 
 
 @pytest.mark.parametrize("name", ["STGP", "BNN"])

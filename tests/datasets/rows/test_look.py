@@ -12,7 +12,7 @@ from pyrogrove.datasets.rows.ranges import Ranges
 
 def of_table(x, y, labels=None):
     labels = pd.RangeIndex(len(y)) if labels is None else pd.Index(labels)
-    look = look_at_table(x, [f"x{j}" for j in range(x.shape[1])], np.asarray(y, float), True, labels)
+    look = look_at_table(x, [f"x{j}" for j in range(x.shape[1])], np.asarray(y, float), "numbers", labels)
     return {found.kind: found.facts["rows"] for found in look.findings}
 
 

@@ -1,0 +1,70 @@
+"""Which columns of numbers only name their rows, told by their names and by what they hold."""
+
+import re
+
+import numpy as np
+
+from pyrogrove.datasets.tables.cells import mostly_distinct
+
+#: These match a name as `_words` gives it.
+_NUMBER = r"(id|identifier|no|nr|num|number|code|key|#)"
+_PERSON = re.compile(
+    rf"(subject|subj|participant|patient|person|animal|family)( ?{_NUMBER})?|(sub|pat|pt|record) ?{_NUMBER}|"
+    r"id|(f )?eid|rid|mrn|usubjid"
+)
+_ANY_ID = re.compile(
+    r"(.* )?(id|[efiprsu]id|guid|identifier|mrn|ssn|serial|accession|barcode)|id .*|"
+    rf"(.* )?(subject|participant|patient|case|study|scan|session|sample|record|chart|hospital|nhs|serial|"
+    rf"accession|registry|screening|enroll?ment|randomi[sz]ation|row|id) ?{_NUMBER}"
+)
+_QUANTITY = re.compile(
+    r"\b(age|years?|yrs?|yob|months?|weeks?|days?|hours?|minutes?|seconds?|time|duration|doses?|dosage|volumes?|vol|"
+    r"size|area|length|height|weight|depth|distance|costs?|price|income|count|score|rank|percent(ile)?|pct|"
+    r"concentration|temperature|pressure|[mu]g|kg|ml|mm|cm|ms|gy|hz)\b"
+)
+_FLAG = 4  # up to so many values are a flag or a factor, such as "patient"
+_EARLIEST_YEAR, _LATEST_YEAR = 1800, 2050
+_WINDOW = 8  # neighbouring values, which show how densely the numbers lie
+_EVIDENCE = 8  # minus the log of the chance that one of a table's measurements is taken for a serial number
+
+
+def _words(name: str) -> str:
+    """In lower case and between single spaces, however they were joined."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)", " ", name)
+    return " ".join(re.findall(r"[^\W_]+|#", parted.lower()))
+
+
+def names_people(name: str, distinct: int) -> bool:
+    """Whether a column of that name, with so many values, holds the ids of participants, which may repeat."""
+    return distinct > _FLAG and bool(_PERSON.fullmatch(_words(name)))
+
+
+def is_identifier(name: str, values: np.ndarray, columns: int) -> bool:
+    """Whether the finite `values` are ids. The more `columns` a table has, the more evidence that takes."""
+    if not len(values) or (values != values.round()).any():
+        return False
+    distinct, words = np.unique(values), _words(name)
+    if names_people(name, len(distinct)):
+        return True
+    if not mostly_distinct(len(distinct), len(values)):
+        return False
+    if _ANY_ID.fullmatch(words) or _PERSON.fullmatch(words):
+        return True
+    if (
+        _QUANTITY.search(words)
+        or distinct[0] < 0
+        or _EARLIEST_YEAR <= distinct[0] < distinct[-1] <= _LATEST_YEAR
+    ):
+        return False
+    return _evidence(distinct) - 10 * (len(values) - len(distinct)) > _EVIDENCE + np.log(columns)
+
+
+def _evidence(distinct: np.ndarray) -> float:
+    """Minus the log of the chance that measurements lie as densely among the whole numbers, and have no tie.
+
+    Serial numbers do, also in blocks and with gaps. A design in steps of 5 or 10 has no neighbours one apart.
+    """
+    if len(distinct) <= _WINDOW or np.diff(distinct).min() > 1:
+        return 0.0
+    taken = (_WINDOW / (distinct[_WINDOW:] - distinct[:-_WINDOW])).clip(1e-9, 1 - 1e-9)
+    return len(distinct) * float(np.mean(1 + (1 - taken) * np.log1p(-taken) / taken))
