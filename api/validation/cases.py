@@ -15,6 +15,7 @@ from pyrogrove.datasets.rows.sentences import KINDS as ABOUT_ROWS
 from pyrogrove.datasets.tables.covariates import learn_covariates, split_frame
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.identifiers import names_people
 from pyrogrove.datasets.tables.labels import one_spelling
 from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.estimators.base import BayesianEstimator
@@ -103,16 +104,12 @@ class Cases:
         for warning in caught:  # the fits will give the readers' other warnings
             if getattr(next(iter(getattr(warning.message, "args", ())), None), "kind", None) in ABOUT_ROWS:
                 warnings.warn(warning.message, stacklevel=3)
-        if not isinstance(
-            estimator, BayesianEstimator
-        ):  # a pipeline may mend its inputs, and its own fits judge them
+        if not (own := isinstance(estimator, BayesianEstimator)):
+            # A pipeline may mend its inputs, and the fits inside it judge what they are given.
             look = look._replace(refusals=tuple(x for x in look.refusals if x.kind != "far_inputs"))
-        say(
-            look,
-            all(x for name, x in estimator.get_params().items() if name.endswith("allow_odd_rows")),
-            stacklevel=3,
-        )
-        if encoding is not None and isinstance(estimator, BayesianEstimator):
+        allowed = all(x for name, x in estimator.get_params().items() if name.endswith("allow_odd_rows"))
+        say(look, allowed, stacklevel=3)
+        if own and encoding is not None:
             cases = cases._encoded_by(encoding, matrix)
         return replace(cases, copies=look.copies) if (look.copies != np.arange(count)).any() else cases
 
@@ -141,10 +138,11 @@ class Cases:
         cases = replace(
             self, levels=matrix[:, encoding.features.stop :].astype(int) if encoding.groupings else None
         )
-        if not encoding.left_out:
+        # Those that name people are told in any split, and must still show which rows repeat.
+        if not (ids := [at for at in encoding.left_out if not names_people(encoding.columns[at], len(self))]):
             return cases
         table = pd.DataFrame(self.covariates if self.images else self.X).copy()
-        for at in encoding.left_out:
+        for at in ids:
             table.isetitem(at, np.array([f"row {row}" for row in range(len(self))], object))
         return replace(cases, covariates=table) if self.images else replace(cases, X=table)
 

@@ -222,7 +222,7 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint(folder, monkeypatch):
 
 
 def test_predict_needs_only_the_columns_in_use_and_reads_booleans(tmp_path):
-    table = pd.DataFrame({"x": np.arange(20.0), "smoker": [True, False] * 10})
+    table = pd.DataFrame({"x": np.arange(20) + 0.5, "smoker": [True, False] * 10})
     table["y"] = table["x"] + 3 * table["smoker"] + np.random.default_rng(0).normal(size=20)
     table.to_csv(tmp_path / "new.csv", index=False)
     table.assign(name=[f"person {row}" for row in range(20)]).to_csv(tmp_path / "t.csv", index=False)
