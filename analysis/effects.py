@@ -120,11 +120,11 @@ def identified(
     found = found.assign({name: ((*lead, "image")[: x.ndim], x) for name, x in learnt.items()})
     if model.diffuse:
         scales = model.diffuse.scales({"diffuse_scale_z": torch.tensor(latent["diffuse_scale_z"])}).numpy()
-        found["diffuse_scale"] = (*lead, "part"), outcome.scale * scales.astype(float)
+        found["diffuse_scale"] = (*lead, "diffuse_part"), outcome.scale * scales.astype(float)
         found = (
-            found.assign_coords(part=["between", "within"])
+            found.assign_coords(diffuse_part=["between", "within"])
             if model.diffuse.parts > 1
-            else found.squeeze("part")
+            else found.squeeze("diffuse_part")
         )
     if covariates is not None and model.intercepts:
         names = ("group_scale_z", "group_z", *model.likelihood.sites)

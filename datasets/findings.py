@@ -7,8 +7,8 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 _Facts = ParamSpec("_Facts")
-#: A sentence that may name a participant, or a file or cell of theirs, must take it in one of these arguments.
-_NAMING = ("file", "example", "examples", "level", "levels", "known")
+#: A sentence that names a participant's file or cell must take it in one of these arguments, or have a list of `rows`.
+_NAMING = ("file", "example", "examples")
 _IMAGE_FILE = re.compile(r"[^\s(]+\.(nii(\.gz)?|img|hdr|mg[hz]|gii|voi)\b")
 _WITHHELD = "(withheld)"
 
@@ -36,19 +36,16 @@ class Finding(str):
 def anonymous(found: str) -> Finding:
     """A sentence as it may stand in a shared file or a report: with no participant's name, file or values."""
     text, kind, facts = str(found), getattr(found, "kind", "other"), dict(getattr(found, "facts", {}))
-    if "names" in facts:
-        count = len(facts["names"])
-        text = f"{kind.replace('_', ' ').capitalize()}: {count:,} {'row' if count == 1 else 'rows'}."
+    if isinstance(facts.get("rows"), list):
+        count, where = len(facts["rows"]), f" in {facts['column']!r}" if "column" in facts else ""
+        text = f"{kind.replace('_', ' ').capitalize()}{where}: {count:,} {'row' if count == 1 else 'rows'}."
         return Finding(text, kind, {"count": count})
     for key, value in list(facts.items()):
         if isinstance(value, Finding):
             facts[key] = anonymous(value)
             text = text.replace(value, facts[key])
-        elif key in _NAMING and not isinstance(value, int | float):
-            parts = (
-                value.values() if isinstance(value, dict) else [value] if isinstance(value, str) else value
-            )
-            for part in filter(None, map(str, parts)):
+        elif key in _NAMING:
+            for part in filter(None, value.values() if isinstance(value, dict) else [str(value)]):
                 text = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", _WITHHELD, text)
             del facts[key]
     return Finding(_IMAGE_FILE.sub(_WITHHELD, text), kind, facts)

@@ -54,13 +54,17 @@ class Draft:
                 file.unlink()
 
     def publish(
-        self, names: Sequence[str], earlier: Collection[str] = (), edited: Collection[str] = ()
+        self,
+        names: Sequence[str],
+        earlier: Collection[str] = (),
+        edited: Collection[str] = (),
+        all_private: bool = False,
     ) -> None:
         """Move the `earlier` files out, in the reverse order of `names`, and then the drafted ones in.
 
         So a folder never holds files of both, and holds the last name only with all the rest. A failure undoes
-        the moves. A file that is `edited`, or that has appeared in the way of a new one, is set aside among
-        the private files, since it may hold anything.
+        the moves. A file that is `edited`, or that has appeared in the way of a new one, is set aside: among
+        the private files if it was one, or if the earlier results were `all_private`.
         """
         new = [name for name in names if self.file(name).is_file()]
         moves, aside = [], []
@@ -69,7 +73,8 @@ class Draft:
             if name in earlier and name not in edited:
                 moves.append((file, self.file(name, _REPLACED)))
             elif name in earlier or (name in new and os.path.lexists(file)):
-                aside.append((file, _unused(self.folder / PRIVATE_FOLDER / _EDITED, file.name)))
+                parent = self.folder / PRIVATE_FOLDER if all_private else file.parent
+                aside.append((file, _unused(parent / _EDITED, file.name)))
                 moves.append(aside[-1])
         moves += [(self.file(name), self.folder / name) for name in new]
         _move_all(moves)

@@ -122,10 +122,9 @@ class Results:
             [RECORD, *_in_order([*self._names, *earlier])],
             [*leaving, *[RECORD] * (folder / RECORD).is_file()],
             edited,
+            unseparated := "left_out.csv" in earlier,
         )
-        if (
-            "left_out.csv" in earlier and (splits := folder / "resume").is_dir()
-        ):  # held-out rows, as 0.2.0 kept them
+        if unseparated and (splits := folder / "resume").is_dir():  # they hold each row's predictions
             shutil.move(splits, tempfile.mkdtemp(prefix="earlier-", dir=self.resume.parent))
         if removed := [name for name in leaving if name not in (*self._names, *edited)]:
             warnings.warn(removed_results(str(folder), removed), stacklevel=1)

@@ -227,7 +227,7 @@ class ImageModel(ImageAnswers):
         y, covariates = match_rows(X, y=one_spelling(y, "the outcome"), covariates=covariates)
         with one_thread():
             new = self._read_new(X, covariates)
-            inputs = self._inputs_of(replace(new, voxels=blanked(new.voxels, self._nonzero == 0)))
+            inputs = self._inputs_of(replace(new, voxels=blanked(new.voxels, np.asarray(self._nonzero) == 0)))
             known = self.space_, self._varying, self._rule, self._odd_rows, self._image_range
             work = ImageRun(self.model_, self._fit.outcome, inputs, self._covariates, *known)
             work.check_same_data(self._read_outcome(y, len(inputs[0])), self._fit, self.draws_)

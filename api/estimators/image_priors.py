@@ -9,6 +9,8 @@ import numpy as np
 import torch
 
 from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.inference import MAP
+from pyrogrove.inference.sampling import resolve_backend
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.spatial.diffuse import Diffuse
 from pyrogrove.models.spatial.images import Images
@@ -60,10 +62,15 @@ def diffuse_effect(
     levels: np.ndarray,
     prior: Prior,
 ) -> Diffuse | None:
-    """`levels` are (rows, groupings). "auto" gives lesion maps none, since their diffuse effect is their volume."""
+    """`levels` are (rows, groupings).
+
+    "auto" gives lesion maps none, since their diffuse effect is their volume. Nor does it give one to a search for the
+    mode, where the path would run through every training row and leave no noise.
+    """
     if (wanted := settings["diffuse"]) not in ("auto", True, False):
         raise ValueError(f"diffuse must be 'auto', True or False; got {wanted!r}.")
-    used = [bool(wanted) and not (wanted == "auto" and layer.sparse) for layer in space.layers.values()]
+    at_mode = isinstance(resolve_backend(settings["inference"]), MAP)
+    used = [bool(wanted) and not (wanted == "auto" and (at_mode or x.sparse)) for x in space.layers.values()]
     if not any(used):
         return None
     gains = np.concatenate([own * use for own, use in zip(_gains(prior), used, strict=True)])

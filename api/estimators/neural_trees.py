@@ -53,8 +53,7 @@ class BNTRegressor(FamilyRegressor, _NeuralTree):
     errors, and are wider where the learners disagree.
 
     The `fitted` values in `to_arviz()` are out-of-fold for the learners and in-sample for the blend and the
-    networks, which have few parameters. The model keeps up to 1,500 standardised training rows, without
-    their outcomes, as the Gaussian process's centres.
+    networks, which have few parameters.
 
     Parameters
     ----------
@@ -103,8 +102,8 @@ class BNTRegressor(FamilyRegressor, _NeuralTree):
 class BNTClassifier(TabularClassifier, _NeuralTree):
     """A Bayesian neural tree for two or more classes, meant to be used at its defaults.
 
-    It is built as `BNTRegressor` is, and keeps training rows as that does. The learners are blended on the scale of
-    log odds, which calibrates the probabilities out of fold.
+    It is built as `BNTRegressor` is. The learners are blended on the scale of log odds, which calibrates the
+    probabilities out of fold.
 
     Parameters
     ----------

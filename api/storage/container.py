@@ -99,7 +99,7 @@ def _packs_well(array: np.ndarray) -> bool:
     if array.nbytes <= 4096 or array.dtype.kind != "f":
         return array.nbytes > 4096
     sample = array.flat[array.size // 2 : array.size // 2 + 2**14].tobytes()
-    return 2 * len(zlib.compress(sample, 1)) < len(sample) or 2 * np.count_nonzero(array) < array.size
+    return 2 * len(zlib.compress(sample, 1)) < len(sample) or 2 * int(np.count_nonzero(array)) < array.size
 
 
 def read_state(path: str | os.PathLike[str], private: Path | None = None) -> Any:

@@ -8,15 +8,13 @@ import numpy as np
 
 from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
 from pyrogrove.datasets.tables.encoding import Column, Encoding
+from pyrogrove.datasets.tables.identifiers import names_people
 
 #: Counts cannot tell a site from a person with many visits, so a grouping is of people unless its name says otherwise.
 _OF_PLACES = re.compile(
     r"(?i)(.*[\W_])?((site|scanner|cent(er|re))([\W_]?(id|code|name))?|hospital|clinic|ward|school|batch|cohort|country)"
 )
-_OF_PEOPLE = re.compile(
-    r"(?i:subj|^sub$|(participant|patient|person)s?$|famil(y|ies)$|name$|(^|[\W_])id$)|[a-z]I[Dd]$"
-)
-_FEW_LEVELS, _MOST_VISITS = 4, 8
+_MANY_LEVELS, _MOST_VISITS = 16, 8
 
 
 def without_people(encoding: Encoding, rows: int) -> Encoding:
@@ -43,8 +41,8 @@ def _anonymous(column: Column, name: str, rows: int) -> Column:
         return replace(
             column, levels=tuple(compress(column.levels, shown)), shares=tuple(compress(column.shares, shown))
         )
-    if len(counts) > _FEW_LEVELS and not _OF_PLACES.fullmatch(name):
-        many_small = len(counts) > 4 * _FEW_LEVELS and np.median(counts) <= _MOST_VISITS
-        shown &= not (many_small or _OF_PEOPLE.search(name))
+    many_small = len(counts) > _MANY_LEVELS and np.median(counts) <= _MOST_VISITS
+    if names_people(name, len(counts)) or (many_small and not _OF_PLACES.fullmatch(name)):
+        shown[:] = False
     levels = (level if shown[at] else f"(private level {at + 1})" for at, level in enumerate(column.levels))
     return replace(column, levels=tuple(levels))

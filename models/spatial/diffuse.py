@@ -65,8 +65,8 @@ class Diffuse(HoldsArrays):
     @property
     def sites(self) -> Sites:
         """The standard normal latents."""
-        maps = {"diffuse_map": self.parts * self.outputs, "node": len(self.gains)}
-        return {"diffuse_scale_z": {"part": self.parts}, "diffuse_z": maps}
+        maps = {"diffuse_map": self.parts * self.outputs, "diffuse_node": len(self.gains)}
+        return {"diffuse_scale_z": {"diffuse_part": self.parts}, "diffuse_z": maps}
 
     def scales(self, latent: Latent) -> Tensor:
         """About each part's standard deviation over the training images, (..., parts)."""

@@ -47,7 +47,7 @@ def test_only_fixed_transitions_are_replayable():
 
 
 def grouped_target(family, device="cpu"):
-    counts = np.round(np.exp(Y / 4))
+    counts = Y if family == "student_t" else np.round(np.exp(Y / 4))
     y = pd.DataFrame({"time": 1 + counts, "event": X[:, 0] < 1}) if family == "survival" else counts
     model = SVNNRegressor(family=family, random_effects=0, device=device)
     with warnings.catch_warnings(action="ignore"):

@@ -32,12 +32,12 @@ SHORT = {
     "thin": 5,
     "progress": False,
     "random_state": 0,
-}
+} | (SPARSE := {"diffuse": False, "scaling_power": 0})  # no other fits share a run
 
 
 def parts(model, y):
     """Two fits with other rows, masks and boxes."""
-    smaller = X[40:].copy()
+    model, smaller = model.set_params(**SPARSE), X[40:].copy()
     smaller[:, :2], smaller[:, 4, 4] = 0, 0
     return [
         model._prepare(*data).target for data in ((X[:30], y[:30], AGE[:30]), (3 + smaller, y[40:], AGE[40:]))

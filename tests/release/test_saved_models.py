@@ -12,10 +12,11 @@ import pytest
 import xarray as xr
 
 import pyrogrove
+from pyrogrove.storage.estimators import find_private
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SCRIPT = runpy.run_path(str(FIXTURES / "write_models.py"))
-FILES = sorted(FIXTURES.glob("format*/*.nc"))
+FILES = sorted(set(FIXTURES.glob("format*/*.nc")) - set(FIXTURES.glob("format*/*.private.nc")))
 
 # R-hat ranks the draws' distances from their median, where the middle two tie or not by their last bit. On chains
 # this short, the order of a sum moves the log-likelihood's R-hat by up to 0.1, so its values are compared instead.
@@ -85,7 +86,7 @@ def test_a_saved_model_predicts_selects_and_reports_as_it_did(path, tmp_path, mo
         monkeypatch.setattr("pyrogrove.analysis.posterior.diagnostics._sound", sound_in_the_first_release)
     expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
     model = pyrogrove.load(path)
-    saved = xr.load_dataset(path, group="log_likelihood", engine="h5netcdf")["y"]
+    saved = xr.load_dataset(find_private(path) or path, group="log_likelihood", engine="h5netcdf")["y"]
     np.testing.assert_allclose(model._fit.log_likelihood(), saved, rtol=1e-6, atol=1e-6)
     found = SCRIPT["answers"](model, path.stem)
     assert set(expected.pop("parameters")) <= set(found.pop("parameters"))

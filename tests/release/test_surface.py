@@ -11,6 +11,7 @@ import torch
 HERE = Path(__file__).parent
 SCRIPT = runpy.run_path(str(HERE / "write_surface.py"))
 RELEASES = {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in HERE.glob("*.json")}
+NEW_DEFAULTS = {"family", "min_samples_leaf"}
 
 
 def breaks(old, new):
@@ -41,7 +42,10 @@ def test_the_comparison_notices_each_kind_of_break():
 def test_names_and_signatures_stay(release):
     now, then = SCRIPT["names"](), RELEASES[release]["names"]
     assert not then.keys() - now.keys()
-    assert not {name: found for name, old in then.items() if old and (found := breaks(old, now[name]))}
+    found = {(name, why.split()[0]) for name, old in then.items() if old for why in breaks(old, now[name])}
+    changelog = (HERE.parents[1] / "CHANGELOG.md").read_text(encoding="utf-8").partition("### To upgrade")[2]
+    assert {argument for _, argument in found} <= NEW_DEFAULTS, found
+    assert all(f"{argument}=" in changelog for argument in NEW_DEFAULTS)
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -61,11 +61,16 @@ def test_fit_writes_maps_tables_and_a_report(out):
         assert_allclose(image.get_fdata(), expected, rtol=1e-6)
     regions = pd.read_csv(out / "regions.csv")
     assert regions["voxels"].sum() == maps["selected"].sum() > 0 and set(regions["region"]) <= {"Near", "Far"}
-    assert pd.read_csv(out / "left_out.csv")["reason"].tolist() == ["no score", "no image"]
-    assert pd.read_csv(out / "held_out.csv")["id"][:4].tolist() == ["'=1+1", "sub-1", "sub-4", "sub-5"]
+    assert pd.read_csv(out / "private/left_out.csv")["reason"].tolist() == ["no score", "no image"]
+    assert pd.read_csv(out / "private/held_out.csv")["id"][:4].tolist() == [
+        "'=1+1",
+        "sub-1",
+        "sub-4",
+        "sub-5",
+    ]
     page = (out / "report.html").read_text()
     assert "better than the covariates alone?" in page and "keeping groups together" in page
-    assert "&lt;img src=x onerror" in page and "<img src=x" not in page
+    assert "1 with no image" in page and "src=x" not in page
 
 
 def test_fit_writes_the_regions_with_their_figure(out):
@@ -125,11 +130,11 @@ def test_predictions_equal_the_python_estimators(out, folder):
 
 
 def test_the_same_command_resumes(out, monkeypatch):
-    before, fits, real = (out / "held_out.csv").read_text(), [], SVNNRegressor.fit
+    before, fits, real = (out / "private/held_out.csv").read_text(), [], SVNNRegressor.fit
     monkeypatch.setattr(SVNNRegressor, "fit", lambda *given, **named: fits.append(1) or real(*given, **named))
-    min((out / "resume").iterdir()).unlink()
+    min((out / "private/resume").iterdir()).unlink()
     assert main(STUDY.split()) == 0
-    assert len(fits) == 1 and (out / "held_out.csv").read_text() == before
+    assert len(fits) == 1 and (out / "private/held_out.csv").read_text() == before
 
 
 def test_a_table_of_labels_gets_a_neural_tree(folder):
@@ -164,7 +169,7 @@ def test_one_site_stability_and_permutations(folder, capsys):
     assert (
         nib.load("more/stability.nii.gz").shape == (3, 3, 2) and load("more/model.nc")._fit.backend == "sgld"
     )
-    assert pd.read_csv("more/held_out.csv")["split"].max() == 2
+    assert pd.read_csv("more/private/held_out.csv")["split"].max() == 2
     assert "of 2 runs with the images shuffled within groups" in capsys.readouterr().out
     assert main(f"{FIT} --seed 1 --out more".split()) == 0
     assert "stability.nii.gz" in capsys.readouterr().err and load("more/model.nc").random_state == 1
@@ -218,7 +223,7 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint(folder, monkeypatch):
     monkeypatch.setattr("pyrogrove.analysis.report.sections.write_model_report", lambda *_: [])
     assert [main(f"{FIT} --out stopped".split()) for _ in range(2)] == [130, 0]
     assert len(writes) < 25 + 40 + 20, "it began again"
-    assert not list((folder / "stopped" / "resume").iterdir())
+    assert not list((folder / "stopped/private/resume").iterdir())
 
 
 def test_predict_needs_only_the_columns_in_use_and_reads_booleans(tmp_path):

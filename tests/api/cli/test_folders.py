@@ -35,7 +35,8 @@ def run(command):
 
 
 def files(folder="."):
-    return {file.name: file.read_bytes() for file in Path(folder).iterdir() if file.is_file()}
+    found = [file for pattern in ("*", "private/*") for file in Path(folder).glob(pattern) if file.is_file()]
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in found}
 
 
 def raising(error):
@@ -106,7 +107,7 @@ def forget(folder):
         ("ones.nii.gz", "effect.nii.gz", f"{IMAGES} --background effect.nii.gz"),
         ("ones.txt", "clusters.csv", IMAGES),
         ("ones.txt", "report.html", IMAGES),
-        ("ones.txt", "resume", IMAGES),
+        ("ones.txt", "private", IMAGES),
         ("ones.txt", "digits.png", "demo"),
     ],
 )
@@ -123,14 +124,14 @@ def test_an_earlier_result_that_is_now_an_input_is_spared(link, option, refused)
 
 
 def test_an_input_is_not_removed_with_the_earlier_results(refused):
-    refused(f"fit out/held_out.csv --outcome observed {TREES} --out out", "held_out.csv")
+    refused(f"fit out/private/held_out.csv --outcome observed {TREES} --out out", "held_out.csv")
 
 
 def test_predictions_replace_no_input_and_no_result(refused, monkeypatch):
     monkeypatch.setenv("HOME", str(Path.cwd()))
     monkeypatch.setattr(sys, "path", list(sys.path))
     os.link("t.csv", "linked.csv")
-    for name in ("linked.csv", "s3.img", "s3.hdr", "maps/report.html"):
+    for name in ("linked.csv", "s3.img", "s3.hdr", "maps/report.html", "maps/private/model.private.nc"):
         refused(f"{PREDICT} --out {name}", name)
     refused("predict ~/maps/model.nc ~/t.csv --out t.csv", "t.csv")
     for name in ("ones.nii.gz", "ones.txt", "why/explanations.csv", "why/01_s0_sd.nii.gz"):
@@ -156,9 +157,22 @@ def test_a_second_study_leaves_nothing_of_the_first(recorded, folder, gone, caps
     assert run(SECOND.replace("--out out", f"--out {folder}")) == 0 and gone in capsys.readouterr().err
     found = files(folder)
     record = dict(line.split()[::-1] for line in found.pop(".pyrogrove.sha256").decode().splitlines())
-    assert found.keys() == {"model.nc", "left_out.csv", "features.csv", "report.html"}
+    assert found.keys() == {"model.nc", "features.csv", "report.html"} | {
+        f"private/{name}" for name in ("model.private.nc", "left_out.csv", "odd_rows.csv")
+    }
     assert record == {name: hashlib.sha256(content).hexdigest() for name, content in found.items()}
-    assert not list(Path(folder).glob("pyrogrove-*"))
+    assert not list(Path(folder).rglob("pyrogrove-*"))
+
+
+def test_a_folder_of_an_earlier_version_keeps_nothing_private_at_its_top():
+    for name in ("left_out.csv", "held_out.csv", "resume"):
+        Path("out/private", name).rename(Path("out", name))
+    record = Path("out/.pyrogrove.sha256")
+    record.write_text(record.read_text().replace("private/left", "left").replace("private/held", "held"))
+    Path("out/held_out.csv").write_text("notes")
+    assert run(FIRST) == 0
+    assert not {"left_out.csv", "held_out.csv", "resume", "pyrogrove-edited"} & set(os.listdir("out"))
+    assert list(files("out/private/pyrogrove-edited").values()) == [b"notes"]
 
 
 def test_the_same_fit_keeps_the_results_of_its_splits_until_another_comes():

@@ -46,7 +46,7 @@ def elsewhere(command):
 def test_a_family_from_a_file_is_fitted_validated_on_two_cores_and_predicted_with():
     fitted = elsewhere(f"{FIT} --family my_families.py:Positive --cv 2 --jobs 2")
     assert fitted.returncode == 0, fitted.stderr
-    assert pd.read_csv("o/held_out.csv")["lower"].min() > 0
+    assert pd.read_csv("o/private/held_out.csv")["lower"].min() > 0
     predict = "predict o/model.nc study.csv --out new.csv"
     assert "--family FILE.py:CLASS" in elsewhere(predict).stderr
     assert main([*predict.split(), "--family", "my_families.py:Positive"]) == 0
@@ -56,7 +56,7 @@ def test_a_family_from_a_file_is_fitted_validated_on_two_cores_and_predicted_wit
 @pytest.mark.parametrize(
     ("family", "message"),
     [
-        ("gamma", "family must be 'gaussian', 'student_t'"),
+        ("gamma", "family must be 'auto', 'gaussian'"),
         ("absent.py:Positive", "no Python file absent.py"),
         ("my_families.py:dist", "no `Likelihood` called 'dist'"),
     ],

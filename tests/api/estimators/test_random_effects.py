@@ -73,8 +73,10 @@ def test_what_is_constant_within_a_subject_is_selected_only_without_them(name):
         return mask.sum() if name == "STGP" else mask[X.columns.str.startswith("trait")].sum()
 
     with warnings.catch_warnings(action="ignore"):
-        assert false_discoveries(clone(REGRESSORS[name]), TABLE) == 0
-        assert false_discoveries(clone(REGRESSORS[name]).set_params(random_effects=None), TABLE[["dose"]]) > 0
+        # A diffuse effect would take up the subjects too.
+        estimator = clone(REGRESSORS[name]).set_params(**{"diffuse": False} if name == "STGP" else {})
+        assert false_discoveries(estimator, TABLE) == 0
+        assert false_discoveries(estimator.set_params(random_effects=None), TABLE[["dose"]]) > 0
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -142,7 +142,7 @@ def test_lesion_volume_counts_voxels_that_are_too_rare_to_model():
     maps = MAPS.copy()
     maps[:, 0] = False
     y = maps.sum((1, 2, 3)) + np.random.default_rng(1).standard_normal(250)
-    estimator = STGPRegressor(lesion_volume=True, **SHORT | {"warmup": 100, "thin": 1})
+    estimator = STGPRegressor(family="gaussian", lesion_volume=True, **SHORT | {"warmup": 100, "thin": 1})
     model, larger = estimator.fit(as_images(maps), y), maps[:1].copy()
     larger[:, 0] = True
     assert not model.space_.mask[0].any()
@@ -164,7 +164,8 @@ FIXED = SHORT | {"length_scale": 1.5, "prior_inclusion": 0.3}
 
 def test_a_u_shape_has_no_sign_and_a_slope_has():
     y = 2 * np.abs(FIRST) - SECOND + 0.5 * np.random.default_rng(3).standard_normal(300)
-    table = SVNNRegressor(**FIXED | {"warmup": 800}).fit(NOISE, y).find_regions().table()
+    # So short a chain may still hold the slope in its diffuse effect.
+    table = SVNNRegressor(diffuse=False, **FIXED | {"warmup": 800}).fit(NOISE, y).find_regions().table()
     assert {(row.peak_i // 5, row.peak_j // 5, row.sign) for row in table.itertuples()} == {
         (0, 0, "mixed"),
         (1, 1, "negative"),

@@ -60,8 +60,9 @@ def test_the_earlier_half_counts_as_warm_up_if_the_later_would_do_alone(early_lo
 
 
 def test_dropping_draws_leaves_those_of_a_run_that_was_thinned_from_the_start(early_looks):
-    grown = STGPClassifier(**SHORT | {"draws": None, "thin": None}).fit(X, Y > 0)
-    fixed = STGPClassifier(**SHORT | {"draws": 24, "thin": 8}).fit(X, Y > 0)
+    # Keeping a draw of a diffuse effect takes random numbers, so those chains would part.
+    grown = STGPClassifier(diffuse=False, **SHORT | {"draws": None, "thin": None}).fit(X, Y > 0)
+    fixed = STGPClassifier(diffuse=False, **SHORT | {"draws": 24, "thin": 8}).fit(X, Y > 0)
     assert grown.draws_.equals(fixed.draws_)
 
 

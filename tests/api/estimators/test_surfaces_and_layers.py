@@ -61,6 +61,7 @@ def test_every_family_takes_a_mesh_and_random_effects(mesh, family, columns, tmp
     y = {
         "survival": pd.DataFrame({"time": y, "event": NOISE[:60] < 1}),
         "classes": np.digitize(y, [0.8, 1.3]),
+        "student_t": y,
     }.get(family, y.round())
     settings = SHORT | {"mesh": mesh, "image_columns": columns, "random_effects": ["site"]}
     model = SVNNClassifier(**settings) if family == "classes" else SVNNRegressor(family=family, **settings)

@@ -76,8 +76,9 @@ def test_arviz_opens_the_file(tmp_path, name):
 
 def test_the_file_holds_draws_once_and_no_subjects_image(tmp_path):
     model = fitted("SVNNRegressor")
-    raw = model.save(tmp_path / "model.nc").read_bytes()
-    assert raw.count(model._fit.posterior["fitted"].to_numpy().tobytes()) == 1
+    raw = model.save(tmp_path / "model.nc").read_bytes() + (tmp_path / "model.private.nc").read_bytes()
+    for draws in (model._fit.posterior["fitted"], model.draws_["coefficients"]):
+        assert raw.count(draws.to_numpy().tobytes()) == 1
     held = []
     with h5py.File(tmp_path / "model.nc") as saved:
         saved.visititems(lambda _, item: held.append(item[...]) if isinstance(item, h5py.Dataset) else None)
@@ -168,7 +169,10 @@ def test_a_failed_save_leaves_the_earlier_file_whole(file):
             model.save(file)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert file.read_bytes() == before and list(file.parent.iterdir()) == [file]
+    assert file.read_bytes() == before and sorted(file.parent.iterdir()) == [
+        file,
+        file.with_suffix(".private.nc"),
+    ]
 
 
 @pytest.mark.arviz
@@ -178,7 +182,7 @@ def test_a_file_that_another_reader_has_open_loads(file):
     data = arviz.from_netcdf(file)
     with h5py.File(file):
         assert_array_equal(answers(load(file)), answers(fitted("BNNRegressor")))
-    assert data.posterior["fitted"].to_numpy().size
+    assert data.posterior["noise"].to_numpy().size
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

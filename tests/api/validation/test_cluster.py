@@ -103,4 +103,6 @@ def test_the_command_line_uses_the_scheduler(client, data, tmp_path, monkeypatch
     assert main(f"{command}there --scheduler {client.scheduler.address}".split()) == 0
     assert len(here) == 1, "the folds were fitted in this process"
     assert main(f"{command}here".split()) == 0
-    assert (tmp_path / "there/held_out.csv").read_text() == (tmp_path / "here/held_out.csv").read_text()
+    assert (tmp_path / "there/private/held_out.csv").read_text() == (
+        tmp_path / "here/private/held_out.csv"
+    ).read_text()

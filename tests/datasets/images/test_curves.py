@@ -14,7 +14,7 @@ from pyrogrove.datasets.images.stacks import has_uneven_gaps, shows_profiles
 from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.rows.check import look_at_images
 from pyrogrove.models.spatial.coarsening import coarsen
-from pyrogrove.models.spatial.decomposition import MOST_FUNCTIONS, build_basis
+from pyrogrove.models.spatial.decomposition import FEWEST_A_CURVE, build_basis
 from pyrogrove.models.spatial.kernels import Matern, ModifiedSquaredExponential
 from pyrogrove.models.spatial.lattice import Lattice
 
@@ -150,7 +150,7 @@ def test_the_field_is_independent_between_curves_and_smooth_along_them(z):
 def test_hundreds_of_curves_stay_apart_on_a_coarser_grid():
     lattice = Lattice.from_curves(np.ones((300, 100), bool))
     basis, interpolation = coarsen(build_basis(Matern(), lattice), lattice)
-    assert basis.functions_an_axis[0] == basis.nodes_an_axis[0] == 300 and basis.size <= MOST_FUNCTIONS
+    assert basis.functions_an_axis[0] == basis.nodes_an_axis[0] == 300 and basis.size <= 300 * FEWEST_A_CURVE
     sources = basis.index[interpolation.corners] // basis.nodes_an_axis[1]
     assert (sources == np.arange(300).repeat(100)[:, None])[interpolation.shares > 0].all()
 
