@@ -96,7 +96,7 @@ def compared(args, images):
     chosen = designs(images, {n: len(args.seeds(count)) for n, count in REPEATS[images].items()})
     own, others = (
         each(args, ours, [(d, args.settings) for d in chosen]),
-        each(args, peers, [(d,) for d in chosen]),
+        [{}] * len(chosen) if args.methods == ["SV-NN"] else each(args, peers, [(d,) for d in chosen]),
     )
     table = pd.DataFrame(
         design._asdict() | {"method": method} | score

@@ -150,8 +150,9 @@ class Cases:
     def target(self) -> Any:
         """The outcome as `fit` takes it."""
         given = self.y if self.family is None else self.family.as_given(self.y)
-        indexed = isinstance(given, pd.DataFrame)  # its row numbers must not be taken for ids
-        return given.set_axis(row_labels(len(self), self.X, self.covariates)) if indexed else given
+        if isinstance(given, pd.DataFrame):  # its row numbers must not be taken for ids
+            return given.set_axis(row_labels(len(self), self.X, self.covariates))
+        return given
 
     def grouped(self, fewest: int) -> "Cases":
         """Without groups of their own, the rows are grouped by the first random effect of at least so many levels."""

@@ -18,7 +18,7 @@ def refuse_split_rows(source: Table, outcome: str, names: Sequence[str], id_colu
     if not used.any():
         return
     people = source.text(id_column or next(iter(source.columns)))
-    sparse = np.flatnonzero(1 - filled[used].mean(0) >= _LOST)
+    sparse = np.flatnonzero(1 - filled[used].mean(0) >= _LOST).tolist()
     if lost := [at for at in sparse if _stands_elsewhere(filled[:, at], used, people)]:
         first, listed = filled[:, lost[0]], ", ".join(repr(names[at]) for at in lost[:5])
         raise ValueError(

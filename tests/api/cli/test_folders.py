@@ -171,7 +171,9 @@ def test_a_folder_of_an_earlier_version_keeps_nothing_private_at_its_top():
     record.write_text(record.read_text().replace("private/left", "left").replace("private/held", "held"))
     Path("out/held_out.csv").write_text("notes")
     assert run(FIRST) == 0
-    assert not {"left_out.csv", "held_out.csv", "resume", "pyrogrove-edited"} & set(os.listdir("out"))
+    assert not {"left_out.csv", "held_out.csv", "resume", "pyrogrove-edited"} & {
+        x.name for x in Path("out").iterdir()
+    }
     assert list(files("out/private/pyrogrove-edited").values()) == [b"notes"]
 
 

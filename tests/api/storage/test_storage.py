@@ -68,7 +68,7 @@ def test_arviz_opens_the_file(tmp_path, name):
     import arviz
 
     model = fitted(name)
-    data = arviz.from_netcdf(model.save(tmp_path / "model.nc"))
+    data = arviz.from_netcdf(model.save(tmp_path / "model.nc").with_suffix(".private.nc"))
     xr.testing.assert_equal(xr.Dataset(dict(data.posterior.data_vars)), model._fit.posterior)
     assert_array_equal(data.log_likelihood["y"], model._fit.log_likelihood())
     assert np.isfinite(arviz.ess(data, var_names=["fitted"])["fitted"]).all()

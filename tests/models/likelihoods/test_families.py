@@ -10,6 +10,7 @@ from pyrogrove.models.likelihoods import NegativeBinomial, Ordinal, Poisson, Stu
 from pyrogrove.models.likelihoods.compiled import compiled_family, score
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.likelihoods.regression import as_latent, most_probable
+from pyrogrove.models.pooling import pooled
 from pyrogrove.models.sites import site_sizes
 
 PREDICTOR = np.array([-1.2, -0.1, 0.0, 0.7, 2.0])
@@ -100,7 +101,8 @@ def test_an_outcome_with_many_values_is_taken_by_its_ranks():
     y = np.random.default_rng(0).lognormal(size=3000)
     plain, logged = (Outcome.of_numbers(values, 3000, "ordinal") for values in (y, np.log(y)))
     levels = plain.likelihood.levels
-    assert 50 < len(levels) <= 100 and (levels[0], levels[-1]) == (y.min(), y.max())
+    assert 50 < len(levels) <= 100 and not np.isin(levels, y).any()
+    assert (levels[0], levels[-1]) == pytest.approx((np.sort(y)[:3].mean(), pooled(y).max()))
     assert np.abs(plain.coded - logged.coded).max() <= 1
 
 
