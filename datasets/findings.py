@@ -48,6 +48,8 @@ def anonymous(found: str) -> Finding:
             for part in filter(None, value.values() if isinstance(value, dict) else [str(value)]):
                 text = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", _WITHHELD, text)
             del facts[key]
+    if kind == "other" and _IMAGE_FILE.search(text):  # nothing says where the file's name begins
+        text = "A note on an image file is withheld."
     return Finding(_IMAGE_FILE.sub(_WITHHELD, text), kind, facts)
 
 

@@ -100,6 +100,11 @@ def repeated_measures() -> str:
 
 
 @finding
+def nearly_empty_column(noun: str, column: str, rows: int) -> str:
+    return f"Left out the {noun} {column!r}, since too few rows have a value to learn from: {rows}."
+
+
+@finding
 def identifiers(noun: str, columns: list[str]) -> str:
     return (
         f"Left out the {noun}s {', '.join(map(repr, columns))}: they look like identifiers, serial numbers "

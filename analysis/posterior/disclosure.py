@@ -43,5 +43,5 @@ def digested(fit: Fit, encoding: Encoding | None) -> Fit:
         fit,
         outcome=replace(fit.outcome, observed=fit.observed[:0].copy()),
         posterior=without_names(without_rows(fit.posterior), encoding, fit.rows),
-        digest=Digest(fit.rows, fit.total_log_likelihood(), judged, fit.doubts, withheld),
+        digest=Digest(fit.rows, fit.total_log_likelihood(), judged, fit.doubts, withheld, fit.typical_draw),
     )

@@ -25,6 +25,7 @@ class Digest:
     mixing: dict[str, tuple[float, float]]
     doubts: tuple[Finding, ...]
     withheld: tuple[str, ...]
+    typical_draw: int
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,15 @@ class Fit:
     def judged(self) -> list[str]:
         """The variables beside `fitted` that mean the same in every chain."""
         return [name for name in (*self.outcome.monitored, *self.monitored) if name in self.posterior]
+
+    @property
+    def typical_draw(self) -> int:
+        """The one whose fitted values are nearest to their mean, counted through the chains."""
+        if self.digest is not None:
+            return self.digest.typical_draw
+        fitted = self.posterior["fitted"].to_numpy()
+        fitted = fitted.reshape(fitted.shape[0] * fitted.shape[1], -1)
+        return int(np.sum((fitted - fitted.mean(0)) ** 2, axis=1).argmin())
 
     def log_likelihood(self) -> xr.DataArray:
         """The log density of each observed outcome, (chain, draw, observation)."""

@@ -23,6 +23,7 @@ from pyrogrove.analysis.selection.features import FeatureEvidence, FeatureSelect
 from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.tables.disclosure import PRIVATE_LEVEL
 
 
 def selection_sections(
@@ -196,6 +197,7 @@ def covariate_effects(fit: Fit) -> list[Block]:
     if "covariate_effect" not in fit.posterior or not fit.posterior["covariate_effect"].size:
         return []
     table = summarised(fit.posterior["covariate_effect"], "effect")
+    table = table[[PRIVATE_LEVEL not in name for name in table.index.get_level_values("covariate")]]
     caption = f"The change in {_scale(fit)} for one unit of each covariate, with the image held fixed."
     blocks: list[Block] = [listing(table.reset_index(), caption)]
     if ratio := fit.outcome.likelihood.effect_ratio:

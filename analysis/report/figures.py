@@ -18,7 +18,7 @@ from pyrogrove.models.likelihoods import Ordinal, Survival
 
 _BLUE, _GREY = "#2166ac", "#888888"
 _REPLICATES, _MOST_BARS = 200, 12
-_ROWS_A_POINT, _MOST_POINTS = 8, 25
+ROWS_A_POINT, _MOST_POINTS = 8, 25
 
 
 def _panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]:
@@ -153,7 +153,7 @@ def feature_inclusion(probability: pd.Series, selected: np.ndarray) -> Figure:
 def _observed_against(axes: Axes, predicted: np.ndarray, y: np.ndarray, label: str) -> None:
     """By groups of rows with similar predictions, since a point for each row would show that person's outcome."""
     groups = np.array_split(
-        np.argsort(predicted, kind="stable"), np.clip(len(y) // _ROWS_A_POINT, 1, _MOST_POINTS)
+        np.argsort(predicted, kind="stable"), np.clip(len(y) // ROWS_A_POINT, 1, _MOST_POINTS)
     )
     at, mean, spread = np.array(
         [(predicted[rows].mean(), y[rows].mean(), y[rows].std()) for rows in groups]

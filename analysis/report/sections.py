@@ -19,8 +19,9 @@ from pyrogrove.analysis.report.methods import methods
 from pyrogrove.analysis.report.page import Block, Caveat, Listing, Picture, write_report
 from pyrogrove.analysis.report.regions import region_sections
 from pyrogrove.analysis.report.subject import Request, Subject
-from pyrogrove.analysis.report.tables import listing
+from pyrogrove.analysis.report.tables import counted, listing
 from pyrogrove.analysis.validation import CrossValidation
+from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.tables.study import Study
 
 _LIBRARIES = ("pyro-ppl", "torch", "numpy", "scipy", "scikit-learn", "numba", "arviz", "nibabel", "nilearn")
@@ -99,6 +100,9 @@ def _prediction(validation: CrossValidation | None) -> list[Block]:
         f"Pooled over the held-out rows of {validation.design}. {measure}. Baselines are linear, and "
         "tuned within each split's training rows. The interval of the model's gain is approximate."
     )
+    by_split = validation.scores(by_split=True).rename(lambda s: s + 1, level=0).reset_index()
+    # The scores of a very small split would give away its rows' outcomes.
+    shown = bool(np.unique(validation.splits, return_counts=True)[1].min() >= figures.ROWS_A_POINT)
     return [
         listing(validation.scores().join(validation.compare()).reset_index(), caption),
         *map(Caveat, validation.problems),
@@ -106,11 +110,7 @@ def _prediction(validation: CrossValidation | None) -> list[Block]:
             figures.held_out(validation),
             "Each row is predicted by a fit that never saw it. Dashes show the ideal.",
         ),
-        listing(
-            validation.scores(by_split=True).rename(lambda s: s + 1, level=0).reset_index(),
-            "Scores by split",
-            folded=True,
-        ),
+        *[listing(by_split, "Scores by split", folded=True)] * shown,
     ]
 
 
@@ -141,9 +141,15 @@ def _data(subject: Subject, study: Study | None, validation: CrossValidation | N
             f"Used {len(study.y):,} of {len(study.y) + len(study.left_out):,} rows."
             + f" Left out: {why}." * bool(why)
         )
-        of_people = (study.layout.id_column, *np.ravel(subject.settings.get("random_effects") or []))
-        blocks += [note for note in study.notes if note.facts.get("column", "") not in of_people]
+        blocks += [_without_cells(note, study.layout.common_recode or {}) for note in study.notes]
     return [*blocks, *subject.notes, *(validation.notes if validation else ())]
+
+
+def _without_cells(note: Finding, common: dict[str, dict[str, str]]) -> str:
+    """A recoding's values may be one person's, unless it is among the `common` ones."""
+    if "old" not in note.facts or str(note.facts["old"]) in common.get(column := note.facts["column"], {}):
+        return note
+    return f"A rule to recode {column!r} changed {counted(note.facts.get('rows', 0), 'row')}."
 
 
 def _settings(subject: Subject) -> list[Block]:

@@ -104,9 +104,7 @@ def run_fit(estimator: Any, study: Study, plan: Plan, sources: Sequence[Path]) -
         )
         _analyse(estimator, study, plan, results)
     print(f"The report is {draft.folder / REPORT}.")
-    tell(
-        f"Before you share the folder, take out {draft.folder / PRIVATE_FOLDER}, which is about single participants."
-    )
+    tell(f"Share only a copy without {draft.folder / PRIVATE_FOLDER}, which is about single participants.")
 
 
 def _analyse(estimator: Any, study: Study, plan: Plan, results: Results) -> None:

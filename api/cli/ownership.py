@@ -4,10 +4,14 @@ import hashlib
 import re
 from pathlib import Path
 
+from pyrogrove.cli.drafts import Draft
 from pyrogrove.datasets.writing import atomic
 from pyrogrove.estimators.loading import load
+from pyrogrove.storage.estimators import PRIVATE_FOLDER
 
 RECORD = ".pyrogrove.sha256"
+#: The private files have a record of their own, since a short table could be guessed from its checksum.
+RECORDS = (RECORD, f"{PRIVATE_FOLDER}/{RECORD}")
 
 # A folder without a record, as the first release wrote them, is known by how its tables begin.
 _CLUSTERS = r"(cluster|region,label),voxels,.*,peak_probability,mean_probability,mean_effect,sign\b"
@@ -37,21 +41,31 @@ def checksum(file: Path) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def write_record(folder: Path, checksums: dict[str, str]) -> None:
+def write_records(draft: Draft, checksums: dict[str, str]) -> None:
     """In the format of `sha256sum`."""
-    with atomic(folder / RECORD) as partial:
-        partial.write_bytes("".join(f"{value}  {name}\n" for name, value in checksums.items()).encode())
+    for record in map(Path, RECORDS):
+        own = {
+            Path(name).name: value for name, value in checksums.items() if Path(name).parent == record.parent
+        }
+        with atomic(draft.file(record.as_posix())) as partial:
+            partial.write_bytes("".join(f"{value}  {name}\n" for name, value in own.items()).encode())
 
 
 def recorded_results(folder: Path) -> dict[str, str]:
-    """The files that the folder's record lists and that are still there, with the checksums that they had."""
-    lines = re.findall(r"(?m)^([0-9a-f]{64})  ((?:private/)?[\w.]+)\r?$", _text(folder / RECORD))
-    return {name: value for value, name in lines if (folder / name).is_file()}
+    """The files that the folder's records list and that are still there, with the checksums that they had."""
+    listed = {
+        record.removesuffix(RECORD) + name: value
+        for record in RECORDS
+        for value, name in re.findall(r"(?m)^([0-9a-f]{64})  ([\w.]+)\r?$", _text(folder / record))
+    }
+    return {name: value for name, value in listed.items() if (folder / name).is_file()}
 
 
 def earlier_results(folder: Path) -> dict[str, str]:
     """What an earlier `fit` wrote, with checksums."""
-    return recorded_results(folder) or {name: checksum(folder / name) for name in _recognised(folder)}
+    if (folder / RECORD).is_file() and (recorded := recorded_results(folder)):
+        return recorded
+    return {name: checksum(folder / name) for name in _recognised(folder)}
 
 
 def is_report(file: Path) -> bool:

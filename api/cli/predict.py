@@ -29,7 +29,7 @@ from pyrogrove.datasets.tables.study import Layout, read_new_cases
 from pyrogrove.datasets.tables.table import Recode
 from pyrogrove.datasets.writing import check_writable, write_csv
 from pyrogrove.estimators.loading import load
-from pyrogrove.models.likelihoods.ordinal import FEW_LEVELS
+from pyrogrove.models.likelihoods.automatic import FEW_LEVELS
 from pyrogrove.storage.estimators import private_names
 from pyrogrove.validation.cases import takes_images
 
@@ -62,8 +62,7 @@ def run_predict(
         [model_path, *private_names(model_path), table, *sources, *atlas_files(atlas)],
     )
     spare_inputs([out], inputs)
-    results = (folder / name for folder in out.absolute().parents[:2] for name in recorded_results(folder))
-    if out.exists() and any(map(out.samefile, results)):
+    if out.exists() and any(out.samefile(out.parent / name) for name in recorded_results(out.parent)):
         raise FileExistsError(f"--out would overwrite {out}, which is a result of a fit. Give another name.")
     model = load(model_path)
     model.allow_odd_rows |= allow_odd_rows

@@ -12,7 +12,7 @@ import pandas as pd
 
 from pyrogrove.analysis import sentences
 from pyrogrove.cli.drafts import Draft
-from pyrogrove.cli.ownership import RECORD, checksum, earlier_results, write_record
+from pyrogrove.cli.ownership import RECORD, RECORDS, checksum, earlier_results, write_records
 from pyrogrove.datasets.findings import finding
 from pyrogrove.datasets.geometry.space import Space, map_name
 from pyrogrove.datasets.images.surface_sources import needs_mesh, surface_source
@@ -25,6 +25,8 @@ PRIVATE_PART, LEFT_OUT, ODD_ROWS, HELD_OUT, _RESUME = (
     f"{PRIVATE_FOLDER}/{name}"
     for name in ("model.private.nc", "left_out.csv", "odd_rows.csv", "held_out.csv", "resume")
 )
+_BESIDE = "model.private.nc"  # where `save` puts the private part of a model that an earlier version wrote
+_PARTS = (MODEL, PRIVATE_PART, _BESIDE)
 #: By the part of a run that writes them, in the order in which they enter the folder. Those without an ending are maps.
 _FILES = {
     "fit": (PRIVATE_PART, MODEL, LEFT_OUT, ODD_ROWS),
@@ -39,7 +41,7 @@ _FILES = {
     "report": (REPORT,),
 }
 #: Earlier versions kept two private tables among the rest, so a run must know them to take them away.
-_ORDER = ["left_out.csv", "held_out.csv", *(name for names in _FILES.values() for name in names)]
+_ORDER = ["left_out.csv", "held_out.csv", _BESIDE, *(name for names in _FILES.values() for name in names)]
 _LABELS = "region_labels"
 _A_MAP = re.compile(r"(?:[lr]h\.)?(\w+)\.(?:[LR]\.)?(?:nii\.gz|d\w+\.nii|\w+\.gii|mg[hz]|curv)")
 
@@ -117,12 +119,14 @@ class Results:
         }
         leaving = [name for name in earlier if name not in kept]
         edited = [name for name in leaving if checksum(folder / name) != earlier[name]]
-        write_record(self.draft.path, new | kept)
+        if {*edited} & {*_PARTS}:  # one part of a model is of no use with another's
+            edited += [name for name in leaving if name in _PARTS and name not in edited]
+        write_records(self.draft, new | kept)
         self.draft.publish(
-            [RECORD, *_in_order([*self._names, *earlier])],
-            [*leaving, *[RECORD] * (folder / RECORD).is_file()],
+            [*RECORDS, *_in_order([*self._names, *earlier])],
+            [*leaving, *(name for name in RECORDS if (folder / name).is_file())],
             edited,
-            unseparated := "left_out.csv" in earlier,
+            unseparated := bool(earlier) and not any(name.startswith(PRIVATE_FOLDER) for name in earlier),
         )
         if unseparated and (splits := folder / "resume").is_dir():  # they hold each row's predictions
             shutil.move(splits, tempfile.mkdtemp(prefix="earlier-", dir=self.resume.parent))
@@ -133,4 +137,6 @@ class Results:
 
     def _earlier(self) -> dict[str, str]:
         found = earlier_results(self.draft.folder)
+        if MODEL in found and (self.draft.folder / _BESIDE).is_file():
+            found[_BESIDE] = ""  # no run writes it, so it counts as edited
         return {name: found[name] for name in _in_order(found)}

@@ -26,10 +26,11 @@ def fit_or_resume(
     drafted = _saved(path, results.path(PRIVATE_PART), run)
     model = finished if drafted is None else drafted
     if model is None:
+        _refuse_without_private_part(finished_path)
         if extend:
             raise ValueError(
                 f"{finished_path} holds no fit with these data and settings, so there is nothing to extend. Repeat "
-                f"the command that made it, with its {PRIVATE_PART} in place, or leave out --extend."
+                "the command that made it, or leave out --extend."
             )
         return _fit(estimator, cases, study, results, run), False
     # A draft beside a finished model of the same run is its extension, by a command that then stopped.
@@ -44,6 +45,19 @@ def fit_or_resume(
         for problem in model.diagnostics().attrs["problems"]:
             warnings.warn(problem, stacklevel=1)
     return model, finished is not None
+
+
+def _refuse_without_private_part(path: Path) -> None:
+    """Only that part says which fit a model is, and it would be of no use once the model was replaced."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            alone = load(path)._fit.digest is not None
+    except (FileNotFoundError, ValueError):
+        return
+    if alone:
+        raise FileNotFoundError(
+            f"{path} lacks its private part, {PRIVATE_PART}. Put the folder back that holds it, or give another --out."
+        )
 
 
 def _saved(path: Path, private: Path, run: str) -> Any:

@@ -98,10 +98,7 @@ class _BayesianTrees(GroupedEstimator, SelectingEstimator):
         check_is_fitted(self)
         forests = self._forests.forests
         draws, each = forests[0].roots.shape
-        if draw is None:
-            self._fit.need_rows("Choosing a tree without `draw`")
-            fitted = self._fit.posterior["fitted"].to_numpy().reshape(draws, -1)
-            draw = int(np.sum((fitted - fitted.mean(0)) ** 2, axis=1).argmin())
+        draw = self._fit.typical_draw if draw is None else draw
         if not (0 <= tree < each * len(forests) and 0 <= draw < draws):
             raise ValueError(f"There are {each * len(forests)} trees and {draws} draws, counted from 0.")
         task, tree = divmod(tree, each)

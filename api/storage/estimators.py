@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pyro.distributions import validation_enabled
 
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.inference_data import arviz_groups
@@ -63,7 +64,8 @@ def write_estimator(estimator: Any, fit: Fit, path: Path, private: Path | None) 
     shared = state | {"fitted": part, "probe": _probe(fit.outcome.likelihood) if own_family else None}
     contents = Contents(shared, arviz_groups(part["fit"], log_likelihood=False))
     if fit.digest is not None:
-        shared["extra"] = extra
+        if extra:
+            warnings.warn(attributes_need_private_part(list(extra)), stacklevel=3)
         return write_parts(contents, path)
     groups = arviz_groups(fit, log_likelihood=True)
     density = _by_row(groups["log_likelihood"]["y"]) if own_family else None
@@ -79,6 +81,14 @@ def predicts_only_with_private_part() -> str:
     return (
         "This neural tree was fitted before version 0.3.0, so its learners hold training rows. They went to the "
         "private part, without which it cannot predict. Fit it again for a model that you can share."
+    )
+
+
+@finding
+def attributes_need_private_part(names: list[str]) -> str:
+    return (
+        f"The file lacks the attributes {', '.join(map(repr, names))}. What you add to a model is saved in its private "
+        "part, and this one was loaded without that."
     )
 
 
@@ -155,11 +165,12 @@ def _same_family(fit: Fit, saved: np.ndarray) -> bool:
 
 @torch_defaults()
 def _probe(likelihood: Likelihood, y: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """In the place of the training rows: outcomes `y` that are simulated at fixed values, and their log densities."""
+    """In the place of the training rows: outcomes `y` that are expected at fixed values, and their log densities."""
     predictor, latent = likelihood.at_zero(16)
     draw = predictor + torch.linspace(-1, 1, 16).unsqueeze(1), {name: x + 0.3 for name, x in latent.items()}
-    y = likelihood.simulate(*draw, np.random.default_rng(0))[0].astype(float) if y is None else y
-    return {"y": y, "log_density": likelihood.log_prob(*draw, torch.tensor(y)).numpy()}
+    y = likelihood.expected(*draw)[0].flip(0).numpy() if y is None else y
+    with validation_enabled(False):  # the mean of counts is no count
+        return {"y": y, "log_density": likelihood.log_prob(*draw, torch.tensor(y)).numpy()}
 
 
 def _same_probe(likelihood: Likelihood, saved: dict[str, np.ndarray]) -> bool:

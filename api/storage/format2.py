@@ -10,7 +10,8 @@ _ADDED: dict[str, dict[str, Any]] = {
     "outcome": {"warp": None, "effects_on_outcome": False, "reason": ""},
     "gaussian_process": {"on_rows": True},
     "ranges": {"exact": True},
-    "column": {"merged": False, "exact": False},
+    "column": {"merged": False, "exact": False, "rows": 0},
+    "layout": {"common_recode": None},
     "svnn": {"diffuse": None},
     "spatial_prior": {"gains": None, "scaling_power": 0.0},
 }

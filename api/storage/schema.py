@@ -89,14 +89,14 @@ _SPACE = "mask affine coordinates spacing notes means resampled mask_given spars
 RECORDS = {
     # Every fit
     "fit": Record(Fit, "outcome posterior sample_stats backend markov monitored problems extendable digest"),
-    "digest": Record(Digest, "rows log_likelihood mixing doubts withheld"),
+    "digest": Record(Digest, "rows log_likelihood mixing doubts withheld typical_draw"),
     "outcome": Record(Outcome, "likelihood observed offset scale classes warp effects_on_outcome reason"),
     "warp": Record(Warp, "values warped floor ceiling"),
     "finding": Record(Finding, "text kind facts"),
     "encoding": Record(Encoding, "columns names source named impute noun used ranges"),
     "ranges": Record(Ranges, "ends limits deviation values exact"),
-    "column": Record(Column, "position levels shares skip fill indicator grouping merged exact"),
-    "layout": Record(Layout, "outcome id_column images kinds recode decimal"),
+    "column": Record(Column, "position levels shares skip fill indicator grouping merged exact rows"),
+    "layout": Record(Layout, "outcome id_column images kinds recode decimal common_recode"),
     "intercepts": Record(Intercepts, "levels median"),
     # Likelihoods
     "gaussian": Record(Gaussian, "log_noise_centre"),

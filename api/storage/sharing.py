@@ -56,8 +56,9 @@ def shared_part(fitted: dict[str, Any]) -> dict[str, Any]:
             case Ending():
                 return replace(value, state={}, generator=value.generator[:0].copy())
             case Layout():
-                hidden = {value.id_column, *(fit.digest.withheld if fit.digest else ())}
-                return replace(value, recode={x: rule for x, rule in value.recode.items() if x not in hidden})
+                return replace(
+                    value, recode=(rules := _shared_rules(value, encoding, shown)), common_recode=rules
+                )
         return value
 
     part = {name: value for name, value in fitted.items() if name != "run"}  # which is a hash of the data
@@ -69,6 +70,20 @@ def shared_part(fitted: dict[str, Any]) -> dict[str, Any]:
         part["draws"] = fitted["draws"].isel({"slot": slots, **people}, missing_dims="ignore")
         part |= _without_lone_voxels(fitted, fit.rows)
     return {name: replaced(value, redacted) for name, value in part.items()}
+
+
+def _shared_rules(
+    layout: Layout, encoding: Encoding | None, shown: Encoding | None
+) -> dict[str, dict[str, str]]:
+    """The recodings of predictors that name no withheld level."""
+    if encoding is None or shown is None:
+        return {}
+    rules = layout.recode if layout.common_recode is None else layout.common_recode
+    return {
+        name: {old: new for old, new in rules[name].items() if new in other.levels or new not in own.levels}
+        for own, other in zip(encoding.used, shown.used, strict=True)
+        if (name := encoding.columns[own.position]) in rules
+    }
 
 
 def _without_lone_voxels(fitted: dict[str, Any], rows: int) -> dict[str, Any]:

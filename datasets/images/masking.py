@@ -95,8 +95,8 @@ def automatic_mask(
         reasons[sentences.missing_voxels] = tally.missing > 0
     if not finite_only or not tally.varying.any():
         reasons[sentences.constant_voxels] = ~tally.varying
-    if not finite_only and tally.is_sparse(grid):
-        fewest = fewest_lesioned(tally.images)
+    if not finite_only:  # a voxel that one image alone has would show in the mask
+        fewest = fewest_lesioned(tally.images) if tally.is_sparse(grid) else 2
         reasons[partial(sentences.rare_voxels, fewest=fewest, images=tally.images)] = tally.nonzero < fewest
     keep, notes = np.ones(grid.size, bool), []
     for note, found in reasons.items():

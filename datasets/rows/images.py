@@ -101,7 +101,8 @@ class ImageRange:
         size, distance = measures.size[ordinary], measures.distance[ordinary]
         smallest = 0 if sparse or measures.nonzero[ordinary].min() < TELLING else size.min() / _OTHER_SCALE
         farthest = np.inf if sparse else _FAR * distance.max()
-        return cls(float(smallest), float(_OTHER_SCALE * size.max()), float(farthest))
+        # With all their digits, these would identify the images that they come from.
+        return cls(*(float(f"{limit:.2g}") for limit in (smallest, _OTHER_SCALE * size.max(), farthest)))
 
     def outside(self, measures: Measures) -> np.ndarray:
         size = measures.size

@@ -1,6 +1,5 @@
 """Which levels of a table's factors and groupings may be named outside a model's private part."""
 
-import re
 from dataclasses import replace
 from itertools import compress
 
@@ -8,12 +7,9 @@ import numpy as np
 
 from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
 from pyrogrove.datasets.tables.encoding import Column, Encoding
-from pyrogrove.datasets.tables.identifiers import names_people
+from pyrogrove.datasets.tables.identifiers import may_name_people, names_places
 
-#: Counts cannot tell a site from a person with many visits, so a grouping is of people unless its name says otherwise.
-_OF_PLACES = re.compile(
-    r"(?i)(.*[\W_])?((site|scanner|cent(er|re))([\W_]?(id|code|name))?|hospital|clinic|ward|school|batch|cohort|country)"
-)
+PRIVATE_LEVEL = "(private level "
 _MANY_LEVELS, _MOST_VISITS = 16, 8
 
 
@@ -34,15 +30,15 @@ def withheld_columns(encoding: Encoding, rows: int) -> tuple[str, ...]:
 
 
 def _anonymous(column: Column, name: str, rows: int) -> Column:
-    counts = np.round(np.array(column.shares) * rows)
+    counts = np.round(np.array(column.shares) * (column.rows or rows))
     shown = counts >= FEWEST_ROWS
-    if column.grouping:
-        shown &= bool(_OF_PLACES.fullmatch(name))
+    if column.grouping:  # counts cannot tell a site from a person with many visits
+        shown &= names_places(name)
         return replace(
             column, levels=tuple(compress(column.levels, shown)), shares=tuple(compress(column.shares, shown))
         )
     many_small = len(counts) > _MANY_LEVELS and np.median(counts) <= _MOST_VISITS
-    if names_people(name, len(counts)) or (many_small and not _OF_PLACES.fullmatch(name)):
+    if may_name_people(name, column.levels) or (many_small and not names_places(name)):
         shown[:] = False
-    levels = (level if shown[at] else f"(private level {at + 1})" for at, level in enumerate(column.levels))
+    levels = (level if shown[at] else f"{PRIVATE_LEVEL}{at + 1})" for at, level in enumerate(column.levels))
     return replace(column, levels=tuple(levels))

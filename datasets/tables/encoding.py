@@ -13,7 +13,7 @@ from pyrogrove.datasets import sentences
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.rows import sentences as about_rows
 from pyrogrove.datasets.rows.check import named_rows, one_cell_a_row, row_names
-from pyrogrove.datasets.rows.ranges import Ranges
+from pyrogrove.datasets.rows.ranges import FEWEST_ROWS, Ranges
 from pyrogrove.datasets.tables.cells import (
     MISSING,
     holds_codes,
@@ -46,6 +46,7 @@ class Column:
     grouping: bool = False
     merged: bool = False  # whether the training rows spelt a level in several ways
     exact: bool = False  # whether every spelling is a level of its own
+    rows: int = 0  # that a factor's `shares` are of; 0 in files of formats 1 and 2
 
     def names(self, name: str) -> list[str]:
         if self.grouping:
@@ -112,6 +113,9 @@ class Encoding:
             else:
                 values = _numbers(cells, name, label)
                 present = values[~np.isnan(values)]
+                if impute and 0 < len(present) < FEWEST_ROWS < len(values) / 3:
+                    warnings.warn(sentences.nearly_empty_column(noun, name, len(present)), stacklevel=2)
+                    continue
                 fill = float(np.median(present)) if len(present) else 0.0
                 alone = not named and len(columns) == 1  # an array's only column is meant to be used
                 unused = not (exact or alone) and is_identifier(name, present, len(columns))
@@ -289,7 +293,9 @@ def _learn_factor(
     check_levels(len(counts), label)
     levels, shares = tuple(counts.index), tuple(float(share) for share in counts / counts.sum())
     skip, gaps = int(reference or len(counts) == 2), bool(text.hasnans)
-    return Column(position, levels, shares, skip, 0.0, gaps, merged=bool(spellings), exact=exact)
+    return Column(
+        position, levels, shares, skip, 0.0, gaps, merged=bool(spellings), exact=exact, rows=int(counts.sum())
+    )
 
 
 def _learn_grouping(cells: pd.Series, position: int, name: str, exact: bool) -> Column:

@@ -1,6 +1,7 @@
 """Which columns of numbers only name their rows, told by their names and by what they hold."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from pyrogrove.datasets.tables.cells import mostly_distinct
 _NUMBER = r"(id|identifier|no|nr|num|number|code|key|#)"
 _PERSON = re.compile(
     rf"(subject|subj|participant|patient|person|animal|family)( ?{_NUMBER})?|(sub|pat|pt|record) ?{_NUMBER}|"
-    r"id|(f )?eid|rid|mrn|usubjid"
+    r"id|(f )?eid|rid|mrn|usubjid|sub|.* (subject|participant|patient) ?(id|key)"
+)
+_PLACE = re.compile(
+    r"(.* )?((site|scanner|cent(er|re))( ?(id|code|name))?|hospital|clinic|ward|school|batch|cohort|country)"
 )
 _ANY_ID = re.compile(
     r"(.* )?(id|[efiprsu]id|guid|identifier|mrn|ssn|serial|accession|barcode)|id .*|"
@@ -37,6 +41,19 @@ def _words(name: str) -> str:
 def names_people(name: str, distinct: int) -> bool:
     """Whether a column of that name, with so many values, holds the ids of participants, which may repeat."""
     return distinct > _FLAG and bool(_PERSON.fullmatch(_words(name)))
+
+
+def names_places(name: str) -> bool:
+    """Whether a column of that name holds sites or the like."""
+    return bool(_PLACE.fullmatch(_words(name)))
+
+
+def may_name_people(name: str, levels: Sequence[str]) -> bool:
+    """Whether a factor's levels are named, or written, as ids are."""
+    words = _words(name)
+    named = _PERSON.fullmatch(words) or _ANY_ID.fullmatch(words) or re.search(r"\b(sur)?name$", words)
+    numbered = len(levels) > 2 * _FLAG and all(re.search(r"\d$", level) for level in levels)
+    return len(levels) > _FLAG and not names_places(name) and bool(named or numbered)
 
 
 def is_identifier(name: str, values: np.ndarray, columns: int) -> bool:

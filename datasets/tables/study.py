@@ -13,9 +13,11 @@ import pandas as pd
 from pyrogrove.datasets import sentences
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.paths import SIDES
+from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
 from pyrogrove.datasets.tables.cells import as_label, holds_codes, holds_dates, mostly_distinct
 from pyrogrove.datasets.tables.events import check_follow_up, read_events
+from pyrogrove.datasets.tables.identifiers import names_people
 from pyrogrove.datasets.tables.long_format import refuse_split_rows
 from pyrogrove.datasets.tables.patterns import ROW, Pattern, exists
 from pyrogrove.datasets.tables.table import Recode, Table
@@ -35,7 +37,8 @@ class Layout:
     """How a study's table was read, so that new cases can be read alike.
 
     `kinds` gives each covariate or feature as "number", "text" or "category". `decimal` is the mark that its
-    numbers had, if any had one. `images` is the one pattern, or several by their columns in `X`.
+    numbers had, if any had one. `images` is the one pattern, or several by their columns in `X`. `common_recode`
+    is internal: the rules that changed several rows of a predictor or the outcome, and so describe no one person.
     """
 
     outcome: str
@@ -44,6 +47,7 @@ class Layout:
     kinds: dict[str, str]
     recode: dict[str, dict[str, str]]
     decimal: str | None = None
+    common_recode: dict[str, dict[str, str]] | None = None
 
     @property
     def patterns(self) -> dict[str, str]:
@@ -224,6 +228,7 @@ def read_study(
         kinds,
         changes,
         source.mark_read,
+        _common_rules(source, {*kinds, *outcomes} - {*random_effects}),
     )
     _refuse_computed_summaries(source, X, y, id_column)
     if event is not None:
@@ -263,10 +268,24 @@ def _patterns(images: Any, source: Table) -> dict[str, Pattern]:
     return {name: Pattern(text, source.folder, source.columns) for name, text in _by_column(images).items()}
 
 
+def _common_rules(source: Table, columns: set[str]) -> dict[str, dict[str, str]]:
+    rules: dict[str, dict[str, str]] = {}
+    for column, old, new, rows in (note.facts.values() for note in source.notes if note.kind == "recoded"):
+        if (
+            column in columns
+            and rows >= FEWEST_ROWS
+            and not names_people(column, source.text(column).nunique())
+        ):
+            rules.setdefault(column, {})[str(old)] = str(new)
+    return rules
+
+
 def _find_id(source: Table, patterns: dict[str, Pattern], taken: list[str]) -> str | None:
     used = set(taken)
     free = {_NOT_A_LETTER.sub("", name.lower()): name for name in source.columns if name not in used}
     named = [free[name] for name in _ID_NAMES if name in free]
+    rows = len(source.lines)
+    named += [name for name in free.values() if names_people(name, rows) and source.text(name).is_unique]
     if not named and _UNNAMED in free.values() and source.text(_UNNAMED).is_unique:
         source.notes.append(sentences.unnamed_id())
         return _UNNAMED

@@ -8,10 +8,11 @@ from scipy import stats
 
 from pyrogrove.models.likelihoods.base import Likelihood
 from pyrogrove.models.likelihoods.gaussian import Gaussian
-from pyrogrove.models.likelihoods.ordinal import FEW_LEVELS, Ordinal
+from pyrogrove.models.likelihoods.ordinal import Ordinal
 from pyrogrove.models.likelihoods.warp import Warp
 from pyrogrove.models.pooling import pooled
 
+FEW_LEVELS = 12
 _FEWEST_ROWS = 10
 #: Rows pile up at an end from this many. From the first share that makes a score, and from the second a measurement,
 #: so coarse that the ordinal family serves it better than a warp.

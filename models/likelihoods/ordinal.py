@@ -20,7 +20,7 @@ from pyrogrove.models.pooling import pooled
 from pyrogrove.models.sites import Sites
 from pyrogrove.models.tensors import HoldsArrays
 
-FEW_LEVELS, MOST_LEVELS = 12, 100
+MOST_LEVELS = 100
 _MOST_STEPS = 128  # of a scale whose every step is a level
 
 
@@ -127,8 +127,8 @@ class Ordinal(Noisy, HoldsArrays):
                 raise ValueError(f"The outcome has {len(categories)} categories; at most {MOST_LEVELS} fit.")
             levels = _scores_of(categories)
             labels = () if _numbers(categories).tolist() == levels.tolist() else tuple(map(str, categories))  # type: ignore[assignment]
-        elif len(levels) > MOST_LEVELS or (len(levels) > FEW_LEVELS and not _on_a_scale(levels)):
-            levels = _representatives(pooled(y))
+        elif (len(levels) > MOST_LEVELS or not _on_a_scale(levels)) and np.ptp(common := pooled(y)):
+            levels = _representatives(common) if len(levels) > MOST_LEVELS else np.unique(common)
         counts = np.bincount(_nearest(levels, y), minlength=len(levels)) + 0.5
         return replace(
             self, levels=tuple(levels.tolist()), shares=tuple((counts / counts.sum()).tolist()), labels=labels

@@ -156,7 +156,8 @@ def test_a_second_study_leaves_nothing_of_the_first(recorded, folder, gone, caps
         forget(folder)
     assert run(SECOND.replace("--out out", f"--out {folder}")) == 0 and gone in capsys.readouterr().err
     found = files(folder)
-    record = dict(line.split()[::-1] for line in found.pop(".pyrogrove.sha256").decode().splitlines())
+    lines = {part: found.pop(f"{part}.pyrogrove.sha256").decode().splitlines() for part in ("", "private/")}
+    record = {part + line.split()[1]: line.split()[0] for part, own in lines.items() for line in own}
     assert found.keys() == {"model.nc", "features.csv", "report.html"} | {
         f"private/{name}" for name in ("model.private.nc", "left_out.csv", "odd_rows.csv")
     }
@@ -165,16 +166,25 @@ def test_a_second_study_leaves_nothing_of_the_first(recorded, folder, gone, caps
 
 
 def test_a_folder_of_an_earlier_version_keeps_nothing_private_at_its_top():
-    for name in ("left_out.csv", "held_out.csv", "resume"):
+    for name in ("left_out.csv", "held_out.csv", "resume", "model.private.nc"):
         Path("out/private", name).rename(Path("out", name))
     record = Path("out/.pyrogrove.sha256")
-    record.write_text(record.read_text().replace("private/left", "left").replace("private/held", "held"))
+    record.write_text(record.read_text() + Path("out/private", record.name).read_text())
+    shutil.rmtree("out/private")
     Path("out/held_out.csv").write_text("notes")
     assert run(FIRST) == 0
+    assert not Path("out/model.private.nc").exists()
     assert not {"left_out.csv", "held_out.csv", "resume", "pyrogrove-edited"} & {
         x.name for x in Path("out").iterdir()
     }
-    assert list(files("out/private/pyrogrove-edited").values()) == [b"notes"]
+    aside = files("out/private/pyrogrove-edited")
+    assert aside.keys() == {"1-held_out.csv", "1-model.nc", "1-model.private.nc"}
+    assert aside["1-held_out.csv"] == b"notes"
+
+
+def test_a_model_is_not_replaced_while_its_private_part_is_away(refused):
+    Path("out/private").rename("safe")
+    refused(FIRST, "private part")
 
 
 def test_the_same_fit_keeps_the_results_of_its_splits_until_another_comes():
@@ -217,13 +227,15 @@ def test_at_no_moment_are_two_studies_mixed_and_a_failed_move_is_undone(monkeypa
         if target == Path("out/report.html") and fail:
             raise fail.pop()
         replace(source, target)
-        moments.append({name: content for name, content in files("out").items() if name[0] != "."})
+        moments.append({name: content for name, content in files("out").items() if Path(name).name[0] != "."})
 
     monkeypatch.setattr(Path, "replace", watched)
     fail = [FULL]
     assert run(SECOND) == 1 and files("out") == first
     assert run(SECOND) == 0
-    studies = [{name: own[name] for name in own if name[0] != "."} for own in (first, files("out"))]
+    studies = [
+        {name: own[name] for name in own if Path(name).name[0] != "."} for own in (first, files("out"))
+    ]
     for held in moments:
         assert any(held.items() <= study.items() for study in studies)
         assert "report.html" not in held or held in studies

@@ -36,6 +36,7 @@ def table(tmp_path, monkeypatch):
     found = pd.DataFrame(numbers, columns=["age", "bmi", "y"])
     found = found.assign(scan=scans, subject=[f"QZX-p{row // 2}" for row in range(ROWS + 2)])[:-1]
     found.loc[ROWS, "y"] = np.nan
+    found.loc[9, "age"] = 73.0625
     found.to_csv("t.csv", index=False)
 
 
@@ -52,7 +53,9 @@ def shared_text(folder):
 
 def assert_nobody_is_named(folder):
     found = dict(shared_text(folder))
-    assert found and not [file for file, content in found.items() if re.search(rb"QZX(0\d\d|-p)", content)]
+    assert found and not [
+        file for file, content in found.items() if re.search(rb"QZX(0\d\d|-p)|73\.0625", content)
+    ]
     assert not [file for file in found if file.suffix == ".csv" and len(pd.read_csv(file)) >= ROWS]
 
 
@@ -60,6 +63,7 @@ def assert_nobody_is_named(folder):
 @pytest.mark.parametrize("kind", COMMANDS)
 def test_all_about_participants_is_in_the_private_folder(kind, tmp_path, capsys):
     command = f"fit t.csv --outcome y --id scan --random subject --cv 2 --out out {COMMANDS[kind]}"
+    command += " --recode subject:QZX-p3=QZX-p4 age:73.0625=60"
     assert main(command.split()) == 0
     assert "QZX001" in capsys.readouterr().err
     assert_nobody_is_named(tmp_path / "out")

@@ -135,6 +135,8 @@ def test_alone_it_answers_the_same_and_takes_a_person_for_a_new_one(saved):
     assert alone.diagnostics().attrs == model.diagnostics().attrs
     if hasattr(model, "inclusion_probability_"):
         assert_array_equal(alone.select(0.5).mask, model.select(0.5).mask)
+    if hasattr(model, "format_tree"):
+        assert alone.format_tree() == model.format_tree()
     if hasattr(model, "effect_"):
         assert_array_equal(alone.find_regions(0.5).labels, model.find_regions(0.5).labels)
         assert_array_equal(alone.effect_, model.effect_)
@@ -185,6 +187,22 @@ def test_no_tree_has_a_leaf_for_one_row_and_no_kernel_lies_on_one(saved):
 def small(seed=0):
     X, y = study("BNNRegressor")
     return pyrogrove.BNNRegressor(**SETTINGS["BNN"], random_state=seed).fit(X[["age", "bmi"]], y)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("other diagnosis", ["ZQ-rare", *["common"] * 9]),
+        ("src_subject_id", [f"ZQ{'abcdef'[row % 6]}" for row in range(ROWS)]),
+        ("who", [f"ZQ{row % 9}" for row in range(ROWS)]),
+        ("laboratory value", [17.31337]),
+    ],
+)
+def test_a_column_that_may_describe_one_person_is_withheld(name, cells, tmp_path):
+    X, y = study("BNNRegressor")
+    X = X[["age"]].assign(**{name: pd.Series(cells, X.index[: len(cells)])})
+    path = pyrogrove.BNNRegressor(**SETTINGS["BNN"], random_state=0).fit(X, y).save(tmp_path / "model.nc")
+    assert not names_anybody(path) and "17.31337" not in contents(path)[1]
 
 
 def test_a_private_part_from_another_fit_is_refused(tmp_path):
