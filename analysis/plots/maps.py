@@ -18,9 +18,11 @@ from numpy.typing import ArrayLike
 from pyrogrove.analysis.plots.canvas import NotebookFigure
 from pyrogrove.analysis.plots.surfaces import paint_surface
 from pyrogrove.datasets.geometry.grids import enough_decimals
+from pyrogrove.datasets.geometry.profiles import Profiles
 from pyrogrove.datasets.geometry.space import Space
 
 _SLICES, _LABELLED_CURVES = 6, 8
+_MOST_MEASURES, _OTHER_UNITS = 8, 10
 _WIDE = ("curve", "profiles", "slices", "brain", "surface")  # a map of these takes a whole row
 _COOL, _WARM = ("#053061", "#2f7ab6", "#92c5de"), ("#f4a582", "#cb4a42", "#67001f")
 _TRUTH, _OUTSIDE, _SELECTED = "#00a050", "#d9d9d9", "#b2182b"
@@ -58,6 +60,8 @@ def plot_maps(maps: Mapping[str, ArrayLike | Share], space: Space, truth: ArrayL
     kind = space.geometry.view().kind
     by_layer = [_panels(maps, space, name, outline, ZERO.get(kind, "white")) for name in space.layers]
     styled = [panel for alike in zip(*by_layer, strict=True) for panel in alike]
+    if kind == "profiles":
+        styled = [own for panel in styled for own in _by_measure(*panel)]
     count = len(styled)
     if kind == "brain":  # nilearn places its slices by hand, which a layout engine would move from under them
         figure = NotebookFigure((10, 2.3 * count))
@@ -103,6 +107,23 @@ def _panels(
         styled.append(_style(f"{title}: {name}" if name else title, values, isinstance(given, Share), zero))
     focus = _focus(styled, outline, layer)
     return [(item, layer, outline, focus) for item in styled]
+
+
+def _by_measure(item: _Map, space: Space, truth: np.ndarray | None, focus: np.ndarray) -> list[Any]:
+    """A panel for each measure of profiles whose units differ so much that one colour scale would hide some."""
+    tops = np.abs(item.values).reshape(len(item.values), -1).max(1)
+    alike = tops.max() <= _OTHER_UNITS * tops[tops > 0].min(initial=np.inf)
+    if item.values.ndim < 3 or len(tops) > _MOST_MEASURES or item.scale.vmax == 1 or alike:
+        return [(item, space, truth, focus)]
+    return [
+        (
+            _style(f"{item.title}: measure {at}", values, False, "white"),
+            Space(space.mask[at], own_geometry=Profiles(values.shape)),
+            None if truth is None else truth[at],
+            focus[at],
+        )
+        for at, values in enumerate(item.values)
+    ]
 
 
 def signed_colours(zero: str) -> Colormap:

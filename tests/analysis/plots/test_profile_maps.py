@@ -17,3 +17,17 @@ def test_each_label_names_the_curve_in_its_row(shape):
     assert 3 <= len(labels) <= 16
     for row, label in zip(axes.get_yticks(), labels, strict=True):
         np.testing.assert_array_equal(shown[row], values[tuple(map(int, label.get_text().split(",")))])
+
+
+def test_measures_in_other_units_get_colour_scales_of_their_own():
+    values = np.random.default_rng(0).standard_normal((2, 3, 12)) * [[[1]], [[1000]]]
+    space = Space(np.ones(values.shape, bool), own_geometry=Profiles(values.shape))
+    figure = plot_maps({"effect": values, "positive": values > 0}, space, values > 1)
+    assert [axes.get_title() for axes in figure.axes] == [
+        "effect: measure 0",
+        "effect: measure 1",
+        "positive",
+    ]
+    for axes, own in zip(figure.axes[:2], values, strict=True):
+        np.testing.assert_array_equal(axes.images[0].get_array(), own)
+        assert axes.images[0].norm.vmax == np.abs(own).max()
