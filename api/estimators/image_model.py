@@ -148,7 +148,8 @@ class ImageModel(ImageAnswers):
         varying = voxels.min(0) < voxels.max(0)
         if not varying.any():
             raise ValueError(
-                "The images are all the same inside the mask, so there is nothing to learn from."
+                "The images are all the same inside the mask, apart from any voxels that one alone has, so there is "
+                "nothing to learn from."
             )
 
         with one_thread():

@@ -51,7 +51,7 @@ def test_lesion_maps_get_neither_unless_asked():
 @pytest.mark.parametrize("setting", [{"diffuse": "yes"}, {"scaling_power": 2}, {"scaling_power": "learn"}])
 def test_a_wrong_setting_is_named(setting):
     with pytest.raises(ValueError, match=f"{next(iter(setting))} must be"):
-        SVNNRegressor(**setting).fit(np.eye(9), np.arange(9.0))
+        SVNNRegressor(**setting).fit(1 + np.eye(9), np.arange(9.0))
 
 
 def test_an_effect_between_people_is_not_diluted_by_their_scans_noise(tmp_path):

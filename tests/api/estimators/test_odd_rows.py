@@ -68,7 +68,7 @@ def linear():
 
 
 @pytest.mark.parametrize("images", [False, True])
-def test_a_far_outcome_is_named_also_in_a_saved_models_report(images, tmp_path):
+def test_a_far_outcome_is_named_in_a_warning_and_counted_in_a_saved_models_report(images, tmp_path):
     y = Y[:100].mask(Y.index[:100] == "p17", 9999)
     estimator, X = (STGPRegressor(**TINY), IMAGES) if images else (BayesianTreeRegressor(**TREES), TABLE)
     model, said = heard(estimator.set_params(allow_odd_rows=True).fit, X[:100], y)
@@ -76,7 +76,7 @@ def test_a_far_outcome_is_named_also_in_a_saved_models_report(images, tmp_path):
     page = (
         pyrogrove.load(model.save(tmp_path / "m.nc")).report(tmp_path / "r.html").read_text(encoding="utf-8")
     )
-    assert "Are the rows sound?" in page and "row p17 (9999)" in page
+    assert "Are the rows sound?" in page and "Far outcomes: 1 row." in page and "row p17" not in page
 
 
 def write_images(folder, images):

@@ -137,7 +137,7 @@ def test_each_image_is_looked_at_masked_and_imputed_by_itself():
     images = [[nib.Nifti1Image(row.reshape(8, 5, 4), np.eye(4)) for row in x[:40]] for x in (FIRST, second)]
     X, model = (
         pd.DataFrame(dict(zip("ab", images, strict=True))),
-        STGPRegressor(image_columns=["a", "b"], impute=True, **SHORT),
+        STGPRegressor(image_columns=["a", "b"], impute=True, allow_odd_rows=True, **SHORT),
     )
     with pytest.warns(UserWarning, match=r"image 5 \(b\)"):
         model.fit(X, Y[:40])

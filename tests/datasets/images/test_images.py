@@ -173,9 +173,9 @@ def test_constant_and_rarely_lesioned_voxels_are_left_out(unit):
     )
 
 
-def test_small_samples_of_digits_keep_every_pixel_that_varies():
+def test_small_samples_of_digits_keep_every_pixel_that_two_of_them_have():
     digits = load_digits().images[:20]
-    assert_array_equal(learn_images(digits)[1].mask, digits.std(0) > 0)
+    assert_array_equal(learn_images(digits)[1].mask, (digits > 0).sum(0) > 1)
 
 
 @pytest.mark.parametrize("suffix", [".nii", ".nii.gz"])
