@@ -1,19 +1,16 @@
 """Families and random effects for images, at the defaults. The real data need PYROGROVE_DATA and `statsmodels`."""
 
-import os
 import warnings
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import OUT, cached, each, main, show, timed_fit
+from harness import cached, each, main, show, timed_fit
 from planted import ellipsoid
 from scipy import special, stats
 from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold
 
-from pyrogrove import SVNNClassifier, SVNNRegressor, cross_validate
+from pyrogrove import SVNNClassifier, SVNNRegressor
 from pyrogrove.analysis.selection.fdr import size_ratios
 from pyrogrove.datasets import find_soop, read_study
 from pyrogrove.datasets.images.reading import learn_images
@@ -105,34 +102,6 @@ def rankin(args):
     stroke_scores(
         args, "gs_rankin_6isdeath", 6, ["ordinal", "ordered probit", "ordered probit, root of volume"]
     )
-
-
-def tracts(args):
-    folder = Path(os.environ["PYROGROVE_DATA"]) / "dti"
-    scans, X = pd.read_csv(folder / "scans.tsv", sep="\t", na_values="n/a"), np.load(folder / "fa.npz")["cca"]
-    model = SVNNRegressor(random_effects=["ID"], impute=True, random_state=0, progress=False, **args.settings)
-    rows, covariates = scans["pasat"].notna().to_numpy(), scans[["ID", "sex"]]
-    for estimator, y, chosen in (
-        (model, scans["pasat"], rows),
-        (replace(model, family="ordinal"), scans["pasat"], rows),
-        (
-            SVNNClassifier(**{k: v for k, v in model.get_params().items() if k != "family"}),
-            scans["case"],
-            rows | True,
-        ),
-    ):
-        data = X[chosen], y[chosen], covariates[chosen]
-        with warnings.catch_warnings(action="ignore"):
-            facts = fitted(estimator, *data)
-            result = cross_validate(
-                estimator, *data[:2], covariates=data[2], n_jobs=args.jobs, resume=OUT / "cache" / "dti"
-            )
-        share = float(estimator._fit.posterior["group_share"].mean())
-        show(
-            f"{y.name}, {chosen.sum()} scans, {share:.0%} between people, {facts}, {result.design}",
-            result.scores(),
-        )
-        print(*result.problems or ["No fold warned."], sep="\n")
 
 
 def planted_images(n, rng):
@@ -232,4 +201,4 @@ def rare_classes(args):
 
 
 if __name__ == "__main__":
-    main(__doc__, severity, rankin, tracts, cohort, families, rare_classes)
+    main(__doc__, severity, rankin, cohort, families, rare_classes)
