@@ -83,9 +83,15 @@ def projections(model: SVNN, draws: xr.Dataset, images: Images) -> Iterator[tupl
 
 
 def _summary(
-    model: SVNN, outcome: Outcome, latent: dict[str, Tensor], projected: Tensor, inputs: Sequence[Any]
+    model: SVNN,
+    outcome: Outcome,
+    latent: dict[str, Tensor],
+    projected: Tensor,
+    inputs: Sequence[Any],
+    shift: Any = 0.0,
 ) -> dict[str, np.ndarray]:
     predictor = model.head(latent, projected, *inputs[1:]).cpu()
+    predictor += torch.tensor(shift, device="cpu").unsqueeze(-1)
     return outcome.summarise(predictor, {name: latent[name].cpu() for name in model.likelihood.sites})
 
 
@@ -93,10 +99,12 @@ def _joined(parts: list[dict[str, np.ndarray]]) -> Summary:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def summarise(model: SVNN, outcome: Outcome, draws: xr.Dataset, inputs: Sequence[Any]) -> Summary:
-    """`Outcome.summarise` of all chains' draws in order, at the rows of `inputs`."""
+def summarise(
+    model: SVNN, outcome: Outcome, draws: xr.Dataset, inputs: Sequence[Any], shift: Any = 0.0
+) -> Summary:
+    """`Outcome.summarise` of all chains' draws in order, at the rows of `inputs`, with a `shift` of their predictor."""
     parts = projections(model, draws, inputs[0])
-    return _joined([_summary(model, outcome, *part, inputs) for part in parts])
+    return _joined([_summary(model, outcome, *part, inputs, shift) for part in parts])
 
 
 def summary_and_slopes(
@@ -135,7 +143,9 @@ def identified(
     if covariates is None or not model.covariates:
         return found
     estimated = np.isfinite(covariates.scale)
-    effect = (latent["covariate_z"] * (outcome.scale / covariates.scale)).swapaxes(2, 3)[:, :, estimated]
+    own = {name: torch.tensor(x) for name, x in latent.items() if x.ndim == 2 or name == "covariate_z"}
+    effect = model.covariate_effects(own).numpy() * (outcome.scale / covariates.scale)
+    effect = effect.swapaxes(2, 3)[:, :, estimated]
     effect = model.likelihood.contrasts(effect) * outcome.mean_slope(summary).reshape(len(effect), -1, 1, 1)
     axes = (*lead, "covariate", "category" if outcome.classes is not None else "contrast")
     found["covariate_effect"] = (axes[:3], effect[..., 0]) if effect.shape[-1] == 1 else (axes, effect)

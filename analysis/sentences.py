@@ -2,6 +2,11 @@
 
 from pyrogrove.datasets.findings import Finding, finding
 
+
+def percent(level: float) -> str:
+    return f"{100 * level:g}%"
+
+
 # Problems of a run
 
 
@@ -106,6 +111,26 @@ def dense_prior(prior_inclusion: float) -> str:
     return (
         "This prior gives nearly every voxel a weight, so it can select voxels even from pure noise. Leave out "
         "`threshold` and `prior_inclusion` to select."
+    )
+
+
+@finding
+def uncorrected_effects(private_part: bool) -> str:
+    return (
+        "The regions' effects are as the prior has shrunk them, and have no intervals, since the correction needs the "
+        "training images. "
+    ) + (
+        "They are in the model's private part: put that file beside the model, and load it again."
+        if private_part
+        else "This model was saved without them, before version 0.3.0. Call `extend` with its data, or fit it again."
+    )
+
+
+@finding
+def refined_grid(count: int, noun: str) -> str:
+    return (
+        f"The residuals of a first run followed finer detail than that, so {count:,} {noun} there became nodes, and the "
+        "model was sampled again."
     )
 
 

@@ -15,7 +15,7 @@ MODEL = "model"
 NO_PREDICTORS = "no predictors"
 COVARIATES = "covariates alone"
 WITHOUT = "model without "
-_CONFIDENCE = 0.95
+_LEAST_LEVEL = 0.9  # of the interval behind a verdict
 
 
 def without(image: str) -> str:
@@ -118,9 +118,9 @@ class CrossValidation:
     def compare(self) -> pd.DataFrame:
         """One row a baseline: the model's `gain` over it in the `measure`, on the same rows.
 
-        `low` and `high` bound an approximate 95% interval, and `verdict` is "better", "worse" or "unclear".
-        The interval counts groups rather than rows as independent, and is widened because the splits share
-        their training rows.
+        `low` and `high` bound an approximate interval at `level`. `verdict` is "better" or "worse" where that, and one of
+        90%, exclude zero, and else "unclear". The interval counts groups rather than rows as independent, and is
+        widened because the splits share their training rows.
         """
         own, rows = losses(self.observed, self.predictions[MODEL]), {}
         spread = _spread(self.observed, self.predictions[MODEL])
@@ -131,8 +131,9 @@ class CrossValidation:
                 else:
                     gains = (losses(self.observed, predicted) - own) / spread
                     perfect = 1 - skill(self.observed, predicted)  # the gain of a model without error
-                gain, margin = float(gains.mean()), self._margin(gains)
-                verdict = "better" if gain > margin else "worse" if gain < -margin else "unclear"
+                gain, margin = float(gains.mean()), self._margin(gains, self.level)
+                clear = self._margin(gains, max(self.level, _LEAST_LEVEL))
+                verdict = "better" if gain > clear else "worse" if gain < -clear else "unclear"
                 rows[name] = (gain, gain - margin, min(gain + margin, perfect), verdict)
         table = pd.DataFrame(list(rows.values()), list(rows), ["gain", "low", "high", "verdict"])
         return table.rename_axis("baseline")
@@ -187,7 +188,7 @@ class CrossValidation:
             else survival.concordance(self.observed[chosen], predicted[chosen])
         )
 
-    def _margin(self, gains: np.ndarray) -> float:
+    def _margin(self, gains: np.ndarray, level: float) -> float:
         totals = pd.Series(gains - gains.mean()).groupby(self.clusters[self.rows]).sum()
         by_split = pd.Series(gains).groupby(self.splits).mean()
         units, splits = len(totals), len(by_split)
@@ -199,7 +200,7 @@ class CrossValidation:
             variance *= 1 + splits / (splits - 1)
         elif splits > 1:  # the splits share their test rows, and differ in what they were trained on
             variance, units = variance + by_split.var() / splits, min(units, splits)
-        return float(stats.t.ppf((1 + _CONFIDENCE) / 2, units - 1) * np.sqrt(variance))
+        return float(stats.t.ppf((1 + level) / 2, units - 1) * np.sqrt(variance))
 
 
 def prediction_table(

@@ -10,13 +10,15 @@ from scipy import ndimage, stats
 
 from pyrogrove.datasets import Space
 from pyrogrove.datasets.images.reading import learn_images
-from pyrogrove.datasets.images.stacks import stack_images
+from pyrogrove.datasets.images.stacks import image_totals, stack_images
 from pyrogrove.datasets.simulation import smooth_noise
 
 R2 = 0.4
 #: A region's share of the voxels, and its longest axis over its shortest.
 SHARES = {"lesions": (0.005, 0.02), "smooth": (0.02, 0.06)}
 ELONGATION = 3.0
+#: Outcomes that follow a lesion's millilitres, wherever it lies.
+BY_SIZE = {"size": np.abs, "root": np.sqrt, "log": np.log, "ceiling": lambda ml: np.tanh(ml / 30)}
 
 
 class Design(NamedTuple):
@@ -90,6 +92,8 @@ def problem(design, voxel_mm=8, side=30):
         signal += stats.zscore(load) * sign
         slopes.append(sign / load.std())
     y = rng.standard_normal(design.n)
-    if design.regions:
+    if design.outcome in BY_SIZE:
+        signal = BY_SIZE[design.outcome](image_totals(X, voxels).astype(float) * space.geometry.millilitres)
+    if signal.any():
         y = np.sqrt(R2) * stats.zscore(signal) + np.sqrt(1 - R2) * y
     return Problem(X, y, voxels, space, truth, np.sqrt(R2) * np.array(slopes) / signal.std())

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from harness import AAL, cached, each, main, show, timed_fit
 from nilearn.mass_univariate import permuted_ols
-from planted import Design, designs, problem
+from planted import BY_SIZE, Design, designs, problem
 from real_studies import stroke_study
 from scipy import ndimage, sparse, stats
 from sklearn.cluster import FeatureAgglomeration
@@ -22,7 +22,7 @@ from pyrogrove.analysis.selection.clusters import label_clusters
 from pyrogrove.analysis.selection.fdr import size_ratios
 
 LEVEL, CLUSTERS, EXPLAINED = 0.05, 200, 40
-REPEATS = {"lesions": {200: 4, 944: 3}, "smooth": {200: 6, 944: 1}}
+REPEATS = {"lesions": {200: 7, 944: 7}, "smooth": {200: 6, 944: 1}}
 
 
 def fitted(design, case, settings):
@@ -132,6 +132,14 @@ def noise(args):
         print(f"Pure noise, {images}: a region in {sum(each(args, noise_run, calls))} of {len(calls)} runs.")
 
 
+def size_alone(args):
+    for at, outcome in enumerate(BY_SIZE):
+        sizes = [(200, 400, 944)[seed % 3] for seed in args.seeds(10)]
+        chosen = [Design("lesions", n, 0, outcome, 21_000 + 100 * at + seed) for seed, n in enumerate(sizes)]
+        found = each(args, noise_run, [(design, args.settings, {"voxel_mm": 12}) for design in chosen])
+        print(f"An outcome that follows {outcome} alone: a region in {sum(found)} of {len(found)} fits.")
+
+
 def stroke(args):
     study, found = stroke_study(), []
     for seed in args.seeds(3):
@@ -161,4 +169,4 @@ def emotion(args):
 
 
 if __name__ == "__main__":
-    main(__doc__, lesions, smooth, noise, stroke, emotion)
+    main(__doc__, lesions, smooth, noise, size_alone, stroke, emotion)

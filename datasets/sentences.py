@@ -100,6 +100,22 @@ def repeated_measures() -> str:
 
 
 @finding
+def ids_as_random_effects(columns: list[str]) -> str:
+    return (
+        f"The ids in {', '.join(map(repr, columns))} repeat, so each got a random intercept. `random_effects=[]` takes the "
+        "rows as independent."
+    )
+
+
+@finding
+def numbered_sites(columns: list[str]) -> str:
+    return (
+        f"The numbers in {', '.join(map(repr, columns))} were taken as the labels of sites. To use them as quantities, name "
+        "them in `keep_columns`."
+    )
+
+
+@finding
 def nearly_empty_column(noun: str, column: str, rows: int) -> str:
     return f"Left out the {noun} {column!r}, since too few rows have a value to learn from: {rows}."
 

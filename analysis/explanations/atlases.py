@@ -1,65 +1,117 @@
 """The effect of each named region."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
+from scipy import sparse
 
-from pyrogrove.analysis.effects import Slopes, in_chunks
+from pyrogrove.analysis.effects import Slopes, projections
+from pyrogrove.analysis.explanations.debiasing import TrainingInputs, corrections, field_root
+from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.atlases import read_atlas
-from pyrogrove.models.likelihoods.outcome import Outcome, central
+from pyrogrove.datasets.tables.covariates import Covariates
+from pyrogrove.models.likelihoods.outcome import central
+from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.svnn.model import SVNN
 
 
-def effects_by_region(
-    model: SVNN,
-    outcome: Outcome,
-    draws: xr.Dataset,
-    slopes: Slopes,
-    space: Space,
-    centre: np.ndarray,
-    varying: np.ndarray,
-    atlas: Any,
-    level: float,
-    device: torch.device,
-) -> pd.DataFrame:
-    """Of one unit more throughout each region: in an empty lesion map, or else by the mean slopes."""
-    ends, atlas = central(level), read_atlas(atlas)
-    own, count = atlas.labels_in(space)[space.mask] * varying, len(space.layers)
-    groups, place, sizes = np.unique(own.astype(np.int64) * count + space.voxel_layers, False, True, True)
-    labels, units = (groups // count).astype(own.dtype), np.reshape(space.voxel_units, (-1, 1))
-    index, prior, found, seen = torch.tensor(place, device=device), model.prior, [], 0
-    for latent in in_chunks(draws, prior.units * max(prior.nodes, len(place)), device):
-        weights = model.weights(latent)
-        sums = weights.new_zeros(len(weights), len(labels), weights.shape[2]).index_add_(
-            1, index, weights / torch.tensor(units).to(weights)
-        )
-        if space.sparse:
-            empty = -(torch.tensor(centre).to(weights) @ weights).unsqueeze(-1)
-            after, before = (
-                outcome.response(model.head(latent, x), latent) for x in (empty + sums.mT, empty)
+@dataclass(frozen=True)
+class RegionEffects:
+    """What a fitted image model knows of its regions' effects.
+
+    `centre` is the mean image, and `change` what a region adds to each voxel, which is zero where the images do not
+    vary. `sizes` are the root mean squares of the voxels' effects.
+    """
+
+    model: SVNN
+    fit: Fit
+    draws: xr.Dataset
+    slopes: Slopes
+    space: Space
+    covariates: Covariates | None
+    inputs: TrainingInputs | None
+    centre: np.ndarray
+    change: np.ndarray
+    sizes: np.ndarray
+
+    def table(self, atlas: Any, level: float) -> pd.DataFrame:
+        """Without the training `inputs` there is no correction, and so no interval."""
+        ends, atlas, space, outcome = central(level), read_atlas(atlas), self.space, self.fit.outcome
+        own, count = atlas.labels_in(space)[space.mask], len(space.layers)
+        voxels = np.flatnonzero((own != 0) & (self.change != 0))
+        keys = own[voxels].astype(np.int64) * count + space.voxel_layers[voxels]
+        groups, place, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        regions = sparse.csr_array((self.change[voxels], (voxels, place)), (len(own), len(groups)))
+        if not len(groups):
+            raise ValueError(
+                f"No region of {atlas.source} holds any of the model's {space.geometry.noun[1]}."
             )
-            found.append((after - before).cpu().numpy())
-        else:
-            found.append(sums.cpu().numpy() @ slopes.mean[seen : seen + len(sums)])
-        seen += len(sums)
-    named = labels != 0
-    effects = outcome.scale * np.concatenate(found, dtype=float)[:, named]
-    each = effects.shape[2]
-    table = pd.DataFrame({"label": labels[named].repeat(each)})
-    table["name"] = table["label"].map(atlas.name)
-    if count > 1:
-        table["image"] = np.array(list(space.layers))[groups[named] % count].repeat(each)
-    if each > 1 and outcome.classes is not None:
-        table["class"] = np.tile(outcome.classes, named.sum())
-    lower, upper = np.quantile(effects, ends, axis=0)
-    return table.assign(
-        voxels=sizes[named].repeat(each),
-        effect=effects.mean(0).ravel(),
-        lower=lower.ravel(),
-        upper=upper.ravel(),
-        sign_probability=np.maximum((effects > 0).mean(0), (effects < 0).mean(0)).ravel(),
-    )
+        effects = outcome.scale * self._draws(regions, groups % count)
+        each = effects.shape[2]
+        table = pd.DataFrame({"label": (groups // count).astype(own.dtype).repeat(each)})
+        table["name"] = table["label"].map(atlas.name)
+        if count > 1:
+            table["image"] = np.array(list(space.layers))[groups % count].repeat(each)
+        if each > 1 and outcome.classes is not None:
+            table["class"] = np.tile(outcome.classes, len(groups))
+        table["voxels"] = sizes.repeat(each)
+        if self.inputs is None:
+            return table.assign(shrunken_effect=effects.mean(0).ravel())
+        lower, upper = np.quantile(effects, ends, axis=0)
+        return table.assign(
+            effect=effects.mean(0).ravel(),
+            lower=lower.ravel(),
+            upper=upper.ravel(),
+            sign_probability=np.maximum((effects > 0).mean(0), (effects < 0).mean(0)).ravel(),
+            level=level,
+        )
+
+    def _draws(self, regions: sparse.csr_array, layers: np.ndarray) -> np.ndarray:
+        """(draws, regions, contrasts). A link is passed from an empty lesion map, or else by its mean slope."""
+        model, outcome, at_nodes = self.model, self.fit.outcome, self._pooled(regions).toarray()
+        if self.inputs is None:
+            return self._mean_effects(at_nodes)
+        root = field_root(model, self.space.geometry.neighbours(self.space.mask), self.sizes)
+        slope = outcome.mean_slope(self.fit.summary)[:, None]
+        each = enumerate(corrections(model, self.fit, self.draws, self.inputs, at_nodes, root))
+        found = np.stack(
+            [self._mean_effects(own.images)[..., at] / slope + own.added for at, own in each], -1
+        )
+        if not (self.space.sparse and outcome.effects_on_outcome):
+            return found * slope[..., None]
+        table, start = self._held_fixed(regions, layers), 0
+        for latent, empty in self._projections(-self._pooled(self.centre)[:, None]):
+            before = model.head(latent, empty.expand(-1, -1, len(layers)), *table)
+            some = found[start : (start := start + len(empty))]
+            some[:] = outcome.response(before + torch.tensor(some), latent) - outcome.response(before, latent)
+        return found
+
+    def _pooled(self, images: Any) -> Any:
+        grid = self.model.prior.interpolation
+        return images if grid is None else grid.pooling @ images
+
+    def _projections(self, changes: np.ndarray) -> Iterator[tuple[dict[str, torch.Tensor], torch.Tensor]]:
+        """Of images that differ so from the mean image, (nodes, images)."""
+        images = Images.of(changes.T.astype(self.centre.dtype), np.zeros(len(changes)))
+        return projections(
+            self.model, self.draws, replace(images, pooled=self.model.prior.interpolation is not None)
+        )
+
+    def _mean_effects(self, changes: np.ndarray) -> np.ndarray:
+        """By each draw's mean slopes, (draws, images, contrasts)."""
+        products = torch.cat([x for _, x in self._projections(changes)])
+        return products.mT.double().numpy() @ self.slopes.mean
+
+    def _held_fixed(self, regions: sparse.csr_array, layers: np.ndarray) -> list[torch.Tensor]:
+        """The covariates of an average patient, whose lesion has each region's volume."""
+        if (covariates := self.covariates) is None or covariates.volume is None:
+            return []
+        volumes = regions.T @ np.broadcast_to(self.space.voxel_units, len(self.centre))
+        volumes *= (self.space.geometry.millilitres or 1.0) * (layers == covariates.volume.layer)
+        return [torch.tensor(covariates.usual(volumes), dtype=torch.float32)]

@@ -44,7 +44,8 @@ def explain_images(
     lesions = np.array([layer.sparse for layer in space.layers.values()])
     reference = images.centre * torch.tensor(~lesions[space.voxel_layers])
     given = inputs[1] if covariates is not None else torch.zeros(rows, 0)
-    usual = torch.tensor([] if covariates is None else covariates.usual(lesions[0])).to(given)
+    empty = np.zeros(1) if covariates and covariates.volume and lesions[covariates.volume.layer] else None
+    usual = torch.tensor([] if covariates is None else covariates.usual(empty)).to(given)
 
     count = draws.sizes["chain"] * draws.sizes["draw"]
     every, seen, sampled = max(1, count // _DEVIATION_DRAWS), 0, 0

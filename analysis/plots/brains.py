@@ -162,19 +162,19 @@ def _paint_brain(
             display.annotate(size=7, decimals=decimals)
 
 
-def plot_coverage(lesioned: np.ndarray, space: Space, fewest: int, background: Any = "auto") -> Figure:
-    """In how many images each voxel is lesioned, where that is at least `fewest`."""
-    counts, unit = np.where(lesioned >= fewest, lesioned, 0), "Patients with a lesion"
+def plot_coverage(counts: np.ndarray, space: Space, background: Any = "auto") -> Figure:
+    """In how many images each voxel is lesioned. A count may be a mean over the voxel."""
+    unit = "Patients with a lesion"
     if space.geometry.view().kind != "brain" or len(space.layers) > 1:
         return plot_maps({unit: counts}, space)
     figure, (axes,), (bar,) = _layout(1, 0)
-    edges = np.unique(np.geomspace(fewest, max(counts.max(), fewest) + 1, 7).round())
+    edges = np.append(0, np.unique(np.geomspace(1, max(counts.max(), 1), 7).round()))
     colours, scale = (
         ListedColormap(colormaps["viridis"](np.linspace(0, 1, len(edges) - 1))),
         BoundaryNorm(edges, len(edges) - 1),
     )
     heights = apply_affine(space.affine, np.argwhere(space.mask))[:, 2]
-    steps = np.where(counts > 0, np.digitize(counts, edges), 0)
+    steps = np.where(counts > 0, np.digitize(counts, edges[:-1], right=True), 0)
     with _quiet():
         cuts, decimals = _rounded(
             np.quantile(heights, np.linspace(0.05, 0.95, _SLICES), method="nearest"), space

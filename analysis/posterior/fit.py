@@ -85,6 +85,11 @@ class Fit:
         return self.outcome.observed
 
     @property
+    def summary(self) -> Summary:
+        """The posterior with its chains end to end."""
+        return {str(name): np.concatenate(x.to_numpy()) for name, x in self.posterior.items()}
+
+    @property
     def doubts(self) -> tuple[Finding, ...]:
         """Whether the family suits the outcome."""
         return doubts_about(self.outcome) if self.digest is None else self.digest.doubts

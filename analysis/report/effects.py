@@ -192,17 +192,22 @@ def _features(selection: FeatureSelection, fit: Fit) -> list[Block]:
     ]
 
 
-def covariate_effects(fit: Fit) -> list[Block]:
-    """An image model's table of them, if it has any."""
-    if "covariate_effect" not in fit.posterior or not fit.posterior["covariate_effect"].size:
+def covariate_effects(subject: Subject, level: float) -> list[Block]:
+    """An image model's table of them, if it has any. The terms of lesion volume mean nothing one by one."""
+    fit, terms = subject.fit, subject.images.volume_terms if subject.images else []
+    if "covariate_effect" not in fit.posterior or fit.posterior.sizes["covariate"] <= len(terms):
         return []
-    table = summarised(fit.posterior["covariate_effect"], "effect")
-    table = table[[PRIVATE_LEVEL not in name for name in table.index.get_level_values("covariate")]]
+    table = summarised(fit.posterior["covariate_effect"], "effect", level)
+    table = table[
+        [PRIVATE_LEVEL not in x and x not in terms for x in table.index.get_level_values("covariate")]
+    ]
     caption = f"The change in {_scale(fit)} for one unit of each covariate, with the image held fixed."
-    blocks: list[Block] = [listing(table.reset_index(), caption)]
+    blocks: list[Block] = [listing(table.reset_index(), caption, level)]
     if ratio := fit.outcome.likelihood.effect_ratio:
         ratios = table.apply(np.exp).rename(columns={"effect": ratio})
         blocks.append(
-            listing(ratios.reset_index(), f"The same as a {ratio}, which is 1 where there is no effect.")
+            listing(
+                ratios.reset_index(), f"The same as a {ratio}, which is 1 where there is no effect.", level
+            )
         )
     return blocks

@@ -12,9 +12,11 @@ from sklearn.metrics import confusion_matrix
 from pyrogrove.analysis.plots.canvas import plain
 from pyrogrove.analysis.posterior.diagnostics import MIN_ESS
 from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.sentences import percent
 from pyrogrove.analysis.survival import kaplan_meier
 from pyrogrove.analysis.validation import MODEL, CrossValidation
 from pyrogrove.models.likelihoods import Ordinal, Survival
+from pyrogrove.models.likelihoods.outcome import central
 
 _BLUE, _GREY = "#2166ac", "#888888"
 _REPLICATES, _MOST_BARS = 200, 12
@@ -70,7 +72,7 @@ def chains(fit: Fit) -> Figure:
     return figure
 
 
-def predictive_check(fit: Fit) -> Figure:
+def predictive_check(fit: Fit, level: float) -> Figure:
     """The training outcome beside outcomes simulated from the fit, and beside its fitted values."""
     rng, classes = np.random.default_rng(0), fit.outcome.classes
     step = max(1, fit.posterior.sizes["chain"] * fit.posterior.sizes["draw"] // _REPLICATES)
@@ -81,7 +83,7 @@ def predictive_check(fit: Fit) -> Figure:
     versus.set_title("Fit to the training rows (not prediction)")
     check.set_title("Posterior predictive check")
     if isinstance(family := fit.outcome.likelihood, Survival):
-        _survival_check(check, y, simulated)
+        _survival_check(check, y, simulated, level)
         _curves_by_third(versus, y, fitted, "fitted")
         return figure
     if isinstance(family, Ordinal) and len(family.levels) <= _MOST_BARS:
@@ -102,8 +104,16 @@ def predictive_check(fit: Fit) -> Figure:
             edges = np.arange(np.floor(low) - 0.5, high + width, width)
         check.set_xlabel("outcome")
         _observed_against(versus, fitted, y, "fitted")
-    low, high = np.quantile([np.histogram(row, edges)[0] for row in simulated], [0.05, 0.95], axis=0)
-    check.stairs(high, edges, baseline=low, fill=True, color=_BLUE, alpha=0.3, label="simulated (90% band)")
+    low, high = np.quantile([np.histogram(row, edges)[0] for row in simulated], central(level), axis=0)
+    check.stairs(
+        high,
+        edges,
+        baseline=low,
+        fill=True,
+        color=_BLUE,
+        alpha=0.3,
+        label=f"simulated ({percent(level)} band)",
+    )
     check.stairs(np.histogram(y, edges)[0], edges, color="black", lw=1.5, label="observed")
     check.set(ylabel="rows", ylim=(0, 1.25 * check.get_ylim()[1]))
     check.legend(frameon=False, ncols=2, loc="upper center")
@@ -117,7 +127,7 @@ def held_out(validation: CrossValidation) -> Figure:
     versus.set_title("Held-out predictions")
     if validation.classes is not None:
         _confusion(versus, y, predicted.argmax(1), validation.classes, "predicted")
-        _rates(honesty, predicted.max(1), predicted.argmax(1) == y)
+        _rates(honesty, predicted.max(1), predicted.argmax(1) == y, validation.level)
         honesty.axline((0.5, 0.5), slope=1, color=_GREY, ls="--", lw=1)
         honesty.set(title="Calibration", xlabel="probability of the predicted class", ylabel="share correct")
         return figure
@@ -130,10 +140,10 @@ def held_out(validation: CrossValidation) -> Figure:
     if (covered := validation.covered) is None:
         honesty.set_visible(False)
         return figure
-    _rates(honesty, predicted, covered)
+    _rates(honesty, predicted, covered, validation.level)
     honesty.axhline(validation.level, color=_GREY, ls="--", lw=1)
     honesty.set(
-        title=f"Coverage of {100 * validation.level:g}% intervals", xlabel="predicted", ylabel="share covered"
+        title=f"Coverage of {percent(validation.level)} intervals", xlabel="predicted", ylabel="share covered"
     )
     return figure
 
@@ -167,12 +177,12 @@ def _level_names(family: Ordinal) -> list[str]:
     return _labels(np.array(family.labels or [f"{level:g}" for level in family.levels]))
 
 
-def _survival_check(axes: Axes, y: np.ndarray, simulated: np.ndarray) -> None:
+def _survival_check(axes: Axes, y: np.ndarray, simulated: np.ndarray, level: float) -> None:
     """Simulated times are not censored, so their curves stand beside the Kaplan–Meier estimate."""
     times = np.linspace(0, np.abs(y).max(), 200)
     curves = [1 - np.searchsorted(own, times, "right") / len(y) for own in np.sort(simulated)]
-    band = np.quantile(curves, [0.05, 0.95], axis=0)
-    axes.fill_between(times, *band, color=_BLUE, alpha=0.3, lw=0, label="simulated (90% band)")
+    band = np.quantile(curves, central(level), axis=0)
+    axes.fill_between(times, *band, color=_BLUE, alpha=0.3, lw=0, label=f"simulated ({percent(level)} band)")
     axes.step(times, kaplan_meier(y).evaluate(times), "black", where="post", label="observed (Kaplan–Meier)")
     axes.set(xlabel="time", ylabel="share without an event", ylim=(0, 1.03))
     axes.legend(frameon=False)
@@ -202,10 +212,10 @@ def _confusion(axes: Axes, y: np.ndarray, predicted: np.ndarray, classes: np.nda
     axes.set(xlabel=label, ylabel="observed")
 
 
-def _rates(axes: Axes, by: np.ndarray, hits: np.ndarray) -> None:
-    """The share of hits, with its 95% interval, in equal bins of `by`."""
+def _rates(axes: Axes, by: np.ndarray, hits: np.ndarray, level: float) -> None:
+    """The share of hits, with its interval, in equal bins of `by`."""
     for rows in np.array_split(np.argsort(by, kind="stable"), int(np.clip(len(by) // 30, 1, 8))):
-        interval = stats.binomtest(round(float(hits[rows].sum())), len(rows)).proportion_ci(method="wilson")
+        interval = stats.binomtest(round(float(hits[rows].sum())), len(rows)).proportion_ci(level, "wilson")
         axes.vlines(by[rows].mean(), *interval, color=_BLUE)
         axes.plot(by[rows].mean(), hits[rows].mean(), "o", color=_BLUE)
     axes.set_ylim(0, 1.03)

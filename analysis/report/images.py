@@ -4,6 +4,7 @@ from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.subject import Request, Subject
 from pyrogrove.analysis.report.tables import listing, summarised
 from pyrogrove.analysis.report.verdict import Verdict
+from pyrogrove.analysis.sentences import percent
 from pyrogrove.analysis.validation import without
 
 _CLAIMS = {"better": "helps", "unclear": "is not shown to help", "worse": "harms"}
@@ -15,14 +16,14 @@ def image_sections(subject: Subject, request: Request) -> tuple[list[Verdict], d
     if "image_contribution" not in fit.posterior:
         return [], {}
     table, scale = (
-        summarised(fit.posterior["image_contribution"], "contribution"),
+        summarised(fit.posterior["image_contribution"], "contribution", request.level),
         fit.outcome.effect_scale(request.outcome),
     )
     sizes = "; ".join(
         f"{name} {row.contribution:.3g} ({row.low:.2g} to {row.high:.3g})" for name, row in table.iterrows()
     )
     details = [
-        f"Setting one to its mean image moves {scale} by these deviations over the training rows, with 95% "
+        f"Setting one to its mean image moves {scale} by these deviations over the training rows, with {percent(request.level)} "
         f"intervals: {sizes}. A deviation is never zero, so by itself it is no evidence that an image matters."
     ]
     facts = {"contributions": table["contribution"].to_dict()}
@@ -50,4 +51,4 @@ def image_sections(subject: Subject, request: Request) -> tuple[list[Verdict], d
         "so images that carry the same information share the credit, and either might do alone."
     )
     verdict = Verdict("images", "What does each image add?", answer, "plain", tuple(details), facts)
-    return [verdict], {"Images": [listing(table.reset_index(), caption)]}
+    return [verdict], {"Images": [listing(table.reset_index(), caption, request.level)]}

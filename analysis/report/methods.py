@@ -4,13 +4,16 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.report.tables import counted
 from pyrogrove.analysis.selection.features import FeatureEvidence
+from pyrogrove.analysis.sentences import percent
 from pyrogrove.models.likelihoods import Gaussian
+from pyrogrove.models.likelihoods.outcome import central
 from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.spectral import SpectralBasis
 
@@ -31,6 +34,7 @@ _WORKS = {
     "Welling and Teh 2011": "Bayesian learning via stochastic gradient Langevin dynamics. ICML.",
     "Wu, Wu and Kang 2025": "Bayesian scalar-on-image regression with a spatially varying single-layer neural "
     "network prior.",
+    "Yiu, Fong, Holmes and Rousseau 2023": "Semiparametric posterior corrections. arXiv:2306.06059.",
 }
 _BACK_ENDS = {
     "sghmc": ("preconditioned Langevin dynamics with momentum", "Chen, Fox and Guestrin 2014"),
@@ -61,9 +65,9 @@ def methods(subject: Subject, request: Request, checks: pd.DataFrame) -> list[Bl
     sentences = [
         f"We predicted {request.outcome or 'the outcome'} in {subject.fit.rows:,} cases from {model}",
         *_outcome_and_groups(subject),
-        *([_image_priors(subject, images, cite)] if images else []),
+        *([_image_priors(subject, images, request.level, cite)] if images else []),
         _sampling(subject, checks, cite),
-        *_claims(subject, request),
+        *_claims(subject, request, cite),
         f"The analysis used {subject.maker} with Pyro {version('pyro-ppl')}{cite('Bingham et al. 2019')}, PyTorch "
         f"{version('torch')} and ArviZ {version('arviz')}, on Python {platform.python_version()}.",
     ]
@@ -112,23 +116,28 @@ def _image_model(subject: Subject, images: ImageFacts, cite: _Citations) -> str:
     text = f"{subject.inputs}{size}, by {kind}, under {_likelihood(subject)}."
     if link := subject.settings.get("link"):
         text = f"{text[:-1]} with the {link} link."
-    if "covariate" in posterior.coords and posterior["covariate"].size:
-        text += f" These covariates entered linearly: {', '.join(posterior['covariate'].values)}."
-    if space.sparse and not images.adjusted_for_volume:
+    if linear := [x for x in np.array(posterior.coords.get("covariate", [])) if x not in images.volume_terms]:
+        text += f" These covariates entered linearly: {', '.join(linear)}."
+    if images.volume_terms:
+        spline = ", and a linear spline in its logarithm, under a prior whose scale was learnt" * bool(
+            model.volume
+        )
+        text += f" Lesion volume entered as a covariate: by itself and its square root{spline}."
+    elif space.sparse:
         text += " Lesion volume was not added as a covariate."
     return text
 
 
-def _image_priors(subject: Subject, images: ImageFacts, cite: _Citations) -> str:
+def _image_priors(subject: Subject, images: ImageFacts, level: float, cite: _Citations) -> str:
     whole, posterior, kernel = images.model.prior, subject.fit.posterior, subject.settings["kernel"]
     prior, layers = whole.parts[0] if isinstance(whole, JointPrior) else whole, images.regions.space.layers
     geometry = next(iter(layers.values())).geometry
 
     def learnt(name: str, unit: str = "", names: Any = layers) -> str:
-        each = posterior[name].quantile([0.025, 0.5, 0.975], ("chain", "draw")).values.reshape(3, -1).T
+        each = posterior[name].quantile([0.5, *central(level)], ("chain", "draw")).values.reshape(3, -1).T
         found = (
-            f"{f'{image}: ' * bool(image)}median {middle:.3g}{unit}, 95% interval {low:.3g} to {high:.3g}"
-            for image, (low, middle, high) in zip(names, each, strict=True)
+            f"{f'{image}: ' * bool(image)}median {middle:.3g}{unit}, {percent(level)} interval {low:.3g} to {high:.3g}"
+            for image, (middle, low, high) in zip(names, each, strict=True)
         )
         return f"was learnt ({'; '.join(found)})"
 
@@ -215,7 +224,7 @@ def _sampling(subject: Subject, checks: pd.DataFrame, cite: _Citations) -> str:
     )
 
 
-def _claims(subject: Subject, request: Request) -> list[str]:
+def _claims(subject: Subject, request: Request, cite: _Citations) -> list[str]:
     said, fdr = [], request.fdr
     if subject.images is not None:
         said.append(
@@ -224,6 +233,11 @@ def _claims(subject: Subject, request: Request) -> list[str]:
             f"strong one by chance. This bounds their Bayesian false discovery rate by {fdr:g}, and gave "
             f"{counted(len(subject.images.regions), 'region')}."
         )
+        if request.atlas is not None and subject.images.corrected:
+            said.append(
+                "The effects of the atlas's regions were corrected for shrinkage by one step for each draw"
+                f"{cite('Yiu, Fong, Holmes and Rousseau 2023')}."
+            )
     elif isinstance(subject.evidence, FeatureEvidence):
         said.append(
             f"Features were selected by inclusion probability, at a Bayesian false discovery rate of {fdr:g}."

@@ -8,6 +8,7 @@ from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.tables import listing, long_listing, summarised
 from pyrogrove.analysis.report.verdict import Verdict
+from pyrogrove.analysis.sentences import percent
 from pyrogrove.models.likelihoods import Gaussian, Ordinal
 from pyrogrove.models.likelihoods.outcome import Outcome
 
@@ -22,9 +23,9 @@ _ADVICE = {
 }
 
 
-def family_verdict(fit: Fit) -> list[Verdict]:
+def family_verdict(fit: Fit, level: float) -> list[Verdict]:
     """What `family="auto"` chose and why, and any doubt about a plain Gaussian."""
-    return [*_choice(fit.outcome), *_doubt(fit)]
+    return [*_choice(fit.outcome), *_doubt(fit, level)]
 
 
 def _choice(outcome: Outcome) -> list[Verdict]:
@@ -58,7 +59,7 @@ def _choice(outcome: Outcome) -> list[Verdict]:
     ]
 
 
-def _doubt(fit: Fit) -> list[Verdict]:
+def _doubt(fit: Fit, level: float) -> list[Verdict]:
     """Which family to use, if a plain Gaussian fit's outcome is plainly bounded, counted, skewed or heavy-tailed."""
     y = fit.observed
     if type(fit.outcome.likelihood) is not Gaussian or fit.outcome.warp or len(y) < _FEWEST_ROWS:
@@ -66,7 +67,11 @@ def _doubt(fit: Fit) -> list[Verdict]:
     draws = fit.posterior["fitted"], fit.posterior["noise"] * fit.posterior.get("noise_factor", 1)
     fitted, noise = (own.mean(("chain", "draw")).to_numpy() for own in draws)
     values, counts = np.unique(y, return_counts=True)
-    whole, reach, errors = bool((y == y.round()).all()), stats.norm.ppf(0.95) * noise, (y - fitted) / noise
+    whole, reach, errors = (
+        bool((y == y.round()).all()),
+        stats.norm.ppf((1 + level) / 2) * noise,
+        (y - fitted) / noise,
+    )
     # An end is a bound if rows pile up on it. Zero is one for any outcome that comes near it and stays above.
     piled = counts >= max(3, 0.02 * len(y))
     floor = values[0] if piled[0] else 0 if values[0] >= 0 else -np.inf
@@ -85,9 +90,7 @@ def _doubt(fit: Fit) -> list[Verdict]:
         capped = piled[-1] and counts[-1] >= counts[-2]
         counted = whole and values[0] >= 0 and not capped and stats.skew(y) > 0.5
         family, what = ("negative_binomial", "whole numbers") if counted else ("ordinal", "bounded")
-        why = (
-            f"The outcome is {what}, and {leaving:.0%} of the 90% intervals reach values that it cannot take."
-        )
+        why = f"The outcome is {what}, and {leaving:.0%} of the {percent(level)} intervals reach values that it cannot take."
     elif len(values) <= 10:
         family, why = "ordinal", f"The outcome takes only {len(values)} values."
     elif skewed:
@@ -109,40 +112,40 @@ def _doubt(fit: Fit) -> list[Verdict]:
     ]
 
 
-def group_verdict(fit: Fit) -> list[Verdict]:
+def group_verdict(fit: Fit, level: float) -> list[Verdict]:
     """The share of variance between each grouping's levels."""
     if "group_share" not in fit.posterior:
         return []
-    shares = summarised(fit.posterior["group_share"], "share")
+    shares = summarised(fit.posterior["group_share"], "share", level)
     answer = ", ".join(f"{row.share:.0%} between levels of {name}" for name, row in shares.iterrows())
     ranges = "; ".join(f"{name} {row.low:.0%} to {row.high:.0%}" for name, row in shares.iterrows())
-    text = f"These are shares of the variance that the inputs leave unexplained (95% intervals: {ranges})."
+    text = f"These are shares of the variance that the inputs leave unexplained ({percent(level)} intervals: {ranges})."
     facts = {"shares": shares["share"].to_dict()}
     return [Verdict("groups", "How much do the groups differ?", f"{answer}.", "plain", (text,), facts)]
 
 
-def groups(fit: Fit) -> list[Block]:
+def groups(fit: Fit, level: float) -> list[Block]:
     """Each grouping's deviation and share, and each level's intercept."""
     if "group_deviation" not in fit.posterior:
         return []
-    table = summarised(fit.posterior["group_deviation"], "deviation")
+    table = summarised(fit.posterior["group_deviation"], "deviation", level)
     scale = "the predictor's units" if fit.outcome.class_count else f"units of {fit.outcome.predictor_scale}"
     if "group_share" in fit.posterior:
         table["share of variance"] = fit.posterior["group_share"].mean(("chain", "draw")).to_series()
     caption = (
-        f"The deviation of the random intercepts, with its 95% interval, in {scale}. A known level is predicted with "
+        f"The deviation of the random intercepts, in {scale}. A known level is predicted with "
         "its own intercept, and a new one with a wider interval."
     )
-    blocks: list[Block] = [listing(table.reset_index(), caption)]
+    blocks: list[Block] = [listing(table.reset_index(), caption, level)]
     if "group_intercept" in fit.posterior:
-        levels = summarised(fit.posterior["group_intercept"], "intercept").sort_values(
+        levels = summarised(fit.posterior["group_intercept"], "intercept", level).sort_values(
             "intercept", key=abs, ascending=False
         )
-        blocks += long_listing(levels.reset_index(), "The levels' intercepts, the largest first.")
+        blocks += long_listing(levels.reset_index(), "The levels' intercepts, the largest first.", level)
     return blocks
 
 
-def family_parameters(fit: Fit) -> list[Block]:
+def family_parameters(fit: Fit, level: float) -> list[Block]:
     """The scalars of a family that is not Gaussian."""
     names = [
         name for name in fit.outcome.monitored if name in fit.posterior and fit.posterior[name].ndim == 2
@@ -150,6 +153,6 @@ def family_parameters(fit: Fit) -> list[Block]:
     if type(fit.outcome.likelihood) is Gaussian or not names:
         return []
     draws = fit.posterior[names].to_dataarray("parameter")
-    table: pd.DataFrame = summarised(draws, "mean").rename(lambda name: name.replace("_", " "))
-    caption = f"The family's own parameters, with 95% intervals. Any noise is that of {fit.outcome.predictor_scale}."
-    return [listing(table.reset_index(), caption)]
+    table: pd.DataFrame = summarised(draws, "mean", level).rename(lambda name: name.replace("_", " "))
+    caption = f"The family's own parameters. Any noise is that of {fit.outcome.predictor_scale}."
+    return [listing(table.reset_index(), caption, level)]

@@ -1,14 +1,17 @@
 """The report's lead for images: the regions, their figure, and where lesions are too rare to tell."""
 
-from pyrogrove.analysis.plots.brains import on_template, plot_coverage
+import warnings
+
+from pyrogrove.analysis.plots.brains import anatomy, on_template, plot_coverage
 from pyrogrove.analysis.report import verdict
-from pyrogrove.analysis.report.page import Block, Picture
+from pyrogrove.analysis.report.page import Block, Caveat, Picture
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.report.tables import counted, in_words_of, listing, long_listing
 from pyrogrove.analysis.selection.stability import Stability
+from pyrogrove.analysis.sentences import percent
+from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.masking import fewest_lesioned
 
-_LEVEL = 0.95
 _NAMED = 6  # regions in the verdict
 
 
@@ -20,15 +23,16 @@ def region_sections(
         return [], None, {}
     regions, fit = images.regions, subject.fit
     scale = fit.outcome.effect_scale(request.outcome)
+    doubts = _about_overlays(regions.space, request)
     sections = {
-        "Regions": [*_found(images, request), *_by_atlas(images, request, scale)],
+        "Regions": [*map(Caveat, doubts), *_found(images, request), *_by_atlas(images, request, scale)],
         "Lesions": _lesions(images, request, fit.rows),
     }
     if not len(regions):
         return [], None, sections
     table = regions.table(request.atlas)
     if "name" in table:
-        places = [f"{row.name} ({row.sign})" for row in table.itertuples()]
+        places = [f"{row.overlap} ({row.sign})" for row in table.itertuples()]
     else:
         peaks = table.filter(like="peak_").to_numpy()
         places = [
@@ -44,7 +48,7 @@ def region_sections(
         regions.statement,
     ]
     details += [_adjustment(images)] * any(layer.sparse for layer in regions.space.layers.values())
-    details += images.doubts
+    details += [*images.doubts, *doubts]
     details += request.study.caveats if request.study else ()
     caption = (
         f"The regions, outlined on the mean effect on {scale}. An effect is an association, not a cause."
@@ -56,6 +60,17 @@ def region_sections(
     figure = regions.plot(request.atlas, background=request.background, outcome=request.outcome)
     answer = verdict.regions(len(regions), f"{counted(len(regions), 'region')}.", details, others)
     return [answer], Picture(figure, caption), sections
+
+
+def _about_overlays(space: Space, request: Request) -> list[str]:
+    """The warnings that the atlas or the background may not lie where the images do."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        if request.atlas is not None:
+            request.atlas.labels_in(space)
+        if space.geometry.view().kind == "brain":
+            anatomy(next(iter(space.layers.values())), request.background)
+    said = [str(item.message) for item in caught if item.category is UserWarning]
+    return list(dict.fromkeys([*(request.atlas.notes if request.atlas else ()), *said]))
 
 
 def _found(images: ImageFacts, request: Request) -> list[Block]:
@@ -77,40 +92,49 @@ def _found(images: ImageFacts, request: Request) -> list[Block]:
 def _by_atlas(images: ImageFacts, request: Request, scale: str) -> list[Block]:
     if request.atlas is None:
         return []
-    table = in_words_of(
-        images.regions.space, images.region_effects(request.atlas, _LEVEL).drop(columns="label")
-    )
+    space = images.regions.space
+    table = in_words_of(space, images.region_effects(request.atlas, request.level).drop(columns="label"))
     change = (
         "a lesion of just one whole atlas region, against none"
-        if images.regions.space.sparse
+        if space.sparse
         else "one unit more throughout an atlas region"
     )
-    caption = (
-        f"The change in {scale} for {change}; the surest signs first. "
-        "The intervals hold one at a time, with no control of false discoveries. The model shares a sharp effect "
-        "with neighbouring places, so a small region's true effect can be larger than its interval allows."
+    held = "the rest of the image and any covariates" + ", lesion volume among them," * bool(
+        images.volume_terms
     )
-    return long_listing(table.sort_values("sign_probability", ascending=False, kind="stable"), caption)
+    caption = f"The change in {scale} for {change}, with {held} held fixed."
+    if not images.corrected:
+        return long_listing(
+            table.sort_values("shrunken_effect", key=abs, ascending=False, kind="stable"),
+            f"{caption} The prior has shrunk these effects. Correcting that, and giving intervals, takes the training "
+            "images, which this model was loaded without.",
+        )
+    return long_listing(
+        table.drop(columns="level").sort_values("sign_probability", ascending=False, kind="stable"),
+        f"{caption} The surest signs come first. The intervals hold one at a time, so about "
+        f"{percent(round(1 - request.level, 6))} of the regions without any effect exclude zero too.",
+        request.level,
+    )
 
 
 def _adjustment(images: ImageFacts) -> str:
-    if images.adjusted_for_volume:
-        return "The model is adjusted for lesion volume and its square root."
-    return (
-        "The model is not adjusted for lesion volume. To ask whether a place matters beyond size, add "
-        "`--lesion-volume`, or `lesion_volume=True`."
-    )
+    if images.volume_terms:
+        return "The model is adjusted for lesion volume, so a region claims to matter beyond the size of a lesion."
+    return "The model is not adjusted for lesion volume, so a region may only mark where large lesions reach."
 
 
 def _lesions(images: ImageFacts, request: Request, rows: int) -> list[Block]:
     space, fewest = images.regions.space, fewest_lesioned(rows)
-    if not (space.sparse or images.adjusted_for_volume):
+    if not (space.sparse or images.volume_terms):
         return []
     if images.lesioned is None:
         return [_adjustment(images)]
-    figure = plot_coverage(space.unmask(images.lesioned), space, fewest, request.background)
     caption = (
-        f"Where there is no colour, fewer than {fewest} of the {rows:,} patients have a lesion, or the mask leaves the "
-        "place out. Nothing can be said of such places, for or against."
+        "The patients with a lesion at a point, averaged over each voxel. Where there is no colour, fewer than "
+        f"{fewest} of the {rows:,} have a lesion anywhere in it, or the mask leaves the place out. Nothing can be said "
+        "of such places, for or against."
     )
-    return [_adjustment(images), Picture(figure, caption)]
+    return [
+        _adjustment(images),
+        Picture(plot_coverage(space.unmask(images.lesioned), space, request.background), caption),
+    ]

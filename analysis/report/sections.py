@@ -20,6 +20,7 @@ from pyrogrove.analysis.report.page import Block, Caveat, Listing, Picture, writ
 from pyrogrove.analysis.report.regions import region_sections
 from pyrogrove.analysis.report.subject import Request, Subject
 from pyrogrove.analysis.report.tables import counted, listing
+from pyrogrove.analysis.sentences import percent
 from pyrogrove.analysis.validation import CrossValidation
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.tables.study import Study
@@ -36,12 +37,12 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
         and (fit.digest or np.allclose(fit.observed[validation.rows], validation.observed))
     ):
         raise ValueError("`validation` is of other outcomes than this model was fitted to.")
-    covariates = covariate_effects(fit)
+    covariates = covariate_effects(subject, request.level)
 
     verdicts = [
         *verdict.odd_rows(subject.odd_rows, rows),
         verdict.convergence(fit, checks),
-        *outcomes.family_verdict(fit),
+        *outcomes.family_verdict(fit, request.level),
     ]
     if validation is None:
         verdicts += verdict.estimated_skill(
@@ -54,7 +55,13 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
     about_regions, lead, regions = region_sections(subject, request, verdicts)
     selected, chosen = selection_sections(subject, request, verdicts)
     about_images, images = image_sections(subject, request)
-    verdicts = [*about_regions, *verdicts, *about_images, *selected, *outcomes.group_verdict(fit)]
+    verdicts = [
+        *about_regions,
+        *verdicts,
+        *about_images,
+        *selected,
+        *outcomes.group_verdict(fit, request.level),
+    ]
 
     sections: dict[str, list[Block]] = {
         **regions,
@@ -62,11 +69,13 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
         **images,
         **chosen,
         "Covariates": covariates,
-        "Groups": outcomes.groups(fit),
+        "Groups": outcomes.groups(fit, request.level),
         "Convergence": _convergence(fit, checks),
         "Model check": [
-            _NO_CHECK if fit.digest else Picture(figures.predictive_check(fit), _CHECK_CAPTION),
-            *outcomes.family_parameters(fit),
+            _NO_CHECK
+            if fit.digest
+            else Picture(figures.predictive_check(fit, request.level), _CHECK_CAPTION),
+            *outcomes.family_parameters(fit, request.level),
         ],
         "Data": _data(subject, study, validation),
         "Settings": _settings(subject),
@@ -75,7 +84,8 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
     title = f"Predicting {request.outcome}" if study else f"{subject.name} report"
     chains, draws = fit.posterior.sizes["chain"], fit.posterior.sizes["draw"]
     summary = (
-        f"{subject.name} on {rows:,} rows and {subject.inputs}; {chains} × {draws} draws by {fit.backend}."
+        f"{subject.name} on {rows:,} rows and {subject.inputs}; {chains} × {draws} draws by {fit.backend}. "
+        f"All intervals are {percent(request.level)} intervals."
     )
     write_report(path, title, summary, verdicts, lead, sections)
     return verdicts
@@ -104,7 +114,7 @@ def _prediction(validation: CrossValidation | None) -> list[Block]:
     # The scores of a very small split would give away its rows' outcomes.
     shown = bool(np.unique(validation.splits, return_counts=True)[1].min() >= figures.ROWS_A_POINT)
     return [
-        listing(validation.scores().join(validation.compare()).reset_index(), caption),
+        listing(validation.scores().join(validation.compare()).reset_index(), caption, validation.level),
         *map(Caveat, validation.problems),
         Picture(
             figures.held_out(validation),

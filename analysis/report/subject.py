@@ -22,14 +22,17 @@ from pyrogrove.models.svnn.model import SVNN
 class ImageFacts:
     """What only an image model has.
 
-    `lesioned` counts each voxel's lesions, if the images are lesion maps. `steps` are the chains' warm-up, thinning
-    and batch size. Files of format 1 have neither. `doubts` are those that this fit casts on its regions.
+    The regions' effects are `corrected` if the model has its training images.
+    `volume_terms` name the covariates by which it is adjusted for lesion volume. `lesioned` counts the lesions at a
+    point of each voxel, if the images are lesion maps. `steps` are the chains' warm-up, thinning and batch size. Files
+    of format 1 have neither. `doubts` are those that this fit casts on its regions.
     """
 
     model: SVNN
     regions: Regions
     region_effects: Callable[[Any, float], pd.DataFrame]
-    adjusted_for_volume: bool
+    corrected: bool
+    volume_terms: list[str]
     lesioned: np.ndarray | None
     steps: tuple[int, int, int] | None
     doubts: tuple[Finding, ...]
@@ -59,6 +62,7 @@ class Request:
     """The arguments of an estimator's `report`."""
 
     fdr: float
+    level: float
     atlas: Atlas | None
     background: Any
     study: Study | None

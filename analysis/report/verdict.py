@@ -8,7 +8,7 @@ import pandas as pd
 from pyrogrove.analysis.posterior.diagnostics import only_scales_lag
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.loo import leave_one_out
-from pyrogrove.analysis.sentences import run_longer
+from pyrogrove.analysis.sentences import percent, run_longer
 from pyrogrove.analysis.validation import (
     COVARIATES,
     MODEL,
@@ -132,7 +132,7 @@ def held_out_skill(validation: CrossValidation) -> list[Verdict]:
         ]
     if "coverage" in own:
         details.append(
-            f"Its {100 * validation.level:g}% intervals cover {own['coverage']:.1%} of held-out outcomes."
+            f"Its {percent(validation.level)} intervals cover {own['coverage']:.1%} of held-out outcomes."
         )
     above_nothing = (gains.loc[NO_PREDICTORS, "gain"] if column == "log_score" else own[column]) > 0
     predicts = gains.loc[NO_PREDICTORS, "verdict"] == "better" and above_nothing
@@ -147,7 +147,7 @@ def held_out_skill(validation: CrossValidation) -> list[Verdict]:
             continue
         text = (
             f"{measure} is {own[column]:z.3f} against {scores.loc[name, column]:z.3f}: a difference of "
-            f"{row['gain']:+.3f} (95% interval {row['low']:+.3f} to {row['high']:+.3f})."
+            f"{row['gain']:+.3f} ({percent(validation.level)} interval {row['low']:+.3f} to {row['high']:+.3f})."
         )
         outcome = "unclear" if row["verdict"] == "better" and not predicts else row["verdict"]
         answer, tone = _ANSWERS[outcome]

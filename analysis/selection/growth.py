@@ -88,17 +88,18 @@ class _Graph:
                     heapq.heappush(waiting, (-density[other], other))
 
 
-def grow_regions(peaks: Peaks, pairs: np.ndarray, fdr: float) -> list[Grown]:
+def grow_regions(peaks: Peaks, pairs: np.ndarray, fdr: float, lesions: bool = False) -> list[Grown]:
     """Regions whose claims each have a probability of at least 1 - `fdr`. The (2, pairs) are neighbours.
 
     A region uses up the like peaks on the slopes of its density, which are mostly its own in other draws. Further
-    peaks on its hills can make a sharp region of their own, but not a wide one around it.
+    peaks on its hills can make a sharp region of their own, but not a wide one around it. In maps of `lesions` one sign
+    is enough: neighbours are lesioned together, so no small peak there keeps its sign by chance.
     """
     graph, taken, found = _Graph(pairs, len(peaks.deviation)), np.zeros(len(peaks.deviation), bool), []
     reach = np.full(len(peaks.voxel), np.inf)  # the size of the largest region in which a peak counts
     signed = [(output, sign) for output in range(peaks.effect.shape[1]) for sign in (1, -1)]
     for claims in (signed, [(0, 0)]):
-        while (region := _smallest(peaks, reach, graph, taken, claims, fdr)) is not None:
+        while (region := _smallest(peaks, reach, graph, taken, claims, fdr, lesions)) is not None:
             found.append(region)
             taken[region.voxels] = True
             held = np.isin(peaks.voxel, region.voxels)
@@ -131,6 +132,7 @@ def _smallest(
     taken: np.ndarray,
     claims: list[tuple[int, int]],
     fdr: float,
+    lesions: bool,
 ) -> Grown | None:
     every = [_votes(peaks, *claim) for claim in claims]
     largest = max(_LARGEST_SHARE * np.count_nonzero(peaks.deviation), _ALWAYS_ALLOWED, peaks.cell)
@@ -139,7 +141,7 @@ def _smallest(
         most, unused = int(min(size, largest)), reach >= size
         # A peak that is used up still speaks against a claim. Else one sign's leftovers would pass for an effect.
         votes = [np.where(unused, own, own.clip(max=0)) for own in every]
-        ripple = _ripples(peaks, unused)
+        ripple = _ripples(peaks, unused) * (not lesions)
         density = np.column_stack([np.bincount(peaks.voxel, own.clip(0), len(taken)) for own in votes])
         density = graph.blurred(density, _BLUR * most)
         leading = density.argmax(1)  # a place is claimed for the class that it moves most
@@ -150,7 +152,7 @@ def _smallest(
                 order = np.fromiter(islice(graph.flood(as_list, int(seed)), most), int)
                 probability = _agreement(peaks, own, order, ripple * abs(sign))
                 enough = probability >= 1 - fdr - 1e-12
-                enough[: peaks.cell - 1] = False
+                enough[: (peaks.cell - 1) * (seed not in peaks.fine)] = False
                 if not sign:
                     enough &= _chance(peaks, own, order) <= _CHANCE
                 if enough.any():

@@ -13,6 +13,7 @@ import xarray as xr
 from pyrogrove.analysis.effects import Slopes, voxel_effects
 from pyrogrove.analysis.selection.clusters import components
 from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.models.spatial.coarsening import NO_VOXELS
 from pyrogrove.models.svnn.model import SVNN
 
 #: A peak has at least this share of its draw's largest contribution.
@@ -38,8 +39,8 @@ class Peaks(NamedTuple):
         How many draws there are, also of those without any peak.
     deviation
         Of each voxel over the images.
-    cell
-        How many voxels the sampling grid cannot tell apart.
+    cell, fine
+        How many voxels the sampling grid cannot tell apart, and those at which it has been refined.
     """
 
     draw: np.ndarray
@@ -51,6 +52,7 @@ class Peaks(NamedTuple):
     draws: int
     deviation: np.ndarray
     cell: int = 1
+    fine: np.ndarray = NO_VOXELS
 
 
 def find_peaks(
@@ -76,9 +78,8 @@ def find_peaks(
         seen, hills = seen + len(effect), hills + hill.max(initial=0) + 1
     draw, voxel, hill, height, mass, signed = map(np.concatenate, zip(*parts, strict=True))
     grid = model.prior.interpolation
-    return Peaks(
-        draw, voxel, hill, height, mass, signed, seen, deviation, int(np.prod(grid.steps)) if grid else 1
-    )
+    cells = (int(np.prod(grid.steps)), grid.fine) if grid else (1, NO_VOXELS)
+    return Peaks(draw, voxel, hill, height, mass, signed, seen, deviation, *cells)
 
 
 def local_maxima(maps: np.ndarray, effects: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 #: Below this share of its root mean square over the images, a mean effect has no one sign.
 _ONE_SIGN = 0.3
-_NAMES_LISTED = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +65,7 @@ class Regions(Exports):
         cls, peaks: Peaks, fdr: float, effects: np.ndarray, space: Space, outcome: Outcome
     ) -> "Regions":
         """`effects` are the mean effects, (outputs, *shape)."""
-        grown = grow_regions(peaks, space.geometry.neighbours(space.mask), fdr)
+        grown = grow_regions(peaks, space.geometry.neighbours(space.mask), fdr, space.sparse)
         held = [np.isin(peaks.voxel, region.voxels) for region in grown]
         order = np.argsort([-peaks.mass[own].sum() for own in held], kind="stable")
         effects, labels = effects[:, space.mask], np.zeros(len(peaks.deviation), np.int32)
@@ -106,7 +105,7 @@ class Regions(Exports):
         """A row for each region: its `label`, `probability`, `sign`, size, and the place where it most likely peaks.
 
         An `atlas`, as for `Selection.table`, adds the `name` of the atlas region that holds most of it, and its
-        `overlap` with the first three.
+        `overlap` with each that it reaches.
         """
         geometry, mask = self.space.geometry, self.space.mask
         sizes = np.bincount(self.labels[mask], minlength=len(self) + 1)[1:]
@@ -168,9 +167,7 @@ def _direction(region: Grown, peaks: Peaks, held: np.ndarray) -> tuple[int, str]
 
 
 def _names(labels: np.ndarray, atlas: Atlas) -> tuple[str, str]:
-    """The commonest name among some voxels' labels, and the shares of the first few."""
+    """The commonest name among some voxels' labels, and the shares of them all."""
     shares = pd.Series(labels).value_counts(normalize=True)
-    listed = ", ".join(
-        f"{atlas.name(label)} {share:.0%}" for label, share in shares.head(_NAMES_LISTED).items()
-    )
+    listed = ", ".join(f"{atlas.name(label)} {max(share, 0.01):.0%}" for label, share in shares.items())
     return atlas.name(next((label for label in shares.index if label), 0)), listed

@@ -1,5 +1,7 @@
 """Whether a coarse sampling grid has missed something: a score test of the detail that it cannot hold."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse, special
 
@@ -11,12 +13,21 @@ from pyrogrove.models.spatial.coarsening import Interpolation
 from pyrogrove.models.spatial.images import Images
 
 _LEVEL = 0.01  # over all the voxels, by Bonferroni's bound
+#: The grid is refined about so many voxels at most, to a little over a cell's width, but at most the second number.
+_MOST_PLACES, _WIDEST_CELL = 50, 4
+
+
+class MissedDetail(NamedTuple):
+    """The `voxels` that a finer grid should have as nodes, and the `finding` for a fit that goes without."""
+
+    voxels: np.ndarray
+    finding: Finding
 
 
 def missed_detail(
     fit: Fit, images: Images, interpolation: Interpolation, space: Space
-) -> tuple[Finding, ...]:
-    """A finding if the residuals follow the detail of some voxel, alone or with its neighbours.
+) -> MissedDetail | None:
+    """Where the residuals follow the detail of a voxel, alone or with its neighbours, if they do anywhere.
 
     An image's detail is what is left when its blur on the grid is taken away. A score Σ r d is divided by its own
     √Σ (r d)², which keeps its tails light where few images vary, as in lesion maps.
@@ -34,11 +45,15 @@ def missed_detail(
             scores[size] += detail @ residuals[rows]
             squares[size] += np.square(detail, dtype=float) @ np.square(residuals[rows])
     z = np.abs(scores) / np.sqrt(squares.clip(1e-300))
-    if z.max() <= -special.ndtri(_LEVEL / 2 / z.size):
-        return ()
-    voxel = int(z.max((0, 2)).argmax())
+    least, z = -special.ndtri(_LEVEL / 2 / z.size), z.max((0, 2))
+    if not (near := (z > least) & (z >= np.sort(z)[-_MOST_PLACES:][0])).any():
+        return None
+    for _ in range(min(max(interpolation.steps), _WIDEST_CELL) + 2):
+        near |= touching @ near > 0
+    voxel = int(z.argmax())
     place = tuple(float(x[voxel]) for name, x in space.geometry.peaks(space.mask).items() if "peak_" in name)
-    return (sentences.fine_signal(place, space.geometry.peak_unit, float(z.max())),)
+    finding = sentences.fine_signal(place, space.geometry.peak_unit, float(z.max()))
+    return MissedDetail(np.union1d(np.flatnonzero(near), interpolation.fine), finding)
 
 
 def _residuals(fit: Fit) -> np.ndarray:

@@ -121,8 +121,12 @@ def fit(
         bool, Option("--impute", help="Fill missing voxels and covariates from the training rows.")
     ] = False,
     lesion_volume: Annotated[
-        bool, Option("--lesion-volume", help="Adjust for each lesion's volume, as a covariate.")
-    ] = False,
+        bool | None,
+        Option(
+            "--lesion-volume/--no-lesion-volume",
+            help="Adjust for each lesion's volume. [default: in lesion maps]",
+        ),
+    ] = None,
     atlas: Atlas = None,
     background: Annotated[
         Path | None,
@@ -131,6 +135,7 @@ def fit(
     fdr: Annotated[
         float, Option(metavar="Q", help="The false discovery rate of regions and selections.")
     ] = 0.05,
+    level: Annotated[float, Option(help="The level of all intervals, in the report and the tables.")] = 0.9,
     cv: Annotated[
         int | None, Option(metavar="K", min=2, help="Cross-validate in K folds, beside baselines.")
     ] = None,
@@ -212,6 +217,7 @@ def fit(
             f"--event is for --family survival, not {family}.",
         ),
         (mesh and (not images or len(mesh) > 2), "--mesh needs --images, and takes one name or two files."),
+        (not 0 < level < 1, "--level must lie between 0 and 1, such as 0.9."),
         (jobs == 0, "--jobs must be a number of cores, or -1 for all."),
     ]:
         if mistaken:
@@ -249,14 +255,17 @@ def fit(
     }
     if images:
         named |= {"mask": mask and str(mask), "voxel_mm": voxel_mm, "grid": grid, "impute": impute or None}
-        named |= {"lesion_volume": lesion_volume or None, "mesh": mesh and (mesh if mesh[1:] else mesh[0])}
+        named |= {"lesion_volume": lesion_volume, "mesh": mesh and (mesh if mesh[1:] else mesh[0])}
         named["image_columns"] = list(study.layout.patterns) if images[1:] else None
     arguments = {"random_state": seed, "n_jobs": jobs, "progress": sys.stderr.isatty()}
     arguments |= read_settings(settings, {name: value for name, value in named.items() if value is not None})
     estimator = make_estimator(model or ("svnn" if images else "bnt"), study, arguments)
     runs = cv, train_on_one, stability, permutations, seed, jobs, scheduler, extend
     run_fit(
-        estimator, study, Plan(out, fdr, atlas, *runs, background or "auto"), [table, *family_files(family)]
+        estimator,
+        study,
+        Plan(out, fdr, atlas, *runs, background or "auto", level),
+        [table, *family_files(family)],
     )
 
 

@@ -49,6 +49,7 @@ class Plan:
     scheduler: str | None
     extend: bool = False
     background: Path | str = "auto"
+    level: float = 0.9
 
 
 def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
@@ -143,9 +144,13 @@ def _analyse(estimator: Any, study: Study, plan: Plan, results: Results) -> None
         with joblib.parallel_config(**backend or {"n_jobs": plan.jobs}):
             if cv:
                 tell("Cross-validating.")
-                validation = cross_validate(*data, cv=cv, **shared)
-                results.table("scores.csv", validation.scores().join(validation.compare()).reset_index())
-                results.table(HELD_OUT, validation.table())
+                validation = cross_validate(*data, cv=cv, level=plan.level, **shared)
+                scores = validation.scores().join(validation.compare()).reset_index()
+                results.table("scores.csv", scores.assign(level=plan.level))
+                held_out = validation.table()
+                results.table(
+                    HELD_OUT, held_out.assign(level=plan.level) if "lower" in held_out else held_out
+                )
             if plan.stability:
                 tell(f"Fitting {plan.stability} subsamples.")
                 stability = stability_selection(*data, splits=plan.stability, fdr=plan.fdr, **shared)
@@ -159,7 +164,7 @@ def _analyse(estimator: Any, study: Study, plan: Plan, results: Results) -> None
             if plan.permutations:
                 tell(f"Cross-validating {plan.permutations} permutations.")
                 permutation = permutation_test(*data, cv=cv, permutations=plan.permutations, **shared)
-    details = plan.fdr, atlas, plan.background, study, validation, stability, permutation
+    details = plan.fdr, plan.level, atlas, plan.background, study, validation, stability, permutation
     verdicts = model._write_report(results.path(REPORT), *details)
     results.publish(same_fit)
     for verdict in verdicts:
@@ -191,7 +196,7 @@ def _write_regions(model: Any, plan: Plan, atlas: Atlas | None, outcome: str, re
     results.table("region_table.csv", regions.table(atlas))
     results.maps(regions.space, region_labels=regions.labels)
     if atlas is not None:
-        results.table("region_effects.csv", model.region_effects(atlas))
+        results.table("region_effects.csv", model.region_effects(atlas, plan.level))
     figure = regions.plot(atlas, background=plan.background, outcome=outcome)
     for ending in ("pdf", "svg"):
         write_figure(figure, results.path(f"region_figure.{ending}"))

@@ -80,7 +80,8 @@ def run_predict(
     layout = _with_patterns(layout, read_patterns(images, table.parent, columns), columns)
     if takes_images(model) != bool(layout.images):
         raise ValueError(f"{model_path} {'needs' if takes_images(model) else 'takes no'} --images.")
-    frame, left_out, notes = read_new_cases(table, layout, recode=recode, decimal=decimal)
+    optional = model._table_encoding.optional if model._table_encoding else ()
+    frame, left_out, notes = read_new_cases(table, layout, recode=recode, decimal=decimal, optional=optional)
     tell_rows(left_out, len(frame), "", most=len(left_out))
     for note in notes:
         tell(note)
@@ -97,13 +98,15 @@ def run_predict(
             draft.begin()
         X, covariates = split_frame(frame, None, columns) if layout.images else (frame, None)
         if layout.images:  # read once, for all that follows
-            X = stack_new_images(X, model.space_, whole=model._adjusts_for_volume)
+            whole = model._adjusts_for_volume or any(own.sparse for own in model.space_.layers.values())
+            X = stack_new_images(X, model.space_, whole=whole)
         predictions = _flagged_predictions(model, X, covariates, level, times, probabilities)
         if draft is not None:
             with warnings.catch_warnings(action="ignore"):  # the predictions have given those about the rows
                 _write_explanations(model, X, covariates, frame.index, named, draft.path)
         write_csv(predictions.set_axis(frame.index).reset_index(), out)
-        print(f"Wrote {len(frame):,} predictions to {out}.")
+        ends = f", with {100 * level:g}% intervals," * ("lower" in predictions)
+        print(f"Wrote {len(frame):,} predictions{ends} to {out}.")
         if draft is not None:
             draft.publish(names)
             print(f"Wrote their explanations to {explain}.")
@@ -206,7 +209,7 @@ def _layout_of(model: Any) -> Layout:
     layout = getattr(model, "_layout", None) or Layout("", None, None, {}, {})
     if (encoding := model._table_encoding) is None:
         return layout
-    if not encoding.named:
+    if encoding.given and not encoding.named:
         raise ValueError("This model was fitted to columns without names, so predict with it in Python.")
     used = {
         encoding.columns[c.position]: "text" if c.levels or c.grouping else "number" for c in encoding.used

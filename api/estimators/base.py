@@ -29,6 +29,7 @@ from pyrogrove.datasets.images.atlases import read_atlas
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.study import Study
 from pyrogrove.datasets.writing import check_writable
+from pyrogrove.models.likelihoods.outcome import central
 from pyrogrove.storage.estimators import write_estimator
 
 if TYPE_CHECKING:
@@ -112,6 +113,7 @@ class BayesianEstimator(BaseEstimator):
         path: str | os.PathLike[str],
         *,
         fdr: float = 0.05,
+        level: float | None = None,
         atlas: Any = None,
         study: Study | None = None,
         validation: CrossValidation | None = None,
@@ -121,21 +123,30 @@ class BayesianEstimator(BaseEstimator):
     ) -> Path:
         """Write one self-contained HTML file that opens with the verdict in plain words, and ends with the methods.
 
-        It names no participant, and plots no single row.
+        It names no participant, and plots rows in groups; a survival curve steps at each event.
         `fdr`, `atlas` and `background` are as for `find_regions`, its table and its plot. The rest add the results
         of `read_study`, `cross_validate`, `stability_selection` and `permutation_test` on the same data. Without
         `validation`, predictive skill is estimated by leave-one-out where that is reliable, and otherwise left open.
+        All intervals are at one `level`: by default that of `validation`, or else 0.9.
         """
         check_is_fitted(self)
         target = check_writable(path)
-        self._write_report(target, fdr, atlas, background, study, validation, stability, permutation)
+        level = level if level is not None else validation.level if validation else 0.9
+        if validation and validation.level != level:
+            raise ValueError(
+                f"`validation` has intervals at the level {validation.level:g}, so the report must too."
+            )
+        self._write_report(target, fdr, level, atlas, background, study, validation, stability, permutation)
         return target
 
-    def _write_report(self, path: Path, fdr: float, atlas: Any, *details: Any) -> "list[Verdict]":
+    def _write_report(
+        self, path: Path, fdr: float, level: float, atlas: Any, *details: Any
+    ) -> "list[Verdict]":
         from pyrogrove.analysis.report.sections import write_model_report  # it brings matplotlib
 
         check_fdr(fdr)
-        request = Request(fdr, None if atlas is None else read_atlas(atlas), *details)
+        central(level)
+        request = Request(fdr, level, None if atlas is None else read_atlas(atlas), *details)
         (inputs, notes), settings = self._described_inputs(), self.get_params(deep=False)
         name, maker, images = type(self).__name__, f"pyrogrove {__version__}", self._image_facts(fdr)
         fit = replace(

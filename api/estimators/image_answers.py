@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis import sentences
 from pyrogrove.analysis.effects import Slopes
-from pyrogrove.analysis.explanations.atlases import effects_by_region
+from pyrogrove.analysis.explanations.atlases import RegionEffects
+from pyrogrove.analysis.explanations.debiasing import TrainingInputs
 from pyrogrove.analysis.explanations.images import explain_images
 from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.analysis.report.subject import ImageFacts
@@ -21,7 +22,9 @@ from pyrogrove.analysis.selection.peaks import find_peaks
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
 from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets.images.masking import fewest_lesioned
 from pyrogrove.estimators.image_predictions import ImagePredictions
+from pyrogrove.estimators.outcomes import noise_notes
 from pyrogrove.inference.runs import Ending
 from pyrogrove.inference.workers import one_thread
 
@@ -39,15 +42,17 @@ class ImageAnswers(ImagePredictions):
     _rule: EffectRule
     _missed: tuple[Finding, ...]
     _ending: Ending | None
-    #: Of each voxel over the training images. Files of format 1 lack the second.
-    _varying: np.ndarray
+    #: In how many training images each voxel is not zero. Files of format 1 lack it.
     _nonzero: np.ndarray | None
+    #: Only the private part has these, and files of formats 1 and 2 do not.
+    _training: TrainingInputs | None = None
 
     def explain(self, X: Any, covariates: Any = None, *, label: Any = None) -> Explanation:
         """For each image, a map of what its voxels add to its prediction, with the posterior deviation.
 
         The baseline is the prediction for the mean training image, or for lesion maps an empty one, at the mean
-        covariates. A classifier explains the probability of `label`: left out, of the second of two classes, or
+        covariates. Where the model is adjusted for lesion volume, a map holds that fixed, and what the volume adds is
+        among the `covariates`. A classifier explains the probability of `label`: left out, of the second of two classes, or
         of each row's most probable among more.
         """
         check_is_fitted(self)
@@ -80,15 +85,35 @@ class ImageAnswers(ImagePredictions):
     def region_effects(self, atlas: Any, level: float = 0.9) -> pd.DataFrame:
         """For each region of `atlas` that holds voxels of the model, the effect of one unit more throughout it.
 
-        For lesion maps that is a lesion of just this region, against none; for other images, the sum of `effect_`.
+        For lesion maps that is a lesion of just this region, against none; for other images, the mean slope. All
+        other voxels and the covariates are held fixed. So is lesion volume where the model is adjusted for it: the
+        effect is then what the place adds to that of any lesion as large.
+
         The columns are its `label`, `name` and `voxels`; the `effect`, with the central interval from `lower` to
-        `upper`; and the `sign_probability` of its more probable sign. With more than two classes there is a row
-        for each `class`. `atlas` is as for `Selection.table`.
+        `upper`; the `sign_probability` of its more probable sign; and the `level`. With more than two classes there
+        is a row for each `class`. `atlas` is as for `Selection.table`.
+
+        The effects are corrected for the prior's shrinkage, which takes the training images in the model's private
+        part. Without them the table has only a `shrunken_effect`, which lies too near zero.
         """
         check_is_fitted(self)
-        known = self.model_, self._fit.outcome, self.draws_, self._slopes, self.space_
+        if self._training is None:
+            warnings.warn(sentences.uncorrected_effects(self._fit.digest is not None), stacklevel=2)
+        return self._region_effects(atlas, level)
+
+    @property
+    def _whole_lesion(self) -> np.ndarray:
+        """The value of each voxel of a lesion map that is wholly lesioned, as the model reads it."""
+        marks = np.array([own.mark if own else 1.0 for own in self._image_ranges])
+        return marks[self.space_.voxel_layers] / self.space_.voxel_units
+
+    def _region_effects(self, atlas: Any, level: float) -> pd.DataFrame:
+        space = self.space_
+        change = self._varying * (self._whole_lesion if space.sparse else 1.0 / space.voxel_units)
+        sizes = np.hypot(self.effect_, self.effect_sd_)[space.mask] * space.voxel_units
+        known = self.model_, self._fit, self.draws_, self._slopes, space, self._covariates, self._training
         with one_thread():
-            return effects_by_region(*known, self._centre, self._varying, atlas, level, self._device_for(0))
+            return RegionEffects(*known, self._centre, change, sizes).table(atlas, level)
 
     @property
     def _doubts(self) -> tuple[Finding, ...]:
@@ -138,13 +163,19 @@ class ImageAnswers(ImagePredictions):
         return VoxelEvidence(self.space_, *maps, self._rule, self.selection_caveats_)
 
     def _image_facts(self, fdr: float) -> ImageFacts:
-        ending, lesioned = self._ending, self._nonzero if self.space_.sparse else None
+        ending, lesioned = self._ending, None
+        if (
+            self.space_.sparse and self._nonzero is not None
+        ):  # a large voxel is touched by more than any point in it
+            common = self._nonzero >= fewest_lesioned(self._fit.rows)
+            lesioned = common * self._fit.rows * self._centre / self._whole_lesion
         steps = None if ending is None else (ending.warmup, ending.thin, ending.batch_size)
         return ImageFacts(
             self.model_,
             self._regions(fdr),
-            self.region_effects,
-            self._adjusts_for_volume,
+            self._region_effects,
+            self._training is not None,
+            self._covariates.of_volume if self._covariates else [],
             lesioned,
             steps,
             self._doubts,
@@ -155,9 +186,13 @@ class ImageAnswers(ImagePredictions):
         if (coarse := self.model_.prior.interpolation) is not None:
             nodes, on_mesh = coarse.pooling.shape[0], space.grid.surface is not None
             grid = [sentences.coarse_mesh(nodes) if on_mesh else sentences.coarse_grid(nodes, coarse.steps)]
+            grid += [sentences.refined_grid(len(coarse.fine), space.geometry.noun[1])] * bool(
+                len(coarse.fine)
+            )
         images = f" of {len(space.layers)} images ({', '.join(space.layers)})" * (len(space.layers) > 1)
         inputs = f"{space.mask.sum():,} {space.geometry.noun[1]}{images}"
-        return inputs, (*space.notes, *grid, *(encoding.notes if encoding else ()))
+        noise = noise_notes(self._noise_by_feature, self._covariates and self._covariates.names)
+        return inputs, (*space.notes, *grid, *(encoding.notes if encoding else ()), *noise)
 
     def plot_maps(self, truth: np.ndarray | None = None, *, fdr: float = 0.05) -> "Figure":
         """The mean effect, inclusion probability and selection, with the outline of `truth` if it is known."""

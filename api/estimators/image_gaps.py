@@ -41,8 +41,8 @@ class VoxelGaps:
         return cls(np.array(rows, int), missing, shares, np.sign(effect) * deviation, damping)
 
     def fill(self, voxels: np.ndarray, rows: np.ndarray, chance: float) -> np.ndarray:
-        """`voxels[rows]` in one scenario. Scenarios are taken in another order than the covariates take them."""
-        block, step = voxels[rows], stats.norm.ppf((int(chance * _STRATA) * 13 % _STRATA + 0.5) / _STRATA)
+        """`voxels[rows]` in one scenario."""
+        block, step = voxels[rows], normal_score(chance, 13)
         for at, own in zip(*np.intersect1d(rows, self.rows, return_indices=True)[1:], strict=True):
             block[at] += step * self.damping[own] * self.swing * self.missing[own]
         return block
@@ -54,9 +54,15 @@ class NewCases:
 
     voxels: np.ndarray
     gaps: dict[int, np.ndarray]  # for each image with any, which of its voxels got their training means
+    sums: np.ndarray  # as `NewImages` has them
     table: NewRows | None
     volumes: np.ndarray | None
     names: list[list[str]]  # of each of a subject's images
+
+
+def normal_score(chance: float, stride: int) -> float:
+    """That of a scenario. Each unknown takes the scenarios in the order of an odd `stride` of its own."""
+    return float(stats.norm.ppf((int(chance * _STRATA) * stride % _STRATA + 0.5) / _STRATA))
 
 
 def over_scenarios(draws: xr.Dataset, summary: Callable[[xr.Dataset, float], Summary]) -> Summary:

@@ -4,6 +4,7 @@ import os
 import warnings
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,15 +13,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis.effects import for_new_rows
+from pyrogrove.analysis.explanations.debiasing import TrainingInputs
 from pyrogrove.analysis.posterior.fit import doubts_about
 from pyrogrove.analysis.selection.inclusion import EffectRule
-from pyrogrove.datasets.findings import finding
+from pyrogrove.datasets.findings import Finding, finding
 from pyrogrove.datasets.images.masking import blanked, lone_voxels
 from pyrogrove.datasets.images.reading import read_training_images
 from pyrogrove.datasets.images.stacks import Stack, lesion_volumes, stack_images
 from pyrogrove.datasets.rows.check import row_labels
 from pyrogrove.datasets.tables.covariates import Covariates, learn_covariates, split_frame
 from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.groupings import with_ids
 from pyrogrove.datasets.tables.labels import one_spelling
 from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.estimators.image_answers import ImageAnswers
@@ -32,10 +35,10 @@ from pyrogrove.estimators.image_budget import (
     check_memory,
     first_length,
 )
-from pyrogrove.estimators.image_priors import diffuse_effect, weight_prior, with_tuned_warp
+from pyrogrove.estimators.image_priors import diffuse_effect, lesion_layer, weight_prior, with_tuned_warp
 from pyrogrove.estimators.image_run import ImageRun, Work
 from pyrogrove.estimators.looking import look_at_study, say
-from pyrogrove.estimators.outcomes import intercepts_for
+from pyrogrove.estimators.outcomes import intercepts_for, with_varying_noise
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.loop import Loop, Until
@@ -44,8 +47,11 @@ from pyrogrove.inference.sampling import resolve_backend, resolve_length
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.workers import one_thread
 from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.models.spatial.coarsening import NO_VOXELS
 from pyrogrove.models.spatial.kernels import Kernel
-from pyrogrove.models.svnn.model import SVNN
+from pyrogrove.models.svnn.model import SVNN, VolumeScale
+
+_REFINEMENTS = 3  # of the sampling grid, at most
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -66,7 +72,7 @@ class ImageModel(ImageAnswers):
     voxel_mm: float | None = None
     grid: str = "auto"
     impute: bool = False
-    lesion_volume: bool = False
+    lesion_volume: bool | str = "auto"
     random_effects: Any = None
     within_between: bool = True
     keep_columns: Any = None
@@ -117,7 +123,7 @@ class ImageModel(ImageAnswers):
         those beside the covariates. On a mesh, an image may be a pair of the left and the right file.
         """
         work = self._prepare(X, y, covariates)
-        self._take(work, self._sample(work), X)
+        self._take(work, self._sample(work, self.checkpoint), X)
         return self
 
     def _prepare(self, X: Any, y: Any, covariates: Any) -> ImageRun:
@@ -127,19 +133,20 @@ class ImageModel(ImageAnswers):
         resolve_device(self.device)
         y, covariates = match_rows(X, y=one_spelling(y, "the outcome"), covariates=covariates)
         given, table = split_frame(X, covariates, self.image_columns)
-        # With `lesion_volume` the files are read once, for their voxels and their sums.
-        pictures = self._stacked(given) if self.lesion_volume else given
-        images = read_training_images(pictures, **self._reading, by_voxel=self.batch_size is None)
+        table = with_ids(table, X, y)
+        images = read_training_images(given, **self._reading, by_voxel=self.batch_size is None)
         voxels, space = images.voxels, images.space
         outcome = self._read_outcome(y, len(voxels))
         for doubt in doubts_about(outcome):
             warnings.warn(doubt, stacklevel=3)
         units, activation, dense_layers = self._network(outcome.likelihood.outputs)
-        volumes = lesion_volumes(pictures, voxels, space) if self.lesion_volume else None
+        layer = lesion_layer(self.lesion_volume, space)
+        volumes = None if layer is None else lesion_volumes(images.sums, space, layer)
         encoding, encoded = learn_covariates(
             table, self.impute, len(voxels), self.random_effects, self.keep_columns
         )
-        encoder = None if table is None and volumes is None else Covariates.learn(encoding, encoded, volumes)
+        plain = encoding is None and volumes is None
+        encoder = None if plain else Covariates.learn(encoding, encoded, volumes, layer or 0)
         labels = row_labels(len(voxels), X, y, table)
         look = look_at_study(images, given, (table, encoding, encoded), outcome, labels)
         say(look, self.allow_odd_rows, stacklevel=3)
@@ -162,26 +169,31 @@ class ImageModel(ImageAnswers):
             if batch_size is not None:  # a batch holds too few of a person's scans to give their mean
                 check_counts(1, batch_size=batch_size)
                 levels = levels if batch_size >= len(voxels) else levels[:, :0]
-            prior = weight_prior(vars(self), space, inputs[0], outcome, fixed, units)
-            outcome = with_tuned_warp(outcome, inputs[0], fixed, prior)
-            model = SVNN(
-                prior,
-                outcome.likelihood,
-                prior.image_scale(inputs[0]),
-                activation,
-                dense_layers,
-                columns,
-                intercepts=intercepts_for(encoding, outcome.likelihood, outcome.coded),
-                diffuse=diffuse_effect(vars(self), space, inputs[0], outcome, levels, prior),
-                typical_scale=outcome.likelihood.typical_scale,
-            )
-            work = ImageRun(
-                model, outcome, inputs, encoder, space, varying, EffectRule(), look.findings, look.image_range
-            )
-            work.aim(backend, batch_size, self.device, self.chains)
-        return work
 
-    def _sample(self, work: Work) -> Run:
+        def on_grid(fine: np.ndarray) -> ImageRun:
+            with one_thread():
+                prior = weight_prior(vars(self), space, inputs[0], outcome, fixed, units, fine)
+                tuned = with_tuned_warp(outcome, inputs[0], fixed, prior)
+                model = SVNN(
+                    prior,
+                    tuned.likelihood,
+                    prior.image_scale(inputs[0]),
+                    activation,
+                    dense_layers,
+                    columns,
+                    intercepts=intercepts_for(encoding, tuned.likelihood, tuned.coded),
+                    diffuse=diffuse_effect(vars(self), space, inputs[0], tuned, levels, prior),
+                    volume=VolumeScale(len(encoder.of_volume)) if encoder and encoder.volume else None,
+                    typical_scale=tuned.likelihood.typical_scale,
+                )
+                known = space, varying, EffectRule(), look.findings, look.image_range
+                work = ImageRun(model, tuned, inputs, encoder, *known, on_grid)
+                work.aim(backend, batch_size, self.device, self.chains)
+            return work
+
+        return on_grid(NO_VOXELS)
+
+    def _sample(self, work: Work, checkpoint: str | os.PathLike[str] | None = None) -> Run:
         """A default fit runs until it has converged. Any other has the counts that were given, or its back end's."""
         backend, target, automatic = resolve_backend(self.inference), work.target, self.inference == "auto"
         length, until = resolve_length(backend, self.chains, self.warmup, self.draws, self.thin), None
@@ -196,7 +208,7 @@ class ImageModel(ImageAnswers):
         check_memory(work.model, target, chains, length.draws * (1 if until is None else 4))
         seed = None if self.random_state is None else self._draw_seed()
         with one_thread():
-            return Loop(target, backend, self.progress, self.checkpoint, as_finding=finding).start(
+            return Loop(target, backend, self.progress, checkpoint, as_finding=finding).start(
                 chains, length, seed, until
             )
 
@@ -227,7 +239,7 @@ class ImageModel(ImageAnswers):
         check_counts(1, draws=more)
         y, covariates = match_rows(X, y=one_spelling(y, "the outcome"), covariates=covariates)
         with one_thread():
-            new = self._read_new(X, covariates)
+            new = self._read_new(X, covariates, y)
             inputs = self._inputs_of(replace(new, voxels=blanked(new.voxels, np.asarray(self._nonzero) == 0)))
             known = self.space_, self._varying, self._rule, self._odd_rows, self._image_range
             work = ImageRun(self.model_, self._fit.outcome, inputs, self._covariates, *known)
@@ -248,13 +260,33 @@ class ImageModel(ImageAnswers):
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
 
+    def _on_a_fine_enough_grid(self, work: ImageRun, run: Run) -> tuple[ImageRun, Run, tuple[Finding, ...]]:
+        """Sample again while the residuals show what the grid cannot hold. Gives any finding that is left."""
+        paths = [Path(f"{self.checkpoint}.{at + 1}").expanduser() for at in range(_REFINEMENTS)]
+        for turn in range(_REFINEMENTS + 1):
+            try:
+                with one_thread():
+                    missed = work.missed_detail(run)
+            except KeyboardInterrupt as interrupt:
+                run._rescue(interrupt)
+                raise
+            if missed is None or work.refined is None or turn == _REFINEMENTS:
+                break
+            run = self._sample(work := work.refined(missed.voxels), self.checkpoint and paths[turn])
+        for path in paths[:turn] if self.checkpoint else ():
+            path.unlink(missing_ok=True)
+        return work, run, () if missed is None else (missed.finding,)
+
     def _take(self, work: ImageRun, run: Run, X: Any = None) -> None:
         """Keep the results of a run. All are worked out first, so that no failure leaves a mixture of two fits."""
+        work, run, missed = self._on_a_fine_enough_grid(work, run)
         try:
             with one_thread():
                 (fit, slopes, maps), prior = work.answers(run), work.prior_draws()
-                missed, spread = work.missed_detail(fit), work.inputs[0].spread()
+                spread = work.inputs[0].spread()
                 draws = for_new_rows(work.model, run.draws, work.inputs)
+                training = TrainingInputs.of(work.model, *work.inputs)
+                fit, noise = with_varying_noise(fit, work.features)
         except KeyboardInterrupt as interrupt:
             run._rescue(interrupt)
             raise
@@ -263,7 +295,7 @@ class ImageModel(ImageAnswers):
         if X is not None:
             self._note_columns(X)
         self.model_, self.space_ = work.model, work.space
-        self.draws_ = draws
+        self.draws_, self._training, self._noise_by_feature = draws, training, noise
         self._covariates, self._rule, self._varying = work.covariates, work.rule, work.varying
         self._centre, self._slopes, self._prior = work.inputs[0].centre.numpy(), slopes, prior
         self._ending = run._ending if run.markov else None

@@ -45,7 +45,8 @@ class ImageRegressor(Regressor, ImageModel):
         """For each image, a map of what its voxels add to its prediction, with the posterior deviation.
 
         The baseline is the prediction for the mean training image, or for lesion maps an empty one, at the mean
-        covariates and at new levels of any random effects.
+        covariates and at new levels of any random effects. Where the model is adjusted for lesion volume, a map holds
+        that fixed, and what the volume adds is among the `covariates`.
         """
         return self._adding_up(
             super().explain(X, covariates, label=label), lambda: self.predict(X, covariates)

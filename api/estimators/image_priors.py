@@ -25,6 +25,14 @@ _OF_THE_FIELD = ("kernel", "length_scale", "prior_inclusion", "threshold", "grid
 _FEWEST_REPEATED, _MOST_SCANS = 10, 20
 
 
+def lesion_layer(wanted: bool | str, space: Space) -> int | None:
+    """Which of a subject's images gives the lesion volume, if any: the first lesion map, or on request the first."""
+    if wanted not in ("auto", True, False):
+        raise ValueError(f"lesion_volume must be 'auto', True or False; got {wanted!r}.")
+    lesions = [layer.sparse for layer in space.layers.values()]
+    return int(np.argmax(lesions)) if wanted and (any(lesions) or wanted != "auto") else None
+
+
 def weight_prior(
     settings: Mapping[str, Any],
     space: Space,
@@ -32,15 +40,20 @@ def weight_prior(
     outcome: Outcome,
     covariates: np.ndarray,
     units: int,
+    fine: np.ndarray,
 ) -> Prior:
-    """That of the units' maps. "auto" does not standardise lesion maps: a rare lesion must have little say."""
+    """That of the units' maps. "auto" does not standardise lesion maps: a rare lesion must have little say.
+
+    The sampling grid has a node at each of the `fine` voxels.
+    """
     power = settings["scaling_power"]
     if power != "auto" and not (isinstance(power, Real) and 0 <= float(power) <= 1):
         raise ValueError(f"scaling_power must be 'auto', or lie between 0 and 1; got {power!r}.")
     slopes, parts = outcome.likelihood.first_slopes(torch.tensor(outcome.coded)).numpy(), []
     for layer, span in zip(space.layers.values(), space.spans, strict=True):
         field = {name: settings[name] for name in _OF_THE_FIELD} | layer.geometry.prior_layout(layer.mask)
-        part = SpatialPrior.on(layer.mask, units=units, **field)
+        nodes = fine[(span.start <= fine) & (fine < span.stop)] - span.start
+        part = SpatialPrior.on(layer.mask, units=units, fine=nodes, **field)
         own, groups = (
             0.0 if layer.sparse and power == "auto" else power,
             layer.geometry.unit_groups(layer.mask),

@@ -1,6 +1,7 @@
 """One image fit on its way: the model with its data, its chains, and all that is read from their draws."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -13,7 +14,7 @@ from pyrogrove.analysis.effects import Slopes, identified, summarise, summary_an
 from pyrogrove.analysis.posterior.diagnostics import diagnose, furthest_behind
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
-from pyrogrove.analysis.selection.resolution import missed_detail
+from pyrogrove.analysis.selection.resolution import MissedDetail, missed_detail
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.rows.images import ImageRange
@@ -73,6 +74,8 @@ class ImageRun:
     rule: EffectRule
     odd_rows: tuple[Finding, ...] = ()
     image_range: ImageRange | tuple[ImageRange | None, ...] | None = None
+    #: The same fit on a grid that has the given voxels as nodes. A fit that is extended keeps its grid.
+    refined: "Callable[[np.ndarray], ImageRun] | None" = None
     target: ModelTarget = field(init=False)
     _problems: tuple[Finding, ...] = ()
     _latest: tuple[bytes, Answers] | None = None
@@ -113,6 +116,14 @@ class ImageRun:
         if not np.allclose(found, kept, rtol=1e-6, atol=1e-3 * kept.std()):
             raise ValueError(f"The images or covariates are not those of the fit. {advice}")
 
+    @property
+    def features(self) -> np.ndarray:
+        """The standardised covariates that a noise may follow. Of lesion volume's terms, the root stands for all."""
+        if self.covariates is None:
+            return np.zeros((len(self.inputs[0]), 0))
+        names, terms = self.covariates.names, self.covariates.of_volume
+        return self.inputs[1].numpy()[:, : len(names)] * ~np.isin(names, terms[:1] + terms[2:])
+
     def summary(self, draws: xr.Dataset) -> Summary:
         """Of any draws, at the training rows."""
         return summarise(self.model, self.outcome, draws, self.target.inputs)
@@ -151,10 +162,11 @@ class ImageRun:
         )
         return identified(self.model, self.outcome, self.covariates, draws, self.summary(draws))
 
-    def missed_detail(self, fit: Fit) -> tuple[Finding, ...]:
-        """What a coarse grid may have cost."""
-        interpolation = self.model.prior.interpolation
-        return () if interpolation is None else missed_detail(fit, self.inputs[0], interpolation, self.space)
+    def missed_detail(self, run: Run) -> MissedDetail | None:
+        """What a coarse grid has cost."""
+        if (grid := self.model.prior.interpolation) is None:
+            return None
+        return missed_detail(self.answers(run).fit, self.inputs[0], grid, self.space)
 
     def _fit(self, run: Run, summary: Summary) -> Fit:
         posterior = identified(self.model, self.outcome, self.covariates, run.draws, summary)

@@ -23,7 +23,7 @@ from pyrogrove.datasets.rows.check import (
     row_names,
 )
 from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.datasets.tables.groupings import repeated_ids
+from pyrogrove.datasets.tables.groupings import unmodelled_ids
 from pyrogrove.models.likelihoods import StudentT
 from pyrogrove.models.likelihoods.outcome import Outcome
 
@@ -69,7 +69,7 @@ def look_at_study(
     (table, encoding, encoded), names = covariates, names_by_image(given, labels)
     features, columns = (encoded[:, encoding.features], encoding.names) if encoding else (encoded, ())
     far, certain = look_at_numbers(features, columns, *_numbers(outcome), row_names(labels))
-    ids = repeated_ids(table, labels, encoding.groupings if encoding else {})
+    ids = unmodelled_ids(table, labels, encoded[:, features.shape[1] :])
     marks = zip(np.atleast_2d(images.blank), np.atleast_2d(images.mostly_missing), names, strict=True)
     parts = zip(images.space.spans, images.space.layers.values(), marks, strict=True)
     units = np.ravel(images.space.voxel_units)
@@ -88,7 +88,9 @@ def look_at_features(
     """`x` is the table's matrix."""
     ids = [table.iloc[:, at] for at in encoding.left_out] if isinstance(table, pd.DataFrame) else []
     look = look_at_table(x, encoding.names, *_numbers(outcome), labels, ids)
-    return look._replace(findings=(*look.findings, *repeated_ids(table, labels, encoding.groupings)))
+    return look._replace(
+        findings=(*look.findings, *unmodelled_ids(table, labels, x[:, encoding.features.stop :]))
+    )
 
 
 def _numbers(outcome: Outcome) -> tuple[np.ndarray, OutcomeKind]:

@@ -10,10 +10,12 @@ from pyrogrove.estimators.table_outcomes import FamilyRegressor, TabularClassifi
 from pyrogrove.estimators.tabular import GroupedEstimator
 from pyrogrove.estimators.tree_selection import SelectingEstimator
 from pyrogrove.inference.settings import check_counts
+from pyrogrove.inference.stack.bands import centred_on, with_learners_errors
 from pyrogrove.inference.stack.cross_fitted import WIDTH_P, fit_stack
 from pyrogrove.inference.stack.learners import LEARNERS, Recipe
 from pyrogrove.inference.stack.mixed import fit_mixed_stack
 from pyrogrove.inference.trees.mixed import Mixed
+from pyrogrove.models.likelihoods import Gaussian
 from pyrogrove.models.likelihoods.outcome import Outcome
 
 
@@ -42,6 +44,13 @@ class _NeuralTree(GroupedEstimator, SelectingEstimator, PipelineEstimator):
         self.learner_weights_ = dict(zip(LEARNERS, blend.weights.tolist(), strict=True))
         return self._finish(pipeline, feed, outcome, rng, WIDTH_P)
 
+    def _expected(self, x: np.ndarray) -> np.ndarray:
+        """With the learners' errors. Through a link those would move the mean, which has been calibrated."""
+        outcome = self._fit.outcome
+        draws = outcome.unwarped(with_learners_errors(self._fitted_pipeline).draws(x))["fitted"]
+        linear = type(outcome.likelihood) is Gaussian and outcome.warp is None
+        return draws if linear else centred_on(draws, super()._expected(x).mean(0))
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class BNTRegressor(FamilyRegressor, _NeuralTree):
@@ -50,7 +59,8 @@ class BNTRegressor(FamilyRegressor, _NeuralTree):
     Two kinds of BART, extremely randomised trees and a Gaussian process each predict every training row
     without having seen it. Those predictions are blended, and Bayesian networks, averaged over their width,
     learn from them and from the features what the blend still gets wrong. Intervals rest on out-of-fold
-    errors, and are wider where the learners disagree.
+    errors, and are wider where the learners disagree. Draws of the expected outcome, and so bands and the
+    deviations of explanations, carry the uncertainty of the learners and of the networks.
 
     The `fitted` values in `to_arviz()` are out-of-fold for the learners and in-sample for the blend and the
     networks, which have few parameters.

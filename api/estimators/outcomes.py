@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,13 @@ from pyrogrove.analysis import sentences
 from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.survival import concordance
+from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.labels import one_spelling
 from pyrogrove.datasets.tables.matching import match_rows
+from pyrogrove.inference.stack.noise import NoiseByFeature
 from pyrogrove.models.intercepts import MEDIAN, Intercepts
-from pyrogrove.models.likelihoods import Likelihood, Ordinal, Survival
+from pyrogrove.models.likelihoods import Gaussian, Likelihood, Ordinal, Survival
 from pyrogrove.models.likelihoods.checks import ordered_categories
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 
@@ -33,6 +36,26 @@ def intercepts_for(encoding: Encoding | None, likelihood: Likelihood, y: np.ndar
     if encoding is None or not encoding.groupings:
         return None
     return Intercepts(tuple(map(len, encoding.groupings.values())), MEDIAN * likelihood.signal_spread(y))
+
+
+def with_varying_noise(fit: Fit, x: np.ndarray) -> tuple[Fit, NoiseByFeature | None]:
+    """Let a Gaussian's noise follow the training rows' features `x`, where its residuals show that it does."""
+    if type(family := fit.outcome.likelihood) is not Gaussian or not x.shape[1]:
+        return fit, None
+    outcome, fitted = fit.outcome, fit.posterior["fitted"]
+    errors = outcome.ask(partial(family.errors, y=outcome.coded), fit.summary)
+    if (found := NoiseByFeature.fit(x, errors)) is None:
+        return fit, None
+    factor = fitted.copy(data=np.broadcast_to(found.apply(x).astype(np.float32), fitted.shape).copy())
+    return replace(fit, posterior=fit.posterior.assign(noise_factor=factor)), found
+
+
+def noise_notes(noise: NoiseByFeature | None, names: Any) -> list[Finding]:
+    """What the report says of it, given the features' `names`."""
+    if noise is None:
+        return []
+    factors = np.exp(list(map(np.ptp, noise.heights))).tolist()
+    return [sentences.varying_noise([str(names[at]) for at in noise.columns], factors)]
 
 
 def class_labels(y: Any, rows: int, link: str = "logit") -> Outcome:

@@ -22,12 +22,16 @@ class PipelineEstimator(TabularEstimator):
     _pipeline: Pipeline | Mixed | None
 
     def _draws(self, x: np.ndarray) -> Summary:
+        return self._fitted_pipeline.draws(x)
+
+    @property
+    def _fitted_pipeline(self) -> Pipeline | Mixed:
         if self._pipeline is None:
             raise ValueError(
                 "This neural tree was fitted before version 0.3.0, so its learners hold training rows, and they are "
                 "in its private part. Load it with that part, or fit it again for a model that predicts without it."
             )
-        return self._pipeline.draws(x)
+        return self._pipeline
 
     def _finish(
         self,

@@ -1,16 +1,22 @@
 """Table estimators by their outcome: a number or a class."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from pyrogrove.analysis import sentences
 from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.datasets.findings import Finding
-from pyrogrove.estimators.outcomes import Question, Regressor, accuracy, class_labels
+from pyrogrove.estimators.outcomes import (
+    Question,
+    Regressor,
+    accuracy,
+    class_labels,
+    noise_notes,
+    with_varying_noise,
+)
 from pyrogrove.estimators.tabular import TabularEstimator
 from pyrogrove.inference.stack.noise import NoiseByFeature
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
@@ -108,29 +114,13 @@ class FamilyRegressor(TabularRegressor):
         return True
 
     def _refined(self, fit: Fit, x: np.ndarray) -> Fit:
-        if type(fit.outcome.likelihood) is not Gaussian or not self._noise_may_vary:
-            return fit
-        fitted, noise = fit.posterior["fitted"], fit.posterior["noise"]
-        # Averaged over the draws, the squares of in-sample residuals are not flattered by the fit.
-        errors = ((fitted - fit.observed) / noise).astype(float)
-        found = NoiseByFeature.fit(
-            x[:, self._encoding.features], (errors**2).mean(("chain", "draw")).to_numpy()
-        )
-        if found is None:
-            return fit
-        self._noise_by_feature = found
-        factor = fitted.copy(data=np.broadcast_to(found.apply(x).astype(np.float32), fitted.shape).copy())
-        return replace(fit, posterior=fit.posterior.assign(noise_factor=factor))
+        if self._noise_may_vary:
+            fit, self._noise_by_feature = with_varying_noise(fit, x[:, self._encoding.features])
+        return fit
 
     def _described_inputs(self) -> tuple[str, tuple[Finding, ...]]:
         inputs, notes = super()._described_inputs()
-        if (found := self._noise_by_feature) is None:
-            return inputs, notes
-        names, factors = (
-            [self._encoding.names[at] for at in found.columns],
-            np.exp(list(map(np.ptp, found.heights))),
-        )
-        return inputs, (*notes, sentences.varying_noise(names, factors.tolist()))
+        return inputs, (*notes, *noise_notes(self._noise_by_feature, self._encoding.names))
 
 
 class TabularClassifier(ClassifierMixin, TabularEstimator):

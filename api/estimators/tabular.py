@@ -18,6 +18,7 @@ from pyrogrove.datasets.memory import available_memory
 from pyrogrove.datasets.rows.check import Look, row_labels
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.groupings import with_ids
 from pyrogrove.datasets.tables.labels import one_spelling
 from pyrogrove.datasets.tables.limits import BYTES_A_NUMBER
 from pyrogrove.datasets.tables.matching import match_rows
@@ -43,7 +44,9 @@ def read_training_rows(
 ) -> tuple[Encoding, np.ndarray, Outcome, Look]:
     """The encoding of a table of features, its matrix, the outcome as `read` gives it, and what is odd about them."""
     (y,) = match_rows(X, y=y)
-    encoding = Encoding.learn(X := as_pandas(X), impute=True, groupings=groupings, keep=keep_columns)
+    encoding = Encoding.learn(
+        X := with_ids(as_pandas(X), y), impute=True, groupings=groupings, keep=keep_columns
+    )
     if not encoding.features.stop:
         others = "but the random effects, " * bool(encoding.groupings)
         raise ValueError(
@@ -81,9 +84,9 @@ class TabularEstimator(BayesianEstimator):
         )
         self._odd_rows = look.findings
         self._check_memory(len(x), x.shape[1], outcome.class_count)
-        self.n_features_in_ = len(self._encoding.columns)
+        self.n_features_in_ = len(self._encoding.given)
         if self._encoding.named:
-            self.feature_names_in_ = np.array(self._encoding.columns, dtype=object)
+            self.feature_names_in_ = np.array(self._encoding.given, dtype=object)
         with one_thread():
             outcome, rng = with_tuned_warp(outcome, x), np.random.default_rng(self._draw_seed())
             fit = self._refined(self._fit_rows(x, outcome.warped, rng), x)
@@ -97,7 +100,7 @@ class TabularEstimator(BayesianEstimator):
     @property
     def _groupings(self) -> Any:
         """Its `random_effects`, if it takes any."""
-        return None
+        return ()
 
     @property
     def _levels(self) -> tuple[int, ...]:
@@ -176,10 +179,12 @@ class TabularEstimator(BayesianEstimator):
 
         The outcome's own noise is not added.
         """
-        by_row = [
-            np.add.reduceat(np.einsum("dr...,r->rd...", draws["fitted"], weights), starts)
-            for starts, weights, draws in self._in_blocks(X)
-        ]
+        check_is_fitted(self)
+        by_row = []
+        with one_thread():
+            for x, rows, weights in self._encoding.read(X).in_blocks():
+                weighted = np.einsum("dr...,r->rd...", self._expected(x), weights)
+                by_row.append(np.add.reduceat(weighted, np.flatnonzero(np.diff(rows, prepend=-1))))
         return np.concatenate(by_row).swapaxes(0, 1)
 
     def explain(self, X: Any, *, label: Any = None) -> Explanation:
@@ -198,8 +203,7 @@ class TabularEstimator(BayesianEstimator):
         """The mean prediction over the rows of `X` as one `feature`, given by name or position, is varied.
 
         Left out, `grid` is a factor's levels, or up to 20 values over the middle 95% of a number's. The band is the
-        central interval at `level`. Of two classes, the probability is the second's. A neural tree's band takes
-        its trees as given, so it is too narrow; that of a `BayesianTree…` is from one whole posterior.
+        central interval at `level`. Of two classes, the probability is the second's.
         """
         check_is_fitted(self)
         with one_thread():

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from pandas.api import types
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -21,9 +22,9 @@ from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.estimators.tabular import TabularEstimator, read_training_rows
 from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.trees.forests import Task, standardised, tree_tasks
+from pyrogrove.inference.trees.levels import Table, split_by_levels
 from pyrogrove.inference.trees.mixed import mixed_tasks
-from pyrogrove.inference.trees.trends import guarded
-from pyrogrove.inference.trees.usage import Usage
+from pyrogrove.inference.trees.usage import Usage, likeliest
 from pyrogrove.inference.workers import Workers, one_thread
 from pyrogrove.models.likelihoods.outcome import Outcome
 
@@ -46,19 +47,32 @@ class SelectingEstimator(TabularEstimator):
         """Takes one child of `rng`, so that the rest of a fit does not depend on `selection_sweeps`."""
         check_counts(0, selection_sweeps=self.selection_sweeps)
         (rng,) = rng.spawn(1)
-        if self.selection_sweeps:
-            usage = Usage(outcome.class_count, self._source, self.n_features_in_, self.selection_sweeps)
-            tasks = partial(self._tasks, x, outcome)
-            if self._levels:
-                x, levels, leaf = guarded(x, outcome.numbers, self._levels)
-                tasks = partial(mixed_tasks, outcome, levels, min_samples_leaf=leaf)
-            self._inclusion = usage.inclusion(x, tasks, rng, self._workers)
-            self.inclusion_probability_ = self._inclusion.mean(0)
+        if not self.selection_sweeps:
+            return
+        features, levels = np.hsplit(x, [len(self._source)])
+        sites, naming = self._encoding.sites(x)
+        scores = outcome.likelihood.first_slopes(torch.tensor(outcome.coded)).numpy()
+        rows, of_levels = split_by_levels(features, scores, [*levels.T, *sites], naming)
+        grouped = np.hstack([rows.x, levels])
+        found = [self._inclusion_in(rows, grouped, partial(self._tasks, grouped, outcome), rng)]
+        found += [
+            self._inclusion_in(own, own.x, partial(tree_tasks, own.x, y, 0), rng) for own, y in of_levels
+        ]
+        self._inclusion = likeliest(np.array(found))
+        self.inclusion_probability_ = self._inclusion.mean(0)
+
+    def _inclusion_in(self, table: Table, x: np.ndarray, tasks: Any, rng: np.random.Generator) -> np.ndarray:
+        """Of the input columns that the `table` judges. `x` are its rows, with the levels of any groupings."""
+        count = self.n_features_in_
+        usage = Usage(
+            0, self._source[table.features] + count * ~table.judged, 2 * count, self.selection_sweeps
+        )
+        return usage.inclusion(x, tasks, rng, self._workers)[:, :count]
 
     def _evidence(self) -> FeatureEvidence | None:
         if not hasattr(self, "inclusion_probability_"):
             return None
-        return FeatureEvidence(self._encoding.columns, self._inclusion)
+        return FeatureEvidence(self._encoding.given, self._inclusion)
 
     def select(self, fdr: float = 0.05) -> FeatureSelection:
         """The most probable input columns whose expected share of false discoveries is at most `fdr`.
@@ -107,7 +121,7 @@ def select_by_permutation(
     """
     labels = types.infer_dtype(np.ravel(y)) in ("string", "boolean")
     read = Outcome.of_classes if labels else Outcome.of_numbers
-    encoding, x, outcome, _ = read_training_rows(X, y, read, None, keep_columns, allow_odd_rows)
+    encoding, x, outcome, _ = read_training_rows(X, y, read, (), keep_columns, allow_odd_rows)
     rng, workers = np.random.default_rng(random_state), Workers(n_jobs, progress)
     with one_thread():
         return against_permutations(

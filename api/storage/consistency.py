@@ -34,7 +34,8 @@ _ARRAYS = {
     "basis": "length_scales:iuf:SCALES index:i:NODES voxel_scale:f:NODES kept:i:functions",
     "spectral_basis": "length_scales:iuf:SCALES index:i:NODES voxel_scale:f:NODES deviations:f:SCALES,functions "
     "node_scales:f:SCALES,nodes",
-    "interpolation": "corners:i:VOXELS,corners shares:f:VOXELS,corners",
+    "interpolation": "corners:i:VOXELS,corners shares:f:VOXELS,corners fine:i:fine",
+    "training_inputs": "rows:i:rows images:f:ALL_NODES,rows covariates:f:rows,columns",
     "slopes": "mean:f:DRAWS,MAPS,outputs products:f:DRAWS,UNITS,UNITS",
     "ending": "generator:u:bytes",
     "network_draws": "weights:f:draws,size noise:f:draws mode:f:size",
@@ -167,7 +168,7 @@ def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     if model["diffuse"] is not None:
         lengths["MAPS"] += _parts(model["diffuse"], "diffuse")["outputs"] * model["diffuse"].parts
         _require(model["diffuse"].outputs == model["likelihood"].outputs, "diffuse effect")
-    lengths["COVARIATES"] = model["covariates"]
+    lengths["COVARIATES"] = lengths["INPUTS"] = model["covariates"]
     levels = tuple(map(len, fitted["covariates"].groupings.values())) if fitted["covariates"] else ()
     _require(tuple(model["intercepts"].levels if model["intercepts"] else ()) == levels, "random effects")
     _require(np.shape(model["image_scale"]) in ((), (model["prior"].scale_rows,)), "image scale")
@@ -183,6 +184,15 @@ def _check_images(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     else:
         _parts(fitted["covariates"], "covariates")
         _require(len(fitted["covariates"].names) == model["covariates"], "number of covariates")
+        _require(not (terms := fitted["covariates"].volume) or 0 <= terms.layer < len(masks), "lesion volume")
+    if fitted.get("noise_by_feature") is not None:
+        _parts(fitted["noise_by_feature"], "noise_by_feature")
+    if fitted.get("training") is not None:
+        training = _parts(fitted["training"], "training_inputs")
+        _require(within(training["rows"], lengths["ROWS"]), "list of training images")
+        _require(
+            training["covariates"].shape[1:] == (model["covariates"] + len(levels),), "table of covariates"
+        )
     for name in ("inclusion", "weight", "effect", "effect_sd"):
         _require(is_array(fitted[name], "f", mask.ndim) and fitted[name].shape == mask.shape, f"{name} map")
     if "class_effect" in fitted:
@@ -212,7 +222,7 @@ def _check_prior(prior: dict[str, Any], mask: np.ndarray) -> None:
 
 def _check_table(fitted: dict[str, Any], lengths: dict[str, int]) -> None:
     encoding = _parts(fitted["encoding"], "encoding")
-    lengths |= {"FEATURES": len(encoding["columns"]), "COLUMNS": len(encoding["names"])}
+    lengths |= {"FEATURES": len(fitted["encoding"].given), "COLUMNS": len(encoding["names"])}
     lengths["INPUTS"] = fitted["encoding"].features.stop
     levels = tuple(map(len, fitted["encoding"].groupings.values()))
     _require(

@@ -8,6 +8,7 @@ constant of a saved model is ever taken from a default.
 from typing import NamedTuple
 
 from pyrogrove.analysis.effects import Slopes
+from pyrogrove.analysis.explanations.debiasing import TrainingInputs
 from pyrogrove.analysis.posterior.fit import Digest, Fit
 from pyrogrove.analysis.selection.inclusion import EffectRule
 from pyrogrove.datasets.findings import Finding
@@ -24,6 +25,7 @@ from pyrogrove.datasets.rows.ranges import Ranges
 from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.datasets.tables.encoding import Column, Encoding
 from pyrogrove.datasets.tables.study import Layout
+from pyrogrove.datasets.tables.volumes import VolumeTerms
 from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.runs import Ending
@@ -67,6 +69,7 @@ from pyrogrove.models.spatial.kernels import (
     SquaredExponential,
 )
 from pyrogrove.models.spatial.spectral import SpectralBasis
+from pyrogrove.models.svnn.model import VolumeScale
 from pyrogrove.models.trees.forest import Forest
 
 FORMAT = 3
@@ -93,9 +96,11 @@ RECORDS = {
     "outcome": Record(Outcome, "likelihood observed offset scale classes warp effects_on_outcome reason"),
     "warp": Record(Warp, "values warped floor ceiling"),
     "finding": Record(Finding, "text kind facts"),
-    "encoding": Record(Encoding, "columns names source named impute noun used ranges"),
+    "encoding": Record(Encoding, "columns names source named impute noun used ranges indexed"),
     "ranges": Record(Ranges, "ends limits deviation values exact"),
-    "column": Record(Column, "position levels shares skip fill indicator grouping merged exact rows"),
+    "column": Record(
+        Column, "position levels shares skip fill indicator grouping merged exact rows inferred"
+    ),
     "layout": Record(Layout, "outcome id_column images kinds recode decimal common_recode"),
     "intercepts": Record(Intercepts, "levels median"),
     # Likelihoods
@@ -111,8 +116,9 @@ RECORDS = {
     "svnn": Record(
         SVNN,
         "prior likelihood image_scale activation dense_layers covariates intercepts softplus_beta bias_deviation "
-        "typical_scale diffuse",
+        "typical_scale diffuse volume",
     ),
+    "volume_scale": Record(VolumeScale, "terms sharpness"),
     "spatial_prior": Record(
         SpatialPrior,
         "basis units threshold inclusion_median inclusion_spread inclusion_rows interpolation gains scaling_power",
@@ -123,7 +129,7 @@ RECORDS = {
         SpectralBasis, "blocks deviations node_scales length_scales index voxel_scale reach"
     ),
     "joint_prior": Record(JointPrior, "parts scales share_spread"),
-    "interpolation": Record(Interpolation, "corners shares steps"),
+    "interpolation": Record(Interpolation, "corners shares steps fine"),
     "ending": Record(Ending, "backend warmup thin batch_size device state generator"),
     "space": Record(Space, _SPACE),
     "layered_space": Record(LayeredSpace, f"{_SPACE} names scales lesions"),
@@ -133,7 +139,9 @@ RECORDS = {
     "grayordinates": Record(Grayordinates, "names structure vertex voxel sizes affine shape"),
     "frame_of_space": Record(Frame, "sform qform oriented to_qform"),
     "covariates": Record(Covariates, "encoding mean scale volume"),
-    "image_range": Record(ImageRange, "smallest largest farthest"),
+    "image_range": Record(ImageRange, "smallest largest farthest mean_sum greatest_sum mark"),
+    "volume_terms": Record(VolumeTerms, "knots layer"),
+    "training_inputs": Record(TrainingInputs, "rows images covariates"),
     "slopes": Record(Slopes, "mean products"),
     "effect_rule": Record(EffectRule, "smallest_effect cluster_floor"),
     # Trees and networks
@@ -146,7 +154,7 @@ RECORDS = {
     "network_draws": Record(Member, "network weights noise mode terms"),
     "network": Record(Network, "inputs units likelihood scales intercepts"),
     "single_tree": Record(SingleTree, "tree columns scaling"),
-    "stack": Record(Stack, "learners blend scaling features_feed noise_shape"),
+    "stack": Record(Stack, "learners blend scaling features_feed noise_shape spread"),
     "learners": Record(Learners, "trees process baseline least_vote process_gain"),
     "tree_learners": Record(TreeLearners, "deep sparse extra"),
     "gaussian_process": Record(GaussianProcess, "rates centres weights on_rows"),
@@ -192,7 +200,8 @@ _IMAGES = (
     f"{_ANY} model=model_ draws=draws_ space=space_ covariates=_covariates centre=_centre varying=_varying "
     "slopes=_slopes rule=_rule inclusion=inclusion_probability_ weight=weight_probability_ effect=effect_ "
     "effect_sd=effect_sd_ class_effect=class_effect_ ending=_ending missed=_missed "
-    "deviation=_deviation nonzero=_nonzero image_range=_image_range"
+    "deviation=_deviation nonzero=_nonzero image_range=_image_range training=_training "
+    "noise_by_feature=_noise_by_feature"
 )
 _TABLES = f"{_ANY} encoding=_encoding classes=classes_ mixture_size=_mixture_size noise_by_feature=_noise_by_feature"
 _SELECTING = f"{_TABLES} inclusion_by_chain=_inclusion inclusion=inclusion_probability_"

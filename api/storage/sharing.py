@@ -1,7 +1,7 @@
 """What a fitted estimator's shared file holds: all but what is about single participants.
 
 A fit keeps single rows out of whatever its predictions depend on, so here they can be dropped with no effect on those.
-Only a model of format 1 or 2 may answer a little otherwise without its private part.
+Without its private part, a model takes a withheld level as new, and one of format 1 or 2 may answer a little otherwise.
 """
 
 from dataclasses import replace
@@ -61,7 +61,8 @@ def shared_part(fitted: dict[str, Any]) -> dict[str, Any]:
                 )
         return value
 
-    part = {name: value for name, value in fitted.items() if name != "run"}  # which is a hash of the data
+    # The first is a hash of the data, and the second the images themselves.
+    part = {name: value for name, value in fitted.items() if name not in ("run", "training")}
     part |= {"fit": fit, "prior": without_names(without_rows(fitted["prior"]), encoding, fit.rows)}
     if holds_rows(fitted):
         part["pipeline"] = None

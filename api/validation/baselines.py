@@ -55,7 +55,7 @@ def predict_baselines(model: Any, train: Cases, test: Cases) -> tuple[ByName, By
 def _features(model: Any, train: Cases, test: Cases) -> tuple[dict[str, Pair], Pair, str]:
     """Those of the simpler explanations by name, those of a rival method, and the words for what that is fitted on."""
     simple = {NO_PREDICTORS: (np.zeros((len(train), 0)), np.zeros((len(test), 0)))}
-    groupings = model.random_effects if train.levels is not None else None
+    groupings = model.random_effects if train.levels is not None else ()
     keep = getattr(model, "keep_columns", None)
     if not train.images:
         return simple, _encoded(train.X, test.X, groupings, keep), ""

@@ -91,7 +91,7 @@ def _try(estimator: Any, cases: Cases, task: Any) -> Steps:
     )
     del voxels
     model = yield (
-        clone(estimator).set_params(random_state=seed, random_effects=None),
+        clone(estimator).set_params(random_state=seed, random_effects=()),
         replace(cases, y=y, family=family),
     )
     truth = space.unmask(planted) & (r2 > 0)

@@ -15,6 +15,7 @@ from pyrogrove.datasets.rows.sentences import KINDS as ABOUT_ROWS
 from pyrogrove.datasets.tables.covariates import learn_covariates, split_frame
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
+from pyrogrove.datasets.tables.groupings import lies_within, people_of, with_ids
 from pyrogrove.datasets.tables.identifiers import names_people
 from pyrogrove.datasets.tables.labels import one_spelling
 from pyrogrove.datasets.tables.matching import match_rows
@@ -24,14 +25,16 @@ from pyrogrove.models.likelihoods import Gaussian, Likelihood
 from pyrogrove.models.likelihoods.checks import holds_times, ordered_categories
 from pyrogrove.models.likelihoods.outcome import Outcome
 
+_BY_ROW = ("groups", "ids", "copies", "levels", "people")
+
 
 def takes_images(estimator: Any) -> bool:
     return "voxel_mm" in estimator.get_params(deep=False)
 
 
-def _own(estimator: Any, setting: str) -> Any:
+def _own(estimator: Any, setting: str, default: Any = None) -> Any:
     """Another library's setting of that name may mean anything."""
-    return getattr(estimator, setting, None) if isinstance(estimator, BayesianEstimator) else None
+    return getattr(estimator, setting, default) if isinstance(estimator, BayesianEstimator) else default
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +43,7 @@ class Cases:
 
     Rows that are copies of each other share their number in `copies`, which is None if there are none. `family` is
     that of a numeric outcome, unless it is Gaussian or chosen in each fit. `levels` are the codes of any random
-    effects, (rows, groupings). Once the rows are `checked` as a whole, fits to some of them refuse none.
+    effects, (rows, groupings), and `people` those of any ids that repeat. Once the rows are `checked` as a whole, fits to some of them refuse none.
     """
 
     X: Any
@@ -54,6 +57,7 @@ class Cases:
     family: Likelihood | None = None
     levels: np.ndarray | None = None
     checked: bool = False
+    people: np.ndarray | None = None
 
     @classmethod
     def prepare(cls, estimator: Any, X: Any, y: Any, covariates: Any, groups: Any) -> "Cases":
@@ -64,7 +68,7 @@ class Cases:
         pictures, images = X, takes_images(estimator)
         if images:
             pictures, covariates = split_frame(X, covariates, estimator.image_columns)
-            covariates = None if covariates is None else pd.DataFrame(covariates)
+            covariates = with_ids(None if covariates is None else pd.DataFrame(covariates), X, y)
             inputs = estimator._stacked(pictures)
         elif any(name.endswith("__voxel_mm") for name in estimator.get_params()):
             raise ValueError(
@@ -74,7 +78,7 @@ class Cases:
         elif covariates is not None:
             raise ValueError("Only image estimators take `covariates`; add them to X as columns.")
         else:
-            inputs = X if isinstance(X, pd.DataFrame) else np.asarray(X)
+            inputs = with_ids(X if isinstance(X, pd.DataFrame) else np.asarray(X), y)
         count = len(inputs)
         family = _own(estimator, "family") or Gaussian()
         if holds_times(y) and not isinstance(estimator, BayesianEstimator):
@@ -99,6 +103,7 @@ class Cases:
         labels = row_labels(count, X, y)
         known = outcome.observed, outcome.classes, groups, labels.to_numpy(), images
         cases = cls(inputs, covariates, *known, family=None if plain else outcome.likelihood, checked=True)
+        cases = replace(cases, people=(found := people_of(covariates if images else inputs)) and found[1])
         with warnings.catch_warnings(record=True, action="always") as caught:
             look, encoding, matrix = cases._look(estimator, pictures, outcome, labels)
         for warning in caught:  # the fits will give the readers' other warnings
@@ -117,7 +122,7 @@ class Cases:
         self, estimator: Any, pictures: Any, outcome: Outcome, labels: pd.Index
     ) -> tuple[Look, Encoding | None, np.ndarray]:
         """Also gives the encoding of the features or covariates, and their matrix."""
-        groupings, keep = _own(estimator, "random_effects"), _own(estimator, "keep_columns")
+        groupings, keep = _own(estimator, "random_effects", ()), _own(estimator, "keep_columns")
         if not self.images:
             try:
                 features = Encoding.learn(self.X, impute=True, groupings=groupings, keep=keep)
@@ -155,11 +160,15 @@ class Cases:
         return given
 
     def grouped(self, fewest: int) -> "Cases":
-        """Without groups of their own, the rows are grouped by the first random effect of at least so many levels."""
+        """Without groups of their own, the rows are grouped by the first random effect of at least so many levels.
+
+        One that would part a person's rows is passed over, and the people themselves come last.
+        """
+        people = [] if self.people is None else [self.people]
         enough = [
             codes
-            for codes in (() if self.levels is None else self.levels.T)
-            if len(np.unique(codes)) >= fewest
+            for codes in (*(() if self.levels is None else self.levels.T), *people)
+            if len(np.unique(codes)) >= fewest and all(lies_within(own, codes) for own in people)
         ]
         return replace(self, groups=enough[0]) if self.groups is None and enough else self
 
@@ -186,12 +195,8 @@ class Cases:
             X = take_images(self.X, rows)
         else:
             X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
-        groups, copies, levels = (
-            x if x is None else x[rows] for x in (self.groups, self.copies, self.levels)
-        )
-        return replace(
-            self.with_outcomes_of(rows), X=X, groups=groups, ids=self.ids[rows], copies=copies, levels=levels
-        )
+        by_row: dict[str, Any] = {name: x[rows] for name in _BY_ROW if (x := getattr(self, name)) is not None}
+        return replace(self.with_outcomes_of(rows), X=X, **by_row)
 
     def with_outcomes_of(self, rows: np.ndarray) -> "Cases":
         """The same X beside the outcomes and covariates of other rows."""

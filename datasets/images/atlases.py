@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.agreement import check_handedness, check_overlay
@@ -37,6 +38,7 @@ class Atlas:
     names: dict[int, str]
     source: str = "the atlas"
     files: tuple[SurfaceFile, ...] = ()
+    notes: tuple[Finding, ...] = ()
 
     def name(self, label: int) -> str:
         return self.names.get(label, f"region {label}") if label else "outside the atlas"
@@ -78,12 +80,12 @@ def read_atlas(atlas: Any) -> Atlas:
                 "labels, such as the atlas's maximum-probability version (maxprob or dseg)."
             )
         labels, grid, source = _labels(file.only_volume(), file.name, file.step), file.grid, file.name
-        check_handedness([file])
+        notes = check_handedness([file])
     else:
         labels = _labels(np.asarray(atlas), source := "the atlas")
-        grid = Grid(labels.shape)
+        grid, notes = Grid(labels.shape), ()
     labels, names = only_regions(labels, names_for(source, labels, given), zero=labels.ndim == 1)
-    return Atlas(labels, grid, names, source)
+    return Atlas(labels, grid, names, source, notes=notes)
 
 
 def _labels_and_names(atlas: Any) -> tuple[Any, Any]:

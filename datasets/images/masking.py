@@ -25,7 +25,7 @@ _NUMBERS_AT_ONCE = 2**23
 
 
 class Tally:
-    """Running summaries of each voxel over the images seen; and of each image, its finite voxels and if all are 0."""
+    """Running summaries of each voxel over the images seen; and of each image, its sum, finite voxels and if all are 0."""
 
     def __init__(self, voxels: int) -> None:
         self.images = 0
@@ -34,6 +34,7 @@ class Tally:
         self.total = np.zeros(voxels)
         self.present: list[int] = []
         self.blank: list[bool] = []
+        self.sums: list[float] = []
 
     def add(self, block: np.ndarray) -> None:
         self.images += len(block)
@@ -46,6 +47,7 @@ class Tally:
         self.nonzero += (summed != 0).sum(0, dtype=np.int32)
         self.total += summed.sum(0, dtype=float)
         self.present += np.count_nonzero(finite, axis=1).tolist()
+        self.sums += summed.sum(1, dtype=float).tolist()
         self.blank += np.logical_not(summed.any(1)).tolist()
 
     @property

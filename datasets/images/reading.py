@@ -31,15 +31,24 @@ _BYTES_PER_VOXEL = 64  # of the working copies of one image, and its tally
 
 
 class TrainingImages(NamedTuple):
-    """The matrix and its space; and of each image, whether it is wholly empty, and whether it is mostly missing.
+    """The matrix and its space; and of each image, whether it is wholly empty, whether it is mostly missing, and its sum.
 
-    With several images a subject, those two have a line for each.
+    With several images a subject, those three have a line for each. A sum takes in what an automatic mask left out.
     """
 
     voxels: np.ndarray
     space: Space
     blank: np.ndarray
     mostly_missing: np.ndarray
+    sums: np.ndarray
+
+
+class NewImages(NamedTuple):
+    """The matrix, the imputed voxels of each row that has any, and the sums as in `TrainingImages`, (images, rows)."""
+
+    voxels: np.ndarray
+    gaps: dict[int, np.ndarray]
+    sums: np.ndarray
 
 
 def learn_images(X: Any, **options: Any) -> tuple[np.ndarray, Space]:
@@ -81,7 +90,9 @@ def read_training_images(
         looks.append(look)
     del voxels
     space = joined_space(spaces, list(map(typical_deviation, spaces, matrices)))
-    return TrainingImages(joined_matrix(matrices, space, by_voxel), space, *np.swapaxes(looks, 0, 1))
+    return TrainingImages(
+        joined_matrix(matrices, space, by_voxel), space, *map(np.array, zip(*looks, strict=True))
+    )
 
 
 def _curve_options(
@@ -176,16 +187,21 @@ def _learn(
         own_geometry=own,
         frame=grid.frame,
     )
-    return TrainingImages(voxels, space, blank, mostly_missing)
+    sums = voxels.sum(1, dtype=float) if given else np.array(tally.sums)
+    return TrainingImages(voxels, space, blank, mostly_missing, sums)
 
 
-def read_images(X: Any, space: Space, gaps: dict[int, np.ndarray] | None = None) -> np.ndarray:
-    """Read new images as the training images were read. `gaps` gains the imputed voxels of each row that has any."""
-    gaps = {} if gaps is None else gaps
-    voxels = _read_layers(X, space, gaps) if isinstance(space, LayeredSpace) else _read_one(X, space, gaps)
+def read_images(X: Any, space: Space) -> np.ndarray:
+    """The matrix of `read_new_images`."""
+    return read_new_images(X, space).voxels
+
+
+def read_new_images(X: Any, space: Space) -> NewImages:
+    """Read new images as the training images were read."""
+    new = _read_layers(X, space) if isinstance(space, LayeredSpace) else _read_one(X, space)
     if holds_curves(space):
-        _refuse_empty([row for row, missing in gaps.items() if missing.all()])
-    return voxels
+        _refuse_empty([row for row, missing in new.gaps.items() if missing.all()])
+    return new
 
 
 def holds_curves(space: Space) -> bool:
@@ -194,23 +210,32 @@ def holds_curves(space: Space) -> bool:
     return isinstance(first, Profiles) or bool(others and type(first) is PlainArray and len(first.shape) == 1)
 
 
-def _read_one(X: Any, space: Space, gaps: dict[int, np.ndarray]) -> np.ndarray:
-    voxels = read_with_gaps(source := new_source(X, space), space)
+def _read_one(X: Any, space: Space) -> NewImages:
+    source, gaps, sums = new_source(X, space), dict[int, np.ndarray](), []
+
+    def summed() -> Iterator[np.ndarray]:
+        for block in source.blocks():
+            sums.extend(block.sum(1, float, where=np.isfinite(block)))
+            yield block
+
+    voxels = _gather(source, space.mask, None if space.mask_given else summed())
     if space.means is not None:
         for start, block in _row_blocks(voxels):
             missing = ~np.isfinite(block)
             gaps |= {start + row: missing[row] for row in np.flatnonzero(missing.any(1)).tolist()}
-    return _complete(voxels, source, space.means)
+    voxels = _complete(voxels, source, space.means)
+    return NewImages(voxels, gaps, np.array([sums or voxels.sum(1, dtype=float)]))
 
 
-def _read_layers(X: Layers, space: LayeredSpace, gaps: dict[int, np.ndarray]) -> np.ndarray:
-    matrices = []
-    for (name, layer), span in zip(space.layers.items(), space.spans, strict=True):
-        own: dict[int, np.ndarray] = {}
-        matrices.append(_read_one(X.images[name], layer, own))
-        for row, missing in own.items():
+def _read_layers(X: Layers, space: LayeredSpace) -> NewImages:
+    each, gaps = (
+        [_read_one(X.images[name], layer) for name, layer in space.layers.items()],
+        dict[int, np.ndarray](),
+    )
+    for own, span in zip(each, space.spans, strict=True):
+        for row, missing in own.gaps.items():
             gaps.setdefault(row, np.zeros(int(space.mask.sum()), bool))[span] = missing
-    return joined_matrix(matrices, space)
+    return NewImages(joined_matrix([x.voxels for x in each], space), gaps, np.vstack([x.sums for x in each]))
 
 
 def read_with_gaps(source: Source, space: Space) -> np.ndarray:

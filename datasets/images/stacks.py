@@ -106,26 +106,13 @@ def image_totals(stack: Stack, voxels: np.ndarray) -> np.ndarray:
     return np.concatenate([np.where(np.isfinite(block), block, 0).sum(1) for block in stack.blocks()])
 
 
-def lesion_volumes(stack: Any, voxels: np.ndarray, space: Space) -> np.ndarray:
-    """Each image's sum, in millilitres where voxels have a size: within a given mask, or else over all of it.
-
-    Of several images a subject, it is the first's.
-    """
-    if isinstance(stack, Layers):
-        name, first = next(iter(space.layers.items()))
-        return lesion_volumes(
-            stack.images[name], voxels[:, space.spans[0]] * np.ravel(space.voxel_units)[0], first
-        )
-    if space.mask_given:
-        totals = voxels.sum(1, dtype=float)
-    else:
-        blocks = (stack if isinstance(stack, ImageStack) else Arrays(stack)).blocks()
-        totals = np.concatenate([block.sum(1, float, where=np.isfinite(block)) for block in blocks])
-    if totals.min() < 0:
+def lesion_volumes(sums: np.ndarray, space: Space, layer: int) -> np.ndarray:
+    """From the readers' `sums`, those of a subject's image number `layer`: in millilitres where voxels have a size."""
+    if (own := np.atleast_2d(sums)[layer]).min() < 0:
         raise ValueError(
-            f"`lesion_volume` is for maps of lesions, but image {(totals < 0).argmax()} sums to less than zero."
+            f"Lesion volume is for maps of lesions, but image {(own < 0).argmax()} sums to less than zero."
         )
-    return totals * (space.geometry.millilitres or 1.0)
+    return own * (space.geometry.millilitres or 1.0)
 
 
 def whole_space(stack: ImageStack | Layers) -> Space:

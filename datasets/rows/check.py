@@ -125,7 +125,7 @@ def look_at_images(
     if empty.any():
         found.append(sentences.empty_images(*named_rows(np.flatnonzero(empty), names), len(empty)))
     copies, odd = measures.copies(), scaled | far | empty
-    usual = None if odd.all() else ImageRange.of(measures, ~odd, sparse)
+    usual = None if odd.all() else ImageRange.of(measures, ~odd, sparse, unit)
     certain = voxels.shape[1] >= TELLING  # in a few voxels, two groups may differ as two scales do
     return Look((*found, *_copies(copies, names)), copies, usual, tuple(refusals) * certain)
 

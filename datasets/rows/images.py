@@ -11,6 +11,8 @@ from pyrogrove.datasets.rows.gaps import far_larger
 
 _BLOCK = 2**18  # values
 _OTHER_SCALE, _FAR = 5, 3  # factors of size, and of distance from the mean image
+_UNLIKE = 1.5  # times the greatest distance from the mean image, or the greatest lesion
+_EXCESS = 0.5, 2.0  # the least and the most that an unfamiliar image may add, in deviations of the outcome
 _GROSSLY = 3  # times as far again
 _HIGH_MARK = 50  # lesions are marked by 1, or else by a value above this, such as 100 or 255
 _ROUNDING = 1e-7  # of single precision
@@ -18,19 +20,20 @@ TELLING = 8  # non-zero voxels. Images with fewer can be equal by chance, or be 
 
 
 class Measures(NamedTuple):
-    """Of each image: the root mean square, count and peak of its non-zero voxels, and its distance from the mean."""
+    """Of each image: the root mean square, count, peak and total of its non-zero voxels, and its distance from the mean."""
 
     size: np.ndarray
     nonzero: np.ndarray
     distance: np.ndarray
     peak: np.ndarray
+    total: np.ndarray
     fingerprint: np.ndarray
 
     @classmethod
     def of(cls, voxels: np.ndarray, centre: np.ndarray) -> "Measures":
         """From finite float32 voxels (images, p), which are read once, in the order of their memory."""
         rows, columns = voxels.shape
-        squares, nonzero, apart, peak = np.zeros((4, rows))
+        squares, nonzero, apart, peak, total = np.zeros((5, rows))
         fingerprint, whole = np.zeros(rows, np.uint64), slice(0, None)
         if voxels.flags.f_contiguous:
             tiles = [(whole, span) for span in gen_batches(columns, max(1, _BLOCK // rows))]
@@ -42,10 +45,16 @@ class Measures(NamedTuple):
             nonzero[some] += np.count_nonzero(block, axis=1)
             squares[some] += np.einsum("ij,ij->i", block, block)
             peak[some] = np.maximum(peak[some], block.max(1))
+            total[some] += block.sum(1)
             block -= centre[span]
             apart[some] += np.einsum("ij,ij->i", block, block)
         return cls(
-            np.sqrt(squares / np.maximum(nonzero, 1)), nonzero, np.sqrt(apart / columns), peak, fingerprint
+            np.sqrt(squares / np.maximum(nonzero, 1)),
+            nonzero,
+            np.sqrt(apart / columns),
+            peak,
+            total,
+            fingerprint,
         )
 
     def on_another_scale(self, sparse: bool) -> np.ndarray:
@@ -89,24 +98,44 @@ class Measures(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageRange:
-    """The sizes, and the distance from the mean image, within which a new image is like the training images."""
+    """The sizes, and the distance from the mean image, within which a new image is on the training images' scale.
+
+    Of lesion maps it also has the mean and the greatest sum, and the value that is a lesion's `mark`.
+    """
 
     smallest: float
     largest: float
     farthest: float
+    mean_sum: float = np.inf
+    greatest_sum: float = np.inf
+    mark: float = 1.0
 
     @classmethod
-    def of(cls, measures: Measures, ordinary: np.ndarray, sparse: bool) -> "ImageRange":
-        """A lesion may be of any extent, so it is judged by its values alone."""
+    def of(cls, measures: Measures, ordinary: np.ndarray, sparse: bool, unit: float) -> "ImageRange":
+        """A lesion may be of any extent, so its scale is judged by its values alone, which were divided by `unit`."""
         size, distance = measures.size[ordinary], measures.distance[ordinary]
         smallest = 0 if sparse or measures.nonzero[ordinary].min() < TELLING else size.min() / _OTHER_SCALE
         farthest = np.inf if sparse else _FAR * distance.max()
         # With all their digits, these would identify the images that they come from.
-        return cls(*(float(f"{limit:.2g}") for limit in (smallest, _OTHER_SCALE * size.max(), farthest)))
+        sums = measures.total[ordinary] if sparse else np.array([np.inf])
+        limits = smallest, _OTHER_SCALE * size.max(), farthest, sums.mean(), _UNLIKE * sums.max()
+        mark = float(f"{measures.peak[ordinary].max() * unit:.3g}")
+        rounded = [float(f"{limit:.2g}") for limit in limits]
+        return cls(*[*rounded, mark if sparse and mark >= _HIGH_MARK else 1.0])
 
-    def outside(self, measures: Measures) -> np.ndarray:
-        size = measures.size
-        return (size < self.smallest) | (size > self.largest) | (measures.distance > self.farthest)
+    def excess(self, measures: Measures) -> np.ndarray:
+        """Zero for an image like the training images; else how many of the outcome's deviations it may add."""
+        ratio = np.maximum(
+            measures.distance * _FAR / _UNLIKE / self.farthest, measures.total / self.greatest_sum
+        )
+        unlike = (measures.size < self.smallest) | (measures.size > self.largest) | (ratio > 1)
+        return unlike * (_UNLIKE * ratio - 1).clip(*_EXCESS)
+
+    def unseen_excess(self, unseen: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """As `excess`, for lesions of which a part lies `unseen`: most of it, or more than an average lesion."""
+        return (unseen > np.minimum(sums / 2, self.mean_sum)) * np.sqrt(unseen.clip(0) / self.mean_sum).clip(
+            *_EXCESS
+        )
 
     def on_another_scale(self, measures: Measures, unit: float) -> np.ndarray:
         """The new images that plainly are. An empty image is on any scale, and the mean image may be faint."""

@@ -82,8 +82,8 @@ def copied_rows(rows: list[int], names: list[str], originals: list[str], total: 
 def repeated_ids(rows: list[int], names: list[str], column: str, cases: int, total: int) -> str:
     return (
         f"The {total:,} rows have only {cases:,} values of {column!r}, and are fitted as independent cases. If those "
-        "are repeated measures or relatives, the fit is too sure and can select noise. Give that column to the "
-        f"model, and name it in `random_effects`."
+        "are repeated measures or relatives, the fit is too sure and can select noise. A model that takes "
+        "`random_effects` allows for them at its defaults."
     )
 
 
@@ -148,7 +148,16 @@ def never_missing_before(rows: list[int], names: list[str], columns: list[str], 
 def unlike_training_images(rows: list[int], names: list[str]) -> str:
     return (
         f"The scale or the pattern is unlike that of any training image in {_listed(names)}. Look at its units and "
-        "its registration, and do not rely on its prediction."
+        "its registration. The data say little of such a case, so any interval there is wider."
+    )
+
+
+@finding
+def lesions_in_unseen_places(rows: list[int], names: list[str], shares: list[float]) -> str:
+    return (
+        "The lesion lies where too few training patients had one to learn from in "
+        f"{_with(names, [f'{share:.0%} of it' for share in shares])}. The prediction knows nothing of that place, so "
+        "any interval there is wider."
     )
 
 

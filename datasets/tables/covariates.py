@@ -13,8 +13,7 @@ from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.groupings import named_positions
 from pyrogrove.datasets.tables.scenarios import NewRows
-
-_VOLUME = ("lesion volume", "root of lesion volume")
+from pyrogrove.datasets.tables.volumes import VolumeTerms
 
 
 def image_column_names(columns: Any) -> list[str]:
@@ -59,41 +58,40 @@ def learn_covariates(
         named_positions(groupings, (), "covariate")
         return None, np.zeros((rows, 0))
     table = _two_dimensional(table)
-    encoding, encoded = Encoding.learn(
-        table, impute=impute, covariates=True, groupings=groupings, keep=keep
-    ).with_ranges(table)
-    return encoding, _joined(encoded, rows, None)
+    encoding = Encoding.learn(table, impute=impute, covariates=True, groupings=groupings, keep=keep)
+    if not encoding.columns:
+        return None, np.zeros((rows, 0))
+    encoding, encoded = encoding.with_ranges(table)
+    return encoding, _of_length(encoded, rows)
 
 
 @dataclass(frozen=True)
 class Covariates:
     """How covariates become standardised columns, as learnt from the training rows.
 
-    `encoding` is that of the user's table, if there is one. With `volume`, lesion volume and its root follow it.
+    `encoding` is that of the user's table, if there is one. The terms of any lesion `volume` follow it.
     The levels of any groupings come last, and are not among the `names`.
     """
 
     encoding: Encoding | None
     mean: np.ndarray
     scale: np.ndarray
-    volume: bool = False
+    volume: VolumeTerms | None = None
 
     @classmethod
     def learn(
-        cls, encoding: Encoding | None, encoded: np.ndarray, volumes: np.ndarray | None
+        cls, encoding: Encoding | None, encoded: np.ndarray, volumes: np.ndarray | None, layer: int = 0
     ) -> "Covariates":
-        """From what `learn_covariates` gives."""
-        plain = cls(encoding, np.zeros(0), np.zeros(0), volumes is not None)
-        if len(set(plain.names)) < len(plain.names):
-            raise ValueError(
-                f"`lesion_volume` adds the covariate {_VOLUME[0]!r}, which the table has already."
-            )
-        matrix = _joined(encoded[:, plain._features], len(encoded), volumes)
+        """From what `learn_covariates` gives, and the `volumes` of the lesions in that `layer` of the images."""
+        terms = None if volumes is None else VolumeTerms.of(volumes, layer)
+        plain = cls(encoding, np.zeros(0), np.zeros(0), terms)
+        matrix = plain._joined(encoded[:, plain._features], volumes)
         varies = np.ptp(matrix, axis=0) > 0
-        if not varies.all():
-            warnings.warn(sentences.constant_covariates(plain.names[~varies].tolist()), stacklevel=3)
-        # An infinite scale keeps a constant column out of every prediction.
-        return replace(plain, mean=matrix.mean(0), scale=np.where(varies, matrix.std(0), np.inf))
+        if len(constant := plain.names[plain._features][~varies[plain._features]]):
+            warnings.warn(sentences.constant_covariates(constant.tolist()), stacklevel=3)
+        scale = np.where(varies, matrix.std(0), np.inf)  # which keeps a constant out of every prediction
+        scale[plain._features.stop :] /= terms.deviations if terms else 1
+        return replace(plain, mean=matrix.mean(0), scale=scale)
 
     @property
     def _features(self) -> slice:
@@ -105,46 +103,60 @@ class Covariates:
 
     @property
     def names(self) -> np.ndarray:
-        own = self.encoding.names[self._features] if self.encoding else ()
-        return np.array([*own, *_VOLUME * self.volume], dtype=str)
+        return np.array(
+            [*(self.encoding.names[self._features] if self.encoding else ()), *self.of_volume], str
+        )
+
+    @property
+    def of_volume(self) -> list[str]:
+        """The names of the lesion volume's terms, apart from any like them in the table."""
+        taken, own = self.encoding.names if self.encoding else (), self.volume.names if self.volume else []
+        return [name + " (from the images)" * (name in taken) for name in own]
 
     @property
     def mean_volume(self) -> float:
         """Of the training lesions."""
-        return float(self.mean[-len(_VOLUME)])
+        return float(self.mean[self._features.stop])
 
-    def usual(self, empty: bool) -> np.ndarray:
-        """The columns of an average row from new levels, whose image may be `empty`."""
-        lesion = (self.volume and empty) & np.isin(self.names, _VOLUME)
-        return np.append(
-            np.where(lesion, -self.mean / self.scale, 0), list(map(len, self.groupings.values()))
-        )
+    def usual(self, volumes: np.ndarray | None = None) -> np.ndarray:
+        """The columns of average rows from new levels: one row, or one for each of the lesion `volumes`."""
+        rows = np.zeros((1 if volumes is None else len(volumes), len(self.mean)))
+        if volumes is not None and self.volume:
+            own = slice(self._features.stop, None)
+            rows[:, own] = (self.volume.apply(volumes) - self.mean[own]) / self.scale[own]
+        return np.hstack([rows, np.tile(list(map(len, self.groupings.values())), (len(rows), 1))])
 
-    def read(self, table: Any) -> NewRows | None:
-        """The user's table as its encoding reads it, if the model has one."""
+    def read(self, table: Any, labels: pd.Index) -> NewRows | None:
+        """The user's table as its encoding reads it, if the model has one. The rows' `labels` may be their ids."""
         if self.encoding is None:
             return None
-        if table is None:
+        if table is None and self.encoding.given:
             raise ValueError(
-                f"The model was fitted with the covariates {list(self.encoding.columns)}, and cannot predict "
+                f"The model was fitted with the covariates {list(self.encoding.given)}, and cannot predict "
                 "without them. Pass `covariates=`, or columns beside 'image' in a data frame."
             )
-        return self.encoding.read(_two_dimensional(table), rare_gaps=True)
+        table = _two_dimensional(table if self.encoding.given else np.zeros(len(labels)))
+        if self.encoding.indexed and self.encoding.columns[-1] in labels.names and len(table) == len(labels):
+            table = pd.DataFrame(table).set_axis(labels)
+        return self.encoding.read(table, rare_gaps=True)
 
     def standardised(self, encoded: np.ndarray | None, rows: int, volumes: np.ndarray | None) -> np.ndarray:
-        features, levels = np.hsplit(
-            np.zeros((rows, 0)) if encoded is None else encoded, [self._features.stop]
-        )
-        return np.hstack([(_joined(features, rows, volumes) - self.mean) / self.scale, levels]).astype(
-            np.float32
+        encoded = np.zeros((rows, 0)) if encoded is None else _of_length(encoded, rows)
+        features, levels = np.hsplit(encoded, [self._features.stop])
+        return np.hstack(
+            [(self._joined(features, volumes) - self.mean) / self.scale, levels], dtype=np.float32
         )
 
+    def _joined(self, features: np.ndarray, volumes: np.ndarray | None) -> np.ndarray:
+        if self.volume is None or volumes is None:
+            return features
+        return np.hstack([features, self.volume.apply(volumes)])
 
-def _joined(encoded: np.ndarray | None, rows: int, volumes: np.ndarray | None) -> np.ndarray:
-    if encoded is not None and rows != len(encoded):
+
+def _of_length(encoded: np.ndarray, rows: int) -> np.ndarray:
+    if rows != len(encoded):
         raise ValueError(f"There are {rows} images but {len(encoded)} rows of covariates.")
-    columns = [] if volumes is None else [volumes, np.sqrt(volumes)]
-    return np.column_stack(columns if encoded is None else [encoded, *columns])
+    return encoded
 
 
 def _two_dimensional(table: Any) -> Any:

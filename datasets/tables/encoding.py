@@ -24,8 +24,8 @@ from pyrogrove.datasets.tables.cells import (
     truth_as_digits,
 )
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.datasets.tables.groupings import named_positions
-from pyrogrove.datasets.tables.identifiers import is_identifier
+from pyrogrove.datasets.tables.groupings import id_columns, id_level, named_positions, same_groups
+from pyrogrove.datasets.tables.identifiers import is_identifier, names_places, numbers_places
 from pyrogrove.datasets.tables.labels import commonest_spellings, known_spellings, respelt
 from pyrogrove.datasets.tables.limits import check_encoded, check_levels
 from pyrogrove.datasets.tables.scenarios import NewRows, Scenarios, Unknown
@@ -47,6 +47,9 @@ class Column:
     merged: bool = False  # whether the training rows spelt a level in several ways
     exact: bool = False  # whether every spelling is a level of its own
     rows: int = 0  # that a factor's `shares` are of; 0 in files of formats 1 and 2
+    inferred: bool = (
+        False  # whether it became a grouping for its repeated ids, or a factor for its sites' numbers
+    )
 
     def names(self, name: str) -> list[str]:
         if self.grouping:
@@ -64,7 +67,8 @@ class Encoding:
     numbers and free text are left out with a warning. An imputed number is the training median, an imputed or unseen
     level is the training mix of levels, and a column with missing training cells gains an indicator.
     Groupings, whose levels get random intercepts, come last: each is one column of
-    positions among its levels, in which the number of levels stands for a new or missing one.
+    positions among its levels, in which the number of levels stands for a new or missing one. Ids that repeat are a
+    grouping, and the numbers of sites a factor.
 
     Attributes
     ----------
@@ -79,6 +83,8 @@ class Encoding:
         and their other columns are ignored. Everything else is matched by position.
     ranges
         Of the encoded training columns, for a model's own encoding. Files of format 1 lack them.
+    indexed
+        Whether the last of the `columns` holds the ids of the table's index.
     """
 
     columns: tuple[str, ...]
@@ -89,6 +95,7 @@ class Encoding:
     noun: str
     used: tuple[Column, ...]
     ranges: Ranges | None = None
+    indexed: bool = False
 
     @classmethod
     def learn(
@@ -97,29 +104,33 @@ class Encoding:
         """Learn from a data frame or a 2-D array. Without `impute`, a missing cell is an error.
 
         With `covariates`, every factor loses its first level, so that linear effects are identified. `groupings`
-        are an estimator's `random_effects`, and `keep` its `keep_columns`.
+        are an estimator's `random_effects`, and `keep` its `keep_columns`. Unless `groupings` is empty, ids that repeat
+        are added to them.
         """
         noun = "covariate" if covariates else "feature"
         frame, named = _as_frame(table, noun)
         columns = tuple(frame.columns) if named else tuple(f"x{j}" for j in range(frame.shape[1]))
-        used, left_out, grouped = [], [], named_positions(groupings, columns, noun)
-        kept = named_positions(keep, columns, noun, "keep_columns")
+        frame, kept = frame.set_axis(columns, axis=1), named_positions(keep, columns, noun, "keep_columns")
+        frame, grouped, inferred = _with_groupings(frame, groupings, kept, noun)
+        used, left_out, indexed, columns = [], [], frame.shape[1] > len(columns), tuple(frame.columns)
         for position, name in enumerate(columns):
-            if position in grouped:
+            if position in (*grouped, *inferred):
                 continue
             cells, label, exact = frame.iloc[:, position], f"The {noun} {name!r}", position in kept
             if isinstance(cells.dtype, pd.CategoricalDtype) or not _holds_numbers(cells):
                 column = _learn_factor(cells, position, name, label, covariates, exact)
+            elif not exact and names_places(name) and numbers_places(name, _present(cells, name, label)):
+                column = _learn_factor(cells, position, name, label, covariates, exact)
+                column = column and replace(column, inferred=True)
             else:
-                values = _numbers(cells, name, label)
-                present = values[~np.isnan(values)]
-                if impute and 0 < len(present) < FEWEST_ROWS < len(values) / 3:
+                present = _present(cells, name, label)
+                if impute and 0 < len(present) < FEWEST_ROWS < len(cells) / 3:
                     warnings.warn(sentences.nearly_empty_column(noun, name, len(present)), stacklevel=2)
                     continue
                 fill = float(np.median(present)) if len(present) else 0.0
                 alone = not named and len(columns) == 1  # an array's only column is meant to be used
                 unused = not (exact or alone) and is_identifier(name, present, len(columns))
-                column = None if unused else Column(position, (), (), 0, fill, len(present) < len(values))
+                column = None if unused else Column(position, (), (), 0, fill, len(present) < len(cells))
             if column is None:
                 left_out.append(name)
             else:
@@ -127,13 +138,29 @@ class Encoding:
                 if column.indicator and not impute:
                     _refuse_missing(_text(cells).isna().to_numpy(), cells, label)
         used += [_learn_grouping(frame.iloc[:, at], at, columns[at], at in kept) for at in grouped]
+        used += [
+            replace(_learn_grouping(frame.iloc[:, at], at, columns[at], False), inferred=True)
+            for at in inferred
+        ]
         if left_out:
             warnings.warn(sentences.identifiers(noun, left_out), stacklevel=2)
         pairs = [
             (name, column.position) for column in used for name in column.names(columns[column.position])
         ]
         source = np.array([position for _, position in pairs], dtype=np.int64)
-        return cls(columns, tuple(name for name, _ in pairs), source, named, impute, noun, tuple(used))
+        return cls(
+            columns, tuple(name for name, _ in pairs), source, named, impute, noun, tuple(used), None, indexed
+        )
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        """The table's own `columns`."""
+        return self.columns[: len(self.columns) - self.indexed]
+
+    @property
+    def optional(self) -> list[str]:
+        """The ids that became groupings unasked. Without them, new rows are of new people."""
+        return [self.columns[column.position] for column in self.used if column.grouping and column.inferred]
 
     @property
     def groupings(self) -> dict[str, tuple[str, ...]]:
@@ -150,21 +177,33 @@ class Encoding:
         """The positions of the columns that were taken for identifiers or free text."""
         return sorted({*range(len(self.columns))} - {column.position for column in self.used})
 
+    def sites(self, matrix: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """The rows' codes in each factor that is named as sites are, and which encoded features are those factors'."""
+        places = [
+            c.position
+            for c in self.used
+            if c.levels and not c.grouping and names_places(self.columns[c.position])
+        ]
+        codes = [np.unique(matrix[:, self.source == at], axis=0, return_inverse=True)[1] for at in places]
+        return codes, np.isin(self.source[self.features], places)
+
     def _without_levels(self, matrix: np.ndarray) -> np.ndarray:
         """A level's position is no quantity, so it has no range."""
         return matrix * (np.arange(len(self.names)) < self.features.stop) if self.groupings else matrix
 
     @property
     def notes(self) -> tuple[Finding, ...]:
-        """On the columns that are not used, and those with filled cells or merged spellings."""
-        positions = set(self.source.tolist())
-        unused = [name for at, name in enumerate(self.columns) if at not in positions]
+        """On the columns that are not used, and those with filled cells, merged spellings or an inferred role."""
+        unused = [self.columns[at] for at in self.left_out]
+        sites = [self.columns[c.position] for c in self.used if c.inferred and not c.grouping]
         imputed = [self.columns[column.position] for column in self.used if column.indicator]
         merged = [self.columns[column.position] for column in self.used if column.merged]
         found = (
             (sentences.unused_columns, unused),
             (sentences.imputed_cells, imputed),
             (sentences.merged_spellings, merged),
+            (sentences.ids_as_random_effects, self.optional),
+            (sentences.numbered_sites, sites),
         )
         return tuple(note(columns) for note, columns in found if columns)
 
@@ -189,16 +228,15 @@ class Encoding:
         frame, named = _as_frame(table, self.noun)
         by_name = named and self.named
         if by_name:
-            if absent := [
-                self.columns[c.position] for c in self.used if self.columns[c.position] not in frame
-            ]:
+            needed = [self.columns[column.position] for column in self.used]
+            if absent := [name for name in needed if name not in frame and name not in self.optional]:
                 raise ValueError(
                     f"The model was fitted with the {self.noun}s {', '.join(map(repr, absent))}, which this "
                     "table lacks. Add them, under the same names."
                 )
-        elif frame.shape[1] != len(self.columns):
+        elif self.given and frame.shape[1] != len(self.given):
             raise ValueError(
-                f"X has {frame.shape[1]} {self.noun}s, but pyrogrove is expecting {len(self.columns)} "
+                f"X has {frame.shape[1]} {self.noun}s, but pyrogrove is expecting {len(self.given)} "
                 f"{self.noun}s as input, as many as at fit."
             )
         if widest := max(self.used, key=lambda column: len(column.names("")), default=None):
@@ -207,7 +245,10 @@ class Encoding:
         matrix, unknown, gaps, start = np.empty((len(frame), len(self.names))), [], {}, 0
         for column in self.used:
             name = self.columns[column.position]
-            cells = frame[name] if by_name else frame.iloc[:, column.position]
+            if by_name or column.position >= len(self.given):
+                cells = frame[name] if name in frame else _from_index(frame, name)
+            else:
+                cells = frame.iloc[:, column.position]
             label = f"The {self.noun} {name!r}"
             if column.grouping:
                 codes = _levels(column, cells, name)[1]
@@ -267,7 +308,7 @@ def _as_frame(table: Any, noun: str) -> tuple[pd.DataFrame, bool]:
             )
         table = pd.DataFrame(array, copy=False)
     for count, what in zip(table.shape, ("sample", noun), strict=True):
-        if count == 0:
+        if count == 0 and not (what != "sample" and id_level(table.index)):  # a table may be its ids alone
             raise ValueError(f"Found 0 {what}(s) (shape={table.shape}) while a minimum of 1 is required.")
     if not any(isinstance(name, str) for name in table.columns):
         return table, False
@@ -277,6 +318,29 @@ def _as_frame(table: Any, noun: str) -> tuple[pd.DataFrame, bool]:
             f"Two {noun}s are named {table.columns[table.columns.duplicated()][0]!r}: rename one."
         )
     return table, True
+
+
+def _with_groupings(
+    frame: pd.DataFrame, groupings: Any, kept: list[int], noun: str
+) -> tuple[pd.DataFrame, list[int], list[int]]:
+    """The table with any ids of its index as a last column; the positions of the `groupings`; and those of other ids."""
+    grouped = named_positions(groupings, tuple(frame.columns), noun)
+    if groupings is not None and not grouped:
+        return frame, [], []
+    level, inferred = id_level(frame.index), list[int]()
+    candidates = [frame.iloc[:, at] for at in id_columns(frame) if at not in kept]
+    candidates += [_from_index(frame, level)] if level and level not in frame else []
+    for cells in candidates:
+        if not any(same_groups(_text(cells), _text(frame.iloc[:, at])) for at in (*grouped, *inferred)):
+            frame = frame if cells.name in frame else frame.assign(**{cells.name: cells.to_numpy()})
+            inferred.append(frame.columns.get_loc(cells.name))
+    return frame, grouped, inferred
+
+
+def _from_index(frame: pd.DataFrame, name: str) -> pd.Series:
+    """Its level of that name as a column, which is empty if it has none."""
+    ids = frame.index.get_level_values(name).to_numpy() if name in frame.index.names else None
+    return pd.Series(ids, frame.index, object, name)
 
 
 def _learn_factor(
@@ -334,6 +398,10 @@ def _holds_numbers(cells: pd.Series) -> bool:
         return False
     number = pd.to_numeric(text.str.replace(",", ".", regex=False), errors="coerce").notna()
     return meant_as_numbers(text.to_numpy(), number.to_numpy())
+
+
+def _present(cells: pd.Series, name: str, label: str) -> np.ndarray:
+    return (values := _numbers(cells, name, label))[~np.isnan(values)]
 
 
 def _numbers(cells: pd.Series, name: str, label: str) -> np.ndarray:

@@ -10,7 +10,8 @@ import pandas as pd
 from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.rows import sentences
 from pyrogrove.datasets.rows.check import named_rows, row_names
-from pyrogrove.datasets.tables.identifiers import names_people
+from pyrogrove.datasets.tables.cells import MISSING, spell
+from pyrogrove.datasets.tables.identifiers import are_repeated_ids, names_ids, names_places
 
 
 def named_positions(
@@ -30,21 +31,68 @@ def named_positions(
     return positions
 
 
-def repeated_ids(table: Any, labels: pd.Index, groupings: dict[str, tuple[str, ...]]) -> tuple[Finding, ...]:
-    """A finding if the rows' named `labels` repeat, or a column of `table` that is named as ids are.
+def id_level(index: pd.Index) -> str | None:
+    """The name of the index's level whose ids repeat, if any. One without a name may repeat because frames were joined."""
+    for at, name in enumerate(index.names):
+        if isinstance(name, str) and index.names.count(name) == 1:
+            labels = _labels(index.get_level_values(name))
+            if are_repeated_ids("id" if not at and not names_places(name) else name, labels, False):
+                return name
+    return None
 
-    An index without a name may repeat only because frames were joined. Ids are taken as modelled if one of the
-    `groupings` has as many levels.
-    """
-    columns = table.items() if isinstance(table, pd.DataFrame) else ()
-    candidates = [(name, cells) for name, cells in columns if names_people(str(name), len(cells))]
-    candidates += [
-        (name, labels.get_level_values(0).to_series()) for name in labels.names[:1] if name is not None
+
+def with_ids(table: Any, *others: Any) -> Any:
+    """The table, under the index of one of the `others` if only that has ids which repeat. It may be None."""
+    own = getattr(table, "index", None)
+    if isinstance(own, pd.Index) and id_level(own):
+        return table
+    for index in (part.index for part in others if isinstance(part, pd.Series | pd.DataFrame)):
+        if id_level(index) and (table is None or np.shape(table)[:1] == index.shape):
+            return pd.DataFrame(index=index) if table is None else pd.DataFrame(table).set_axis(index)
+    return table
+
+
+def id_columns(table: pd.DataFrame) -> list[int]:
+    """The positions of the columns whose ids repeat."""
+    return [
+        at
+        for at, (name, cells) in enumerate(table.items())
+        if (text := cells.dtype.kind not in "biufcmM") or names_ids(str(name))
+        if are_repeated_ids(str(name), _labels(cells), text)
     ]
-    for name, cells in candidates:
-        repeats = (cells.duplicated(keep=False) & cells.notna() & (cells != "")).to_numpy(bool)
-        # Up to four values are a flag or a factor, such as "patient".
-        if repeats.any() and cells.nunique() > max([4, *map(len, groupings.values())]):
-            rows = named_rows(np.flatnonzero(repeats), row_names(labels))
-            return (sentences.repeated_ids(*rows, str(name), int(cells.nunique()), len(labels)),)
-    return ()
+
+
+def people_of(table: Any) -> tuple[str, np.ndarray] | None:
+    """The name and the codes of the first ids that repeat, in a table's index or its columns."""
+    if not isinstance(table, pd.DataFrame):
+        return None
+    if name := id_level(table.index):
+        cells = table.index.get_level_values(name).to_series()
+    elif found := id_columns(table):
+        name, cells = str(table.columns[found[0]]), table.iloc[:, found[0]]
+    else:
+        return None
+    codes = pd.factorize(cells.map(spell, na_action="ignore").replace("", None), sort=True)[0]
+    return name, np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
+
+
+def unmodelled_ids(table: Any, labels: pd.Index, levels: np.ndarray) -> tuple[Finding, ...]:
+    """A finding if ids repeat that none of the groupings stands for, whose `levels` are (rows, groupings)."""
+    if (found := people_of(table)) is None or any(same_groups(found[1], codes) for codes in levels.T):
+        return ()
+    name, codes = found
+    rows = named_rows(np.flatnonzero(np.bincount(codes)[codes] > 1), row_names(labels))
+    return (sentences.repeated_ids(*rows, name, len(np.unique(codes)), len(labels)),)
+
+
+def lies_within(inner: Any, outer: Any) -> bool:
+    """Whether all rows of each `inner` level have one `outer` level."""
+    return bool(pd.Series(np.asarray(outer)).groupby(np.asarray(inner)).nunique().max() <= 1)
+
+
+def same_groups(one: Any, other: Any) -> bool:
+    return lies_within(one, other) and lies_within(other, one)
+
+
+def _labels(cells: Any) -> list[str]:
+    return [label for label in map(spell, cells.dropna()) if label.lower() not in MISSING]

@@ -14,7 +14,7 @@ _PERSON = re.compile(
     r"id|(f )?eid|rid|mrn|usubjid|sub|.* (subject|participant|patient) ?(id|key)"
 )
 _PLACE = re.compile(
-    r"(.* )?((site|scanner|cent(er|re))( ?(id|code|name))?|hospital|clinic|ward|school|batch|cohort|country)"
+    rf"(.* )?((site|scanner|cent(er|re))( ?({_NUMBER}|name))?|(hospital|clinic|batch) ?(id|code)|hospital|clinic|ward|school|batch|cohort|country)"
 )
 _ANY_ID = re.compile(
     r"(.* )?(id|[efiprsu]id|guid|identifier|mrn|ssn|serial|accession|barcode)|id .*|"
@@ -26,6 +26,8 @@ _QUANTITY = re.compile(
     r"size|area|length|height|weight|depth|distance|costs?|price|income|count|score|rank|percent(ile)?|pct|"
     r"concentration|temperature|pressure|[mu]g|kg|ml|mm|cm|ms|gy|hz)\b"
 )
+_PREPOSITION = re.compile(r"\b(in|at|of|to|from|per|n)\b")
+_FEWEST_PEOPLE = 10  # whose ids are told by more than their column's name
 _FLAG = 4  # up to so many values are a flag or a factor, such as "patient"
 _EARLIEST_YEAR, _LATEST_YEAR = 1800, 2050
 _WINDOW = 8  # neighbouring values, which show how densely the numbers lie
@@ -43,15 +45,49 @@ def names_people(name: str, distinct: int) -> bool:
     return distinct > _FLAG and bool(_PERSON.fullmatch(_words(name)))
 
 
+def names_ids(name: str) -> bool:
+    """Whether a column of that name holds ids of any kind."""
+    return bool(_PERSON.fullmatch(words := _words(name)) or _ANY_ID.fullmatch(words))
+
+
 def names_places(name: str) -> bool:
     """Whether a column of that name holds sites or the like."""
     return bool(_PLACE.fullmatch(_words(name)))
 
 
+def numbers_places(name: str, values: np.ndarray) -> bool:
+    """Whether the finite `values` are the numbers of sites or the like, and not, say, the days in hospital."""
+    words, distinct = _words(name), len(np.unique(values))
+    named = _PLACE.fullmatch(words) and not (_QUANTITY.search(words) or _PREPOSITION.search(words))
+    return bool(
+        named
+        and (values == values.round()).all()
+        and distinct > 2
+        and not mostly_distinct(distinct, len(values))
+    )
+
+
+def are_repeated_ids(name: str, labels: Sequence[str], written: bool) -> bool:
+    """Whether some of the `labels` repeat, and they are named as people's ids are, or as text `written` like them."""
+    levels = set(labels)
+    if not _FLAG < len(levels) < len(labels) or names_places(name):
+        return False
+    if _PERSON.fullmatch(words := _words(name)):
+        return True
+    # A visit's label or a diagnosis has few levels, each with many rows.
+    many = len(levels) >= max(_FEWEST_PEOPLE, len(labels) / len(levels))
+    return many and bool(_ANY_ID.fullmatch(words) or (written and _numbered_alike(levels)))
+
+
+def _numbered_alike(levels: set[str]) -> bool:
+    """As sub-01, sub-02, … or P1, P2, … are."""
+    stems = {re.sub(r"\d+$", "#", level) for level in levels}
+    return len(stems) <= _FLAG and all(re.fullmatch(r"\D+#", stem) for stem in stems)
+
+
 def may_name_people(name: str, levels: Sequence[str]) -> bool:
     """Whether a factor's levels are named, or written, as ids are."""
-    words = _words(name)
-    named = _PERSON.fullmatch(words) or _ANY_ID.fullmatch(words) or re.search(r"\b(sur)?name$", words)
+    named = names_ids(name) or re.search(r"\b(sur)?name$", _words(name))
     numbered = len(levels) > 2 * _FLAG and all(re.search(r"\d$", level) for level in levels)
     return len(levels) > _FLAG and not names_places(name) and bool(named or numbered)
 
@@ -65,7 +101,7 @@ def is_identifier(name: str, values: np.ndarray, columns: int) -> bool:
         return True
     if not mostly_distinct(len(distinct), len(values)):
         return False
-    if _ANY_ID.fullmatch(words) or _PERSON.fullmatch(words):
+    if names_ids(name):
         return True
     if (
         _QUANTITY.search(words)

@@ -17,6 +17,7 @@ from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
 from pyrogrove.datasets.tables.cells import as_label, holds_codes, holds_dates, mostly_distinct
 from pyrogrove.datasets.tables.events import check_follow_up, read_events
+from pyrogrove.datasets.tables.groupings import id_columns, id_level, people_of
 from pyrogrove.datasets.tables.identifiers import names_people
 from pyrogrove.datasets.tables.long_format import refuse_split_rows
 from pyrogrove.datasets.tables.patterns import ROW, Pattern, exists
@@ -24,6 +25,7 @@ from pyrogrove.datasets.tables.table import Recode, Table
 
 # In order of preference, as letters and digits only.
 _ID_NAMES = ("participantid", "subjectid", "patientid", "participant", "subject", "id")
+_FEWEST_REPEATED = 3  # ids that show visits. Fewer may be rows that were entered twice.
 _COMPARED = 100  # columns that show whether a row is a summary
 _NOT_A_LETTER = re.compile(r"[\W_]")
 _UNNAMED = "column 1"  # the index that R or pandas wrote
@@ -90,6 +92,7 @@ class Study:
         if (
             self.groups is None
             or self._random
+            or people_of(self.X)
             or self.groups.is_unique
             or (self.y.groupby(self.groups.to_numpy()).nunique() > 1).any(axis=None)
         ):
@@ -188,7 +191,8 @@ def read_study(
     if id_column:
         source.keep([line for line, _ in sorted(ids.items(), key=lambda item: _natural(item[1]))])
         ids = ids[source.lines]
-    if id_column != groups and id_column not in random_effects:
+    visits = id_level(pd.Index(ids)) and ids[ids.duplicated()].nunique() >= _FEWEST_REPEATED
+    if id_column != groups and id_column not in random_effects and not visits:
         remedy = f"Remove one, keep them together with --groups {id_column}, or model them with --random {id_column}."
         _refuse_repeats(ids, f"the id in {id_column!r}", remedy)
     for own in files.values() if id_column != groups else ():
@@ -201,6 +205,12 @@ def read_study(
             f"No column of {source.name} is left to predict {outcome!r} from. Did you mean --images?"
         )
     names, labels = [*names, *random_effects], labels | set(random_effects)
+    names += [  # the estimator gives them random intercepts
+        name
+        for name in source.columns
+        if name not in (*names, *outcomes, *exclude, id_column) and names_people(name, len(ids))
+        if id_columns(source.text(name).to_frame(name)) and not source.text(name).hasnans
+    ]
     if taken := patterns.keys() & set(names):
         raise ValueError(
             f"A covariate cannot be called {min(taken)!r}, as the images are. Rename one of them."
@@ -237,9 +247,17 @@ def read_study(
 
 
 def read_new_cases(
-    table: TableSource, layout: Layout, *, recode: Recode | None = None, decimal: str | None = None
+    table: TableSource,
+    layout: Layout,
+    *,
+    recode: Recode | None = None,
+    decimal: str | None = None,
+    optional: Sequence[str] = (),
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[Finding]]:
-    """`X`, `left_out` and `notes` of a table to predict, read as `layout` says and kept in the file's order."""
+    """`X`, `left_out` and `notes` of a table to predict, read as `layout` says and kept in the file's order.
+
+    It may lack the `optional` columns.
+    """
     fields = [field for text in layout.patterns.values() for field in Pattern(text, Path()).fields]
     expected = [*layout.kinds, *fields, *filter(None, [layout.id_column])]
     columns = Table(table, expected=expected).columns
@@ -255,7 +273,11 @@ def read_new_cases(
     files = {name: _find_images(source, pattern, reasons, name) for name, pattern in patterns.items()}
     left_out = _leave_out(source, ids, reasons, "has an image")
     _refuse_labelled_summaries(source, id_column)
-    values = {name: _column(source, name, kind) for name, kind in layout.kinds.items()}
+    values = {
+        name: _column(source, name, kind)
+        for name, kind in layout.kinds.items()
+        if name in columns or name not in optional
+    }
     return _inputs(values, ids[source.lines], files), left_out, source.notes
 
 

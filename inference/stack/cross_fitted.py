@@ -1,5 +1,6 @@
 """The default neural tree: cross-fitted learners, blended, and corrected by Bayesian networks."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,20 +19,44 @@ _WIDTHS = range(1, 5)
 # In a wider table the features reach the networks through the learners alone. Passing on the strongest would
 # choose them by the very outcomes that the networks are fitted to.
 _MAX_FEATURES, _ROWS_A_FEATURE = 30, 10
+# The variance of the learners' errors, as shares of their optimism and of the sparse BART's own variance. A blend
+# averages out much of what its learners each get wrong. The shares were set on simulated functions.
+_OF_OPTIMISM, _OF_BART, _SPREAD_ROWS = 0.23, 0.17, 2000
 
 
 @dataclass(frozen=True)
 class Stack:
-    """The tree stage. The networks see the learners' scores under `scaling`, and the features if `features_feed`."""
+    """The tree stage. The networks see the learners' scores under `scaling`, and the features if `features_feed`.
+
+    The learners' errors are taken as the sparse BART's posterior deviations, times `spread`.
+    """
 
     learners: Learners
     blend: Blend
     scaling: Scaling
     features_feed: bool
     noise_shape: NoiseShape | None = None
+    spread: float = 1.0
 
     def feed(self, scaled: np.ndarray) -> Feed:
         return self.feed_scores(scaled, self.learners.scores(self._features(scaled)))
+
+    def deviations(self, scaled: np.ndarray) -> np.ndarray:
+        return self.learners.deviations(self._features(scaled))
+
+    def with_spread(
+        self, networks: Networks, scaled: np.ndarray, y: np.ndarray, held_out: np.ndarray
+    ) -> "Stack":
+        """From how much better the training rows are fitted than they were predicted, as `held_out`.
+
+        Half of that optimism is the variance that a Bayesian linear smoother would claim (Efron 2004).
+        """
+        rows = np.linspace(0, len(y) - 1, min(len(y), _SPREAD_ROWS)).astype(int)
+        feed = self.feed(scaled[rows])
+        fitted = (networks.outputs(feed.inputs).mean(0) + feed.offset)[:, 0]
+        optimism = max(np.mean((y[rows] - held_out[rows]) ** 2 - (y[rows] - fitted) ** 2), 0)
+        own = max(np.mean(self.deviations(scaled[rows]) ** 2), 1e-300)
+        return replace(self, spread=math.sqrt(_OF_OPTIMISM * optimism / own + _OF_BART))
 
     def _features(self, scaled: np.ndarray) -> np.ndarray:
         """Without the levels of any groupings."""
@@ -62,6 +87,7 @@ def fit_stack(
         fitted = networks.expected(feed.inputs, feed.offset).mean(0)
         errors = (target - fitted) / max(np.sqrt(np.mean((aim - fitted) ** 2)), 1e-12)
         stack = replace(stack, noise_shape=NoiseShape.fit(scores, blend, errors))
+        stack = stack.with_spread(networks, scaled, target, fitted)
     return Pipeline(features, outcome, stack, networks), stack.feed_scores(scaled, scores), blend
 
 

@@ -62,7 +62,16 @@ class Learners:
         if len(self.baseline) == 1:
             return np.concatenate([trees, smooth], axis=1)
         scores = np.concatenate([np.log(trees + self.least_vote), self.process_gain * smooth], axis=1)
+        return self._contrasts(scores)
+
+    def _contrasts(self, scores: np.ndarray) -> np.ndarray:
         return np.diff(scores) if len(self.baseline) == 2 else scores - scores.mean(2, keepdims=True)
+
+    def deviations(self, x: np.ndarray) -> np.ndarray:
+        """How far each draw of the sparse BART lies from its score, (draws, rows, outputs)."""
+        draws = np.concatenate([part.sparse.draws(x) for part in self.trees])
+        draws = draws if len(self.baseline) == 1 else self._contrasts(np.log(draws + self.least_vote))
+        return draws - draws.mean(0)
 
 
 @dataclass(frozen=True)

@@ -142,6 +142,8 @@ def fit_mixed_stack(
     blended = feed.offset[:, 0]
     aim = working_response(likelihood, y, blended, terms_beside(blended, _ROUGH_DRAWS), x)
     networks, _ = correct(feed, aim, rng, linked=True)
+    if model.intercepts is None:  # else they would take up the errors that are made out of fold
+        stack = stack.with_spread(networks, x, aim, blended + networks.outputs(feed.inputs).mean(0)[:, 0])
     pipeline = Pipeline(features, None, stack, networks)
     terms = terms_beside(pipeline.fed(feed).mean(0)[:, 0], len(networks.noise))
     pipeline = replace(

@@ -1,4 +1,4 @@
-"""Noise that depends on a table's features, where a fit's residuals show it."""
+"""Noise that depends on a table's features or an image's covariates, where a fit's residuals show it."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,11 @@ from pyrogrove.models.pooling import pooled
 
 _LEVEL = 0.01  # over all the features, by Bonferroni's bound
 _MOST_FEATURES, _FEWEST_ROWS = 4, 20  # the latter at a knot
-_KNOTS = (0.02, 0.34, 0.66, 0.98)
-_ROUGHNESS = 2.0  # the prior precision of the log variance's step from knot to knot
+_TESTED_KNOTS, _MOST_KNOTS, _ROWS_A_KNOT = 4, 20, 20
+#: The log variance's steps from knot to knot are normal when small and Laplace when large, so that it can jump.
+_STEP_RATE, _SMALL_STEP = 1.5, 0.1
+_MOST_LEVERAGE = 0.9
+_FREEDOM = 8.0  # each line raises the log variance by this over the rows, to allow for its own error
 _LARGEST_SQUARE = 25.0  # of the mean, so that no outlier passes for a noisy place
 
 
@@ -26,30 +29,37 @@ class NoiseByFeature:
     heights: tuple[np.ndarray, ...]
 
     @classmethod
-    def fit(cls, x: np.ndarray, squares: np.ndarray) -> "NoiseByFeature | None":
-        """Add features while Glejser's test finds one. `squares` are of residuals over the fit's noise."""
-        limit, found = _LARGEST_SQUARE * squares.mean(), None
-        knots = [np.unique(np.quantile(column, _KNOTS, method="nearest")) for column in pooled(x).T]
-        left = [
-            at
-            for at, own in enumerate(knots)
-            if len(own) > 1 and _tents(x[:, at], own).sum(0).min() >= _FEWEST_ROWS
-        ]
-        level, chosen = _LEVEL / max(len(left), 1), list[int]()
-        while left and limit > 0 and len(chosen) < _MOST_FEATURES:
-            sizes = np.sqrt(squares.clip(max=limit)) / (1 if found is None else found.apply(x))
-            chances = [_chance(_tents(x[:, at], knots[at]), sizes) for at in left]
-            if not min(chances) < level:
+    def fit(cls, x: np.ndarray, errors: np.ndarray) -> "NoiseByFeature | None":
+        """Add features while Glejser's test finds one. `errors` are each draw's residuals over its noise."""
+        leverage = errors.var(0).clip(max=_MOST_LEVERAGE)
+        squares = errors.mean(0) ** 2 / (1 - leverage)
+        squares, found, x = squares.clip(max=_LARGEST_SQUARE * squares.mean()), None, np.asarray(x, float)
+        tested = {at: _tents(x[:, at], _knots(own, _TESTED_KNOTS)) for at, own in enumerate(pooled(x).T)}
+        tested = {
+            at: own for at, own in tested.items() if own.shape[1] > 1 and own.sum(0).min() >= _FEWEST_ROWS
+        }
+        level, chosen, sizes = _LEVEL / max(len(tested), 1), list[int](), np.sqrt(squares)
+        while tested and squares.any() and len(chosen) < _MOST_FEATURES:
+            chance, best = min((_chance(own, sizes), at) for at, own in tested.items())
+            if not chance < level:
                 break
-            chosen.append(left.pop(int(np.argmin(chances))))
-            heights = _heights([_tents(x[:, at], knots[at]) for at in chosen], squares.clip(max=limit))
-            found = cls(tuple(chosen), tuple(knots[at] for at in chosen), heights)
+            chosen.append(best)
+            del tested[best]
+            count = np.clip(len(x) // _ROWS_A_KNOT, _TESTED_KNOTS, _MOST_KNOTS)
+            knots = tuple(_knots(pooled(x[:, at]), count) for at in chosen)
+            tents = [_tents(x[:, at], own) for at, own in zip(chosen, knots, strict=True)]
+            found = cls(tuple(chosen), knots, _heights(tents, squares, leverage))
+            sizes = np.sqrt(squares / ((1 - leverage) * found.apply(x) ** 2 + leverage))
         return found
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         """(rows,)."""
         lines = zip(self.columns, self.knots, self.heights, strict=True)
         return np.exp(sum(np.interp(x[:, at], knots, heights) for at, knots, heights in lines))
+
+
+def _knots(values: np.ndarray, count: int) -> np.ndarray:
+    return np.unique(np.quantile(values, np.linspace(0.02, 0.98, count), method="nearest"))
 
 
 def _tents(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -63,18 +73,21 @@ def _chance(tents: np.ndarray, sizes: np.ndarray) -> float:
     return float(stats.chi2.sf(explained @ explained / max(sizes.var(), 1e-300), tents.shape[1] - 1))
 
 
-def _heights(tents: list[np.ndarray], squares: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Of the log deviation, by penalised Gaussian likelihood."""
+def _heights(tents: list[np.ndarray], squares: np.ndarray, leverage: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Of the log deviation, by penalised Gaussian likelihood.
+
+    A share `leverage` of a studentised residual's variance is the error of the fit, which all rows' noise has made.
+    """
     design, ends = np.hstack(tents), np.cumsum([own.shape[1] for own in tents])[:-1]
     steps = np.delete(np.diff(np.eye(design.shape[1]), axis=0), ends - 1, axis=0)
-    precision = _ROUGHNESS * steps.T @ steps + 1e-3 * np.eye(design.shape[1])
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        log_variance = design @ theta
-        ratio = squares * np.exp(-log_variance)
-        pull = precision @ theta
-        return (np.sum(log_variance + ratio) + theta @ pull) / 2, design.T @ (1 - ratio) / 2 + pull
+        variance = (own := (1 - leverage) * np.exp(design @ theta)) + leverage
+        ratio, lengths = squares / variance, np.hypot(steps @ theta, _SMALL_STEP)
+        value = np.sum(np.log(variance) + ratio) / 2 + _STEP_RATE * lengths.sum() + 1e-3 * theta @ theta / 2
+        pull = _STEP_RATE * (steps @ theta / lengths) @ steps + 1e-3 * theta
+        return value, design.T @ ((1 - ratio) * own / variance) / 2 + pull
 
     start, bounds = np.zeros(design.shape[1]), [(-10, 10)] * design.shape[1]
     theta = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return tuple(np.split(theta / 2, ends))
+    return tuple(np.split((theta + _FREEDOM / len(squares)) / 2, ends))

@@ -15,6 +15,11 @@ _CHAINS = 8
 _REPEATS = 10  # fits to the real outcome, whose shares are averaged
 
 
+def likeliest(found: np.ndarray) -> np.ndarray:
+    """From (forests, chains, columns), each column's likeliest forest. "Used in any" is likely a priori among many."""
+    return np.take_along_axis(found, found.mean(1, keepdims=True).argmax(0)[None], axis=0)[0]
+
+
 @dataclass(frozen=True)
 class Usage:
     """Chains of `sweeps` on an outcome of so many `classes`, or of none.
@@ -34,9 +39,7 @@ class Usage:
         tasks = make_tasks(n_trees=_TREES, sparse=True, source=tuple(self.source.tolist()))
         rows = BinnedRows.of(x, tasks[0][0].groupings)
         jobs = [partial(self._used, task, rows, seed) for task in tasks for seed in rng.spawn(_CHAINS)]
-        found = np.reshape(workers.run("Selection", jobs), (len(tasks), _CHAINS, -1))
-        # "Used for any class" is likely a priori when classes are many, so take the likeliest class alone.
-        return np.take_along_axis(found, found.mean(1, keepdims=True).argmax(0)[None], axis=0)[0]
+        return likeliest(np.reshape(workers.run("Selection", jobs), (len(tasks), _CHAINS, -1)))
 
     def shares(
         self, x: np.ndarray, y: np.ndarray, permutations: int, rng: np.random.Generator, workers: Workers

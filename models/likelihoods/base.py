@@ -298,6 +298,14 @@ class Likelihood(ABC):
             )
         return slope.detach().numpy()[..., 0], -bend.numpy()[..., 0]
 
+    def working(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Internal: the working response about one draw's `contrasts`, and its precision; both are (contrasts, rows)."""
+        slope, information = self.row_slopes(predictor, latent, y)
+        if not information.min() >= 0 or not information.any():  # as for heavy tails, or a corner
+            information = np.full(slope.shape, np.mean(slope**2))
+        information = information.clip(1e-6 * information.mean())
+        return predictor.numpy()[..., 0] + slope / information, information
+
     def row_information(self, predictor: Tensor, latent: Latent, curvature: np.ndarray) -> np.ndarray:
         """Internal: the `curvature` of one draw's rows as it is expected, whatever their outcomes."""
         return np.full(curvature.shape, curvature.mean())

@@ -39,6 +39,13 @@ class Categorical(Likelihood):
         """What all classes share changes no probability."""
         return predictor - predictor.mean(-1)[..., None]
 
+    def working(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Of each class against the rest, whose log odds move by `classes` / (`classes` - 1) times its contrast."""
+        p, gain = self.mean(predictor).numpy()[0], self.classes / (self.classes - 1)
+        information = (p * (1 - p)).clip(1e-8)
+        residuals = (np.eye(self.classes)[y.astype(int)] - p) / (gain * information)
+        return (self.contrasts(predictor.numpy()[0]) + residuals).T, gain**2 * information.T
+
     def effect_scale(self, classes: np.ndarray | None) -> str:
         return "a class's log odds"
 

@@ -36,6 +36,11 @@ class Gaussian(Noisy):
             noise = noise.reshape(len(noise), -1) * kept["noise_factor"]
         return expected.unsqueeze(-1), self.sites_for(noise / scale)
 
+    def errors(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> np.ndarray:
+        """Internal: each draw's residuals over its noise, (draws, rows)."""
+        normal = self.distribution(predictor, latent)
+        return (y - normal.mean.numpy()) / normal.stddev.numpy()
+
     def effect_scale(self, classes: np.ndarray | None) -> str:
         return "the outcome"
 

@@ -236,7 +236,7 @@ class Outcome:
         with self._recovered(summary) as draws:
             return self.likelihood.log_prob(*draws, torch.tensor(self.coded)).numpy() - math.log(self.scale)
 
-    def ask(self, question: Callable[[Tensor, Latent], np.ndarray], summary: Summary) -> np.ndarray:
+    def ask(self, question: Callable[[Tensor, Latent], Any], summary: Summary) -> Any:
         """A family's own answer, from the predictor and sites of the draws."""
         with self._recovered(summary) as draws:
             return question(*draws)

@@ -6,7 +6,7 @@ With weights P w, an image's product is (x P) w. So x P is taken once, and the c
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -20,18 +20,21 @@ from pyrogrove.models.tensors import HoldsArrays
 
 #: A box keeps at least this many nodes: on fewer, a step's cost no longer lies in the voxels.
 FEWEST_NODES = 6000
+NO_VOXELS = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
 class Interpolation(HoldsArrays):
     """Each voxel as a mean of the nodes `corners`, weighted by `shares`; both are (voxels, corners of a cell).
 
-    `steps` is the width of a cell along each axis, in voxels; on a mesh, the vertices for each node.
+    `steps` is the width of a cell along each axis, in voxels; on a mesh, the vertices for each node. The `fine`
+    voxels are nodes themselves.
     """
 
     corners: np.ndarray
     shares: np.ndarray
     steps: tuple[int, ...]
+    fine: np.ndarray = field(default_factory=lambda: NO_VOXELS)
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # images remember their pools by it
 
@@ -66,11 +69,17 @@ def side_by_side(parts: Sequence[Interpolation | None], voxels: Sequence[int]) -
         place = slice(end - count, end), slice(own.corners.shape[1])
         corners[place], shares[place] = start + own.corners, own.shares
         start += int(own.corners.max()) + 1
-    return Interpolation(corners, shares, coarse[0].steps)
+    fine = [end - count + x.fine for x, end, count in zip(parts, np.cumsum(voxels), voxels, strict=True) if x]
+    return Interpolation(corners, shares, coarse[0].steps, np.concatenate(fine))
 
 
-def coarsen(basis: Basis, lattice: Lattice) -> tuple[Basis, Interpolation | None]:
-    """The same basis at fewer nodes, where that at least halves them. An axis keeps a node for each function."""
+def coarsen(
+    basis: Basis, lattice: Lattice, fine: np.ndarray = NO_VOXELS
+) -> tuple[Basis, Interpolation | None]:
+    """The same basis at fewer nodes, where that at least halves them. An axis keeps a node for each function.
+
+    The `fine` voxels stay nodes.
+    """
     shape = np.array([len(axis) for axis in lattice.axes])
     steps = np.maximum(shape // basis.functions_an_axis, 1)
     # Curves have so few functions that a step's cost lies in their nodes however many there are.
@@ -79,20 +88,28 @@ def coarsen(basis: Basis, lattice: Lattice) -> tuple[Basis, Interpolation | None
     if steps.max() == 1:
         return basis, None
     kept = [_every(axis[:, 0], step) for axis, step in zip(lattice.axes, steps, strict=True)]
-    sides = [
-        _sides(axis[:, 0], nodes, place)
-        for axis, nodes, place in zip(lattice.axes, kept, np.unravel_index(lattice.index, shape), strict=True)
-    ]
-    cells, box = list(itertools.product(*sides)), [len(nodes) for nodes in kept]
-    corners = np.stack([np.ravel_multi_index([node for node, _ in cell], box) for cell in cells], axis=1)
+    places = np.unravel_index(lattice.index, shape)
+    sides = [_sides(axis[:, 0], *own) for axis, *own in zip(lattice.axes, kept, places, strict=True)]
+    cells = list(itertools.product(*sides))
+    corners = np.stack([np.ravel_multi_index([node for node, _ in cell], shape) for cell in cells], axis=1)
     shares = np.stack([math.prod(share for _, share in cell) for cell in cells], axis=1)
-    used = np.unique(corners[shares > 0])
+    used, corners, shares = with_own_nodes(corners, shares, fine, lattice.index[fine])
     if 2 * len(used) > len(lattice.index):
         return basis, None
-    corners = np.where(shares > 0, np.searchsorted(used, corners), 0)
-    return basis.at(kept, used), Interpolation(
-        corners.astype(np.int32), shares.astype(np.float32), tuple(steps.tolist())
-    )
+    kept = [np.union1d(nodes, place[fine]) for nodes, place in zip(kept, places, strict=True)]
+    in_box = list(map(np.searchsorted, kept, np.unravel_index(used, shape)))
+    index = np.ravel_multi_index(in_box, [len(nodes) for nodes in kept])
+    return basis.at(kept, index), Interpolation(corners, shares, tuple(steps.tolist()), fine)
+
+
+def with_own_nodes(
+    corners: np.ndarray, shares: np.ndarray, fine: np.ndarray, nodes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the `fine` voxels these `nodes`. The result is the nodes in use, the corners among those, and the shares."""
+    corners, shares = corners.copy(), shares.astype(np.float32)
+    corners[fine, 0], shares[fine] = nodes, np.eye(shares.shape[1])[0]
+    used = np.unique(corners[shares > 0])
+    return used, np.where(shares > 0, np.searchsorted(used, corners), 0).astype(np.int32), shares
 
 
 def _every(positions: np.ndarray, step: int) -> np.ndarray:
@@ -107,4 +124,4 @@ def _sides(positions: np.ndarray, kept: np.ndarray, place: np.ndarray) -> list[t
     """Along one axis, the kept node on either side of each voxel, with its share."""
     between = np.interp(positions, positions[kept], np.arange(len(kept)))[place]
     before = np.minimum(between.astype(int), len(kept) - 2)
-    return [(before, before + 1 - between), (before + 1, between - before)]
+    return [(kept[before], before + 1 - between), (kept[before + 1], between - before)]

@@ -15,7 +15,7 @@ from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.sites import Sites, sample_site, typical_draw
 from pyrogrove.models.spatial.basis import Basis
-from pyrogrove.models.spatial.coarsening import Interpolation, coarsen
+from pyrogrove.models.spatial.coarsening import NO_VOXELS, Interpolation, coarsen
 from pyrogrove.models.spatial.decomposition import build_basis
 from pyrogrove.models.spatial.fused import FusedProjection, Pullback, can_fuse, project
 from pyrogrove.models.spatial.images import Images
@@ -103,13 +103,15 @@ class SpatialPrior(HoldsArrays):
         grid: str = "voxels",
         spectra: Sequence[Any] | None = None,
         curves: bool = False,
+        fine: np.ndarray = NO_VOXELS,
     ) -> "SpatialPrior":
         """The prior on a boolean mask's true voxels, `spacing` apart, or else on free `coordinates` (p, d).
 
         The length scale is learnt unless given, and so is the threshold unless it or `prior_inclusion` is.
         With `grid="auto"`, large images get their weights by interpolation from a grid as fine as the basis.
         With `curves`, only the mask's last axis is smooth, and the others number independent curves.
-        `spectra` is internal: the eigenfunctions of a mesh, of whose vertices the mask then picks some.
+        `spectra` is internal: the eigenfunctions of a mesh, of whose vertices the mask then picks some. So are the
+        `fine` voxels, which a coarse grid keeps as nodes.
         """
         if grid not in ("auto", "voxels"):
             raise ValueError(f"grid must be 'auto' or 'voxels'; got {grid!r}.")
@@ -118,7 +120,7 @@ class SpatialPrior(HoldsArrays):
         kernel = KERNELS[kernel] if isinstance(kernel, str) else kernel
         if spectra is not None and mask is not None:
             threshold = _checked_threshold(prior_inclusion, threshold, units, int(mask.sum()))
-            on_mesh, interpolation = spectral_basis(kernel, spectra, mask, length_scale, grid == "auto")
+            on_mesh, interpolation = spectral_basis(kernel, spectra, mask, length_scale, grid == "auto", fine)
             return cls(on_mesh, units, threshold, interpolation=interpolation)
         if coordinates is None:
             if mask is None or not 1 <= np.ndim(mask) <= 3:
@@ -133,7 +135,7 @@ class SpatialPrior(HoldsArrays):
         basis = build_basis(kernel, lattice, length_scale)
         if grid == "voxels":
             return cls(basis, units, threshold)
-        basis, interpolation = coarsen(basis, lattice)
+        basis, interpolation = coarsen(basis, lattice, fine)
         return cls(basis, units, threshold, interpolation=interpolation)
 
     @property
@@ -282,7 +284,8 @@ class SpatialPrior(HoldsArrays):
     def towards(self, images: Images, scores: Tensor) -> Tensor:
         """Internal: coefficients whose fields follow the images' covariance with `scores` (rows, units).
 
-        Each field peaks well above the threshold, and has some noise of its own so that no two are alike.
+        Each field peaks well above the threshold, and has some noise of its own so that no two are alike. It also
+        peaks where the grid has been refined, since a chain could search long for so small a place.
         """
         images, scores = self.pool(images), scores - scores.mean(0)
         covariance = (images.values if images.rows is None else images.in_use()) @ scores
@@ -293,9 +296,14 @@ class SpatialPrior(HoldsArrays):
         noise = typical_draw((1, self.units, self.basis.size)).to(scores)
         middle = scores.new_zeros(1) if self.basis.learns_length_scale else None
         field = partial(self.basis.field, length_scale_z=middle)
-        pull = torch.autograd.functional.vjp(field, noise, covariance[None])[1]
-        peak = float(np.median(self.threshold_table[:, 0])) + _ABOVE_THRESHOLD
-        return ((peak * pull / field(pull).abs().amax(1).unsqueeze(-1)).nan_to_num() + 0.2 * noise)[0]
+        peak, parts = float(np.median(self.threshold_table[:, 0])) + _ABOVE_THRESHOLD, [covariance]
+        if (grid := self.interpolation) is not None and len(grid.fine):
+            fine = np.isin(np.arange(len(covariance)), grid.corners[grid.fine, 0])
+            parts.append(covariance * torch.tensor(fine).to(covariance).unsqueeze(1))
+        pulls = (torch.autograd.functional.vjp(field, noise, part[None])[1] for part in parts)
+        return sum(
+            ((peak * x / field(x).abs().amax(1).unsqueeze(-1)).nan_to_num() for x in pulls), 0.2 * noise
+        )[0]
 
     def sample(self, name: str) -> Tensor:
         """Inside a Pyro model of your own: sample the sites, prefixed by `name`, and give (voxels, units)."""

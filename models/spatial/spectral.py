@@ -15,7 +15,7 @@ from scipy import linalg, sparse, stats
 from torch import Tensor
 
 from pyrogrove.models.spatial.basis import REACH
-from pyrogrove.models.spatial.coarsening import Interpolation
+from pyrogrove.models.spatial.coarsening import NO_VOXELS, Interpolation, with_own_nodes
 from pyrogrove.models.spatial.decomposition import SHORTEST, check_length_scale, scales_about
 from pyrogrove.models.spatial.kernels import Exponential, Kernel, Matern, SquaredExponential
 from pyrogrove.models.spatial.products import compiled
@@ -160,9 +160,14 @@ def _add_sparse_product(flat: np.ndarray, block: np.ndarray, out: np.ndarray, st
 
 
 def spectral_basis(
-    kernel: Kernel, spectra: Sequence[Any], mask: np.ndarray, length_scale: float | None, coarse: bool
+    kernel: Kernel,
+    spectra: Sequence[Any],
+    mask: np.ndarray,
+    length_scale: float | None,
+    coarse: bool,
+    fine: np.ndarray = NO_VOXELS,
 ) -> tuple[SpectralBasis, Interpolation | None]:
-    """On the `mask`'s elements, from each part's `Spectrum`. A `coarse` basis lies on the parts' nodes."""
+    """On the `mask`'s elements, from each part's `Spectrum`. A `coarse` basis lies on the parts' nodes and the `fine` voxels."""
     smoothness, number = _smoothness(kernel), mask.cumsum() - 1
     parts = sorted((part for part in spectra if mask[part.elements].any()), key=lambda part: -len(part.nodes))
     scales = _length_scales(smoothness, max(parts, key=lambda part: len(part.eigenvalues)), length_scale)
@@ -176,10 +181,15 @@ def spectral_basis(
         inside = np.flatnonzero(mask[part.elements])
         voxels, places = number[part.elements[inside]], inside
         if coarse:
-            own, share = part.corners[inside], part.shares[inside]
-            used = np.unique(own[share > 0])
-            corners[voxels, : own.shape[1]] = start + np.where(share > 0, np.searchsorted(used, own), 0)
-            shares[voxels, : own.shape[1]], places = share, part.nodes[used]
+            added = np.flatnonzero(np.isin(voxels, fine))
+            nodes = np.append(part.nodes, inside[added])
+            new = np.arange(len(part.nodes), len(nodes))
+            used, own, share = with_own_nodes(part.corners[inside], part.shares[inside], added, new)
+            corners[voxels, : own.shape[1]], shares[voxels, : own.shape[1]], places = (
+                start + own,
+                share,
+                nodes[used],
+            )
         else:
             corners[voxels, 0] = start + np.arange(len(inside))
         blocks.append(block := _functions_at(part, places))
@@ -193,7 +203,9 @@ def spectral_basis(
     basis = SpectralBasis(
         _merged(blocks), next(tables), next(tables), scales, index, np.ones(len(index), np.float32)
     )
-    return basis, Interpolation(corners, shares, (max(1, round(len(corners) / start)),)) if coarse else None
+    return basis, Interpolation(
+        corners, shares, (max(1, round(len(corners) / start)),), fine
+    ) if coarse else None
 
 
 def _smoothness(kernel: Kernel) -> float:

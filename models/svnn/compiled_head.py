@@ -86,6 +86,7 @@ def log_likelihood(
     projected: np.ndarray,
     image_scale: np.ndarray,
     covariates: np.ndarray,
+    deviations: np.ndarray,
     offset: np.ndarray,
     y: np.ndarray,
     gradient: np.ndarray,
@@ -102,7 +103,8 @@ def log_likelihood(
     """Each chain's log-likelihood, and its slope in that chain's `image_scale`.
 
     Fills the head's part of `gradient`; `projected` and any `offset` (chains, outputs, rows) become the slopes in
-    them. `y` has a line for all chains or one for each, and a row counts `counts` times.
+    them, and the covariates' prior `deviations` (chains, columns) the slopes in their logs. `y` has a line for all
+    chains or one for each, and a row counts `counts` times.
     """
     chains, units, rows = projected.shape
     real, columns = projected.dtype.type, covariates.shape[1]
@@ -133,8 +135,9 @@ def log_likelihood(
                 for i in range(rows):
                     slope[o, i] += weight * hidden[k, i]
             for j in range(columns):
+                weight = real(z[at_covariate + o * columns + j] * deviations[c, j])
                 for i in range(rows):
-                    slope[o, i] += z[at_covariate + o * columns + j] * covariates[i, j]
+                    slope[o, i] += weight * covariates[i, j]
 
         if family < 0:
             values[c] = _score_classes(family, slope, y[c % len(y)], counts)
@@ -149,8 +152,12 @@ def log_likelihood(
             total = slope[o].sum()
             grad[at_intercept + o] = total * (1 + scale)
             by_scale += total * z[at_intercept + o]
-            for j in range(columns):
-                grad[at_covariate + o * columns + j] = (slope[o] * covariates[:, j]).sum()
+        for j in range(columns):
+            deviation, deviations[c, j] = deviations[c, j], 0
+            for o in range(outputs):
+                at = at_covariate + o * columns + j
+                grad[at] = (slope[o] * covariates[:, j]).sum() * deviation
+                deviations[c, j] += grad[at] * z[at]
         for k in range(units):
             back[:] = 0
             for o in range(outputs):

@@ -72,6 +72,7 @@ def log_likelihood(
     projected: np.ndarray,
     image_scale: np.ndarray,
     covariates: np.ndarray,
+    deviations: np.ndarray,
     offset: np.ndarray,
     y: np.ndarray,
     gradient: np.ndarray,
@@ -96,13 +97,14 @@ def log_likelihood(
     at_gain, at_bias, _, at_scale, _, _, at_output, first_site, end = starts
     hidden = 0 if linear else units
     values, by_image_scale = np.empty(chains, projected.dtype), np.empty(chains)
-    terms, slope = np.empty((hidden + 2 + covariates.shape[1], rows)), np.empty((hidden + 1, rows))
+    columns, learnt = covariates.shape[1], (deviations != 1).any()
+    terms, slope = np.empty((hidden + 2 + columns, rows)), np.empty((hidden + 1 + columns * learnt, rows))
     features, residual = terms[:-1], terms[-1]
     by_sites, by_signal = np.empty(end - first_site), np.zeros(signal.shape)
-    for j in range(covariates.shape[1]):
-        for i in range(rows):
-            features[hidden + 1 + j, i] = covariates[i, j]
     for c in range(chains):
+        for j in range(columns):
+            for i in range(rows):
+                features[hidden + 1 + j, i] = covariates[i, j] * deviations[c, j]
         z, grad = position[c], gradient[c]
         input_scale, input_slope = (1.0, 0.0) if linear else softplus(z[at_gain], beta)
         scale, scale_slope = softplus(z[at_scale], beta)
@@ -142,6 +144,8 @@ def log_likelihood(
             grad[first_site:end], grad[at_output : at_output + len(features)] = by_sites, whitened
         if len(offset):
             offset[c, 0] = residual
+        for j in range(hidden + 1, len(slope)):
+            deviations[c, j - hidden - 1] = slope[j] @ features[j]
         by_scale = by_gain = 0.0
         for i in range(rows):
             by_scale += slope[hidden, i]

@@ -44,7 +44,8 @@ class OutputLayer:
         hidden = model.hidden(latent, model.prior.project(latent, inputs[0])).double()
         scale = model.output_scale(latent).double()
         rows = [(1 + scale).expand(-1, 1, hidden.shape[2])]
-        rows += [x[..., : model.covariates].mT.double().expand(len(hidden), -1, -1) for x in inputs[1:]]
+        deviations = model.covariate_deviations(latent).double().unsqueeze(-1)
+        rows += [x[..., : model.covariates].mT.double() * deviations for x in inputs[1:]]
         if model.activation is None:
             offset = (hidden * scale)[:, 0]
         else:

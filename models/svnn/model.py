@@ -30,6 +30,18 @@ _DIFFUSE_START = 1.5  # so far below the prior's median, the diffuse effect is n
 
 
 @dataclass(frozen=True)
+class VolumeScale:
+    """The prior standard deviation of the last `terms` covariates' effects, softplus(`sharpness` z) / `sharpness`.
+
+    Those covariates describe a lesion's volume, which every region's lesions share in. So the data must say whether
+    it matters: under this scale it has almost no effect in half of the prior, and can explain all in the other half.
+    """
+
+    terms: int
+    sharpness: float = 6.0
+
+
+@dataclass(frozen=True)
 class SVNN(WhitenedModel, HoldsArrays):
     """`model(images, covariates, y=y)`: a network whose first layer's weights follow a `SpatialPrior`.
 
@@ -46,7 +58,8 @@ class SVNN(WhitenedModel, HoldsArrays):
     network's place, and the prior has one unit an output. `covariates` is their number; with none, leave that
     argument out of the call. `image_scale` is a number, or the table that `SpatialPrior.image_scale` gives.
     With random `intercepts`, the covariates are followed by a column of levels for each grouping.
-    A `diffuse` effect adds a linear path from every voxel to the predictor.
+    A `diffuse` effect adds a linear path from every voxel to the predictor. With a `volume`, the prior of the last
+    covariates has a learnt scale.
 
     A subclass may add sites in `predictor_sites`, and override `predictor` or `head`. The constants above are
     the internal `softplus_beta`, `bias_deviation` and `typical_scale` (s; left out, the likelihood's).
@@ -60,6 +73,7 @@ class SVNN(WhitenedModel, HoldsArrays):
     covariates: int = 0
     intercepts: Intercepts | None = field(default=None, kw_only=True)
     diffuse: Diffuse | None = field(default=None, kw_only=True)
+    volume: VolumeScale | None = field(default=None, kw_only=True)
     # Scales of this form are about 1 at z = 0, free to vanish, and without the long upper tail in which a
     # log-normal scale makes the posterior many times stiffer.
     softplus_beta: float = field(default=0.7, kw_only=True, repr=False)
@@ -69,12 +83,16 @@ class SVNN(WhitenedModel, HoldsArrays):
     def __post_init__(self) -> None:
         if self.activation is None and (self.prior.units != self.likelihood.outputs or self.dense_layers):
             raise ValueError("The linear model has one unit an output, and no dense layers.")
+        if self.volume and not 0 < self.volume.terms <= self.covariates:
+            raise ValueError("The terms of lesion volume must be among the covariates.")
 
     def predictor_sites(self) -> Sites:
         outputs = {"output": self.likelihood.outputs}
         sites = self.prior.sites | {"output_scale_z": {}, "intercept_z": outputs}
         if self.covariates:
             sites["covariate_z"] = outputs | {"covariate": self.covariates}
+        if self.volume:
+            sites["volume_scale_z"] = {}
         if self.intercepts:
             sites |= self.intercepts.sites(self.likelihood.outputs)
         if self.diffuse:
@@ -113,8 +131,12 @@ class SVNN(WhitenedModel, HoldsArrays):
                 latent[name].mul_(0.3)
         if self.diffuse:  # it would fit a focal effect at once, and leave the units no gradient to find it by
             latent["diffuse_scale_z"].mul_(0.3).sub_(_DIFFUSE_START)
-        if self.activation is None:
-            latent["coefficients"].mul_(0.7).add_(self._first_coefficients(inputs[0], y))
+        if "volume_scale_z" in latent:  # where it is nearly off, no gradient would turn it on
+            latent["volume_scale_z"].mul_(0.3).add_(1)
+        refined = self.prior.interpolation is not None and len(self.prior.interpolation.fine)
+        if self.activation is None or refined:
+            led = slice(2 * self.likelihood.outputs)
+            latent["coefficients"][:, led].mul_(0.7).add_(self._first_coefficients(inputs[0], y)[led])
 
     def _first_coefficients(self, images: Any, y: Tensor | None) -> Tensor:
         """Units take turns to follow each output's first gradient, and then its opposite.
@@ -165,6 +187,19 @@ class SVNN(WhitenedModel, HoldsArrays):
             softplus(latent["output_scale_z"].view(-1, 1, 1), beta=self.softplus_beta) * self._typical_scale
         )
 
+    def covariate_deviations(self, latent: Latent) -> Tensor:
+        """Internal: of each covariate's prior, (..., covariates)."""
+        ones = torch.ones_like(latent["output_scale_z"]).unsqueeze(-1).repeat_interleave(self.covariates, -1)
+        if self.volume is None:
+            return ones
+        scale = softplus(latent["volume_scale_z"], beta=self.volume.sharpness).unsqueeze(-1)
+        return torch.cat([ones[..., self.volume.terms :], scale * ones[..., : self.volume.terms]], -1)
+
+    def covariate_effects(self, latent: Latent) -> Tensor:
+        """Internal: α, (..., outputs, covariates)."""
+        z = latent["covariate_z"]
+        return z * self.covariate_deviations(latent).unsqueeze(-2) if self.volume else z
+
     def head(self, latent: Latent, projected: Tensor, covariates: Tensor | None = None) -> Tensor:
         """The predictor (chains, rows, outputs) from the products that `project` gives."""
         units = self.prior.units
@@ -175,7 +210,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         if self.diffuse:
             predictor = predictor + self.diffuse.added(latent, projected[:, units:], covariates)
         if covariates is not None and self.covariates:
-            predictor = predictor + latent["covariate_z"] @ covariates[..., : self.covariates].mT
+            predictor = predictor + self.covariate_effects(latent) @ covariates[..., : self.covariates].mT
         if covariates is not None and self.intercepts:
             predictor = predictor + self.intercepts.added(latent, covariates)
         return predictor.mT

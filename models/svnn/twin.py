@@ -22,7 +22,7 @@ class Twin:
 
     def __init__(self, model: Any, image_scales: np.ndarray, form: compiled_head.Form, sites: Sites) -> None:
         self.prior, self.intercepts, self.columns = model.prior, model.intercepts, model.covariates
-        self.diffuse = model.diffuse
+        self.diffuse, self.volume = model.diffuse, model.volume
         self.image_scales, self.form = image_scales, form
         ends = np.cumsum([0, *site_sizes(sites)])
         places = {name: slice(*ends[i : i + 2]) for i, name in enumerate(sites)}
@@ -31,6 +31,7 @@ class Twin:
         self.starts = np.array([*starts, own[0].start, own[-1].stop])
         self.group_places: list[Any] = [places.get("group_scale_z"), places.get("group_z")]
         self.diffuse_places: list[Any] = [places.get("diffuse_scale_z"), places.get("diffuse_z")]
+        self.volume_place = places.get("volume_scale_z")
         self.places: list[Any] = [places.get(name) for name in self.prior.fused_sites]
         self.shapes = [tuple(sites.get(name, {}).values()) for name in self.prior.fused_sites]
         self.marginal, self.size = "intercept_z" not in sites, int(ends[-1])
@@ -62,7 +63,9 @@ class Twin:
         if path is not None:
             offset = offset + path if len(offset) else path
         outcomes = y.to(position.dtype).contiguous().numpy().reshape(-1, rows)
-        shared = z, self.starts, projected, scale[:, 0], covariates, offset, outcomes, gradient, *self.form
+        deviations, pull_deviations = self._deviations(z)
+        rowwise = covariates, deviations, offset, outcomes
+        shared = z, self.starts, projected, scale[:, 0], *rowwise, gradient, *self.form
         by_signal = signal
         if self.marginal:
             normal = np.empty((2, 0, 0)) if stand_in is None else stand_in.numpy().reshape(2, -1, rows)
@@ -73,6 +76,7 @@ class Twin:
             counts = np.ones(rows, z.dtype) if weights is None else weights.numpy()
             value, by_scale = compiled_head.log_likelihood(*shared, counts)
         pull_offset(offset, gradient)
+        pull_deviations(deviations, gradient)
         pull_path(by_signal if path is None else offset, gradient)
         by_sites = list(pullback(projected))
         if scale_slope is not None:
@@ -81,6 +85,21 @@ class Twin:
             if at is not None:
                 gradient[:, at] = part.reshape(len(z), -1)
         return torch.from_numpy(value), torch.from_numpy(gradient)
+
+    def _deviations(self, z: np.ndarray) -> tuple[np.ndarray, Callable[..., None]]:
+        """Of the covariates' priors, (chains, columns), and what fills a gradient from the slopes in their logs."""
+        deviations = np.ones((len(z), self.columns))
+        if (volume := self.volume) is None:
+            return deviations, lambda slope, gradient: None
+        raised = volume.sharpness * z[:, self.volume_place].astype(float)
+        height = np.logaddexp(0, raised).clip(1e-300)
+        deviations[:, -volume.terms :] = height / volume.sharpness
+
+        def pull(slope: np.ndarray, gradient: np.ndarray) -> None:
+            by_log_scale = slope[:, -volume.terms :].sum(1, keepdims=True)
+            gradient[:, self.volume_place] = by_log_scale * volume.sharpness * special.expit(raised) / height
+
+        return deviations, pull
 
     def _diffuse(self, z: np.ndarray, images: Any) -> tuple[Any, np.ndarray, np.ndarray, Callable[..., None]]:
         """What a diffuse effect adds to the offset; or if it is integrated out, its axes and its signal along each.

@@ -1,4 +1,4 @@
-"""Large images are sampled on a coarser grid, and a signal finer than that is not lost in silence."""
+"""Large images are sampled on a coarser grid, and a signal finer than that gets a finer one."""
 
 import warnings
 
@@ -47,17 +47,23 @@ def test_a_region_is_found_at_the_images_resolution_and_after_loading(tmp_path):
     assert "2 × 2 voxels apart" in again.report(tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def test_a_small_nucleus_is_named_and_the_advice_finds_it(tmp_path):
-    y = outcome(X, np.s_[71:72, 33:35])
-    with pytest.warns(UserWarning, match="finer detail") as caught:
-        model = STGPRegressor(**SETTINGS).fit(X, y)
-    (found,) = (item.message.args[0] for item in caught if item.category is UserWarning)
-    assert found.kind == "fine_signal" and np.abs(np.subtract(found.facts["place"], (71, 33.5))).max() < 2
-    assert "fine_signal" in kinds(load(model.save(tmp_path / "model.nc")))
-    mask = np.zeros(SHAPE, bool)
-    mask[65:77, 28:40] = True
-    closer = STGPRegressor(**SETTINGS | {"length_scale": None}, mask=mask, grid="voxels").fit(X, y)
-    assert np.argwhere(closer.select().mask).tolist() == [[71, 33], [71, 34]]
+def test_the_grid_is_refined_about_a_small_nucleus(tmp_path):
+    y, checkpoint = outcome(X, np.s_[71:72, 33:35]), tmp_path / "fit.checkpoint"
+    model = STGPRegressor(**SETTINGS | {"length_scale": None}, checkpoint=checkpoint).fit(X[:300], y[:300])
+    assert list(tmp_path.iterdir()) == [checkpoint] and "fine_signal" not in kinds(model)
+    model = load(model.save(tmp_path / "model.nc"))
+    fine = np.argwhere(model.space_.mask)[model.model_.prior.interpolation.fine]
+    assert [71, 33] in fine.tolist() and np.abs(fine - (71, 33)).max() < 10
+    assert model.score(X[300:], y[300:]) > 0.6  # of 0.74
+    assert model.effect_[71, 33:35].sum() == pytest.approx(2**0.5, rel=0.2)
+    assert "was sampled again" in model.report(tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_signal_that_is_still_blurred_after_the_last_refinement_is_named(monkeypatch):
+    monkeypatch.setattr("pyrogrove.estimators.image_model._REFINEMENTS", 0)
+    with pytest.warns(UserWarning, match="finer detail"):
+        model = STGPRegressor(**SETTINGS | {"warmup": 60, "thin": 1}).fit(X, outcome(X, np.s_[71:72, 33:35]))
+    assert np.abs(np.subtract(model.selection_caveats_[-1].facts["place"], (71, 33.5))).max() < 2
 
 
 @pytest.mark.parametrize("lesions", [False, True])
@@ -66,7 +72,7 @@ def test_noise_raises_no_alarm(lesions):
         model = STGPRegressor(**SETTINGS | {"warmup": 60, "thin": 1}).fit(
             1.0 * (X > 1.8) if lesions else X, np.exp(NOISE)
         )
-    assert model.model_.prior.interpolation is not None and "fine_signal" not in kinds(model)
+    assert model.model_.prior.interpolation.fine.size == 0 and "fine_signal" not in kinds(model)
 
 
 def test_every_voxel_can_be_asked_for():

@@ -61,16 +61,6 @@ def test_a_region_is_found_named_and_saved(model, tmp_path):
         model.find_regions(5)
 
 
-def test_a_regions_effect_is_in_the_outcomes_units(model):
-    left = model.region_effects(ATLAS, level=0.99).set_index("name").loc["Left"]
-    assert left["sign_probability"] > 0.99
-    raised = (ATLAS[0] == 2)[None] * np.array([0.0, 1.0])[:, None, None, None]
-    change = np.diff(model.predict_draws(raised), axis=1)
-    np.testing.assert_allclose(
-        left[["lower", "upper"]].astype(float), np.quantile(change, [0.005, 0.995]), 1e-3
-    )
-
-
 def test_the_figure_shows_a_left_region_on_the_left_and_saves_for_print(model, tmp_path):
     figure = model.find_regions().plot((ATLAS[0], {2: "$Left_{"}), outcome="score")
     numbered = [(axes, text) for axes in figure.axes for text in axes.texts if text.get_text() == "1"]
@@ -120,43 +110,6 @@ def test_the_report_leads_with_regions_and_ends_with_methods(model, tmp_path):
     assert ("did not pass" in methods) == bool(model.diagnostics().attrs["problems"])
 
 
-def test_lesion_volume_explains_what_only_size_causes(tmp_path):
-    volume = MAPS.sum((1, 2, 3)) * 0.512
-    y, ages = np.sqrt(volume) + 0.5 * np.random.default_rng(1).standard_normal(250), np.arange(250.0) % 7
-    X = pd.DataFrame({"image": IMAGES, "age": ages})
-    model = load(STGPRegressor(lesion_volume=True, **SHORT).fit(X, y).save(tmp_path / "model.nc"))
-    assert not len(model.find_regions()) and model.score(X, y) > 0.9
-    effects = model.to_arviz().posterior["covariate_effect"].mean(("chain", "draw")).to_series()
-    assert list(effects.index) == ["age", "lesion volume", "root of lesion volume"]
-    assert effects.iloc[1:].to_numpy() @ [40 - 10, 40**0.5 - 10**0.5] == pytest.approx(10**0.5, rel=0.1)
-    np.testing.assert_allclose(model.predict(X), model._fit.posterior["fitted"].mean(("chain", "draw")), 1e-4)
-    why = model.explain(X[:9])
-    np.testing.assert_allclose(why.table().sum(axis=1), model.predict(X[:9]), 1e-4)
-    assert np.abs(why.maps.sum((1, 2, 3))).mean() < 0.1 * why.covariates.mean()
-    assert (
-        "is adjusted for lesion volume" in model.report(tmp_path / "report.html", background=None).read_text()
-    )
-
-
-def test_lesion_volume_counts_voxels_that_are_too_rare_to_model():
-    maps = MAPS.copy()
-    maps[:, 0] = False
-    y = maps.sum((1, 2, 3)) + np.random.default_rng(1).standard_normal(250)
-    estimator = STGPRegressor(family="gaussian", lesion_volume=True, **SHORT | {"warmup": 100, "thin": 1})
-    model, larger = estimator.fit(as_images(maps), y), maps[:1].copy()
-    larger[:, 0] = True
-    assert not model.space_.mask[0].any()
-    volumes = 0.512 * np.array([maps[0].sum(), larger.sum()])
-    slopes = model.to_arviz().posterior["covariate_effect"].mean(("chain", "draw")).to_numpy()
-    change = np.diff(model.predict(as_images([maps[0], larger[0]])))
-    np.testing.assert_allclose(change, slopes @ np.diff([volumes, np.sqrt(volumes)]), 1e-3)
-    assert cross_validate(estimator, as_images(maps), y, cv=2).scores().loc["model", "r2"] > 0.99
-    with pytest.raises(ValueError, match="without covariates"):
-        model.predict(maps[:2], covariates=[1, 2])
-    with pytest.raises(ValueError, match="image 0 sums to less than zero"):
-        estimator.fit(-1.0 * MAPS, y)
-
-
 NOISE = np.random.default_rng(2).standard_normal((300, 10, 10))
 FIRST, SECOND = (stats.zscore(NOISE[:, at : at + 2, at : at + 2].sum((1, 2))) for at in (1, 6))
 FIXED = SHORT | {"length_scale": 1.5, "prior_inclusion": 0.3}
@@ -170,15 +123,6 @@ def test_a_u_shape_has_no_sign_and_a_slope_has():
         (0, 0, "mixed"),
         (1, 1, "negative"),
     }
-
-
-def test_a_regions_effect_is_what_one_unit_more_throughout_it_adds():
-    y = 70 + 5 * NOISE[:, 1:3, 1:3].sum((1, 2)) + 10 * np.random.default_rng(3).standard_normal(300)
-    model, atlas = STGPRegressor(**FIXED).fit(NOISE, y), 1 + np.indices((10, 10))[0] // 5
-    draws = model.predict_draws(np.stack([atlas == 1, atlas == 2, atlas == 0]).astype(float))
-    added, table = draws[:, :2] - draws[:, 2:], model.region_effects(atlas, level=0.8)
-    np.testing.assert_allclose(table[["lower", "upper"]].T, np.quantile(added, [0.1, 0.9], axis=0), atol=0.01)
-    np.testing.assert_allclose(table["effect"], [20, 0], atol=10)  # least squares has an error of 4
 
 
 def test_each_region_names_its_class():

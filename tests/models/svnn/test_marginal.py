@@ -11,10 +11,12 @@ from pyrogrove.inference.targets import MarginalTarget, ModelTarget
 from pyrogrove.models import SVNN, Bernoulli, Gaussian, Images, SpatialPrior
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.svnn.marginal import Marginal, has_marginal
+from pyrogrove.models.svnn.model import VolumeScale
 
 NETWORKS = {
     "default": {},
     "covariates": {"covariates": 2},
+    "lesion volume": {"covariates": 3, "volume": VolumeScale(2)},
     "linear": {"activation": None, "covariates": 1},
     "random intercepts": {"covariates": 1, "intercepts": Intercepts((4,))},
     "tanh, dense": {"activation": "tanh", "dense_layers": (4,), "covariates": 1},

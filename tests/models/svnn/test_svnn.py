@@ -17,6 +17,7 @@ from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import NegativeBinomial, Ordinal, StudentT, Survival
 from pyrogrove.models.spatial import fused
 from pyrogrove.models.spatial.tables import table_nodes
+from pyrogrove.models.svnn.model import VolumeScale
 
 ROWS = 17
 LIKELIHOODS = {
@@ -35,6 +36,7 @@ FAMILIES = {
 OPTIONS = {
     "default": {},
     "covariates": {"covariates": 2},
+    "lesion volume": {"covariates": 3, "volume": VolumeScale(2)},
     "tanh": {"activation": "tanh", "covariates": 1},
     "sigmoid, dense": {"activation": "sigmoid", "dense_layers": (4, 2)},
     "linear": {"activation": None},
@@ -88,7 +90,7 @@ def test_fast_path_equals_pyros_log_joint(outcome, options, rows, monkeypatch):
         torch.testing.assert_close(gradient, torch.autograd.grad(log_joint, chain)[0])
 
 
-@pytest.mark.parametrize("options", ["default", "linear", "random intercepts", "tanh"])
+@pytest.mark.parametrize("options", ["default", "linear", "random intercepts", "tanh", "lesion volume"])
 @pytest.mark.parametrize("outcome", [*FAMILIES, "poisson"])
 def test_decoupling_is_a_change_of_variables(outcome, options, monkeypatch):
     """The density that the chains see is the model's own times the Jacobian, and so is its gradient."""
