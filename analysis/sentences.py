@@ -87,17 +87,14 @@ def not_converged(
 
 @finding
 def association(element: str = "voxel") -> str:
-    return (
-        f"A selected {element} helps to predict the outcome given all the others. That is no evidence of cause, and it "
-        "takes the rows as independent subjects."
-    )
+    return f"A selected {element} helps to predict the outcome given all the others. That is no evidence of cause."
 
 
 @finding
 def lesions() -> str:
     return (
-        "Lesions cover neighbouring voxels together, so the data can hardly tell those apart, and the false "
-        "discovery rate may not hold. `pyrogrove.check_calibration` tries it on these very maps."
+        "Lesions cover neighbouring voxels together, so the data can hardly tell those apart, and few single voxels "
+        "are selected. Regions find more. `pyrogrove.check_calibration` tries both on these very maps."
     )
 
 
@@ -129,8 +126,8 @@ def uncorrected_effects(private_part: bool) -> str:
 @finding
 def refined_grid(count: int, noun: str) -> str:
     return (
-        f"The residuals of a first run followed finer detail than that, so {count:,} {noun} there became nodes, and the "
-        "model was sampled again."
+        f"The residuals of a first run followed finer detail than that, so {count:,} {noun} there became nodes, and "
+        "the model was sampled again."
     )
 
 

@@ -118,8 +118,8 @@ class CrossValidation:
     def compare(self) -> pd.DataFrame:
         """One row a baseline: the model's `gain` over it in the `measure`, on the same rows.
 
-        `low` and `high` bound an approximate interval at `level`. `verdict` is "better" or "worse" where that, and one of
-        90%, exclude zero, and else "unclear". The interval counts groups rather than rows as independent, and is
+        `low` and `high` bound an approximate interval at `level`. `verdict` is "better" or "worse" where that, and
+        one of 90%, exclude zero, and else "unclear". The interval counts groups, not rows, as independent, and is
         widened because the splits share their training rows.
         """
         own, rows = losses(self.observed, self.predictions[MODEL]), {}

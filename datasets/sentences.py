@@ -102,16 +102,16 @@ def repeated_measures() -> str:
 @finding
 def ids_as_random_effects(columns: list[str]) -> str:
     return (
-        f"The ids in {', '.join(map(repr, columns))} repeat, so each got a random intercept. `random_effects=[]` takes the "
-        "rows as independent."
+        f"The ids in {', '.join(map(repr, columns))} repeat, so each got a random intercept. "
+        "`random_effects=[]` takes the rows as independent."
     )
 
 
 @finding
 def numbered_sites(columns: list[str]) -> str:
     return (
-        f"The numbers in {', '.join(map(repr, columns))} were taken as the labels of sites. To use them as quantities, name "
-        "them in `keep_columns`."
+        f"The numbers in {', '.join(map(repr, columns))} were taken as the labels of sites. To use them as "
+        "quantities, name them in `keep_columns`."
     )
 
 

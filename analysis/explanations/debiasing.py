@@ -1,14 +1,14 @@
 """A one-step correction of the posterior of a region's effect (Yiu, Fong, Holmes and Rousseau 2023).
 
 The prior shrinks an effect, and spreads it over the places that vary with it. Let X be the images, u the image of a
-region, z the working response, and w a draw of the voxels' mean effects, with the rows scaled to unit noise. In the place
-of uᵀw, each draw is
+region, z the working response, and w a draw of the voxels' mean effects, with the rows scaled to unit noise. In the
+place of uᵀw, each draw is
 
     αᵀz + (u - Xᵀα)ᵀw + ‖α‖ε,      ε standard normal.
 
-α gives the best linear estimate of the effect that is unbiased for a change throughout the region, when all other effects
-are a smooth Gaussian field. So the posterior only supplies what that estimate cannot tell apart from the region. For a
-family that is not Gaussian, ε follows the likelihood itself along the direction that α picks out.
+α gives the best linear estimate of the effect that is unbiased for a change throughout the region, when all other
+effects are a smooth Gaussian field. So the posterior only supplies what that estimate cannot tell apart from the
+region. For a family that is not Gaussian, ε follows the likelihood itself along the direction that α picks out.
 """
 
 from collections.abc import Iterator
@@ -57,7 +57,7 @@ class TrainingInputs:
 
 
 class Correction(NamedTuple):
-    """Of one contrast: the images u - Xᵀα, (nodes, regions), and all that is `added` to their effects, (draws, regions)."""
+    """The images u - Xᵀα, (nodes, regions), and all that is `added` to their effects, (draws, regions)."""
 
     images: np.ndarray
     added: np.ndarray
@@ -109,7 +109,7 @@ def _posterior_mean(predictor: Tensor, latent: Latent) -> tuple[Tensor, Latent]:
 
 
 def field_root(model: SVNN, neighbours: np.ndarray, sizes: np.ndarray) -> sparse.csr_array:
-    """Of the field's covariance at the nodes, given the pairs of `neighbours` and the `sizes` of the voxels' effects."""
+    """A root of the field's covariance at the nodes, given the `neighbours` and the `sizes` of the voxels' effects."""
     gains = model.prior.voxel_gains
     if (grid := model.prior.interpolation) is None:
         links = sparse.csr_array((np.ones(neighbours.shape[1]), tuple(neighbours)), (len(gains),) * 2)

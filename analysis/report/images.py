@@ -23,8 +23,9 @@ def image_sections(subject: Subject, request: Request) -> tuple[list[Verdict], d
         f"{name} {row.contribution:.3g} ({row.low:.2g} to {row.high:.3g})" for name, row in table.iterrows()
     )
     details = [
-        f"Setting one to its mean image moves {scale} by these deviations over the training rows, with {percent(request.level)} "
-        f"intervals: {sizes}. A deviation is never zero, so by itself it is no evidence that an image matters."
+        f"Setting one to its mean image moves {scale} by these deviations over the training rows, with "
+        f"{percent(request.level)} intervals: {sizes}. A deviation is never zero, so by itself it is no "
+        "evidence that an image matters."
     ]
     facts = {"contributions": table["contribution"].to_dict()}
     gains = (

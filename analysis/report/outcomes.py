@@ -90,7 +90,8 @@ def _doubt(fit: Fit, level: float) -> list[Verdict]:
         capped = piled[-1] and counts[-1] >= counts[-2]
         counted = whole and values[0] >= 0 and not capped and stats.skew(y) > 0.5
         family, what = ("negative_binomial", "whole numbers") if counted else ("ordinal", "bounded")
-        why = f"The outcome is {what}, and {leaving:.0%} of the {percent(level)} intervals reach values that it cannot take."
+        why = f"The outcome is {what}, and {leaving:.0%} of the {percent(level)} intervals "
+        why += "reach values that it cannot take."
     elif len(values) <= 10:
         family, why = "ordinal", f"The outcome takes only {len(values)} values."
     elif skewed:

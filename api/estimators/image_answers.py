@@ -52,8 +52,8 @@ class ImageAnswers(ImagePredictions):
 
         The baseline is the prediction for the mean training image, or for lesion maps an empty one, at the mean
         covariates. Where the model is adjusted for lesion volume, a map holds that fixed, and what the volume adds is
-        among the `covariates`. A classifier explains the probability of `label`: left out, of the second of two classes, or
-        of each row's most probable among more.
+        among the `covariates`. A classifier explains the probability of `label`: left out, of the second of two
+        classes, or of each row's most probable among more.
         """
         check_is_fitted(self)
         with one_thread():

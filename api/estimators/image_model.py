@@ -3,7 +3,7 @@
 import os
 import warnings
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,7 +37,7 @@ from pyrogrove.estimators.image_budget import (
 )
 from pyrogrove.estimators.image_priors import diffuse_effect, lesion_layer, weight_prior, with_tuned_warp
 from pyrogrove.estimators.image_run import ImageRun, Work
-from pyrogrove.estimators.looking import look_at_study, say
+from pyrogrove.estimators.looking import fitted_rows, look_at_study, say, with_repeats_left_out
 from pyrogrove.estimators.outcomes import intercepts_for, with_varying_noise
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
@@ -149,7 +149,11 @@ class ImageModel(ImageAnswers):
         encoder = None if plain else Covariates.learn(encoding, encoded, volumes, layer or 0)
         labels = row_labels(len(voxels), X, y, table)
         look = look_at_study(images, given, (table, encoding, encoded), outcome, labels)
+        look = with_repeats_left_out(look, voxels, encoding, encoded, outcome, labels)
         say(look, self.allow_odd_rows, stacklevel=3)
+        rows = fitted_rows(look.findings, len(voxels))
+        voxels, encoded, outcome = voxels[rows], encoded[rows], outcome.take(rows)
+        volumes = None if volumes is None else volumes[rows]
         # The mean image and the maps would show where that one patient's lesion lies.
         voxels = blanked(voxels, lone_voxels(voxels))
         varying = voxels.min(0) < voxels.max(0)
@@ -240,10 +244,16 @@ class ImageModel(ImageAnswers):
         y, covariates = match_rows(X, y=one_spelling(y, "the outcome"), covariates=covariates)
         with one_thread():
             new = self._read_new(X, covariates, y)
-            inputs = self._inputs_of(replace(new, voxels=blanked(new.voxels, np.asarray(self._nonzero) == 0)))
+            rows = fitted_rows(self._odd_rows, len(new.voxels))
+            outcome = self._read_outcome(y, len(new.voxels)).take(rows)
+            voxels = blanked(new.voxels[rows], np.asarray(self._nonzero) == 0)
+            table, volumes = (
+                x if x is None else x[rows] for x in (new.table and new.table.matrix, new.volumes)
+            )
+            inputs = self._inputs(voxels, self._centre, self._covariates, table, volumes)
             known = self.space_, self._varying, self._rule, self._odd_rows, self._image_range
             work = ImageRun(self.model_, self._fit.outcome, inputs, self._covariates, *known)
-            work.check_same_data(self._read_outcome(y, len(inputs[0])), self._fit, self.draws_)
+            work.check_same_data(outcome, self._fit, self.draws_)
             work.aim(ending.backend, ending.batch_size, self.device, chains)
             work.target.batch_size = ending.batch_size  # it has been evened out once already
             check_memory(self.model_, work.target, chains, before + more)

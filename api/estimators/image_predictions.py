@@ -90,9 +90,8 @@ class ImagePredictions(BayesianEstimator):
                 raise ValueError(f"X lacks {len(missing)} of the model's columns, such as {missing[0]!r}.")
             X = X[names]
         given, table = split_frame(X, covariates, columns)
-        if not (self._table_encoding and self._table_encoding.given) and np.size(covariates) * (
-            covariates is not None
-        ):
+        takes_any = self._table_encoding is not None and self._table_encoding.given
+        if covariates is not None and np.size(covariates) and not takes_any:
             raise ValueError("The model was fitted without covariates, so it cannot use any.")
         voxels, gaps, sums = read_new_images(given, self.space_)
         terms = self._covariates and self._covariates.volume
@@ -176,7 +175,7 @@ class ImagePredictions(BayesianEstimator):
         return {**summary, "noise_factor": np.broadcast_to(factor, summary["fitted"].shape)}
 
     def _predict_with(self, reduce: Question, X: Any, covariates: Any, *, widen: bool = False) -> np.ndarray:
-        """`reduce` of the draws at new images, by blocks of rows. With `widen`, what is unknown of a row is drawn too."""
+        """`reduce` of the draws at new images, in blocks. With `widen`, what is unknown of a row is drawn too."""
         check_is_fitted(self)
         blocks = []
         with one_thread():

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.reading import TrainingImages
 from pyrogrove.datasets.images.sources import ImageStack
 from pyrogrove.datasets.images.surface_files import by_side
 from pyrogrove.datasets.layers import Layers
+from pyrogrove.datasets.rows import sentences
 from pyrogrove.datasets.rows.check import (
     Look,
     OutcomeKind,
@@ -19,13 +21,17 @@ from pyrogrove.datasets.rows.check import (
     look_at_images,
     look_at_numbers,
     look_at_table,
+    named_rows,
     refuse,
     row_names,
 )
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.groupings import unmodelled_ids
+from pyrogrove.inference.thinning import rows_to_fit
 from pyrogrove.models.likelihoods import StudentT
 from pyrogrove.models.likelihoods.outcome import Outcome
+
+_MOST_COLUMNS = 2000  # evenly spread, that the choice of rows looks at
 
 
 def image_names(pictures: Any, labels: pd.Index) -> list[str]:
@@ -91,6 +97,38 @@ def look_at_features(
     return look._replace(
         findings=(*look.findings, *unmodelled_ids(table, labels, x[:, encoding.features.stop :]))
     )
+
+
+def with_repeats_left_out(
+    look: Look,
+    x: np.ndarray,
+    encoding: Encoding | None,
+    encoded: np.ndarray,
+    outcome: Outcome,
+    labels: pd.Index,
+) -> Look:
+    """With a finding for each grouping whose intercepts would hide the effects of the features or voxels `x`."""
+    if encoding is None:
+        return look
+    for at, name in enumerate(encoding.groupings, encoding.features.stop):
+        rows = np.arange(len(x))[fitted_rows(look.findings, len(x))]
+        known = (
+            x[:, :: -(-x.shape[1] // _MOST_COLUMNS)][rows],
+            outcome.warped.numbers[rows],
+            encoded[rows, at],
+        )
+        if len(left := np.delete(rows, rows_to_fit(*known, declared=name not in encoding.optional))):
+            found = sentences.repeats_left_out(
+                *named_rows(left, row_names(labels)), name, len(rows) - len(left)
+            )
+            look = look._replace(findings=(*look.findings, found))
+    return look
+
+
+def fitted_rows(findings: tuple[Finding, ...], count: int) -> np.ndarray | slice:
+    """Those that no finding leaves out. All of them are a slice, so that taking them copies nothing."""
+    left = [row for found in findings if found.kind == "repeats_left_out" for row in found.facts["rows"]]
+    return np.setdiff1d(np.arange(count), left) if left else slice(None)
 
 
 def _numbers(outcome: Outcome) -> tuple[np.ndarray, OutcomeKind]:

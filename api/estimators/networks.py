@@ -110,7 +110,8 @@ class BNNRegressor(FamilyRegressor, _BayesianNetwork):
         "auto" chooses from the training outcome, and keeps results in its units. Or "gaussian", "student_t",
         "ordinal", "poisson", "negative_binomial" or "survival"; or a `Likelihood`.
     random_effects
-        The names of columns, such as a site or a subject, whose levels each get a random intercept.
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that
+        repeat get one without being named, unless this is an empty list.
     keep_columns
         The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
     allow_odd_rows
@@ -153,7 +154,8 @@ class BNNClassifier(TabularClassifier, _BayesianNetwork):
     chains, warmup, draws, thin
         As the back end reads them; None is its default. The evidence method reads `draws` alone (200).
     random_effects
-        The names of columns, such as a site or a subject, whose levels each get a random intercept.
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that
+        repeat get one without being named, unless this is an empty list.
     keep_columns
         The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
     allow_odd_rows

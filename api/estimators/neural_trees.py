@@ -79,7 +79,8 @@ class BNTRegressor(FamilyRegressor, _NeuralTree):
         "auto" chooses from the training outcome, and keeps results in its units. Or "gaussian", "student_t",
         "ordinal", "poisson", "negative_binomial" or "survival".
     random_effects
-        The names of columns, such as a site or a subject, whose levels each get a random intercept.
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that
+        repeat get one without being named, unless this is an empty list.
     keep_columns
         The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
     allow_odd_rows
@@ -126,7 +127,8 @@ class BNTClassifier(TabularClassifier, _NeuralTree):
     selection_sweeps
         The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
     random_effects
-        The names of columns, such as a site or a subject, whose levels each get a random intercept.
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that
+        repeat get one without being named, unless this is an empty list.
     keep_columns
         The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
     allow_odd_rows

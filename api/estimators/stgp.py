@@ -45,12 +45,15 @@ class STGPRegressor(ImageRegressor, _Linear):
         Average images down to voxels of this size.
     grid : {"auto", "voxels"}
         "auto" samples large images' weights on a grid as fine as their prior, and interpolates them to the voxels.
+        Where the residuals show finer detail, it refines that grid and samples again.
     impute : bool
         Fill in missing voxels and covariates from the training rows, rather than refuse them.
-    lesion_volume : bool
-        Adjust for each image's sum and its square root, as covariates, so that a region must matter beyond size.
+    lesion_volume : "auto" or bool
+        Adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size. "auto" does
+        so for lesion maps.
     random_effects : list of str, optional
-        The names of covariates, such as a site or a subject, whose levels each get a random intercept.
+        The names of covariates, such as a site or a subject, whose levels each get a random intercept. Ids that
+        repeat get one without being named, unless this is an empty list.
     within_between : bool
         For repeated scans with a random intercept, let the diffuse effect differ within and between people.
     keep_columns : list of str, optional
@@ -142,12 +145,15 @@ class STGPClassifier(ImageClassifier, _Linear):
         Average images down to voxels of this size.
     grid : {"auto", "voxels"}
         "auto" samples large images' weights on a grid as fine as their prior, and interpolates them to the voxels.
+        Where the residuals show finer detail, it refines that grid and samples again.
     impute : bool
         Fill in missing voxels and covariates from the training rows, rather than refuse them.
-    lesion_volume : bool
-        Adjust for each image's sum and its square root, as covariates, so that a region must matter beyond size.
+    lesion_volume : "auto" or bool
+        Adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size. "auto" does
+        so for lesion maps.
     random_effects : list of str, optional
-        The names of covariates, such as a site or a subject, whose levels each get a random intercept.
+        The names of covariates, such as a site or a subject, whose levels each get a random intercept. Ids that
+        repeat get one without being named, unless this is an empty list.
     within_between : bool
         For repeated scans with a random intercept, let the diffuse effect differ within and between people.
     keep_columns : list of str, optional

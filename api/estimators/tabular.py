@@ -23,7 +23,7 @@ from pyrogrove.datasets.tables.labels import one_spelling
 from pyrogrove.datasets.tables.limits import BYTES_A_NUMBER
 from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.estimators.base import BayesianEstimator
-from pyrogrove.estimators.looking import look_at_features, say
+from pyrogrove.estimators.looking import fitted_rows, look_at_features, say, with_repeats_left_out
 from pyrogrove.inference.stack.networks import LAPLACE_DRAWS
 from pyrogrove.inference.stack.warping import with_tuned_warp
 from pyrogrove.inference.trees.mixed import Mixed
@@ -55,9 +55,11 @@ def read_training_rows(
         )
     encoding, x = encoding.with_ranges(X)
     outcome = read(one_spelling(y, "the outcome"), len(x))
-    look = look_at_features(X, encoding, x, outcome, row_labels(len(x), X, y))
+    look = look_at_features(X, encoding, x, outcome, labels := row_labels(len(x), X, y))
+    look = with_repeats_left_out(look, x[:, encoding.features], encoding, x, outcome, labels)
     say(look, allow_odd_rows, stacklevel=3)
-    return encoding, x, outcome, look
+    rows = fitted_rows(look.findings, len(x))
+    return encoding, x[rows], outcome.take(rows), look
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -43,7 +43,8 @@ class Cases:
 
     Rows that are copies of each other share their number in `copies`, which is None if there are none. `family` is
     that of a numeric outcome, unless it is Gaussian or chosen in each fit. `levels` are the codes of any random
-    effects, (rows, groupings), and `people` those of any ids that repeat. Once the rows are `checked` as a whole, fits to some of them refuse none.
+    effects, (rows, groupings), and `people` those of any ids that repeat. Once the rows are `checked` as a whole,
+    fits to some of them refuse none.
     """
 
     X: Any

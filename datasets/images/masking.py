@@ -25,7 +25,7 @@ _NUMBERS_AT_ONCE = 2**23
 
 
 class Tally:
-    """Running summaries of each voxel over the images seen; and of each image, its sum, finite voxels and if all are 0."""
+    """Running summaries of each voxel over the images seen, and each image's sum, finite voxels and emptiness."""
 
     def __init__(self, voxels: int) -> None:
         self.images = 0

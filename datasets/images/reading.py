@@ -31,7 +31,7 @@ _BYTES_PER_VOXEL = 64  # of the working copies of one image, and its tally
 
 
 class TrainingImages(NamedTuple):
-    """The matrix and its space; and of each image, whether it is wholly empty, whether it is mostly missing, and its sum.
+    """The matrix and its space; and of each image, whether it is empty or mostly missing, and its sum.
 
     With several images a subject, those three have a line for each. A sum takes in what an automatic mask left out.
     """

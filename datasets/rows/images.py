@@ -20,7 +20,7 @@ TELLING = 8  # non-zero voxels. Images with fewer can be equal by chance, or be 
 
 
 class Measures(NamedTuple):
-    """Of each image: the root mean square, count, peak and total of its non-zero voxels, and its distance from the mean."""
+    """Each image's distance from the mean, and the root mean square, count, peak and total of its non-zero voxels."""
 
     size: np.ndarray
     nonzero: np.ndarray

@@ -79,6 +79,15 @@ def copied_rows(rows: list[int], names: list[str], originals: list[str], total: 
 
 
 @finding
+def repeats_left_out(rows: list[int], names: list[str], column: str, kept: int) -> str:
+    return (
+        f"The outcome does not follow the changes within a level of {column!r}, so random intercepts would hide what "
+        f"tells the levels apart. The fit uses one row of each, {kept:,} in all, and leaves out {len(rows):,}. "
+        "To use those too, average each level's rows, in training and in prediction."
+    )
+
+
+@finding
 def repeated_ids(rows: list[int], names: list[str], column: str, cases: int, total: int) -> str:
     return (
         f"The {total:,} rows have only {cases:,} values of {column!r}, and are fitted as independent cases. If those "

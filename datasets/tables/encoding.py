@@ -323,7 +323,7 @@ def _as_frame(table: Any, noun: str) -> tuple[pd.DataFrame, bool]:
 def _with_groupings(
     frame: pd.DataFrame, groupings: Any, kept: list[int], noun: str
 ) -> tuple[pd.DataFrame, list[int], list[int]]:
-    """The table with any ids of its index as a last column; the positions of the `groupings`; and those of other ids."""
+    """The table, with its index's ids as a last column; the positions of the `groupings`; and those of other ids."""
     grouped = named_positions(groupings, tuple(frame.columns), noun)
     if groupings is not None and not grouped:
         return frame, [], []

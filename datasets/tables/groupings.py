@@ -32,7 +32,7 @@ def named_positions(
 
 
 def id_level(index: pd.Index) -> str | None:
-    """The name of the index's level whose ids repeat, if any. One without a name may repeat because frames were joined."""
+    """The name of any level of the index whose ids repeat. An unnamed one may repeat because frames were joined."""
     for at, name in enumerate(index.names):
         if isinstance(name, str) and index.names.count(name) == 1:
             labels = _labels(index.get_level_values(name))

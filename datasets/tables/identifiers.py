@@ -14,7 +14,8 @@ _PERSON = re.compile(
     r"id|(f )?eid|rid|mrn|usubjid|sub|.* (subject|participant|patient) ?(id|key)"
 )
 _PLACE = re.compile(
-    rf"(.* )?((site|scanner|cent(er|re))( ?({_NUMBER}|name))?|(hospital|clinic|batch) ?(id|code)|hospital|clinic|ward|school|batch|cohort|country)"
+    rf"(.* )?((site|scanner|cent(er|re))( ?({_NUMBER}|name))?|(hospital|clinic|batch) ?(id|code)|"
+    r"hospital|clinic|ward|school|batch|cohort|country)"
 )
 _ANY_ID = re.compile(
     r"(.* )?(id|[efiprsu]id|guid|identifier|mrn|ssn|serial|accession|barcode)|id .*|"

@@ -1,9 +1,9 @@
 """Selection among features that mostly differ between the levels of a grouping, such as people or sites.
 
-Levels follow trends of their own, and differ in their spread. Trees can fit those by splitting on any feature that tells
-the levels apart, however idle it is. So such a feature is judged in a table with one row for each level, where rows are
-independent whatever happens within them (summary measures; Matthews, Altman, Campbell and Royston 1990). Among the
-rows themselves, only its changes within a level count.
+Levels follow trends of their own, and differ in their spread. Trees can fit those by splitting on any feature that
+tells the levels apart, however idle it is. So such a feature is judged in a table with one row for each level, where
+rows are independent whatever happens within them (summary measures; Matthews, Altman, Campbell and Royston 1990).
+Among the rows themselves, only its changes within a level count.
 """
 
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ def split_by_levels(
     about_levels, every = np.zeros(x.shape[1], bool), np.arange(x.shape[1])
     centred = within.copy()
     for codes in sorted((np.unique(own, return_inverse=True)[1] for own in groupings), key=np.max):
-        means, freedom = _means(centred, codes), len(codes) - codes.max() - 1
+        means, freedom = level_means(centred, codes), len(codes) - codes.max() - 1
         inside = np.square(centred - means[codes]).sum(0) / max(freedom, 1)
         between = (inside < (1 - _BETWEEN) * centred.var(0)) & _varies(centred, x) & ~exempt
         if between.any():
@@ -47,16 +47,17 @@ def split_by_levels(
                     tables.append(
                         (Table(means[kept][:, features], features, between[features]), _scores(outcome))
                     )
-            parts.append(_means(within, codes)[codes][:, between])
+            parts.append(level_means(within, codes)[codes][:, between])
             within[:, between] -= parts[-1]
             every, about_levels = np.append(every, np.flatnonzero(between)), about_levels | between
-        centred, left = centred - means[codes], left - _means(left, codes)[codes]
+        centred, left = centred - means[codes], left - level_means(left, codes)[codes]
     rows, judged = np.hstack([within, *parts]), np.arange(len(every)) < x.shape[1]
     used = np.append(~about_levels | _varies(within, x), np.ones(len(every) - x.shape[1], bool))
     return Table(rows[:, used], every[used], judged[used]), tables
 
 
-def _means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def level_means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """(levels, columns)."""
     return pd.DataFrame(values).groupby(codes).mean().to_numpy()
 
 
@@ -75,7 +76,7 @@ def _summaries(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Some levels, and their outcomes: the means; and the steps along a `changing` feature, if those differ."""
     for column in y.T:
-        yield np.ones(codes.max() + 1, bool), _means(column, codes)[:, 0]
+        yield np.ones(codes.max() + 1, bool), level_means(column, codes)[:, 0]
         trends = [_trend(column, codes, stats.rankdata(own) > (len(own) + 1) / 2) for own in changing.T]
         if trends and (best := min(trends, key=lambda trend: trend[0]))[0] < _LEVEL / len(trends):
             yield best[1:]

@@ -299,7 +299,7 @@ class Likelihood(ABC):
         return slope.detach().numpy()[..., 0], -bend.numpy()[..., 0]
 
     def working(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Internal: the working response about one draw's `contrasts`, and its precision; both are (contrasts, rows)."""
+        """Internal: the working response about one draw's `contrasts`, and its precision, as (contrasts, rows)."""
         slope, information = self.row_slopes(predictor, latent, y)
         if not information.min() >= 0 or not information.any():  # as for heavy tails, or a corner
             information = np.full(slope.shape, np.mean(slope**2))

@@ -130,6 +130,10 @@ class Outcome:
         classes, codes = class_outcome(y, rows)
         return cls(likelihood_of_classes(len(classes), link), codes, classes=classes)
 
+    def take(self, rows: np.ndarray | slice) -> "Outcome":
+        """Some rows, coded as all are."""
+        return replace(self, observed=self.observed[rows])
+
     @property
     def class_count(self) -> int:
         """0 for a numeric outcome."""

@@ -167,7 +167,7 @@ def spectral_basis(
     coarse: bool,
     fine: np.ndarray = NO_VOXELS,
 ) -> tuple[SpectralBasis, Interpolation | None]:
-    """On the `mask`'s elements, from each part's `Spectrum`. A `coarse` basis lies on the parts' nodes and the `fine` voxels."""
+    """On the `mask`'s elements, from each part's `Spectrum`; if `coarse`, on its nodes and the `fine` voxels."""
     smoothness, number = _smoothness(kernel), mask.cumsum() - 1
     parts = sorted((part for part in spectra if mask[part.elements].any()), key=lambda part: -len(part.nodes))
     scales = _length_scales(smoothness, max(parts, key=lambda part: len(part.eigenvalues)), length_scale)

@@ -39,19 +39,10 @@ def masked(lines):
     return [LIMITS.sub(r"\1\2", BY_THE_LAST_BIT.sub("", REMEDY.sub("", line))) for line in lines]
 
 
-def assert_still_said(found, expected):
-    """A report may gain lines, and rename its sections. Once it has regions, they replace the news of no voxel."""
-    if any(line.startswith("Which regions matter?") for line in found):
-        expected = "\n".join(expected)
-        for passage in (
-            "What was selected\\? Nothing.*?none matters.",
-            "\nWhere to look\n.*?(?=\nCovariates|\nConv|\nModel)",
-        ):
-            expected = re.sub(passage, "", expected, count=1, flags=re.DOTALL)
-        expected = [line for line in expected.splitlines() if line]
-    later = iter(found)
-    for line in expected:
-        assert line.endswith(" Settings") or line in later, line
+def verdicts(report):
+    """Its questions with their short answers. The rest is wording, which a release may improve."""
+    asked = (re.match(r"(?:Did|Does|Do|Is) [^?]*\? [^.]*\.", line) for line in report)
+    return {match[0] for match in asked if match}
 
 
 def assert_same(found, expected, where):
@@ -90,7 +81,7 @@ def test_a_saved_model_predicts_selects_and_reports_as_it_did(path, tmp_path, mo
     np.testing.assert_allclose(model._fit.log_likelihood(), saved, rtol=1e-6, atol=1e-6)
     found = SCRIPT["answers"](model, path.stem)
     assert set(expected.pop("parameters")) <= set(found.pop("parameters"))
-    assert_still_said(masked(found.pop("report")), masked(expected.pop("report")))
+    assert set() < verdicts(expected.pop("report")) <= verdicts(found.pop("report"))
     assert_same(found, expected, path.stem)
     if path.with_suffix(".txt").exists():
         np.testing.assert_allclose(found["predictions"], np.loadtxt(path.with_suffix(".txt")), 1e-4, 1e-4)

@@ -58,7 +58,6 @@ def test_an_ordinal_score_from_images_with_repeated_visits(table):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        (SURVIVAL, "--random participant_id"),
         ("fit visits.csv --outcome days --family survival", "needs --event"),
         ("fit visits.csv --outcome days --event score --random participant_id", "must be 1 or true"),
         ("fit visits.csv --outcome died --family ordinal --random participant_id", "--recode"),

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 
-from pyrogrove import STGPClassifier, STGPRegressor, SVNNRegressor, cross_validate, load, stability_selection
+from pyrogrove import STGPClassifier, STGPRegressor, SVNNRegressor, load, stability_selection
 from pyrogrove.analysis.plots.brains import on_template
 from pyrogrove.datasets import Space
 

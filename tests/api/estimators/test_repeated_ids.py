@@ -132,3 +132,28 @@ def test_a_sites_number_is_a_label_and_a_stay_in_hospital_a_quantity():
         "days in hospital",
     )
     assert Encoding.learn(table, impute=True, keep=["site_no"]).names == tuple(table)
+
+
+@pytest.mark.parametrize("ageing", [0, 0.02])
+def test_an_outcome_that_hardly_changes_within_people_is_still_predicted(ageing, tmp_path):
+    rng, person = np.random.default_rng(1), np.repeat(np.arange(160), 3)
+    own = rng.normal(size=(160, 3))[person]
+    X = pd.DataFrame(own[:, :2] + 0.4 * rng.normal(size=(480, 2)), pd.Index(person, name="subject"))
+    y = own @ [1, 1, 0.5] + ageing * (np.arange(480) % 3)
+    with pytest.warns(UserWarning, match="one row of each, 60 in all, and leaves out 120"):
+        model = BNNRegressor(**QUICK).fit(X[:180], y[:180])
+    model = load(model.save(tmp_path / "model.nc"))
+    lower, upper = model.predict_interval(X[180:]).T
+    assert model.score(X[180:], y[180:]) > 0.65  # of 0.77
+    assert 0.8 < np.mean((lower < y[180:]) & (y[180:] < upper)) < 0.97
+    assert "Repeats left out" in model.report(tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_so_is_one_outcome_of_a_persons_several_scans():
+    rng, person = np.random.default_rng(2), np.repeat(np.arange(200), 3)
+    own = rng.normal(size=(200, 6))[person]
+    X, y = own + 0.4 * rng.normal(size=own.shape), own[:, 2] + 0.4 * rng.normal(size=200)[person]
+    scans, outcome = X[:240], pd.Series(y, pd.Index(person, name="subject"))[:240]
+    with pytest.warns(UserWarning, match="one row of each, 80 in all"):
+        model = STGPRegressor(chains=2, warmup=200, draws=30, thin=3, **QUICK).fit(scans, outcome)
+    assert model.extend(scans, outcome).score(X[240:], y[240:]) > 0.6  # of 0.74
