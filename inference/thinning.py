@@ -33,21 +33,23 @@ def rows_to_fit(x: np.ndarray, y: np.ndarray, people: np.ndarray, declared: bool
 
 
 def _single_rows_predict_better(x: np.ndarray, y: np.ndarray, people: np.ndarray, single: np.ndarray) -> bool:
-    """Than ridge regression with random intercepts does, for people who are held out, by a paired t test."""
+    """In a ridge regression, for people who are held out, than all rows with intercepts do and than the mean does."""
     both = np.column_stack([x, y])
     both = (both - both.mean(0)) / np.where(both.std(0) > 0, both.std(0), 1)
-    means, counts, gains = level_means(both, people), np.bincount(people), np.empty(len(y))
+    means, gains = level_means(both, people), np.empty((len(y), 2))
     changes = both - means[people]
-    within = np.sum((changes[:, -1] - _predicted(changes, changes)) ** 2) / (len(y) - len(counts))
+    within = np.sum((changes[:, -1] - _predicted(changes, changes)) ** 2) / (len(y) - len(means))
     between = max(np.var(means[:, -1] - _predicted(means, means)), 1e-12)
-    weights = np.sqrt(within / counts / between).clip(max=1)[people, None]
+    weights = np.sqrt(np.minimum(within / between, np.bincount(people)))[:, None]
     for train, test in GroupKFold(_FOLDS).split(x, groups=people):
-        own = both - both[train].mean(0)
-        tables = (changes + weights * (own - changes))[train], own[np.intersect1d(train, single)]
-        mixed, plain = ((own[test, -1] - _predicted(table, own[test])) ** 2 for table in tables)
-        gains[test] = mixed - plain
-    gains = level_means(gains, people)[:, 0]
-    return gains.mean() > _LEAST_GAIN and stats.ttest_1samp(gains, 0, alternative="greater").pvalue < _LEVEL
+        centre = both[train].mean(0)
+        mixed = np.vstack([changes[train], (weights * (means - centre))[np.unique(people[train])]])
+        plain, new = both[np.intersect1d(train, single)] - centre, both[test] - centre
+        errors = np.square(new[:, -1] - [_predicted(plain, new), _predicted(mixed, new), np.zeros(len(new))])
+        gains[test] = (errors[1:] - errors[0]).T
+    gains = level_means(gains, people)
+    chances = stats.ttest_1samp(gains, 0, alternative="greater").pvalue
+    return bool(gains.mean(0).min() > _LEAST_GAIN and chances.max() < _LEVEL)
 
 
 def _predicted(train: np.ndarray, new: np.ndarray) -> np.ndarray:

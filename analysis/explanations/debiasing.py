@@ -1,4 +1,4 @@
-"""A one-step correction of the posterior of a region's effect (Yiu, Fong, Holmes and Rousseau 2023).
+"""A one-step correction of the posterior of a region's effect (Yiu, Fong, Holmes and Rousseau 2025).
 
 The prior shrinks an effect, and spreads it over the places that vary with it. Let X be the images, u the image of a
 region, z the working response, and w a draw of the voxels' mean effects, with the rows scaled to unit noise. In the

@@ -34,7 +34,8 @@ _WORKS = {
     "Welling and Teh 2011": "Bayesian learning via stochastic gradient Langevin dynamics. ICML.",
     "Wu, Wu and Kang 2025": "Bayesian scalar-on-image regression with a spatially varying single-layer neural "
     "network prior.",
-    "Yiu, Fong, Holmes and Rousseau 2023": "Semiparametric posterior corrections. arXiv:2306.06059.",
+    "Yiu, Fong, Holmes and Rousseau 2025": "Semiparametric posterior corrections. Journal of the Royal Statistical "
+    "Society B 87:1025.",
 }
 _BACK_ENDS = {
     "sghmc": ("preconditioned Langevin dynamics with momentum", "Chen, Fox and Guestrin 2014"),
@@ -236,7 +237,7 @@ def _claims(subject: Subject, request: Request, cite: _Citations) -> list[str]:
         if request.atlas is not None and subject.images.corrected:
             said.append(
                 "The effects of the atlas's regions were corrected for shrinkage by one step for each draw"
-                f"{cite('Yiu, Fong, Holmes and Rousseau 2023')}."
+                f"{cite('Yiu, Fong, Holmes and Rousseau 2025')}."
             )
     elif isinstance(subject.evidence, FeatureEvidence):
         said.append(

@@ -21,7 +21,7 @@ _WIDTHS = range(1, 5)
 _MAX_FEATURES, _ROWS_A_FEATURE = 30, 10
 # The variance of the learners' errors, as shares of their optimism and of the sparse BART's own variance. A blend
 # averages out much of what its learners each get wrong. The shares were set on simulated functions.
-_OF_OPTIMISM, _OF_BART, _SPREAD_ROWS = 0.23, 0.17, 2000
+_OF_OPTIMISM, _OF_BART, _SPREAD_ROWS = 0.18, 0.12, 2000
 
 
 @dataclass(frozen=True)

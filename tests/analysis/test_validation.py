@@ -41,7 +41,7 @@ def test_scores_are_scikit_learns(rng):
 def test_the_comparison_is_a_widened_paired_t_interval(rng):
     y, a, b = rng.normal(size=(3, 60))
     row = result(y, {"model": a, "other": b}).compare().loc["other"]
-    paired = stats.ttest_rel((b - y) ** 2 / y.var(), (a - y) ** 2 / y.var()).confidence_interval()
+    paired = stats.ttest_rel((b - y) ** 2 / y.var(), (a - y) ** 2 / y.var()).confidence_interval(0.9)
     assert row["gain"] == pytest.approx(metrics.r2_score(y, a) - metrics.r2_score(y, b))
     assert row["high"] - row["low"] == pytest.approx(1.5 * (paired.high - paired.low))
 

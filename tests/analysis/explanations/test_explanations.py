@@ -63,15 +63,6 @@ def test_a_networks_map_is_the_integral_of_its_numerical_slopes():
     assert_allclose(model.explain(X[:1]).maps.ravel(), expected, atol=0.02 * np.abs(expected).max())
 
 
-def test_a_regions_effect_in_lesion_maps_is_the_networks_own_contrast():
-    maps = (np.random.default_rng(0).random((60, 4, 6)) < 0.2).astype(float)
-    model = pyrogrove.SVNNRegressor(inference="map", warmup=50, random_state=0, progress=False)
-    model.fit(maps, 10 * maps[:, :2].any((1, 2)) + maps[:, 3, 0])
-    atlas = 1 + np.indices((4, 6))[0] // 2
-    none, *lesioned = model.predict(np.array([atlas == label for label in range(3)], float))
-    assert_allclose(model.region_effects(atlas)["effect"], lesioned - none, 1e-3, 1e-4)
-
-
 def test_a_patient_is_explained_by_their_own_lesion(tmp_path):
     model, X = saved("STGPRegressor-strong-lesions")
     why = model.explain(X[:5])

@@ -46,7 +46,7 @@ def test_a_region_is_shown_and_numbered_on_the_slices_of_its_peak_alone(size, st
 
 
 def test_lesion_counts_of_small_voxels_get_several_slices():
-    shown = showing(plot_coverage(np.full(SPOT.shape, 5), space_of(0.05, 0), 2, None))
+    shown = showing(plot_coverage(np.full(SPOT.shape, 5), space_of(0.05, 0), None))
     assert len({height(texts) for texts in shown}) == 5
 
 

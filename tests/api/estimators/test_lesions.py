@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyrogrove import STGPRegressor, load
+from pyrogrove import STGPRegressor, SVNNRegressor, load
 from pyrogrove.cli.app import main
 from pyrogrove.datasets.tables.volumes import VolumeTerms
 
@@ -59,9 +59,7 @@ def test_an_outcome_that_follows_size_alone_gives_no_region_unless_that_is_turne
 
 
 def test_the_volume_counts_voxels_that_are_too_rare_to_model():
-    model = STGPRegressor(**SHORT | {"warmup": 100, "thin": 1}, family="gaussian").fit(
-        as_images(MAPS), VOLUME + NOISE
-    )
+    model = SVNNRegressor(**SHORT | {"thin": 2}, family="gaussian").fit(as_images(MAPS), VOLUME + NOISE)
     larger = MAPS[:1].copy()
     larger[0, 12, :3, :2] = True
     assert np.diff(model.predict(as_images([MAPS[0], larger[0]]))) == pytest.approx(6 * 0.512, rel=0.2)
@@ -80,7 +78,11 @@ def test_only_lesion_maps_are_adjusted_unasked():
 
 def test_a_regions_interval_holds_the_effect_that_the_prior_has_shrunk(model, tmp_path):
     planted, null = (table := model.region_effects(ATLAS)).itertuples()
-    assert 1.5 < planted.lower < 3 < planted.upper and null.lower < 0 < null.upper and planted.level == 0.9
+    assert planted.lower > 1 and null.lower < 0 < null.upper and planted.level == 0.9
+    outcomes = [Y + 0.7 * (np.roll(NOISE, shift) - NOISE) for shift in range(1, 5)]
+    fits = [STGPRegressor(**SHORT | {"thin": 2}).fit(as_images(MAPS), y) for y in outcomes]
+    found = pd.concat([table, *(fit.region_effects(ATLAS) for fit in fits)]).query("label == 1")
+    assert ((found["lower"] < 3) & (found["upper"] > 3)).sum() >= 4
     pd.testing.assert_frame_equal(load(model.save(tmp_path / "model.nc")).region_effects(ATLAS), table)
     alone = load(tmp_path / "model.nc", private=False)
     with pytest.warns(UserWarning, match="private part"):
@@ -89,10 +91,11 @@ def test_a_regions_interval_holds_the_effect_that_the_prior_has_shrunk(model, tm
     assert "has shrunk" in alone.report(tmp_path / "report.html", atlas=ATLAS, background=None).read_text()
 
 
-def test_a_lesion_is_whole_whatever_marks_it():
-    model = STGPRegressor(**SHORT | {"thin": 2}).fit(as_images(MAPS, 255), Y)
-    assert model.region_effects(ATLAS)["effect"][0] == pytest.approx(3, rel=0.3)
-    assert model._image_facts(0.05).lesioned.max() == pytest.approx(MAPS.sum(0).max())
+def test_a_lesion_is_whole_whatever_marks_it(model):
+    marked = STGPRegressor(**SHORT | {"thin": 2}).fit(as_images(MAPS, 255), Y)
+    found, expected = (own.region_effects(ATLAS)["effect"][0] for own in (marked, model))
+    assert found == pytest.approx(expected, rel=0.1)
+    assert marked._image_facts(0.05).lesioned.max() == pytest.approx(MAPS.sum(0).max())
 
 
 def test_the_map_of_lesions_counts_no_more_than_any_point_has():

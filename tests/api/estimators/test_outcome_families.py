@@ -156,7 +156,7 @@ def test_gross_outliers_do_not_move_a_student_t(name):
 @pytest.mark.filterwarnings("ignore")
 def test_a_gaussian_fits_verdict_names_the_family_that_suits(y, advice):
     verdicts = family_verdict(
-        clone(ESTIMATORS["BNN"]).set_params(family="gaussian").fit(inputs("BNN"), y)._fit
+        clone(ESTIMATORS["BNN"]).set_params(family="gaussian").fit(inputs("BNN"), y)._fit, 0.9
     )
     assert [verdict.facts["family"] for verdict in verdicts] == [advice] * bool(advice)
 

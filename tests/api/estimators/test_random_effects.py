@@ -127,9 +127,8 @@ def test_a_known_level_in_another_spelling_gets_its_own_intercept():
 
 
 @pytest.mark.parametrize("name", ["STGP", "BNN"])
-@pytest.mark.parametrize("named", [None, "rater"])
-def test_ids_that_repeat_without_them_are_pointed_out(name, named):
-    estimator = clone(REGRESSORS[name]).set_params(random_effects=named)
+def test_ids_that_repeat_without_them_are_pointed_out(name):
+    estimator = clone(REGRESSORS[name]).set_params(random_effects=[])
     with warnings.catch_warnings(record=True, action="always") as caught:
         estimator.fit(inputs(estimator).set_index("subject"), Y)
     assert "repeated_ids" in [getattr(item.message.args[0], "kind", None) for item in caught]

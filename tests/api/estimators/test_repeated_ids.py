@@ -72,7 +72,7 @@ def test_a_persons_visits_stay_in_one_fold(model):
 def test_so_do_a_persons_scans():
     images, model = (
         MARKERS.to_numpy().reshape(-1, 2, 2),
-        STGPRegressor(**QUICK, chains=2, warmup=100, draws=20, thin=2),
+        STGPRegressor(**QUICK, chains=2, warmup=1000, draws=20, thin=2),
     )
     found = cross_validate(model, images, y := pd.Series(Y, IDS), cv=2)
     assert found.table().groupby("id")["split"].nunique().max() == 1

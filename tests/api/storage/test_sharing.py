@@ -242,6 +242,7 @@ def test_a_voxel_that_one_patient_alone_had_lesioned_leaves_no_trace(tmp_path):
     with_it = X.copy()
     with_it[7, 8:11, 8:11] = 1
     model = pyrogrove.STGPRegressor(mask=np.ones((12, 12), bool), impute=True, random_state=0, **SHORT)
+    model.set_params(lesion_volume=False)  # which counts the voxel, without its place
     without = contents(model.fit(X, y).save(tmp_path / "without.nc"))[0]
     found = contents(model.fit(with_it, y).save(tmp_path / "with.nc"))[0]
     assert found.keys() == without.keys() and with_it[7, 9, 9] == 1

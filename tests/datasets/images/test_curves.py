@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 from pyrogrove.datasets import simulate_regions
 from pyrogrove.datasets.geometry.layered import Copies
 from pyrogrove.datasets.geometry.profiles import Profiles
-from pyrogrove.datasets.images.reading import learn_images, read_images, read_training_images
+from pyrogrove.datasets.images.reading import learn_images, read_images, read_new_images, read_training_images
 from pyrogrove.datasets.images.stacks import has_uneven_gaps, shows_profiles
 from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.rows.check import look_at_images
@@ -97,7 +97,7 @@ def test_gaps_get_training_means_and_padding_is_left_out(masked):
     means = np.nanmean(X[:, held], 0)
     np.testing.assert_allclose(voxels, np.where(np.isnan(X[:, held]), means, X[:, held]), rtol=1e-5)
     assert facts(space)["filled_curves"] == {"values": 65, "curves": 3, "subjects": 2}
-    new = read_images(without(X[:2], 1, 0, 4), space, gaps := {})
+    new, gaps, _ = read_new_images(without(X[:2], 1, 0, 4), space)
     assert list(gaps) == [1] and gaps[1].sum() == 30
     np.testing.assert_allclose(new[1, gaps[1]], means[gaps[1]], rtol=1e-5)
     assert not has_uneven_gaps(X) and has_uneven_gaps(X, profiles=False)
@@ -117,7 +117,7 @@ def test_a_subject_with_no_value_is_refused(given):
 
 def test_subjects_who_lack_the_same_column_are_filled_and_are_not_odd():
     X = without(tracts(), slice(2), 0, 1)
-    voxels, space, blank, missing = read_training_images(as_columns(X))
+    voxels, space, blank, missing, _ = read_training_images(as_columns(X))
     assert space.mask.all() and not has_uneven_gaps(as_columns(X).each(np.array))
     filled = voxels[:, space.spans[1]]
     np.testing.assert_allclose(filled[0] * space.scales[1], X[2:, 0, 1].mean(0), rtol=1e-5)

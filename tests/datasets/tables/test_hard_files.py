@@ -181,7 +181,7 @@ def test_tables_that_outgrow_the_memory(read, monkeypatch):
 @pytest.mark.parametrize(("levels", "error"), [(10_000, ValueError), (3_000, MemoryError)])
 def test_a_column_of_too_many_levels_is_named_first(levels, error, monkeypatch):
     monkeypatch.setenv("PYROGROVE_MEMORY_GB", "1")
-    X, y = pd.DataFrame({"town": [f"t{row % levels}" for row in range(20_000)]}), np.arange(20_000.0)
+    X, y = pd.DataFrame({"town": [f"{row % levels}-town" for row in range(20_000)]}), np.arange(20_000.0)
     assert peak_of_refusal(lambda: BNTRegressor().fit(X, y), error, f"'town' has {levels:,} levels") < 50e6
 
 

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:Left out")
 
 def is_used(name, values, **options):
     table = pd.DataFrame({name: values, "marker": RNG.normal(size=len(values))})
-    return name in Encoding.learn(table, impute=True, **options).names
+    encoding = Encoding.learn(table, impute=True, **options)
+    return 0 in encoding.source[encoding.features]
 
 
 @pytest.mark.parametrize(
