@@ -246,10 +246,9 @@ class ImageModel(ImageAnswers):
             new = self._read_new(X, covariates, y)
             rows = fitted_rows(self._odd_rows, len(new.voxels))
             outcome = self._read_outcome(y, len(new.voxels)).take(rows)
+            matrix = None if new.table is None else new.table.matrix
             voxels = blanked(new.voxels[rows], np.asarray(self._nonzero) == 0)
-            table, volumes = (
-                x if x is None else x[rows] for x in (new.table and new.table.matrix, new.volumes)
-            )
+            table, volumes = (x if x is None else x[rows] for x in (matrix, new.volumes))
             inputs = self._inputs(voxels, self._centre, self._covariates, table, volumes)
             known = self.space_, self._varying, self._rule, self._odd_rows, self._image_range
             work = ImageRun(self.model_, self._fit.outcome, inputs, self._covariates, *known)
