@@ -68,7 +68,7 @@ def band(name, kind, seed):
 def bands(args):
     for name in FUNCTIONS:
         kinds = args.methods or [BNTRegressor.__name__, BayesianTreeRegressor.__name__]
-        own = [FIRST_SEED + seed for seed in seeds(args)]
+        own = [2 * FIRST_SEED + seed for seed in seeds(args)]
         found = {k: pd.DataFrame(each(args, band, [(name, k, s) for s in own])).mean() for k in kinds}
         show(f"What 90% bands and intervals cover: {name}", pd.DataFrame(found).T)
 

@@ -19,9 +19,9 @@ _WIDTHS = range(1, 5)
 # In a wider table the features reach the networks through the learners alone. Passing on the strongest would
 # choose them by the very outcomes that the networks are fitted to.
 _MAX_FEATURES, _ROWS_A_FEATURE = 30, 10
-# The variance of the learners' errors, as shares of their optimism and of the sparse BART's own variance. A blend
-# averages out much of what its learners each get wrong. The shares were set on simulated functions.
-_OF_OPTIMISM, _OF_BART, _SPREAD_ROWS = 0.18, 0.12, 2000
+# The variance of the learners' errors, as shares of their optimism and of what the BARTs claim at their weight. A
+# blend averages out much of what its learners each get wrong. The shares were set on simulated functions.
+_OF_OPTIMISM, _OF_BART, _SPREAD_ROWS = 0.15, 0.55, 2000
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ class Stack:
         fitted = (networks.outputs(feed.inputs).mean(0) + feed.offset)[:, 0]
         optimism = max(np.mean((y[rows] - held_out[rows]) ** 2 - (y[rows] - fitted) ** 2), 0)
         own = max(np.mean(self.deviations(scaled[rows]) ** 2), 1e-300)
-        return replace(self, spread=math.sqrt(_OF_OPTIMISM * optimism / own + _OF_BART))
+        claimed = self.blend.weights[:2].sum() ** 2
+        return replace(self, spread=math.sqrt(_OF_OPTIMISM * optimism / own + _OF_BART * claimed))
 
     def _features(self, scaled: np.ndarray) -> np.ndarray:
         """Without the levels of any groupings."""
