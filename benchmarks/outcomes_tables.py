@@ -11,7 +11,7 @@ import pandas as pd
 from harness import cached, each, main, show, timed_fit
 from scipy import special, stats
 from sklearn.metrics import r2_score
-from sklearn.model_selection import GroupKFold, KFold
+from sklearn.model_selection import KFold
 
 import pyrogrove
 from pyrogrove.analysis.survival import concordance, covered
@@ -186,52 +186,9 @@ def outliers(args):
     show("5% gross outliers", table_of(args, outlier_fold, ("auto", "housing", "concrete"), ()))
 
 
-@cached
-def sleep_run(method, random, seed):
-    table, rng = from_r("lme4", "sleepstudy"), np.random.default_rng(seed)
-    codes = pd.factorize(table["Subject"])[0]
-    X = table[["Days"]].assign(**{f"noise {k}": rng.standard_normal(18)[codes] for k in range(5)})
-    X, y = X.assign(Subject=table["Subject"]) if random else X, table["Reaction"].to_numpy()
-    settings = {"random_effects": ["Subject"] if random else None, "random_state": seed}
-    facts, hits = {}, []
-    if method != "BNN":
-        timed_fit(model := ours(method, selection_sweeps=3000, **settings), X, y)
-        chosen = set(model.select().table()["feature"])
-        facts = {"noise selected": bool(chosen - {"Days"}), "Days selected": "Days" in chosen}
-    for train, test in GroupKFold(3, shuffle=True, random_state=seed).split(X, groups=codes):
-        timed_fit(model := ours(method, **settings), X.iloc[train], y[train])
-        hits += inside(model.predict_interval(X.iloc[test]), y[test]).tolist()
-    return facts | {"coverage for new subjects": np.mean(hits)}
-
-
-def sleep(args):
-    calls = [(m, random, s) for m in args.methods or OURS for random in (True, False) for s in args.seeds(10)]
-    with warnings.catch_warnings(action="ignore"):
-        runs = pd.DataFrame(each(args, sleep_run, calls), pd.MultiIndex.from_tuples(calls)).astype(float)
-    show("sleepstudy, with and without a random intercept", runs.groupby(level=[0, 1], sort=False).mean())
-
-
 def simulated(rows, rng):
     x = rng.random((rows, 6))
     return x, np.sin(np.pi * x[:, 0] * x[:, 1]) * 2 + 4 * (x[:, 2] - 0.5) ** 2 + 2 * x[:, 3]
-
-
-@cached
-def noise_run(method, feature, seed):
-    """The noise grows threefold along the `feature`."""
-    x, mean = simulated(4500, rng := np.random.default_rng(seed))
-    y = mean + 0.3 * (1 + 2 * x[:, feature]) * rng.standard_normal(len(x))
-    timed_fit(model := ours(method), x[:500], y[:500])
-    hits = pd.Series(inside(model.predict_interval(x[500:]), y[500:]))
-    return hits.groupby((4 * x[500:, feature]).astype(int) + 1).mean()
-
-
-def varying_noise(args):
-    calls = [(m, feature, s) for m in args.methods or OURS for feature in (3, 5) for s in args.seeds(5)]
-    with warnings.catch_warnings(action="ignore"):
-        runs = pd.DataFrame(each(args, noise_run, calls), pd.MultiIndex.from_tuples(calls))
-    title = "Coverage by quarter of a feature that moves the mean too (3), or the noise alone (5)"
-    show(title, runs.groupby(level=[0, 1], sort=False).agg(["mean", "min", "max"]))
 
 
 @cached
@@ -256,14 +213,4 @@ def rare_classes(args):
 
 
 if __name__ == "__main__":
-    main(
-        __doc__,
-        survival,
-        counts,
-        outliers,
-        sleep,
-        varying_noise,
-        rare_classes,
-        shaping_survival,
-        shaping_counts,
-    )
+    main(__doc__, survival, counts, outliers, rare_classes, shaping_survival, shaping_counts)
