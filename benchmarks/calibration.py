@@ -176,7 +176,7 @@ def small_cube(grid, seed):
 
 def fine_signal(args):
     grids = ("auto", "voxels")
-    scores = each(args, small_cube, [(grid, seed) for seed in seeds(args) for grid in grids])
+    scores = each(args, small_cube, [(grid, 3 * FIRST_SEED + seed) for seed in seeds(args) for grid in grids])
     found = pd.DataFrame(np.reshape(scores, (-1, 2)), columns=grids)
     show("Held-out R² of a small cube, by grid", found.agg(["mean", "median", "min"]))
 

@@ -12,7 +12,8 @@ from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.models.spatial.coarsening import Interpolation
 from pyrogrove.models.spatial.images import Images
 
-_LEVEL = 0.01  # over all the voxels, by Bonferroni's bound
+#: Over all the voxels, by Bonferroni's bound. Half is shared evenly, and half by their inclusion probabilities.
+_LEVEL = 0.01
 #: The grid is refined about so many voxels at most, to a little over a cell's width, but at most the second number.
 _MOST_PLACES, _WIDEST_CELL = 50, 4
 
@@ -25,12 +26,13 @@ class MissedDetail(NamedTuple):
 
 
 def missed_detail(
-    fit: Fit, images: Images, interpolation: Interpolation, space: Space
+    fit: Fit, inclusion: np.ndarray, images: Images, interpolation: Interpolation, space: Space
 ) -> MissedDetail | None:
     """Where the residuals follow the detail of a voxel, alone or with its neighbours, if they do anywhere.
 
     An image's detail is what is left when its blur on the grid is taken away. A score Σ r d is divided by its own
-    √Σ (r d)², which keeps its tails light where few images vary, as in lesion maps.
+    √Σ (r d)², which keeps its tails light where few images vary, as in lesion maps. A fine signal mostly shows
+    as a blurred effect too, so the test is keener where the `inclusion` probability is high.
     """
     residuals, pooling = _residuals(fit), interpolation.pooling
     averaging = sparse.diags_array(1 / pooling.sum(1)) @ pooling
@@ -45,9 +47,11 @@ def missed_detail(
             scores[size] += detail @ residuals[rows]
             squares[size] += np.square(detail, dtype=float) @ np.square(residuals[rows])
     z = np.abs(scores) / np.sqrt(squares.clip(1e-300))
-    least, z = -special.ndtri(_LEVEL / 2 / z.size), z.max((0, 2))
-    if not (near := (z > least) & (z >= np.sort(z)[-_MOST_PLACES:][0])).any():
+    shares = (1 / voxels + inclusion / max(inclusion.sum(), 1.0)) / 2
+    least, z = -special.ndtri(_LEVEL / 2 * shares * voxels / z.size), z.max((0, 2))
+    if not (z := np.where(z > least, z, 0)).any():
         return None
+    near = (z > 0) & (z >= np.sort(z)[-_MOST_PLACES:][0])
     for _ in range(min(max(interpolation.steps), _WIDEST_CELL) + 2):
         near |= touching @ near > 0
     voxel = int(z.argmax())

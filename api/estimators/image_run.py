@@ -166,7 +166,8 @@ class ImageRun:
         """What a coarse grid has cost."""
         if (grid := self.model.prior.interpolation) is None:
             return None
-        return missed_detail(self.answers(run).fit, self.inputs[0], grid, self.space)
+        fit, _, maps = self.answers(run)
+        return missed_detail(fit, maps.inclusion, self.inputs[0], grid, self.space)
 
     def _fit(self, run: Run, summary: Summary) -> Fit:
         posterior = identified(self.model, self.outcome, self.covariates, run.draws, summary)

@@ -27,6 +27,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
 }
 _DIFFUSE_START = 1.5  # so far below the prior's median, the diffuse effect is nearly off
+_SPARSE_START = 2.5  # so far below it, about one voxel in forty has a weight
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,8 @@ class SVNN(WhitenedModel, HoldsArrays):
         if "volume_scale_z" in latent:  # where it is nearly off, no gradient would turn it on
             latent["volume_scale_z"].mul_(0.3).add_(1)
         refined = self.prior.interpolation is not None and len(self.prior.interpolation.fine)
+        if refined and "inclusion_z" in latent:  # among many weights, a chain loses the few fine ones
+            latent["inclusion_z"].mul_(0.3).sub_(_SPARSE_START)
         if self.activation is None or refined:
             led = slice(2 * self.likelihood.outputs)
             latent["coefficients"][:, led].mul_(0.7).add_(self._first_coefficients(inputs[0], y)[led])

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from pyrogrove import STGPRegressor, load
+from pyrogrove.analysis.selection.resolution import missed_detail
+from pyrogrove.models.spatial.images import Images
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -49,7 +51,7 @@ def test_a_region_is_found_at_the_images_resolution_and_after_loading(tmp_path):
 
 def test_the_grid_is_refined_about_a_small_nucleus(tmp_path):
     y, checkpoint = outcome(X, np.s_[71:73, 33:35]), tmp_path / "fit.checkpoint"
-    settings = SETTINGS | {"length_scale": None, "diffuse": False, "prior_inclusion": 0.002}
+    settings = SETTINGS | {"length_scale": None, "diffuse": False}
     model = STGPRegressor(**settings, checkpoint=checkpoint).fit(X[:300], y[:300])
     assert list(tmp_path.iterdir()) == [checkpoint] and "fine_signal" not in kinds(model)
     model = load(model.save(tmp_path / "model.nc"))
@@ -73,6 +75,16 @@ def test_noise_raises_no_alarm(lesions):
             1.0 * (X > 1.8) if lesions else X, np.exp(NOISE)
         )
     assert model.model_.prior.interpolation.fine.size == 0 and "fine_signal" not in kinds(model)
+
+
+def test_weak_detail_counts_only_where_the_fit_has_an_effect():
+    model = STGPRegressor(**SETTINGS | {"warmup": 60, "thin": 1}).fit(X, NOISE)
+    images, beside = X.copy(), np.zeros(SHAPE)
+    images[:, 71, 33] += 0.35 * NOISE - NOISE * (X[:, 71, 33] @ NOISE) / (NOISE @ NOISE)  # a z of 4.3
+    beside[70:73, 32:35] = 1
+    rest = Images.of(images.reshape(ROWS, -1)), model.model_.prior.interpolation, model.space_
+    assert 71 * SHAPE[1] + 33 in missed_detail(model._fit, beside.ravel(), *rest).voxels
+    assert missed_detail(model._fit, beside.T.ravel(), *rest) is None
 
 
 def test_every_voxel_can_be_asked_for():
