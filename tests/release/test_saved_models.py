@@ -25,8 +25,11 @@ BY_THE_LAST_BIT = re.compile(
 )
 # Users' files are judged by today's limits. The tests apply those of each release, and mask the words on them.
 LIMITS = re.compile(r"(A sound run has|Sound chains have) R-hat at most .*?(\. Run longer|; maps should)")
-# The remedy for counts that vary too much names the best family of the release that opens the file.
-REMEDY = re.compile(r"(?<=as Poisson noise does\.) Unless .*? if it is low\.")
+# Advice on counts that vary too much, on rows that repeat and on lesions is that of the release that opens the file.
+REMEDY = re.compile(
+    r"(?<=as Poisson noise does\.) Unless .*? if it is low\.|, and it takes the rows as independent subjects"
+    r"|(?<=hardly tell those apart,) and .*? on these very maps"
+)
 
 
 def sound_in_the_first_release(table):

@@ -95,7 +95,7 @@ def test_the_report_leads_with_regions_and_ends_with_methods(model, tmp_path):
     assert (
         page.index("Left 100% (positive)") < page.index("<img") < page.index("<h3>Did the chains converge?")
     )
-    assert "beyond the size of a lesion" in page and "fewer than 5 of the 250 patients" in page
+    assert "beyond the size of a lesion" in page and "fewer than 5 of the 250 have a lesion" in page
     assert "Nothing.</strong>" not in page and ">stability</th>" in page
     methods = page.rpartition("<h2>")[2]
     r_hat = model.diagnostics()["r_hat"].max()
