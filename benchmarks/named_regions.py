@@ -20,7 +20,7 @@ FAMILIES = ("gaussian", "binary", "ordinal")
 #: The variance that each region adds to a latent outcome whose noise has a variance of one.
 SIZES = {"large": [0.35] * 2, "small": [0.03] * 3}
 LOGISTIC = np.pi / np.sqrt(3)
-FIRST_SEED = 10_000  # the method was shaped at seeds below 100
+FIRST_SEED = 30_000  # the method was shaped at seeds below 200
 
 
 class Problem(NamedTuple):

@@ -31,7 +31,7 @@ from pyrogrove.models.svnn.model import SVNN
 #: Of a larger study, an even sample of rows is kept. Its intervals cover as well, and are wider.
 _MOST_ROWS, _MOST_NUMBERS = 3000, 2**27
 #: The field has so many times its likeliest variance, since the errors about a sharp effect share one sign.
-_INFLATION = 6.0
+_INFLATION = 20.0
 _LOCAL = 0.5  # the share of that variance which lies where the posterior has its effects
 _SIGNAL_TO_NOISE = np.geomspace(0.03, 30, 25)
 _FLAT = 100.0  # the prior deviation of the intercept and of the covariates' effects
