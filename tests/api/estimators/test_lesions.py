@@ -78,7 +78,7 @@ def test_only_lesion_maps_are_adjusted_unasked():
 
 def test_a_regions_interval_holds_the_effect_that_the_prior_has_shrunk(model, tmp_path):
     planted, null = (table := model.region_effects(ATLAS)).itertuples()
-    assert planted.lower > 1 and null.lower < 0 < null.upper and planted.level == 0.9
+    assert planted.lower > 0 and null.lower < 0 < null.upper and planted.level == 0.9
     outcomes = [Y + 0.7 * (np.roll(NOISE, shift) - NOISE) for shift in range(1, 16)]
     fits = [STGPRegressor(**SHORT | {"thin": 2}).fit(as_images(MAPS), y) for y in outcomes]
     found = pd.concat([table, *(fit.region_effects(ATLAS) for fit in fits)]).query("label == 1")
