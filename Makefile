@@ -29,7 +29,7 @@ lint: $(VENV)/dev-installed
 
 types: $(VENV)/dev-installed
 	rm -rf $(TREE) && mkdir -p $(TREE) && cp -Rp api $(TREE)/pyrogrove
-	cp -Rp analysis datasets inference models $(TREE)/pyrogrove
+	cp -Rp analysis datasets inference models utils $(TREE)/pyrogrove
 	$(BIN)/mypy $(TREE)/pyrogrove
 	PYTHONPATH=$(TREE) $(BIN)/lint-imports --no-cache
 

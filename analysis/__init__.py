@@ -8,7 +8,7 @@ from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.analysis.selection.voxels import Selection
 from pyrogrove.analysis.validation import CrossValidation, PermutationTest
-from pyrogrove.datasets.findings import Finding
+from pyrogrove.utils.findings import Finding
 
 __all__ = [
     "CrossValidation",

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import metrics
 
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 
 
 def regression_metrics(y: ArrayLike, predicted: ArrayLike, n_features: int) -> dict[str, float]:
@@ -18,7 +18,7 @@ def regression_metrics(y: ArrayLike, predicted: ArrayLike, n_features: int) -> d
     y, predicted = np.ravel(y).astype(float), np.ravel(predicted).astype(float)
     r2, spare, nonzero = float(metrics.r2_score(y, predicted)), len(y) - n_features - 1, y != 0
     if not nonzero.all():
-        warnings.warn(sentences.zero_outcomes(int(np.sum(~nonzero))), stacklevel=2)
+        warnings.warn(messages.zero_outcomes(int(np.sum(~nonzero))), stacklevel=2)
     return {
         "mae": float(metrics.mean_absolute_error(y, predicted)),
         "mape": float(np.abs(1 - predicted[nonzero] / y[nonzero]).mean()) if nonzero.any() else np.nan,

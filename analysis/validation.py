@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from pyrogrove.analysis import survival
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.models.likelihoods import Likelihood, Ordinal, Survival
+from pyrogrove.models.likelihoods import survival_scores as survival
 from pyrogrove.models.likelihoods.poisson import Counts
+from pyrogrove.utils.findings import Finding
 
 MODEL = "model"
 NO_PREDICTORS = "no predictors"

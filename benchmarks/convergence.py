@@ -15,9 +15,9 @@ from pyrogrove.analysis.effects import summarise
 from pyrogrove.inference import SGHMC, SVI, Cyclical, PolynomialDecay, sample
 from pyrogrove.inference.runs import label
 from pyrogrove.inference.targets import ModelTarget
-from pyrogrove.inference.workers import one_thread
 from pyrogrove.models import SVNN, Bernoulli, Images, SpatialPrior
 from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.utils.workers import one_thread
 
 COLUMNS = [
     "error %",

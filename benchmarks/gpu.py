@@ -14,7 +14,7 @@ import torch
 from harness import SHORT_CHAINS, options
 
 import pyrogrove
-from pyrogrove.analysis.selection.fdr import false_share_and_power
+from pyrogrove.analysis.selection.fdr import fdp_and_power
 from pyrogrove.datasets.simulation import plant_outcome, simulate_regions
 from pyrogrove.inference import SGHMC
 from pyrogrove.inference.replay import replay_of
@@ -85,7 +85,7 @@ def whole_brain(args):
     )
     yield "whole brain: fit, s", seconds(lambda: model.fit(X, y))
     yield "whole brain: problems", " ".join(x.kind for x in model.diagnostics().attrs["problems"]) or "none"
-    for name, value in false_share_and_power(model.select().mask, truth).items():
+    for name, value in fdp_and_power(model.select().mask, truth).items():
         yield f"whole brain: {name}", value
 
 

@@ -19,10 +19,10 @@ from real_studies import stroke_study
 
 from pyrogrove import BNTRegressor, SVNNClassifier, SVNNRegressor
 from pyrogrove.datasets import load_haxby_slice, load_mnist, read_study, simulate_planted, simulate_regions
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.stacks import stack_images
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.estimators import image_model, tabular
+from pyrogrove.utils.findings import Finding
 from pyrogrove.validation.cases import Cases
 
 DATA = Path(os.environ.get("PYROGROVE_DATA", ""))
@@ -133,9 +133,9 @@ def cost(args):
 
         return run
 
-    image_model.look_at_study, tabular.look_at_table = (
-        timed(image_model.look_at_study),
-        timed(tabular.look_at_table),
+    image_model.check_study, tabular.check_table_rows = (
+        timed(image_model.check_study),
+        timed(tabular.check_table_rows),
     )
     study, power, small = (
         stroke_study(),

@@ -19,7 +19,7 @@ from real_studies import stroke_study
 from pyrogrove import SVNNRegressor
 from pyrogrove.inference import SGHMC
 from pyrogrove.inference.runs import label
-from pyrogrove.inference.workers import one_thread
+from pyrogrove.utils.workers import one_thread
 
 CHAINS, DRAWS = 4, 300
 

@@ -14,8 +14,8 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold
 
 import pyrogrove
-from pyrogrove.analysis.survival import concordance, covered
 from pyrogrove.datasets.public.uci import load_uci
+from pyrogrove.models.likelihoods.survival_scores import concordance, covered
 
 OURS, FOLDS = ("BNT", "BayesianTree", "BNN"), 5
 #: R's package, the time, a query for the events, and the columns that are no features.

@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 from torch import nn
 
 from pyrogrove import BNNClassifier
-from pyrogrove.inference.workers import one_thread
+from pyrogrove.utils.workers import one_thread
 
 
 class TorchClassifier:

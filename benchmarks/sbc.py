@@ -18,12 +18,12 @@ from wrong_noise import WrongNoise
 
 from pyrogrove.estimators.image_budget import automatic_length, first_length
 from pyrogrove.inference import SGHMC, sample
-from pyrogrove.inference.targets import DecoupledTarget, MarginalTarget, ModelTarget
-from pyrogrove.inference.workers import one_thread
+from pyrogrove.inference.targets import MarginalTarget, ModelTarget, NonCentredTarget
 from pyrogrove.models import SVNN, Bernoulli, Gaussian, Images, SpatialPrior
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import NegativeBinomial, Ordinal, Poisson, StudentT, Survival
 from pyrogrove.models.spatial.diffuse import Diffuse
+from pyrogrove.utils.workers import one_thread
 
 CHAINS = 4
 OUTCOMES = {"continuous": Gaussian(), "binary": Bernoulli()}
@@ -72,7 +72,7 @@ def ranks(sampler, outcome, rows, data_sets):
     if outcome == "survival":
         ends = torch.tensor(rng.lognormal(0.5, size=y.shape), dtype=y.dtype)
         y = torch.where(y < ends, y, -ends)
-    kind = {Gaussian: MarginalTarget, Bernoulli: ModelTarget}.get(type(likelihood), DecoupledTarget)
+    kind = {Gaussian: MarginalTarget, Bernoulli: ModelTarget}.get(type(likelihood), NonCentredTarget)
     target = kind(model, inputs, y[0]).with_outcomes(y)
     length = first_length(automatic_length(SGHMC.default_length, rows).warmup, target, CHAINS)
     with one_thread():

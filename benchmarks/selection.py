@@ -8,7 +8,7 @@ from real_studies import stroke_study
 from simulation_fits import fit_simulation
 
 from pyrogrove import SVNNRegressor, check_calibration
-from pyrogrove.analysis.selection.fdr import false_share_and_power, select_fdr
+from pyrogrove.analysis.selection.fdr import fdp_and_power, select_fdr
 from pyrogrove.datasets import simulate_planted
 
 LEVELS = (0.01, 0.025, 0.05, 0.1, 0.15, 0.2)
@@ -47,7 +47,7 @@ def regions(args):
             fits[f"{shape}, R² {r2}"] = each(args, fit_planted, calls)
     rows = [
         {"case": case, "stage": stage, "level": level}
-        | false_share_and_power(select_fdr(fit[stage], level), fit["truth"])
+        | fdp_and_power(select_fdr(fit[stage], level), fit["truth"])
         for case in fits
         for fit in fits[case]
         for stage in ("inclusion", "weight")
@@ -81,7 +81,7 @@ def unequal(args):
         ):
             selected = select_fdr(fit["inclusion"], 0.05)
             found = {"n": n, "power in the weaker": selected[WEAK > 0].mean()}
-            rows.append(found | false_share_and_power(selected, fit["truth"]))
+            rows.append(found | fdp_and_power(selected, fit["truth"]))
     show("Two discs, one a third as strong, R² 0.8", pd.DataFrame(rows).groupby("n").mean())
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from harness import cached, timed_fit
 
 import pyrogrove
-from pyrogrove.analysis.selection.fdr import false_share_and_power
+from pyrogrove.analysis.selection.fdr import fdp_and_power
 from pyrogrove.datasets import simulate_regions
 
 TEST_ROWS = 4800
@@ -25,7 +25,7 @@ def fit_simulation(estimator, seed, n, settings):
     result = {"seconds": timed_fit(model, X, y), "truth": truth}
     if ending := model._ending:
         result["steps"] = ending.warmup + ending.thin * model.draws_.sizes["draw"]
-    result |= false_share_and_power(model.select().mask, truth) if settings == {} else {}
+    result |= fdp_and_power(model.select().mask, truth) if settings == {} else {}
     table = model.diagnostics()
     result |= {f"r_hat {name}": value for name, value in table["r_hat"].items()}
     result |= {f"ess {name}": value for name, value in table["ess_bulk"].items()}

@@ -19,12 +19,11 @@ from pyro.ops.integrator import potential_grad
 from scipy import ndimage
 
 from pyrogrove import SVNNRegressor
-from pyrogrove.analysis.selection.fdr import false_share_and_power, score_regions
+from pyrogrove.analysis.selection.fdr import fdp_and_power, score_regions
 from pyrogrove.datasets.simulation import plant_outcome
 from pyrogrove.inference import SGLD
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.targets import ModelTarget
-from pyrogrove.inference.workers import one_thread
 from pyrogrove.models import (
     SVNN,
     Bernoulli,
@@ -34,6 +33,7 @@ from pyrogrove.models import (
     ModifiedSquaredExponential,
     SpatialPrior,
 )
+from pyrogrove.utils.workers import one_thread
 
 UNITS, SUBJECTS, BATCH, STEP = 32, 1855, 128, 1e-7
 PAPER = {"kernel": ModifiedSquaredExponential(0.01, 10, 20), "prior_inclusion": 0.5}
@@ -183,7 +183,7 @@ def brain_fit(args):
     )
     seconds = timed_fit(model, voxels, y)
     model.predict_interval(voxels[:200])
-    found = false_share_and_power(model.select().mask, truth)
+    found = fdp_and_power(model.select().mask, truth)
     start, regions = time.process_time(), model.find_regions()
     found["regions' time over the fit's"] = (time.process_time() - start) / seconds
     found |= score_regions(regions.labels, truth.astype(int))

@@ -18,7 +18,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import roc_auc_score
 
 from pyrogrove import SVNNClassifier, SVNNRegressor, cross_validate
-from pyrogrove.analysis.selection.fdr import false_share_and_power
+from pyrogrove.analysis.selection.fdr import fdp_and_power
 from pyrogrove.datasets import load_subcortex
 from pyrogrove.datasets.geometry.spectra import path_lengths
 from pyrogrove.datasets.geometry.surface import Surface
@@ -82,7 +82,7 @@ def fit_patches(count, smoothing, seed, method, settings):
     far, facing = far_and_facing(truth)
     return (
         found
-        | false_share_and_power(selected, truth)
+        | fdp_and_power(selected, truth)
         | {
             "far, selected": (selected & far).sum(),
             "facing": facing.sum(),
@@ -231,7 +231,7 @@ def grayordinates(args):
         y, start = plant_outcome(np.array(sums), 1 / np.std(sums, axis=0), 0.8, rng), time.process_time()
         model, found = fitted(files, y, 0, args.settings, train=500, mesh=mesh)
         model.report(OUT / "grayordinates.html")
-    found |= false_share_and_power(model.select().mask, truth[0] | truth[1])
+    found |= fdp_and_power(model.select().mask, truth[0] | truth[1])
     found |= {
         "with the report, CPU minutes": (time.process_time() - start) / 60,
         "data, GB": 4 * 500 * 91282 / 1e9,

@@ -24,7 +24,7 @@ from pyrogrove.inference.checkpoints import (
     write_checkpoint,
 )
 from pyrogrove.inference.replay import Replay, replay_of
-from pyrogrove.inference.runs import Ending, Run, labelled, unlabelled
+from pyrogrove.inference.runs import FinalState, Run, labelled, unlabelled
 from pyrogrove.inference.targets import Target
 
 CHECKPOINT_SECONDS = 30.0
@@ -82,7 +82,7 @@ class Loop:
             self._begin(0, state, kept, length)
         return self._finish(length.draws, until)
 
-    def extend(self, ending: Ending, draws: xr.Dataset, stats: xr.Dataset, more: int) -> Run:
+    def extend(self, ending: FinalState, draws: xr.Dataset, stats: xr.Dataset, more: int) -> Run:
         """Add `more` draws to each chain of an earlier run."""
         before = Length(ending.warmup, draws.sizes["draw"], ending.thin)
         length = before._replace(draws=before.draws + more)
@@ -241,7 +241,7 @@ class Loop:
     def _run(self, done: dict[str, Any]) -> Run:
         target, backend, (warmup, _, thin) = self.target, self.backend, done["length"]
         state = {name: x.detach().cpu().numpy() for name, x in done["state"].items()}
-        ending = Ending(
+        ending = FinalState(
             backend, warmup, thin, target.batch_size, target.device.type, state, done["generator"].numpy()
         )
         return Run(

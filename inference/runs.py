@@ -13,7 +13,7 @@ from pyrogrove.inference.targets import Target
 
 
 @dataclass(frozen=True)
-class Ending:
+class FinalState:
     """Where the chains of `backend` stopped: its state, and that of a generator on this kind of `device`."""
 
     backend: Backend
@@ -38,7 +38,7 @@ class Run:
     markov: bool
     #: Writes the checkpoint, for a caller that is interrupted while it works on the draws.
     _rescue: Callable[[KeyboardInterrupt], None] = field(repr=False, compare=False)
-    _ending: Ending | None = field(default=None, repr=False, compare=False)
+    _ending: FinalState | None = field(default=None, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_rescue": None, "_ending": None}

@@ -11,8 +11,8 @@ from pyrogrove.inference.runs import Run
 from pyrogrove.inference.samplers.hamiltonian import HMC, NUTS
 from pyrogrove.inference.samplers.sghmc import SGHMC
 from pyrogrove.inference.samplers.sgld import PSGLD, SGLD
-from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.targets import Target
+from pyrogrove.utils.settings import check_counts
 
 BACKENDS: dict[str, Backend] = {b.name: b for b in (SGHMC(), SGLD(), PSGLD(), HMC(), NUTS(), SVI(), MAP())}
 

@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 
 from pyrogrove.inference.devices import resolve_device
-from pyrogrove.inference.settings import check_counts
 from pyrogrove.models.sites import Sites, site_sizes, split_sites
 from pyrogrove.models.spatial.principal_axes import PrincipalAxes
-from pyrogrove.models.svnn.decoupled import Decoupled, stand_in_for
 from pyrogrove.models.svnn.exchange import can_exchange, exchange
 from pyrogrove.models.svnn.marginal import Marginal
 from pyrogrove.models.svnn.model import SVNN
+from pyrogrove.models.svnn.noncentred import NonCentred, working_response_for
 from pyrogrove.models.whitened import WhitenedModel
+from pyrogrove.utils.settings import check_counts
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)  # the normaliser of each standard normal site
 _ROWS_AT_ONCE = 1024
@@ -304,12 +304,12 @@ class MarginalTarget(ModelTarget):
         return "marginal", super().identity()
 
 
-class DecoupledTarget(ModelTarget):
-    """An SV-NN whose chains move its output layer in `Decoupled` coordinates. Kept draws have the model's own."""
+class NonCentredTarget(ModelTarget):
+    """An SV-NN whose chains move its output layer in `NonCentred` coordinates. Kept draws have the model's own."""
 
     def __init__(self, model: SVNN, inputs: Sequence[Any], y: Tensor, device: str = "cpu") -> None:
         super().__init__(model, inputs, y, None, device)
-        self._decoupled, self._stand_in = Decoupled(self._moved), self._stand_in_of(self.y)
+        self._decoupled, self._stand_in = NonCentred(self._moved), self._stand_in_of(self.y)
         self.sites = self._decoupled.sites
 
     def with_outcomes(self, outcomes: Tensor) -> Self:
@@ -323,7 +323,7 @@ class DecoupledTarget(ModelTarget):
         return moved
 
     def _stand_in_of(self, y: Tensor) -> Tensor:
-        found = stand_in_for(self.model, y)
+        found = working_response_for(self.model, y)
         assert found is not None
         return found
 

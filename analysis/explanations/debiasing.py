@@ -22,11 +22,11 @@ from scipy import linalg, sparse, special
 from torch import Tensor
 
 from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.svnn.model import SVNN
+from pyrogrove.utils.torch_defaults import torch_defaults
 
 #: Of a larger study, an even sample of rows is kept. Its intervals cover as well, and are wider.
 _MOST_ROWS, _MOST_NUMBERS = 3000, 2**27

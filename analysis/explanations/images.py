@@ -14,11 +14,11 @@ from torch import Tensor
 from pyrogrove.analysis.effects import in_chunks, summarise
 from pyrogrove.analysis.explanations.results import Explanation, explained_classes
 from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.memory import available_memory
 from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.svnn.model import SVNN
+from pyrogrove.utils.memory import available_memory
 
 _STEPS = 16  # of the trapezoid rule along the path
 _DEVIATION_DRAWS = 200  # about so many give the deviations; the means take all

@@ -11,8 +11,8 @@ import pandas as pd
 
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
-from pyrogrove.datasets.writing import write_image
 from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.utils.writing import write_image
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

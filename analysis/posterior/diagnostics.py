@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.datasets.findings import Finding
+from pyrogrove.utils.findings import Finding
 
 MAX_R_HAT, MIN_ESS = 1.05, 100
 _REPORTED = ("fitted", "covariate_effect")
@@ -105,7 +105,7 @@ def _mixing(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _divergences(fit: Fit) -> list[Finding]:
     if "diverging" not in fit.sample_stats or not (count := int(fit.sample_stats["diverging"].sum())):
         return []
-    return [sentences.divergences(count, fit.sample_stats["diverging"].size)]
+    return [messages.divergences(count, fit.sample_stats["diverging"].size)]
 
 
 def _unmixed(fit: Fit, table: pd.DataFrame) -> list[Finding]:
@@ -113,7 +113,7 @@ def _unmixed(fit: Fit, table: pd.DataFrame) -> list[Finding]:
     if failed.empty:
         return []
     if table["r_hat"].isna().all():
-        return [sentences.too_few_draws(fit.posterior.sizes["draw"])]
+        return [messages.too_few_draws(fit.posterior.sizes["draw"])]
     figures = failed.drop(columns="ok").to_dict("index")
     limits = MAX_R_HAT, MIN_ESS, MIN_AGREEMENT
-    return [sentences.not_converged(figures, only_scales_lag(fit, table), *limits, fit.extendable)]
+    return [messages.not_converged(figures, only_scales_lag(fit, table), *limits, fit.extendable)]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
+from pyrogrove.utils.findings import Finding
 
 _LEAD = ("chain", "draw")
 
@@ -92,7 +92,7 @@ class Fit:
     @property
     def doubts(self) -> tuple[Finding, ...]:
         """Whether the family suits the outcome."""
-        return doubts_about(self.outcome) if self.digest is None else self.digest.doubts
+        return outcome_caveats(self.outcome) if self.digest is None else self.digest.doubts
 
     @property
     def judged(self) -> list[str]:
@@ -123,9 +123,9 @@ class Fit:
         return _by_observation(lambda summary: self.outcome.simulate(summary, rng), draws)
 
 
-def doubts_about(outcome: Outcome) -> tuple[Finding, ...]:
+def outcome_caveats(outcome: Outcome) -> tuple[Finding, ...]:
     """The likelihood's doubts, as findings."""
-    return tuple(Finding(d.text, d.kind, d.facts) for d in outcome.likelihood.doubts(outcome.observed))
+    return tuple(Finding(d.text, d.kind, d.facts) for d in outcome.likelihood.caveats(outcome.observed))
 
 
 def label_draws(outcome: Outcome, chains: int, summary: Summary) -> xr.Dataset:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.analysis.plots.maps import Share, plot_maps
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report import figures, verdict
@@ -22,8 +22,8 @@ from pyrogrove.analysis.report.tables import (
 from pyrogrove.analysis.selection.features import FeatureEvidence, FeatureSelection
 from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.tables.disclosure import PRIVATE_LEVEL
+from pyrogrove.utils.findings import Finding
 
 
 def selection_sections(
@@ -96,9 +96,9 @@ def _voxels(
     )
     count, space, caveats = int(selection.mask.sum()), selection.space, list(caveats)
     if fit.posterior.sizes.get("category", 0) > 2:
-        caveats.append(sentences.strongest_class())
+        caveats.append(messages.strongest_class())
     if not space.mask_given and space.geometry.overfills(space.mask):
-        caveats.append(sentences.wide_mask(float(space.mask.mean())))
+        caveats.append(messages.wide_mask(float(space.mask.mean())))
     blocks: list[Block] = [
         f"The selection holds {counted(count, one, several)}. {selection.statement}"
         if count

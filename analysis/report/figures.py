@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 from scipy import stats
 from sklearn.metrics import confusion_matrix
 
+from pyrogrove.analysis.messages import percent
 from pyrogrove.analysis.plots.canvas import plain
 from pyrogrove.analysis.posterior.diagnostics import MIN_ESS
 from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.analysis.sentences import percent
-from pyrogrove.analysis.survival import kaplan_meier
 from pyrogrove.analysis.validation import MODEL, CrossValidation
 from pyrogrove.models.likelihoods import Ordinal, Survival
 from pyrogrove.models.likelihoods.outcome import central
+from pyrogrove.models.likelihoods.survival_scores import kaplan_meier
 
 _BLUE, _GREY = "#2166ac", "#888888"
 _REPLICATES, _MOST_BARS = 200, 12

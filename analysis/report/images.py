@@ -1,10 +1,10 @@
 """What each of a subject's several images adds to the prediction."""
 
+from pyrogrove.analysis.messages import percent
 from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.subject import Request, Subject
 from pyrogrove.analysis.report.tables import listing, summarised
 from pyrogrove.analysis.report.verdict import Verdict
-from pyrogrove.analysis.sentences import percent
 from pyrogrove.analysis.validation import without
 
 _CLAIMS = {"better": "helps", "unclear": "is not shown to help", "worse": "harms"}

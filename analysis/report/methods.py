@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrogrove.analysis.messages import percent
 from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.report.tables import counted
 from pyrogrove.analysis.selection.features import FeatureEvidence
-from pyrogrove.analysis.sentences import percent
 from pyrogrove.models.likelihoods import Gaussian
 from pyrogrove.models.likelihoods.outcome import central
 from pyrogrove.models.spatial.joint import JointPrior

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from pyrogrove.analysis.messages import percent
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.tables import listing, long_listing, summarised
 from pyrogrove.analysis.report.verdict import Verdict
-from pyrogrove.analysis.sentences import percent
 from pyrogrove.models.likelihoods import Gaussian, Ordinal
 from pyrogrove.models.likelihoods.outcome import Outcome
 

@@ -15,8 +15,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pyrogrove.analysis.report.verdict import Verdict
-from pyrogrove.datasets.findings import Finding, anonymous
-from pyrogrove.datasets.writing import atomic
+from pyrogrove.utils.findings import Finding, anonymous
+from pyrogrove.utils.writing import atomic
 
 _PIXELS = 1200  # across a figure
 

@@ -2,13 +2,13 @@
 
 import warnings
 
+from pyrogrove.analysis.messages import percent
 from pyrogrove.analysis.plots.brains import anatomy, on_template, plot_coverage
 from pyrogrove.analysis.report import verdict
 from pyrogrove.analysis.report.page import Block, Caveat, Picture
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.report.tables import counted, in_words_of, listing, long_listing
 from pyrogrove.analysis.selection.stability import Stability
-from pyrogrove.analysis.sentences import percent
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.masking import fewest_lesioned
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from nibabel.spatialimages import SpatialImage
 
+from pyrogrove.analysis.messages import percent
 from pyrogrove.analysis.posterior.diagnostics import MAX_R_HAT, MIN_AGREEMENT, MIN_ESS, diagnose
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report import figures, outcomes, verdict
@@ -20,10 +21,9 @@ from pyrogrove.analysis.report.page import Block, Caveat, Listing, Picture, writ
 from pyrogrove.analysis.report.regions import region_sections
 from pyrogrove.analysis.report.subject import Request, Subject
 from pyrogrove.analysis.report.tables import counted, listing
-from pyrogrove.analysis.sentences import percent
 from pyrogrove.analysis.validation import CrossValidation
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.tables.study import Study
+from pyrogrove.utils.findings import Finding
 
 _LIBRARIES = ("pyro-ppl", "torch", "numpy", "scipy", "scikit-learn", "numba", "arviz", "nibabel", "nilearn")
 

@@ -6,8 +6,8 @@ import re
 import pandas as pd
 import xarray as xr
 
+from pyrogrove.analysis.messages import percent
 from pyrogrove.analysis.report.page import Block, Listing
-from pyrogrove.analysis.sentences import percent
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.models.likelihoods.outcome import central
 

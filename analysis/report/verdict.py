@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from pyrogrove.analysis.messages import percent, run_longer
 from pyrogrove.analysis.posterior.diagnostics import only_scales_lag
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.loo import leave_one_out
-from pyrogrove.analysis.sentences import percent, run_longer
 from pyrogrove.analysis.validation import (
     COVARIATES,
     MODEL,
@@ -17,7 +17,7 @@ from pyrogrove.analysis.validation import (
     CrossValidation,
     PermutationTest,
 )
-from pyrogrove.datasets.findings import Finding, anonymous
+from pyrogrove.utils.findings import Finding, anonymous
 
 Kind = Literal[
     "rows",

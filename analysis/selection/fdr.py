@@ -25,7 +25,7 @@ def select_fdr(probability: ArrayLike, fdr: float) -> np.ndarray:
     return probability >= admitted.min(initial=np.inf)
 
 
-def false_share_and_power(selected: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+def fdp_and_power(selected: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     """The share of a selection that is false, 0 if it is empty, and the share of the truth that it holds."""
     return {
         "false_share": float((selected & ~truth).sum() / max(selected.sum(), 1)),

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.analysis.selection.fdr import select_fdr
-from pyrogrove.datasets.findings import Finding
+from pyrogrove.utils.findings import Finding
 
 Rule = Literal["local", "global_max", "global_se"]
 RULES = ("local", "global_max", "global_se")
@@ -53,7 +53,7 @@ class FeatureEvidence:
             "inclusion_probability": probability,
             "monte_carlo_error": self.by_chain.std(0, ddof=1) / root,
         }
-        doubts = (sentences.chains_disagree(error, fdr),) if error > fdr / 2 else ()
+        doubts = (messages.chains_disagree(error, fdr),) if error > fdr / 2 else ()
         return FeatureSelection(self.names, mask, scores), doubts
 
 

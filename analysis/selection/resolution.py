@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.models.spatial.coarsening import Interpolation
 from pyrogrove.models.spatial.images import Images
+from pyrogrove.utils.findings import Finding
 
 #: Over all the voxels, by Bonferroni's bound. Half is shared evenly, and half by their inclusion probabilities.
 _LEVEL = 0.01
@@ -56,7 +56,7 @@ def missed_detail(
         near |= touching @ near > 0
     voxel = int(z.argmax())
     place = tuple(float(x[voxel]) for name, x in space.geometry.peaks(space.mask).items() if "peak_" in name)
-    finding = sentences.fine_signal(place, space.geometry.peak_unit, float(z.max()))
+    finding = messages.fine_signal(place, space.geometry.peak_unit, float(z.max()))
     return MissedDetail(np.union1d(np.flatnonzero(near), interpolation.fine), finding)
 
 

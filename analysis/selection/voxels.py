@@ -11,9 +11,9 @@ from pyrogrove.analysis.selection.clusters import atlas_table, cluster_table
 from pyrogrove.analysis.selection.exports import Exports
 from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.analysis.selection.inclusion import EffectRule
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.writing import write_image
+from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.writing import write_image
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

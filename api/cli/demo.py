@@ -8,7 +8,7 @@ from sklearn.datasets import load_diabetes, load_digits
 from sklearn.model_selection import train_test_split
 
 from pyrogrove.analysis.plots.maps import Share, plot_maps
-from pyrogrove.analysis.selection.fdr import false_share_and_power
+from pyrogrove.analysis.selection.fdr import fdp_and_power
 from pyrogrove.cli.drafts import drafting
 from pyrogrove.cli.ownership import is_report
 from pyrogrove.datasets.simulation import simulate_regions
@@ -37,7 +37,7 @@ def _simulation(file: Path) -> None:
     )
     X, y, truth = simulate_regions(2200, random_state=0)
     model = SVNNClassifier(random_state=0).fit(X[:200], y[:200])
-    found = false_share_and_power(model.select(fdr=0.05).mask, truth)
+    found = fdp_and_power(model.select(fdr=0.05).mask, truth)
     print(f"  Error on 2,000 new images: {1 - model.score(X[200:], y[200:]):.1%}")
     print(
         f"  Selected at FDR 0.05: {found['power']:.0%} of the true pixels, with {found['false_share']:.0%} false"

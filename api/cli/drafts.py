@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pyrogrove.cli.inputs import spare_inputs
 from pyrogrove.cli.locking import hold
-from pyrogrove.datasets.findings import finding
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
+from pyrogrove.utils.findings import finding
 
 _REPLACED = "replaced"
 _EDITED = "pyrogrove-edited"

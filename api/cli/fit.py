@@ -21,9 +21,9 @@ from pyrogrove.cli.resuming import fit_or_resume
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.images.stacks import whole_space
 from pyrogrove.datasets.tables.study import Study
-from pyrogrove.datasets.writing import write_figure
 from pyrogrove.models.likelihoods.checks import ordered_categories
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
+from pyrogrove.utils.writing import write_figure
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import cross_validate
 from pyrogrove.validation.permutation import permutation_test

@@ -10,7 +10,7 @@ from nibabel.imageclasses import all_image_classes
 
 from pyrogrove.datasets.images.lookup import described_image, find_table
 from pyrogrove.datasets.images.surface_files import by_side
-from pyrogrove.datasets.paths import split_map
+from pyrogrove.utils.paths import split_map
 
 _Name = str | os.PathLike[str]
 

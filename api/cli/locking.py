@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
-from pyrogrove.datasets.writing import check_writable
+from pyrogrove.utils.writing import check_writable
 
 LOCKS = (".pyrogrove.lock", ".pyrogrove.held")
 

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from pyrogrove.cli.drafts import Draft
-from pyrogrove.datasets.writing import atomic
 from pyrogrove.estimators.loading import load
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
+from pyrogrove.utils.writing import atomic
 
 RECORD = ".pyrogrove.sha256"
 #: The private files have a record of their own, since a short table could be guessed from its checksum.

@@ -19,18 +19,18 @@ from pyrogrove.cli.inputs import atlas_files, image_files, spare_inputs
 from pyrogrove.cli.locking import LOCKS
 from pyrogrove.cli.options import read_patterns
 from pyrogrove.cli.ownership import recorded_results
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.images.stacks import stack_new_images
-from pyrogrove.datasets.rows.sentences import KINDS as ABOUT_ROWS
+from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
 from pyrogrove.datasets.tables.cells import spell
 from pyrogrove.datasets.tables.covariates import image_column_names, split_frame
 from pyrogrove.datasets.tables.study import Layout, read_new_cases
 from pyrogrove.datasets.tables.table import Recode
-from pyrogrove.datasets.writing import check_writable, write_csv
 from pyrogrove.estimators.loading import load
 from pyrogrove.models.likelihoods.automatic import FEW_LEVELS
 from pyrogrove.storage.estimators import private_names
+from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.writing import check_writable, write_csv
 from pyrogrove.validation.cases import takes_images
 
 _TABLE, _DEVIATIONS = "explanations.csv", "explanations_sd.csv"

@@ -10,14 +10,14 @@ from typing import Any
 
 import pandas as pd
 
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.cli.drafts import Draft
 from pyrogrove.cli.ownership import RECORD, RECORDS, checksum, earlier_results, write_records
-from pyrogrove.datasets.findings import finding
 from pyrogrove.datasets.geometry.space import Space, map_name
 from pyrogrove.datasets.images.surface_sources import needs_mesh, surface_source
-from pyrogrove.datasets.writing import write_csv
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
+from pyrogrove.utils.findings import finding
+from pyrogrove.utils.writing import write_csv
 
 MODEL, REPORT = "model.nc", "report.html"
 #: All that is about single participants.
@@ -133,7 +133,7 @@ class Results:
         if removed := [name for name in leaving if name not in (*self._names, *edited)]:
             warnings.warn(removed_results(str(folder), removed), stacklevel=1)
         if stale := [name for name in kept if name not in (MODEL, PRIVATE_PART)]:
-            warnings.warn(sentences.stale_files(str(folder), stale), stacklevel=1)
+            warnings.warn(messages.stale_files(str(folder), stale), stacklevel=1)
 
     def _earlier(self) -> dict[str, str]:
         found = earlier_results(self.draft.folder)

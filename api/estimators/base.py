@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove import __version__
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.analysis.posterior.diagnostics import diagnose
 from pyrogrove.analysis.posterior.disclosure import without_names
 from pyrogrove.analysis.posterior.fit import Fit
@@ -24,13 +24,13 @@ from pyrogrove.analysis.selection.fdr import check_fdr
 from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
 from pyrogrove.analysis.validation import CrossValidation, PermutationTest
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.atlases import read_atlas
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.study import Study
-from pyrogrove.datasets.writing import check_writable
 from pyrogrove.models.likelihoods.outcome import central
 from pyrogrove.storage.estimators import write_estimator
+from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.writing import check_writable
 
 if TYPE_CHECKING:
     from pyrogrove.analysis.report.verdict import Verdict
@@ -78,7 +78,7 @@ class BayesianEstimator(BaseEstimator):
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=stacklevel)
         if problems := diagnose(fit).attrs["problems"]:
-            warnings.warn(sentences.fit_problems(problems), ConvergenceWarning, stacklevel=stacklevel)
+            warnings.warn(messages.fit_problems(problems), ConvergenceWarning, stacklevel=stacklevel)
 
     def to_arviz(
         self, *, log_likelihood: bool = False, posterior_predictive: bool = False, prior: bool = False

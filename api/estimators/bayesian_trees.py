@@ -13,7 +13,6 @@ from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.estimators.table_outcomes import FamilyRegressor, TabularClassifier
 from pyrogrove.estimators.tabular import PRIOR_DRAWS, GroupedEstimator, label_rows
 from pyrogrove.estimators.tree_selection import SelectingEstimator
-from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.trees.chains import TreeChain
 from pyrogrove.inference.trees.forests import Forests, Task, run_chains, standardised
 from pyrogrove.inference.trees.mixed import Mixed
@@ -21,6 +20,7 @@ from pyrogrove.inference.trees.posterior import TreeDraws, prior_chains
 from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.pooling import FEWEST_ROWS
+from pyrogrove.utils.settings import check_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

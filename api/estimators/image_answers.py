@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.analysis.effects import Slopes
 from pyrogrove.analysis.explanations.atlases import RegionEffects
 from pyrogrove.analysis.explanations.debiasing import TrainingInputs
@@ -21,12 +21,12 @@ from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_m
 from pyrogrove.analysis.selection.peaks import find_peaks
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.masking import fewest_lesioned
 from pyrogrove.estimators.image_predictions import ImagePredictions
 from pyrogrove.estimators.outcomes import noise_notes
-from pyrogrove.inference.runs import Ending
-from pyrogrove.inference.workers import one_thread
+from pyrogrove.inference.runs import FinalState
+from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.workers import one_thread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,7 +41,7 @@ class ImageAnswers(ImagePredictions):
     _slopes: Slopes
     _rule: EffectRule
     _missed: tuple[Finding, ...]
-    _ending: Ending | None
+    _ending: FinalState | None
     #: In how many training images each voxel is not zero. Files of format 1 lack it.
     _nonzero: np.ndarray | None
     #: Only the private part has these, and files of formats 1 and 2 do not.
@@ -98,7 +98,7 @@ class ImageAnswers(ImagePredictions):
         """
         check_is_fitted(self)
         if self._training is None:
-            warnings.warn(sentences.uncorrected_effects(self._fit.digest is not None), stacklevel=2)
+            warnings.warn(messages.uncorrected_effects(self._fit.digest is not None), stacklevel=2)
         return self._region_effects(atlas, level)
 
     @property
@@ -185,10 +185,8 @@ class ImageAnswers(ImagePredictions):
         encoding, space, grid = self._table_encoding, self.space_, []
         if (coarse := self.model_.prior.interpolation) is not None:
             nodes, on_mesh = coarse.pooling.shape[0], space.grid.surface is not None
-            grid = [sentences.coarse_mesh(nodes) if on_mesh else sentences.coarse_grid(nodes, coarse.steps)]
-            grid += [sentences.refined_grid(len(coarse.fine), space.geometry.noun[1])] * bool(
-                len(coarse.fine)
-            )
+            grid = [messages.coarse_mesh(nodes) if on_mesh else messages.coarse_grid(nodes, coarse.steps)]
+            grid += [messages.refined_grid(len(coarse.fine), space.geometry.noun[1])] * bool(len(coarse.fine))
         images = f" of {len(space.layers)} images ({', '.join(space.layers)})" * (len(space.layers) > 1)
         inputs = f"{space.mask.sum():,} {space.geometry.noun[1]}{images}"
         noise = noise_notes(self._noise_by_feature, self._covariates and self._covariates.names)

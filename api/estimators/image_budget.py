@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from pyrogrove.datasets.memory import available_memory
 from pyrogrove.inference.backend import Backend, Length
 from pyrogrove.inference.targets import Target
 from pyrogrove.models.svnn.model import SVNN
+from pyrogrove.utils.memory import available_memory
 
 #: Unless `draws` is given, the stored draws stay within this many bytes, down to `_FEWEST_DRAWS` a chain.
 _DRAW_BYTES, _FEWEST_DRAWS = 192 * 2**20, 25

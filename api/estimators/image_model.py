@@ -14,9 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis.effects import for_new_rows
 from pyrogrove.analysis.explanations.debiasing import TrainingInputs
-from pyrogrove.analysis.posterior.fit import doubts_about
+from pyrogrove.analysis.posterior.fit import outcome_caveats
 from pyrogrove.analysis.selection.inclusion import EffectRule
-from pyrogrove.datasets.findings import Finding, finding
 from pyrogrove.datasets.images.masking import blanked, lone_voxels
 from pyrogrove.datasets.images.reading import read_training_images
 from pyrogrove.datasets.images.stacks import Stack, lesion_volumes, stack_images
@@ -37,19 +36,20 @@ from pyrogrove.estimators.image_budget import (
 )
 from pyrogrove.estimators.image_priors import diffuse_effect, lesion_layer, weight_prior, with_tuned_warp
 from pyrogrove.estimators.image_run import ImageRun, Work
-from pyrogrove.estimators.looking import fitted_rows, look_at_study, say, with_repeats_left_out
+from pyrogrove.estimators.input_checks import check_study, fitted_rows, warn_or_refuse, with_repeats_left_out
 from pyrogrove.estimators.outcomes import intercepts_for, with_varying_noise
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.loop import Loop, Until
 from pyrogrove.inference.runs import Run
 from pyrogrove.inference.sampling import resolve_backend, resolve_length
-from pyrogrove.inference.settings import check_counts
-from pyrogrove.inference.workers import one_thread
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.spatial.coarsening import NO_VOXELS
 from pyrogrove.models.spatial.kernels import Kernel
 from pyrogrove.models.svnn.model import SVNN, VolumeScale
+from pyrogrove.utils.findings import Finding, finding
+from pyrogrove.utils.settings import check_counts
+from pyrogrove.utils.workers import one_thread
 
 _REFINEMENTS = 3  # of the sampling grid, at most
 
@@ -137,7 +137,7 @@ class ImageModel(ImageAnswers):
         images = read_training_images(given, **self._reading, by_voxel=self.batch_size is None)
         voxels, space = images.voxels, images.space
         outcome = self._read_outcome(y, len(voxels))
-        for doubt in doubts_about(outcome):
+        for doubt in outcome_caveats(outcome):
             warnings.warn(doubt, stacklevel=3)
         units, activation, dense_layers = self._network(outcome.likelihood.outputs)
         layer = lesion_layer(self.lesion_volume, space)
@@ -148,9 +148,9 @@ class ImageModel(ImageAnswers):
         plain = encoding is None and volumes is None
         encoder = None if plain else Covariates.learn(encoding, encoded, volumes, layer or 0)
         labels = row_labels(len(voxels), X, y, table)
-        look = look_at_study(images, given, (table, encoding, encoded), outcome, labels)
+        look = check_study(images, given, (table, encoding, encoded), outcome, labels)
         look = with_repeats_left_out(look, voxels, encoding, encoded, outcome, labels)
-        say(look, self.allow_odd_rows, stacklevel=3)
+        warn_or_refuse(look, self.allow_odd_rows, stacklevel=3)
         rows = fitted_rows(look.findings, len(voxels))
         voxels, encoded, outcome = voxels[rows], encoded[rows], outcome.take(rows)
         volumes = None if volumes is None else volumes[rows]
@@ -208,7 +208,7 @@ class ImageModel(ImageAnswers):
             until = Until(work.waiting_for, MOST_STEPS + (self.warmup or 0))
         elif self.draws is None:
             length = bounded_length(length, backend, target, self.chains, keep_thin=self.thin is not None)
-        chains = self.chains * target.fits
+        chains = self.chains
         check_memory(work.model, target, chains, length.draws * (1 if until is None else 4))
         seed = None if self.random_state is None else self._draw_seed()
         with one_thread():

@@ -15,7 +15,7 @@ from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.reading import read_new_images
 from pyrogrove.datasets.images.stacks import lesion_volumes
 from pyrogrove.datasets.layers import Layers
-from pyrogrove.datasets.rows import sentences
+from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import named_rows, refuse, refuse_drowning, row_labels
 from pyrogrove.datasets.rows.images import TELLING, ImageRange, Measures
 from pyrogrove.datasets.tables.covariates import Covariates, split_frame
@@ -25,14 +25,14 @@ from pyrogrove.datasets.tables.groupings import with_ids
 from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.estimators.image_gaps import NewCases, VoxelGaps, normal_score, over_scenarios
-from pyrogrove.estimators.looking import names_by_image
+from pyrogrove.estimators.input_checks import names_by_image
 from pyrogrove.estimators.outcomes import Question
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.stack.noise import NoiseByFeature
-from pyrogrove.inference.workers import one_thread
 from pyrogrove.models.likelihoods.outcome import Summary
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.svnn.model import SVNN
+from pyrogrove.utils.workers import one_thread
 
 _ROWS_AT_ONCE = 2048
 _VALUES_AT_ONCE = 2**25
@@ -131,7 +131,7 @@ class ImagePredictions(BayesianEstimator):
         gaps = VoxelGaps.of(new.gaps, effect, self._deviation, self._fit.outcome.scale)
         if len(gaps.rows):
             facts = *named_rows(gaps.rows, new.names[0]), gaps.shares.tolist()
-            warnings.warn(sentences.missing_where_it_matters(*facts), stacklevel=4)
+            warnings.warn(messages.missing_where_it_matters(*facts), stacklevel=4)
         return gaps, excess
 
     def _excess(self, new: NewCases, layer: int) -> np.ndarray:
@@ -143,16 +143,16 @@ class ImagePredictions(BayesianEstimator):
         refuse_drowning(voxels, measures.size / usual.largest, names)
         scaled = usual.on_another_scale(measures, unit)
         if scaled.any() and voxels.shape[1] >= TELLING and not self.allow_odd_rows:
-            refuse([sentences.new_images_on_another_scale(*named_rows(np.flatnonzero(scaled), names))])
+            refuse([messages.new_images_on_another_scale(*named_rows(np.flatnonzero(scaled), names))])
         excess = usual.excess(measures)
         if len(unlike := np.flatnonzero(scaled | (excess > 0))):
-            warnings.warn(sentences.unlike_training_images(*named_rows(unlike, names)), stacklevel=5)
+            warnings.warn(messages.unlike_training_images(*named_rows(unlike, names)), stacklevel=5)
         if not list(self.space_.layers.values())[layer].sparse:
             return excess
         unseen = (sums := new.sums[layer] / unit) - voxels @ self._varying[span]
         if len(rows := np.flatnonzero(elsewhere := usual.unseen_excess(unseen, sums) * (sums > 0))):
             facts = *named_rows(rows, names), (unseen[rows] / sums[rows]).tolist()
-            warnings.warn(sentences.lesions_in_unseen_places(*facts), stacklevel=5)
+            warnings.warn(messages.lesions_in_unseen_places(*facts), stacklevel=5)
         return np.maximum(excess, elsewhere)
 
     def _device_for(self, needed: int) -> torch.device:

@@ -9,25 +9,25 @@ import numpy as np
 import torch
 import xarray as xr
 
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.analysis.effects import Slopes, identified, summarise, summary_and_slopes, with_contributions
 from pyrogrove.analysis.posterior.diagnostics import diagnose, furthest_behind
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
 from pyrogrove.analysis.selection.resolution import MissedDetail, missed_detail
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.rows.images import ImageRange
 from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.runs import Run, label
-from pyrogrove.inference.targets import DecoupledTarget, MarginalTarget, ModelTarget, Target, gradient_error
+from pyrogrove.inference.targets import MarginalTarget, ModelTarget, NonCentredTarget, Target, gradient_error
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.sites import site_sizes, split_sites
-from pyrogrove.models.svnn.decoupled import stand_in_for
 from pyrogrove.models.svnn.marginal import has_marginal
 from pyrogrove.models.svnn.model import SVNN
+from pyrogrove.models.svnn.noncentred import working_response_for
+from pyrogrove.utils.findings import Finding
 
 _PRIOR_DRAWS = 100
 _MONITORED = (
@@ -89,8 +89,8 @@ class ImageRun:
         tuned = backend.markov and getattr(backend, "step_size", None) is None
         if exact and tuned and has_marginal(self.model):
             self.target = MarginalTarget(self.model, inputs, y)
-        elif exact and tuned and stand_in_for(self.model, y) is not None:
-            self.target = DecoupledTarget(self.model, inputs, y)
+        elif exact and tuned and working_response_for(self.model, y) is not None:
+            self.target = NonCentredTarget(self.model, inputs, y)
         else:
             self.target = ModelTarget(self.model, inputs, y, batch_size)
         # A GPU holds the images, and autograd's copies of every chain's field.
@@ -98,7 +98,7 @@ class ImageRun:
         if where.type != "cpu":
             reference, self.target = self.target, self.target.to(where)
             if not (error := gradient_error(self.target, reference)) <= _MOST_DEVICE_ERROR:
-                self._problems = (sentences.device_differs(error),)
+                self._problems = (messages.device_differs(error),)
                 warnings.warn(self._problems[0], RuntimeWarning, stacklevel=4)
 
     def check_same_data(self, given: Outcome, fit: Fit, draws: xr.Dataset) -> None:
@@ -140,7 +140,7 @@ class ImageRun:
             where = self.space, self.varying, self.rule, str(self.target.device)
             maps = summarise_maps(self.model, run.draws, slopes, *where)
             agreement = {"inclusion_agreement": maps.agreement} if run.draws.sizes["chain"] > 1 else {}
-            dead = (sentences.dead_chain(chain, run.markov) for chain in maps.dead_chains)
+            dead = (messages.dead_chain(chain, run.markov) for chain in maps.dead_chains)
             fit = self._fit(run, summary)
             fit = replace(
                 fit,

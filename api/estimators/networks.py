@@ -10,7 +10,6 @@ from pyrogrove.estimators.outcomes import intercepts_for
 from pyrogrove.estimators.pipelines import PipelineEstimator
 from pyrogrove.estimators.table_outcomes import FamilyRegressor, TabularClassifier
 from pyrogrove.estimators.tabular import GroupedEstimator
-from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.stack.networks import (
     LAPLACE_DRAWS,
     Networks,
@@ -22,6 +21,7 @@ from pyrogrove.inference.trees.mixed import Mixed
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.network import Network
 from pyrogrove.models.scaling import Scaling
+from pyrogrove.utils.settings import check_counts
 
 _WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16)
 

@@ -9,7 +9,6 @@ from pyrogrove.estimators.pipelines import PipelineEstimator
 from pyrogrove.estimators.table_outcomes import FamilyRegressor, TabularClassifier
 from pyrogrove.estimators.tabular import GroupedEstimator
 from pyrogrove.estimators.tree_selection import SelectingEstimator
-from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.stack.bands import centred_on, with_learners_errors
 from pyrogrove.inference.stack.cross_fitted import WIDTH_P, fit_stack
 from pyrogrove.inference.stack.learners import LEARNERS, Recipe
@@ -17,6 +16,7 @@ from pyrogrove.inference.stack.mixed import fit_mixed_stack
 from pyrogrove.inference.trees.mixed import Mixed
 from pyrogrove.models.likelihoods import Gaussian
 from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.utils.settings import check_counts
 
 
 @dataclass(eq=False, repr=False)

@@ -13,11 +13,9 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.analysis.survival import concordance
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.labels import one_spelling
 from pyrogrove.datasets.tables.matching import match_rows
@@ -26,6 +24,8 @@ from pyrogrove.models.intercepts import MEDIAN, Intercepts
 from pyrogrove.models.likelihoods import Gaussian, Likelihood, Ordinal, Survival
 from pyrogrove.models.likelihoods.checks import ordered_categories
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
+from pyrogrove.models.likelihoods.survival_scores import concordance
+from pyrogrove.utils.findings import Finding
 
 #: From the draws at some rows, and those rows' positions, to an answer for each row.
 Question = Callable[[Summary, np.ndarray], np.ndarray]
@@ -55,14 +55,14 @@ def noise_notes(noise: NoiseByFeature | None, names: Any) -> list[Finding]:
     if noise is None:
         return []
     factors = np.exp(list(map(np.ptp, noise.heights))).tolist()
-    return [sentences.varying_noise([str(names[at]) for at in noise.columns], factors)]
+    return [messages.varying_noise([str(names[at]) for at in noise.columns], factors)]
 
 
 def class_labels(y: Any, rows: int, link: str = "logit") -> Outcome:
     """A classifier's outcome. It knows no order, and says so if the labels have one."""
     outcome = Outcome.of_classes(y, rows, link)
     if outcome.class_count > 2 and (categories := ordered_categories(y)) is not None:
-        warnings.warn(sentences.ordered_classes(list(map(str, categories))), stacklevel=4)
+        warnings.warn(messages.ordered_classes(list(map(str, categories))), stacklevel=4)
     return outcome
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.estimators.tabular import PRIOR_DRAWS, TabularEstimator, label_rows
 from pyrogrove.inference.stack.pipeline import Feed, Pipeline
@@ -82,6 +82,6 @@ class PipelineEstimator(TabularEstimator):
 
 def _by_evidence(outcome: Outcome, posterior: xr.Dataset, pipelines: Sequence[Pipeline]) -> Fit:
     problems = tuple(
-        sentences.unsettled_network(width) for own in pipelines for width in own.networks.unsettled
+        messages.unsettled_network(width) for own in pipelines for width in own.networks.unsettled
     )
     return Fit(outcome, posterior, xr.Dataset(), "evidence", markov=False, problems=problems)

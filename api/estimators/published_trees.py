@@ -11,12 +11,12 @@ from pyrogrove.analysis.selection.features import Rule
 from pyrogrove.estimators.pipelines import PipelineEstimator
 from pyrogrove.estimators.table_outcomes import TabularRegressor
 from pyrogrove.estimators.tree_selection import SelectingEstimator, against_permutations
-from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.stack.networks import check_success_probability
 from pyrogrove.inference.stack.published import PLAIN_SCALE, fit_bayesian_cart, fit_cart, fit_published
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.network import consistent_width
 from pyrogrove.models.trees.forest import Forest
+from pyrogrove.utils.settings import check_counts
 
 
 class _PublishedTree(TabularRegressor, SelectingEstimator, PipelineEstimator):

@@ -7,8 +7,8 @@ import numpy as np
 
 from pyrogrove.estimators.image_model import ImageModel
 from pyrogrove.estimators.image_outcomes import ImageClassifier, ImageRegressor
-from pyrogrove.inference.settings import check_counts
 from pyrogrove.models.svnn.model import ACTIVATIONS
+from pyrogrove.utils.settings import check_counts
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -8,7 +8,6 @@ from sklearn.base import ClassifierMixin
 
 from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.estimators.outcomes import (
     Question,
     Regressor,
@@ -21,6 +20,7 @@ from pyrogrove.estimators.tabular import TabularEstimator
 from pyrogrove.inference.stack.noise import NoiseByFeature
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
 from pyrogrove.models.likelihoods.outcome import BY_ROW, Outcome, Summary
+from pyrogrove.utils.findings import Finding
 
 _MIXTURE_SIZE = 4000  # draws that stand for a row with an unknown cell
 

@@ -11,11 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis.explanations.results import Explanation, PartialDependence
 from pyrogrove.analysis.explanations.tables import explain_rows, partial_dependence
-from pyrogrove.analysis.posterior.fit import Fit, doubts_about, label_draws
+from pyrogrove.analysis.posterior.fit import Fit, label_draws, outcome_caveats
 from pyrogrove.analysis.posterior.groups import with_groups
-from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.memory import available_memory
-from pyrogrove.datasets.rows.check import Look, row_labels
+from pyrogrove.datasets.rows.check import InputCheck, row_labels
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.groupings import with_ids
@@ -23,13 +21,20 @@ from pyrogrove.datasets.tables.labels import one_spelling
 from pyrogrove.datasets.tables.limits import BYTES_A_NUMBER
 from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.estimators.base import BayesianEstimator
-from pyrogrove.estimators.looking import fitted_rows, look_at_features, say, with_repeats_left_out
+from pyrogrove.estimators.input_checks import (
+    check_features,
+    fitted_rows,
+    warn_or_refuse,
+    with_repeats_left_out,
+)
 from pyrogrove.inference.stack.networks import LAPLACE_DRAWS
 from pyrogrove.inference.stack.warping import with_tuned_warp
 from pyrogrove.inference.trees.mixed import Mixed
-from pyrogrove.inference.workers import Workers, one_thread
 from pyrogrove.models.likelihoods import Gaussian
 from pyrogrove.models.likelihoods.outcome import BY_ROW, Outcome, Summary
+from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.memory import available_memory
+from pyrogrove.utils.workers import Workers, one_thread
 
 PRIOR_DRAWS = 50
 
@@ -41,7 +46,7 @@ def read_training_rows(
     groupings: Any,
     keep_columns: Any,
     allow_odd_rows: bool,
-) -> tuple[Encoding, np.ndarray, Outcome, Look]:
+) -> tuple[Encoding, np.ndarray, Outcome, InputCheck]:
     """The encoding of a table of features, its matrix, the outcome as `read` gives it, and what is odd about them."""
     (y,) = match_rows(X, y=y)
     encoding = Encoding.learn(
@@ -55,9 +60,9 @@ def read_training_rows(
         )
     encoding, x = encoding.with_ranges(X)
     outcome = read(one_spelling(y, "the outcome"), len(x))
-    look = look_at_features(X, encoding, x, outcome, labels := row_labels(len(x), X, y))
+    look = check_features(X, encoding, x, outcome, labels := row_labels(len(x), X, y))
     look = with_repeats_left_out(look, x[:, encoding.features], encoding, x, outcome, labels)
-    say(look, allow_odd_rows, stacklevel=3)
+    warn_or_refuse(look, allow_odd_rows, stacklevel=3)
     rows = fitted_rows(look.findings, len(x))
     return encoding, x[rows], outcome.take(rows), look
 
@@ -96,7 +101,7 @@ class TabularEstimator(BayesianEstimator):
             self._prior = _unwarped(outcome, self._prior)
         if self._levels:
             fit = replace(fit, monitored=(*fit.monitored, "group_deviation"))
-        self._keep(fit, doubts_about(outcome))
+        self._keep(fit, outcome_caveats(outcome))
         return self
 
     @property

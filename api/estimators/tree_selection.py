@@ -20,13 +20,13 @@ from pyrogrove.analysis.selection.features import (
 )
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.estimators.tabular import TabularEstimator, read_training_rows
-from pyrogrove.inference.settings import check_counts
 from pyrogrove.inference.trees.forests import Task, standardised, tree_tasks
 from pyrogrove.inference.trees.levels import Table, split_by_levels
 from pyrogrove.inference.trees.mixed import mixed_tasks
 from pyrogrove.inference.trees.usage import Usage, likeliest
-from pyrogrove.inference.workers import Workers, one_thread
 from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.utils.settings import check_counts
+from pyrogrove.utils.workers import Workers, one_thread
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

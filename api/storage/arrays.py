@@ -6,7 +6,7 @@ import zlib
 import h5py
 import numpy as np
 
-from pyrogrove.datasets.memory import available_memory
+from pyrogrove.utils.memory import available_memory
 
 #: A file may unpack to this many times its own size, and beyond that to so many bytes of arrays and of JSON.
 GROWTH, SPARE_ARRAYS, SPARE_DOCUMENT = 4, 512_000_000, 16_000_000

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pyrogrove.inference.workers import one_thread
 from pyrogrove.storage.predicates import is_array, within
 from pyrogrove.storage.records import Node, to_node
 from pyrogrove.storage.spatial_rules import SPATIAL_RULES
+from pyrogrove.utils.workers import one_thread
 
 #: Each array as "field:kinds of dtype:axes". An axis in capitals has one length throughout a model, and any other
 #: throughout its record. A field that may be None is passed over when it is.

@@ -16,13 +16,13 @@ import numpy as np
 import xarray as xr
 
 from pyrogrove import __version__
-from pyrogrove.datasets.memory import MEMORY_VARIABLE
-from pyrogrove.datasets.writing import atomic, atomic_pair
 from pyrogrove.storage import format1, format2
 from pyrogrove.storage.arrays import SPARE_ARRAYS, SPARE_DOCUMENT, StoredArrays, document_size
 from pyrogrove.storage.records import Node, from_node, rebuild
 from pyrogrove.storage.schema import FORMAT
 from pyrogrove.storage.values import Encoder, decode
+from pyrogrove.utils.memory import MEMORY_VARIABLE
+from pyrogrove.utils.writing import atomic, atomic_pair
 
 #: For each earlier format, what makes a node of it one of the next.
 _MIGRATIONS: dict[int, Callable[[Node], Any]] = {1: format1.upgrade, 2: format2.upgrade}

@@ -12,9 +12,6 @@ from pyro.distributions import validation_enabled
 
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.inference_data import arviz_groups
-from pyrogrove.datasets.findings import finding
-from pyrogrove.datasets.writing import check_writable
-from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.storage.consistency import check_fitted
 from pyrogrove.storage.container import Contents, read_state, refusing, write_parts
@@ -22,6 +19,9 @@ from pyrogrove.storage.routing import SCIKIT_LEARNS, requests_of, restore_reques
 from pyrogrove.storage.schema import ESTIMATORS, RECORDS, attributes
 from pyrogrove.storage.sharing import holds_rows, shared_part
 from pyrogrove.storage.values import Encoder
+from pyrogrove.utils.findings import finding
+from pyrogrove.utils.torch_defaults import torch_defaults
+from pyrogrove.utils.writing import check_writable
 
 PRIVATE_FOLDER = "private"
 

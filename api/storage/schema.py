@@ -11,7 +11,6 @@ from pyrogrove.analysis.effects import Slopes
 from pyrogrove.analysis.explanations.debiasing import TrainingInputs
 from pyrogrove.analysis.posterior.fit import Digest, Fit
 from pyrogrove.analysis.selection.inclusion import EffectRule
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.geometry.frames import Frame
 from pyrogrove.datasets.geometry.grayordinates import Grayordinates
@@ -28,7 +27,7 @@ from pyrogrove.datasets.tables.study import Layout
 from pyrogrove.datasets.tables.volumes import VolumeTerms
 from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay
 from pyrogrove.inference.backend import Backend
-from pyrogrove.inference.runs import Ending
+from pyrogrove.inference.runs import FinalState
 from pyrogrove.inference.stack.blending import Blend, NoiseShape
 from pyrogrove.inference.stack.cross_fitted import Stack
 from pyrogrove.inference.stack.gaussian_process import GaussianProcess
@@ -71,6 +70,7 @@ from pyrogrove.models.spatial.kernels import (
 from pyrogrove.models.spatial.spectral import SpectralBasis
 from pyrogrove.models.svnn.model import VolumeScale
 from pyrogrove.models.trees.forest import Forest
+from pyrogrove.utils.findings import Finding
 
 FORMAT = 3
 
@@ -130,7 +130,7 @@ RECORDS = {
     ),
     "joint_prior": Record(JointPrior, "parts scales share_spread"),
     "interpolation": Record(Interpolation, "corners shares steps fine"),
-    "ending": Record(Ending, "backend warmup thin batch_size device state generator"),
+    "ending": Record(FinalState, "backend warmup thin batch_size device state generator"),
     "space": Record(Space, _SPACE),
     "layered_space": Record(LayeredSpace, f"{_SPACE} names scales lesions"),
     "surface": Record(Surface, "mesh format grayordinates"),

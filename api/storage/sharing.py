@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from pyrogrove.analysis.posterior.disclosure import digested, without_names, without_rows
-from pyrogrove.datasets.findings import Finding, anonymous
 from pyrogrove.datasets.rows.ranges import Ranges
 from pyrogrove.datasets.tables.disclosure import without_people
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.study import Layout
-from pyrogrove.inference.runs import Ending
+from pyrogrove.inference.runs import FinalState
 from pyrogrove.inference.stack.gaussian_process import GaussianProcess
 from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.storage.records import instances, replaced
+from pyrogrove.utils.findings import Finding, anonymous
 
 _MAPS = ("inclusion", "weight", "effect", "effect_sd", "class_effect")
 
@@ -53,7 +53,7 @@ def shared_part(fitted: dict[str, Any]) -> dict[str, Any]:
                 return replace(value, levels=tuple(map(len, after)))
             case TermDraws(intercepts=Intercepts()):
                 return replace(value, values=value.values[..., slots])
-            case Ending():
+            case FinalState():
                 return replace(value, state={}, generator=value.generator[:0].copy())
             case Layout():
                 return replace(

@@ -16,13 +16,13 @@ from nibabel.gifti import GiftiDataArray, GiftiMetaData
 from nibabel.spatialimages import SpatialImage
 from nilearn.surface import InMemoryMesh, PolyMesh, SurfaceImage, SurfaceMesh
 
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grayordinates import Grayordinates
 from pyrogrove.datasets.geometry.surface_maps import cifti_of
 from pyrogrove.datasets.images.files import open_image
 from pyrogrove.inference.targets import DRAW_STEP
 from pyrogrove.storage.arrays import StoredArrays
 from pyrogrove.storage.records import Node, to_node
+from pyrogrove.utils.findings import Finding
 
 _GENERATORS = {kind.__name__: kind for kind in (np.random.MT19937, np.random.PCG64, np.random.Philox)}
 

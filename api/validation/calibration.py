@@ -12,7 +12,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import gen_batches
 
 from pyrogrove.analysis.selection.clusters import label_clusters
-from pyrogrove.analysis.selection.fdr import false_share_and_power, score_regions
+from pyrogrove.analysis.selection.fdr import fdp_and_power, score_regions
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.reading import learn_images
 from pyrogrove.datasets.simulation import plant_outcome
@@ -102,9 +102,7 @@ def _try(estimator: Any, cases: Cases, task: Any) -> Steps:
             ("model", model.select(level).mask, model._regions(level).labels),
             ("t-tests", significant, label_clusters(significant, space)),
         ):
-            row = {"method": method, "fdr": level, "selected": int(mask.sum())} | false_share_and_power(
-                mask, truth
-            )
+            row = {"method": method, "fdr": level, "selected": int(mask.sum())} | fdp_and_power(mask, truth)
             rows.append(row | score_regions(labels, label_clusters(truth, space)))
     return rows
 

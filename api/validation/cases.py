@@ -10,8 +10,8 @@ from sklearn.base import is_classifier
 
 from pyrogrove.datasets.images.reading import read_training_images
 from pyrogrove.datasets.images.stacks import take_images
-from pyrogrove.datasets.rows.check import Look, row_labels
-from pyrogrove.datasets.rows.sentences import KINDS as ABOUT_ROWS
+from pyrogrove.datasets.rows.check import InputCheck, row_labels
+from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
 from pyrogrove.datasets.tables.covariates import learn_covariates, split_frame
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
@@ -20,7 +20,7 @@ from pyrogrove.datasets.tables.identifiers import names_people
 from pyrogrove.datasets.tables.labels import one_spelling
 from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.estimators.base import BayesianEstimator
-from pyrogrove.estimators.looking import look_at_features, look_at_study, say
+from pyrogrove.estimators.input_checks import check_features, check_study, warn_or_refuse
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
 from pyrogrove.models.likelihoods.checks import holds_times, ordered_categories
 from pyrogrove.models.likelihoods.outcome import Outcome
@@ -114,14 +114,14 @@ class Cases:
             # A pipeline may mend its inputs, and the fits inside it judge what they are given.
             look = look._replace(refusals=tuple(x for x in look.refusals if x.kind != "far_inputs"))
         allowed = all(x for name, x in estimator.get_params().items() if name.endswith("allow_odd_rows"))
-        say(look, allowed, stacklevel=3)
+        warn_or_refuse(look, allowed, stacklevel=3)
         if own and encoding is not None:
             cases = cases._encoded_by(encoding, matrix)
         return replace(cases, copies=look.copies) if (look.copies != np.arange(count)).any() else cases
 
     def _look(
         self, estimator: Any, pictures: Any, outcome: Outcome, labels: pd.Index
-    ) -> tuple[Look, Encoding | None, np.ndarray]:
+    ) -> tuple[InputCheck, Encoding | None, np.ndarray]:
         """Also gives the encoding of the features or covariates, and their matrix."""
         groupings, keep = _own(estimator, "random_effects", ()), _own(estimator, "keep_columns")
         if not self.images:
@@ -132,11 +132,11 @@ class Cases:
                 if isinstance(estimator, BayesianEstimator):
                     raise
                 # A pipeline may take what we do not, such as dates.
-                return Look((), np.arange(len(self))), None, np.zeros((len(self), 0))
-            return look_at_features(self.X, features, matrix, outcome, labels), features, matrix
+                return InputCheck((), np.arange(len(self))), None, np.zeros((len(self), 0))
+            return check_features(self.X, features, matrix, outcome, labels), features, matrix
         encoding, matrix = learn_covariates(self.covariates, estimator.impute, len(self), groupings, keep)
         images = read_training_images(self.X, **estimator._reading, by_voxel=False)
-        look = look_at_study(images, pictures, (self.covariates, encoding, matrix), outcome, labels)
+        look = check_study(images, pictures, (self.covariates, encoding, matrix), outcome, labels)
         return look, encoding, matrix
 
     def _encoded_by(self, encoding: Encoding, matrix: np.ndarray) -> "Cases":

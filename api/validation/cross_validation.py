@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.analysis.validation import MODEL, CrossValidation, without
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.stacks import has_uneven_gaps, shows_profiles
 from pyrogrove.datasets.layers import Layers
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.models.likelihoods import Ordinal
+from pyrogrove.utils.findings import Finding
 from pyrogrove.validation.baselines import predict_baselines
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.jobs import Folder, run_jobs, seeded
@@ -64,7 +64,7 @@ def cross_validate(
     folds, design = make_folds(cv, cases, random_state)
     estimator, notes = for_splits(estimator, cases, random_state)
     if cases.levels is not None and cases.groups is None and isinstance(cv, Integral):
-        warnings.warn(note := sentences.too_few_levels(int(cv)), stacklevel=2)
+        warnings.warn(note := messages.too_few_levels(int(cv)), stacklevel=2)
         notes = (*notes, note)
     tasks = [(train, test, level) for train, test in folds]
     results, problems = run_jobs(_fold, estimator, cases, tasks, label="fold", n_jobs=n_jobs, resume=resume)
@@ -108,7 +108,7 @@ def for_splits(estimator: Any, cases: Cases, seed: int) -> tuple[Any, tuple[Find
         return estimator.set_params(profiles=True), ()
     if not has_uneven_gaps(cases.X, estimator.profiles):
         return estimator, ()
-    warnings.warn(note := sentences.held_out_gaps(), stacklevel=3)
+    warnings.warn(note := messages.held_out_gaps(), stacklevel=3)
     return estimator.set_params(impute=True), (note,)
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.likelihoods.regression import Mode, as_latent, most_probable
+from pyrogrove.utils.torch_defaults import torch_defaults
 
 _INTERCEPT_PRECISION = 0.01
 

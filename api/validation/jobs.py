@@ -15,17 +15,16 @@ from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
 from pyrogrove import __version__
-from pyrogrove.analysis import sentences
-from pyrogrove.datasets.findings import Finding, finding
+from pyrogrove.analysis import messages
 from pyrogrove.datasets.images.masking import read_mask
 from pyrogrove.datasets.images.meshes import read_mesh
 from pyrogrove.datasets.images.sources import ImageStack
 from pyrogrove.datasets.layers import each_image
-from pyrogrove.datasets.writing import check_writable
-from pyrogrove.estimators.image_batches import fits_at_once
-from pyrogrove.inference.workers import as_they_finish
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.storage.container import read_state, write_state
+from pyrogrove.utils.findings import Finding, finding
+from pyrogrove.utils.workers import as_they_finish
+from pyrogrove.utils.writing import check_writable
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.working import Job, work_through
 
@@ -86,16 +85,11 @@ def run_jobs(
             files[index] = file = check_writable(Path(resume) / f"{label}-{joblib.hash((run, task))}.nc")
             with suppress(FileNotFoundError, ValueError):  # not yet run, or damaged
                 done[index] = read_state(file)
-    # Workers have devices of their own, or none, so only this process puts fits side by side.
-    together = fits_at_once(estimator) if _in_this_process(n_jobs) else 1
     hidden = None if getattr(estimator, "progress", False) else True  # None: shown on a terminal
     with tqdm(desc=f"{label}s", total=len(tasks), initial=len(done), disable=hidden, unit=label) as bar:
         for attempt in range(1, _ATTEMPTS + 1):
             left = [(index, task, files[index]) for index, task in enumerate(tasks) if index not in done]
-            calls = [
-                joblib.delayed(work_through)(job, estimator, cases, left[start : start + together])
-                for start in range(0, len(left), together)
-            ]
+            calls = [joblib.delayed(work_through)(job, estimator, cases, [one]) for one in left]
             try:
                 for index, result in chain.from_iterable(as_they_finish(calls, n_jobs, **_options())):
                     if saved := files[index]:
@@ -124,10 +118,6 @@ def _keep(result: Any, file: Path) -> None:
     except OSError as error:
         cause = getattr(error.__cause__, "strerror", None) or str(error)
         warnings.warn(unwritten_result(str(file.parent), cause), stacklevel=2)
-
-
-def _in_this_process(n_jobs: int | None) -> bool:
-    return _dask_backend() is None and joblib.effective_n_jobs(n_jobs) == 1
 
 
 def _dask_backend() -> Any:
@@ -163,6 +153,6 @@ def _summarise(caught: Sequence[list[tuple[bool, Finding]]], label: str) -> tupl
     summary = []
     for key, group in groups.items():
         alike = len(set(group.values())) == 1
-        summary.append(sentences.in_several_fits(group[min(group)], len(group), len(caught), label, alike))
+        summary.append(messages.in_several_fits(group[min(group)], len(group), len(caught), label, alike))
         warnings.warn(summary[-1], ConvergenceWarning if key is None else UserWarning, stacklevel=4)
     return tuple(summary)

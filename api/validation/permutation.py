@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.analysis.survival import concordance
 from pyrogrove.analysis.validation import PermutationTest, skill
 from pyrogrove.models.likelihoods import Survival
+from pyrogrove.models.likelihoods.survival_scores import concordance
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import for_splits
 from pyrogrove.validation.jobs import Folder, run_jobs

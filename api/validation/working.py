@@ -10,9 +10,8 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.rows.sentences import KINDS as ABOUT_ROWS
-from pyrogrove.estimators.image_batches import sample_together
+from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
+from pyrogrove.utils.findings import Finding
 from pyrogrove.validation.cases import Cases
 
 #: `model = yield estimator, cases` asks for a fitted copy, so that the fits of several tasks can share a run.
@@ -61,10 +60,7 @@ def work_through(
     with threadpool_limits(1):
         tasks, first = [_Task(job(estimator, cases, task), file) for _, task, file in given], True
         while waiting := [task for task in tasks if task.wanted is not None]:
-            if len(waiting) == 1:
-                _fit_alone(waiting[0], waiting[0].checkpoint if first else None)
-            else:
-                _fit_together(waiting)
+            _fit_alone(waiting[0], waiting[0].checkpoint if first else None)
             first = False
     for task in tasks:
         if task.checkpoint:
@@ -77,19 +73,6 @@ def _fit_alone(task: _Task, checkpoint: Path | None) -> None:
     with task.listening():
         model = model.fit(cases.X, cases.target, **cases.keywords)
     task.give(model)
-
-
-def _fit_together(tasks: Sequence[_Task]) -> None:
-    models, data = zip(*(task.unfitted() for task in tasks), strict=True)
-    works = []
-    for task, model, cases in zip(tasks, models, data, strict=True):
-        with task.listening():
-            works.append(model._prepare(cases.X, cases.target, cases.covariates))
-    runs = sample_together(models, works)
-    for task, model, cases, work, run in zip(tasks, models, data, works, runs, strict=True):
-        with task.listening():
-            model._take(work, run, cases.X)
-        task.give(model)
 
 
 def _recorded(warning: warnings.WarningMessage) -> tuple[bool, Finding]:

@@ -9,7 +9,7 @@ import numpy as np
 from nibabel import Nifti1Image
 
 from pyrogrove.datasets.geometry.grids import Grid
-from pyrogrove.datasets.writing import write_image
+from pyrogrove.utils.writing import write_image
 
 
 @dataclass(frozen=True, eq=False)

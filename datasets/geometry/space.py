@@ -11,7 +11,6 @@ from nibabel import Nifti1Image
 from nibabel.affines import voxel_sizes
 from numpy.typing import ArrayLike
 
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry import surface_maps
 from pyrogrove.datasets.geometry.arrays import PlainArray
 from pyrogrove.datasets.geometry.base import Geometry
@@ -20,6 +19,7 @@ from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.geometry.points import Points
 from pyrogrove.datasets.geometry.surface import Surface
 from pyrogrove.datasets.geometry.volume import Volume
+from pyrogrove.utils.findings import Finding
 
 
 @dataclass(frozen=True, eq=False)

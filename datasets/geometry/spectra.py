@@ -14,8 +14,8 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 from sklearn.utils import gen_batches
 
-from pyrogrove.datasets.memory import cache_folder
-from pyrogrove.datasets.writing import atomic
+from pyrogrove.utils.memory import cache_folder
+from pyrogrove.utils.writing import atomic
 
 #: Nodes lie as close as keeps one part, and all together, within these counts. A part keeps half as many functions.
 MOST_NODES_A_PART, MOST_NODES = 1600, 4400

@@ -10,7 +10,7 @@ import numpy as np
 from nibabel import cifti2, freesurfer, gifti
 
 from pyrogrove.datasets.geometry.grayordinates import Grayordinates
-from pyrogrove.datasets.writing import atomic
+from pyrogrove.utils.writing import atomic
 
 #: The ending of each format that has a file for each hemisphere, and is named as FreeSurfer names them.
 _ENDINGS = {"mgh": "mgh", "mgz": "mgz", "morphometry": "curv", "nifti": "nii.gz"}

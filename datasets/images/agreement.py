@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from nibabel.orientations import aff2axcodes
 
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grids import Grid
-from pyrogrove.datasets.images import sentences
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.files import ImageFile
+from pyrogrove.utils.findings import Finding
 
 #: Code 2 says only that an image was aligned to some other, which goes with any space.
 _SPACES = {1: "scanner", 3: "Talairach", 4: "MNI", 5: "another template's"}
@@ -26,7 +26,7 @@ def warn(doubts: Iterable[Finding]) -> tuple[Finding, ...]:
 def check_handedness(files: Sequence[ImageFile]) -> tuple[Finding, ...]:
     """One warning for all whose sform and qform mirror each other."""
     names = [file.name for file in files if file.header.mirrored_qform]
-    return warn([sentences.opposite_handedness(names[0], len(names))] if names else [])
+    return warn([messages.opposite_handedness(names[0], len(names))] if names else [])
 
 
 def check_training(files: Sequence[ImageFile]) -> tuple[Finding, ...]:
@@ -36,11 +36,11 @@ def check_training(files: Sequence[ImageFile]) -> tuple[Finding, ...]:
         raise _no_orientation([file.name for file in lacking], "the other images")
     notes = check_handedness(files) + _check_spaces([(file.name, file.grid) for file in files])
     if unplaced := [file.name for file in lacking if not file.grid.frame.code]:
-        notes += warn([sentences.no_orientation(unplaced[0], len(unplaced))])
+        notes += warn([messages.no_orientation(unplaced[0], len(unplaced))])
     elif lacking:
-        notes += (sentences.analyze_convention(len(lacking)),)
+        notes += (messages.analyze_convention(len(lacking)),)
     if scaled := [file for file in files if file.header.millimetres != 1]:
-        notes += (sentences.converted_units(scaled[0].name, len(scaled), scaled[0].header.unit),)
+        notes += (messages.converted_units(scaled[0].name, len(scaled), scaled[0].header.unit),)
     return notes
 
 
@@ -81,7 +81,7 @@ def _check_orientation(named: Sequence[tuple[str, Grid]], images: Grid) -> None:
 
 def _no_orientation(names: list[str], others: str) -> ValueError:
     return ValueError(
-        f"{sentences.files(names[0], len(names))}: the header has no orientation (no sform and no qform, or "
+        f"{messages.files(names[0], len(names))}: the header has no orientation (no sform and no qform, or "
         f"Analyze with no .mat file), unlike those of {others}, so left and right could be swapped. {_REMEDY}"
     )
 
@@ -94,4 +94,4 @@ def _check_spaces(named: Sequence[tuple[str, Grid]]) -> tuple[Finding, ...]:
     if len(spaces) < 2:
         return ()
     counts = {space: len(names) for space, names in spaces.items()}
-    return warn([sentences.different_spaces({space: names[0] for space, names in spaces.items()}, counts)])
+    return warn([messages.different_spaces({space: names[0] for space, names in spaces.items()}, counts)])

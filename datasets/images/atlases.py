@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.agreement import check_handedness, check_overlay
@@ -25,6 +24,7 @@ from pyrogrove.datasets.images.surface_files import (
     open_surface,
 )
 from pyrogrove.datasets.images.surface_placing import values_on
+from pyrogrove.utils.findings import Finding
 
 _TABLES = (".txt", ".tsv", ".csv", ".xml", ".lut", ".ctab", ".ctbl")
 

@@ -17,7 +17,7 @@ from nibabel.openers import ImageOpener
 from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.images.formats import load_image
 from pyrogrove.datasets.images.headers import Header, Refusal, read_header
-from pyrogrove.datasets.memory import available_memory
+from pyrogrove.utils.memory import available_memory
 
 _MOST_BYTES_PER_BYTE = {".gz": 1032, ".mgz": 1032, ".bz2": math.inf, ".zst": math.inf}
 _CHUNK = 2**16

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from nibabel import freesurfer
 
-from pyrogrove.datasets.images import sentences
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.agreement import warn
 from pyrogrove.datasets.images.formats import contents, is_gzipped
 from pyrogrove.datasets.images.headers import Refusal
@@ -76,8 +76,8 @@ def read_annot(path: Path) -> tuple[np.ndarray, dict[int, str]]:
             shared.append(name := " or ".join(dict.fromkeys(entries.values())))
         labels[own], names[number] = number, name
     if stray := np.count_nonzero(~np.isin(colours, [-1, 0, *owners])):
-        warn([sentences.stray_labels(str(path), int(stray))])
-    warn([sentences.shared_colour(str(path), shared[0], len(shared))] if shared else [])
+        warn([messages.stray_labels(str(path), int(stray))])
+    warn([messages.shared_colour(str(path), shared[0], len(shared))] if shared else [])
     return labels, names
 
 

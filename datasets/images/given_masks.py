@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grids import Grid, nearest
 from pyrogrove.datasets.geometry.surface import Surface
-from pyrogrove.datasets.images import sentences
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.agreement import check_handedness, check_overlay, check_training, warn
 from pyrogrove.datasets.images.files import ImageFile, is_image, open_image
 from pyrogrove.datasets.images.label_names import only_regions
 from pyrogrove.datasets.images.labels import whole_numbers
 from pyrogrove.datasets.images.surface_files import SurfaceFile, is_surface, open_surface
 from pyrogrove.datasets.images.surface_placing import values_on
+from pyrogrove.utils.findings import Finding
 
 _RINGING = 0.35  # a spline overshoots an edge by less than this share of its height
 _LOWEST_PLATEAU = 100  # masks of 0 and 100, or 255, have room for a slope in whole numbers
@@ -101,12 +101,12 @@ def _from_values(values: np.ndarray, grid: Grid, name: str, file: ImageFile | No
         return Mask(labels != 0, grid, name, file)
     if (level := _half_height(values, grid.surface, whole=labels is not None)) is not None:
         kept = values >= level
-        doubt = sentences.thresholded_mask(name, level, int(kept.sum()), int(inside.sum()))
+        doubt = messages.thresholded_mask(name, level, int(kept.sum()), int(inside.sum()))
         return Mask(kept, grid, name, file, doubts=(doubt,))
     if labels is None:
-        return Mask(inside, grid, name, file, doubts=(sentences.graded_mask(name, int(inside.sum())),))
+        return Mask(inside, grid, name, file, doubts=(messages.graded_mask(name, int(inside.sum())),))
     return Mask(
-        labels != 0, grid, name, file, notes=(sentences.graded_mask(name, int(np.count_nonzero(labels))),)
+        labels != 0, grid, name, file, notes=(messages.graded_mask(name, int(np.count_nonzero(labels))),)
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from pyrogrove.datasets.images.label_names import CODE, LABEL, choose_columns, in_order, titled, whole
-from pyrogrove.datasets.text import read_text
+from pyrogrove.utils.text import read_text
 
 _DELIMITERS = "\t,;|"
 _Line = tuple[int, str]  # its number and its text

@@ -6,8 +6,8 @@ import numpy as np
 
 from pyrogrove.datasets.geometry.layered import LayeredSpace
 from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images import sentences
-from pyrogrove.datasets.memory import allocate
+from pyrogrove.datasets.images import messages
+from pyrogrove.utils.memory import allocate
 
 _NUMBERS_AT_ONCE = 2**22
 
@@ -24,7 +24,7 @@ def typical_deviation(name: str, voxels: np.ndarray) -> float:
 
 
 def joined_space(spaces: dict[str, Space], scales: Any) -> LayeredSpace:
-    notes = (sentences.of_image(name, note) for name, space in spaces.items() for note in space.notes)
+    notes = (messages.of_image(name, note) for name, space in spaces.items() for note in space.notes)
     return LayeredSpace.of(spaces, np.array(scales, float), notes=tuple(notes))
 
 

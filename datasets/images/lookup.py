@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.datasets.images import sentences
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.agreement import warn
 from pyrogrove.datasets.images.label_names import given_names
 from pyrogrove.datasets.images.label_tables import read_names
@@ -47,7 +47,7 @@ def names_for(source: str, labels: np.ndarray, given: Any = None) -> dict[int, s
         names, table = given_names(given, present), "The table of names"
     # A dictionary may name only some labels, but one that also names 0 may count from the wrong number.
     if (unnamed := present - names.keys()) and (0 in names or not isinstance(given, Mapping)):
-        warn([sentences.unnamed_labels(table, len(unnamed), min(unnamed))])
+        warn([messages.unnamed_labels(table, len(unnamed), min(unnamed))])
     return names
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils import gen_batches
 
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grids import Grid
-from pyrogrove.datasets.images import sentences
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.files import is_image
 from pyrogrove.datasets.images.given_masks import open_mask
 from pyrogrove.datasets.images.surface_files import is_surface, open_surface
-from pyrogrove.datasets.memory import allocate
+from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.memory import allocate
 
 # The share of non-zero values, among voxels that vary, below which images count as lesion maps. Plain arrays
 # are held to less, since handwriting and other drawings are mostly zero too.
@@ -90,16 +90,16 @@ def automatic_mask(
     """
     reasons: dict[Callable[[int], Finding], np.ndarray] = {}
     if grid.surface is not None:
-        reasons[sentences.medial_wall] = ~grid.surface.usable
+        reasons[messages.medial_wall] = ~grid.surface.usable
     if filled:
-        reasons[sentences.absent_nodes] = tally.missing == tally.images
+        reasons[messages.absent_nodes] = tally.missing == tally.images
     else:
-        reasons[sentences.missing_voxels] = tally.missing > 0
+        reasons[messages.missing_voxels] = tally.missing > 0
     if not finite_only or not tally.varying.any():
-        reasons[sentences.constant_voxels] = ~tally.varying
+        reasons[messages.constant_voxels] = ~tally.varying
     if not finite_only:  # a voxel that one image alone has would show in the mask
         fewest = fewest_lesioned(tally.images) if tally.is_sparse(grid) else 2
-        reasons[partial(sentences.rare_voxels, fewest=fewest, images=tally.images)] = tally.nonzero < fewest
+        reasons[partial(messages.rare_voxels, fewest=fewest, images=tally.images)] = tally.nonzero < fewest
     keep, notes = np.ones(grid.size, bool), []
     for note, found in reasons.items():
         if count := int((keep & found).sum()):

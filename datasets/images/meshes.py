@@ -20,7 +20,7 @@ from pyrogrove.datasets.images.files import is_image, naming
 from pyrogrove.datasets.images.formats import MESHES, contents, ending, load_image
 from pyrogrove.datasets.images.headers import Refusal
 from pyrogrove.datasets.images.surface_files import by_side, check_side, side_of
-from pyrogrove.datasets.paths import SIDES
+from pyrogrove.utils.paths import SIDES
 
 TEMPLATE = "fsaverage5"
 #: What GIFTI's GeometricType, and the names of files, call surfaces that have lost their shape.

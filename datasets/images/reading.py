@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.arrays import PlainArray
 from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.geometry.grids import Grid, with_voxel_size
 from pyrogrove.datasets.geometry.layered import LayeredSpace
 from pyrogrove.datasets.geometry.profiles import Profiles
 from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images import sentences
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.agreement import check_new, check_training
 from pyrogrove.datasets.images.coverage import check_first, check_near
 from pyrogrove.datasets.images.curves import are_curve_columns, are_profiles, check_profiles, is_plain
@@ -25,7 +24,8 @@ from pyrogrove.datasets.images.masking import Tally, automatic_mask
 from pyrogrove.datasets.images.sources import BLOCK, Arrays, Files, ImageStack, Source, open_rows
 from pyrogrove.datasets.images.surface_sources import as_items, needs_mesh, surface_source
 from pyrogrove.datasets.layers import Layers
-from pyrogrove.datasets.memory import allocate, available_memory, scratch_folder, writing_in
+from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.memory import allocate, available_memory, scratch_folder, writing_in
 
 _BYTES_PER_VOXEL = 64  # of the working copies of one image, and its tally
 
@@ -122,7 +122,7 @@ def _filled_curves(voxels: np.ndarray, inside: np.ndarray) -> list[Finding]:
     """The note that counts the gaps in profiles, if there are any."""
     rows, columns = np.nonzero(~np.isfinite(voxels))
     curves = np.unique(rows * inside.size + Profiles(inside.shape).unit_groups(inside)[columns])
-    return [sentences.filled_curves(len(rows), len(curves), len(np.unique(rows)))] if len(rows) else []
+    return [messages.filled_curves(len(rows), len(curves), len(np.unique(rows)))] if len(rows) else []
 
 
 def _learn(
@@ -140,7 +140,7 @@ def _learn(
     if coordinates is not None and (mask is not None or grid.surface is not None):
         raise ValueError(f"Give either {'`mesh`' if mask is None else '`mask`'} or `coordinates`, not both.")
     if not grid.matches(source.native):
-        notes.append(sentences.resampled(str(source.native), str(grid)))
+        notes.append(messages.resampled(str(source.native), str(grid)))
     given, own = mask is not None or coordinates is not None, grid.surface
     if isinstance(coordinates, Geometry):
         own, coordinates = coordinates, coordinates.positions()
@@ -158,7 +158,7 @@ def _learn(
         means = tally.means if impute or filled else None
         if not filled and (missing := int(tally.missing.sum())):
             voxels = _complete(voxels, source, means)
-            notes.append(sentences.imputed_voxels(missing))
+            notes.append(messages.imputed_voxels(missing))
     else:
         tally, again = survey(source)
         # A curve has no background to trim, and keeping its constant points lets it be used where it lies.
@@ -170,7 +170,7 @@ def _learn(
     blank, mostly_missing = np.array(tally.blank), tally.mostly_missing
     if profiles:
         own = Profiles(inside.shape)
-        notes.insert(0, sentences.taken_as_profiles(math.prod(inside.shape[:-1]), inside.shape[-1]))
+        notes.insert(0, messages.taken_as_profiles(math.prod(inside.shape[:-1]), inside.shape[-1]))
     if filled:
         notes += _filled_curves(voxels, inside)
         voxels, held = _complete(voxels, source, means), np.array(tally.present) > 0

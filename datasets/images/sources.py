@@ -10,13 +10,13 @@ from nibabel import orientations
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.geometry.grids import Grid, average, reorient
-from pyrogrove.datasets.images import sentences
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.agreement import warn
 from pyrogrove.datasets.images.coverage import check_cover
 from pyrogrove.datasets.images.files import ImageFile, is_image, open_image
 from pyrogrove.datasets.images.labels import whole_numbers
+from pyrogrove.utils.findings import Finding
 
 BLOCK = 2**22  # values handled at once
 
@@ -127,7 +127,7 @@ class Files(Source):
         if not values.size or values.min() == values.max():
             return
         if (labels := whole_numbers(values, file.step)) is None:
-            warn([] if self._doubted else [sentences.not_labels(file.name)])
+            warn([] if self._doubted else [messages.not_labels(file.name)])
             self._doubted = True
         elif len(np.unique(labels[labels != 0])) > 1:
             raise ValueError(

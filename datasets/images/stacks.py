@@ -19,7 +19,7 @@ from pyrogrove.datasets.images.reading import (
 )
 from pyrogrove.datasets.images.sources import Arrays, ImageStack, Source
 from pyrogrove.datasets.layers import Layers, each_image
-from pyrogrove.datasets.memory import allocate
+from pyrogrove.utils.memory import allocate
 
 #: Each has a length and `nbytes`, and an estimator takes any as X.
 Stack = np.ndarray | ImageStack | Layers

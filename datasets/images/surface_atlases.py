@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.datasets.images import sentences
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.agreement import warn
 from pyrogrove.datasets.images.label_names import only_regions
 from pyrogrove.datasets.images.labels import whole_numbers
@@ -22,7 +22,7 @@ def as_regions(files: Sequence[SurfaceFile], given: Any) -> tuple[tuple[SurfaceF
     Where the sides share labels, the right one's are moved above the left's, and shared names gain their side.
     """
     if len(files[0].values) > 1:
-        warn([sentences.first_of_maps(files[0].name, len(files[0].values), "".join(files[0].maps[:1]))])
+        warn([messages.first_of_maps(files[0].name, len(files[0].values), "".join(files[0].maps[:1]))])
     stored = list(map(_labels, files))
     shared = None if given is None else names_for(files[0].name, np.concatenate(stored), given)
     values, tables = zip(*(_regions(*own, shared) for own in zip(files, stored, strict=True)), strict=True)
@@ -64,7 +64,7 @@ def _regions(
     if given or not own.keys() - {0}:
         return only_regions(labels, given or own or names_for(file.name, labels), zero=bool(given))
     stray = ~np.isin(labels, [-1, 0, *own])
-    warn([sentences.stray_labels(file.name, int(stray.sum()))] if stray.any() else [])
+    warn([messages.stray_labels(file.name, int(stray.sum()))] if stray.any() else [])
     return only_regions(np.where(stray, -1, labels), own, zero=True)
 
 

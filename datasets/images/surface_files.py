@@ -18,8 +18,8 @@ from pyrogrove.datasets.images import freesurfer_files
 from pyrogrove.datasets.images.files import check_length, is_image, naming
 from pyrogrove.datasets.images.formats import MORPHOMETRY, a_mesh, contents, ending, load_image
 from pyrogrove.datasets.images.headers import Refusal, are_vertices
-from pyrogrove.datasets.memory import available_memory
-from pyrogrove.datasets.paths import SIDES, both_sides, side_in_name, split_map
+from pyrogrove.utils.memory import available_memory
+from pyrogrove.utils.paths import SIDES, both_sides, side_in_name, split_map
 
 _ONLY_SURFACES = re.compile(r"\.(gii|annot|label|d(scalar|label|tseries)\.nii)(\.gz)?(#.*)?$|\{hemi\}")
 _GEOMETRY = (1008, 1009)  # GIFTI's intents for points and triangles

@@ -10,7 +10,7 @@ from pyrogrove.datasets.geometry.mesh import UNSIDED, Mesh
 from pyrogrove.datasets.geometry.surface import Surface
 from pyrogrove.datasets.images.meshes import with_template
 from pyrogrove.datasets.images.surface_files import SurfaceFile, check_side
-from pyrogrove.datasets.paths import SIDES
+from pyrogrove.utils.paths import SIDES
 
 
 def surface_under(files: Sequence[SurfaceFile], mesh: Mesh) -> Surface:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pyrogrove.datasets.memory import cache_folder
+from pyrogrove.utils.memory import cache_folder
 
 DATA_VARIABLE = "PYROGROVE_DATA"
 

@@ -8,13 +8,13 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.rows import sentences
+from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.codes import coded_cells, gross_cells
 from pyrogrove.datasets.rows.copies import copied_cases
 from pyrogrove.datasets.rows.gaps import far_cells, far_values
 from pyrogrove.datasets.rows.images import TELLING, ImageRange, Measures
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
+from pyrogrove.utils.findings import Finding
 
 #: Among classes, and in a family with heavy tails, only a code for a missing value is odd.
 OutcomeKind = Literal["numbers", "heavy tails", "classes"]
@@ -25,7 +25,7 @@ _GROSS_OUTCOME, _GROSS_INPUT = 30, 100
 _GROSS_DISTANCE = 10  # times the usual one from the mean image
 
 
-class Look(NamedTuple):
+class InputCheck(NamedTuple):
     """What is odd; for each row, the first that it is a copy of, or itself; and what images are ordinary.
 
     `refusals` are the findings, or their parts, that are certain to spoil a fit.
@@ -71,34 +71,34 @@ def one_cell_a_row(
     return *named_rows(rows, names), [str(columns[at]) for at in places], matrix[rows, places].tolist()
 
 
-def look_at_table(
+def check_table_rows(
     x: np.ndarray,
     columns: Sequence[str],
     y: np.ndarray,
     kind: OutcomeKind,
     labels: pd.Index,
     ids: Sequence[pd.Series] = (),
-) -> Look:
+) -> InputCheck:
     """`x` holds the encoded features, and `y` a number for each row or class. `ids` are columns that name the rows."""
     names, whole = row_names(labels), np.column_stack([x, y]).astype(float)
     texts = [[str(label) for label in own] for own in (labels, *ids) if own.dtype.kind not in "iuf"]
     labelled = [row for own in texts for row in labelled_summaries(own)]
     measured = whole[:, : whole.shape[1] - (kind == "classes")]
     summaries = sorted({*labelled, *computed_summaries(measured[:, ~np.isin(measured, (0, 1)).all(0)])})
-    found = [sentences.summary_rows(*named_rows(summaries, names))] if summaries else []
-    far, certain = look_at_numbers(x, columns, y, kind, names, summaries)
+    found = [messages.summary_rows(*named_rows(summaries, names))] if summaries else []
+    far, certain = check_numbers(x, columns, y, kind, names, summaries)
     copies = copied_cases(whole[:, :-1], whole[:, -1])
-    return Look((*found, *far, *_copies(copies, names)), copies, refusals=(*found, *certain))
+    return InputCheck((*found, *far, *_copies(copies, names)), copies, refusals=(*found, *certain))
 
 
-def look_at_images(
+def check_image_rows(
     voxels: np.ndarray,
     sparse: bool,
     blank: np.ndarray,
     mostly_missing: np.ndarray,
     names: Sequence[str],
     unit: float = 1,
-) -> Look:
+) -> InputCheck:
     """`blank` marks the images that are empty also outside an automatic mask. The values were divided by `unit`."""
     found, refusals = [], []
     measures = Measures.of(voxels, voxels.mean(0, dtype=float))
@@ -111,27 +111,27 @@ def look_at_images(
     )
     far = (measures.inverted(voxels.shape[1]) if sparse else measures.far_from_the_mean()) & ~(scaled | empty)
     if (gappy := mostly_missing & ~empty).any():
-        found.append(sentences.mostly_missing_images(*named_rows(np.flatnonzero(gappy), names)))
+        found.append(messages.mostly_missing_images(*named_rows(np.flatnonzero(gappy), names)))
     if scaled.any():
         factors = measures.size / np.median(measures.size[filled & ~scaled])
         refuse_drowning(voxels, factors, names)
         rows = np.flatnonzero(scaled)
-        found.append(sentences.images_on_another_scale(*named_rows(rows, names), factors[rows].tolist()))
+        found.append(messages.images_on_another_scale(*named_rows(rows, names), factors[rows].tolist()))
         refusals.append(found[-1])
     if far.any():
         factors = measures.distance[far] / np.median(measures.distance[measures.distance > 0])
-        found.append(sentences.far_images(*named_rows(np.flatnonzero(far), names), factors.tolist()))
+        found.append(messages.far_images(*named_rows(np.flatnonzero(far), names), factors.tolist()))
         refusals += found[-1:] * bool(sparse or factors.max() > _GROSS_DISTANCE)
     if empty.any():
-        found.append(sentences.empty_images(*named_rows(np.flatnonzero(empty), names), len(empty)))
+        found.append(messages.empty_images(*named_rows(np.flatnonzero(empty), names), len(empty)))
     copies, odd = measures.copies(), scaled | far | empty
     usual = None if odd.all() else ImageRange.of(measures, ~odd, sparse, unit)
     certain = voxels.shape[1] >= TELLING  # in a few voxels, two groups may differ as two scales do
-    return Look((*found, *_copies(copies, names)), copies, usual, tuple(refusals) * certain)
+    return InputCheck((*found, *_copies(copies, names)), copies, usual, tuple(refusals) * certain)
 
 
-def joined_looks(looks: Sequence[Any]) -> Look:
-    """Of the `Look`s at each of a subject's images. Rows that share any of them count as copies."""
+def joined_checks(looks: Sequence[Any]) -> InputCheck:
+    """Of the `InputCheck`s at each of a subject's images. Rows that share any of them count as copies."""
     if len(looks) == 1:
         return looks[0]
     rows = np.arange(len(looks[0].copies))
@@ -140,7 +140,7 @@ def joined_looks(looks: Sequence[Any]) -> Look:
     findings = tuple(found for look in looks for found in look.findings)
     refusals = tuple(found for look in looks for found in look.refusals)
     copies = np.unique(sets, return_index=True)[1][sets]
-    return Look(findings, copies, tuple(look.image_range for look in looks), refusals)
+    return InputCheck(findings, copies, tuple(look.image_range for look in looks), refusals)
 
 
 def refuse_drowning(voxels: np.ndarray, factors: np.ndarray, names: Sequence[str]) -> None:
@@ -153,7 +153,7 @@ def refuse_drowning(voxels: np.ndarray, factors: np.ndarray, names: Sequence[str
         )
 
 
-def look_at_numbers(
+def check_numbers(
     x: np.ndarray,
     columns: Sequence[str],
     y: np.ndarray,
@@ -178,10 +178,10 @@ def look_at_numbers(
         found, marks = [], np.zeros(x.shape, bool)
         if len(rows := cases[outcomes[:, 0]]):
             ends = np.sort(outcome[~outcomes])[[0, -1]]
-            found.append(sentences.far_outcomes(*named_rows(rows, names), y[rows].tolist(), *ends.tolist()))
+            found.append(messages.far_outcomes(*named_rows(rows, names), y[rows].tolist(), *ends.tolist()))
         if cells.any():
             marks[cases] = cells
-            found.append(sentences.far_inputs(*one_cell_a_row(marks, x, columns, names)))
+            found.append(messages.far_inputs(*one_cell_a_row(marks, x, columns, names)))
         return found
 
     return findings(wrong_y | (far_y & (kind == "numbers")), wrong_x | far_x), findings(wrong_y, wrong_x)
@@ -190,4 +190,4 @@ def look_at_numbers(
 def _copies(copies: np.ndarray, names: Sequence[str]) -> list[Finding]:
     rows = np.flatnonzero(copies != np.arange(len(copies)))
     originals = [names[row] for row in copies[rows]]
-    return [sentences.copied_rows(*named_rows(rows, names), originals, len(copies))] if len(rows) else []
+    return [messages.copied_rows(*named_rows(rows, names), originals, len(copies))] if len(rows) else []

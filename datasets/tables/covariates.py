@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets import sentences
+from pyrogrove.datasets import messages
 from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
@@ -88,7 +88,7 @@ class Covariates:
         matrix = plain._joined(encoded[:, plain._features], volumes)
         varies = np.ptp(matrix, axis=0) > 0
         if len(constant := plain.names[plain._features][~varies[plain._features]]):
-            warnings.warn(sentences.constant_covariates(constant.tolist()), stacklevel=3)
+            warnings.warn(messages.constant_covariates(constant.tolist()), stacklevel=3)
         scale = np.where(varies, matrix.std(0), np.inf)  # which keeps a constant out of every prediction
         scale[plain._features.stop :] /= terms.deviations if terms else 1
         return replace(plain, mean=matrix.mean(0), scale=scale)

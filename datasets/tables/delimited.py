@@ -12,7 +12,7 @@ from typing import Any
 
 from pyrogrove.datasets.tables.cells import Rows
 from pyrogrove.datasets.tables.limits import LONGEST_CELL, check_columns, check_room
-from pyrogrove.datasets.text import decode
+from pyrogrove.utils.text import decode
 
 _DELIMITERS = "\t;|,"  # in a tie the first wins, since commas also occur inside numbers and titles
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 200_000  # that show the delimiter

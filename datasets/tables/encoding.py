@@ -9,9 +9,8 @@ import pandas as pd
 from pandas.api import types
 from scipy import sparse
 
-from pyrogrove.datasets import sentences
-from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.rows import sentences as about_rows
+from pyrogrove.datasets import messages
+from pyrogrove.datasets.rows import messages as about_rows
 from pyrogrove.datasets.rows.check import named_rows, one_cell_a_row, row_names
 from pyrogrove.datasets.rows.ranges import FEWEST_ROWS, Ranges
 from pyrogrove.datasets.tables.cells import (
@@ -29,6 +28,7 @@ from pyrogrove.datasets.tables.identifiers import is_identifier, names_places, n
 from pyrogrove.datasets.tables.labels import commonest_spellings, known_spellings, respelt
 from pyrogrove.datasets.tables.limits import check_encoded, check_levels
 from pyrogrove.datasets.tables.scenarios import NewRows, Scenarios, Unknown
+from pyrogrove.utils.findings import Finding
 
 _RARE = 0.1  # of the training rows
 
@@ -125,7 +125,7 @@ class Encoding:
             else:
                 present = _present(cells, name, label)
                 if impute and 0 < len(present) < FEWEST_ROWS < len(cells) / 3:
-                    warnings.warn(sentences.nearly_empty_column(noun, name, len(present)), stacklevel=2)
+                    warnings.warn(messages.nearly_empty_column(noun, name, len(present)), stacklevel=2)
                     continue
                 fill = float(np.median(present)) if len(present) else 0.0
                 alone = not named and len(columns) == 1  # an array's only column is meant to be used
@@ -143,7 +143,7 @@ class Encoding:
             for at in inferred
         ]
         if left_out:
-            warnings.warn(sentences.identifiers(noun, left_out), stacklevel=2)
+            warnings.warn(messages.identifiers(noun, left_out), stacklevel=2)
         pairs = [
             (name, column.position) for column in used for name in column.names(columns[column.position])
         ]
@@ -199,11 +199,11 @@ class Encoding:
         imputed = [self.columns[column.position] for column in self.used if column.indicator]
         merged = [self.columns[column.position] for column in self.used if column.merged]
         found = (
-            (sentences.unused_columns, unused),
-            (sentences.imputed_cells, imputed),
-            (sentences.merged_spellings, merged),
-            (sentences.ids_as_random_effects, self.optional),
-            (sentences.numbered_sites, sites),
+            (messages.unused_columns, unused),
+            (messages.imputed_cells, imputed),
+            (messages.merged_spellings, merged),
+            (messages.ids_as_random_effects, self.optional),
+            (messages.numbered_sites, sites),
         )
         return tuple(note(columns) for note, columns in found if columns)
 
@@ -448,7 +448,7 @@ def _one_hot(
     unseen = (codes < 0) & ~missing
     if unseen.any():
         warnings.warn(
-            sentences.unseen_levels(
+            messages.unseen_levels(
                 noun, name, text[unseen].unique().tolist(), np.flatnonzero(unseen).tolist()
             ),
             stacklevel=2,

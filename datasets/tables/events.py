@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pyrogrove.datasets import sentences
+from pyrogrove.datasets import messages
 from pyrogrove.datasets.tables.cells import recoding, truth_as_digits
 from pyrogrove.datasets.tables.table import Table
 
@@ -46,7 +46,7 @@ def check_follow_up(source: Table, time: str, event: str) -> None:
                 f"{remedy}, in that same column."
             )
     if lacking := (censored & ~timed).sum():
-        source.notes.append(sentences.censored_without_time(time, int(lacking)))
+        source.notes.append(messages.censored_without_time(time, int(lacking)))
 
 
 def _digits(source: Table, name: str) -> np.ndarray:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.rows import sentences
+from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import named_rows, row_names
 from pyrogrove.datasets.tables.cells import MISSING, spell
 from pyrogrove.datasets.tables.identifiers import are_repeated_ids, names_ids, names_places
+from pyrogrove.utils.findings import Finding
 
 
 def named_positions(
@@ -82,7 +82,7 @@ def unmodelled_ids(table: Any, labels: pd.Index, levels: np.ndarray) -> tuple[Fi
         return ()
     name, codes = found
     rows = named_rows(np.flatnonzero(np.bincount(codes)[codes] > 1), row_names(labels))
-    return (sentences.repeated_ids(*rows, name, len(np.unique(codes)), len(labels)),)
+    return (messages.repeated_ids(*rows, name, len(np.unique(codes)), len(labels)),)
 
 
 def lies_within(inner: Any, outer: Any) -> bool:

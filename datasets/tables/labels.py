@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets.rows.sentences import respelt_levels
+from pyrogrove.datasets.rows.messages import respelt_levels
 from pyrogrove.datasets.tables.cells import as_label
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pyrogrove.datasets.memory import available_memory
+from pyrogrove.utils.memory import available_memory
 
 MOST_COLUMNS = 500_000
 MOST_LEVELS = 5_000

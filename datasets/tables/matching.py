@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets.rows import sentences
+from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.identifiers import names_people
 
@@ -27,7 +27,7 @@ def match_rows(X: Any, **others: Any) -> list[Any]:
         if isinstance(part, dict) and any(isinstance(column, pd.Series) for column in part.values()):
             part = others[name] = pd.DataFrame(part)
         if (order := _order("X", X, name, part)) is not None:
-            warnings.warn(sentences.matched_by_id(name), stacklevel=3)
+            warnings.warn(messages.matched_by_id(name), stacklevel=3)
             others[name] = as_pandas(part).iloc[order]
         elif isinstance(part, pd.Series | pd.DataFrame) and not _holds_ids(X):
             _check_file_names(X, name, _ids(part, part))

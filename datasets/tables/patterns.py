@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from string import Formatter
 
-from pyrogrove.datasets.paths import HEMI, SPELLINGS, split_map
+from pyrogrove.utils.paths import HEMI, SPELLINGS, split_map
 
 ROW = "row"  # stands for the row's position, from 1, unless a column has that name
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets import sentences
-from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets import messages
 from pyrogrove.datasets.tables import binary
 from pyrogrove.datasets.tables.cells import MISSING, Levels, Rows, spell
 from pyrogrove.datasets.tables.delimited import read_delimited
 from pyrogrove.datasets.tables.files import read_content
 from pyrogrove.datasets.tables.limits import check_room
 from pyrogrove.datasets.tables.workbooks import SIGNATURES, read_workbook
+from pyrogrove.utils.findings import Finding
 
 _HEADER_WITHIN = 50  # rows
 _NUMERAL = re.compile(r"[-+\d.,eE]*\d")
@@ -91,7 +91,7 @@ def _below_header(
         )
     body = {line: row for line, row in rows.items() if line > start and row != header}
     if start != min(rows):
-        notes.append(sentences.title_lines(path.name, start))
+        notes.append(messages.title_lines(path.name, start))
     _check_body(path, header, body, notes)
     if sum(map(len, body.values())) < (size := len(body) * len(header)):
         check_room(path, cells=size)
@@ -161,8 +161,8 @@ def _check_body(path: Path, header: list[str], body: Rows, notes: list[Finding])
             )
     last = max(body)
     if len(body[last]) == 1 and len(header) > 2 and " " in body[last][0] and len(body) > 1:
-        notes.append(sentences.footnote(path.name, last))
+        notes.append(messages.footnote(path.name, last))
         del body[last]
     named = max(position for position, name in enumerate(header) if name) + 1
     if short := [line for line, row in body.items() if len(row) < named]:
-        notes.append(sentences.short_lines(path.name, len(short), short[0]))
+        notes.append(messages.short_lines(path.name, len(short), short[0]))

@@ -10,9 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets import sentences
-from pyrogrove.datasets.findings import Finding
-from pyrogrove.datasets.paths import SIDES
+from pyrogrove.datasets import messages
 from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
 from pyrogrove.datasets.tables.cells import as_label, holds_codes, holds_dates, mostly_distinct
@@ -22,6 +20,8 @@ from pyrogrove.datasets.tables.identifiers import names_people
 from pyrogrove.datasets.tables.long_format import refuse_split_rows
 from pyrogrove.datasets.tables.patterns import ROW, Pattern, exists
 from pyrogrove.datasets.tables.table import Recode, Table
+from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.paths import SIDES
 
 # In order of preference, as letters and digits only.
 _ID_NAMES = ("participantid", "subjectid", "patientid", "participant", "subject", "id")
@@ -97,7 +97,7 @@ class Study:
             or (self.y.groupby(self.groups.to_numpy()).nunique() > 1).any(axis=None)
         ):
             return ()
-        return (sentences.repeated_measures(),)
+        return (messages.repeated_measures(),)
 
     def __repr__(self) -> str:
         return f"<Study of {self.layout.outcome!r}: {len(self.y):,} rows used, {len(self.left_out):,} in `left_out`>"
@@ -157,7 +157,7 @@ def read_study(
     )
     outcomes = [outcome] if event is None else [outcome, event]
     source = Table(table, recode=recode, decimal=decimal, expected=[outcome])
-    source.notes += [sentences.nothing_to_recode(name, old) for name, old in source.idle_recodings]
+    source.notes += [messages.nothing_to_recode(name, old) for name, old in source.idle_recodings]
     for name in (*outcomes, *covariates, *exclude, *categorical, *random_effects):
         source.cells(name)
     for name in outcomes:
@@ -178,7 +178,7 @@ def read_study(
     if not covariates and (
         dates := [n for n in names if n not in labels and holds_dates(source.cells(n), n)]
     ):
-        source.notes.append(sentences.date_columns(dates))
+        source.notes.append(messages.date_columns(dates))
         names = [name for name in names if name not in dates]
     if event is not None:
         check_follow_up(source, outcome, event)
@@ -309,7 +309,7 @@ def _find_id(source: Table, patterns: dict[str, Pattern], taken: list[str]) -> s
     rows = len(source.lines)
     named += [name for name in free.values() if names_people(name, rows) and source.text(name).is_unique]
     if not named and _UNNAMED in free.values() and source.text(_UNNAMED).is_unique:
-        source.notes.append(sentences.unnamed_id())
+        source.notes.append(messages.unnamed_id())
         return _UNNAMED
     fields = [field for pattern in patterns.values() for field in pattern.fields if field in source.columns]
     return next(iter(named + fields), None)
@@ -356,7 +356,7 @@ def _find_images(source: Table, pattern: Pattern, reasons: pd.Series, column: st
             "the table's folder."
         )
     if spare := sorted({str(path.absolute()) for path in pattern.all_files()} - used):
-        source.notes.append(sentences.spare_images(source.name, len(spare), Path(spare[0]).name))
+        source.notes.append(messages.spare_images(source.name, len(spare), Path(spare[0]).name))
     return files
 
 
@@ -410,7 +410,7 @@ def _outcome(source: Table, name: str, times: bool) -> np.ndarray | pd.Categoric
     if times or (categories := source.categories(name)) is None:
         return source.numbers(name) if source.holds_numbers(name) else source.labels(name)
     if source.levels[name].ordered is None:
-        source.notes.append(sentences.order_of_codes(name, categories.categories.tolist()))
+        source.notes.append(messages.order_of_codes(name, categories.categories.tolist()))
     return categories if categories.ordered else categories.remove_unused_categories()
 
 
@@ -423,7 +423,7 @@ def _kind(source: Table, name: str) -> str:
         return "text"
     if holds_codes(source.cells(name)):
         text = source.text(name)
-        source.notes.append(sentences.leading_zeros(name))
+        source.notes.append(messages.leading_zeros(name))
         # As text, codes would turn into numbers in a fold that has none with a leading zero.
         return "text" if mostly_distinct(text.nunique(), text.count()) else "category"
     return "number"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets import sentences
+from pyrogrove.datasets import messages
 from pyrogrove.datasets.tables.cells import (
     MISSING,
     TRUTH,
@@ -89,7 +89,7 @@ class Table:
             found = written == as_label(old)
             self._cells[found, self.columns[name]] = spell(new)
             if found.any():
-                self.notes.append(sentences.recoded(name, old, new, int(found.sum())))
+                self.notes.append(messages.recoded(name, old, new, int(found.sum())))
             else:
                 self.idle_recodings.append((name, old))
         renamed = {as_label(old): new for old, new in changes.items()}
@@ -232,7 +232,7 @@ class Table:
             return written
         # One stray cell in any column is too little to multiply these by a thousand against the custom.
         if shown == {other} and other in (usual, self._earlier):
-            self.notes.append(sentences.thousands_separator(name, written, value))
+            self.notes.append(messages.thousands_separator(name, written, value))
             return other
         raise ValueError(
             f"In column {name!r} of {self.name}, {value!r} ({self._where(name, value)}) may hold a "

@@ -10,11 +10,11 @@ from zipfile import ZipFile
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from pyrogrove.datasets import sentences
-from pyrogrove.datasets.findings import Finding
+from pyrogrove.datasets import messages
 from pyrogrove.datasets.tables.cells import Rows, spell
 from pyrogrove.datasets.tables.files import reading
 from pyrogrove.datasets.tables.limits import check_room
+from pyrogrove.utils.findings import Finding
 
 #: How zipped workbooks and xls files start. Endings mislead: many programs call their text exports xls.
 SIGNATURES = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -36,7 +36,7 @@ def read_workbook(content: bytes, path: Path, decimal: str) -> tuple[Rows, list[
             if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
         ]
         for at, name in enumerate(names):
-            notes = [sentences.other_sheets(path.name, name)] * (len(book.sheet_names) > 1)
+            notes = [messages.other_sheets(path.name, name)] * (len(book.sheet_names) > 1)
             if archive and "xl/workbook.xml" in archive.namelist():
                 notes += _check_xlsx_sheet(archive, book.sheet_names.index(name), path)
             sheet = book.get_sheet_by_name(name)
@@ -97,4 +97,4 @@ def _check_xlsx_sheet(archive: ZipFile, position: int, path: Path) -> list[Findi
             errors.append(int(cell[2]))
     width = sum((letter - ord("@")) * 26**power for power, letter in enumerate(last[::-1]))
     check_room(path, cells=height * width)
-    return [sentences.error_cells(path.name, len(errors), errors[0])] if errors else []
+    return [messages.error_cells(path.name, len(errors), errors[0])] if errors else []

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from pyrogrove.inference.settings import require_positive
+from pyrogrove.utils.settings import require_positive
 
 
 @dataclass(frozen=True)

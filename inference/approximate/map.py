@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pyrogrove.inference.approximate.adam import ascend
 from pyrogrove.inference.backend import Backend, Length, State, evaluated, with_batch
-from pyrogrove.inference.settings import require_positive
 from pyrogrove.inference.targets import Target
+from pyrogrove.utils.settings import require_positive
 
 
 @dataclass(frozen=True, kw_only=True)

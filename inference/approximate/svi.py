@@ -12,8 +12,8 @@ from torch import Tensor
 
 from pyrogrove.inference.approximate.adam import ascend
 from pyrogrove.inference.backend import Backend, Length, State, seeded_by
-from pyrogrove.inference.settings import require_positive
 from pyrogrove.inference.targets import Target
+from pyrogrove.utils.settings import require_positive
 
 _PARAMETERS = ("loc", "log_scale", "factor")
 _FIRST_SCALE = 0.1

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from pyrogrove.inference.adaptation.approach import approach
 from pyrogrove.inference.backend import Backend, Length, State, evaluated, seeded_by
-from pyrogrove.inference.settings import require_positive
 from pyrogrove.inference.targets import Target
+from pyrogrove.utils.settings import require_positive
 
 _FIXED = {"adapt_step_size": False, "adapt_mass_matrix": False}
 

@@ -20,8 +20,8 @@ from pyrogrove.inference.adaptation.tuning import (
     tune,
 )
 from pyrogrove.inference.backend import Backend, State, evaluated, with_batch
-from pyrogrove.inference.settings import require_positive
 from pyrogrove.inference.targets import ModelTarget, Target
+from pyrogrove.utils.settings import require_positive
 
 #: stride × gradient has a deviation below 1 in a sound chain. Beyond this it is cut, and counted as diverging.
 _LARGEST_KICK = 12.0

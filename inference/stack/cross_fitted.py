@@ -11,8 +11,8 @@ from pyrogrove.inference.stack.learners import Learners, Recipe
 from pyrogrove.inference.stack.networks import Networks, likelihood_for
 from pyrogrove.inference.stack.pipeline import Feed, Pipeline
 from pyrogrove.inference.trees.forests import standardised
-from pyrogrove.inference.workers import Workers
 from pyrogrove.models.scaling import Scaling
+from pyrogrove.utils.workers import Workers
 
 WIDTH_P = 0.3  # of the geometric prior on the networks' width
 _WIDTHS = range(1, 5)

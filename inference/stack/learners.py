@@ -16,9 +16,9 @@ from sklearn.tree import ExtraTreeRegressor
 from pyrogrove.inference.stack.gaussian_process import GaussianProcess, fit_hyperparameters, inducing_points
 from pyrogrove.inference.trees.chains import TreeChain
 from pyrogrove.inference.trees.forests import Forests, Task, run_chains, spread_over, tree_tasks
-from pyrogrove.inference.workers import Workers
 from pyrogrove.models.pooling import FEWEST_ROWS, pooled
 from pyrogrove.models.trees.forest import Forest
+from pyrogrove.utils.workers import Workers
 
 LEARNERS = ("deep BART", "sparse BART", "extra trees", "Gaussian process")
 _DEPTH_PENALTY = 0.8

@@ -19,11 +19,11 @@ from pyrogrove.inference.stack.learners import Learners, Recipe, TreeLearners
 from pyrogrove.inference.stack.pipeline import Feed, Pipeline
 from pyrogrove.inference.trees.forests import Forests, Task
 from pyrogrove.inference.trees.terms import TermDraws, sample_terms
-from pyrogrove.inference.workers import Workers
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.models.likelihoods.regression import as_latent
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.trees.model import BayesianTrees
+from pyrogrove.utils.workers import Workers
 
 _ROUGH_DRAWS = 20
 _LONGEST_STEP = 3.0  # of a working response, in the predictor's spreads; a rare event's would be far longer

@@ -15,10 +15,10 @@ from pyrogrove.inference.trees.forests import (
     standardised,
     tree_tasks,
 )
-from pyrogrove.inference.workers import Workers
 from pyrogrove.models.pooling import FEWEST_ROWS, pooled
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.trees.forest import Forest
+from pyrogrove.utils.workers import Workers
 
 PLAIN_SCALE = 10.0  # a prior deviation so wide that it only keeps least-squares weights finite
 

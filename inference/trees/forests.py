@@ -9,10 +9,10 @@ import numpy as np
 from scipy import linalg, special
 
 from pyrogrove.inference.trees.chains import BinnedRows, TreeChain, sample_trees
-from pyrogrove.inference.workers import Workers
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.trees.forest import Forest
 from pyrogrove.models.trees.model import BayesianTrees
+from pyrogrove.utils.workers import Workers
 
 # With three degrees of freedom, this share of a rough noise estimate puts 90% of the prior below that
 # estimate; and a probit of deviation 1.5 spans probabilities from 0.001 to 0.999. Both follow Chipman, George

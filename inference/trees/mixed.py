@@ -9,13 +9,13 @@ import torch
 
 from pyrogrove.inference.trees.forests import Task, class_probabilities, tree_tasks
 from pyrogrove.inference.trees.terms import TermDraws
-from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.intercepts import MEDIAN, Intercepts
 from pyrogrove.models.likelihoods import Bernoulli, Likelihood
 from pyrogrove.models.likelihoods.compiled import compiled_family
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.likelihoods.regression import as_latent
 from pyrogrove.models.trees.model import BayesianTrees
+from pyrogrove.utils.torch_defaults import torch_defaults
 
 _PROBIT = Bernoulli("probit")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pyrogrove.inference.trees.chains import BinnedRows, sample_trees
 from pyrogrove.inference.trees.forests import Task, spread_over, standardised, tree_tasks
-from pyrogrove.inference.workers import Workers
+from pyrogrove.utils.workers import Workers
 
 _TREES = 20
 _CHAINS = 8

@@ -9,21 +9,29 @@ import numpy as np
 import pyro.distributions as dist
 import torch
 from scipy import optimize
+from sklearn.metrics import r2_score
 from torch import Tensor
 
-from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods import distributions
 from pyrogrove.models.likelihoods.checks import regression_outcome
 from pyrogrove.models.sites import Sites
+from pyrogrove.utils.torch_defaults import torch_defaults
 
 Latent = Mapping[str, Tensor]
 
 #: These hold for one distribution only. A subclass may state another, so it inherits none of them.
-_NOT_INHERITED = ("recover", "log_prob_without_predictors", "gauss_newton", "doubts", "known_as")
+_NOT_INHERITED = (
+    "recover",
+    "log_prob_without_predictors",
+    "gauss_newton",
+    "caveats",
+    "known_as",
+    "is_normal",
+)
 _INTERCEPT_DEVIATION = 10.0
 
 
-class Doubt(NamedTuple):
+class Caveat(NamedTuple):
     """Something about an outcome that its family describes poorly."""
 
     kind: str
@@ -62,6 +70,15 @@ class Likelihood(ABC):
     judges_sites: ClassVar[bool] = True
     #: Internal: the score by which cross-validation compares methods.
     compared_by: ClassVar[str] = "r2"
+    #: Internal: the name of what `score` gives.
+    scored_by: ClassVar[str] = "r2"
+    #: Internal: whether the outcome is the predictor plus normal noise. Models then have conjugate updates, and the
+    #: noise may differ from row to row.
+    is_normal: ClassVar[bool] = False
+    #: Internal: whether it expects outliers, so that a far outcome is no sign of a coding error.
+    heavy_tailed: ClassVar[bool] = False
+    #: Internal: whether a prediction is the median of the posterior predictive distribution, and not its mean.
+    predicts_median: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -168,11 +185,27 @@ class Likelihood(ABC):
         """Internal: the inverse of `read`."""
         return y
 
+    def named(self, scores: np.ndarray) -> np.ndarray:
+        """Internal: values of the outcome in the user's own words, if they have any."""
+        return scores
+
+    def scored(self, named: Any) -> Any:
+        """Internal: the inverse of `named`."""
+        return named
+
+    @property
+    def level_names(self) -> dict[float, str]:
+        """Internal: each value that the outcome can take, with its name. Empty if there is no such list."""
+        return {}
+
     def observed_columns(self, y: np.ndarray) -> dict[str, np.ndarray]:
-        """Internal: the outcome as ArviZ shows it. Its "y" is a plain number for each row."""
+        """Internal: the outcome as ArviZ shows it. Its "y" is a plain number for each row.
+
+        A family with censoring adds the boolean column "event".
+        """
         return {"y": y}
 
-    def doubts(self, y: np.ndarray) -> tuple[Doubt, ...]:
+    def caveats(self, y: np.ndarray) -> tuple[Caveat, ...]:
         """What to warn of, in a fit to y and beside its selection."""
         return ()
 
@@ -205,6 +238,26 @@ class Likelihood(ABC):
     @property
     def _support(self) -> Any:
         return self.distribution(*self.at_zero(1)).support
+
+    # How predictions are scored.
+
+    def score(self, y: Any, predicted: np.ndarray, weights: Any = None) -> float:
+        """Internal: an estimator's `score`, for outcomes as the user gives them."""
+        return float(r2_score(self.scored(y), predicted, sample_weight=weights))
+
+    def scores(self, y: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+        """Internal: the columns of a cross-validation's table, for outcomes as `read` gives them."""
+        errors = np.abs(predicted - y)
+        r2 = 1 - np.mean(errors**2) / y.var() if y.var() else np.nan
+        return {"r2": float(r2), "rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(errors.mean())}
+
+    def pooled_scores(self, y: np.ndarray, predicted: np.ndarray, splits: np.ndarray) -> dict[str, float]:
+        """Internal: the `scores` of predictions that come from the models of several `splits`."""
+        return self.scores(y, predicted)
+
+    def covered(self, y: np.ndarray, interval: np.ndarray, log_scores: Any, level: float) -> np.ndarray:
+        """Internal: whether each predictive interval holds its outcome."""
+        return (interval[:, 0] <= y) & (y <= interval[:, 1])
 
     # What a fit keeps and says.
 

@@ -21,6 +21,7 @@ class Gaussian(Noisy):
     """
 
     sites: ClassVar[tuple[str, ...]] = ("noise_z",)
+    is_normal: ClassVar[bool] = True
 
     def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
         mean, noise = predictor.squeeze(-1), self.log_noise(latent).exp()

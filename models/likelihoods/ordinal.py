@@ -146,6 +146,10 @@ class Ordinal(Noisy, HoldsArrays):
             return y
         return pd.Categorical.from_codes(self.encode(y).astype(int), self.labels or self.levels, ordered=True)
 
+    @property
+    def level_names(self) -> dict[float, str]:
+        return dict(zip(self.levels, self.labels or (f"{level:g}" for level in self.levels), strict=True))
+
     def named(self, scores: np.ndarray) -> np.ndarray:
         """Levels in the user's words."""
         return np.array(self.labels, dtype=object)[scores.astype(int)] if self.labels else scores

@@ -12,7 +12,6 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods.automatic import choose_family
 from pyrogrove.models.likelihoods.base import Latent, Likelihood
 from pyrogrove.models.likelihoods.bernoulli import Bernoulli
@@ -25,6 +24,7 @@ from pyrogrove.models.likelihoods.poisson import Poisson
 from pyrogrove.models.likelihoods.student_t import StudentT
 from pyrogrove.models.likelihoods.survival import Survival
 from pyrogrove.models.likelihoods.warp import Warp
+from pyrogrove.utils.torch_defaults import torch_defaults
 
 FAMILIES: dict[str, Likelihood] = {
     "gaussian": Gaussian(),

@@ -6,10 +6,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 import pyro.distributions as dist
-from scipy import stats
+from scipy import special, stats
 from torch import Tensor
 
-from pyrogrove.models.likelihoods.base import Doubt, Latent, Likelihood
+from pyrogrove.models.likelihoods.base import Caveat, Latent, Likelihood
 from pyrogrove.models.likelihoods.gaussian import moments_of_others
 
 
@@ -26,6 +26,9 @@ class Counts(Likelihood):
 
     def suited_to(self, y: np.ndarray) -> Self:
         return replace(self, baseline=float(y.mean()))
+
+    def scores(self, y: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+        return super().scores(y, predicted) | {"deviance": float(2 * special.kl_div(y, predicted).mean())}
 
     def effect_scale(self, classes: np.ndarray | None) -> str:
         return "the log rate"
@@ -53,7 +56,7 @@ class Poisson(Counts):
     def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
         return dist.Poisson(self.mean(predictor))
 
-    def doubts(self, y: np.ndarray) -> tuple[Doubt, ...]:
+    def caveats(self, y: np.ndarray) -> tuple[Caveat, ...]:
         if (ratio := float(y.var() / y.mean())) <= 2:
             return ()
         text = (
@@ -61,7 +64,7 @@ class Poisson(Counts):
             "intervals are too narrow and the model selects from noise. Check the intervals' coverage by "
             "cross-validation, and use family='negative_binomial' if it is low."
         )
-        return (Doubt("overdispersed", text, {"variance_over_mean": ratio}),)
+        return (Caveat("overdispersed", text, {"variance_over_mean": ratio}),)
 
     def recover(self, expected: Tensor, kept: Latent, scale: float) -> tuple[Tensor, Latent]:
         return (expected / self.baseline).log().unsqueeze(-1), {}

@@ -7,10 +7,10 @@ import torch
 from scipy import optimize
 from torch import Tensor
 
-from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods.base import Likelihood
 from pyrogrove.models.likelihoods.compiled import compiled_family, score
 from pyrogrove.models.sites import site_sizes
+from pyrogrove.utils.torch_defaults import torch_defaults
 
 _STEP = 1e-5  # of a difference quotient
 _SCALINGS = 50  # at most, of iterative scaling

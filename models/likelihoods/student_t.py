@@ -26,6 +26,7 @@ class StudentT(Noisy):
     known_as: ClassVar[str] = "Student-t"
     judges_sites: ClassVar[bool] = False
     compared_by: ClassVar[str] = "log_score"
+    heavy_tailed: ClassVar[bool] = True
 
     def freedom(self, latent: Latent) -> Tensor:
         """ν."""

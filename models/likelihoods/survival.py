@@ -14,7 +14,7 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-from pyrogrove.models.likelihoods import distributions
+from pyrogrove.models.likelihoods import distributions, survival_scores
 from pyrogrove.models.likelihoods.base import Latent
 from pyrogrove.models.likelihoods.checks import times_and_events
 from pyrogrove.models.likelihoods.noisy import Noisy
@@ -34,6 +34,8 @@ class Survival(Noisy):
     judges_sites: ClassVar[bool] = False
     compared_by: ClassVar[str] = "log_score"
     effect_ratio: ClassVar[str] = "time ratio"
+    scored_by: ClassVar[str] = "concordance"
+    predicts_median: ClassVar[bool] = True
 
     def distribution(self, predictor: Tensor, latent: Latent) -> distributions.CensoredLogNormal:
         noise = self.log_noise(latent).exp().unsqueeze(-1)
@@ -78,6 +80,22 @@ class Survival(Noisy):
 
     def observed_columns(self, y: np.ndarray) -> dict[str, np.ndarray]:
         return {"y": np.abs(y), "event": y > 0}
+
+    def score(self, y: Any, predicted: np.ndarray, weights: Any = None) -> float:
+        return survival_scores.concordance(self.read(y, len(predicted)), predicted, weights)
+
+    def scores(self, y: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+        return {"concordance": survival_scores.concordance(y, predicted)}
+
+    def pooled_scores(self, y: np.ndarray, predicted: np.ndarray, splits: np.ndarray) -> dict[str, float]:
+        """The mean over the splits, since pairs from two splits would count each fit's intercept against it."""
+        each = pd.DataFrame(
+            [self.scores(y[splits == at], predicted[splits == at]) for at in np.unique(splits)]
+        )
+        return each.mean().to_dict() if each.notna().any(axis=None) else self.scores(y, predicted)
+
+    def covered(self, y: np.ndarray, interval: np.ndarray, log_scores: Any, level: float) -> np.ndarray:
+        return survival_scores.covered(y, interval, log_scores, level)
 
     def plant(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         ends = _PLANTED_CENSORING + rng.standard_normal(len(signal))

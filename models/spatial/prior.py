@@ -11,7 +11,6 @@ from scipy import special, stats
 from scipy.interpolate import PchipInterpolator
 from torch import Tensor
 
-from pyrogrove.models.defaults import torch_defaults
 from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.sites import Sites, sample_site, typical_draw
 from pyrogrove.models.spatial.basis import Basis
@@ -24,6 +23,7 @@ from pyrogrove.models.spatial.lattice import Lattice
 from pyrogrove.models.spatial.spectral import SpectralBasis, spectral_basis
 from pyrogrove.models.spatial.tables import interpolate, table_nodes
 from pyrogrove.models.tensors import HoldsArrays
+from pyrogrove.utils.torch_defaults import torch_defaults
 
 SITES = ("coefficients", "length_scale_z", "inclusion_z")
 _SCALE_NODES = 9

@@ -10,8 +10,8 @@ import numpy as np
 
 from pyrogrove.models.likelihoods.compiled import GAUSSIAN
 from pyrogrove.models.spatial.products import compiled
-from pyrogrove.models.svnn.compiled_decoupled import decouple
 from pyrogrove.models.svnn.compiled_head import softplus
+from pyrogrove.models.svnn.compiled_noncentred import decouple
 
 
 @compiled

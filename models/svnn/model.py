@@ -16,8 +16,8 @@ from pyrogrove.models.sites import Sites, Start, typical_draw
 from pyrogrove.models.spatial.diffuse import Diffuse
 from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.prior import SpatialPrior
+from pyrogrove.models.svnn.compiled import Twin
 from pyrogrove.models.svnn.compiled_head import Form, family_of
-from pyrogrove.models.svnn.twin import Twin
 from pyrogrove.models.tensors import HoldsArrays
 from pyrogrove.models.whitened import WhitenedModel
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 
 import pyrogrove
 from pyrogrove import BayesianTreeClassifier, cross_validate
-from pyrogrove.analysis import sentences
+from pyrogrove.analysis import messages
 from pyrogrove.analysis.posterior.diagnostics import diagnose
 from pyrogrove.analysis.report.verdict import convergence
 from pyrogrove.datasets import Study
@@ -79,7 +79,7 @@ def test_a_validation_of_other_data_is_refused(tmp_path):
 
 
 def test_a_fit_without_chains_is_not_said_to_have_unconverged_ones():
-    fit = replace(SCRIPT["fit"]("BNNRegressor")._fit, problems=(sentences.unsettled_network(3),))
+    fit = replace(SCRIPT["fit"]("BNNRegressor")._fit, problems=(messages.unsettled_network(3),))
     finding = convergence(fit, diagnose(fit))
     assert (finding.answer, finding.tone) == ("There are none to judge.", "doubt")
     assert finding.details[1].kind == "unsettled_network"

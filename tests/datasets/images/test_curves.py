@@ -12,7 +12,7 @@ from pyrogrove.datasets.geometry.profiles import Profiles
 from pyrogrove.datasets.images.reading import learn_images, read_images, read_new_images, read_training_images
 from pyrogrove.datasets.images.stacks import has_uneven_gaps, shows_profiles
 from pyrogrove.datasets.layers import Layers
-from pyrogrove.datasets.rows.check import look_at_images
+from pyrogrove.datasets.rows.check import check_image_rows
 from pyrogrove.models.spatial.coarsening import coarsen
 from pyrogrove.models.spatial.decomposition import FEWEST_A_CURVE, build_basis
 from pyrogrove.models.spatial.kernels import Matern, ModifiedSquaredExponential
@@ -121,7 +121,7 @@ def test_subjects_who_lack_the_same_column_are_filled_and_are_not_odd():
     assert space.mask.all() and not has_uneven_gaps(as_columns(X).each(np.array))
     filled = voxels[:, space.spans[1]]
     np.testing.assert_allclose(filled[0] * space.scales[1], X[2:, 0, 1].mean(0), rtol=1e-5)
-    assert look_at_images(filled, False, blank[1], missing[1], list(map(str, range(40)))).findings == ()
+    assert check_image_rows(filled, False, blank[1], missing[1], list(map(str, range(40)))).findings == ()
 
 
 def test_neighbours_distances_and_units_keep_to_a_curve():

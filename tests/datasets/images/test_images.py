@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
-from pyrogrove.datasets import load_haxby_slice, memory
+from pyrogrove.datasets import load_haxby_slice
 from pyrogrove.datasets.images.reading import learn_images, read_images
 from pyrogrove.datasets.images.stacks import stack_images
+from pyrogrove.utils import memory
 
 AFFINE = np.array([[-2.0, 0, 0, 10], [0, 2, 0, -8], [0, 0, 3, 4], [0, 0, 0, 1]])
 SHAPE = (6, 5, 4)

@@ -8,8 +8,8 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from pyrogrove.datasets import memory
 from pyrogrove.datasets.images.reading import learn_images
+from pyrogrove.utils import memory
 
 resource = pytest.importorskip("resource")
 IMAGES = [nib.Nifti1Image(x, np.eye(4)) for x in np.random.default_rng(0).normal(size=(4, 9, 9, 9))]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyrogrove.datasets.rows.check import look_at_images, look_at_table
+from pyrogrove.datasets.rows.check import check_image_rows, check_table_rows
 
 DRAWS = {
     "age": lambda rng, size: rng.normal(60, 10, size),
@@ -17,7 +17,7 @@ DRAWS = {
 
 
 def look(table, kind="numbers"):
-    return look_at_table(table[:, 1:], ["a", "b", "c"], table[:, 0], kind, pd.RangeIndex(len(table)))
+    return check_table_rows(table[:, 1:], ["a", "b", "c"], table[:, 0], kind, pd.RangeIndex(len(table)))
 
 
 @pytest.mark.parametrize("column", [0, 2])
@@ -72,4 +72,6 @@ def test_the_smallest_lesion_is_refused_if_it_has_another_mark(usual, odd):
     maps = np.tril(np.full((40, 200), usual, "f4"))
     maps[0, 0] = odd
     none, names = np.zeros(40, bool), list(map(str, range(40)))
-    assert [found.facts["rows"] for found in look_at_images(maps, True, none, none, names).refusals] == [[0]]
+    assert [found.facts["rows"] for found in check_image_rows(maps, True, none, none, names).refusals] == [
+        [0]
+    ]

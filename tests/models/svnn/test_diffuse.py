@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import stats
 
-from pyrogrove.inference.targets import DecoupledTarget, MarginalTarget, ModelTarget, log_prior
+from pyrogrove.inference.targets import MarginalTarget, ModelTarget, NonCentredTarget, log_prior
 from pyrogrove.models import SVNN, Gaussian, Images, SpatialPrior
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import Categorical, Ordinal
@@ -16,7 +16,7 @@ from pyrogrove.models.spatial.diffuse import Diffuse
 ROWS = 18
 TARGETS = {
     "marginal": (Gaussian(), MarginalTarget),
-    "decoupled": (Ordinal(), DecoupledTarget),
+    "decoupled": (Ordinal(), NonCentredTarget),
     "classes": (Categorical(3), ModelTarget),
     "minibatches": (Gaussian(), lambda *given: ModelTarget(*given, 9)),
 }

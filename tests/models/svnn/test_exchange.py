@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pyrogrove.inference import SGHMC, sample
-from pyrogrove.inference.targets import DecoupledTarget, MarginalTarget, ModelTarget
+from pyrogrove.inference.targets import MarginalTarget, ModelTarget, NonCentredTarget
 from pyrogrove.models import SVNN, Gaussian, Images, Poisson, SpatialPrior
 from pyrogrove.models.spatial.joint import JointPrior
 
@@ -48,7 +48,7 @@ def test_only_chains_whose_output_layer_follows_exchange_and_none_reads_the_devi
     counts, generator = parts(Poisson(), y=Y.exp().round()), torch.Generator()
     for target in (ModelTarget(*counts), MarginalTarget(*parts(Gaussian(), images=1))):
         assert target.exchanged(target.initial(2, generator), generator) is None
-    meta = DecoupledTarget(*counts).to(torch.device("meta"))
+    meta = NonCentredTarget(*counts).to(torch.device("meta"))
     state = SGHMC().start(meta, torch.zeros(2, meta.size, device="meta"), generator)
     assert meta.exchanged(state["position"], generator)[1].shape == (2,)
     assert SGHMC().jump(state, meta, generator)["position"].device.type == "meta"

@@ -10,7 +10,7 @@ from pyro.infer import Predictive
 from scipy.ndimage import gaussian_filter
 
 from pyrogrove.inference import NUTS, SGHMC, SGLD
-from pyrogrove.inference.targets import DecoupledTarget, ModelTarget
+from pyrogrove.inference.targets import ModelTarget, NonCentredTarget
 from pyrogrove.models import SVNN, Bernoulli, Categorical, Gaussian, Images, Poisson, SpatialPrior
 from pyrogrove.models import ModifiedSquaredExponential as Hermite
 from pyrogrove.models.intercepts import Intercepts
@@ -95,7 +95,7 @@ def test_fast_path_equals_pyros_log_joint(outcome, options, rows, monkeypatch):
 def test_decoupling_is_a_change_of_variables(outcome, options, monkeypatch):
     """The density that the chains see is the model's own times the Jacobian, and so is its gradient."""
     model, inputs, y = build(outcome, **OPTIONS[options])
-    plain, target = ModelTarget(model, inputs, y), DecoupledTarget(model, inputs, y)
+    plain, target = ModelTarget(model, inputs, y), NonCentredTarget(model, inputs, y)
     position = target.initial(2, torch.Generator().manual_seed(1))
     values, gradients = target.value_and_gradient(position)
 

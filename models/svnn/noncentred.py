@@ -24,7 +24,7 @@ from pyrogrove.models.svnn.marginal import OutputLayer
 from pyrogrove.models.svnn.model import SVNN
 
 
-def stand_in_for(model: Any, y: Tensor) -> Tensor | None:
+def working_response_for(model: Any, y: Tensor) -> Tensor | None:
     """ỹ and its weights, (2, *y's shape), if the model can be decoupled. A subclass may be no longer linear."""
     if type(model) is not SVNN or compiled_family(model.likelihood) is None:
         return None
@@ -34,7 +34,7 @@ def stand_in_for(model: Any, y: Tensor) -> Tensor | None:
     return torch.tensor(np.array(lines), device=y.device).transpose(0, 1).reshape(2, *y.shape)
 
 
-class Decoupled(OutputLayer):
+class NonCentred(OutputLayer):
     """The `sites` that the chains move, their density over the standard normal's, and the way back."""
 
     def __init__(self, model: SVNN) -> None:

@@ -1,6 +1,6 @@
 """What the image readers remark on, in words."""
 
-from pyrogrove.datasets.findings import Finding, finding
+from pyrogrove.utils.findings import Finding, finding
 
 
 @finding

@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 
 from pyrogrove.datasets import simulate_regions
-from pyrogrove.datasets.rows.check import look_at_images, look_at_table
+from pyrogrove.datasets.rows.check import check_image_rows, check_table_rows
 from pyrogrove.datasets.rows.images import Measures
 from pyrogrove.datasets.rows.ranges import Ranges
 
 
 def of_table(x, y, labels=None):
     labels = pd.RangeIndex(len(y)) if labels is None else pd.Index(labels)
-    look = look_at_table(x, [f"x{j}" for j in range(x.shape[1])], np.asarray(y, float), "numbers", labels)
+    look = check_table_rows(x, [f"x{j}" for j in range(x.shape[1])], np.asarray(y, float), "numbers", labels)
     return {found.kind: found.facts["rows"] for found in look.findings}
 
 
@@ -21,7 +21,7 @@ def of_images(images, sparse=False):
         images.reshape(len(images), -1).astype("f4"),
         [f"image {row}" for row in range(len(images))],
     )
-    look = look_at_images(voxels, sparse, ~voxels.any(1), np.zeros(len(images), bool), names)
+    look = check_image_rows(voxels, sparse, ~voxels.any(1), np.zeros(len(images), bool), names)
     return {found.kind: found.facts["rows"] for found in look.findings}
 
 

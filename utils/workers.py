@@ -12,7 +12,7 @@ from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
-from pyrogrove.models.defaults import torch_defaults
+from pyrogrove.utils.torch_defaults import torch_defaults
 
 _pools = cache(ThreadpoolController)  # finding the loaded libraries takes milliseconds
 

@@ -1,6 +1,6 @@
 """What the readers remark on, in words."""
 
-from pyrogrove.datasets.findings import finding
+from pyrogrove.utils.findings import finding
 
 # Table files
 

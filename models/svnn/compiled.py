@@ -17,7 +17,7 @@ from pyrogrove.models.svnn import compiled_head, compiled_marginal
 class Twin:
     """Each chain's log-likelihood and its gradient in `sites`.
 
-    Without an intercept among them, that of the `Marginal` or the `Decoupled` model.
+    Without an intercept among them, that of the `Marginal` or the `NonCentred` model.
     """
 
     def __init__(self, model: Any, image_scales: np.ndarray, form: compiled_head.Form, sites: Sites) -> None:

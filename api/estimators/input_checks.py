@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets.findings import Finding
 from pyrogrove.datasets.images.reading import TrainingImages
 from pyrogrove.datasets.images.sources import ImageStack
 from pyrogrove.datasets.images.surface_files import by_side
 from pyrogrove.datasets.layers import Layers
-from pyrogrove.datasets.rows import sentences
+from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import (
-    Look,
+    InputCheck,
     OutcomeKind,
-    joined_looks,
-    look_at_images,
-    look_at_numbers,
-    look_at_table,
+    check_image_rows,
+    check_numbers,
+    check_table_rows,
+    joined_checks,
     named_rows,
     refuse,
     row_names,
@@ -30,6 +29,7 @@ from pyrogrove.datasets.tables.groupings import unmodelled_ids
 from pyrogrove.inference.thinning import rows_to_fit
 from pyrogrove.models.likelihoods import StudentT
 from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.utils.findings import Finding
 
 _MOST_COLUMNS = 2000  # evenly spread, that the choice of rows looks at
 
@@ -57,56 +57,56 @@ def names_by_image(pictures: Any, labels: pd.Index) -> list[list[str]]:
     ]
 
 
-def say(look: Look, allow_odd_rows: bool, stacklevel: int) -> None:
+def warn_or_refuse(look: InputCheck, allow_odd_rows: bool, stacklevel: int) -> None:
     """Refuse what is certain to spoil a fit, unless it is allowed, and warn of all else."""
     refuse(() if allow_odd_rows else look.refusals)
     for found in look.findings:
         warnings.warn(found, stacklevel=stacklevel + 1)
 
 
-def look_at_study(
+def check_study(
     images: TrainingImages,
     given: Any,
     covariates: tuple[Any, Encoding | None, np.ndarray],
     outcome: Outcome,
     labels: pd.Index,
-) -> Look:
+) -> InputCheck:
     """`given` are the images as the user gave them, and `covariates` their table, its encoding and its matrix."""
     (table, encoding, encoded), names = covariates, names_by_image(given, labels)
     features, columns = (encoded[:, encoding.features], encoding.names) if encoding else (encoded, ())
-    far, certain = look_at_numbers(features, columns, *_numbers(outcome), row_names(labels))
+    far, certain = check_numbers(features, columns, *_numbers(outcome), row_names(labels))
     ids = unmodelled_ids(table, labels, encoded[:, features.shape[1] :])
     marks = zip(np.atleast_2d(images.blank), np.atleast_2d(images.mostly_missing), names, strict=True)
     parts = zip(images.space.spans, images.space.layers.values(), marks, strict=True)
     units = np.ravel(images.space.voxel_units)
-    look = joined_looks(
+    look = joined_checks(
         [
-            look_at_images(images.voxels[:, span], layer.sparse, blank, gappy, own, units[span.start])
+            check_image_rows(images.voxels[:, span], layer.sparse, blank, gappy, own, units[span.start])
             for span, layer, (blank, gappy, own) in parts
         ]
     )
     return look._replace(findings=(*far, *look.findings, *ids), refusals=(*certain, *look.refusals))
 
 
-def look_at_features(
+def check_features(
     table: Any, encoding: Encoding, x: np.ndarray, outcome: Outcome, labels: pd.Index
-) -> Look:
+) -> InputCheck:
     """`x` is the table's matrix."""
     ids = [table.iloc[:, at] for at in encoding.left_out] if isinstance(table, pd.DataFrame) else []
-    look = look_at_table(x, encoding.names, *_numbers(outcome), labels, ids)
+    look = check_table_rows(x, encoding.names, *_numbers(outcome), labels, ids)
     return look._replace(
         findings=(*look.findings, *unmodelled_ids(table, labels, x[:, encoding.features.stop :]))
     )
 
 
 def with_repeats_left_out(
-    look: Look,
+    look: InputCheck,
     x: np.ndarray,
     encoding: Encoding | None,
     encoded: np.ndarray,
     outcome: Outcome,
     labels: pd.Index,
-) -> Look:
+) -> InputCheck:
     """With a finding for each grouping whose intercepts would hide the effects of the features or voxels `x`."""
     if encoding is None:
         return look
@@ -118,7 +118,7 @@ def with_repeats_left_out(
             encoded[rows, at],
         )
         if len(left := np.delete(rows, rows_to_fit(*known, declared=name not in encoding.optional))):
-            found = sentences.repeats_left_out(
+            found = messages.repeats_left_out(
                 *named_rows(left, row_names(labels)), name, len(rows) - len(left)
             )
             look = look._replace(findings=(*look.findings, found))

@@ -9,13 +9,13 @@ import pytest
 import pyrogrove
 from pyrogrove.analysis import Finding
 from pyrogrove.datasets import read_study
-from pyrogrove.datasets.images import sentences
+from pyrogrove.datasets.images import messages
 
 TINY = {"chains": 2, "warmup": 20, "draws": 4, "thin": 1, "random_state": 0, "progress": False}
 
 
 def test_a_finding_is_its_sentence_with_a_kind_and_facts():
-    found = pickle.loads(pickle.dumps(sentences.rare_voxels(1200, fewest=3, images=90)))
+    found = pickle.loads(pickle.dumps(messages.rare_voxels(1200, fewest=3, images=90)))
     assert (found.kind, found.facts) == ("rare_voxels", {"voxels": 1200, "fewest": 3, "images": 90})
     assert found == "Left out 1,200 voxels that are non-zero in fewer than 3 of the 90 images."
 

@@ -1,6 +1,6 @@
 """What can be wrong with a fit, and what a reader of its selection must know, in words."""
 
-from pyrogrove.datasets.findings import Finding, finding
+from pyrogrove.utils.findings import Finding, finding
 
 
 def percent(level: float) -> str:

@@ -5,7 +5,7 @@ import sys
 import pandas as pd
 import pytest
 
-from pyrogrove.datasets.writing import atomic, check_writable, write_csv
+from pyrogrove.utils.writing import atomic, check_writable, write_csv
 
 
 def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path):
@@ -19,7 +19,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path):
 def test_a_kill_leaves_the_earlier_file_whole(tmp_path):
     (path := tmp_path / "a.txt").write_text("earlier")
     code = (
-        "import os, sys; from pyrogrove.datasets.writing import atomic\n"
+        "import os, sys; from pyrogrove.utils.writing import atomic\n"
         "with atomic(sys.argv[1]) as partial: partial.write_text('half'); os._exit(9)"
     )
     assert subprocess.run([sys.executable, "-c", code, path]).returncode == 9

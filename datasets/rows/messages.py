@@ -1,6 +1,6 @@
 """What is odd about some rows, in words. `rows` are always their positions, and `names` what they are called."""
 
-from pyrogrove.datasets.findings import finding
+from pyrogrove.utils.findings import finding
 
 _SHOWN = 8
 

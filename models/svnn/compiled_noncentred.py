@@ -1,4 +1,4 @@
-"""The compiled twin of `Decoupled.log_likelihood`'s last step. Tests hold the two equal.
+"""The compiled twin of `NonCentred.log_likelihood`'s last step. Tests hold the two equal.
 
 With g the likelihood's slope in the predictor, G = Fg - β, v = L⁻¹G, u = A⁻¹G and m the mean of β, the slope in A is
 M / 2, where M = -L⁻ᵀ(I + P)L⁻¹ - umᵀ - muᵀ, and P is symmetric with the lower triangle of εvᵀ.

@@ -1,0 +1,1 @@
+"""A masker for each geometry: it reads images, masks them, lays out their prior and exports maps."""
