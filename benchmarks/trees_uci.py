@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import Memory
+from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 import pyrogrove as pg
-from pyrogrove.analysis.metrics import regression_metrics
 from pyrogrove.datasets.public.uci import load_uci
 from pyrogrove.inference.stack.networks import Networks
 from pyrogrove.inference.stack.published import PLAIN_SCALE, fit_cart
@@ -103,6 +103,19 @@ MODELS = {
 load = cache(load_uci)
 
 
+def paper_scores(y: np.ndarray, predicted: np.ndarray, features: int) -> dict[str, float]:
+    """The five measures of the paper's section 4.2. MAPE is a fraction, and skips outcomes of zero."""
+    r2 = metrics.r2_score(y, predicted)
+    residual_freedom = len(y) - features - 1
+    return {
+        "mae": metrics.mean_absolute_error(y, predicted),
+        "mape": metrics.mean_absolute_percentage_error(y[y != 0], predicted[y != 0]),
+        "rmse": metrics.root_mean_squared_error(y, predicted),
+        "r2": r2,
+        "adjusted_r2": 1 - (1 - r2) * (len(y) - 1) / residual_freedom if residual_freedom > 0 else np.nan,
+    }
+
+
 @Memory(OUT / "cache", verbose=0).cache
 def evaluate(data: str, model: str, split: int) -> dict[str, float]:
     features, outcome = load(data)
@@ -117,7 +130,7 @@ def evaluate(data: str, model: str, split: int) -> dict[str, float]:
             time.process_time() - start,
             any("Convergence" in w.category.__name__ for w in caught),
         )
-        scores = regression_metrics(truth, predicted, used)
+        scores = paper_scores(truth, predicted, used)
     covered = np.nan if interval is None else np.mean((interval[:, 0] <= truth) & (truth <= interval[:, 1]))
     return {"features": used, **scores, "coverage": covered, "warned": warned, "cpu_s": seconds}
 
