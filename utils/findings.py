@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import warnings
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec
@@ -11,6 +12,8 @@ _Facts = ParamSpec("_Facts")
 _NAMING = ("file", "example", "examples")
 _IMAGE_FILE = re.compile(r"[^\s(]+\.(nii(\.gz)?|img|hdr|mg[hz]|gii|voi)\b")
 _WITHHELD = "(withheld)"
+#: A warning points at the first caller outside these packages, which only pass the user's call along.
+_INTERNAL_PACKAGES = ("pyrogrove", "sklearn", "joblib", "contextlib")
 
 
 class Finding(str):
@@ -62,3 +65,20 @@ def finding(sentence: Callable[_Facts, str]) -> Callable[_Facts, Finding]:
         return Finding(sentence(*args, **kwargs), sentence.__name__, dict(facts))
 
     return make
+
+
+def warn(message: str | Warning, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points at the user's own line, however deep in the package it arises.
+
+    `message` is a `Finding`, plain text, or a recorded warning's `message`, which keeps its own category.
+    """
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _INTERNAL_PACKAGES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def finding_of(warning: warnings.WarningMessage) -> Finding:
+    """Return the `Finding` of a recorded warning. A warning without one gets its category's name as its kind."""
+    first = next(iter(getattr(warning.message, "args", ())), None)
+    return first if isinstance(first, Finding) else Finding(str(warning.message), warning.category.__name__)

@@ -1,6 +1,5 @@
 """Covariates of the image estimators: split from a data frame, encoded and standardised."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.groupings import named_positions
 from pyrogrove.datasets.tables.scenarios import NewRows
 from pyrogrove.datasets.tables.volumes import VolumeTerms
+from pyrogrove.utils.findings import warn
 
 
 def image_column_names(columns: Any) -> list[str]:
@@ -88,7 +88,7 @@ class Covariates:
         matrix = plain._joined(encoded[:, plain._features], volumes)
         varies = np.ptp(matrix, axis=0) > 0
         if len(constant := plain.names[plain._features][~varies[plain._features]]):
-            warnings.warn(messages.constant_covariates(constant.tolist()), stacklevel=3)
+            warn(messages.constant_covariates(constant.tolist()))
         scale = np.where(varies, matrix.std(0), np.inf)  # which keeps a constant out of every prediction
         scale[plain._features.stop :] /= terms.deviations if terms else 1
         return replace(plain, mean=matrix.mean(0), scale=scale)

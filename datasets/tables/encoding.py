@@ -1,6 +1,5 @@
 """Tables as numbers: text, categories, booleans and missing cells are encoded once, from training rows."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,7 +27,7 @@ from pyrogrove.datasets.tables.identifiers import is_identifier, names_places, n
 from pyrogrove.datasets.tables.labels import commonest_spellings, known_spellings, respelt
 from pyrogrove.datasets.tables.limits import check_encoded, check_levels
 from pyrogrove.datasets.tables.scenarios import NewRows, Scenarios, Unknown
-from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.findings import Finding, warn
 
 _RARE = 0.1  # of the training rows
 
@@ -125,7 +124,7 @@ class Encoding:
             else:
                 present = _present(cells, name, label)
                 if impute and 0 < len(present) < FEWEST_ROWS < len(cells) / 3:
-                    warnings.warn(messages.nearly_empty_column(noun, name, len(present)), stacklevel=2)
+                    warn(messages.nearly_empty_column(noun, name, len(present)))
                     continue
                 fill = float(np.median(present)) if len(present) else 0.0
                 alone = not named and len(columns) == 1  # an array's only column is meant to be used
@@ -143,7 +142,7 @@ class Encoding:
             for at in inferred
         ]
         if left_out:
-            warnings.warn(messages.identifiers(noun, left_out), stacklevel=2)
+            warn(messages.identifiers(noun, left_out))
         pairs = [
             (name, column.position) for column in used for name in column.names(columns[column.position])
         ]
@@ -281,13 +280,11 @@ class Encoding:
         """Warn of new gaps and of values far outside their ranges, and give each row's excess over those."""
         if gaps:
             rows = named_rows(np.flatnonzero(np.any(list(gaps.values()), axis=0)), row_names(labels))
-            warnings.warn(
-                about_rows.never_missing_before(*rows, list(gaps), self.ranges is not None), stacklevel=4
-            )
+            warn(about_rows.never_missing_before(*rows, list(gaps), self.ranges is not None))
         if self.ranges is None or not (excess := self.ranges.excess(self._without_levels(matrix))).any():
             return np.zeros(len(matrix))
         cells = one_cell_a_row(excess, matrix, self.names, row_names(labels))
-        warnings.warn(about_rows.outside_training_range(*cells), stacklevel=4)
+        warn(about_rows.outside_training_range(*cells))
         return np.hypot.reduce(excess, axis=1)
 
 
@@ -447,11 +444,10 @@ def _one_hot(
     missing = text.isna().to_numpy()
     unseen = (codes < 0) & ~missing
     if unseen.any():
-        warnings.warn(
+        warn(
             messages.unseen_levels(
                 noun, name, text[unseen].unique().tolist(), np.flatnonzero(unseen).tolist()
             ),
-            stacklevel=2,
         )
     block = np.where(codes[:, None] < 0, column.shares, codes[:, None] == np.arange(len(column.levels)))
     return block[:, column.skip :], missing, unseen if column.indicator else codes < 0

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ import pandas as pd
 
 from pyrogrove.datasets.rows.messages import respelt_levels
 from pyrogrove.datasets.tables.cells import as_label
+from pyrogrove.utils.findings import warn
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"))
 _HOMOZYGOTE = re.compile(r"((([A-Za-z]\w{0,19})[/|]\3|([A-Za-z])\4)[ ;,_]?)+")  # AA, aaBB, wt/wt
@@ -93,7 +93,7 @@ def respelt(text: pd.Series, spellings: dict[str, str], name: str) -> pd.Series:
     if not spellings:
         return text
     rows = np.flatnonzero(text.isin(spellings)).tolist()
-    warnings.warn(respelt_levels(name, spellings, rows), stacklevel=3)
+    warn(respelt_levels(name, spellings, rows))
     return text.map(lambda label: spellings.get(label, label)).astype(object)
 
 

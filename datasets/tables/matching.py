@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from itertools import combinations
 from typing import Any
 
@@ -12,6 +11,7 @@ import pandas as pd
 from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.identifiers import names_people
+from pyrogrove.utils.findings import warn
 
 _BY_POSITION = (
     "If the rows do correspond by position, give {} as an array, by `.to_numpy()`, or the index of {}."
@@ -27,7 +27,7 @@ def match_rows(X: Any, **others: Any) -> list[Any]:
         if isinstance(part, dict) and any(isinstance(column, pd.Series) for column in part.values()):
             part = others[name] = pd.DataFrame(part)
         if (order := _order("X", X, name, part)) is not None:
-            warnings.warn(messages.matched_by_id(name), stacklevel=3)
+            warn(messages.matched_by_id(name))
             others[name] = as_pandas(part).iloc[order]
         elif isinstance(part, pd.Series | pd.DataFrame) and not _holds_ids(X):
             _check_file_names(X, name, _ids(part, part))

@@ -1,15 +1,18 @@
 """Warnings and notes are data: a kind and its numbers, which survive files, processes and many fits."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
 
 import pyrogrove
 from pyrogrove.analysis import Finding
 from pyrogrove.datasets import read_study
 from pyrogrove.datasets.images import messages
+from pyrogrove.utils.findings import finding_of, warn
 
 TINY = {"chains": 2, "warmup": 20, "draws": 4, "thin": 1, "random_state": 0, "progress": False}
 
@@ -18,6 +21,25 @@ def test_a_finding_is_its_sentence_with_a_kind_and_facts():
     found = pickle.loads(pickle.dumps(messages.rare_voxels(1200, fewest=3, images=90)))
     assert (found.kind, found.facts) == ("rare_voxels", {"voxels": 1200, "fewest": 3, "images": 90})
     assert found == "Left out 1,200 voxels that are non-zero in fewer than 3 of the 90 images."
+
+
+def test_a_warning_points_at_the_users_line_through_the_package_and_a_pipeline():
+    X = pd.DataFrame({"id": [f"sub-{i}" for i in range(30)], "age": np.linspace(20, 80, 30)})
+    network = pyrogrove.BNNRegressor(**TINY)
+    with pytest.warns() as caught:
+        make_pipeline(network).fit(X, X["age"])
+    assert {item.filename for item in caught if finding_of(item).kind == "identifiers"} == {__file__}
+
+
+def test_a_recorded_warning_gives_its_finding_and_keeps_its_category_when_issued_again():
+    found = Finding("Too few rows.", "few_rows", {"count": 3})
+    with pytest.warns() as caught:
+        warn(found, RuntimeWarning)
+        warnings.warn("Another library's.", FutureWarning, stacklevel=1)
+    assert finding_of(caught[0]) is found
+    assert (finding_of(caught[1]), finding_of(caught[1]).kind) == ("Another library's.", "FutureWarning")
+    with pytest.warns(RuntimeWarning, match="Too few rows"):
+        warn(caught[0].message)
 
 
 def test_a_studys_notes():
