@@ -5,6 +5,7 @@ is a field that has another name in the file than in its class. A record lists e
 constant of a saved model is ever taken from a default.
 """
 
+import inspect
 from typing import NamedTuple
 
 from pyrogrove.analysis.effects import Slopes
@@ -42,18 +43,8 @@ from pyrogrove.inference.trees.posterior import TreeDraws
 from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models import SVNN, BayesianTrees, Network, SpatialPrior
 from pyrogrove.models.intercepts import Intercepts
-from pyrogrove.models.likelihoods import (
-    Bernoulli,
-    Categorical,
-    Gaussian,
-    Likelihood,
-    NegativeBinomial,
-    Ordinal,
-    Poisson,
-    StudentT,
-    Survival,
-)
-from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.models.likelihoods import Bernoulli, Categorical, Likelihood
+from pyrogrove.models.likelihoods.outcome import FAMILIES, Outcome
 from pyrogrove.models.likelihoods.warp import Warp
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.spatial.basis import Basis
@@ -87,6 +78,11 @@ class Record(NamedTuple):
     fields: str = ""
 
 
+def _of_family(cls: type) -> Record:
+    """A family is saved under its registered name, with all of its arguments under theirs."""
+    return Record(cls, " ".join(inspect.signature(cls).parameters))
+
+
 _LANGEVIN = "step_size step_scale schedule"
 _SPACE = "mask affine coordinates spacing notes means resampled mask_given sparse own_geometry frame"
 RECORDS = {
@@ -104,12 +100,7 @@ RECORDS = {
     "layout": Record(Layout, "outcome id_column images kinds recode decimal common_recode"),
     "intercepts": Record(Intercepts, "levels median"),
     # Likelihoods
-    "gaussian": Record(Gaussian, "log_noise_centre"),
-    "student_t": Record(StudentT, "log_noise_centre log_freedom_centre"),
-    "ordinal": Record(Ordinal, "levels shares labels log_noise_centre stretches gap_deviation"),
-    "survival": Record(Survival, "log_median log_noise_centre"),
-    "negative_binomial": Record(NegativeBinomial, "baseline log_shape_centre log_shape_deviation"),
-    "poisson": Record(Poisson, "baseline"),
+    **{name: _of_family(type(family)) for name, family in FAMILIES.items()},
     "bernoulli": Record(Bernoulli, "link"),
     "categorical": Record(Categorical, "classes"),
     # Images
