@@ -32,3 +32,13 @@ class Layers:
 def each_image(X: Any) -> list[Any]:
     """The images of `Layers`, or else X alone."""
     return list(X.images.values()) if isinstance(X, Layers) else [X]
+
+
+def named_images(X: Any) -> Mapping[str, Any]:
+    """Return each of a subject's images under its name, as `Space.layers` has them. A lone image has the name ""."""
+    return X.images if isinstance(X, Layers) else {"": X}
+
+
+def withheld_layer(X: Any) -> int | None:
+    """Return the number of the image that a model is to replace by its training mean, if there is one."""
+    return list(X.images).index(X.withheld) if isinstance(X, Layers) and X.withheld else None

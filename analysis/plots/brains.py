@@ -78,6 +78,12 @@ def anatomy(space: Space, background: Any) -> Nifti1Image:
     return own
 
 
+def check_background(space: Space, background: Any) -> None:
+    """Refuse a `background` that cannot be drawn under these images, and warn if it may lie elsewhere."""
+    if space.geometry.view().kind == "brain":
+        anatomy(next(iter(space.layers.values())), background)
+
+
 def _share_inside(space: Space, other: Nifti1Image) -> float:
     filled = (np.asarray(other.dataobj) != 0).astype(np.uint8)
     return float(nearest(filled, Grid(other.shape, other.affine), space.grid)[space.mask].mean())

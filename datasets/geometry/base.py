@@ -9,7 +9,16 @@ import numpy as np
 from nibabel import Nifti1Image
 
 from pyrogrove.datasets.geometry.grids import Grid
+from pyrogrove.utils.findings import Finding, finding
 from pyrogrove.utils.writing import write_image
+
+
+@finding
+def coarse_grid(nodes: int, steps: tuple[int, ...]) -> str:
+    return (
+        f"The weights are sampled at {nodes:,} nodes, {' × '.join(map(str, steps))} voxels apart, which is as fine "
+        "as their prior, and are interpolated between those."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +52,15 @@ class Geometry(ABC):
     def noun(self) -> tuple[str, str]:
         """What one element is called, and several."""
         return "voxel", "voxels"
+
+    @property
+    def voxel_size(self) -> str:
+        """A voxel's size in words, such as "2 × 2 × 3 mm". It is empty if elements have no one size."""
+        return ""
+
+    def describe_nodes(self, nodes: int, steps: tuple[int, ...]) -> Finding:
+        """Return the note that the weights are sampled at so many `nodes`, which lie `steps` voxels apart."""
+        return coarse_grid(nodes, steps)
 
     @abstractmethod
     def positions(self) -> np.ndarray:

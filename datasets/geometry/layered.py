@@ -8,6 +8,7 @@ from nibabel import Nifti1Image
 
 from pyrogrove.datasets.geometry.base import Geometry, View
 from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.utils.findings import Finding
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,13 @@ class Copies(Geometry):
     @property
     def millilitres(self) -> float | None:
         return self.base.millilitres
+
+    @property
+    def voxel_size(self) -> str:
+        return self.base.voxel_size
+
+    def describe_nodes(self, nodes: int, steps: tuple[int, ...]) -> Finding:
+        return self.base.describe_nodes(nodes, steps)
 
     def positions(self) -> np.ndarray:
         return np.tile(self.base.positions(), (len(self.names), 1))

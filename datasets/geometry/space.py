@@ -93,6 +93,23 @@ class Space:
         return Grid(self.mask.shape, self.affine, self.frame, surface)
 
     @property
+    def image_names(self) -> tuple[str, ...]:
+        """Internal: the names of a subject's several images. It is empty if a subject has one image."""
+        return tuple(filter(None, self.layers))
+
+    @property
+    def has_lesions(self) -> bool:
+        """Internal: whether any of a subject's images is like a lesion map."""
+        return any(layer.sparse for layer in self.layers.values())
+
+    @property
+    def description(self) -> str:
+        """Internal: what the model reads, such as "1,200 voxels of 2 images (fa, md)"."""
+        names = self.image_names
+        images = f" of {len(names)} images ({', '.join(names)})" if names else ""
+        return f"{self.mask.sum():,} {self.geometry.noun[1]}{images}"
+
+    @property
     def layers(self) -> dict[str, "Space"]:
         """Internal: the space of each of a subject's images, by name. A lone image has the empty name."""
         return {"": self}

@@ -17,9 +17,18 @@ from pyrogrove.datasets.geometry.base import Geometry, View, pairs_within
 from pyrogrove.datasets.geometry.grayordinates import CORTICES, Grayordinates
 from pyrogrove.datasets.geometry.mesh import Mesh
 from pyrogrove.datasets.geometry.spectra import Operator, decompose, mesh_laplacian, path_lengths
+from pyrogrove.utils.findings import Finding, finding
 
 _MARGIN = 2  # rings of neighbours about a small mask, which close its holes
 _SMALL = 0.5  # of the cortex. A smaller mask gets a basis of its own.
+
+
+@finding
+def coarse_mesh(nodes: int) -> str:
+    return (
+        f"The weights are sampled at {nodes:,} evenly spread nodes, which is as fine as their prior, and are "
+        "interpolated between those along the surface."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +131,9 @@ class Surface(Geometry):
             self.positions(),
         )
         return {"spectra": decompose(operator, near if near.sum() < _SMALL * whole.sum() else whole)}
+
+    def describe_nodes(self, nodes: int, steps: tuple[int, ...]) -> Finding:
+        return coarse_mesh(nodes)
 
     def view(self) -> View:
         return View("surface", surface=self)

@@ -26,6 +26,10 @@ class Volume(PlainArray):
     total_name: ClassVar[str] = "lesion volume"
     length_unit: ClassVar[str] = " mm"
 
+    @property
+    def voxel_size(self) -> str:
+        return f"{' × '.join(f'{size:.3g}' for size in self.spacing)} mm"
+
     def view(self) -> View:
         plain, axes = super().view(), self._long_axes
         if len(axes) == 2:

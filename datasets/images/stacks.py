@@ -1,12 +1,13 @@
 """Images that are read once and then used many times, as by the folds of a cross-validation."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.geometry.space import Space, map_name
 from pyrogrove.datasets.images.curves import are_curve_columns, are_profiles
-from pyrogrove.datasets.images.masking import Tally
+from pyrogrove.datasets.images.masking import Tally, read_mask
 from pyrogrove.datasets.images.reading import (
     fill,
     first_pass,
@@ -18,6 +19,7 @@ from pyrogrove.datasets.images.reading import (
     training_sources,
 )
 from pyrogrove.datasets.images.sources import Arrays, ImageStack, Source
+from pyrogrove.datasets.images.surface_sources import needs_mesh, surface_source
 from pyrogrove.datasets.layers import Layers, each_image
 from pyrogrove.utils.memory import allocate
 
@@ -119,3 +121,20 @@ def whole_space(stack: ImageStack | Layers) -> Space:
     """Every voxel of the images' grid."""
     grid = each_image(stack)[0].grid
     return Space(np.ones(grid.shape, bool), grid.affine, own_geometry=grid.surface, frame=grid.frame)
+
+
+def mask_contents(stack: Stack, mask: Any) -> Any:
+    """Return all of a given mask that decides a result, for a hash: a file may change under its name."""
+    return read_mask(mask, _sources(stack)[0].grid.surface is not None)
+
+
+def map_file_names(first: Any, mesh: Any, images: Sequence[str]) -> Callable[[str, bool], list[str]]:
+    """Return what `Space.file_names` will be, from the `first` image of a study and the names of a subject's images."""
+    surface = surface_source([first], mesh).grid.surface if mesh is not None or needs_mesh([first]) else None
+
+    def file_names(stem: str, labels: bool) -> list[str]:
+        patterns = ["{}.nii.gz"] if surface is None else surface.file_names(labels)
+        names = images if len(images) > 1 else [""]
+        return [pattern.format(map_name(stem, name)) for name in names for pattern in patterns]
+
+    return file_names
