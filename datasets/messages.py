@@ -1,4 +1,4 @@
-"""What the readers remark on, in words."""
+"""Notes and warnings about table files, studies and their columns."""
 
 from pyrogrove.utils.findings import finding
 
@@ -7,7 +7,7 @@ from pyrogrove.utils.findings import finding
 
 @finding
 def title_lines(file: str, header_line: int) -> str:
-    return f"Took line {header_line} of {file} as the header, and passed over the lines above it."
+    return f"Took line {header_line} of {file} as the header, and skipped the lines above it."
 
 
 @finding
@@ -22,7 +22,7 @@ def error_cells(file: str, count: int, line: int) -> str:
 
 @finding
 def footnote(file: str, line: int) -> str:
-    return f"Passed over the footnote in line {line} of {file}."
+    return f"Skipped the footnote in line {line} of {file}."
 
 
 @finding
@@ -143,7 +143,7 @@ def constant_covariates(columns: list[str]) -> str:
 
 @finding
 def unused_columns(columns: list[str]) -> str:
-    return f"Not used, as identifiers, free text or a single level: {', '.join(columns)}."
+    return f"Not used, because they hold identifiers, free text or too few values: {', '.join(columns)}."
 
 
 @finding
@@ -153,6 +153,4 @@ def imputed_cells(columns: list[str]) -> str:
 
 @finding
 def merged_spellings(columns: list[str]) -> str:
-    return (
-        f"Labels that differ only in case, spaces or stored accents are one level in: {', '.join(columns)}."
-    )
+    return f"Labels that differ only in case, spaces or Unicode form are one level in: {', '.join(columns)}."

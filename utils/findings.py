@@ -1,14 +1,14 @@
-"""Warnings and notes as data: each has a kind and its numbers, and reads as the sentence made from them."""
+"""Warnings and notes as data: each has a kind and its numbers, and reads as the message made from them."""
 
 import inspect
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
 _Facts = ParamSpec("_Facts")
-#: A sentence that names a participant's file or cell must take it in one of these arguments, or have a list of `rows`.
+#: A message that names a participant's file or cell must take it in one of these arguments, or have a list of `rows`.
 _NAMING = ("file", "example", "examples")
 _IMAGE_FILE = re.compile(r"[^\s(]+\.(nii(\.gz)?|img|hdr|mg[hz]|gii|voi)\b")
 _WITHHELD = "(withheld)"
@@ -17,9 +17,33 @@ _INTERNAL_PACKAGES = ("pyrogrove", "sklearn", "joblib", "contextlib")
 
 
 class Finding(str):
-    """A sentence for people, with its `kind` and `facts` for programs. The wording may change; those do not.
+    """A message for people, with a `kind` and `facts` for programs. Its wording may change, but those do not.
 
-    Every note, problem and caveat is one, and so is `args[0]` of a warning about the data or the fit.
+    A finding is a string. Every note, problem and caveat is one, and so is `args[0]` of a warning about the data or the
+    fit.
+
+    Parameters
+    ----------
+    text : str
+        The message.
+    kind : str, default="other"
+        A stable name for this kind of message.
+    facts : dict, default=None
+        The values that the message reports, by name.
+
+    Attributes
+    ----------
+    kind : str
+        The name by which a program recognises the message, such as "unseen_levels".
+    facts : dict
+        The values that the message reports. It is empty if there are none.
+
+    Examples
+    --------
+    >>> from pyrogrove.analysis import Finding
+    >>> note = Finding("Left out 3 rows.", "rows_left_out", {"count": 3})
+    >>> note.kind, note.facts["count"]
+    ('rows_left_out', 3)
     """
 
     kind: str
@@ -32,12 +56,18 @@ class Finding(str):
 
     @property
     def text(self) -> str:
-        """The sentence alone."""
+        """The message as a plain string.
+
+        Returns
+        -------
+        str
+            The message, without its kind and facts.
+        """
         return str(self)
 
 
 def anonymous(found: str) -> Finding:
-    """A sentence as it may stand in a shared file or a report: with no participant's name, file or values."""
+    """Remove participants' names, files and values from a message, so that it can go in a shared file or a report."""
     text, kind, facts = str(found), getattr(found, "kind", "other"), dict(getattr(found, "facts", {}))
     if isinstance(facts.get("rows"), list):
         count, where = len(facts["rows"]), f" in {facts['column']!r}" if "column" in facts else ""
@@ -56,15 +86,24 @@ def anonymous(found: str) -> Finding:
     return Finding(_IMAGE_FILE.sub(_WITHHELD, text), kind, facts)
 
 
-def finding(sentence: Callable[_Facts, str]) -> Callable[_Facts, Finding]:
-    """Make a function that words something give a `Finding`: its name is the kind, its arguments the facts."""
+def finding(message: Callable[_Facts, str]) -> Callable[_Facts, Finding]:
+    """Decorate a function that words a message, so that it returns a `Finding`.
 
-    @wraps(sentence)
+    The function's name becomes the kind, and its arguments become the facts.
+    """
+
+    @wraps(message)
     def make(*args: _Facts.args, **kwargs: _Facts.kwargs) -> Finding:
-        facts = inspect.signature(sentence).bind(*args, **kwargs).arguments
-        return Finding(sentence(*args, **kwargs), sentence.__name__, dict(facts))
+        facts = inspect.signature(message).bind(*args, **kwargs).arguments
+        return Finding(message(*args, **kwargs), message.__name__, dict(facts))
 
     return make
+
+
+def shortened(items: Sequence[str], most: int = 8) -> str:
+    """Join the first few items with commas for a message, and say how many more there are."""
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 
 def warn(message: str | Warning, category: type[Warning] = UserWarning) -> None:

@@ -15,7 +15,7 @@ MEMORY_VARIABLE = "PYROGROVE_MEMORY_GB"
 CACHE_VARIABLE = "PYROGROVE_CACHE"
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _CHUNK = 2**22
-_SHARE = 0.6  # of the free memory that one matrix may take; the fit needs the rest
+_MOST_MEMORY = 0.6  # the proportion of the free memory that one matrix may take; the fit needs the rest
 
 
 def available_memory() -> int:
@@ -53,7 +53,7 @@ def scratch_folder() -> Path:
 
 @contextmanager
 def writing_in(folder: Path) -> Iterator[None]:
-    """Give a failure with a scratch file its folder and its remedy."""
+    """Add the folder and a remedy to any error in writing a scratch file."""
     try:
         yield
     except OSError as error:
@@ -70,7 +70,7 @@ def allocate(images: int, voxels: int, *, by_voxel: bool) -> np.ndarray:
     images are written, and minibatches read, a row at a time. The file goes when the matrix does.
     """
     size = 4 * images * voxels
-    if size <= _SHARE * available_memory():
+    if size <= _MOST_MEMORY * available_memory():
         return np.empty((images, voxels), np.float32, order="F" if by_voxel else "C")
     folder = scratch_folder()
     with writing_in(folder):

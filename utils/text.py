@@ -10,9 +10,13 @@ def read_text(path: Path) -> str:
 
 
 def decode(content: bytes, path: Path, hint: str = "") -> str:
-    """A file in the Unicode encoding that its byte-order mark names, or else in UTF-8 or Windows-1252."""
+    """Decode a file in UTF-8, Windows-1252, or the Unicode encoding that its byte-order mark names.
+
+    Any other encoding is refused, since a guess could change labels unnoticed. `hint` ends that error.
+    """
     read = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
-    text, known = read.unicode_markup, str(read.original_encoding).startswith(("utf-", "windows-1252"))
+    text = read.unicode_markup
+    known = str(read.original_encoding).startswith(("utf-", "windows-1252"))
     if text is None or "\0" in text or (text and (read.contains_replacement_characters or not known)):
         raise ValueError(
             f"{path} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark, or it holds NUL "

@@ -30,7 +30,7 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A temporary path with the same ending, which replaces `path` once the block has written it."""
+    """Yield a temporary path with the same suffix, which replaces `path` once the block has written it."""
     target = check_writable(path).resolve()
     if target.exists() and not target.is_file():
         raise OSError(f"{path} is not an ordinary file; give the name of one.")

@@ -35,9 +35,7 @@ def fetch(relative_path: str, url: str, sha256: str, member: str | None = None) 
     try:
         if member is None:
             return Path(pooch.retrieve(url, f"sha256:{sha256}", fname=target.name, path=target.parent))
-        (unzipped,) = pooch.retrieve(
-            url, None, Path(url).name, target.parent, processor=pooch.Unzip([member])
-        )
+        (unzipped,) = pooch.retrieve(url, None, Path(url).name, target.parent, pooch.Unzip([member]))
         if pooch.file_hash(unzipped) != sha256:
             raise ValueError(f"{unzipped} has another checksum. Delete it and its archive, and try again.")
         return Path(unzipped)

@@ -34,29 +34,51 @@ Split = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 def load_mnist() -> Split:
-    """Handwritten digits (LeCun, Cortes and Burges; CC BY-SA 3.0), from `PYROGROVE_DATA/mnist` or a download.
+    """Load the MNIST handwritten digits (LeCun, Cortes and Burges; CC BY-SA 3.0).
 
-    Returns training images (60000, 28, 28), their labels, test images (10000, 28, 28) and their labels,
-    all uint8.
+    The files come from `mnist` under `PYROGROVE_DATA`, or are downloaded once.
+
+    Returns
+    -------
+    train_images : ndarray of shape (60000, 28, 28)
+        Grey values from 0 to 255, as uint8.
+    train_labels : ndarray of shape (60000,)
+        The class of each training image, from 0 to 9.
+    test_images : ndarray of shape (10000, 28, 28)
+        Grey values from 0 to 255, as uint8.
+    test_labels : ndarray of shape (10000,)
+        The class of each test image.
     """
-    files = zip(_FILES, _MNIST_SHA256, strict=True)
-    return _read_split([fetch(f"mnist/{name}", _MNIST_URL + name, sha256) for name, sha256 in files])
+    return _load("mnist", _MNIST_URL, _MNIST_SHA256)
 
 
 def load_fashion_mnist() -> Split:
-    """Images of clothes (Xiao, Rasul and Vollgraf 2017; MIT licence), laid out as by `load_mnist`.
+    """Load the Fashion-MNIST images of clothes (Xiao, Rasul and Vollgraf 2017; MIT licence).
 
-    Looks in `PYROGROVE_DATA/fashion-mnist`, then for Debian's `dataset-fashion-mnist`, then downloads.
+    The files come from `fashion-mnist` under `PYROGROVE_DATA`, else from Debian's package `dataset-fashion-mnist`, or
+    are downloaded once.
+
+    Returns
+    -------
+    train_images : ndarray of shape (60000, 28, 28)
+        Grey values from 0 to 255, as uint8.
+    train_labels : ndarray of shape (60000,)
+        The class of each training image, from 0 to 9.
+    test_images : ndarray of shape (10000, 28, 28)
+        Grey values from 0 to 255, as uint8.
+    test_labels : ndarray of shape (10000,)
+        The class of each test image.
     """
+    return _load("fashion-mnist", _FASHION_URL, _FASHION_SHA256, _DEBIAN_FASHION)
+
+
+def _load(folder: str, url: str, checksums: tuple[str, ...], packaged: Path | None = None) -> Split:
     paths = []
-    for name, sha256 in zip(_FILES, _FASHION_SHA256, strict=True):
-        relative, packaged = f"fashion-mnist/{name}", _DEBIAN_FASHION / name
-        use_packaged = packaged.exists() and not find_local(relative)
-        paths.append(packaged if use_packaged else fetch(relative, _FASHION_URL + name, sha256))
-    return _read_split(paths)
-
-
-def _read_split(paths: list[Path]) -> Split:
+    for name, sha256 in zip(_FILES, checksums, strict=True):
+        if packaged and (packaged / name).exists() and not find_local(f"{folder}/{name}"):
+            paths.append(packaged / name)
+        else:
+            paths.append(fetch(f"{folder}/{name}", url + name, sha256))
     train_images, train_labels, test_images, test_labels = map(_read_idx, paths)
     return train_images, train_labels, test_images, test_labels
 

@@ -12,10 +12,18 @@ from pyrogrove.datasets.public.download import require_local
 
 
 def load_haxby_slice() -> tuple[list[Nifti1Image], np.ndarray, np.ndarray, Nifti1Image]:
-    """One subject's fMRI slice while viewing eight kinds of object (Haxby et al. 2001; CC BY-SA 3.0).
+    """Load one subject's fMRI slice while viewing eight kinds of object (Haxby et al. 2001; CC BY-SA 3.0).
 
-    Returns 1,452 images, each voxel z-scored within its run; their labels, "rest" among them; their runs,
-    0 to 11; and a mask of 530 voxels. Neighbouring volumes are correlated, so split by run.
+    Returns
+    -------
+    images : list of nibabel.Nifti1Image
+        1,452 volumes, with each voxel z-scored within its run.
+    labels : ndarray of str
+        The kind of object shown during each volume, or "rest".
+    runs : ndarray of int
+        Each volume's run, from 0 to 11. Neighbouring volumes are correlated, so cross-validation should split by run.
+    mask : nibabel.Nifti1Image
+        A mask of 530 voxels.
     """
     folder = require_local(
         "haxby/slice",
@@ -26,19 +34,30 @@ def load_haxby_slice() -> tuple[list[Nifti1Image], np.ndarray, np.ndarray, Nifti
     runs, volumes = runs.astype(int), np.array(list(bold.volumes()), np.float32)
     for run in np.unique(runs):
         centred = volumes[runs == run] - volumes[runs == run].mean(0)
-        deviation = centred.std(0)
-        volumes[runs == run] = centred / np.where(deviation > 0, deviation, 1)
+        sd = centred.std(0)
+        volumes[runs == run] = centred / np.where(sd > 0, sd, 1)
     assert bold.grid.affine is not None and mask.grid.affine is not None
     images = [bold.grid.frame.image(volume, bold.grid.affine) for volume in volumes]
     return images, labels, runs, mask.grid.frame.image(mask.only_volume(), mask.grid.affine)
 
 
 def load_tract_profiles(tract: str = "cca") -> tuple[np.ndarray, pd.DataFrame]:
-    """Fractional anisotropy along a tract, in 382 scans of people with multiple sclerosis and controls.
+    """Load fractional anisotropy along a tract, in 382 scans of people with multiple sclerosis and controls.
 
-    `tract` is "cca" (the corpus callosum, 93 points) or "rcst" (the right corticospinal tract, 55). Returns the
-    profiles, some with NaN, and a row for each: the person's `ID`, `visit`, `days`, `case`, `pasat` and `sex`. The data
-    were collected at Johns Hopkins University and the Kennedy-Krieger Institute (Goldsmith et al. 2011; GPL 2).
+    The data were collected at Johns Hopkins University and the Kennedy-Krieger Institute (Goldsmith et al. 2011; GPL
+    2).
+
+    Parameters
+    ----------
+    tract : {"cca", "rcst"}, default="cca"
+        The corpus callosum, with 93 points, or the right corticospinal tract, with 55.
+
+    Returns
+    -------
+    profiles : ndarray of shape (382, points)
+        The profile of each scan. Some hold NaN.
+    scans : pandas.DataFrame
+        A row for each scan, with the person's `ID`, `visit`, `days`, `case`, `pasat` and `sex`.
     """
     if tract not in ("cca", "rcst"):
         raise ValueError(f"tract must be 'cca' or 'rcst'; got {tract!r}.")
@@ -52,11 +71,23 @@ def load_tract_profiles(tract: str = "cca") -> tuple[np.ndarray, pd.DataFrame]:
 
 
 def load_subcortex(nucleus: str = "caudate") -> tuple[pd.DataFrame, pd.DataFrame, PolyMesh]:
-    """Maps on the surface of the "caudate" or the "thalamus", in 138 people (Garza-Villarreal et al. 2017; CC0).
+    """Load maps on the surface of a subcortical nucleus, in 138 people (Garza-Villarreal et al. 2017; CC0).
 
-    Returns a data frame whose columns are images, `thickness` and for the caudate `curvature`; the people's `group`
-    (1 for controls, 2 for cocaine use disorder), `sex` and `age`; and the mesh, which is not in MNI space. The maps
-    are those of the R package VertexWiseR (GPL 3).
+    The maps are those of the R package VertexWiseR (GPL 3).
+
+    Parameters
+    ----------
+    nucleus : {"caudate", "thalamus"}, default="caudate"
+        The nucleus to load.
+
+    Returns
+    -------
+    maps : pandas.DataFrame
+        Its cells are arrays with a value for each vertex: `thickness`, and for the caudate also `curvature`.
+    people : pandas.DataFrame
+        Each person's `group` (1 for controls, 2 for cocaine use disorder), `sex` and `age`.
+    mesh : nilearn.surface.PolyMesh
+        The surface of the left and the right nucleus, which is not in MNI space.
     """
     if nucleus not in ("caudate", "thalamus"):
         raise ValueError(f"nucleus must be 'caudate' or 'thalamus'; got {nucleus!r}.")
@@ -78,9 +109,13 @@ def load_subcortex(nucleus: str = "caudate") -> tuple[pd.DataFrame, pd.DataFrame
 
 
 def find_soop() -> Path:
-    """The folder of the Stroke Outcome Optimization Project (Absher et al. 2024; CC0, maps BSD 2-Clause).
+    """Find the folder of the Stroke Outcome Optimization Project (Absher et al. 2024; CC0, maps BSD 2-Clause).
 
-    It holds `participants.tsv`, and `lesions/bwsr{participant_id}_lesion.nii.gz` in standard space.
+    Returns
+    -------
+    pathlib.Path
+        The folder `soop` under `PYROGROVE_DATA`. It holds `participants.tsv`, and the lesion maps
+        `lesions/bwsr{participant_id}_lesion.nii.gz` in standard space.
     """
     return require_local(
         "soop/participants.tsv",

@@ -1,6 +1,5 @@
 """The five regression tables of the Bayesian neural tree paper, from the UCI Machine Learning Repository."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -39,7 +38,7 @@ LemasGangUnitDeploy LemasPctOfficDrugUn PolicBudgPerPop ViolentCrimesPerPop
 
 
 def load_uci(name: str) -> tuple[pd.DataFrame, pd.Series]:
-    """The features and outcome of one table, cleaned of text and missing cells as in the paper.
+    """Load one of the paper's regression tables, cleaned of text and missing cells as in the paper.
 
     Files come from `tabular/raw` under `PYROGROVE_DATA`, or are downloaded once.
 
@@ -53,6 +52,18 @@ def load_uci(name: str) -> tuple[pd.DataFrame, pd.Series]:
 
     Housing's column `B` encodes a racial assumption of the 1978 study, and crime keeps `state` and `fold`,
     which its donor calls not predictive. Both are as they are for comparison with published results only.
+
+    Parameters
+    ----------
+    name : {"auto", "housing", "power", "crime", "concrete"}
+        The table to load.
+
+    Returns
+    -------
+    X : pandas.DataFrame
+        The features, as floats.
+    y : pandas.Series
+        The outcome.
     """
     if name not in _READERS:
         raise ValueError(f"There is no table {name!r}. Choose from {', '.join(_READERS)}.")
@@ -94,10 +105,4 @@ def _concrete() -> pd.DataFrame:
     return pd.read_excel(path, names=names.split(","), engine="calamine")
 
 
-_READERS: dict[str, Callable[[], pd.DataFrame]] = {
-    "auto": _auto,
-    "housing": _housing,
-    "power": _power,
-    "crime": _crime,
-    "concrete": _concrete,
-}
+_READERS = {"auto": _auto, "housing": _housing, "power": _power, "crime": _crime, "concrete": _concrete}

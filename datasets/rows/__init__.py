@@ -1,1 +1,1 @@
-"""One look at the rows, for those that are odd."""
+"""Input checks of the rows: outliers, duplicates, summary rows, and new rows unlike the training rows."""

@@ -1,4 +1,4 @@
-"""A few numbers for each image, by which an odd one stands out."""
+"""Summary statistics of each image, by which an outlying image is found."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import gen_batches
 
-from pyrogrove.datasets.rows.copies import fingerprints, first_alike
-from pyrogrove.datasets.rows.gaps import far_larger
+from pyrogrove.datasets.rows.duplicates import fingerprints, first_alike
+from pyrogrove.datasets.rows.outliers import far_larger
 
-_BLOCK = 2**18  # values
+_BLOCK = 2**18  # values that are read at a time
 _OTHER_SCALE, _FAR = 5, 3  # factors of size, and of distance from the mean image
 _UNLIKE = 1.5  # times the greatest distance from the mean image, or the greatest lesion
-_EXCESS = 0.5, 2.0  # the least and the most that an unfamiliar image may add, in deviations of the outcome
-_GROSSLY = 3  # times as far again
+_EXCESS = 0.5, 2.0  # the least and most uncertainty that an unusual image adds, in standard deviations
+_GROSSLY = 3  # times the limit of distance, beyond which a new image is on another scale
 _HIGH_MARK = 50  # lesions are marked by 1, or else by a value above this, such as 100 or 255
-_ROUNDING = 1e-7  # of single precision
+_ROUNDING = 1e-7  # the relative error of single precision
 TELLING = 8  # non-zero voxels. Images with fewer can be equal by chance, or be small by chance.
 
 
@@ -31,7 +31,7 @@ class Measures(NamedTuple):
 
     @classmethod
     def of(cls, voxels: np.ndarray, centre: np.ndarray) -> "Measures":
-        """From finite float32 voxels (images, p), which are read once, in the order of their memory."""
+        """Measure finite float32 voxels (images, p), which are read once, in the order of their memory."""
         rows, columns = voxels.shape
         squares, nonzero, apart, peak, total = np.zeros((5, rows))
         fingerprint, whole = np.zeros(rows, np.uint64), slice(0, None)
@@ -48,32 +48,30 @@ class Measures(NamedTuple):
             total[some] += block.sum(1)
             block -= centre[span]
             apart[some] += np.einsum("ij,ij->i", block, block)
-        return cls(
-            np.sqrt(squares / np.maximum(nonzero, 1)),
-            nonzero,
-            np.sqrt(apart / columns),
-            peak,
-            total,
-            fingerprint,
-        )
+        size = np.sqrt(squares / np.maximum(nonzero, 1))
+        return cls(size, nonzero, np.sqrt(apart / columns), peak, total, fingerprint)
 
     def on_another_scale(self, sparse: bool) -> np.ndarray:
-        """Averaging makes a small lesion faint, so of lesion maps only the larger half can be too faint."""
+        """Mark the images that are far brighter or fainter than the rest.
+
+        Resampling makes a small lesion faint, so among lesion maps only the larger half can be too faint.
+        """
         odd, filled = np.zeros(len(self.size), bool), self.nonzero > 0
         odd[filled] = far_larger(self.size[filled], _OTHER_SCALE)
-        judged = filled & ~odd & (self.nonzero >= max(TELLING, sparse * np.median(self.nonzero)))
+        judged = filled & ~odd & (self.nonzero >= max(TELLING, np.median(self.nonzero) if sparse else 0))
         odd[judged] = far_larger(1 / self.size[judged], _OTHER_SCALE)
         return odd
 
     def marked_by_one(self, unit: float) -> np.ndarray:
-        """The maps of 0 and 1, averaged or not. A sliver of a lesion of 255 may be as faint, but has few voxels.
+        """Mark the maps of 0 and 1, resampled or not. `unit` is what the values were divided by.
 
-        `unit` is what the values were divided by.
+        A sliver of a lesion coded as 255 may be as faint, but it has few voxels.
         """
-        return np.isclose(peak := self.peak * unit, 1) | ((peak < 1) & (self.nonzero >= TELLING))
+        peak = self.peak * unit
+        return np.isclose(peak, 1) | ((peak < 1) & (self.nonzero >= TELLING))
 
     def with_another_mark(self, unit: float) -> np.ndarray:
-        """Where lesions are marked by 1 and by a value such as 255, the maps of the rarer kind, whatever their size."""
+        """If some lesions are coded as 1 and others as a value such as 255, mark the maps of the rarer kind."""
         ones, top = self.marked_by_one(unit), self.peak.max()
         if top * unit < _HIGH_MARK or not ones.any() or np.isclose(self.peak, top).sum() < 2:
             return np.zeros(len(ones), bool)
@@ -86,12 +84,12 @@ class Measures(NamedTuple):
         return far & (far.mean() <= 0.1)  # more are a group, such as patients beside controls
 
     def inverted(self, voxels: int) -> np.ndarray:
-        """The lesion maps that fill nearly all the `voxels`, and three times as many as any other."""
+        """Mark the lesion maps that fill nearly all the `voxels`, and three times as many as any other map."""
         full = self.nonzero > 0.8 * voxels
         return full & (self.nonzero > _FAR * self.nonzero[~full].max(initial=0)) & (full.mean() <= 0.1)
 
     def copies(self) -> np.ndarray:
-        """For each image, the first that it is a copy of, or itself. A missing one that became the mean is no copy."""
+        """For each image, return the first that it duplicates, or itself. Images imputed as the mean do not count."""
         telling = (self.nonzero >= TELLING) & (self.distance > _ROUNDING * self.size)
         return np.where(telling, first_alike(self.fingerprint), np.arange(len(self.size)))
 
@@ -100,7 +98,7 @@ class Measures(NamedTuple):
 class ImageRange:
     """The sizes, and the distance from the mean image, within which a new image is on the training images' scale.
 
-    Of lesion maps it also has the mean and the greatest sum, and the value that is a lesion's `mark`.
+    For lesion maps it also holds the mean and the greatest sum, and the value that codes a lesion, its `mark`.
     """
 
     smallest: float
@@ -112,7 +110,10 @@ class ImageRange:
 
     @classmethod
     def of(cls, measures: Measures, ordinary: np.ndarray, sparse: bool, unit: float) -> "ImageRange":
-        """A lesion may be of any extent, so its scale is judged by its values alone, which were divided by `unit`."""
+        """Learn the range from the `ordinary` images, whose values were divided by `unit`.
+
+        A lesion may be of any extent, so its scale is judged by its values alone.
+        """
         size, distance = measures.size[ordinary], measures.distance[ordinary]
         smallest = 0 if sparse or measures.nonzero[ordinary].min() < TELLING else size.min() / _OTHER_SCALE
         farthest = np.inf if sparse else _FAR * distance.max()
@@ -124,7 +125,7 @@ class ImageRange:
         return cls(*[*rounded, mark if sparse and mark >= _HIGH_MARK else 1.0])
 
     def excess(self, measures: Measures) -> np.ndarray:
-        """Zero for an image like the training images; else how many of the outcome's deviations it may add."""
+        """The uncertainty that each image adds, in standard deviations of the outcome; 0 for an ordinary image."""
         ratio = np.maximum(
             measures.distance * _FAR / _UNLIKE / self.farthest, measures.total / self.greatest_sum
         )
@@ -132,13 +133,12 @@ class ImageRange:
         return unlike * (_UNLIKE * ratio - 1).clip(*_EXCESS)
 
     def unseen_excess(self, unseen: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        """As `excess`, for lesions of which a part lies `unseen`: most of it, or more than an average lesion."""
-        return (unseen > np.minimum(sums / 2, self.mean_sum)) * np.sqrt(unseen.clip(0) / self.mean_sum).clip(
-            *_EXCESS
-        )
+        """Like `excess`, for lesions that lie mostly, or by more than an average lesion, in `unseen` voxels."""
+        mostly_unseen = unseen > np.minimum(sums / 2, self.mean_sum)
+        return mostly_unseen * np.sqrt(unseen.clip(0) / self.mean_sum).clip(*_EXCESS)
 
     def on_another_scale(self, measures: Measures, unit: float) -> np.ndarray:
-        """The new images that plainly are. An empty image is on any scale, and the mean image may be faint."""
+        """Mark the new images that are clearly on another scale. An empty image and the mean image never are."""
         size, distance, filled = measures.size, measures.distance, measures.nonzero > 0
         faint = (size < self.smallest) & (distance > size / 100)
         if np.isinf(self.farthest) and self.largest * unit >= _OTHER_SCALE * _HIGH_MARK:

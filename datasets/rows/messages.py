@@ -1,16 +1,10 @@
-"""What is odd about some rows, in words. `rows` are always their positions, and `names` what they are called."""
+"""Messages about unusual rows. `rows` are always their positions, and `names` what they are called."""
 
-from pyrogrove.utils.findings import finding
-
-_SHOWN = 8
-
-
-def _listed(parts: list[str]) -> str:
-    return ", ".join(parts[:_SHOWN]) + f" and {len(parts) - _SHOWN:,} more" * (len(parts) > _SHOWN)
+from pyrogrove.utils.findings import finding, shortened
 
 
 def _with(names: list[str], details: list[str]) -> str:
-    return _listed([f"{name} ({detail})" for name, detail in zip(names, details, strict=True)])
+    return shortened([f"{name} ({detail})" for name, detail in zip(names, details, strict=True)])
 
 
 def _cells(names: list[str], columns: list[str], values: list[float]) -> str:
@@ -35,7 +29,7 @@ def respelt_levels(name: str, spellings: dict[str, str], rows: list[int]) -> str
         for given, level in spellings.items()
     ]
     return (
-        f"In {name}, labels that differ only in how they are written are one level: read {_listed(pairs)}. Rows "
+        f"In {name}, labels that differ only in how they are written are one level: read {shortened(pairs)}. Rows "
         f"affected: {len(rows):,}. If they are different levels, rename them."
     )
 
@@ -63,8 +57,8 @@ def far_inputs(rows: list[int], names: list[str], columns: list[str], values: li
 @finding
 def summary_rows(rows: list[int], names: list[str]) -> str:
     return (
-        f"By its label or its numbers, a summary of other rows stands in {_listed(names)}. It is no case, so leave it "
-        "out."
+        f"The label or the numbers in {shortened(names)} look like a summary of other rows, such as a total or a "
+        "mean. A summary is not a case, so leave it out."
     )
 
 
@@ -73,7 +67,7 @@ def copied_rows(rows: list[int], names: list[str], originals: list[str], total: 
     return (
         f"Of {total:,} rows, {len(rows):,} {'repeats' if len(rows) == 1 else 'repeat'} another: "
         f"{_with(names, [f'as {original}' for original in originals])}. A fit counts each copy as new evidence, so "
-        "it is too sure and can select noise. Cross-validation keeps copies in one fold. If they are one case "
+        "it is overconfident and can select noise. Cross-validation keeps copies in one fold. If they are one case "
         "entered twice, keep one."
     )
 
@@ -91,7 +85,7 @@ def repeats_left_out(rows: list[int], names: list[str], column: str, kept: int) 
 def repeated_ids(rows: list[int], names: list[str], column: str, cases: int, total: int) -> str:
     return (
         f"The {total:,} rows have only {cases:,} values of {column!r}, and are fitted as independent cases. If those "
-        "are repeated measures or relatives, the fit is too sure and can select noise. A model that takes "
+        "are repeated measures or relatives, the fit is overconfident and can select noise. A model that takes "
         "`random_effects` allows for them at its defaults."
     )
 
@@ -117,15 +111,15 @@ def far_images(rows: list[int], names: list[str], factors: list[float]) -> str:
 @finding
 def empty_images(rows: list[int], names: list[str], total: int) -> str:
     return (
-        f"Of {total:,} images, {len(rows):,} {'holds' if len(rows) == 1 else 'hold'} nothing but zeros or gaps: "
-        f"{_listed(names)}. Unless that is meant, replace such an image or leave it out."
+        f"Of {total:,} images, {len(rows):,} {'holds' if len(rows) == 1 else 'hold'} nothing but zeros or missing "
+        f"values: {shortened(names)}. Unless that is meant, replace such an image or leave it out."
     )
 
 
 @finding
 def mostly_missing_images(rows: list[int], names: list[str]) -> str:
     return (
-        f"Most of the voxels that other images have are missing in {_listed(names)}. The fit loses those voxels for "
+        f"Most of the voxels that other images have are missing in {shortened(names)}. The fit loses those voxels for "
         "every subject, or with `impute=True` fills them in. Check the image's field of view, or leave it out."
     )
 
@@ -144,8 +138,8 @@ def outside_training_range(rows: list[int], names: list[str], columns: list[str]
 @finding
 def never_missing_before(rows: list[int], names: list[str], columns: list[str], widened: bool) -> str:
     return (
-        f"No training row lacked {_listed([repr(column) for column in columns])}, but there is a gap in "
-        f"{_listed(names)}. "
+        f"No training row lacked {shortened([repr(column) for column in columns])}, but a value is missing in "
+        f"{shortened(names)}. "
     ) + (
         "Intervals there allow for any value that the training rows had, and are wider."
         if widened
@@ -156,7 +150,7 @@ def never_missing_before(rows: list[int], names: list[str], columns: list[str], 
 @finding
 def unlike_training_images(rows: list[int], names: list[str]) -> str:
     return (
-        f"The scale or the pattern is unlike that of any training image in {_listed(names)}. Look at its units and "
+        f"The scale or the pattern is unlike that of any training image in {shortened(names)}. Look at its units and "
         "its registration. The data say little of such a case, so any interval there is wider."
     )
 
@@ -173,7 +167,7 @@ def lesions_in_unseen_places(rows: list[int], names: list[str], shares: list[flo
 @finding
 def new_images_on_another_scale(rows: list[int], names: list[str]) -> str:
     return (
-        f"The values are on another scale than those of the training images in {_listed(names)}, so the prediction "
+        f"The values are on another scale than those of the training images in {shortened(names)}, so the prediction "
         "would be wrong. Convert them to the units of the training images; lesions must be marked by the same value, "
         "such as 1 or 255."
     )
@@ -188,5 +182,6 @@ def missing_where_it_matters(rows: list[int], names: list[str], shares: list[flo
     )
 
 
-#: A run of many fits looks at its rows once. Its fits would number them otherwise, so theirs are not passed on.
+#: The kinds of all these findings. A run of many fits checks its rows once, and drops these findings of its single
+#: fits, which number the rows differently.
 KINDS = frozenset(name for name, value in list(globals().items()) if hasattr(value, "__wrapped__"))

@@ -1,28 +1,33 @@
-"""What each column of a table was like in training, by which new rows are judged."""
+"""The range of each column in the training rows, against which new rows are checked."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
 
-from pyrogrove.datasets.rows.gaps import TAIL
+from pyrogrove.datasets.rows.outliers import TAIL
 
-_STRATA, FEWEST_ROWS = 32, 3
+#: A number that a model keeps must pool so many rows, so that it discloses no single participant's value.
+FEWEST_ROWS = 3
+_STRATA = 32
 _BY_CHANCE = 1e-4  # how often a row of normal values may pass a limit
 
 
 @dataclass(frozen=True)
 class Ranges:
-    """Of each column. No number here is a single row's, but for the `exact` ones in files of format 2.
+    """The training range of each column. No number here is one row's value, except in `exact` files of format 2.
 
     Attributes
     ----------
-    ends, limits
-        (2, columns): the means of the three least and greatest values, and where a new one is far outside.
+    ends
+        The means of the three least and of the three greatest values, of shape (2, columns).
+    limits
+        The values beyond which a new value is far outside the range, of shape (2, columns).
     deviation
-        The standard deviation; infinite for a constant column, which no model uses.
+        The standard deviation. It is infinite for a constant column, which no model uses.
     values
-        (strata, columns): the means of equally likely strata, which stand in for a gap. Each column has its own order.
+        The means of equally likely strata, of shape (strata, columns), over which a prediction for a missing value is
+        averaged. Each column is shuffled separately.
     """
 
     ends: np.ndarray
@@ -33,7 +38,9 @@ class Ranges:
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> "Ranges":
-        """A limit lies from half a range to two beyond its end: further where values are few or thin out slowly."""
+        """Learn the ranges. A limit lies half a range to two ranges beyond its end: further for few rows or a long
+        tail.
+        """
         ordered = np.sort(matrix, axis=0)
         ends, width = ordered[[0, -1]], ordered[-1] - ordered[0]
         tails = np.array([_tail(ordered), _tail(-ordered[::-1])])
@@ -50,7 +57,7 @@ class Ranges:
         return cls(ends, limits, np.where(width > 0, deviation, np.inf), mixed)
 
     def excess(self, matrix: np.ndarray) -> np.ndarray:
-        """For each cell past a limit, by how many deviations it passes the end; 0 for all others."""
+        """For each cell past a limit, return its distance from the end in standard deviations; 0 for all others."""
         far = (matrix < self.limits[0]) | (matrix > self.limits[1])
         return far * np.abs(matrix - matrix.clip(*self.ends)) / self.deviation
 

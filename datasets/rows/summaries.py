@@ -17,11 +17,11 @@ _PERHAPS = re.compile(
     rf"(?i)(s\.?d|se|sem|iqr|var|n|m|count|range|min(imum)?|max(imum)?|all|overall|(25|50|75)%){_QUALIFIED}"
 )
 _WORDED = re.compile(r"(?i)(\D*[ _-])?(mean|average|median|total|sd|std)([ _-]\D*)?")  # "Sample mean"
-_FOOT = 8  # rows
+_FOOT = 8  # the last rows of a table, where summaries usually stand
 _COLUMNS = 100
 _FEWEST_CASES = 4
 _CHANCE, _SUSPECTS_CHANCE = 1e-4, 0.05
-_TELLING = 0.1  # a cell that more rows than this share come as near to is no evidence
+_TELLING = 0.1  # a cell is no evidence if a larger proportion of the rows have nearly its value
 
 
 def labelled_summaries(labels: Sequence[str]) -> list[int]:
@@ -30,10 +30,8 @@ def labelled_summaries(labels: Sequence[str]) -> list[int]:
     One such as "SD" or "Max" counts only among numbered ids, and there at the foot or beside another summary.
     """
     plain = {at for at, label in enumerate(labels) if _PLAINLY.fullmatch(label)}
-    worded = {
-        at for at, label in enumerate(labels) if _WORDED.fullmatch(label) and not _PERHAPS.fullmatch(label)
-    }
     perhaps = {at for at, label in enumerate(labels) if _PERHAPS.fullmatch(label)}
+    worded = {at for at, label in enumerate(labels) if _WORDED.fullmatch(label)} - perhaps
     if not (found := plain | worded | perhaps):
         return []
     counts = Counter(labels)
@@ -46,7 +44,7 @@ def labelled_summaries(labels: Sequence[str]) -> list[int]:
 
 
 def computed_summaries(matrix: np.ndarray, suspects: Sequence[int] = ()) -> list[int]:
-    """The rows whose every number is the sum, mean, median or deviation of others', more closely than by chance.
+    """Find the rows whose every number is a sum, mean, median or standard deviation of other rows, beyond chance.
 
     Those at the foot may summarise the rows above them, and any one row may be the sum or mean of all the rest. A
     few `suspects` need less evidence, and are judged alone. NaN stands for an empty cell.
@@ -86,6 +84,5 @@ def _coincidence(row: np.ndarray, cases: np.ndarray) -> float:
     low, high = np.nanmin(cases, 0), np.nanmax(cases, 0)
     near = np.maximum((np.abs(cases - row) <= rounding).mean(0), 2 * rounding / (high - low))
     outside = (row > high + rounding) | (row < low - rounding)
-    return float(
-        np.where(outside, np.minimum(near, 0.03 / len(cases)), np.where(near <= _TELLING, near, 1)).prod()
-    )
+    inside = np.where(near <= _TELLING, near, 1)
+    return float(np.where(outside, np.minimum(near, 0.03 / len(cases)), inside).prod())

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-#: In lower case; cells match in any.
-MISSING = ("", "?", ".", "na", "n/a", "#n/a", "nan", "null", "<na>")
+#: The spellings of a missing value, in lower case. Cells match them in any case.
+MISSING = frozenset({"", "?", ".", "na", "n/a", "#n/a", "nan", "null", "<na>"})
 TRUTH = {"true": "1", "false": "0"}
 _CODE = re.compile(r"0\d+")
 _ZERO_FRACTION = re.compile(r"^(-?\d+)[.,]0{1,2}$")
@@ -63,7 +63,7 @@ def as_label(value: Any) -> str:
 
 
 def truth_as_digits(text: pd.Series) -> pd.Series:
-    """True and false as 1 and 0."""
+    """Replace true and false, in any case, by 1 and 0."""
     return text.map(lambda cell: TRUTH.get(cell.lower(), cell), na_action="ignore")
 
 
@@ -86,7 +86,7 @@ def holds_dates(text: Iterable[str], name: str = "") -> bool:
 
 
 def meant_as_numbers(text: np.ndarray, number: np.ndarray) -> bool:
-    """Whether the cells that read as a `number` are the rule, and the others strays."""
+    """Whether a column is numeric with some stray text, given the mask of the cells that read as a `number`."""
     varied = len(set(text[number])) > max(_MANY_VALUES, len(set(text[~number])))
     return bool(2 * number.sum() >= len(number) or varied)
 
@@ -105,5 +105,5 @@ def recoding_for(name: str, stray: str) -> str:
 
 
 def recoding(name: str, old: str, new: str) -> str:
-    """The option, quoted for a shell."""
+    """The `--recode` option that replaces `old` by `new` in a column, quoted for a shell."""
     return "--recode '" + f"{name}:{old}={new}".replace("'", r"'\''") + "'"

@@ -17,17 +17,15 @@ from pyrogrove.utils.findings import warn
 
 
 def image_column_names(columns: Any) -> list[str]:
-    """An estimator's `image_columns`, checked."""
+    """Check an estimator's `image_columns`, and return them as a list."""
     names = ["image"] if columns is None else [columns] if np.ndim(columns) == 0 else list(columns)
     if not names or not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
-        raise ValueError(
-            f"image_columns must be the names of one or more columns, each once; got {columns!r}."
-        )
+        raise ValueError(f"image_columns must name one or more columns, each once; got {columns!r}.")
     return list(map(str, names))
 
 
 def split_frame(X: Any, covariates: Any, columns: Any = None) -> tuple[Any, Any]:
-    """The images and the covariates, which a data frame holds together. Several image `columns` give `Layers`."""
+    """Separate the images from the covariates of a data frame. Several image `columns` give `Layers`."""
     X, covariates, names = as_pandas(X), as_pandas(covariates), image_column_names(columns)
     if not isinstance(X, pd.DataFrame):
         if len(names) > 1 and not isinstance(X, Layers):
@@ -53,7 +51,7 @@ def split_frame(X: Any, covariates: Any, columns: Any = None) -> tuple[Any, Any]
 def learn_covariates(
     table: Any, impute: bool, rows: int, groupings: Any = None, keep: Any = None
 ) -> tuple[Encoding | None, np.ndarray]:
-    """The encoding of the covariates of so many images, if they have any, and their matrix."""
+    """Return the encoding of the covariates of so many images, or None if they have none, and their matrix."""
     if table is None:
         named_positions(groupings, (), "covariate")
         return None, np.zeros((rows, 0))
@@ -82,7 +80,7 @@ class Covariates:
     def learn(
         cls, encoding: Encoding | None, encoded: np.ndarray, volumes: np.ndarray | None, layer: int = 0
     ) -> "Covariates":
-        """From what `learn_covariates` gives, and the `volumes` of the lesions in that `layer` of the images."""
+        """Learn from the results of `learn_covariates`, and the lesion `volumes` in that `layer` of the images."""
         terms = None if volumes is None else VolumeTerms.of(volumes, layer)
         plain = cls(encoding, np.zeros(0), np.zeros(0), terms)
         matrix = plain._joined(encoded[:, plain._features], volumes)
@@ -90,7 +88,7 @@ class Covariates:
         if len(constant := plain.names[plain._features][~varies[plain._features]]):
             warn(messages.constant_covariates(constant.tolist()))
         scale = np.where(varies, matrix.std(0), np.inf)  # which keeps a constant out of every prediction
-        scale[plain._features.stop :] /= terms.deviations if terms else 1
+        scale[plain._features.stop :] /= terms.prior_sd if terms else 1
         return replace(plain, mean=matrix.mean(0), scale=scale)
 
     @property
@@ -103,23 +101,23 @@ class Covariates:
 
     @property
     def names(self) -> np.ndarray:
-        return np.array(
-            [*(self.encoding.names[self._features] if self.encoding else ()), *self.of_volume], str
-        )
+        own = self.encoding.names[self._features] if self.encoding else ()
+        return np.array([*own, *self.of_volume], str)
 
     @property
     def of_volume(self) -> list[str]:
-        """The names of the lesion volume's terms, apart from any like them in the table."""
-        taken, own = self.encoding.names if self.encoding else (), self.volume.names if self.volume else []
-        return [name + " (from the images)" * (name in taken) for name in own]
+        """The names of the lesion volume's terms, kept distinct from the table's own columns."""
+        taken = self.encoding.names if self.encoding else ()
+        terms = self.volume.names if self.volume else []
+        return [f"{name} (from the images)" if name in taken else name for name in terms]
 
     @property
     def mean_volume(self) -> float:
-        """Of the training lesions."""
+        """The mean volume of the training lesions."""
         return float(self.mean[self._features.stop])
 
     def usual(self, volumes: np.ndarray | None = None) -> np.ndarray:
-        """The columns of average rows from new levels: one row, or one for each of the lesion `volumes`."""
+        """Standardised rows with average covariates and new levels: one row, or one for each of the `volumes`."""
         rows = np.zeros((1 if volumes is None else len(volumes), len(self.mean)))
         if volumes is not None and self.volume:
             own = slice(self._features.stop, None)
@@ -127,7 +125,7 @@ class Covariates:
         return np.hstack([rows, np.tile(list(map(len, self.groupings.values())), (len(rows), 1))])
 
     def read(self, table: Any, labels: pd.Index) -> NewRows | None:
-        """The user's table as its encoding reads it, if the model has one. The rows' `labels` may be their ids."""
+        """Encode the user's table, if the model has covariates. The rows' `labels` may hold their ids."""
         if self.encoding is None:
             return None
         if table is None and self.encoding.given:
@@ -141,11 +139,11 @@ class Covariates:
         return self.encoding.read(table, rare_gaps=True)
 
     def standardised(self, encoded: np.ndarray | None, rows: int, volumes: np.ndarray | None) -> np.ndarray:
+        """Return the float32 matrix that a model takes: features, volume terms, then the groupings' levels."""
         encoded = np.zeros((rows, 0)) if encoded is None else _of_length(encoded, rows)
         features, levels = np.hsplit(encoded, [self._features.stop])
-        return np.hstack(
-            [(self._joined(features, volumes) - self.mean) / self.scale, levels], dtype=np.float32
-        )
+        standardised = (self._joined(features, volumes) - self.mean) / self.scale
+        return np.hstack([standardised, levels], dtype=np.float32)
 
     def _joined(self, features: np.ndarray, volumes: np.ndarray | None) -> np.ndarray:
         if self.volume is None or volumes is None:

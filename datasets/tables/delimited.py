@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from pyrogrove.datasets.tables.cells import Rows
-from pyrogrove.datasets.tables.limits import LONGEST_CELL, check_columns, check_room
+from pyrogrove.datasets.tables.limits import check_room
 from pyrogrove.utils.text import decode
 
 _DELIMITERS = "\t;|,"  # in a tie the first wins, since commas also occur inside numbers and titles
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 200_000  # that show the delimiter
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 200_000  # enough to show the delimiter
 _OTHER_FORMATS = (
     " Workbooks are read too, and SPSS, Stata, SAS, Parquet and compressed files by their usual endings."
 )
 
 
 def read_delimited(content: bytes, path: Path) -> tuple[Rows, str]:
-    """The rows and their delimiter."""
+    """Return the rows of a text file and their delimiter. Stray quotation marks are refused by line."""
     text = decode(content, path, _OTHER_FORMATS).removesuffix("\x1a")
     if declared := re.match(r'"?sep=([^"\r\n])"?(?=[\r\n])', text):
         text = text[declared.end() :]
@@ -32,8 +32,9 @@ def read_delimited(content: bytes, path: Path) -> tuple[Rows, str]:
     if delimiter == " ":
         lines = [line.strip() + "\n" for line in lines]
     widths = [len(line.split()) if delimiter == " " else line.count(delimiter) + 1 for line in lines]
-    check_columns(columns := max(widths, default=0), path)
-    check_room(path, characters=len(text), cells=sum(widths), columns=columns, lines=len(lines))
+    check_room(
+        path, characters=len(text), cells=sum(widths), columns=max(widths, default=0), lines=len(lines)
+    )
     rows: Rows = {}
     reader, start = _reader(lines, delimiter), 1
     try:
@@ -54,22 +55,24 @@ def read_delimited(content: bytes, path: Path) -> tuple[Rows, str]:
                 rows[start] = row
             start = reader.line_num + 1
     except csv.Error as error:
-        remedy = (
-            "Shorten it." if reader.line_num == start else "Is a quotation mark in that line never closed?"
-        )
+        one_line = reader.line_num == start
+        remedy = "Shorten it." if one_line else "Is a quotation mark in that line never closed?"
         raise ValueError(
-            f"A cell in line {start} of {path} is longer than {LONGEST_CELL:,} characters. {remedy}"
+            f"A cell in line {start} of {path} is longer than {csv.field_size_limit():,} characters. {remedy}"
         ) from error
     return rows, delimiter
 
 
 def _reader(lines: list[str], delimiter: str) -> Any:
-    """It ends on a blank line of ours, which only an open quotation takes into a cell."""
+    """A CSV reader with one blank line appended, which only an unclosed quotation takes into a cell."""
     return csv.reader(chain(lines, "\n"), delimiter=delimiter, skipinitialspace=True)
 
 
 def _swallows_cells(row: list[str], lines: list[str], widths: list[int], usual: int, delimiter: str) -> bool:
-    """A quoted cell may hold delimiters and span lines, but not where those lines are whole rows without the marks."""
+    """Whether stray quotation marks, such as ditto marks, joined several cells into one.
+
+    A quoted cell may hold delimiters and span lines, but not where those lines would be whole rows without the marks.
+    """
     if len(lines) == 1:
         return len(row) < usual == widths[0] and not all(re.search(r"\w|^$", cell) for cell in row)
     if min(widths[0], widths[-1]) < usual:
@@ -85,15 +88,13 @@ def _find_delimiter(lines: list[str]) -> str:
     sample = list(_first_lines(lines))
     regularity = {delimiter: _regularity(sample, delimiter) for delimiter in _DELIMITERS}
     best = max(regularity, key=regularity.__getitem__)
-    return (
-        " "
-        if 2 * regularity[best] < 1 == _regularity([line.strip() + "\n" for line in sample], " ")
-        else best
-    )
+    if regularity[best] < 0.5 and _regularity([line.strip() + "\n" for line in sample], " ") == 1:
+        return " "
+    return best
 
 
 def _first_lines(lines: list[str]) -> Iterator[str]:
-    """Enough to outweigh a title."""
+    """The first lines that are not blank: enough of them to outweigh a title."""
     filled, characters = (line for line in lines if not line.isspace()), 0
     for count, line in enumerate(islice(filled, _SAMPLE_ROWS)):
         if characters > _SAMPLE_CHARACTERS and count >= 3:
@@ -103,7 +104,7 @@ def _first_lines(lines: list[str]) -> Iterator[str]:
 
 
 def _regularity(lines: list[str], delimiter: str) -> float:
-    """The share of rows that this delimiter cuts into the commonest number of cells, above one."""
+    """The proportion of rows that this delimiter cuts into the commonest number of cells, above one."""
     if not any(delimiter in line for line in lines):
         return 0
     widths: Counter[int] = Counter()

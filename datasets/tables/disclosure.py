@@ -6,7 +6,8 @@ from itertools import compress
 import numpy as np
 
 from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
-from pyrogrove.datasets.tables.encoding import Column, Encoding
+from pyrogrove.datasets.tables.columns import Column
+from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.identifiers import may_name_people, names_places
 
 PRIVATE_LEVEL = "(private level "
@@ -14,9 +15,9 @@ _MANY_LEVELS, _MOST_VISITS = 16, 8
 
 
 def without_people(encoding: Encoding, rows: int) -> Encoding:
-    """The encoding of so many training rows, less the levels that may stand for a person.
+    """Remove the levels that may identify a person from an encoding of so many training rows.
 
-    A grouping loses them, so that their rows are of a new level. A factor keeps their columns under other names.
+    A grouping loses them, so that their rows belong to a new level. A factor keeps their columns under other names.
     """
     used = tuple(_anonymous(column, encoding.columns[column.position], rows) for column in encoding.used)
     names = tuple(name for column in used for name in column.names(encoding.columns[column.position]))
@@ -24,7 +25,7 @@ def without_people(encoding: Encoding, rows: int) -> Encoding:
 
 
 def withheld_columns(encoding: Encoding, rows: int) -> tuple[str, ...]:
-    """Those that `without_people` changes."""
+    """The names of the columns whose levels `without_people` changes."""
     pairs = zip(encoding.used, without_people(encoding, rows).used, strict=True)
     return tuple(encoding.columns[own.position] for own, shown in pairs if own.levels != shown.levels)
 
@@ -34,11 +35,10 @@ def _anonymous(column: Column, name: str, rows: int) -> Column:
     shown = counts >= FEWEST_ROWS
     if column.grouping:  # counts cannot tell a site from a person with many visits
         shown &= names_places(name)
-        return replace(
-            column, levels=tuple(compress(column.levels, shown)), shares=tuple(compress(column.shares, shown))
-        )
+        levels, shares = tuple(compress(column.levels, shown)), tuple(compress(column.shares, shown))
+        return replace(column, levels=levels, shares=shares)
     many_small = len(counts) > _MANY_LEVELS and np.median(counts) <= _MOST_VISITS
     if may_name_people(name, column.levels) or (many_small and not names_places(name)):
         shown[:] = False
-    levels = (level if shown[at] else f"{PRIVATE_LEVEL}{at + 1})" for at, level in enumerate(column.levels))
-    return replace(column, levels=tuple(levels))
+    labels = (level if shown[at] else f"{PRIVATE_LEVEL}{at + 1})" for at, level in enumerate(column.levels))
+    return replace(column, levels=tuple(labels))

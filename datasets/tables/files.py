@@ -9,15 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import pyarrow as pa
-
 from pyrogrove.datasets.tables.limits import check_room
 
 _CHUNK = 2**20
 
 
 def read_content(path: Path) -> tuple[bytes, str]:
-    """The bytes, and the ending in lower case that names their format: ".csv" for `table.csv.gz`."""
+    """Return the bytes, and the lower-case suffix that names their format: ".csv" for `table.csv.gz`."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no table file {path}.")
     check_room(path, characters=path.stat().st_size)
@@ -27,7 +25,8 @@ def read_content(path: Path) -> tuple[bytes, str]:
         with unpack(path) as file:  # only measured at first, since a small file can unpack to any size
             size = 0
             while chunk := file.read(_CHUNK):
-                check_room(path, characters=(size := size + len(chunk)))
+                size += len(chunk)
+                check_room(path, characters=size)
         with unpack(path) as file:
             name = file.name if isinstance(file, zipfile.ZipExtFile) else path.stem
             return file.read(), Path(name).suffix.lower()
@@ -52,10 +51,16 @@ def _only_member(path: Path) -> IO[bytes]:
         return archive.open(names[0])
 
 
+def _open_zstandard(path: Path) -> IO[bytes]:
+    import pyarrow
+
+    return pyarrow.input_stream(path, "zstd")
+
+
 _UNPACKERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": lambda path: pa.input_stream(path, "zstd"),
+    ".zst": _open_zstandard,
     ".zip": _only_member,
 }

@@ -7,7 +7,7 @@ import pandas as pd
 
 
 def as_pandas(table: Any) -> Any:
-    """A polars, Arrow or other data frame or series as pandas's. Anything else comes back as it is."""
+    """Convert a polars, Arrow or other data frame or series to pandas. Anything else is returned as it is."""
     if isinstance(table, pd.DataFrame | pd.Series):
         return table
     if hasattr(table, "column_names") and hasattr(table, "__arrow_c_stream__"):  # also a single record batch
@@ -23,7 +23,7 @@ def as_pandas(table: Any) -> Any:
 
 
 def _series(column: nw.Series[Any]) -> pd.Series:
-    """By way of numpy or a list, since polars needs Arrow for its own conversion."""
+    """Convert a column by way of numpy or a list, since polars would load Arrow for its own conversion."""
     name, kind = column.name or None, column.dtype
     if kind.is_integer() or kind.is_float() or kind.is_temporal():
         return pd.Series(column.to_numpy(), name=name)

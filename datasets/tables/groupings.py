@@ -1,4 +1,4 @@
-"""Which columns of a table group its rows: those that the user names, and ids that repeat unnamed."""
+"""The columns that group a table's rows: those that the user names, and ids that are found to repeat."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -11,19 +11,19 @@ from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import named_rows, row_names
 from pyrogrove.datasets.tables.cells import MISSING, spell
 from pyrogrove.datasets.tables.identifiers import are_repeated_ids, names_ids, names_places
-from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.findings import Finding, shortened
 
 
 def named_positions(
     names: Any, columns: Sequence[str], noun: str, argument: str = "random_effects"
 ) -> list[int]:
-    """Where the columns stand that an estimator's `argument` gives, by name or by position."""
+    """Return the positions of the columns that an estimator's `argument` gives, by name or by position."""
     positions = []
     for name in [] if names is None else [names] if np.ndim(names) == 0 else names:
         if name not in columns and not (isinstance(name, Integral) and 0 <= int(name) < len(columns)):
             raise ValueError(
                 f"`{argument}` names {name!r}, which is not among the {noun}s: "
-                f"{', '.join(columns[:20]) or 'there are none'}{', …' * (len(columns) > 20)}."
+                f"{shortened(columns, 20) or 'there are none'}."
             )
         positions.append(columns.index(name) if isinstance(name, str) else int(name))
     if len(set(positions)) < len(positions):
@@ -32,7 +32,10 @@ def named_positions(
 
 
 def id_level(index: pd.Index) -> str | None:
-    """The name of any level of the index whose ids repeat. An unnamed one may repeat because frames were joined."""
+    """Return the name of an index level whose ids repeat, if there is one.
+
+    An unnamed level does not count, since it may repeat only because data frames were concatenated.
+    """
     for at, name in enumerate(index.names):
         if isinstance(name, str) and index.names.count(name) == 1:
             labels = _labels(index.get_level_values(name))
@@ -42,7 +45,7 @@ def id_level(index: pd.Index) -> str | None:
 
 
 def with_ids(table: Any, *others: Any) -> Any:
-    """The table, under the index of one of the `others` if only that has ids which repeat. It may be None."""
+    """Give the table the index of one of the `others`, if only that index has repeated ids. It may be None."""
     own = getattr(table, "index", None)
     if isinstance(own, pd.Index) and id_level(own):
         return table
@@ -54,16 +57,16 @@ def with_ids(table: Any, *others: Any) -> Any:
 
 def id_columns(table: pd.DataFrame) -> list[int]:
     """The positions of the columns whose ids repeat."""
-    return [
-        at
-        for at, (name, cells) in enumerate(table.items())
-        if (text := cells.dtype.kind not in "biufcmM") or names_ids(str(name))
-        if are_repeated_ids(str(name), _labels(cells), text)
-    ]
+    found = []
+    for at, (name, cells) in enumerate(table.items()):
+        text = cells.dtype.kind not in "biufcmM"
+        if (text or names_ids(str(name))) and are_repeated_ids(str(name), _labels(cells), text):
+            found.append(at)
+    return found
 
 
 def people_of(table: Any) -> tuple[str, np.ndarray] | None:
-    """The name and the codes of the first ids that repeat, in a table's index or its columns."""
+    """Return the name and the integer codes of the first ids that repeat, in a table's index or its columns."""
     if not isinstance(table, pd.DataFrame):
         return None
     if name := id_level(table.index):
@@ -77,16 +80,16 @@ def people_of(table: Any) -> tuple[str, np.ndarray] | None:
 
 
 def unmodelled_ids(table: Any, labels: pd.Index, levels: np.ndarray) -> tuple[Finding, ...]:
-    """A finding if ids repeat that none of the groupings stands for, whose `levels` are (rows, groupings)."""
+    """Return a finding if ids repeat and no grouping models them. `levels` has the shape (rows, groupings)."""
     if (found := people_of(table)) is None or any(same_groups(found[1], codes) for codes in levels.T):
         return ()
     name, codes = found
-    rows = named_rows(np.flatnonzero(np.bincount(codes)[codes] > 1), row_names(labels))
+    rows = named_rows(np.bincount(codes)[codes] > 1, row_names(labels))
     return (messages.repeated_ids(*rows, name, len(np.unique(codes)), len(labels)),)
 
 
 def lies_within(inner: Any, outer: Any) -> bool:
-    """Whether all rows of each `inner` level have one `outer` level."""
+    """Whether the `inner` levels are nested in the `outer` ones."""
     return bool(pd.Series(np.asarray(outer)).groupby(np.asarray(inner)).nunique().max() <= 1)
 
 

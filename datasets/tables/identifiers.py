@@ -1,4 +1,4 @@
-"""Which columns of numbers only name their rows, told by their names and by what they hold."""
+"""Recognising columns of ids, serial numbers and sites, by their names and by their values."""
 
 import re
 from collections.abc import Sequence
@@ -28,15 +28,17 @@ _QUANTITY = re.compile(
     r"concentration|temperature|pressure|[mu]g|kg|ml|mm|cm|ms|gy|hz)\b"
 )
 _PREPOSITION = re.compile(r"\b(in|at|of|to|from|per|n)\b")
-_FEWEST_PEOPLE = 10  # whose ids are told by more than their column's name
+_FEWEST_PEOPLE = 10  # needed to recognise ids by anything but their column's name
 _FLAG = 4  # up to so many values are a flag or a factor, such as "patient"
 _EARLIEST_YEAR, _LATEST_YEAR = 1800, 2050
 _WINDOW = 8  # neighbouring values, which show how densely the numbers lie
-_EVIDENCE = 8  # minus the log of the chance that one of a table's measurements is taken for a serial number
+_EVIDENCE = (
+    8  # minus the log of the probability that one of a table's measurements is taken for a serial number
+)
 
 
 def _words(name: str) -> str:
-    """In lower case and between single spaces, however they were joined."""
+    """Write a name as lower-case words between single spaces, however its words were joined."""
     parted = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)", " ", name)
     return " ".join(re.findall(r"[^\W_]+|#", parted.lower()))
 
@@ -48,7 +50,8 @@ def names_people(name: str, distinct: int) -> bool:
 
 def names_ids(name: str) -> bool:
     """Whether a column of that name holds ids of any kind."""
-    return bool(_PERSON.fullmatch(words := _words(name)) or _ANY_ID.fullmatch(words))
+    words = _words(name)
+    return bool(_PERSON.fullmatch(words) or _ANY_ID.fullmatch(words))
 
 
 def names_places(name: str) -> bool:
@@ -60,16 +63,12 @@ def numbers_places(name: str, values: np.ndarray) -> bool:
     """Whether the finite `values` are the numbers of sites or the like, and not, say, the days in hospital."""
     words, distinct = _words(name), len(np.unique(values))
     named = _PLACE.fullmatch(words) and not (_QUANTITY.search(words) or _PREPOSITION.search(words))
-    return bool(
-        named
-        and (values == values.round()).all()
-        and distinct > 2
-        and not mostly_distinct(distinct, len(values))
-    )
+    whole = (values == values.round()).all()
+    return bool(named and whole and distinct > 2 and not mostly_distinct(distinct, len(values)))
 
 
 def are_repeated_ids(name: str, labels: Sequence[str], written: bool) -> bool:
-    """Whether some of the `labels` repeat, and they are named as people's ids are, or as text `written` like them."""
+    """Whether some `labels` repeat, and the column is named like ids, or is text (`written`) numbered like ids."""
     levels = set(labels)
     if not _FLAG < len(levels) < len(labels) or names_places(name):
         return False
@@ -81,7 +80,7 @@ def are_repeated_ids(name: str, labels: Sequence[str], written: bool) -> bool:
 
 
 def _numbered_alike(levels: set[str]) -> bool:
-    """As sub-01, sub-02, … or P1, P2, … are."""
+    """Whether the levels are a few stems with numbers, such as sub-01, sub-02, … or P1, P2, …."""
     stems = {re.sub(r"\d+$", "#", level) for level in levels}
     return len(stems) <= _FLAG and all(re.fullmatch(r"\D+#", stem) for stem in stems)
 
@@ -104,11 +103,8 @@ def is_identifier(name: str, values: np.ndarray, columns: int) -> bool:
         return False
     if names_ids(name):
         return True
-    if (
-        _QUANTITY.search(words)
-        or distinct[0] < 0
-        or _EARLIEST_YEAR <= distinct[0] < distinct[-1] <= _LATEST_YEAR
-    ):
+    years = _EARLIEST_YEAR <= distinct[0] < distinct[-1] <= _LATEST_YEAR
+    if _QUANTITY.search(words) or distinct[0] < 0 or years:
         return False
     return _evidence(distinct) - 10 * (len(values) - len(distinct)) > _EVIDENCE + np.log(columns)
 

@@ -1,4 +1,4 @@
-"""Labels that are one level, though their case, their spaces or the storage of their accents differ."""
+"""Labels that are one level, although they differ in case, spaces or Unicode normalisation."""
 
 import re
 import unicodedata
@@ -24,20 +24,17 @@ def _tidy(label: str) -> str:
 
 
 def _keys(labels: Collection[str]) -> dict[str, str]:
-    """For each label, what its other spellings share. Case tells genotypes apart, so they keep theirs."""
+    """Map each label to a key that its other spellings share. Case tells genotypes apart, so they keep theirs."""
     tidy = {label: _tidy(label) for label in labels}
     genotypes = [text for text in tidy.values() if _GENOTYPE.fullmatch(text)]
     cased = len(genotypes) == len(tidy) or not all(map(_HOMOZYGOTE.fullmatch, genotypes))
-    return {
-        label: text if cased and _GENOTYPE.fullmatch(text) else text.casefold()
-        for label, text in tidy.items()
-    }
+    kept = set(genotypes if cased else ())
+    return {label: text if text in kept else text.casefold() for label, text in tidy.items()}
 
 
 def _has_inner_capitals(label: str) -> bool:
-    return any(
-        word not in (word.lower(), word.upper(), word.capitalize()) for word in re.findall(r"[^\W_]+", label)
-    )
+    words = re.findall(r"[^\W_]+", label)
+    return any(word not in (word.lower(), word.upper(), word.capitalize()) for word in words)
 
 
 def _may_differ(spellings: Collection[str], labels: Collection[str]) -> bool:
@@ -50,7 +47,7 @@ def _may_differ(spellings: Collection[str], labels: Collection[str]) -> bool:
 
 
 def commonest_spellings(text: pd.Series, name: str) -> dict[str, str]:
-    """For each label that has a commoner spelling, that spelling."""
+    """Map each label that has a commoner spelling to that spelling. Ambiguous labels are an error."""
     counts, alike = text.value_counts().to_dict(), defaultdict(list)
     for label, key in _keys(counts).items():
         alike[key].append(label)
@@ -67,7 +64,7 @@ def commonest_spellings(text: pd.Series, name: str) -> dict[str, str]:
 
 
 def known_spellings(text: pd.Series, levels: Sequence[str]) -> dict[str, str]:
-    """For each label that is another spelling of just one of the `levels`, that level. Here 7 is also 007."""
+    """Map each label that is another spelling of exactly one of the `levels` to that level. Here 7 is also 007."""
     if not (new := set(text.dropna()) - set(levels)):
         return {}
     alike, found = defaultdict(list), {}
@@ -89,7 +86,7 @@ def _loosely(label: str) -> str:
 
 
 def respelt(text: pd.Series, spellings: dict[str, str], name: str) -> pd.Series:
-    """The labels with these `spellings` replaced, of which a warning tells."""
+    """Replace these `spellings` among the labels, with a warning."""
     if not spellings:
         return text
     rows = np.flatnonzero(text.isin(spellings)).tolist()
@@ -98,9 +95,9 @@ def respelt(text: pd.Series, spellings: dict[str, str], name: str) -> pd.Series:
 
 
 def one_spelling(labels: Any, name: str, levels: Any = None) -> Any:
-    """An outcome or groups with each label spelt in one way: as among the `levels`, or else as most rows spell it.
+    """Spell each label of an outcome or of groups in one way: as among the `levels`, or as most rows do.
 
-    Anything but text comes back as it is.
+    Anything but text is returned as it is.
     """
     cells = np.asarray(labels) if isinstance(labels, list | tuple) or hasattr(labels, "__array__") else None
     if cells is None or cells.dtype.kind not in "OUT" or cells.shape[1:] not in ((), (1,)):
@@ -108,9 +105,8 @@ def one_spelling(labels: Any, name: str, levels: Any = None) -> Any:
     text = pd.Series(np.asarray(labels, dtype=object).ravel(), dtype=object)
     if pd.api.types.infer_dtype(text) != "string":
         return labels
-    spellings = (
-        commonest_spellings(text, name) if levels is None else known_spellings(text, list(map(str, levels)))
-    )
+    known = None if levels is None else list(map(str, levels))
+    spellings = commonest_spellings(text, name) if known is None else known_spellings(text, known)
     if not spellings:
         return labels
     text = respelt(text, spellings, name)

@@ -6,7 +6,6 @@ from pyrogrove.utils.memory import available_memory
 
 MOST_COLUMNS = 500_000
 MOST_LEVELS = 5_000
-LONGEST_CELL = 131_072  # characters; the csv module's own limit
 _BYTES_A_CELL = 150  # its text as a Python object, its places in lists, and its number
 _BYTES_A_COLUMN = 1_500
 _BYTES_A_LINE = 700
@@ -14,34 +13,21 @@ _BYTES_A_CHARACTER = 8
 BYTES_A_NUMBER = 40  # a float64 and the working copies of it
 
 
-def check_columns(columns: int, path: Path) -> None:
+def check_room(path: Path, *, characters: int = 0, cells: int = 0, columns: int = 0, lines: int = 0) -> None:
+    """Refuse a file that has too many columns, or whose text would not fit in memory."""
     if columns > MOST_COLUMNS:
         raise ValueError(
             f"{path} has {columns:,} columns, and at most {MOST_COLUMNS:,} are read. Keep those that you need, or "
             "give the values to an estimator as an array."
         )
-
-
-def check_room(path: Path, *, characters: int = 0, cells: int = 0, columns: int = 0, lines: int = 0) -> None:
-    """Refuse a file whose text would not fit in memory."""
-    needed = (
-        _BYTES_A_CHARACTER * characters
-        + _BYTES_A_CELL * cells
-        + _BYTES_A_COLUMN * columns
-        + _BYTES_A_LINE * lines
-    )
+    needed = _BYTES_A_CHARACTER * characters + _BYTES_A_CELL * cells
+    needed += _BYTES_A_COLUMN * columns + _BYTES_A_LINE * lines
     if needed > (free := available_memory()):
         size = f"{cells:,} cells" if cells else f"{characters:,} bytes"
         raise MemoryError(
             f"Reading the {size} of {path} needs about {needed / 1e9:.3g} GB, and {free / 1e9:.3g} GB is free. "
             "Delete the rows and columns that you do not need, also empty ones."
         )
-
-
-def check_shape(path: Path, rows: int, columns: int, characters: int = 0) -> None:
-    """Both checks, for a file that declares its size."""
-    check_columns(columns, path)
-    check_room(path, characters=characters, cells=rows * columns, columns=columns)
 
 
 def check_levels(levels: int, label: str) -> None:

@@ -1,4 +1,4 @@
-"""Inputs that carry ids meet by id, or are refused."""
+"""Aligning X, y and covariates by their ids. Inputs whose ids disagree are refused."""
 
 import os
 import re
@@ -13,13 +13,9 @@ from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.identifiers import names_people
 from pyrogrove.utils.findings import warn
 
-_BY_POSITION = (
-    "If the rows do correspond by position, give {} as an array, by `.to_numpy()`, or the index of {}."
-)
-
 
 def match_rows(X: Any, **others: Any) -> list[Any]:
-    """The `others`, such as y and covariates, in the order of X's rows.
+    """Return the `others`, such as y and covariates, in the order of X's rows.
 
     Those without ids are taken to be in that order already.
     """
@@ -41,7 +37,7 @@ def match_rows(X: Any, **others: Any) -> list[Any]:
 
 
 def _order(first: str, one: Any, second: str, other: Any) -> np.ndarray | None:
-    """The positions in `other` of the rows of `one`; None if they correspond by position."""
+    """Return the positions in `other` of the rows of `one`, or None if they correspond by position."""
     indexed = [isinstance(part, pd.Series | pd.DataFrame) for part in (one, other)]
     if not any(indexed):
         return None
@@ -51,14 +47,10 @@ def _order(first: str, one: Any, second: str, other: Any) -> np.ndarray | None:
     left, right = _ids(one, other), _ids(other, one)
     if left.equals(right):
         return None
-    remedy = _BY_POSITION.format(second, first)
+    remedy = f"If the rows correspond by position, give {second} as an array (`.to_numpy()`) or the index of {first}."
     if _is_default(left) or _is_default(right):
-        if (
-            all(indexed)
-            and _is_unnamed_number(left)
-            and _is_unnamed_number(right)
-            and set(left) == set(right)
-        ):
+        row_numbers = all(indexed) and _is_unnamed_number(left) and _is_unnamed_number(right)
+        if row_numbers and set(left) == set(right):
             raise ValueError(
                 f"{first} and {second} have the same row numbers in different orders: one was shuffled or sorted, and "
                 f"the other was not, or its index was reset. To match them by number, pass "
@@ -88,7 +80,7 @@ def _order(first: str, one: Any, second: str, other: Any) -> np.ndarray | None:
 
 
 def _ids(part: Any, other: Any) -> pd.Index:
-    """The levels of its index that the `other` has too; or a column with the other's ids; or its index."""
+    """Return the ids of `part`: the index levels that `other` shares, a column with its ids, or else the index."""
     index, theirs = part.index, other.index
     if shared := sorted({*index.names} & {*theirs.names} - {None}, key=str):
         levels = [index.get_level_values(name) for name in shared]
@@ -106,12 +98,12 @@ def _ids(part: Any, other: Any) -> pd.Index:
 
 
 def _keys(ids: pd.Index) -> pd.Index:
-    """As text, in which 7, 7.0 and "7" are one id."""
+    """Write ids as text, in which 7, 7.0 and "7" are the same."""
     return pd.Index([re.sub(r"^(\d+)\.0$", r"\1", str(label).strip()) for label in ids], dtype=object)
 
 
 def _is_unnamed_number(index: pd.Index) -> bool:
-    """Such an index may be no more than row numbers."""
+    """Whether an index may be no more than row numbers."""
     return index.name is None and index.dtype.kind in "iu"
 
 
@@ -147,11 +139,7 @@ def _check_file_names(X: Any, name: str, index: pd.Index) -> None:
     """Refuse paths that hold the ids of `index` in another order, as a sorted listing of a folder does."""
     paths = X.get("image") if isinstance(X, pd.DataFrame) else X
     listed = isinstance(paths, list | tuple | pd.Series | np.ndarray) and len(paths) == len(index)
-    if (
-        _is_unnamed_number(index)
-        or not listed
-        or not all(isinstance(path, str | os.PathLike) for path in paths)
-    ):
+    if _is_unnamed_number(index) or not (listed and all(isinstance(p, str | os.PathLike) for p in paths)):
         return
     ids = _keys(index).tolist()
     known, lengths = set(ids), set(map(len, ids))
@@ -170,6 +158,6 @@ def _check_file_names(X: Any, name: str, index: pd.Index) -> None:
 
 
 def _parts(text: str, lengths: set[int]) -> set[str]:
-    """The stretches of those lengths that cut no number in two."""
+    """The substrings of those lengths that cut no number in two."""
     cuts = {at for at in range(len(text) + 1) if not (0 < at < len(text) and text[at - 1 : at + 1].isdigit())}
     return {text[at : at + length] for at in cuts for length in lengths if at + length in cuts}

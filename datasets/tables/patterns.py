@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from string import Formatter
 
-from pyrogrove.utils.paths import HEMI, SPELLINGS, split_map
+from pyrogrove.utils.paths import HEMI, existing_pair
 
 ROW = "row"  # stands for the row's position, from 1, unless a column has that name
 
@@ -32,16 +32,13 @@ class Pattern:
             )
 
     def paths(self, cells: Mapping[str, str]) -> tuple[Path, ...]:
-        """The file of a row, or its left and its right one. They may not exist."""
+        """The file of a row, or its left and its right file. They may not exist."""
         if not self.paired:
             return (self._path(cells),)
-        pairs = [tuple(self._path({**cells, HEMI: side}) for side in spelling) for spelling in SPELLINGS]
-        return max(pairs, key=lambda pair: sum(map(exists, pair)))
+        return existing_pair(lambda side: self._path({**cells, HEMI: side}))
 
     def _path(self, cells: Mapping[str, str]) -> Path:
-        values = [
-            _format(cells[field], field, spec) for _, field, spec, _ in self._parts if field is not None
-        ]
+        values = [_format(cells[name], name, spec) for _, name, spec, _ in self._parts if name is not None]
         literal = "".join(text + value for (text, *_), value in zip(self._parts, [*values, ""], strict=False))
         found = self._matches([glob.escape(value) for value in values]) if "*" in self.text else []
         if len(found) > 1:
@@ -49,7 +46,7 @@ class Pattern:
         return found[0] if found else self._folder / Path(literal).expanduser()
 
     def all_files(self) -> list[Path]:
-        """The files that some row could name."""
+        """The existing files that some row could name."""
         return self._matches(["*"] * len(self._all_fields)) if any(text for text, *_ in self._parts) else []
 
     def _matches(self, values: list[str]) -> list[Path]:
@@ -61,10 +58,6 @@ class Pattern:
             whole, chosen = whole.rpartition("#")[0], f"#{self.text.rpartition('#')[2]}"
             found = glob.glob(whole, root_dir=self._folder)  # noqa: PTH207
         return sorted(self._folder / f"{name}{chosen}" for name in found)
-
-
-def exists(path: Path) -> bool:
-    return split_map(path)[0].is_file()
 
 
 def _format(cell: str, field: str, spec: str | None) -> str:

@@ -6,31 +6,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MOST = 200  # scenarios of one row
-_AT_ONCE = 2000
+_MOST_SCENARIOS = 200  # for one row
+_BLOCK_ROWS = 2000
 
 
 class Unknown(NamedTuple):
-    """A column whose value some `rows` (a mask) leave open: one of a factor's levels, or of a number's `values`.
+    """A column whose value is unknown in some `rows` (a mask), and the options that it may take there.
 
-    Those are (options, encoded columns).
+    A factor's options are its levels. A number's options are the `values`, of shape (options, encoded columns).
     """
 
     rows: np.ndarray
     start: int  # its first encoded column
-    ends: np.ndarray  # the cumulative shares of its options
+    ends: np.ndarray  # the cumulative probabilities of its options
     values: np.ndarray | None = None
     skip: int = 0
 
-    def fill(self, block: np.ndarray, rows: np.ndarray, chance: np.ndarray) -> None:
-        """Give each row of `block`, which stands for one of `rows`, the option at its `chance` from 0 to 1."""
+    def fill(self, block: np.ndarray, rows: np.ndarray, quantile: np.ndarray) -> None:
+        """Fill the unknown cells of `block`, which holds these table `rows`, with the option at each `quantile`."""
         own = self.rows[rows]
-        option = np.searchsorted(self.ends[:-1], chance[own])[:, None]
-        cells = (
-            option == np.arange(self.skip, len(self.ends))
-            if self.values is None
-            else self.values[option[:, 0]]
-        )
+        option = np.searchsorted(self.ends[:-1], quantile[own])
+        levels = np.arange(self.skip, len(self.ends))
+        cells = option[:, None] == levels if self.values is None else self.values[option]
         block[own, self.start : self.start + cells.shape[1]] = cells
 
 
@@ -58,31 +55,33 @@ class NewRows:
         """Whether each row has an unknown cell."""
         return np.any([np.zeros(len(self.matrix), bool), *(column.rows for column in self.unknown)], axis=0)
 
-    def at(self, rows: np.ndarray, chance: np.ndarray) -> np.ndarray:
-        """Those rows, filled in. All of a row's unknown cells follow its one `chance`: exact shares, and no grid."""
+    def at(self, rows: np.ndarray, quantile: np.ndarray) -> np.ndarray:
+        """Return these rows with their unknown cells filled in.
+
+        All the unknown cells of a row follow its one `quantile`. That gives each option its exact probability, without
+        a grid of all combinations.
+        """
         block = self.matrix[rows]
         for column in self.unknown:
-            column.fill(block, rows, chance)
+            column.fill(block, rows, quantile)
         return block
 
-    def scenarios(self) -> Scenarios:
-        return Scenarios(*map(np.concatenate, zip(*self.in_blocks(), strict=True)))
-
     def in_blocks(self) -> Iterator[Scenarios]:
-        """The scenarios of consecutive rows, so many at a time that memory is bounded."""
+        """Yield the scenarios of consecutive rows, in blocks that bound the memory."""
         edges = {row: self._edges(row) for row in np.flatnonzero(self.uncertain).tolist()}
         counts = np.ones(len(self.matrix), int)
         counts[list(edges)] = [len(own) - 1 for own in edges.values()]
-        batch = (counts.cumsum() - counts) // _AT_ONCE
+        batch = (counts.cumsum() - counts) // _BLOCK_ROWS
         for some in np.split(np.arange(len(counts)), np.flatnonzero(np.diff(batch)) + 1):
             rows = np.repeat(some, counts[some])
-            weights, chance = np.ones(len(rows)), np.zeros(len(rows))
+            weights, quantile = np.ones(len(rows)), np.zeros(len(rows))
             for row in some[counts[some] > 1]:
                 own = slice(*np.searchsorted(rows, [row, row + 1]))
-                weights[own], chance[own] = np.diff(edges[row]), (edges[row][1:] + edges[row][:-1]) / 2
-            yield Scenarios(self.at(rows, chance), rows, weights)
+                weights[own], quantile[own] = np.diff(edges[row]), (edges[row][1:] + edges[row][:-1]) / 2
+            yield Scenarios(self.at(rows, quantile), rows, weights)
 
     def _edges(self, row: int) -> np.ndarray:
+        """The quantiles at which any unknown cell of a row changes to its next option."""
         ends = [column.ends for column in self.unknown if column.rows[row]]
         edges = np.unique(np.concatenate([[0.0], *ends]).round(12))
-        return edges if len(edges) <= _MOST else np.linspace(0, 1, _MOST + 1)
+        return edges if len(edges) <= _MOST_SCENARIOS else np.linspace(0, 1, _MOST_SCENARIOS + 1)

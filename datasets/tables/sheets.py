@@ -1,5 +1,6 @@
 """From a file or a data frame to a header and the cases below it, as text."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -16,6 +17,7 @@ from pyrogrove.datasets.tables import binary
 from pyrogrove.datasets.tables.cells import MISSING, Levels, Rows, spell
 from pyrogrove.datasets.tables.delimited import read_delimited
 from pyrogrove.datasets.tables.files import read_content
+from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.limits import check_room
 from pyrogrove.datasets.tables.workbooks import SIGNATURES, read_workbook
 from pyrogrove.utils.findings import Finding
@@ -26,37 +28,54 @@ _NUMERAL = re.compile(r"[-+\d.,eE]*\d")
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table as it was read."""
+    """A table as it was read, with every cell as text."""
 
     names: list[str]
-    lines: list[int]  # of each case
-    cells: np.ndarray  # (cases, names) of trimmed text
-    delimiter: str = ""  # of a text file
-    notes: list[Finding] = field(default_factory=list)  # what was passed over
-    first_gap: int | None = None  # the first line among the cases that holds none
-    levels: dict[str, Levels] = field(default_factory=dict)
-    codes: dict[str, dict[str, str]] = field(default_factory=dict)  # of each column's value labels
-    elsewhere: str = ""  # sentences that name a workbook's other sheets, to end an error with
+    lines: list[int]  # each case's line number in the file
+    cells: np.ndarray  # trimmed text, of shape (cases, names)
+    delimiter: str = ""  # empty unless the file is text
+    notes: list[Finding] = field(default_factory=list)  # on what the reader skipped
+    first_blank: int | None = None  # the first line among the cases that holds no case
+    levels: dict[str, Levels] = field(default_factory=dict)  # the categories that columns declare
+    codes: dict[str, dict[str, str]] = field(default_factory=dict)  # the stored code of each value label
+    other_sheets: str = ""  # sentences that name a workbook's other sheets, to end an error with
+    name: str = "the table"
+    folder: Path = Path()  # where relative image patterns start
+    decimal: str | None = None  # the decimal mark, if the user named one
 
 
-def read_sheet(path: Path, expected: Collection[str] = (), decimal: str = ".") -> Sheet:
-    """A name in `expected` tells the header from a title above it. Numbers that are not text get the mark `decimal`."""
+def read_sheet(source: Any, expected: Collection[str], decimal: str | None) -> Sheet:
+    """Read a file or a data frame as text.
+
+    A column name in `expected` tells the header from a title above it. `decimal` settles numbers such as 1,234, so
+    numbers that are not stored as text are written with that mark too.
+    """
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"The decimal mark must be '.' or ','; got {decimal!r}.")
+    if not isinstance(source, str | os.PathLike):
+        return replace(_frame_sheet(as_pandas(source), decimal or ".", first_line=0), decimal=decimal)
+    path = Path(source).expanduser()
+    sheet = _file_sheet(path, expected, decimal or ".")
+    return replace(sheet, name=path.name, folder=path.parent, decimal=decimal)
+
+
+def _file_sheet(path: Path, expected: Collection[str], decimal: str) -> Sheet:
     content, suffix = read_content(path)
     if suffix in binary.ARROW:
-        return frame_sheet(binary.read_arrow(content, path, suffix), decimal, first_line=2)
+        return _frame_sheet(binary.read_arrow(content, path, suffix), decimal)
     if suffix in binary.STATISTICAL:
         frame, levels, codes = binary.read_statistical(content, path, suffix)
-        return replace(frame_sheet(frame, decimal, first_line=2), levels=levels, codes=codes)
+        return replace(_frame_sheet(frame, decimal), levels=levels, codes=codes)
     if not content.startswith(SIGNATURES):
         return _below_header(path, expected, *read_delimited(content, path), [])
-    rows, notes, elsewhere = read_workbook(content, path, decimal)
+    rows, notes, hint = read_workbook(content, path, decimal)
     try:
-        return _below_header(path, expected, rows, "", notes, elsewhere)
+        return _below_header(path, expected, rows, "", notes, hint)
     except ValueError as error:
-        raise ValueError(f"{error}{elsewhere}") from None
+        raise ValueError(f"{error}{hint}") from None
 
 
-def frame_sheet(frame: Any, decimal: str, first_line: int = 0) -> Sheet:
+def _frame_sheet(frame: Any, decimal: str, first_line: int = 2) -> Sheet:
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"A table is a file's path or a data frame; got a {type(frame).__name__}.")
     names = pd.Index([str(name) for name in frame.columns])
@@ -72,16 +91,12 @@ def frame_sheet(frame: Any, decimal: str, first_line: int = 0) -> Sheet:
 
 
 def _below_header(
-    path: Path,
-    expected: Collection[str],
-    rows: Rows,
-    delimiter: str,
-    notes: list[Finding],
-    elsewhere: str = "",
+    path: Path, expected: Collection[str], rows: Rows, delimiter: str, notes: list[Finding], hint: str = ""
 ) -> Sheet:
+    """Find the header among a file's rows, and take the rows below it as cases. `hint` names any other sheets."""
     if len(rows) < 2:
         raise ValueError(f"{path} needs a row of column names and at least one row of data.")
-    start = _find_header(rows, set(expected), perhaps_notes=bool(elsewhere))
+    start = _find_header(rows, set(expected), perhaps_notes=bool(hint))
     header = rows[start]
     if expected and set(expected).isdisjoint(header) and _is_a_case(rows, start):
         raise ValueError(
@@ -95,22 +110,21 @@ def _below_header(
     _check_body(path, header, body, notes)
     if sum(map(len, body.values())) < (size := len(body) * len(header)):
         check_room(path, cells=size)
-    cells = np.array(
-        [(row + [""] * (len(header) - len(row)))[: len(header)] for row in body.values()], object
-    )
+    padded = (row + [""] * (len(header) - len(row)) for row in body.values())
+    cells = np.array([row[: len(header)] for row in padded], object)
     kept = [at for at, name in enumerate(header) if name or any(cells[:, at])]
     names = [header[at] or f"column {at + 1}" for at in kept]
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise ValueError(f"Two columns of {path} (line {start}) are named {name!r}. Rename one.")
     # A quoted cell may span several lines.
-    ends = (line + "".join(rows[line]).count("\n") * bool(delimiter) for line in (start, *body))
-    gaps = (end + 1 for end, line in zip(ends, body, strict=False) if line > end + 1)
-    return Sheet(names, list(body), cells[:, kept], delimiter, notes, next(gaps, None), elsewhere=elsewhere)
+    ends = (line + "".join(rows[line]).count("\n") if delimiter else line for line in (start, *body))
+    blanks = (end + 1 for end, line in zip(ends, body, strict=False) if line > end + 1)
+    return Sheet(names, list(body), cells[:, kept], delimiter, notes, next(blanks, None), other_sheets=hint)
 
 
 def _find_header(rows: Rows, expected: Collection[str], *, perhaps_notes: bool) -> int:
-    """The first row that fills most columns, or a fuller row of words right below it."""
+    """The header is the first row that fills most columns, or a fuller row of words right below it."""
     filled = {line: len(row) - row.count("") for line, row in islice(rows.items(), _HEADER_WITHIN)}
     widest = sorted(filled.values())[len(filled) * 3 // 4]
     wide = [line for line, count in filled.items() if 2 * count > widest]
@@ -128,7 +142,7 @@ def _find_header(rows: Rows, expected: Collection[str], *, perhaps_notes: bool) 
 
 
 def _columns_from(rows: Rows, start: int) -> list[tuple[str, list[str]]]:
-    """Each cell of a line that is not missing, with the first such cells below it."""
+    """Pair each filled cell of a line with the first filled cells below it."""
     below = list(islice((row for line, row in rows.items() if line > start), _HEADER_WITHIN))
     return [
         (cell, [row[at] for row in below if at < len(row) and row[at].lower() not in MISSING])
@@ -146,6 +160,7 @@ def _names_numbers(rows: Rows, line: int) -> bool:
 
 
 def _is_a_case(rows: Rows, line: int) -> bool:
+    """Whether a line holds values like those below it, so that it cannot be a header."""
     alike = (_NUMERAL.fullmatch(cell) or cell in below for cell, below in _columns_from(rows, line))
     return any(alike) and not _names_numbers(rows, line)
 

@@ -5,11 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
+
 #: The first is the volume below which its logarithm is flattened, and the others end the pieces.
 _QUANTILES = (0.02, 0.25, 0.5, 0.7, 0.87, 0.98)
-#: The prior standard deviation of each piece's effect, as a share of a covariate's. Together they can explain all.
-_PIECE_DEVIATION = 0.4
-_FEWEST_ROWS = 3  # behind each knot
+#: The prior standard deviation of each piece's effect, relative to a covariate's. Together the pieces can
+#: explain all of the outcome's variance.
+_PIECE_SD = 0.4
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,10 @@ class VolumeTerms:
 
     @classmethod
     def of(cls, volumes: np.ndarray, layer: int) -> "VolumeTerms":
-        """The knots have two digits, so that none is a patient's own volume."""
-        if len(ordered := np.sort(volumes[volumes > 0])) < _FEWEST_ROWS:
+        """Place the knots. Each pools several lesions and has two digits, so that none is a patient's own volume."""
+        if len(ordered := np.sort(volumes[volumes > 0])) < FEWEST_ROWS:
             return cls((), layer)
-        means = np.convolve(ordered, np.full(_FEWEST_ROWS, 1 / _FEWEST_ROWS), "valid")
+        means = np.convolve(ordered, np.full(FEWEST_ROWS, 1 / FEWEST_ROWS), "valid")
         return cls(tuple(sorted({float(f"{x:.2g}") for x in np.quantile(means, _QUANTILES)})), layer)
 
     @property
@@ -36,11 +38,11 @@ class VolumeTerms:
         return ["lesion volume", "root of lesion volume", *pieces]
 
     @property
-    def deviations(self) -> np.ndarray:
-        """Of each term's prior."""
-        return np.where(np.arange(len(self.names)) < 2, 1, _PIECE_DEVIATION)
+    def prior_sd(self) -> np.ndarray:
+        """The prior standard deviation of each term's effect, relative to that of an ordinary covariate."""
+        return np.where(np.arange(len(self.names)) < 2, 1, _PIECE_SD)
 
     def apply(self, volumes: np.ndarray) -> np.ndarray:
-        """(rows, terms)."""
+        """Return the terms for these volumes, of shape (rows, terms)."""
         pieces = (np.log(volumes.clip(*ends) + self.knots[0]) for ends in pairwise([0, *self.knots[1:]]))
         return np.column_stack([volumes, np.sqrt(volumes), *pieces])

@@ -8,8 +8,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
 from pyrogrove.datasets import messages
 from pyrogrove.datasets.tables.cells import Rows, spell
 from pyrogrove.datasets.tables.files import reading
@@ -24,7 +22,9 @@ _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 def read_workbook(content: bytes, path: Path, decimal: str) -> tuple[Rows, list[Finding], str]:
-    """The first visible sheet with data, the notes on it, and sentences that name the visible sheets after it."""
+    """Return the first visible sheet with data, the notes on it, and sentences that name the sheets after it."""
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
     with reading(path, "Excel or OpenDocument workbook"):
         archive = ZipFile(io.BytesIO(content)) if content.startswith(SIGNATURES[0]) else None
         if archive:
@@ -36,7 +36,7 @@ def read_workbook(content: bytes, path: Path, decimal: str) -> tuple[Rows, list[
             if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
         ]
         for at, name in enumerate(names):
-            notes = [messages.other_sheets(path.name, name)] * (len(book.sheet_names) > 1)
+            notes = [messages.other_sheets(path.name, name)] if len(book.sheet_names) > 1 else []
             if archive and "xl/workbook.xml" in archive.namelist():
                 notes += _check_xlsx_sheet(archive, book.sheet_names.index(name), path)
             sheet = book.get_sheet_by_name(name)
@@ -69,7 +69,7 @@ def _check_archive(archive: ZipFile, path: Path) -> None:
 
 
 def _ods_cells(xml: bytes) -> int:
-    """Those of all sheets, which are read together."""
+    """Count the cells of all sheets of an OpenDocument file, since calamine reads them together."""
     total = line = height = width = 0
     for _, element in ElementTree.iterparse(io.BytesIO(xml)):
         if element.tag == f"{_ODS}table-row":
@@ -85,7 +85,7 @@ def _ods_cells(xml: bytes) -> int:
 
 
 def _check_xlsx_sheet(archive: ZipFile, position: int, path: Path) -> list[Finding]:
-    """Also gives a note on formula errors, which calamine reads as empty cells."""
+    """Refuse a sheet that is too large, and return a note on formula errors, which calamine reads as empty."""
     sheet = ElementTree.fromstring(archive.read("xl/workbook.xml")).findall("{*}sheets/*")[position]
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     link = next(value for key, value in sheet.items() if key.endswith("}id"))

@@ -4,6 +4,8 @@ import bz2
 import gzip
 import lzma
 import struct
+import subprocess
+import sys
 import zipfile
 from types import SimpleNamespace
 
@@ -13,10 +15,10 @@ import pandas as pd
 import pyarrow as pa
 import pyreadstat
 import pytest
+import python_calamine as calamine
 from pandas.testing import assert_frame_equal
 
 from pyrogrove.datasets import read_study
-from pyrogrove.datasets.tables import binary, workbooks
 
 TABLE = pd.DataFrame(
     {
@@ -134,6 +136,16 @@ def test_a_format_reads_as_the_clean_file(name, tmp_path):
     assert study.notes == ()
 
 
+def test_a_text_file_loads_no_library_of_another_format(tmp_path):
+    """pandas itself may load the core of pyarrow, but not its readers."""
+    (tmp_path / "t.csv").write_bytes(CSV)
+    code = (
+        "import sys; from pyrogrove.datasets import read_study; read_study(sys.argv[1], outcome='SCORE')\n"
+        "assert not {'pyarrow.dataset', 'pyreadstat', 'python_calamine'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path / "t.csv"], check=True)
+
+
 def test_the_old_excel_format(data_dir):
     book = data_dir / "tabular/raw/Concrete_Data.xls"
     study = read_study(book, outcome="Age (day)")
@@ -185,10 +197,10 @@ def test_a_far_cell_is_found_without_the_engine(name, tmp_path, monkeypatch):
     LARGE[name](tmp_path / name)
     monkeypatch.setenv("PYROGROVE_MEMORY_GB", "1")
     sheet = SimpleNamespace(
-        name="data", visible=workbooks.SheetVisibleEnum.Visible, typ=workbooks.SheetTypeEnum.WorkSheet
+        name="data", visible=calamine.SheetVisibleEnum.Visible, typ=calamine.SheetTypeEnum.WorkSheet
     )
     book = SimpleNamespace(sheet_names=["data"], sheets_metadata=[sheet])  # it has no cells to give
-    monkeypatch.setattr(workbooks, "CalamineWorkbook", SimpleNamespace(from_filelike=lambda _: book))
+    monkeypatch.setattr(calamine, "CalamineWorkbook", SimpleNamespace(from_filelike=lambda _: book))
     with pytest.raises(MemoryError, match=r"35,\d{3},\d{3} cells"):
         read_study(tmp_path / name, outcome="SCORE")
 
@@ -280,7 +292,7 @@ def test_sas_labels_come_from_the_catalogue_beside_the_file(tmp_path, monkeypatc
     pyreadstat.write_xport(CODED, tmp_path / "t.xpt", variable_format={"site": "SITEF"})
     (tmp_path / "formats.sas7bcat").touch()
     about = SimpleNamespace(value_labels={"SITEF": LABELS["site"]})  # no library writes a catalogue
-    monkeypatch.setattr(binary.pyreadstat, "read_sas7bcat", lambda _: (None, about))
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda _: (None, about))
     assert read_study(tmp_path / "t.xpt", outcome="died").X["site"].tolist()[:2] == ["north", "west"]
 
 

@@ -11,11 +11,13 @@ from pyrogrove.datasets.tables.cells import recoding, truth_as_digits
 from pyrogrove.datasets.tables.table import Table
 
 _NO_EVENT = re.compile(r"(?i)censor|alive|living|surviv|free|\bno")
-_CHANCE = 0.01
+_SIGNIFICANCE_LEVEL = 0.01
 
 
 def read_events(source: Table, name: str) -> np.ndarray:
-    if (wrong := ~np.isin(digits := _digits(source, name), (0, 1))).any():
+    """Return a mask of the rows whose time is that of an event. The other rows are censored."""
+    digits = _digits(source, name)
+    if (wrong := ~np.isin(digits, (0, 1))).any():
         raise ValueError(
             f"The events in {name!r} must be 1 or true, and censored rows 0 or false, but line "
             f"{source.lines[wrong.argmax()]} holds {source.cells(name)[wrong.argmax()]!r}. Say which is which, by "
@@ -25,8 +27,9 @@ def read_events(source: Table, name: str) -> np.ndarray:
 
 
 def check_follow_up(source: Table, time: str, event: str) -> None:
-    """Refuse gaps that go with being censored, or with an event, since leaving out those rows biases every time."""
-    digits, (timed, marked) = _digits(source, event), source.filled([time, event]).T
+    """Refuse missing values that depend on censoring, since leaving out those rows would bias every prediction."""
+    digits = _digits(source, event)
+    timed, marked = source.filled([time, event]).T
     censored, events = digits == 0, digits == 1
     if (blank := timed & ~marked).any() and events.any() and not censored.any():
         raise ValueError(
@@ -39,7 +42,9 @@ def check_follow_up(source: Table, time: str, event: str) -> None:
     ):
         counts = [[(each & ~timed).sum(), (each & timed).sum()] for each in (own, other)]
         lacking, having = counts[0]
-        if lacking > having or (lacking and stats.fisher_exact(counts, "greater").pvalue < _CHANCE):
+        if lacking > having or (
+            lacking and stats.fisher_exact(counts, "greater").pvalue < _SIGNIFICANCE_LEVEL
+        ):
             raise ValueError(
                 f"{lacking:,} of the {own.sum():,} {rows} in {source.name} have no time in {time!r}, first row "
                 f"{source.lines[own & ~timed].min()}. Leaving them out would bias every prediction. Give each "
@@ -50,8 +55,12 @@ def check_follow_up(source: Table, time: str, event: str) -> None:
 
 
 def _digits(source: Table, name: str) -> np.ndarray:
-    """Labelled codes of 0 and 1 count, unless the labels say that 1 is no event, or some were recoded."""
-    text, codes = pd.Series(source.labels(name), dtype=object), source.codes.get(name, {})
+    """Read the event column as numbers.
+
+    Value labels give way to their codes 0 and 1, unless the label of 1 says that there was no event, or some labels
+    were recoded.
+    """
+    text, codes = pd.Series(source.labels(name), dtype=object), source.sheet.codes.get(name, {})
     usual = all(code == "0" or (code == "1" and not _NO_EVENT.search(label)) for label, code in codes.items())
     if usual and text.dropna().isin(list(codes)).all():
         text = text.map(codes)

@@ -1,32 +1,32 @@
-"""Rows that were entered more than once."""
+"""Duplicate rows: cases that were entered more than once."""
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 from sklearn.utils import gen_batches
 
-_COLUMNS = 500  # more add no evidence that matters
+_COLUMNS = 500  # further columns add no evidence that matters
 _RAREST = 4  # values of a row that count in full. The others count half, since columns depend on each other.
-_BY_CHANCE = 0.05  # the share of the sets of copies that may be coincidences
-_TOO_EVEN = 20  # distinct rows, whose counts chance does not give a common factor
-_COMPARED, _NEAR = 500, 0.05  # rows among which neighbours are sought, and the share of them that are
+_FALSE_DISCOVERY_RATE = 0.05  # among the sets of equal rows that are called duplicates
+_TOO_EVEN = 20  # with so many distinct rows, their counts have no common factor by chance
+_COMPARED, _NEAR = 500, 0.05  # the rows searched for neighbours, and the proportion that count as near
 
 
 def first_alike(keys: np.ndarray) -> np.ndarray:
-    """For each key, the first row that has it."""
+    """For each key, return the first row that has it."""
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     return first[inverse]
 
 
 def fingerprints(matrix: np.ndarray, first_column: int = 0) -> np.ndarray:
-    """A number for each row that equal rows share. Those of blocks of columns add up to that of the whole row."""
+    """Hash each row. The hashes of blocks of columns add up to the hash of the whole row."""
     words = np.ascontiguousarray(matrix + 0).view(np.uint32)  # adding makes -0 equal 0
     places = np.arange(words.shape[1], dtype=np.uint64) + np.uint64(first_column + 1)
     return words @ (pd.util.hash_array(places) | np.uint64(1))
 
 
 def copied_cases(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """`copied_rows` of features and outcome. A copy may have another serial number, and its outcome may be rounded."""
+    """Apply `copied_rows` to features and outcome. A duplicate may have another serial number or a rounded outcome."""
     serial = (x == np.round(x)).all(0)
     serial[serial] = (np.diff(np.sort(x[:, serial], axis=0), axis=0) > 0).all(0)
     x = x[:, ~serial]
@@ -39,9 +39,10 @@ def copied_cases(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def copied_rows(matrix: np.ndarray) -> np.ndarray:
-    """For each row, the first that it is a copy of, or itself.
+    """For each row, return the first row that it duplicates, or itself.
 
-    Rows of a few discrete columns are often equal by chance, and those are not copies.
+    Rows of a few discrete columns are often equal by chance. Those are told from duplicates by the Benjamini-Hochberg
+    rule, on the expected number of pairs that are so alike.
     """
     rows, first = np.arange(len(matrix)), first_alike(fingerprints(matrix))
     repeated = np.unique(first[first != rows])
@@ -52,37 +53,37 @@ def copied_rows(matrix: np.ndarray) -> np.ndarray:
         return first
     varying = np.flatnonzero(np.ptp(matrix, axis=0) > 0)[-_COLUMNS:]
     table, places = matrix[np.ix_(distinct, varying)], np.searchsorted(distinct, repeated)
-    surprise = _surprise(table, places)
-    evidence = (surprise.sum(1) + np.sort(surprise)[:, -_RAREST:].sum(1)) / 2
-    evidence = np.minimum(evidence, _surprise_among_neighbours(table, places, surprise))
+    surprisal = _surprisal(table, places)
+    evidence = (surprisal.sum(1) + np.sort(surprisal)[:, -_RAREST:].sum(1)) / 2
+    evidence = np.minimum(evidence, _surprisal_among_neighbours(table, places, surprisal))
     expected = len(matrix) ** 2 / 2 * np.exp(-evidence)  # pairs this alike, among so many rows
     ordered = np.sort(expected)
-    sure = ordered[ordered <= _BY_CHANCE * np.arange(1, len(ordered) + 1)].max(initial=-1)
+    sure = ordered[ordered <= _FALSE_DISCOVERY_RATE * np.arange(1, len(ordered) + 1)].max(initial=-1)
     return np.where(np.isin(first, repeated[expected <= sure]), first, rows)
 
 
-def _surprise(distinct: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """For each cell of `rows`, minus the log of the chance that another row has its value."""
-    count, surprise = len(distinct), np.empty((len(rows), distinct.shape[1]))
+def _surprisal(distinct: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each cell of `rows`, return minus the log of the probability that another row has its value."""
+    count, surprisal = len(distinct), np.empty((len(rows), distinct.shape[1]))
     for at, column in enumerate(distinct.T):
         _, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
         ties = ((counts * (counts - 1)).sum() + 2) / (count * (count - 1) + 2)
-        surprise[:, at] = -np.log(np.maximum((counts[inverse[rows]] - 1) / count, ties))
-    return surprise
+        surprisal[:, at] = -np.log(np.maximum((counts[inverse[rows]] - 1) / count, ties))
+    return surprisal
 
 
-def _surprise_among_neighbours(distinct: np.ndarray, rows: np.ndarray, surprise: np.ndarray) -> np.ndarray:
-    """Of whole `rows`, if cells are independent only among the rows most like each.
+def _surprisal_among_neighbours(distinct: np.ndarray, rows: np.ndarray, surprisal: np.ndarray) -> np.ndarray:
+    """The surprisal of whole `rows`, if cells are independent only among each row's nearest neighbours.
 
-    Ratings rise and fall together, so that people at the top of a scale can give all the same answers.
+    Ratings rise and fall together, so people at the top of a scale can give all the same answers.
     """
     compared = np.arange(0, len(distinct), -(-len(distinct) // _COMPARED))
-    near, total = min(max(5, int(_NEAR * len(compared))), len(compared) - 1), surprise.sum(1)
+    near, total = min(max(5, int(_NEAR * len(compared))), len(compared) - 1), surprisal.sum(1)
     if near and distinct.shape[1]:
         for some in gen_batches(len(rows), _COMPARED):
             own = distinct[rows[some]]
             apart = np.where(rows[some, None] == compared, np.inf, cdist(own, distinct[compared], "hamming"))
             agree = (distinct[compared[np.argsort(apart)[:, :near]]] == own[:, None]).sum(1)
-            chance = (agree + np.exp(-surprise[some])) / (near + 1)
+            chance = (agree + np.exp(-surprisal[some])) / (near + 1)
             total[some] = np.log(len(compared) / near) - np.log(chance).sum(1)
     return total

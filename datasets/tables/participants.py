@@ -1,0 +1,153 @@
+"""The rows of a study's table with their ids and image files, for training and for prediction alike."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pyrogrove.datasets import messages
+from pyrogrove.datasets.rows.summaries import labelled_summaries
+from pyrogrove.datasets.tables.identifiers import names_people
+from pyrogrove.datasets.tables.patterns import ROW, Pattern
+from pyrogrove.datasets.tables.table import Table
+from pyrogrove.utils.paths import SIDES, exists
+
+#: In order of preference, as letters and digits only.
+_ID_NAMES = ("participantid", "subjectid", "patientid", "participant", "subject", "id")
+_UNNAMED = "column 1"  # the index that R or pandas wrote
+
+
+class Participants:
+    """Each row's id and image files, and the reason why a row cannot be used. All are indexed by line.
+
+    Without an `id_column`, one is sought among the columns that are not `taken` for other purposes.
+    """
+
+    def __init__(self, table: Table, images: Any, id_column: str | None, taken: Collection[str]) -> None:
+        self.table = table
+        self.patterns = {
+            name: Pattern(text, table.sheet.folder, table.columns) for name, text in by_column(images).items()
+        }
+        self.id_column = id_column or self._find_id(set(taken))
+        if self.id_column is None:
+            self._ids = pd.Series(table.lines.map(str), table.lines, name="row", dtype=object)
+        else:
+            self._ids = table.text(self.id_column).fillna("")
+        self.reasons = pd.Series(None, table.lines, dtype=object)
+        self._files = {name: self._find_images(name, pattern) for name, pattern in self.patterns.items()}
+
+    @property
+    def ids(self) -> pd.Series:
+        return self._ids[self.table.lines]
+
+    @property
+    def files(self) -> dict[str, pd.Series]:
+        """Each row's file, or pair of files, for each image column."""
+        return {name: files[self.table.lines] for name, files in self._files.items()}
+
+    def drop_unusable(self, needed: str) -> pd.DataFrame:
+        """Drop the rows that have a reason, and list them. `needed` says what a row must have, for the error."""
+        unusable = self.reasons.notna()
+        if unusable.all():
+            raise ValueError(f"No row of {self.table.name} has {needed}.")
+        dropped = pd.DataFrame({"id": self.ids[unusable], "reason": self.reasons[unusable]})
+        self.table.keep(self.table.lines[~unusable])
+        self._refuse_labelled_summaries()
+        return dropped.rename_axis("row").reset_index()
+
+    def sort_by_id(self) -> None:
+        """Put the rows in natural order, in which sub-2 comes before sub-10."""
+        if self.id_column:
+            self.table.keep(
+                [line for line, _ in sorted(self.ids.items(), key=lambda item: _natural(item[1]))]
+            )
+
+    def inputs(self, kinds: Mapping[str, str]) -> pd.DataFrame:
+        """An estimator's X, indexed by id: the image files, and the columns that `kinds` names."""
+        columns = {name: self.table.column(name, kind) for name, kind in kinds.items()}
+        return pd.DataFrame(self.files | columns, self.table.lines).set_axis(pd.Index(self.ids))
+
+    def _find_id(self, taken: set[str]) -> str | None:
+        table = self.table
+        free = {re.sub(r"[\W_]", "", name.lower()): name for name in table.columns if name not in taken}
+        named = [free[name] for name in _ID_NAMES if name in free]
+        named += [n for n in free.values() if names_people(n, len(table.lines)) and table.text(n).is_unique]
+        if not named and _UNNAMED in free.values() and table.text(_UNNAMED).is_unique:
+            table.notes.append(messages.unnamed_id())
+            return _UNNAMED
+        named += [
+            name for pattern in self.patterns.values() for name in pattern.fields if name in table.columns
+        ]
+        return next(iter(named), None)
+
+    def _find_images(self, column: str, pattern: Pattern) -> pd.Series:
+        """Find each row's file, or pair of files. A row without one gets its reason."""
+        table = self.table
+        files, used, first_absent = pd.Series(None, table.lines, dtype=object), set[str](), None
+        for line, cells in pd.DataFrame({name: self._field(name) for name in pattern.fields}).iterrows():
+            if cells.isna().any():
+                self.reasons[line] = f"no {cells.isna().idxmax()}"
+                continue
+            paths = pattern.paths(cells.to_dict())
+            found = [exists(path) for path in paths]
+            if all(found):
+                names = tuple(str(path.absolute()) for path in paths)
+                files.at[line] = names if pattern.paired else names[0]
+                used.update(names)
+            else:
+                absent = found.index(False)
+                self.reasons[line] = (
+                    f"no {SIDES[absent]} hemisphere of the {column}" if any(found) else f"no {column}"
+                )
+                first_absent = first_absent or paths[absent]
+        if not used and first_absent is None:
+            raise FileNotFoundError(
+                f"No row of {table.name} can name its image: the first has {self.reasons.iloc[0]}."
+            )
+        if not used:
+            raise FileNotFoundError(
+                f"No row of {table.name} has an image; the first would be {first_absent}. A relative pattern starts "
+                "at the table's folder."
+            )
+        if spare := sorted({str(path.absolute()) for path in pattern.all_files()} - used):
+            table.notes.append(messages.spare_images(table.name, len(spare), Path(spare[0]).name))
+        return files
+
+    def _field(self, name: str) -> pd.Series:
+        """The text that replaces a pattern's `{name}` in each row."""
+        table = self.table
+        if name != ROW or ROW in table.columns:
+            return table.text(name)
+        if table.sheet.first_blank:
+            raise ValueError(
+                f"Line {table.sheet.first_blank} of {table.name} holds no case, so {{row}} could count it or not. "
+                "Remove that line, or name the images by a column of ids."
+            )
+        return pd.Series(range(1, len(table.lines) + 1), table.lines).map(str)
+
+    def _refuse_labelled_summaries(self) -> None:
+        """Refuse a row with a label such as "Mean" as its id, or in the first column if the row has no id."""
+        table = self.table
+        for name in filter(None, dict.fromkeys([next(iter(table.columns), None), self.id_column])):
+            labels, ids = table.cells(name), table.cells(self.id_column or name)
+            if rows := [row for row in labelled_summaries(labels) if ids[row] in ("", labels[row])]:
+                raise ValueError(
+                    f"Line {table.lines[rows[0]]} of {table.name} looks like a summary ({labels[rows[0]]!r}), not a "
+                    f"case. Remove {'it' if len(rows) == 1 else f'all {len(rows)} such lines'}; if it is a case, give "
+                    "it another label."
+                )
+
+
+def by_column(images: Any) -> dict[str, str]:
+    """The `images` argument of `read_study`, as a pattern for each image column of X."""
+    if images is None:
+        return {}
+    named = images if isinstance(images, Mapping) else {"image": images}
+    return {name: os.fspath(pattern) for name, pattern in named.items()}
+
+
+def _natural(text: str) -> list[tuple[int, str]]:
+    return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", text)]
