@@ -1,7 +1,6 @@
-"""From posterior draws to answers: diagnostics, selections, metrics, plots and the report."""
+"""From posterior draws to answers: diagnostics, selections, scores, plots and the report."""
 
 from pyrogrove.analysis.explanations.results import Explanation, PartialDependence
-from pyrogrove.analysis.metrics import regression_metrics
 from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.analysis.selection.features import FeatureSelection
 from pyrogrove.analysis.selection.regions import Regions
@@ -20,6 +19,5 @@ __all__ = [
     "Regions",
     "Selection",
     "Stability",
-    "regression_metrics",
     "select_fdr",
 ]

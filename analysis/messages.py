@@ -185,11 +185,6 @@ def chains_disagree(error: float, fdr: float) -> str:
 
 
 @finding
-def zero_outcomes(rows: int) -> str:
-    return f"MAPE leaves out {rows} outcomes of zero."
-
-
-@finding
 def held_out_gaps() -> str:
     return "Where a held-out image lacks voxels that all of its training images have, their means stand in."
 
