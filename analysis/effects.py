@@ -1,6 +1,6 @@
 """From an SV-NN's draws to its predictions and to each voxel's effect on them.
 
-Draws hold coefficients, so both are made a few draws at a time and reduced at once.
+Draws hold basis coefficients, not maps. So both are computed for a few draws at a time and reduced immediately.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from pyrogrove.analysis.posterior.fit import label_draws
+from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, label_draws
 from pyrogrove.analysis.posterior.groups import with_groups
 from pyrogrove.datasets.tables.covariates import Covariates
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
@@ -27,7 +27,7 @@ _CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Slopes:
-    """How the outcome's `response` answers to each unit's input, over the training images, for each draw.
+    """The derivatives of the outcome's `response` in each unit's input, summarised over the training images.
 
     With the weights, this gives every voxel's effect, so that maps need no images.
 
@@ -49,12 +49,14 @@ class VoxelEffects(NamedTuple):
     Attributes
     ----------
     used
-        Whether any unit gives it a weight.
+        Whether any unit gives the voxel a non-zero weight.
     effect
-        The mean over images of the predictor's derivative in it, (..., outputs).
-    variation, largest
-        That derivative's root mean square, over the draw's largest; and that largest, (draws,). This is the effect
-        variation of equation (5), for small changes. It is the network's alone, without any diffuse effect.
+        The derivative of the response in the voxel, averaged over the images, (..., outputs).
+    variation
+        That derivative's root mean square, divided by the largest in the draw. This is the effect variation of Wu, Wu
+        and Kang's equation (5), for small changes. It describes the network alone, without any diffuse effect.
+    largest
+        The largest root mean square in each draw, (draws,).
     """
 
     used: Tensor
@@ -76,26 +78,18 @@ def in_chunks(
 
 
 def projections(model: SVNN, draws: xr.Dataset, images: Images) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
+    """A few draws at a time, each with the products of its weight maps and the images."""
     widest = max(model.prior.units * model.likelihood.outputs, *model.dense_layers, 0)
     numbers = max(16 * widest * len(images), model.prior.units * model.prior.functions)
     for latent in in_chunks(draws, numbers, images.device):
         yield latent, model.project(latent, images)
 
 
-def _summary(
-    model: SVNN,
-    outcome: Outcome,
-    latent: dict[str, Tensor],
-    projected: Tensor,
-    inputs: Sequence[Any],
-    shift: Any = 0.0,
-) -> dict[str, np.ndarray]:
-    predictor = model.head(latent, projected, *inputs[1:]).cpu()
-    predictor += torch.tensor(shift, device="cpu").unsqueeze(-1)
-    return outcome.summarise(predictor, {name: latent[name].cpu() for name in model.likelihood.sites})
+def _summary(model: SVNN, outcome: Outcome, latent: dict[str, Tensor], predictor: Tensor) -> Summary:
+    return outcome.summarise(predictor.cpu(), {name: latent[name].cpu() for name in model.likelihood.sites})
 
 
-def _joined(parts: list[dict[str, np.ndarray]]) -> Summary:
+def _joined(parts: list[Summary]) -> Summary:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -103,8 +97,12 @@ def summarise(
     model: SVNN, outcome: Outcome, draws: xr.Dataset, inputs: Sequence[Any], shift: Any = 0.0
 ) -> Summary:
     """`Outcome.summarise` of all chains' draws in order, at the rows of `inputs`, with a `shift` of their predictor."""
-    parts = projections(model, draws, inputs[0])
-    return _joined([_summary(model, outcome, *part, inputs, shift) for part in parts])
+    parts = []
+    for latent, projected in projections(model, draws, inputs[0]):
+        predictor = model.head(latent, projected, *inputs[1:]).cpu()
+        predictor += torch.tensor(shift, device="cpu").unsqueeze(-1)
+        parts.append(_summary(model, outcome, latent, predictor))
+    return _joined(parts)
 
 
 def summary_and_slopes(
@@ -112,9 +110,10 @@ def summary_and_slopes(
 ) -> tuple[Summary, Slopes]:
     """`summarise` at the training rows and the slopes there, in one pass over the images."""
     summaries, slopes = [], []
-    for part in projections(model, draws, inputs[0]):
-        summaries.append(_summary(model, outcome, *part, inputs))
-        slopes.append(_slopes(model, outcome, *part, *inputs[1:]))
+    for latent, projected in projections(model, draws, inputs[0]):
+        predictor = model.head(latent, projected, *inputs[1:])
+        summaries.append(_summary(model, outcome, latent, predictor))
+        slopes.append(_slopes(model, outcome, latent, projected, predictor))
     return _joined(summaries), Slopes(*map(np.concatenate, zip(*slopes, strict=True)))
 
 
@@ -122,24 +121,23 @@ def identified(
     model: SVNN, outcome: Outcome, covariates: Covariates | None, draws: xr.Dataset, summary: Summary
 ) -> xr.Dataset:
     """The quantities that mean the same in every chain: the `summary`, learnt scales and covariate effects."""
-    latent, lead = {str(name): site.to_numpy() for name, site in draws.items()}, ("chain", "draw")
+    latent = {str(name): site.to_numpy() for name, site in draws.items()}
     found = label_draws(outcome, draws.sizes["chain"], summary)
-    learnt = model.prior.hyperparameters(latent)
-    found = found.assign({name: ((*lead, "image")[: x.ndim], x) for name, x in learnt.items()})
+    for name, values in model.prior.hyperparameters(latent).items():
+        found[name] = (*SAMPLE_DIMS, "image")[: values.ndim], values
     if model.diffuse:
         scales = model.diffuse.scales({"diffuse_scale_z": torch.tensor(latent["diffuse_scale_z"])}).numpy()
-        found["diffuse_scale"] = (*lead, "diffuse_part"), outcome.scale * scales.astype(float)
-        found = (
-            found.assign_coords(diffuse_part=["between", "within"])
-            if model.diffuse.parts > 1
-            else found.squeeze("diffuse_part")
-        )
+        found["diffuse_scale"] = (*SAMPLE_DIMS, "diffuse_part"), outcome.scale * scales.astype(float)
+        if model.diffuse.parts > 1:
+            found["diffuse_part"] = ["between", "within"]
+        else:
+            found = found.squeeze("diffuse_part")
     if covariates is not None and model.intercepts:
         names = ("group_scale_z", "group_z", *model.likelihood.sites)
         sites = {name: torch.tensor(np.concatenate(latent[name])) for name in names}
-        deviations = model.intercepts.median * sites["group_scale_z"].exp().numpy()
+        sds = model.intercepts.median * sites["group_scale_z"].exp().numpy()
         values, residual = model.intercepts.values(sites).numpy(), model.likelihood.residual_variance(sites)
-        found = with_groups(found, outcome, covariates.groupings, deviations, values, residual)
+        found = with_groups(found, outcome, covariates.groupings, sds, values, residual)
     if covariates is None or not model.covariates:
         return found
     estimated = np.isfinite(covariates.scale)
@@ -147,7 +145,7 @@ def identified(
     effect = model.covariate_effects(own).numpy() * (outcome.scale / covariates.scale)
     effect = effect.swapaxes(2, 3)[:, :, estimated]
     effect = model.likelihood.contrasts(effect) * outcome.mean_slope(summary).reshape(len(effect), -1, 1, 1)
-    axes = (*lead, "covariate", "category" if outcome.classes is not None else "contrast")
+    axes = (*SAMPLE_DIMS, "covariate", "category" if outcome.classes is not None else "contrast")
     found["covariate_effect"] = (axes[:3], effect[..., 0]) if effect.shape[-1] == 1 else (axes, effect)
     return found.assign_coords(covariate=covariates.names[estimated])
 
@@ -155,25 +153,24 @@ def identified(
 def with_contributions(
     posterior: xr.Dataset, model: SVNN, outcome: Outcome, draws: xr.Dataset, images: Images
 ) -> xr.Dataset:
-    """With several images a subject, it gains each one's `image_contribution`.
+    """Add each image's `image_contribution` to the posterior, if a subject has several images.
 
-    That is the deviation, over the training rows, of what the predictor loses when the image is set to its mean.
+    That is the standard deviation, over the training rows, of the change in the response when the image is replaced by
+    its mean.
     """
     if not isinstance(prior := model.prior, JointPrior):
         return posterior
-    widest, found = max(prior.units * len(prior.parts) * model.likelihood.outputs, *model.dense_layers, 0), []
-    for latent in in_chunks(
-        draws, max(16 * widest * len(images), prior.units * prior.functions), images.device
-    ):
+    widest = max(prior.units * len(prior.parts) * model.likelihood.outputs, *model.dense_layers, 0)
+    numbers, found = max(16 * widest * len(images), prior.units * prior.functions), []
+    for latent in in_chunks(draws, numbers, images.device):
         products = prior.products(latent, images)
         if model.diffuse:
             products = torch.cat([products, _diffuse_by_image(model.diffuse, prior, latent, images)], 2)
         whole, *without = (
             outcome.response(model.head(latent, products.sum(0) - own), latent) for own in (0, *products)
         )
-        found.append(
-            (whole.unsqueeze(1) - torch.stack(without, 1)).var(2, correction=0).mean(2).sqrt().cpu().numpy()
-        )
+        lost = whole.unsqueeze(1) - torch.stack(without, 1)
+        found.append(lost.var(2, correction=0).mean(2).sqrt().cpu().numpy())
     sizes = outcome.scale * np.concatenate(found).reshape(draws.sizes["chain"], -1, len(prior.parts))
     return posterior.assign(image_contribution=(("chain", "draw", "image"), sizes))
 
@@ -186,7 +183,7 @@ def _diffuse_by_image(path: Diffuse, prior: JointPrior, latent: dict[str, Tensor
 
 
 def for_new_rows(model: SVNN, draws: xr.Dataset, inputs: Sequence[Any]) -> xr.Dataset:
-    """The draws, with `Intercepts.evenly` in the slots that no data bear on, and with any `person_effects`."""
+    """Prepare the draws for prediction: give new levels evenly spread intercepts, and add any `person_effects`."""
     if model.intercepts is None:
         return draws
     if (path := model.diffuse) and path.parts > 1:
@@ -202,15 +199,14 @@ def for_new_rows(model: SVNN, draws: xr.Dataset, inputs: Sequence[Any]) -> xr.Da
 
 
 def _slopes(
-    model: SVNN, outcome: Outcome, latent: dict[str, Tensor], projected: Tensor, *covariates: Tensor
+    model: SVNN, outcome: Outcome, latent: dict[str, Tensor], projected: Tensor, predictor: Tensor
 ) -> tuple[np.ndarray, np.ndarray]:
+    """The two fields of `Slopes` for a few draws, at the training rows' `predictor`."""
     with torch.enable_grad():
         projected = projected.detach().requires_grad_()
-        alone = model.head(latent, projected)  # the slopes are those for a new person
-        predictor = outcome.response(
-            alone + (model.head(latent, projected, *covariates) - alone).detach(), latent
-        )
-        outputs = predictor.sum((0, 1))  # rows and draws are independent, so one pass serves them all
+        alone = model.head(latent, projected)  # The slopes are those for a new person.
+        response = outcome.response(alone + (predictor - alone).detach(), latent)
+        outputs = response.sum((0, 1))  # Rows and draws are independent, so one pass serves them all.
         slopes = torch.stack([torch.autograd.grad(x, projected, retain_graph=True)[0] for x in outputs], -1)
     # The squares of slopes on images in tiny units overflow a float32.
     flat = slopes[:, : model.prior.units].flatten(2).double()
@@ -220,9 +216,10 @@ def _slopes(
 def voxel_effects(
     model: SVNN, draws: xr.Dataset, slopes: Slopes, varying: np.ndarray, device: torch.device = _CPU
 ) -> Iterator[VoxelEffects]:
-    """A few draws at a time. Voxels that are not `varying` have weights from the prior alone, and count as unused.
+    """Compute what each voxel does, a few draws at a time.
 
-    The variation is for a change in each voxel as the prior standardised it.
+    Voxels that are not `varying` have weights from the prior alone, and count as unused. The variation is that for a
+    change in each voxel on the scale to which the prior standardised it.
     """
     start = 0
     prior, counted = model.prior, torch.tensor(varying, device=device).unsqueeze(-1)
@@ -230,16 +227,13 @@ def voxel_effects(
     for latent in in_chunks(draws, prior.units * max(prior.nodes, prior.functions, len(varying)), device):
         every = model.weights(latent).mul_(counted).contiguous()
         weights = every[..., : prior.units]
-        mean, products = (
-            torch.tensor(x[start : start + len(weights)], device=device)
-            for x in (slopes.mean, slopes.products)
-        )
-        start += len(weights)
+        some = slice(start, start + len(weights))
+        mean, products = (torch.tensor(x[some], device=device) for x in (slopes.mean, slopes.products))
+        start = some.stop
         size = products.amax((1, 2), keepdim=True)
         products = (products / size).nan_to_num().to(weights.dtype)
         variation = torch.linalg.vecdot(weights @ products, weights).clamp_(min=0).sqrt_() / gains
         largest = variation.amax(1, keepdim=True)
         relative = (variation / largest).nan_to_num()
-        yield VoxelEffects(
-            weights.ne(0).any(-1), every @ mean, relative, largest[:, 0] * size[:, 0, 0].sqrt()
-        )
+        used = weights.ne(0).any(-1)
+        yield VoxelEffects(used, every @ mean, relative, largest[:, 0] * size[:, 0, 0].sqrt())

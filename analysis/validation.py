@@ -4,18 +4,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import stats
 
-from pyrogrove.models.likelihoods import Likelihood, Ordinal, Survival
-from pyrogrove.models.likelihoods import survival_scores as survival
-from pyrogrove.models.likelihoods.poisson import Counts
+from pyrogrove.models.likelihoods import Gaussian, Likelihood
 from pyrogrove.utils.findings import Finding
 
 MODEL = "model"
 NO_PREDICTORS = "no predictors"
 COVARIATES = "covariates alone"
 WITHOUT = "model without "
-_LEAST_LEVEL = 0.9  # of the interval behind a verdict
+_GENERAL_SCORES = ("r2", "rmse", "mae", "concordance", "accuracy", "balanced_accuracy", "brier_skill")
+_LEAST_LEVEL = 0.9  # A verdict rests on an interval of at least this level, whichever level is shown.
 
 
 def without(image: str) -> str:
@@ -23,51 +22,76 @@ def without(image: str) -> str:
     return f"{WITHOUT}{image}"
 
 
-def losses(observed: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """Each row's squared error; for class codes and (rows, classes) probabilities, its Brier score."""
-    if predicted.ndim == 1:
-        return (predicted - observed) ** 2
-    return ((predicted - np.eye(predicted.shape[1])[observed]) ** 2).sum(1)
-
-
 def skill(observed: np.ndarray, predicted: np.ndarray) -> float:
-    """1 - SSE / SST: R² for numbers, and the Brier skill score for classes."""
-    spread = _spread(observed, predicted)
-    return float(1 - losses(observed, predicted).mean() / spread) if spread else np.nan
+    """1 - SSE / SST, which is R² for numbers, and the Brier skill score for class probabilities."""
+    return float(1 - _relative_losses(observed, predicted).mean())
 
 
-def _spread(observed: np.ndarray, predicted: np.ndarray) -> float:
-    if predicted.ndim == 1:
-        return float(observed.var())
-    return float(1 - ((np.bincount(observed) / len(observed)) ** 2).sum())
+def _relative_losses(observed: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Each row's squared error or Brier score, divided by the mean loss of the best constant prediction."""
+    target = observed if predicted.ndim == 1 else np.eye(predicted.shape[1])[observed]
+    losses = np.square(predicted - target).reshape(len(target), -1).sum(1)
+    return losses / (target.var(0).sum() or np.nan)
+
+
+def _class_scores(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    correct = pd.Series(predicted.argmax(1) == observed)
+    balanced = correct.groupby(observed).mean().mean()
+    return {
+        "accuracy": correct.mean(),
+        "balanced_accuracy": balanced,
+        "brier_skill": skill(observed, predicted),
+    }
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
-    """Predictions for rows that their model never saw. A row appears once for each split that held it out.
+    """The result of `cross_validate`: predictions for rows that their model never saw.
+
+    A row of the data has one prediction for each split that held it out.
 
     Attributes
     ----------
-    rows, splits
-        Each prediction's row of the data, and its split.
-    observed
-        Each prediction's outcome; classes as positions in `classes`, and censored times as negative numbers.
-    predictions
-        By method, "model" first: expected outcomes, or (predictions, classes) probabilities.
-    interval, level
-        The model's (predictions, 2) predictive intervals, if it gives any, and their level.
-    classes
-        The labels, or None for a numeric outcome.
-    ids, clusters
-        For each row of the data, its name, and the code of its group (without groups, its own position).
-    design
+    rows : ndarray of shape (n_predictions,)
+        The position in the data of each prediction's row.
+    splits : ndarray of shape (n_predictions,)
+        The split that made each prediction, counted from 0.
+    observed : ndarray of shape (n_predictions,)
+        The observed outcomes. Classes are given as positions in `classes`, and censored times as negative numbers.
+    predictions : dict of str to ndarray
+        For each method, with "model" first, the predicted outcomes of shape (n_predictions,), or the class
+        probabilities of shape (n_predictions, n_classes).
+    interval : ndarray of shape (n_predictions, 2) or None
+        The model's predictive intervals, if it gives any.
+    level : float
+        The level of those intervals, and of the intervals that `compare` gives.
+    classes : ndarray or None
+        The class labels, or None for a numeric outcome.
+    ids : ndarray of shape (n_rows,)
+        The name of each row of the data.
+    clusters : ndarray of shape (n_rows,)
+        The code of each row's group. Without groups, each row is its own cluster.
+    design : str
         How the rows were split, in words.
-    notes, problems
-        Sentences on the data, and the warnings of the fits.
-    rivals
-        The baselines that are other methods for the same inputs. The rest are simpler explanations.
-    log_scores
-        By method, each outcome's log predictive density, if the family is not Gaussian.
+    notes : tuple of Finding
+        Notes on how the data were read and split.
+    problems : tuple of Finding
+        The warnings that the fits gave.
+    rivals : tuple of str
+        The baselines that are competing methods for the same inputs. The other baselines are simpler explanations
+        of the outcome, such as the covariates alone.
+    log_scores : dict of str to ndarray
+        For each method, the log predictive density of each outcome. It is empty for a plain Gaussian model.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.linear_model import Ridge
+    >>> from pyrogrove import cross_validate
+    >>> X = np.random.default_rng(0).normal(size=(60, 3))
+    >>> result = cross_validate(Ridge(), X, X[:, 0], cv=3)
+    >>> result.compare().loc["no predictors", "verdict"]
+    'better'
     """
 
     rows: np.ndarray
@@ -87,28 +111,53 @@ class CrossValidation:
     _family: Likelihood | None = None
 
     @property
+    def likelihood(self) -> Likelihood:
+        """Internal: the family that scores a numeric outcome."""
+        return self._family or Gaussian()
+
+    @property
     def measure(self) -> str:
-        """The score by which `compare` goes: `r2`, `brier_skill`, or for families with long tails `log_score`."""
-        return "brier_skill" if self.classes is not None else (self._family or Likelihood).compared_by
+        """The score that `compare` uses.
+
+        Returns
+        -------
+        {"r2", "brier_skill", "log_score"}
+            The Brier skill score for classes, the log score for families with long tails, and otherwise R².
+        """
+        return "brier_skill" if self.classes is not None else self.likelihood.compared_by
 
     @property
     def covered(self) -> np.ndarray | None:
-        """Whether each interval holds its outcome; for a censored time, the model's chance of that."""
+        """Whether each predictive interval covers its outcome.
+
+        Returns
+        -------
+        ndarray of shape (n_predictions,) or None
+            For a censored time, the value is the model's probability that the interval covers the true time.
+            The result is None if the model gives no intervals.
+        """
         if self.interval is None:
             return None
-        if isinstance(self._family, Survival):
-            return survival.covered(self.observed, self.interval, self.log_scores[MODEL], self.level)
-        return (self.interval[:, 0] <= self.observed) & (self.observed <= self.interval[:, 1])
+        return self.likelihood.covered(self.observed, self.interval, self.log_scores.get(MODEL), self.level)
 
     def __repr__(self) -> str:
         return f"{self.design}\n{self.scores().round(3)}"
 
     def scores(self, *, by_split: bool = False) -> pd.DataFrame:
-        """One row a method (or a split and method), pooled over its held-out predictions.
+        """Score the held-out predictions of the model and of each baseline.
 
-        Numbers get `r2` (1 - SSE / SST), `rmse`, `mae` and the `coverage` of the model's intervals. Classes
-        get `accuracy`, `balanced_accuracy` and `brier_skill`. Any family but the Gaussian adds its mean `log_score`,
-        and counts their mean Poisson `deviance`. Survival has `concordance` in the place of the errors.
+        Parameters
+        ----------
+        by_split : bool, default=False
+            Whether to score each split separately, instead of pooling the predictions of all splits.
+
+        Returns
+        -------
+        DataFrame
+            One row for each method, or for each split and method. A numeric outcome has the columns `r2`
+            (1 - SSE / SST), `rmse`, `mae` and the `coverage` of the model's intervals. Classes have `accuracy`,
+            `balanced_accuracy` and `brier_skill`. Every family but the Gaussian adds the mean `log_score`, and counts
+            add the mean Poisson `deviance`. Survival times have `concordance` instead of the errors.
         """
         if by_split:
             tables = {split: self._scores(self.splits == split) for split in np.unique(self.splits)}
@@ -116,79 +165,77 @@ class CrossValidation:
         return self._scores(np.ones(len(self.rows), bool))
 
     def compare(self) -> pd.DataFrame:
-        """One row a baseline: the model's `gain` over it in the `measure`, on the same rows.
+        """Compare the model with each baseline on the same held-out rows.
 
-        `low` and `high` bound an approximate interval at `level`. `verdict` is "better" or "worse" where that, and
-        one of 90%, exclude zero, and else "unclear". The interval counts groups, not rows, as independent, and is
-        widened because the splits share their training rows.
+        The confidence interval is approximate. It treats groups, not rows, as independent, and it is widened because
+        the splits share their training rows (Nadeau and Bengio 2003).
+
+        Returns
+        -------
+        DataFrame
+            One row for each baseline. `gain` is the model's score minus the baseline's, in the `measure`, and `low`
+            and `high` bound its interval at `level`. `verdict` is "better" or "worse" if both that interval and a 90%
+            interval exclude zero, and otherwise "unclear".
         """
-        own, rows = losses(self.observed, self.predictions[MODEL]), {}
-        spread = _spread(self.observed, self.predictions[MODEL])
-        for name, predicted in self.predictions.items():
+        own, rows = self._row_scores(MODEL), {}
+        for name in self.predictions:
             if name != MODEL:
-                if self.measure == "log_score":
-                    gains, perfect = self.log_scores[MODEL] - self.log_scores[name], np.inf
-                else:
-                    gains = (losses(self.observed, predicted) - own) / spread
-                    perfect = 1 - skill(self.observed, predicted)  # the gain of a model without error
+                baseline = self._row_scores(name)
+                gains = own - baseline
                 gain, margin = float(gains.mean()), self._margin(gains, self.level)
                 clear = self._margin(gains, max(self.level, _LEAST_LEVEL))
                 verdict = "better" if gain > clear else "worse" if gain < -clear else "unclear"
+                # No model can gain more than one without any error would.
+                perfect = np.inf if self.measure == "log_score" else -baseline.mean()
                 rows[name] = (gain, gain - margin, min(gain + margin, perfect), verdict)
         table = pd.DataFrame(list(rows.values()), list(rows), ["gain", "low", "high", "verdict"])
         return table.rename_axis("baseline")
 
     def table(self) -> pd.DataFrame:
-        """The model's held-out predictions, one row each."""
-        labels = self.observed if self.classes is None else self.classes[self.observed]
-        interval = self.interval
-        if isinstance(self._family, Ordinal) and interval is not None:
-            labels, interval = self._family.named(labels), self._family.named(interval)
-        first = pd.DataFrame({"id": self.ids[self.rows], "split": self.splits + 1, "observed": labels})
-        if isinstance(self._family, Survival):
-            first = first.assign(observed=np.abs(labels), event=labels > 0)
-        table = first.join(prediction_table(self.predictions[MODEL], interval, self.classes))
+        """List the model's held-out predictions.
+
+        Returns
+        -------
+        DataFrame
+            One row for each prediction, in the order of the data, with its `id`, its `split` (counted from 1), the
+            `observed` outcome and the `prediction`. A numeric outcome adds the interval's `lower` and `upper` bounds,
+            survival times add `event`, and classes add a column `probability_<label>` for each class.
+        """
+        family = self.likelihood
+        columns = dict(family.observed_columns(self.observed))
+        values = columns.pop("y")
+        observed = family.named(values) if self.classes is None else self.classes[values]
+        interval = None if self.interval is None else family.named(self.interval)
+        table = pd.DataFrame({"id": self.ids[self.rows], "split": self.splits + 1, "observed": observed})
+        table = table.assign(**columns).join(
+            prediction_table(self.predictions[MODEL], interval, self.classes)
+        )
         return table.iloc[np.argsort(self.rows, kind="stable")].reset_index(drop=True)
+
+    def _row_scores(self, method: str) -> np.ndarray:
+        """Each prediction's term in the `measure`, up to a constant. Higher is better."""
+        if self.measure == "log_score":
+            return self.log_scores[method]
+        return -_relative_losses(self.observed, self.predictions[method])
 
     def _scores(self, chosen: np.ndarray) -> pd.DataFrame:
         observed, rows = self.observed[chosen], {}
-        for name, everything in self.predictions.items():
-            predicted = everything[chosen]
-            if isinstance(self._family, Survival):
-                rows[name] = {"concordance": self._concordance(chosen, everything)}
-            elif self.classes is None:
-                error = np.abs(predicted - observed)
-                rows[name] = {
-                    "r2": skill(observed, predicted),
-                    "rmse": np.sqrt((error**2).mean()),
-                    "mae": error.mean(),
-                }
+        for name, predicted in self.predictions.items():
+            if self.classes is None:
+                scores = self.likelihood.pooled_scores(observed, predicted[chosen], self.splits[chosen])
             else:
-                right = pd.Series(predicted.argmax(1) == observed)
-                rows[name] = {
-                    "accuracy": right.mean(),
-                    "balanced_accuracy": right.groupby(observed).mean().mean(),
-                    "brier_skill": skill(observed, predicted),
-                }
+                scores = _class_scores(observed, predicted[chosen])
+            # A family's further scores, such as a deviance, apply only to methods that predict its distribution.
+            further = {key: scores.pop(key) for key in list(scores) if key not in _GENERAL_SCORES}
             if name in self.log_scores:
-                rows[name]["log_score"] = self.log_scores[name][chosen].mean()
-                if isinstance(self._family, Counts):
-                    rows[name]["deviance"] = 2 * special.kl_div(observed, predicted).mean()
+                scores |= {"log_score": self.log_scores[name][chosen].mean(), **further}
+            rows[name] = scores
         if (covered := self.covered) is not None:
             rows[MODEL]["coverage"] = covered[chosen].mean()
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
 
-    def _concordance(self, chosen: np.ndarray, predicted: np.ndarray) -> float:
-        """The splits' mean. Pairs from two splits would count each fit's intercept against it."""
-        each = [self.splits == split for split in np.unique(self.splits[chosen])]
-        found = pd.Series([survival.concordance(self.observed[rows], predicted[rows]) for rows in each])
-        return (
-            found.mean()
-            if found.notna().any()
-            else survival.concordance(self.observed[chosen], predicted[chosen])
-        )
-
     def _margin(self, gains: np.ndarray, level: float) -> float:
+        """Half the width of the confidence interval of the mean gain, from a cluster-robust variance."""
         totals = pd.Series(gains - gains.mean()).groupby(self.clusters[self.rows]).sum()
         by_split = pd.Series(gains).groupby(self.splits).mean()
         units, splits = len(totals), len(by_split)
@@ -196,9 +243,9 @@ class CrossValidation:
             return np.inf
         variance = (totals**2).sum() / len(gains) ** 2 * units / (units - 1)
         if splits > 1 and len(np.unique(self.rows)) == len(self.rows):
-            # Nadeau and Bengio's factor for shared training rows: 1 + splits * test rows / training rows.
+            # Nadeau and Bengio's factor for shared training rows is 1 + splits * test rows / training rows.
             variance *= 1 + splits / (splits - 1)
-        elif splits > 1:  # the splits share their test rows, and differ in what they were trained on
+        elif splits > 1:  # The splits share their test rows, and differ in what they were trained on.
             variance, units = variance + by_split.var() / splits, min(units, splits)
         return float(stats.t.ppf((1 + level) / 2, units - 1) * np.sqrt(variance))
 
@@ -206,19 +253,33 @@ class CrossValidation:
 def prediction_table(
     predicted: np.ndarray, interval: np.ndarray | None, classes: np.ndarray | None
 ) -> pd.DataFrame:
-    """The column `prediction`, with its `lower` and `upper` bound or each class's probability."""
+    """The column `prediction`, with its `lower` and `upper` bounds or with each class's probability."""
     if classes is not None:
-        shares = {f"probability_{label}": predicted[:, at] for at, label in enumerate(classes)}
-        return pd.DataFrame({"prediction": classes[predicted.argmax(1)], **shares})
+        probabilities = {f"probability_{label}": predicted[:, at] for at, label in enumerate(classes)}
+        return pd.DataFrame({"prediction": classes[predicted.argmax(1)], **probabilities})
     bounds = {} if interval is None else {"lower": interval[:, 0], "upper": interval[:, 1]}
     return pd.DataFrame({"prediction": predicted, **bounds})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PermutationTest:
-    """The cross-validated `score` (R², Brier skill or concordance) beside the `null_scores` of shuffled data.
+    """The result of `permutation_test`: a cross-validated score beside its null distribution.
 
-    `null` says in words what was shuffled.
+    Attributes
+    ----------
+    score : float
+        The cross-validated score of the real data: R², the Brier skill score, or the concordance.
+    null_scores : ndarray of shape (n_permutations,)
+        The same score for each permutation of the data.
+    null : str
+        What was permuted, in words.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pyrogrove.analysis import PermutationTest
+    >>> PermutationTest(0.4, np.zeros(19), "the images shuffled among all rows").p_value
+    0.05
     """
 
     score: float
@@ -227,7 +288,14 @@ class PermutationTest:
 
     @property
     def p_value(self) -> float:
-        """The share of all runs, the real one included, that score at least as well as it."""
+        """The permutation p-value.
+
+        Returns
+        -------
+        float
+            The proportion of all runs, the real one included, that score at least as well as the real one. It is NaN
+            if the score is undefined.
+        """
         if np.isnan(self.score):
             return np.nan
         return float((1 + (self.null_scores >= self.score).sum()) / (1 + len(self.null_scores)))
@@ -235,5 +303,5 @@ class PermutationTest:
     def __repr__(self) -> str:
         return (
             f"The held-out score is {self.score:.3f}, and {(self.null_scores >= self.score).sum()} of "
-            f"{len(self.null_scores)} runs with {self.null} did as well (p = {self.p_value:.3g})."
+            f"{len(self.null_scores)} runs with {self.null} scored at least as well (p = {self.p_value:.3g})."
         )

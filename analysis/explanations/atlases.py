@@ -1,4 +1,4 @@
-"""The effect of each named region."""
+"""The effect of each region of an atlas."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -25,8 +25,8 @@ from pyrogrove.models.svnn.model import SVNN
 class RegionEffects:
     """What a fitted image model knows of its regions' effects.
 
-    `centre` is the mean image, and `change` what a region adds to each voxel, which is zero where the images do not
-    vary. `sizes` are the root mean squares of the voxels' effects.
+    `centre` is the mean image. `change` is the amount by which each voxel rises when its region's effect is measured,
+    and is zero where the images do not vary. `sizes` are the root mean squares of the voxels' effects.
     """
 
     model: SVNN
@@ -41,23 +41,23 @@ class RegionEffects:
     sizes: np.ndarray
 
     def table(self, atlas: Any, level: float) -> pd.DataFrame:
-        """Without the training `inputs` there is no correction, and so no interval."""
-        ends, atlas, space, outcome = central(level), read_atlas(atlas), self.space, self.fit.outcome
+        """A row for each region. Without the training `inputs` there is no correction, and so no credible interval."""
+        ends, atlas = central(level), read_atlas(atlas)
+        space, outcome = self.space, self.fit.outcome
         own, count = atlas.labels_in(space)[space.mask], len(space.layers)
         voxels = np.flatnonzero((own != 0) & (self.change != 0))
         keys = own[voxels].astype(np.int64) * count + space.voxel_layers[voxels]
         groups, place, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         regions = sparse.csr_array((self.change[voxels], (voxels, place)), (len(own), len(groups)))
         if not len(groups):
-            raise ValueError(
-                f"No region of {atlas.source} holds any of the model's {space.geometry.noun[1]}."
-            )
+            several = space.geometry.noun[1]
+            raise ValueError(f"No region of {atlas.source} holds any of the model's {several}.")
         effects = outcome.scale * self._draws(regions, groups % count)
         each = effects.shape[2]
         table = pd.DataFrame({"label": (groups // count).astype(own.dtype).repeat(each)})
         table["name"] = table["label"].map(atlas.name)
-        if count > 1:
-            table["image"] = np.array(list(space.layers))[groups % count].repeat(each)
+        if space.image_names:
+            table["image"] = np.array(space.image_names)[groups % count].repeat(each)
         if each > 1 and outcome.classes is not None:
             table["class"] = np.tile(outcome.classes, len(groups))
         table["voxels"] = sizes.repeat(each)
@@ -73,22 +73,25 @@ class RegionEffects:
         )
 
     def _draws(self, regions: sparse.csr_array, layers: np.ndarray) -> np.ndarray:
-        """(draws, regions, contrasts). A link is passed from an empty lesion map, or else by its mean slope."""
+        """The posterior draws of the regions' effects, (draws, regions, contrasts).
+
+        Where effects are stated on the outcome through a non-linear link, a lesion's effect is the change from an empty
+        lesion map. Any other effect is scaled by the link's mean slope.
+        """
         model, outcome, at_nodes = self.model, self.fit.outcome, self._pooled(regions).toarray()
         if self.inputs is None:
             return self._mean_effects(at_nodes)
         root = field_root(model, self.space.geometry.neighbours(self.space.mask), self.sizes)
         slope = outcome.mean_slope(self.fit.summary)[:, None]
         each = enumerate(corrections(model, self.fit, self.draws, self.inputs, at_nodes, root))
-        found = np.stack(
-            [self._mean_effects(own.images)[..., at] / slope + own.added for at, own in each], -1
-        )
+        found = np.dstack([self._mean_effects(own.images)[..., at] / slope + own.added for at, own in each])
         if not (self.space.sparse and outcome.effects_on_outcome):
             return found * slope[..., None]
         table, start = self._held_fixed(regions, layers), 0
         for latent, empty in self._projections(-self._pooled(self.centre)[:, None]):
             before = model.head(latent, empty.expand(-1, -1, len(layers)), *table)
-            some = found[start : (start := start + len(empty))]
+            some = found[start : start + len(empty)]
+            start += len(empty)
             some[:] = outcome.response(before + torch.tensor(some), latent) - outcome.response(before, latent)
         return found
 
@@ -97,14 +100,13 @@ class RegionEffects:
         return images if grid is None else grid.pooling @ images
 
     def _projections(self, changes: np.ndarray) -> Iterator[tuple[dict[str, torch.Tensor], torch.Tensor]]:
-        """Of images that differ so from the mean image, (nodes, images)."""
+        """The `projections` of images that differ from the mean image by `changes`, (nodes, images)."""
         images = Images.of(changes.T.astype(self.centre.dtype), np.zeros(len(changes)))
-        return projections(
-            self.model, self.draws, replace(images, pooled=self.model.prior.interpolation is not None)
-        )
+        pooled = self.model.prior.interpolation is not None
+        return projections(self.model, self.draws, replace(images, pooled=pooled))
 
     def _mean_effects(self, changes: np.ndarray) -> np.ndarray:
-        """By each draw's mean slopes, (draws, images, contrasts)."""
+        """The effects of some `changes` under each draw's mean slopes, (draws, images, contrasts)."""
         products = torch.cat([x for _, x in self._projections(changes)])
         return products.mT.double().numpy() @ self.slopes.mean
 

@@ -1,8 +1,8 @@
 """A one-step correction of the posterior of a region's effect (Yiu, Fong, Holmes and Rousseau 2025).
 
 The prior shrinks an effect, and spreads it over the places that vary with it. Let X be the images, u the image of a
-region, z the working response, and w a draw of the voxels' mean effects, with the rows scaled to unit noise. In the
-place of uᵀw, each draw is
+region, z the working response, and w a draw of the voxels' mean effects, with the rows scaled to unit noise. Instead
+of uᵀw, each draw is
 
     αᵀz + (u - Xᵀα)ᵀw + ‖α‖ε,      ε standard normal.
 
@@ -28,14 +28,14 @@ from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.utils.torch_defaults import torch_defaults
 
-#: Of a larger study, an even sample of rows is kept. Its intervals cover as well, and are wider.
+#: A larger study keeps an evenly spaced sample of its rows. Its intervals have the same coverage, but are wider.
 _MOST_ROWS, _MOST_NUMBERS = 3000, 2**27
-#: The field has so many times its likeliest variance, since the errors about a sharp effect share one sign.
+#: The field's estimated variance is inflated by this factor, because the errors around a sharp effect share one sign.
 _INFLATION = 20.0
-_LOCAL = 0.5  # the share of that variance which lies where the posterior has its effects
+_LOCAL = 0.5  # This proportion of that variance is placed where the posterior has its effects.
 _SIGNAL_TO_NOISE = np.geomspace(0.03, 30, 25)
-_FLAT = 100.0  # the prior deviation of the intercept and of the covariates' effects
-_STEPS = np.linspace(-9, 9, 73)  # along which the likelihood is followed, in standard errors
+_FLAT = 100.0  # The prior standard deviation of the intercept and of the covariates' effects.
+_STEPS = np.linspace(-9, 9, 73)  # The likelihood is evaluated at these distances, in standard errors.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class TrainingInputs:
 
     @classmethod
     def of(cls, model: SVNN, images: Images, covariates: Tensor | None = None) -> "TrainingInputs":
-        """Copies, since the images may be the user's own array."""
+        """Copy the rows to keep, since the images may be the user's own array."""
         values = (images.pool(grid) if (grid := model.prior.interpolation) else images).values.numpy()
         count = min(len(images), _MOST_ROWS, _MOST_NUMBERS // len(values))
         rows = np.linspace(0, len(images) - 1, count).round().astype(int)
@@ -71,7 +71,7 @@ def corrections(
     regions: np.ndarray,
     root: sparse.csr_array,
 ) -> Iterator[Correction]:
-    """For the images of some `regions`, (nodes, regions), under a field whose covariance has that `root`."""
+    """Each contrast's correction for the images of `regions`, (nodes, regions), given the field's covariance `root`."""
     count, grid, outcome = len(inputs.rows), model.prior.interpolation, fit.outcome
     images = inputs.images - inputs.images.mean(1, keepdims=True, dtype=float)
     throughout = regions if grid is None else regions / grid.pooling.sum(1)[:, None]
@@ -104,7 +104,7 @@ def corrections(
 
 
 def _posterior_mean(predictor: Tensor, latent: Latent) -> tuple[Tensor, Latent]:
-    """One draw. Residuals that are averaged over all draws would carry a classifier's overfit into the effects."""
+    """The posterior mean as a single draw. Residuals averaged over draws would carry overfitting into the effects."""
     return predictor.mean(0, keepdim=True), {name: x.mean(0, keepdim=True) for name, x in latent.items()}
 
 
@@ -114,7 +114,7 @@ def field_root(model: SVNN, neighbours: np.ndarray, sizes: np.ndarray) -> sparse
     if (grid := model.prior.interpolation) is None:
         links = sparse.csr_array((np.ones(neighbours.shape[1]), tuple(neighbours)), (len(gains),) * 2)
         blur = sparse.eye_array(len(gains)) + (links + links.T) / 2
-    else:  # the interpolation has smoothed it
+    else:  # The interpolation already smooths the field.
         blur = sparse.eye_array(grid.pooling.shape[0])
         gains, sizes = (grid.pooling @ x / grid.pooling.sum(1) for x in (gains, sizes))
     local = blur @ np.square(sizes / gains, dtype=float) / blur.sum(1)
@@ -126,14 +126,14 @@ def _members(model: SVNN, draws: xr.Dataset, covariates: np.ndarray) -> np.ndarr
     if (intercepts := model.intercepts) is None:
         return np.zeros((len(covariates), 0))
     variances = np.exp(2 * draws["group_scale_z"].to_numpy()).mean((0, 1))
-    slots = np.unique(places := intercepts.places(covariates))
-    return (
-        (places[..., None] == slots).any(0) * intercepts.median * np.sqrt(variances[intercepts.owners[slots]])
-    )
+    places = intercepts.places(covariates)
+    slots = np.unique(places)
+    members = (places[..., None] == slots).any(0)
+    return members * intercepts.median * np.sqrt(variances[intercepts.owners[slots]])
 
 
 def _field_variance(variances: np.ndarray, along: np.ndarray) -> float:
-    """The factor on the `variances` of some axes under which the outcome `along` them is likeliest, at unit noise."""
+    """Estimate the factor on the `variances` of some axes from the outcome `along` them, at unit noise."""
     options = _SIGNAL_TO_NOISE / (variances.mean() or 1)
     total = 1 + np.outer(options, variances)
     return float(np.exp(special.softmax(-(np.log(total) + along**2 / total).sum(1) / 2) @ np.log(options)))
@@ -143,9 +143,10 @@ def _field_variance(variances: np.ndarray, along: np.ndarray) -> float:
 def _quantiles(
     outcome: Outcome, centre: Tensor, sites: Latent, move: np.ndarray, step: float, scores: np.ndarray
 ) -> np.ndarray:
-    """Those at the normal `scores` of how many times the predictor makes a `move`, less Newton's `step`.
+    """Quantiles of the likelihood along the direction `move`, measured from Newton's `step`, at the normal `scores`.
 
-    For a Gaussian they are the `scores`. Where all of a region's lesions have one class, they reach much further up.
+    For a Gaussian they equal the `scores`. If all patients with a lesion in a region have one class, the upper tail is
+    much longer.
     """
     moved = centre + torch.tensor(np.multiply.outer(step + _STEPS, move))
     log_density = outcome.likelihood.log_prob(moved, sites, torch.tensor(outcome.coded)).sum(1).numpy()

@@ -20,8 +20,8 @@ from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.utils.memory import available_memory
 
-_STEPS = 16  # of the trapezoid rule along the path
-_DEVIATION_DRAWS = 200  # about so many give the deviations; the means take all
+_STEPS = 16  # The trapezoid rule takes so many steps along the path.
+_SD_DRAWS = 200  # About so many draws give the standard deviations. The means use all draws.
 
 
 def explain_images(
@@ -33,7 +33,7 @@ def explain_images(
     inputs: list[Any],
     label: Any,
 ) -> Explanation:
-    """`inputs` are the model's, on the CPU."""
+    """Explain the predictions for `inputs`, which are the model's images and any covariates, on the CPU."""
     images: Images = inputs[0]
     rows, voxels = len(images), len(images.centre)
     if (needed := 4 * rows * (2 * space.mask.size + 6 * voxels)) > available_memory():
@@ -48,7 +48,7 @@ def explain_images(
     usual = torch.tensor([] if covariates is None else covariates.usual(empty)).to(given)
 
     count = draws.sizes["chain"] * draws.sizes["draw"]
-    every, seen, sampled = max(1, count // _DEVIATION_DRAWS), 0, 0
+    every, seen, sampled = max(1, count // _SD_DRAWS), 0, 0
     total, some, squares = torch.zeros(3, voxels, rows)
     baseline, beside = torch.zeros(2, rows, dtype=torch.float64)
     # Slopes are taken to the images' scale before they are squared, or tiny units would overflow.
@@ -59,8 +59,8 @@ def explain_images(
     for latent in in_chunks(draws, numbers):
         weights = model.weights(latent).contiguous()
         start = ((reference - images.centre) @ weights).unsqueeze(-1).expand(-1, -1, rows)
-        ends = (start, usual.expand(rows, -1)), (model.project(latent, images), given)
-        first, slopes, added = _along_the_path(model, outcome, latent, *ends, classes)
+        origin, end = (start, usual.expand(rows, -1)), (model.project(latent, images), given)
+        first, slopes, added = _along_the_path(model, outcome, latent, origin, end, classes)
         baseline, beside, slopes = baseline + first.sum(0), beside + added.sum(0), slopes * size
         total.addmm_(weights.transpose(0, 1).flatten(1), slopes.flatten(0, 1))
         for draw in range(-seen % every, len(weights), every):
@@ -89,10 +89,11 @@ def _along_the_path(
     end: tuple[Tensor, Tensor],
     classes: np.ndarray | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """From the `start`'s products and covariates to the `end`'s.
+    """Integrate the gradient along the straight path from the `start`'s products and covariates to the `end`'s.
 
-    Gives the first prediction (draws, rows), the mean slopes in the products (draws, units, rows), and what the
-    covariates add (draws, rows). Their parts are stretched by the rule's small error, so that they add up exactly.
+    The results are the prediction at the start (draws, rows), the mean slopes in the products (draws, units, rows), and
+    what the covariates add (draws, rows). The trapezoid rule's small error is spread over the parts, so that they add
+    up exactly.
     """
     move = end[0] - start[0]
     shifts = [model.head(latent, *place) - model.head(latent, place[0]) for place in (start, end)]

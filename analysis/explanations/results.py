@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
@@ -16,26 +17,31 @@ from pyrogrove.utils.writing import write_image
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-    from nibabel import Nifti1Image
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """For each row, `baseline`, the sum of its map and `covariates` add up to its prediction.
+    """The result of `explain`: what each voxel or feature adds to each row's prediction.
+
+    For each row, the `baseline`, the sum of its map, and `covariates` add up to its prediction. Images are explained by
+    integrated gradients, and tables by Shapley values.
 
     Attributes
     ----------
-    baseline
-        (rows,), the prediction at the reference image or row.
-    maps, maps_sd
-        (rows, *shape), or for a table (rows, features): what each voxel or feature adds, as its posterior mean
-        and deviation.
-    covariates
-        (rows,), what an image model's covariates add together, lesion volume included; else zeros.
-    classes
-        (rows,), the class whose probability is explained, or None for a numeric outcome.
-    names, space
-        A table's features, or the images' geometry; the other is None.
+    baseline : ndarray of shape (n_rows,)
+        The prediction at the reference image, or at the typical row of a table.
+    maps : ndarray of shape (n_rows, *image_shape) or (n_rows, n_features)
+        The posterior mean of what each voxel or feature adds.
+    maps_sd : ndarray, in the shape of `maps`
+        The posterior standard deviation of what each voxel or feature adds.
+    covariates : ndarray of shape (n_rows,)
+        What an image model's covariates add together, including lesion volume. For a table it is zero.
+    classes : ndarray of shape (n_rows,) or None
+        The class whose probability is explained, or None for a numeric outcome.
+    names : tuple of str or None
+        The names of a table's features, or None for images.
+    space : Space or None
+        The geometry of the images, or None for a table.
     """
 
     baseline: np.ndarray
@@ -50,7 +56,20 @@ class Explanation:
         return f"<Explanation of {len(self.maps):,} predictions, in maps of shape {self.maps.shape[1:]}>"
 
     def table(self, atlas: Any = None) -> pd.DataFrame:
-        """A row for each prediction, whose numbers add up to it: by feature, by `atlas` region, or by image."""
+        """Break each prediction down into parts that add up to it.
+
+        Parameters
+        ----------
+        atlas : path, image, array, tuple or nilearn atlas, default=None
+            For images, an atlas within whose regions the voxels are summed, in any form that `Selection.table` takes.
+            By default, each whole image is summed.
+
+        Returns
+        -------
+        DataFrame
+            One row for each prediction, with the explained `class` if there is one, the `baseline`, an image model's
+            `covariates`, and a column for each feature, atlas region or image.
+        """
         if self.space is None:
             if atlas is not None:
                 raise ValueError("An atlas names the regions of images, and this explanation is of a table.")
@@ -58,32 +77,87 @@ class Explanation:
         else:
             voxels, named = self.maps[:, self.space.mask], None if atlas is None else read_atlas(atlas)
             layers = zip(self.space.layers.items(), self.space.spans, strict=True)
-            parts = pd.concat(
-                [_sums(voxels[:, span], name, own, named) for (name, own), span in layers], axis=1
-            )
+            sums = [_sums(voxels[:, span], name, own, named) for (name, own), span in layers]
+            parts = pd.concat(sums, axis=1)
             parts.insert(0, "covariates", self.covariates, allow_duplicates=True)
         first = {} if self.classes is None else {"class": self.classes}
         return pd.concat([pd.DataFrame(first | {"baseline": self.baseline}), parts], axis=1)
 
     def to_nifti(
         self, row: int, path: str | os.PathLike[str] | None = None, *, sd: bool = False
-    ) -> "Nifti1Image":
-        """One row's map, or with `sd` its deviation, as an image; also written to `path` if one is given."""
+    ) -> Nifti1Image:
+        """Convert one row's map to a NIfTI image.
+
+        Parameters
+        ----------
+        row : int
+            The position of the row among those that were explained.
+        path : str or path-like, default=None
+            If it is given, the image is also written to this file.
+        sd : bool, default=False
+            Whether to give the map's posterior standard deviation instead of its posterior mean.
+
+        Returns
+        -------
+        nibabel.Nifti1Image
+            The map, on the grid of the model's voxels.
+        """
         image = self._images.to_nifti((self.maps_sd if sd else self.maps)[row])
         if path is not None:
             write_image(image, path)
         return image
 
     def to_surface(self, row: int, *, sd: bool = False) -> Any:
-        """On a mesh, the same as nilearn's `SurfaceImage`."""
+        """Convert one row's map on a mesh to nilearn's surface image.
+
+        Parameters
+        ----------
+        row : int
+            The position of the row among those that were explained.
+        sd : bool, default=False
+            Whether to give the map's posterior standard deviation instead of its posterior mean.
+
+        Returns
+        -------
+        nilearn.surface.SurfaceImage
+            The map on the mesh of the training images.
+        """
         return self._images.to_surface((self.maps_sd if sd else self.maps)[row])
 
     def to_gifti(self, row: int, *, sd: bool = False) -> dict[str, Any]:
-        """On a mesh, the same as a GIFTI image for each hemisphere."""
+        """Convert one row's map on a mesh to GIFTI images.
+
+        Parameters
+        ----------
+        row : int
+            The position of the row among those that were explained.
+        sd : bool, default=False
+            Whether to give the map's posterior standard deviation instead of its posterior mean.
+
+        Returns
+        -------
+        dict of str to nibabel.GiftiImage
+            An image for each hemisphere, under the keys "left" and "right".
+        """
         return self._images.to_gifti((self.maps_sd if sd else self.maps)[row])
 
     def write(self, row: int, stem: str | os.PathLike[str], *, sd: bool = False) -> list[Path]:
-        """Write the same in the format of the training images, as `Space.write` does, and give the files."""
+        """Write one row's map in the format of the training images.
+
+        Parameters
+        ----------
+        row : int
+            The position of the row among those that were explained.
+        stem : str or path-like
+            A path without its extension, as for `Space.write`.
+        sd : bool, default=False
+            Whether to give the map's posterior standard deviation instead of its posterior mean.
+
+        Returns
+        -------
+        list of Path
+            The files that were written.
+        """
         return self._images.write((self.maps_sd if sd else self.maps)[row], stem)
 
     @property
@@ -93,7 +167,22 @@ class Explanation:
         return self.space
 
     def plot(self, row: int = 0, *, background: Any = "auto", outcome: str = "the prediction") -> "Figure":
-        """One row's map, or its largest features. `background` and `outcome` are as for `Regions.plot`."""
+        """Plot one row's map, or the features that add most to its prediction.
+
+        Parameters
+        ----------
+        row : int, default=0
+            The position of the row among those that were explained.
+        background : image, path, "auto" or None, default="auto"
+            The anatomical image on which a brain is drawn, as for `Regions.plot`.
+        outcome : str, default="the prediction"
+            The outcome's name, for the colour bar or axis. A classifier names the explained class instead.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure, whose `savefig` writes PDF, SVG or PNG.
+        """
         from pyrogrove.analysis.plots.brains import plot_effects
         from pyrogrove.analysis.plots.features import plot_contributions
 
@@ -101,30 +190,36 @@ class Explanation:
             outcome = f"the probability of “{self.classes[row]}”"
         if self.space is None:
             return plot_contributions(self.names or (), self.maps[row], self.maps_sd[row], outcome)
-        return plot_effects(
-            self.maps[row], self.space, f"Added to {outcome}", background=background, by_volume=True
-        )
+        unit = f"Added to {outcome}"
+        return plot_effects(self.maps[row], self.space, unit, background=background, by_volume=True)
 
 
 def _sums(voxels: np.ndarray, image: str, space: Space, atlas: Atlas | None) -> pd.DataFrame:
-    """Of one of a subject's images."""
+    """Sum the maps of one of a subject's images within each atlas region, or over the whole image."""
     if atlas is None:
         return pd.DataFrame({image or "image": voxels.sum(1, float)})
     sums = pd.DataFrame(voxels.T).groupby(atlas.labels_in(space)[space.mask]).sum().T
-    return sums.rename(columns=lambda label: f"{image}: " * bool(image) + atlas.name(label))
+    return sums.rename(columns=lambda label: f"{image}: {atlas.name(label)}" if image else atlas.name(label))
 
 
 @dataclass(frozen=True, eq=False)
 class PartialDependence:
-    """The mean prediction over some rows, with one `feature` set to each value of `grid`.
+    """The result of `partial_dependence`: the mean prediction over some rows, as one feature is varied.
 
     Attributes
     ----------
-    mean, lower, upper
-        (grid,): its posterior mean, and the central interval at `level`. With more than two classes they are
-        (grid, classes).
-    classes
-        Those whose probability is given, or None for a numeric outcome.
+    feature : str
+        The name of the feature.
+    grid : ndarray of shape (n_values,)
+        The values, or the levels of a factor, to which the feature was set.
+    mean : ndarray of shape (n_values,) or (n_values, n_classes)
+        The posterior mean of the mean prediction at each value. It has a second axis with more than two classes.
+    lower, upper : ndarray, in the shape of `mean`
+        The bounds of the central credible interval.
+    level : float
+        The level of that interval.
+    classes : ndarray or None
+        The classes whose probability is given, or None for a numeric outcome.
     """
 
     feature: str
@@ -136,17 +231,28 @@ class PartialDependence:
     classes: np.ndarray | None
 
     def table(self) -> pd.DataFrame:
-        """A row for each value of the grid, and each class."""
+        """List the partial dependence.
+
+        Returns
+        -------
+        DataFrame
+            One row for each value of the `grid` and each `class`, with the columns `mean`, `lower` and `upper`.
+        """
         each = 1 if self.classes is None else len(self.classes)
         columns = {"grid": self.grid.repeat(each)}
         if self.classes is not None:
             columns["class"] = np.tile(self.classes, len(self.grid))
-        return pd.DataFrame(
-            columns | {name: getattr(self, name).ravel() for name in ("mean", "lower", "upper")}
-        )
+        columns |= {"mean": self.mean.ravel(), "lower": self.lower.ravel(), "upper": self.upper.ravel()}
+        return pd.DataFrame(columns)
 
     def plot(self) -> "Figure":
-        """The curve in its band, or a point with its interval for each level of a factor."""
+        """Plot the curve with its credible band, or a point with its interval for each level of a factor.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure, whose `savefig` writes PDF, SVG or PNG.
+        """
         from pyrogrove.analysis.plots.features import plot_dependence
 
         return plot_dependence(self.table(), self.feature, self.level)
@@ -155,7 +261,7 @@ class PartialDependence:
 def explained_classes(
     outcome: Outcome, label: Any, rows: int, predict: Callable[[], np.ndarray]
 ) -> np.ndarray | None:
-    """For each row, the position of the class to explain; None for a numeric outcome."""
+    """For each row, the position of the class to explain, or None for a numeric outcome."""
     if outcome.classes is None:
         if label is not None:
             raise ValueError("`label` picks a class, and this model predicts a number.")

@@ -10,7 +10,7 @@ from pyrogrove.datasets.tables.cells import spell
 from pyrogrove.datasets.tables.encoding import Column, Encoding
 from pyrogrove.models.likelihoods.outcome import Outcome, central
 
-#: From encoded rows to each draw's expected outcomes (draws, rows), or probabilities (draws, rows, classes).
+#: A function from encoded rows to each draw's expected outcomes (draws, rows), or probabilities (draws, rows, classes).
 Predict = Callable[[np.ndarray], np.ndarray]
 _ROWS_AT_ONCE = 2000
 #: Features enter in at most so many pairs of opposite orders, and in fewer where a row would cost more predictions.
@@ -37,10 +37,10 @@ def explain_rows(predict: Predict, encoding: Encoding, outcome: Outcome, X: Any,
     rng, orders = np.random.default_rng(0), []
     for _ in range(np.clip(_PREDICTIONS // (2 * count), 1, _PAIRS)):
         orders += [turn := rng.permutation(count), count - 1 - turn]
-    turns = np.array(orders)  # when each feature enters
+    turns = np.array(orders)  # This is the step at which each feature enters, in each order.
     entered = turns[:, None, [positions.index(at) for at in encoding.source]] < np.arange(count + 1)[:, None]
 
-    maps, deviations = np.zeros((2, len(starts), len(encoding.columns)))
+    maps, maps_sd = np.zeros((2, len(starts), len(encoding.columns)))
     baseline, step = np.zeros(len(starts)), max(1, _ROWS_AT_ONCE // entered[..., 0].size)
     for first in range(0, len(starts), step):
         last = min(first + step, len(starts))
@@ -52,10 +52,10 @@ def explain_rows(predict: Predict, encoding: Encoding, outcome: Outcome, X: Any,
         values = np.take_along_axis(values, which[None, :, None, None, None], -1)[..., 0]
         values = np.add.reduceat(values * weights[own, None, None], starts[first:last] - own.start, axis=1)
         parts = np.take_along_axis(np.diff(values), turns[None, None], -1).mean(2)
-        maps[first:last, positions], deviations[first:last, positions] = parts.mean(0), parts.std(0)
+        maps[first:last, positions], maps_sd[first:last, positions] = parts.mean(0), parts.std(0)
         baseline[first:last] = values[:, :, 0, 0].mean(0)
     labels = None if outcome.classes is None else outcome.classes[classes]
-    return Explanation(baseline, maps, deviations, np.zeros(len(maps)), labels, names=encoding.columns)
+    return Explanation(baseline, maps, maps_sd, np.zeros(len(maps)), labels, names=encoding.columns)
 
 
 def partial_dependence(
@@ -96,30 +96,26 @@ def _column(encoding: Encoding, feature: str | int) -> Column:
         if feature in (column.position, encoding.columns[column.position]):
             return column
     names = [encoding.columns[column.position] for column in encoding.used]
-    raise ValueError(
-        f"The model uses no feature {feature!r}. It has {', '.join(names[:20])}{', …' * (len(names) > 20)}."
-    )
+    listed = ", ".join(names if len(names) <= 20 else [*names[:20], "…"])
+    raise ValueError(f"The model uses no feature {feature!r}. It has {listed}.")
 
 
 def _typical(column: Column) -> Any:
-    """The median, the commonest level, or for a grouping a new level."""
-    return (
-        len(column.levels) if column.grouping else np.argmax(column.shares) if column.levels else column.fill
-    )
+    """A column's reference value: its median, its commonest level, or a new level if it defines random intercepts."""
+    if column.grouping:
+        return len(column.levels)
+    return np.argmax(column.shares) if column.levels else column.fill
 
 
 def _encoded(column: Column, value: Any) -> np.ndarray:
-    """The columns of a number that is not missing, or of a level given by its position."""
-    own = (
-        np.arange(column.skip, len(column.levels)) == value
-        if column.levels and not column.grouping
-        else [value]
-    )
+    """Encode one value of a column: a number that is not missing, or the position of a level."""
+    one_hot = column.levels and not column.grouping
+    own = np.arange(column.skip, len(column.levels)) == value if one_hot else [value]
     return np.array([*own, *[0] * column.indicator], float)
 
 
 def _spread_over(encoded: np.ndarray, column: Column) -> np.ndarray:
-    """A number's few values, or else even steps over the bulk of them."""
+    """A numeric feature's default grid: its values if they are few, or even steps over their central 95%."""
     known = encoded[encoded[:, 1] == 0, 0] if column.indicator else encoded[:, 0]
     if len(few := np.unique(known)) <= _GRID_POINTS:
         return few

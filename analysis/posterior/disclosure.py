@@ -1,4 +1,4 @@
-"""Labelled draws without what is about single participants."""
+"""Remove from a fit all that describes single participants."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from pyrogrove.datasets.tables.encoding import Encoding
 
 
 def without_names(draws: xr.Dataset, encoding: Encoding | None, rows: int) -> xr.Dataset:
-    """With only those levels named that the `encoding` of so many rows may show."""
+    """The draws without the names of levels that might identify people, in a study of so many `rows`."""
     if encoding is None:
         return draws
     shown = without_people(encoding, rows)
@@ -28,20 +28,20 @@ def without_names(draws: xr.Dataset, encoding: Encoding | None, rows: int) -> xr
 
 
 def without_rows(draws: xr.Dataset) -> xr.Dataset:
+    """The draws without any variable that has a value for each training row."""
     return draws.drop_dims("observation", errors="ignore")
 
 
 def digested(fit: Fit, encoding: Encoding | None) -> Fit:
-    """The fit with a digest in the place of its training rows."""
+    """The fit with a `Digest` instead of its training rows."""
     if fit.digest is not None:
         return fit
-    judged, withheld = (
-        mixing(fit) if fit.markov else {},
-        withheld_columns(encoding, fit.rows) if encoding else (),
-    )
+    withheld = withheld_columns(encoding, fit.rows) if encoding else ()
     return replace(
         fit,
         outcome=replace(fit.outcome, observed=fit.observed[:0].copy()),
         posterior=without_names(without_rows(fit.posterior), encoding, fit.rows),
-        digest=Digest(fit.rows, fit.total_log_likelihood(), judged, fit.doubts, withheld, fit.typical_draw),
+        digest=Digest(
+            fit.rows, fit.total_log_likelihood, mixing(fit), fit.caveats, withheld, fit.typical_draw
+        ),
     )

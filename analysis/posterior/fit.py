@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -9,15 +10,16 @@ import xarray as xr
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.utils.findings import Finding
 
-_LEAD = ("chain", "draw")
+SAMPLE_DIMS = ("chain", "draw")
 
 
 @dataclass(frozen=True)
 class Digest:
-    """What stands in for the training rows in a model without its private part.
+    """The summaries that replace the training rows in a model without its private part.
 
-    `log_likelihood` is summed over the rows, (chain, draw). `mixing` has each judged quantity's R-hat and effective
-    sample size, and `doubts` are those about the family. The `withheld` columns have lost levels.
+    `log_likelihood` has the shape (chain, draw), and is summed over the rows. `mixing` holds the R-hat and effective
+    sample size of each monitored quantity, and `doubts` the family's caveats about the outcome. The `withheld` columns
+    are those that have lost levels which might identify people.
     """
 
     rows: int
@@ -39,11 +41,11 @@ class Fit:
     posterior
         Variables on (chain, draw, ...). `fitted` is the expected outcome of each training row in the
         outcome's units, (chain, draw, observation), or its class probabilities, (chain, draw, observation,
-        category). Beside it is whatever else the likelihood needs, such as a Gaussian's deviation `noise`.
+        category). Beside it is whatever else the likelihood needs, such as the residual standard deviation `noise`.
     sample_stats
-        What the back end recorded, on (chain, draw). May be empty.
+        The statistics that the sampler recorded, on (chain, draw). There may be none.
     backend
-        The name of what made the draws.
+        The name of the sampler or approximation that made the draws.
     markov
         Whether the draws are Markov chains. Draws from an approximation say nothing about convergence.
     monitored
@@ -53,7 +55,7 @@ class Fit:
     extendable
         Whether the estimator can go on from where these chains stopped.
     digest
-        Only in a model that was loaded without its private part, whose outcome and posterior have no rows.
+        Present only in a model that was loaded without its private part, whose outcome and posterior have no rows.
     """
 
     outcome: Outcome
@@ -67,7 +69,7 @@ class Fit:
     digest: Digest | None = None
 
     def need_rows(self, asker: str) -> None:
-        """Refuse what cannot be done without the private part."""
+        """Raise an error that names the `asker`, if the model was loaded without its private part."""
         if self.digest is not None:
             raise ValueError(
                 f"{asker} needs the training rows' results, and this model was loaded without them. They are in its "
@@ -76,12 +78,12 @@ class Fit:
 
     @property
     def rows(self) -> int:
-        """How many were fitted."""
+        """The number of training rows."""
         return len(self.observed) if self.digest is None else self.digest.rows
 
     @property
     def observed(self) -> np.ndarray:
-        """The training outcome; classes as positions along `category`."""
+        """The training outcome. Classes are given as positions along `category`."""
         return self.outcome.observed
 
     @property
@@ -90,18 +92,18 @@ class Fit:
         return {str(name): np.concatenate(x.to_numpy()) for name, x in self.posterior.items()}
 
     @property
-    def doubts(self) -> tuple[Finding, ...]:
-        """Whether the family suits the outcome."""
+    def caveats(self) -> tuple[Finding, ...]:
+        """The ways in which the family may not suit the outcome."""
         return outcome_caveats(self.outcome) if self.digest is None else self.digest.doubts
 
     @property
     def judged(self) -> list[str]:
-        """The variables beside `fitted` that mean the same in every chain."""
+        """The variables, apart from `fitted`, that are identified and so can be checked for convergence."""
         return [name for name in (*self.outcome.monitored, *self.monitored) if name in self.posterior]
 
     @property
     def typical_draw(self) -> int:
-        """The one whose fitted values are nearest to their mean, counted through the chains."""
+        """The index, with the chains end to end, of the draw whose fitted values are nearest to their mean."""
         if self.digest is not None:
             return self.digest.typical_draw
         fitted = self.posterior["fitted"].to_numpy()
@@ -109,14 +111,20 @@ class Fit:
         return int(np.sum((fitted - fitted.mean(0)) ** 2, axis=1).argmin())
 
     def log_likelihood(self) -> xr.DataArray:
-        """The log density of each observed outcome, (chain, draw, observation)."""
-        return _by_observation(self.outcome.log_density, self.posterior)
+        """The log density of each observed outcome, (chain, draw, observation).
 
+        The array is too large to keep, but its sum is kept, so that `total_log_likelihood` need not compute it again.
+        """
+        pointwise = _by_observation(self.outcome.log_density, self.posterior)
+        vars(self)["total_log_likelihood"] = pointwise.sum("observation").to_numpy()
+        return pointwise
+
+    @cached_property
     def total_log_likelihood(self) -> np.ndarray:
-        """Of all the rows, (chain, draw)."""
-        return (
-            self.digest.log_likelihood if self.digest else self.log_likelihood().sum("observation").to_numpy()
-        )
+        """The log-likelihood summed over the training rows, (chain, draw)."""
+        if self.digest is not None:
+            return self.digest.log_likelihood
+        return self.log_likelihood().sum("observation").to_numpy()
 
     def simulate(self, draws: xr.Dataset, rng: np.random.Generator) -> xr.DataArray:
         """One new outcome for each draw and training row, from prior or posterior draws laid out as `posterior`."""
@@ -124,28 +132,25 @@ class Fit:
 
 
 def outcome_caveats(outcome: Outcome) -> tuple[Finding, ...]:
-    """The likelihood's doubts, as findings."""
+    """The family's caveats about an outcome, as findings."""
     return tuple(Finding(d.text, d.kind, d.facts) for d in outcome.likelihood.caveats(outcome.observed))
 
 
 def label_draws(outcome: Outcome, chains: int, summary: Summary) -> xr.Dataset:
-    """The draws of `chains` chains, one after another, laid out as `Fit` asks. Other vectors are by row."""
-    variables = {
-        name: (
-            (*_LEAD, *outcome.axes.get(name, ("observation",))[: values.ndim - 1]),
-            values.reshape(chains, -1, *values.shape[1:]),
-        )
-        for name, values in summary.items()
-    }
-    draws = xr.Dataset(variables)
-    coords = {axis: np.arange(draws.sizes[axis]) for axis in (*_LEAD, "observation")}
-    return draws.assign_coords(
-        coords | ({} if outcome.classes is None else {"category": outcome.classes.astype(str)})
-    )
+    """Lay out a summary, whose chains lie end to end, as `Fit.posterior`. A vector without named axes is by row."""
+    draws = xr.Dataset()
+    for name, values in summary.items():
+        axes = outcome.axes.get(name, ("observation",))[: values.ndim - 1]
+        draws[name] = (*SAMPLE_DIMS, *axes), values.reshape(chains, -1, *values.shape[1:])
+    coords = {axis: np.arange(draws.sizes[axis]) for axis in (*SAMPLE_DIMS, "observation")}
+    if outcome.classes is not None:
+        coords["category"] = outcome.classes.astype(str)
+    return draws.assign_coords(coords)
 
 
 def _by_observation(of_summary: Callable[[Summary], np.ndarray], draws: xr.Dataset) -> xr.DataArray:
-    dims = (*_LEAD, "observation")
+    """Apply a function to one chain at a time, which bounds its temporary arrays."""
+    dims = (*SAMPLE_DIMS, "observation")
     chains = ({str(name): x.values[at] for name, x in draws.items()} for at in range(draws.sizes["chain"]))
     values = np.stack([of_summary(summary) for summary in chains])
     return xr.DataArray(values, dims=dims, coords={dim: draws[dim].to_numpy() for dim in dims})

@@ -4,26 +4,24 @@ import numpy as np
 import torch
 import xarray as xr
 
+from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods.outcome import Outcome
-
-#: Each grouping's name, and its levels.
-Groupings = dict[str, tuple[str, ...]]
-_LEAD = ("chain", "draw")
 
 
 def with_groups(
     draws: xr.Dataset,
     outcome: Outcome,
-    groupings: Groupings,
+    groupings: dict[str, tuple[str, ...]],
     deviations: np.ndarray,
     values: np.ndarray,
     residual: torch.Tensor | float,
 ) -> xr.Dataset:
     """Add `group_deviation`, `group_share` where it is known, and for one output each level's `group_intercept`.
 
-    `deviations` are (draws, groupings) and `values` (draws, outputs, slots). They are in the predictor's units, as
-    is the `residual` variance of each draw. A share is of the variance that the inputs leave.
+    `groupings` gives the levels of each grouping. The intercepts' standard `deviations` have the shape (draws,
+    groupings), and their `values` (draws, outputs, slots). Both are in the predictor's units, as is each draw's
+    `residual` variance. A share is an intraclass correlation: a proportion of the variance that the inputs leave.
     """
     layout = Intercepts(tuple(map(len, groupings.values())))
     variances = deviations.astype(float) ** 2
@@ -36,5 +34,5 @@ def with_groups(
         found["group_intercept"] = "level", outcome.scale * np.delete(values[:, 0], layout.new, axis=1)
         coords["level"] = np.array([f"{name}={level}" for name, own in groupings.items() for level in own])
     shape = draws.sizes["chain"], draws.sizes["draw"], -1
-    variables = {name: ((*_LEAD, axis), x.reshape(shape)) for name, (axis, x) in found.items()}
+    variables = {name: ((*SAMPLE_DIMS, axis), x.reshape(shape)) for name, (axis, x) in found.items()}
     return draws.assign(variables).assign_coords(coords)

@@ -28,9 +28,9 @@ def to_inference_data(
     fit: Fit,
     rng: np.random.Generator,
     *,
-    log_likelihood: bool,
-    posterior_predictive: bool,
-    prior: xr.Dataset | None,
+    log_likelihood: bool = False,
+    posterior_predictive: bool = False,
+    prior: xr.Dataset | None = None,
 ) -> Any:
     """Wrap the groups in the container that the installed ArviZ expects."""
     from pyrogrove.analysis.posterior.libraries import arviz

@@ -1,4 +1,4 @@
-"""The report's sections on what mattered: voxels, features and covariates."""
+"""The report's sections on what mattered: voxels, features, whole images and covariates."""
 
 from typing import Any
 
@@ -6,194 +6,199 @@ import numpy as np
 import pandas as pd
 
 from pyrogrove.analysis import messages
+from pyrogrove.analysis.messages import counted, percent, with_article
 from pyrogrove.analysis.plots.maps import Share, plot_maps
-from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, Fit
 from pyrogrove.analysis.report import figures, verdict
 from pyrogrove.analysis.report.page import Block, Caveat, Picture
 from pyrogrove.analysis.report.subject import Request, Subject
-from pyrogrove.analysis.report.tables import (
-    SHOWN_ROWS,
-    counted,
-    in_words_of,
-    listing,
-    long_listing,
-    summarised,
-)
-from pyrogrove.analysis.selection.features import FeatureEvidence, FeatureSelection
+from pyrogrove.analysis.report.tables import SHOWN_ROWS, in_words_of, listing, long_listing, summarised
+from pyrogrove.analysis.report.verdict import Verdict
+from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
+from pyrogrove.analysis.validation import without
 from pyrogrove.datasets.tables.disclosure import PRIVATE_LEVEL
-from pyrogrove.utils.findings import Finding
+
+#: Some verdicts, and the sections that support them, by heading.
+Part = tuple[list[Verdict], dict[str, list[Block]]]
+_CLAIMS = {"better": "helps", "unclear": "is not shown to help", "worse": "harms"}
 
 
-def selection_sections(
-    subject: Subject, request: Request, earlier: list[verdict.Verdict]
-) -> tuple[list[verdict.Verdict], dict[str, list[Block]]]:
-    """Any verdict on what was selected, in the light of the `earlier` ones, and the sections behind it."""
-    evidence, fdr, atlas = subject.evidence, request.fdr, request.atlas
-    of_study = request.study.caveats if request.study else ()
+def selection_sections(subject: Subject, request: Request, earlier: list[Verdict]) -> Part:
+    """The verdict on what was selected, in the light of the `earlier` ones, and the sections behind it."""
+    evidence = subject.evidence
     if evidence is None:
         return [], {}
     if isinstance(evidence, FeatureEvidence):
-        features, doubts = evidence.select(fdr)
-        summary = _feature_summary(features, fdr, [*doubts, *of_study])
-        return [verdict.selection(*summary, earlier)], {"Features": _features(features, subject.fit)}
-    selection, caveats = evidence.select(fdr), [*evidence.caveats, *of_study]
-    regions = subject.images is not None and len(subject.images.regions) > 0
-    screen = None if regions or selection.mask.any() else evidence.screen(fdr)
-    screen = screen if screen is not None and screen.mask.any() else None
-    answer = verdict.selection(*_voxel_summary(selection, screen, atlas, caveats), earlier)
-    return [answer] if selection.mask.any() or not regions else [], {
-        evidence.space.geometry.noun[1].title(): _voxels(subject.fit, evidence, selection, atlas, caveats),
-        "Where to look": _screen(screen, atlas),
-        "Stability": _stability(request.stability, atlas),
-    }
-
-
-def _scale(fit: Fit) -> str:
-    return fit.outcome.effect_scale()
-
-
-def _voxel_summary(
-    selection: Selection, screen: Selection | None, atlas: Any, caveats: list[Finding]
-) -> tuple[int, str, list[str]]:
-    noun = selection.space.geometry.noun
-    if not (voxels := int(selection.mask.sum())):
+        return _features(evidence, subject.fit, request, earlier)
+    selection, noun = evidence.select(request.fdr), evidence.space.geometry.noun
+    sections = {noun[1].title(): _voxels(subject.fit, evidence, selection, request)}
+    verdicts = []
+    if count := int(selection.mask.sum()):
+        details = [selection.statement, *evidence.caveats, *request.caveats]
+        if request.atlas is not None:
+            top = selection.table(request.atlas).head(3)
+            places = ", ".join(f"{row.region} ({row.voxels:,})" for row in top.itertuples())
+            details.insert(0, f"The atlas regions with the most selected {noun[1]} are: {places}.")
+        answer = f"{counted(count, *noun)} in {counted(len(selection.table()), 'cluster')}."
+        verdicts = [verdict.selection(count, answer, details, earlier)]
+    elif subject.images is None or not len(subject.images.regions):
         details = [
-            f"The highest inclusion probability of any {noun[0]} is {selection.probability.max():.2f}."
+            f"The highest posterior inclusion probability of any {noun[0]} is {selection.probability.max():.2f}."
         ]
-        if screen is not None:
+        screen = evidence.screen(request.fdr)
+        if kept := int(screen.mask.sum()):
             details.append(
-                f"A looser screen, without error control, keeps {counted(int(screen.mask.sum()), *noun)}: "
-                "see “Where to look”."
+                f"A looser screen, without error control, keeps {counted(kept, *noun)}: see “Where to look”."
             )
-        return 0, "", details
-    details = [selection.statement]
-    if atlas is not None:
-        top = selection.table(atlas).head(3)
-        places = ", ".join(f"{row.region} ({row.voxels:,})" for row in top.itertuples())
-        details.insert(0, f"The largest parts lie in: {places}.")
-    return (
-        voxels,
-        f"{counted(voxels, *noun)} in {counted(len(selection.table()), 'cluster')}.",
-        [*details, *caveats],
-    )
+            sections["Where to look"] = _screen(screen, request.atlas)
+        verdicts = [verdict.selection(0, "", details, earlier)]
+    if request.stability is not None:
+        sections["Stability"] = _stability(request.stability, request.atlas)
+    return verdicts, sections
 
 
-def _voxels(
-    fit: Fit, evidence: VoxelEvidence, selection: Selection, atlas: Any, caveats: list[Finding]
-) -> list[Block]:
+def _places(selection: Selection, atlas: Any, caption: str, measure: str = "probability") -> list[Block]:
+    """A selection's table, by atlas region or else by cluster. `measure` names what it was selected by."""
+    table = selection.table(atlas).drop(columns="label", errors="ignore")
+    table = table.rename(columns=lambda name: name.replace("probability", measure))
+    return long_listing(in_words_of(selection.space, table), caption)
+
+
+def _voxels(fit: Fit, evidence: VoxelEvidence, selection: Selection, request: Request) -> list[Block]:
+    space, count = selection.space, int(selection.mask.sum())
+    one, several = space.geometry.noun
     maps: dict[str, Any] = {
-        "Inclusion probability": Share(selection.probability),
+        "Posterior inclusion probability": Share(selection.probability),
         "Selected": selection.mask,
-        "Mean effect": selection.effect,
-        "Deviation of the effect": evidence.effect_sd,
+        "Posterior mean effect": selection.effect,
+        "Posterior SD of the effect": evidence.effect_sd,
     }
-    one, several = selection.space.geometry.noun
     caption = (
-        f"A {one}'s effect is the change in {_scale(fit)} for one unit more in it, averaged "
+        f"A {one}'s effect is the change in {fit.outcome.effect_scale()} when its value rises by one unit, averaged "
         "over the training images. It is an association, not a cause."
     )
-    count, space, caveats = int(selection.mask.sum()), selection.space, list(caveats)
+    caveats = [*evidence.caveats, *request.caveats]
     if fit.posterior.sizes.get("category", 0) > 2:
         caveats.append(messages.strongest_class())
     if not space.mask_given and space.geometry.overfills(space.mask):
         caveats.append(messages.wide_mask(float(space.mask.mean())))
-    blocks: list[Block] = [
-        f"The selection holds {counted(count, one, several)}. {selection.statement}"
-        if count
-        else f"No {one} was selected.",
-        *map(Caveat, caveats),
-        Picture(plot_maps(maps, selection.space), caption),
-    ]
-    if atlas is not None:
-        blocks += long_listing(
-            in_words_of(space, selection.table(atlas).drop(columns="label")),
-            f"Selected {several} by atlas region.",
-        )
-    return blocks + long_listing(
-        in_words_of(space, selection.table()),
-        f"Clusters of touching {several}, with peaks {space.geometry.peak_unit}.",
+    found = f"The selection holds {counted(count, one, several)}. {selection.statement}"
+    blocks: list[Block] = [found if count else f"No {one} was selected.", *map(Caveat, caveats)]
+    blocks.append(Picture(plot_maps(maps, space), caption))
+    if request.atlas is not None:
+        blocks += _places(selection, request.atlas, f"The selected {several}, by atlas region.")
+    caption = (
+        f"The clusters of adjacent selected {several}. Their peaks are given {space.geometry.peak_unit}."
     )
+    return blocks + _places(selection, None, caption)
 
 
-def _screen(screen: Selection | None, atlas: Any) -> list[Block]:
-    """Where the signal lies, for a fit that is sure of no single voxel."""
-    if screen is None:
-        return []
-    (one, several), table = (
-        screen.space.geometry.noun,
-        screen.table(atlas).drop(columns="label", errors="ignore"),
-    )
+def _screen(screen: Selection, atlas: Any) -> list[Block]:
+    """Where the signal lies, for a fit that selects no single voxel and no region."""
+    one, several = screen.space.geometry.noun
+    maps: dict[str, Any] = {
+        "Probability of a non-zero weight": Share(screen.probability),
+        "Screened in": screen.mask,
+    }
+    caption = f"The posterior probability that any unit gives a {one} a non-zero weight, and the {several} screened in."
     return [
-        f"No single {one} is sure enough to be selected, but the model is confident that these have some weight.",
+        f"No single {one} is certain enough to be selected, but the {several} below very probably have some weight.",
         Caveat(
-            "This screen is the paper's first stage. It takes in a halo around each true region, so its share "
-            f"of false {several} is not controlled. Treat these places as candidates, not as findings."
+            "This screen is the first stage of Wu, Wu and Kang (2025). It includes a halo around each true region, so "
+            "its false discovery rate is not controlled. Treat these places as candidates, not as findings."
         ),
-        Picture(
-            plot_maps(
-                {"Probability of any weight": Share(screen.probability), "Screened in": screen.mask},
-                screen.space,
-            ),
-            f"The probability that any unit gives a {one} a weight, and the {several} screened in.",
-        ),
-        *long_listing(in_words_of(screen.space, table), f"Screened {several}."),
+        Picture(plot_maps(maps, screen.space), caption),
+        *_places(screen, atlas, f"The {several} that passed the screen."),
     ]
 
 
-def _stability(stability: Selection | None, atlas: Any) -> list[Block]:
-    if stability is None:
-        return []
+def _stability(stability: Selection, atlas: Any) -> list[Block]:
+    one, several = stability.space.geometry.noun
     maps: dict[str, Any] = {"Stability": Share(stability.probability), "Stable": stability.mask}
     if isinstance(stability, Stability):
         maps["In a region"] = Share(stability.regions.probability)
-    table = stability.table(atlas).rename(columns=lambda name: name.replace("probability", "stability"))
-    one, several = stability.space.geometry.noun
+    caption = (
+        f"The proportion of fits to random subsamples that selected each {one}, or included it in a region."
+    )
     return [
-        f"{counted(int(stability.mask.sum()), one, several)} passed. {stability.statement}",
+        f"Stability selection kept {counted(int(stability.mask.sum()), one, several)}. {stability.statement}",
         *map(Caveat, stability.problems),
-        Picture(
-            plot_maps(maps, stability.space),
-            f"The share of fits to random subsamples that selected each {one}, or had it in a region.",
-        ),
-        *long_listing(in_words_of(stability.space, table), f"Stable {several}."),
+        Picture(plot_maps(maps, stability.space), caption),
+        *_places(stability, atlas, f"The stable {several}.", "stability"),
     ]
 
 
-def _feature_summary(
-    selection: FeatureSelection, fdr: float, caveats: list[Finding]
-) -> tuple[int, str, list[str]]:
+def _features(evidence: FeatureEvidence, fit: Fit, request: Request, earlier: list[Verdict]) -> Part:
+    selection, caveats = evidence.select(request.fdr)
     chosen = selection.table()["feature"]
-    if chosen.empty:
-        return 0, "", []
-    listed = ", ".join(chosen[:SHOWN_ROWS]) + (", ..." if len(chosen) > SHOWN_ROWS else ".")
-    meaning = (
-        "Each helps to predict the outcome given the other features. Under the model, at most "
-        f"{100 * fdr:g}% of them are expected to be false."
-    )
-    return (
-        len(chosen),
-        f"{len(chosen):,} of {counted(len(selection.names), 'feature')}.",
-        [listed, meaning, *caveats],
-    )
-
-
-def _features(selection: FeatureSelection, fit: Fit) -> list[Block]:
-    probability = pd.Series(selection.scores["inclusion_probability"], selection.names)
+    details = [
+        f"The selected features are: {', '.join(chosen[:SHOWN_ROWS])}{', …' if len(chosen) > SHOWN_ROWS else '.'}",
+        "Each of them helps to predict the outcome given the other features. Under the model, the expected false "
+        f"discovery proportion is at most {percent(request.fdr)}.",
+        *caveats,
+        *request.caveats,
+    ]
+    answer = f"{len(chosen):,} of {counted(len(selection.names), 'feature')}."
     caption = (
-        "The selected features are blue. Of features that carry the same information, none need be selected."
+        "The selected features are blue. When several features carry the same information, they share the "
+        "probability, and it is possible that none of them is selected."
     )
     if "grouping" in fit.posterior.coords:
-        caption += " A column that has random intercepts is no candidate."
-    return [
+        caption += " A column that defines random intercepts is not a candidate for selection."
+    probability = pd.Series(selection.scores["inclusion_probability"], selection.names)
+    blocks: list[Block] = [
         Picture(figures.feature_inclusion(probability, selection.mask), caption),
         listing(selection.table(selected_only=False), "All features", folded=True),
     ]
+    return [verdict.selection(len(chosen), answer, details if len(chosen) else [], earlier)], {
+        "Features": blocks
+    }
+
+
+def image_sections(fit: Fit, request: Request) -> Part:
+    """What each of a subject's several images adds to the prediction. There is nothing to say of a single image."""
+    if "image_contribution" not in fit.posterior:
+        return [], {}
+    table = summarised(fit.posterior["image_contribution"], "contribution", request.level)
+    scale = fit.outcome.effect_scale(request.outcome)
+    sizes = "; ".join(
+        f"{name} {x.contribution:.3g} ({x.low:.2g} to {x.high:.3g})" for name, x in table.iterrows()
+    )
+    details = [
+        f"Replacing an image by its training mean changes {scale}. Over the training rows, these changes have the "
+        f"following standard deviations, with {percent(request.level)} credible intervals: {sizes}. A standard "
+        "deviation is never zero, so by itself it is no evidence that an image matters."
+    ]
+    facts = {"contributions": table["contribution"].to_dict()}
+    reduced = [without(name) for name in table.index]
+    if request.validation is not None and set(reduced) <= set(request.validation.predictions):
+        gains = request.validation.compare().loc[reduced].set_axis(table.index)
+        facts["gains"] = gains["gain"].to_dict()
+        answer = f"On new cases, {'; '.join(f'{name} {_CLAIMS[x]}' for name, x in gains['verdict'].items())}."
+        found = "; ".join(
+            f"{name} {x.gain:+.3f} ({x.low:+.3f} to {x.high:+.3f})" for name, x in gains.iterrows()
+        )
+        details.insert(
+            0, f"Compared with its training mean, each image changes the held-out score by: {found}."
+        )
+    else:
+        answer = "Not tested on new cases."
+        details.append("Cross-validate to find out which of the images help.")
+    for name in ("length_scale", "prior_inclusion"):
+        if name in fit.posterior:
+            table[name] = fit.posterior[name].median(SAMPLE_DIMS).to_series()
+    caption = (
+        f"A contribution is the standard deviation of what an image adds to {scale}. The model is not refitted without "
+        "the image, so images that carry the same information share the credit, and either might suffice alone."
+    )
+    found_verdict = Verdict("images", "What does each image add?", answer, "plain", tuple(details), facts)
+    return [found_verdict], {"Images": [listing(table.reset_index(), caption, request.level)]}
 
 
 def covariate_effects(subject: Subject, level: float) -> list[Block]:
-    """An image model's table of them, if it has any. The terms of lesion volume mean nothing one by one."""
+    """An image model's covariate effects. The terms of lesion volume are omitted, as none has a meaning by itself."""
     fit, terms = subject.fit, subject.images.volume_terms if subject.images else []
     if "covariate_effect" not in fit.posterior or fit.posterior.sizes["covariate"] <= len(terms):
         return []
@@ -201,13 +206,14 @@ def covariate_effects(subject: Subject, level: float) -> list[Block]:
     table = table[
         [PRIVATE_LEVEL not in x and x not in terms for x in table.index.get_level_values("covariate")]
     ]
-    caption = f"The change in {_scale(fit)} for one unit of each covariate, with the image held fixed."
+    caption = (
+        f"The change in {fit.outcome.effect_scale()} when a covariate rises by one unit and the image is held fixed, "
+        "as a posterior mean with its credible interval."
+    )
     blocks: list[Block] = [listing(table.reset_index(), caption, level)]
     if ratio := fit.outcome.likelihood.effect_ratio:
-        ratios = table.apply(np.exp).rename(columns={"effect": ratio})
+        ratios = table.apply(np.exp).rename(columns={"effect": ratio}).reset_index()
         blocks.append(
-            listing(
-                ratios.reset_index(), f"The same as a {ratio}, which is 1 where there is no effect.", level
-            )
+            listing(ratios, f"Each effect as {with_article(ratio)}, which is 1 if there is no effect.", level)
         )
     return blocks

@@ -1,20 +1,19 @@
 """A methods paragraph for a paper, made from the fit itself, with the works that it cites."""
 
 import platform
+from collections.abc import Iterable, Iterator
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyrogrove.analysis.messages import percent
+from pyrogrove.analysis.messages import counted, percent, with_article
+from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS
+from pyrogrove.analysis.report.outcomes import family_name
 from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
-from pyrogrove.analysis.report.tables import counted
 from pyrogrove.analysis.selection.features import FeatureEvidence
-from pyrogrove.models.likelihoods import Gaussian
 from pyrogrove.models.likelihoods.outcome import central
-from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.spectral import SpectralBasis
 
 _WORKS = {
@@ -38,211 +37,188 @@ _WORKS = {
     "Society B 87:1025.",
 }
 _BACK_ENDS = {
-    "sghmc": ("preconditioned Langevin dynamics with momentum", "Chen, Fox and Guestrin 2014"),
-    "sgld": ("Langevin dynamics", "Welling and Teh 2011"),
-    "psgld": ("preconditioned Langevin dynamics", "Welling and Teh 2011"),
-    "hmc": ("Hamiltonian Monte Carlo", None),
-    "nuts": ("the No-U-Turn sampler", "Hoffman and Gelman 2014"),
-    "svi": ("stochastic variational inference", None),
-    "map": ("its mode", None),
-    "metropolis": ("Metropolis–Hastings", None),
-    "evidence": ("Laplace's method", "MacKay 1992"),
+    "sghmc": "preconditioned Langevin dynamics with momentum (Chen, Fox and Guestrin 2014)",
+    "sgld": "Langevin dynamics (Welling and Teh 2011)",
+    "psgld": "preconditioned Langevin dynamics (Welling and Teh 2011)",
+    "hmc": "Hamiltonian Monte Carlo",
+    "nuts": "the No-U-Turn sampler (Hoffman and Gelman 2014)",
+    "svi": "stochastic variational inference",
+    "map": "its mode",
+    "metropolis": "Metropolis–Hastings",
+    "evidence": "Laplace's method (MacKay 1992)",
 }
 
 
-class _Citations(set[str]):
-    def __call__(self, work: str | None) -> str:
-        """The words that cite a work, which is then listed."""
-        if work is None:
-            return ""
-        self.add(work)
-        return f" ({work})"
-
-
 def methods(subject: Subject, request: Request, checks: pd.DataFrame) -> list[Block]:
-    """The paragraph, and a line for each work. `checks` is the table of `diagnose`."""
-    cite, images = _Citations(), subject.images
-    model = _table_model(subject, cite) if images is None else _image_model(subject, images, cite)
+    """The paragraph, and a line for each work that it cites. `checks` is the table of `diagnose`."""
+    images = subject.images
+    model = _table_model(subject) if images is None else _image_model(subject, images)
     sentences = [
-        f"We predicted {request.outcome or 'the outcome'} in {subject.fit.rows:,} cases from {model}",
+        f"We predicted {request.outcome or 'the outcome'} in {subject.fit.rows:,} cases from {subject.inputs}{model}",
         *_outcome_and_groups(subject),
-        *([_image_priors(subject, images, request.level, cite)] if images else []),
-        _sampling(subject, checks, cite),
-        *_claims(subject, request, cite),
-        f"The analysis used {subject.maker} with Pyro {version('pyro-ppl')}{cite('Bingham et al. 2019')}, PyTorch "
+        *(_image_priors(subject, images, request.level) if images else []),
+        _sampling(subject, checks),
+        *_analyses(subject, request),
+        f"The analysis used {subject.maker} with Pyro {version('pyro-ppl')} (Bingham et al. 2019), PyTorch "
         f"{version('torch')} and ArviZ {version('arviz')}, on Python {platform.python_version()}.",
     ]
-    return [" ".join(sentences), *(f"{work}. {_WORKS[work]}" for work in sorted(cite))]
+    paragraph = " ".join(sentences)
+    return [paragraph, *(f"{work}. {source}" for work, source in _WORKS.items() if f"({work})" in paragraph)]
 
 
-def _likelihood(subject: Subject) -> str:
-    family = subject.fit.outcome.likelihood
-    name = "warped Gaussian" if subject.fit.outcome.warp else family.known_as or type(family).__name__
-    return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name} likelihood"
-
-
-def _outcome_and_groups(subject: Subject) -> list[str]:
-    said, posterior = [], subject.fit.posterior
-    outcome = subject.fit.outcome
-    plain = outcome.class_count or (type(outcome.likelihood) is Gaussian and not outcome.warp)
+def _outcome_and_groups(subject: Subject) -> Iterator[str]:
+    outcome, posterior = subject.fit.outcome, subject.fit.posterior
+    plain = outcome.class_count or (outcome.likelihood.is_normal and not outcome.warp)
     if subject.images is None and not plain:
-        said.append(f"The outcome had {_likelihood(subject)}.")
+        yield f"The outcome was modelled with {with_article(family_name(outcome))} likelihood."
     if outcome.reason:
-        said.append(f"The likelihood was chosen from the training outcome alone. {outcome.reason}")
+        yield f"The likelihood was chosen from the training outcome alone. {outcome.reason}"
     if outcome.warp:
-        said.append(
-            "The warp was a broken line through its quantiles and their normal scores, straightened as far as a "
-            "simpler model's likelihood favoured, and fixed before the fit."
+        yield (
+            "The warping function was piecewise linear, and mapped the outcome's quantiles to their normal scores. It "
+            "was shrunk towards a straight line as far as a simpler model's likelihood favoured, and was fixed before "
+            "the fit."
         )
     if "grouping" in posterior.coords:
-        names = " and of ".join(posterior["grouping"].values)
-        said.append(
-            f"The levels of {names} had normal random intercepts, with log-normal priors on their deviations."
+        yield (
+            f"The levels of {' and of '.join(posterior['grouping'].values)} had normal random intercepts, with "
+            "log-normal priors on their standard deviations."
         )
-    return said
 
 
-def _image_model(subject: Subject, images: ImageFacts, cite: _Citations) -> str:
-    model, space, posterior = images.model, images.regions.space, subject.fit.posterior
-    size = "" if space.affine is None else f" of {' × '.join(f'{x:.3g}' for x in space.spacing)} mm"
-    size = f", with voxels{size}" if size and len(space.layers) > 1 else size
+def _image_model(subject: Subject, images: ImageFacts) -> str:
+    """The end of the first sentence, which names the model, and the sentences on its covariates."""
+    model, space = images.model, images.regions.space
+    text = f" (voxel size {space.geometry.voxel_size})" if space.geometry.voxel_size else ""
     if model.activation is None:
-        kind = f"a linear soft-thresholded Gaussian process model{cite('Kang, Reich and Staicu 2018')}"
+        text += ", using a linear soft-thresholded Gaussian process model (Kang, Reich and Staicu 2018)"
     else:
         units = counted(model.prior.units, f"{model.activation} unit")
-        dense = f" and dense layers of {', '.join(map(str, model.dense_layers))} units" * bool(
-            model.dense_layers
-        )
-        kind = f"a spatially varying neural network{cite('Wu, Wu and Kang 2025')} with {units}{dense}"
-    text = f"{subject.inputs}{size}, by {kind}, under {_likelihood(subject)}."
-    if link := subject.settings.get("link"):
-        text = f"{text[:-1]} with the {link} link."
-    if linear := [x for x in np.array(posterior.coords.get("covariate", [])) if x not in images.volume_terms]:
-        text += f" These covariates entered linearly: {', '.join(linear)}."
+        text += f", using a spatially varying neural network (Wu, Wu and Kang 2025) with {units}"
+        if model.dense_layers:
+            text += f" and dense layers of {', '.join(map(str, model.dense_layers))} units"
+    text += f", under {with_article(family_name(subject.fit.outcome))} likelihood"
+    text += f" with the {link} link." if (link := subject.settings.get("link")) else "."
+    covariates = np.array(subject.fit.posterior.coords.get("covariate", []))
+    if linear := [name for name in covariates if name not in images.volume_terms]:
+        text += f" These covariates entered the model linearly: {', '.join(linear)}."
     if images.volume_terms:
-        spline = ", and a linear spline in its logarithm, under a prior whose scale was learnt" * bool(
-            model.volume
+        text += (
+            " The model was adjusted for lesion volume, with the volume and its square root as covariates."
         )
-        text += f" Lesion volume entered as a covariate: by itself and its square root{spline}."
+        if model.volume:
+            text += " A linear spline in the log volume was added, under a prior whose scale was estimated."
     elif space.sparse:
         text += " Lesion volume was not added as a covariate."
     return text
 
 
-def _image_priors(subject: Subject, images: ImageFacts, level: float, cite: _Citations) -> str:
-    whole, posterior, kernel = images.model.prior, subject.fit.posterior, subject.settings["kernel"]
-    prior, layers = whole.parts[0] if isinstance(whole, JointPrior) else whole, images.regions.space.layers
-    geometry = next(iter(layers.values())).geometry
+def _image_priors(subject: Subject, images: ImageFacts, level: float) -> Iterator[str]:
+    model, layers, kernel = images.model, images.regions.space.layers, subject.settings["kernel"]
+    priors, geometry = getattr(model.prior, "parts", [model.prior]), next(iter(layers.values())).geometry
+    prior, (one, several) = priors[0], geometry.noun
 
-    def learnt(name: str, unit: str = "", names: Any = layers) -> str:
-        each = posterior[name].quantile([0.5, *central(level)], ("chain", "draw")).values.reshape(3, -1).T
+    def estimated(name: str, unit: str = "", labels: Iterable[str] = layers) -> str:
+        quantiles = subject.fit.posterior[name].quantile([0.5, *central(level)], SAMPLE_DIMS)
         found = (
-            f"{f'{image}: ' * bool(image)}median {middle:.3g}{unit}, {percent(level)} interval {low:.3g} to {high:.3g}"
-            for image, (middle, low, high) in zip(names, each, strict=True)
+            f"{f'{label}: ' if label else ''}posterior median {middle:.3g}{unit}, {percent(level)} credible interval "
+            f"{low:.3g} to {high:.3g}"
+            for label, (middle, low, high) in zip(labels, quantiles.values.reshape(3, -1).T, strict=True)
         )
-        return f"was learnt ({'; '.join(found)})"
+        return f"was estimated ({'; '.join(found)})"
 
-    if prior.basis.learns_length_scale:
-        length = learnt("length_scale", geometry.length_unit)
-    else:
-        length = f"was fixed at {prior.basis.length_scales[0]:.3g}{geometry.length_unit}"
-    if prior.threshold is None:
-        sparsity = (
-            f"the share of {geometry.noun[1]} with a weight, under a logit-normal prior of median "
-            f"{prior.inclusion_median:g} and deviation {prior.inclusion_spread:g}, {learnt('prior_inclusion')}"
-        )
-    else:
-        sparsity = f"the threshold was fixed at {prior.threshold:.3g} deviations"
-    name = (
-        {"matern": "Matérn (ν = 1.5)"}.get(kernel, kernel.replace("_", " "))
-        if isinstance(kernel, str)
-        else kernel
-    )
+    if isinstance(kernel, str):
+        kernel = "Matérn (ν = 1.5)" if kernel == "matern" else kernel.replace("_", " ")
     functions = "basis functions"
     if isinstance(prior.basis, SpectralBasis):
-        functions = f"Laplace–Beltrami eigenfunctions of the mesh{cite('Borovitskiy et al. 2020')}"
-    several = " Each image had its own weight maps, and a learnt share of the units' prior variance." * (
-        len(layers) > 1
+        functions = "Laplace–Beltrami eigenfunctions of the mesh (Borovitskiy et al. 2020)"
+    yield (
+        f"Each weight map had a soft-thresholded Gaussian process prior with the {kernel} kernel, represented by "
+        f"{model.prior.functions:,} {functions}."
     )
-    scaled = diffuse = ""
-    if any(powers := [part.scaling_power for part in getattr(whole, "parts", [whole])]):
-        chosen = ", chosen by empirical Bayes" * (subject.settings["scaling_power"] == "auto")
-        scaled = (
-            f" Each {geometry.noun[0]} was divided by its standard deviation to the power of "
-            f"{' and '.join(f'{power:.2f}' for power in powers)}{chosen}."
+    if prior.basis.learns_length_scale:
+        yield f"Its length scale {estimated('length_scale', geometry.length_unit)}."
+    else:
+        yield f"Its length scale was fixed at {prior.basis.length_scales[0]:.3g}{geometry.length_unit}."
+    if prior.threshold is None:
+        yield (
+            f"The proportion of {several} with a non-zero weight had a logit-normal prior (median "
+            f"{prior.inclusion_median:g}, standard deviation {prior.inclusion_spread:g} on the logit scale), and "
+            f"{estimated('prior_inclusion')}."
         )
-    if images.model.diffuse:
-        parts = ["between levels", "within levels"] if images.model.diffuse.parts > 1 else [""]
-        diffuse = (
-            f" A diffuse linear effect of all {geometry.noun[1]}, with independent normal weights, was added to the "
-            f"predictor. Its standard deviation over the images {learnt('diffuse_scale', names=parts)}. Effects "
-            "include it, while selections and regions are of effects beyond it."
+    else:
+        yield f"The threshold was fixed at {prior.threshold:.3g} prior standard deviations."
+    yield "All other weights had zero-mean normal priors."
+    if len(priors) > 1:
+        yield "Each image had its own weight maps, and its share of the units' prior variance was estimated."
+    if any(part.scaling_power for part in priors):
+        powers = " and ".join(f"{part.scaling_power:.2f}" for part in priors)
+        chosen = ", chosen by empirical Bayes" if subject.settings["scaling_power"] == "auto" else ""
+        yield f"Each {one} was divided by its standard deviation raised to the power of {powers}{chosen}."
+    if model.diffuse:
+        parts = ["between levels", "within levels"] if model.diffuse.parts > 1 else [""]
+        yield (
+            f"A diffuse linear effect of all {several}, with independent normal weights, was added to the predictor. "
+            f"Its standard deviation over the images {estimated('diffuse_scale', labels=parts)}. The reported effects "
+            "include it, whereas selections and regions concern the effects beyond it."
         )
-    return (
-        f"Each weight map had a soft-thresholded Gaussian process prior with the {name} kernel, in "
-        f"{whole.functions:,} {functions}. Its length scale {length}, and {sparsity}. Other weights had "
-        f"zero-mean normal priors.{several}{scaled}{diffuse}"
-    )
 
 
-def _table_model(subject: Subject, cite: _Citations) -> str:
+def _table_model(subject: Subject) -> str:
+    """The end of the first sentence, which names the model."""
     settings, name = subject.settings, subject.name
-    if name.startswith("BayesianTree"):
-        one = settings["n_trees"] == 1
-        kind = "Bayesian CART" if one else f"a sum of {settings['n_trees']} Bayesian trees"
-        kind += cite(f"Chipman, George and McCulloch {1998 if one else 2010}")
-        kind += (
+    model = "a Bayesian neural network with one hidden layer and zero-mean normal priors on its weights"
+    if name.startswith("BNT"):
+        model = (
+            f"a Bayesian neural tree (Chakraborty, Kamat and Chakraborty 2019), in which trees feed {model}"
+        )
+    elif name.startswith("BayesianTree"):
+        model = "Bayesian CART (Chipman, George and McCulloch 1998)"
+        if settings["n_trees"] > 1:
+            model = f"a sum of {settings['n_trees']} Bayesian trees (Chipman, George and McCulloch 2010)"
+        model += (
             f", in which a node at depth d splits with the prior probability {settings['split_probability']:g} / "
             f"(1 + d)^{settings['depth_penalty']:g}"
         )
-    else:
-        kind = "a Bayesian network with one hidden layer and zero-mean normal priors on its weights"
-        if name.startswith("BNT"):
-            paper = cite("Chakraborty, Kamat and Chakraborty 2019")
-            kind = f"a Bayesian neural tree{paper}, in which trees feed {kind}"
-    return f"{subject.inputs}, by {name}: {kind}."
+    return f", using {name}: {model}."
 
 
-def _sampling(subject: Subject, checks: pd.DataFrame, cite: _Citations) -> str:
-    fit, steps = subject.fit, subject.images and subject.images.steps
-    words, work = _BACK_ENDS.get(fit.backend, (fit.backend, None))
+def _sampling(subject: Subject, checks: pd.DataFrame) -> str:
+    fit, sizes = subject.fit, subject.fit.posterior.sizes
+    method = _BACK_ENDS.get(fit.backend, fit.backend)
     if not fit.markov:
-        return f"The posterior was approximated by {words}{cite(work)}."
-    text = (
-        f"The posterior was sampled by {words}{cite(work)}, in {counted(fit.posterior.sizes['chain'], 'chain')} of "
-        f"{fit.posterior.sizes['draw']:,} draws"
-    )
-    if steps:
-        warmup, thin, batch = steps
-        gradients = "exact gradients" if batch >= fit.rows else f"minibatches of {batch:,}"
-        text += f", {counted(thin, 'step')} apart after {warmup:,} of warm-up, with {gradients}"
+        return f"The posterior was approximated by {method}."
+    text = f"The posterior was sampled by {method}, in {counted(sizes['chain'], 'chain')} of {sizes['draw']:,} draws"
+    if subject.images and subject.images.steps:
+        warmup, thin, batch = subject.images.steps
+        gradients = "full-data gradients" if batch >= fit.rows else f"minibatches of {batch:,} cases"
+        text += f", taken {counted(thin, 'step')} apart after {warmup:,} warm-up steps, with {gradients}"
     if checks["r_hat"].isna().all():
-        return f"{text}. These are too few to judge convergence."
+        return f"{text}. These draws were too few to judge convergence."
     return (
-        f"{text}. Over the monitored quantities, R-hat{cite('Vehtari et al. 2021')} was at most "
-        f"{checks['r_hat'].max():.2f} and the effective sample size at least {checks['ess_bulk'].min():.0f}"
-        + (", and the run did not pass the checks of convergence." if checks.attrs["problems"] else ".")
+        f"{text}. Over the monitored quantities, R-hat (Vehtari et al. 2021) was at most "
+        f"{checks['r_hat'].max():.2f} and the effective sample size was at least {checks['ess_bulk'].min():.0f}"
+        + (", and the run did not pass the convergence checks." if checks.attrs["problems"] else ".")
     )
 
 
-def _claims(subject: Subject, request: Request, cite: _Citations) -> list[str]:
-    said, fdr = [], request.fdr
+def _analyses(subject: Subject, request: Request) -> Iterator[str]:
+    fdr = request.fdr
     if subject.images is not None:
-        said.append(
-            "Disjoint regions were grown from the places where the draws' effects peak, until each held a peak with "
-            f"a posterior probability of at least {1 - fdr:g}, of one sign unless the region was too small to hold a "
-            f"strong one by chance. This bounds their Bayesian false discovery rate by {fdr:g}, and gave "
+        yield (
+            "Disjoint regions were grown from the places where the posterior draws of the effect peak, until each "
+            f"contained a peak with a posterior probability of at least {1 - fdr:g}. The peak had to have a consistent "
+            "sign, unless the region was too small to contain a strong peak by chance. This procedure bounds the "
+            f"regions' Bayesian false discovery rate by {fdr:g}, and gave "
             f"{counted(len(subject.images.regions), 'region')}."
         )
         if request.atlas is not None and subject.images.corrected:
-            said.append(
-                "The effects of the atlas's regions were corrected for shrinkage by one step for each draw"
-                f"{cite('Yiu, Fong, Holmes and Rousseau 2025')}."
+            yield (
+                "The effects of the atlas regions were corrected for shrinkage by a one-step correction of each "
+                "posterior draw (Yiu, Fong, Holmes and Rousseau 2025)."
             )
     elif isinstance(subject.evidence, FeatureEvidence):
-        said.append(
-            f"Features were selected by inclusion probability, at a Bayesian false discovery rate of {fdr:g}."
-        )
+        rate = f"a Bayesian false discovery rate of {fdr:g}"
+        yield f"Features were selected by their posterior inclusion probabilities, at {rate}."
     if request.validation is not None:
-        said.append(f"Predictions were scored in {request.validation.design}.")
-    return said
+        yield f"Predictions were scored in {request.validation.design}."

@@ -1,31 +1,35 @@
 """What the report says of the outcome's family, and of the groups that have random intercepts."""
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 
-from pyrogrove.analysis.messages import percent
-from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.messages import percent, with_article
+from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, Fit
 from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.tables import listing, long_listing, summarised
 from pyrogrove.analysis.report.verdict import Verdict
-from pyrogrove.models.likelihoods import Gaussian, Ordinal
 from pyrogrove.models.likelihoods.outcome import Outcome
 
 _FEWEST_ROWS = 30
-_MOST_LEAVING = 0.1  # of the intervals, which may pass a bound of the outcome
-_MOST_SKEW, _MOST_KURTOSIS = 1.0, 3.0  # of the residuals; the latter is beyond a normal's
+_MOST_LEAVING = 0.1  # This proportion of the predictive intervals may pass a bound of the outcome.
+_MOST_SKEWNESS, _MOST_EXCESS_KURTOSIS = 0.5, 3.0  # These limits apply to the residuals.
 _ADVICE = {
-    "ordinal": "Use family='ordinal' (--family ordinal), which takes the outcome by its order alone.",
+    "ordinal": "Use family='ordinal' (--family ordinal), which relies only on the order of the outcome's values.",
     "negative_binomial": "If it counts events, use family='negative_binomial' (--family negative_binomial). If it is a "
     "score on a scale, use family='ordinal'.",
-    "student_t": "Use family='student_t' (--family student_t), on which outliers have little hold.",
+    "student_t": "Use family='student_t' (--family student_t), which is robust to outliers.",
 }
 
 
+def family_name(outcome: Outcome) -> str:
+    """What the field calls the outcome's likelihood."""
+    family = outcome.likelihood
+    return "warped Gaussian" if outcome.warp else family.known_as or type(family).__name__
+
+
 def family_verdict(fit: Fit, level: float) -> list[Verdict]:
-    """What `family="auto"` chose and why, and any doubt about a plain Gaussian."""
-    return [*_choice(fit.outcome), *_doubt(fit, level)]
+    """What `family="auto"` chose and why, and a warning if a plain Gaussian does not suit the outcome."""
+    return [*_choice(fit.outcome), *_gaussian_check(fit, level)]
 
 
 def _choice(outcome: Outcome) -> list[Verdict]:
@@ -33,25 +37,18 @@ def _choice(outcome: Outcome) -> list[Verdict]:
         return []
     if outcome.warp is not None:
         family, answer = "warped_gaussian", "As a Gaussian, after a transformation."
-        how = "A rising transformation took it towards normal scores, and all results are back in its own units."
-    elif isinstance(ordinal := outcome.likelihood, Ordinal):
+        how = "It was transformed monotonically towards normal scores. All results are given in its original units."
+    elif levels := list(outcome.likelihood.level_names.values()):
         family, answer = "ordinal", "As ordered levels."
-        low, high = (
-            ordinal.labels[:: len(ordinal.labels) - 1]
-            if ordinal.labels
-            else (f"{ordinal.levels[at]:g}" for at in (0, -1))
+        how = (
+            f"It has {with_article(family_name(outcome))} likelihood. Results are given in its original units, and "
+            f"stay between {levels[0]} and {levels[-1]}."
         )
-        how = f"It has an ordered probit likelihood. Results are in its own units, and stay between {low} and {high}."
     else:
-        family, answer, how = (
-            "gaussian",
-            "As a Gaussian.",
-            "Predictions may pass the range of the training rows.",
-        )
-    details = (
-        f"{outcome.reason} {how}",
-        "This was chosen from the training outcome alone. Naming a `family` turns it off.",
-    )
+        family, answer = family_name(outcome).lower(), f"As {with_article(family_name(outcome))}."
+        how = "Predictions may fall outside the range of the training outcome."
+    off = "The likelihood was chosen from the training outcome alone. Name a `family` to choose it yourself."
+    details = f"{outcome.reason} {how}", off
     return [
         Verdict(
             "chosen_family", "How was the outcome modelled?", answer, "plain", details, {"family": family}
@@ -59,39 +56,34 @@ def _choice(outcome: Outcome) -> list[Verdict]:
     ]
 
 
-def _doubt(fit: Fit, level: float) -> list[Verdict]:
-    """Which family to use, if a plain Gaussian fit's outcome is plainly bounded, counted, skewed or heavy-tailed."""
+def _gaussian_check(fit: Fit, level: float) -> list[Verdict]:
+    """Which family to use, if a plain Gaussian fit's outcome is clearly bounded, counted, skewed or heavy-tailed."""
     y = fit.observed
-    if type(fit.outcome.likelihood) is not Gaussian or fit.outcome.warp or len(y) < _FEWEST_ROWS:
+    if not fit.outcome.likelihood.is_normal or fit.outcome.warp or len(y) < _FEWEST_ROWS:
         return []
-    draws = fit.posterior["fitted"], fit.posterior["noise"] * fit.posterior.get("noise_factor", 1)
-    fitted, noise = (own.mean(("chain", "draw")).to_numpy() for own in draws)
+    fitted = fit.posterior["fitted"].mean(SAMPLE_DIMS).to_numpy()
+    noise = (fit.posterior["noise"] * fit.posterior.get("noise_factor", 1)).mean(SAMPLE_DIMS).to_numpy()
     values, counts = np.unique(y, return_counts=True)
-    whole, reach, errors = (
-        bool((y == y.round()).all()),
-        stats.norm.ppf((1 + level) / 2) * noise,
-        (y - fitted) / noise,
-    )
-    # An end is a bound if rows pile up on it. Zero is one for any outcome that comes near it and stays above.
+    # An end of the range is a bound if rows pile up on it. Zero is a bound for any outcome that is never negative.
     piled = counts >= max(3, 0.02 * len(y))
     floor = values[0] if piled[0] else 0 if values[0] >= 0 else -np.inf
-    leaving = float(
-        np.mean((fitted - reach < floor) | (fitted + reach > (values[-1] if piled[-1] else np.inf)))
-    )
-    skew, kurtosis = float(stats.skew(errors)), float(stats.kurtosis(errors))
-    # Twice the standard error of a skewness is added, and that of the middle 90% tells skew from a few outliers.
+    ceiling = values[-1] if piled[-1] else np.inf
+    reach = stats.norm.ppf((1 + level) / 2) * noise
+    leaving = float(np.mean((fitted - reach < floor) | (fitted + reach > ceiling)))
+    residuals = (y - fitted) / noise
+    skew, kurtosis = float(stats.skew(residuals)), float(stats.kurtosis(residuals))
+    # Each limit is raised by two standard errors. The skewness of the middle 90% tells skew from a few outliers.
     skewed = (
-        abs(skew) > _MOST_SKEW / 2 + 2 * np.sqrt(6 / len(y))
+        abs(skew) > _MOST_SKEWNESS + 2 * np.sqrt(6 / len(y))
         and abs(stats.skew(stats.trimboth(y, 0.05))) > 0.5
     )
-    heavy = kurtosis > _MOST_KURTOSIS + 2 * np.sqrt(24 / len(y))
+    heavy = kurtosis > _MOST_EXCESS_KURTOSIS + 2 * np.sqrt(24 / len(y))
     # Outliers alone can widen the intervals past zero.
     if leaving > _MOST_LEAVING and (piled[0] or piled[-1] or skewed or not heavy):
         capped = piled[-1] and counts[-1] >= counts[-2]
-        counted = whole and values[0] >= 0 and not capped and stats.skew(y) > 0.5
-        family, what = ("negative_binomial", "whole numbers") if counted else ("ordinal", "bounded")
-        why = f"The outcome is {what}, and {leaving:.0%} of the {percent(level)} intervals "
-        why += "reach values that it cannot take."
+        is_count = (y == y.round()).all() and values[0] >= 0 and not capped and stats.skew(y) > 0.5
+        family, what = ("negative_binomial", "takes whole numbers") if is_count else ("ordinal", "is bounded")
+        why = f"The outcome {what}, and {leaving:.0%} of the {percent(level)} intervals include impossible values."
     elif len(values) <= 10:
         family, why = "ordinal", f"The outcome takes only {len(values)} values."
     elif skewed:
@@ -101,59 +93,52 @@ def _doubt(fit: Fit, level: float) -> list[Verdict]:
     else:
         return []
     facts = {"family": family, "leaving": leaving, "skewness": skew, "kurtosis": kurtosis}
-    return [
-        Verdict(
-            "family",
-            "Does a Gaussian suit this outcome?",
-            "No.",
-            "doubt",
-            (f"{why} {_ADVICE[family]}",),
-            facts,
-        )
-    ]
+    text = f"{why} {_ADVICE[family]}"
+    return [Verdict("family", "Does a Gaussian suit this outcome?", "No.", "warning", (text,), facts)]
 
 
 def group_verdict(fit: Fit, level: float) -> list[Verdict]:
-    """The share of variance between each grouping's levels."""
+    """The proportion of variance that lies between the levels of each grouping."""
     if "group_share" not in fit.posterior:
         return []
     shares = summarised(fit.posterior["group_share"], "share", level)
     answer = ", ".join(f"{row.share:.0%} between levels of {name}" for name, row in shares.iterrows())
     ranges = "; ".join(f"{name} {row.low:.0%} to {row.high:.0%}" for name, row in shares.iterrows())
-    text = f"These are shares of the variance that the inputs leave unexplained ({percent(level)} intervals: {ranges})."
+    text = (
+        "Each percentage is an intraclass correlation, which is a proportion of the variance that the predictors leave "
+        f"unexplained ({percent(level)} credible intervals: {ranges})."
+    )
     facts = {"shares": shares["share"].to_dict()}
     return [Verdict("groups", "How much do the groups differ?", f"{answer}.", "plain", (text,), facts)]
 
 
 def groups(fit: Fit, level: float) -> list[Block]:
-    """Each grouping's deviation and share, and each level's intercept."""
+    """Tables of each grouping's standard deviation and share of the variance, and of each level's intercept."""
     if "group_deviation" not in fit.posterior:
         return []
-    table = summarised(fit.posterior["group_deviation"], "deviation", level)
-    scale = "the predictor's units" if fit.outcome.class_count else f"units of {fit.outcome.predictor_scale}"
+    table = summarised(fit.posterior["group_deviation"], "standard deviation", level)
     if "group_share" in fit.posterior:
-        table["share of variance"] = fit.posterior["group_share"].mean(("chain", "draw")).to_series()
+        table["share of variance"] = fit.posterior["group_share"].mean(SAMPLE_DIMS).to_series()
+    scale = "the linear predictor" if fit.outcome.class_count else fit.outcome.predictor_scale
     caption = (
-        f"The deviation of the random intercepts, in {scale}. A known level is predicted with "
-        "its own intercept, and a new one with a wider interval."
+        f"The standard deviation of the random intercepts, on the scale of {scale}. A row of a known level is "
+        "predicted with that level's intercept, and a row of a new level gets a wider interval."
     )
     blocks: list[Block] = [listing(table.reset_index(), caption, level)]
     if "group_intercept" in fit.posterior:
-        levels = summarised(fit.posterior["group_intercept"], "intercept", level).sort_values(
-            "intercept", key=abs, ascending=False
-        )
-        blocks += long_listing(levels.reset_index(), "The levels' intercepts, the largest first.", level)
+        levels = summarised(fit.posterior["group_intercept"], "intercept", level).reset_index()
+        levels = levels.sort_values("intercept", key=abs, ascending=False)
+        blocks += long_listing(levels, "The random intercept of each level, with the largest first.", level)
     return blocks
 
 
 def family_parameters(fit: Fit, level: float) -> list[Block]:
-    """The scalars of a family that is not Gaussian."""
-    names = [
-        name for name in fit.outcome.monitored if name in fit.posterior and fit.posterior[name].ndim == 2
-    ]
-    if type(fit.outcome.likelihood) is Gaussian or not names:
+    """A table of the scalar parameters of a family that is not Gaussian."""
+    names = [x for x in fit.outcome.monitored if x in fit.posterior and fit.posterior[x].ndim == 2]
+    if fit.outcome.likelihood.is_normal or not names:
         return []
-    draws = fit.posterior[names].to_dataarray("parameter")
-    table: pd.DataFrame = summarised(draws, "mean", level).rename(lambda name: name.replace("_", " "))
-    caption = f"The family's own parameters. Any noise is that of {fit.outcome.predictor_scale}."
-    return [listing(table.reset_index(), caption, level)]
+    table = summarised(fit.posterior[names].to_dataarray("parameter"), "posterior mean", level)
+    caption = f"The parameters of the {family_name(fit.outcome)} likelihood."
+    if "noise" in names:
+        caption += f" The noise is on the scale of {fit.outcome.predictor_scale}."
+    return [listing(table.rename(lambda name: name.replace("_", " ")).reset_index(), caption, level)]

@@ -18,7 +18,7 @@ from pyrogrove.analysis.report.verdict import Verdict
 from pyrogrove.utils.findings import Finding, anonymous
 from pyrogrove.utils.writing import atomic
 
-_PIXELS = 1200  # across a figure
+_PIXELS = 1200  # The least width of a figure.
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,7 @@ def write_report(
     Every finding in it is made `anonymous`.
     """
     environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"png": _png, "cell": _cell, "kind": lambda block: type(block).__name__}
     environment.filters["anonymous"] = lambda text: anonymous(text) if isinstance(text, Finding) else text
@@ -79,24 +76,21 @@ def write_report(
 
 
 def _png(figure: Figure) -> str:
+    buffer, dpi = io.BytesIO(), max(120, _PIXELS / figure.get_figwidth())
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the tables spell out a label that the font lacks
-        figure.savefig(
-            buffer := io.BytesIO(),
-            format="png",
-            dpi=max(120, _PIXELS / figure.get_figwidth()),
-            metadata={"Software": None},
-        )
+        warnings.filterwarnings("ignore", "Glyph")  # The tables spell out any label that the font lacks.
+        figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None})
     return base64.b64encode(buffer.getvalue()).decode()
 
 
 def _cell(value: Any, fixed: bool) -> str:
+    """The text of a table's cell. A number has three significant digits, or three decimals if it is `fixed`."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if not isinstance(value, Real):
         return "" if value is None else str(value)
     number = float(value)
-    if number != number:
+    if np.isnan(number):
         return ""
     if isinstance(value, Integral) or 100 <= abs(number) < 1e9:
         return f"{number:,.0f}".replace("-", "−")

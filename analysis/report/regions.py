@@ -1,91 +1,91 @@
-"""The report's lead for images: the regions, their figure, and where lesions are too rare to tell."""
+"""The report's lead for images: the regions, their figure, and the places where lesions are too rare to study."""
 
 import warnings
 
-from pyrogrove.analysis.messages import percent
-from pyrogrove.analysis.plots.brains import anatomy, on_template, plot_coverage
-from pyrogrove.analysis.report import verdict
+import pandas as pd
+
+from pyrogrove.analysis.messages import counted, percent
+from pyrogrove.analysis.plots.brains import check_background, on_template, plot_coverage
 from pyrogrove.analysis.report.page import Block, Caveat, Picture
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
-from pyrogrove.analysis.report.tables import counted, in_words_of, listing, long_listing
+from pyrogrove.analysis.report.tables import in_words_of, listing, long_listing
+from pyrogrove.analysis.report.verdict import Verdict, claim
 from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.masking import fewest_lesioned
 
-_NAMED = 6  # regions in the verdict
+_NAMED = 6  # The verdict names so many regions at most.
 
 
 def region_sections(
-    subject: Subject, request: Request, others: list[verdict.Verdict]
-) -> tuple[list[verdict.Verdict], Picture | None, dict[str, list[Block]]]:
-    """The verdict on any regions in the light of the `others`, the figure that follows it, and the sections."""
+    subject: Subject, request: Request, earlier: list[Verdict]
+) -> tuple[list[Verdict], Picture | None, dict[str, list[Block]]]:
+    """The verdict on any regions in the light of the `earlier` ones, the figure that follows it, and the sections."""
     if (images := subject.images) is None:
         return [], None, {}
-    regions, fit = images.regions, subject.fit
-    scale = fit.outcome.effect_scale(request.outcome)
-    doubts = _about_overlays(regions.space, request)
+    regions, scale = images.regions, subject.fit.outcome.effect_scale(request.outcome)
+    table = regions.table(request.atlas)
+    overlays = _overlay_warnings(regions.space, request)
     sections = {
-        "Regions": [*map(Caveat, doubts), *_found(images, request), *_by_atlas(images, request, scale)],
-        "Lesions": _lesions(images, request, fit.rows),
+        "Regions": [
+            *map(Caveat, overlays),
+            *_found(images, table, request),
+            *_by_atlas(images, request, scale),
+        ],
+        "Lesions": _lesions(images, request, subject.fit.rows),
     }
     if not len(regions):
         return [], None, sections
-    table = regions.table(request.atlas)
-    if "name" in table:
-        places = [f"{row.overlap} ({row.sign})" for row in table.itertuples()]
-    else:
-        peaks = table.filter(like="peak_").to_numpy()
-        places = [
-            f"({', '.join(f'{x:.4g}' for x in at)}) {sign}"
-            for at, sign in zip(peaks, regions.sign, strict=True)
-        ]
-        if "structure" in table:
-            places = [f"{name} {place}" for name, place in zip(table["structure"], places, strict=True)]
-    if "image" in table:
-        places = [f"{place} in {name}" for name, place in zip(table["image"], places, strict=True)]
-    details = [
-        f"They lie at: {'; '.join(places[:_NAMED])}{'; …' if len(places) > _NAMED else '.'}",
-        regions.statement,
-    ]
-    details += [_adjustment(images)] * any(layer.sparse for layer in regions.space.layers.values())
-    details += [*images.doubts, *doubts]
-    details += request.study.caveats if request.study else ()
-    caption = (
-        f"The regions, outlined on the mean effect on {scale}. An effect is an association, not a cause."
-    )
+    places = "; ".join(_place(row) for _, row in table.head(_NAMED).iterrows())
+    details = [f"The regions lie at: {places}{'; …' if len(table) > _NAMED else '.'}", regions.statement]
+    if regions.space.has_lesions:
+        details.append(_adjustment(images))
+    details += [*images.caveats, *overlays, *request.caveats]
+    caption = f"The regions, outlined on the posterior mean effect on {scale}. Effects are associations, not causes."
     if on_template(regions.space, request.background):
         caption += (
             " The background is the MNI152 template, on the assumption that the images are in its space."
         )
     figure = regions.plot(request.atlas, background=request.background, outcome=request.outcome)
-    answer = verdict.regions(len(regions), f"{counted(len(regions), 'region')}.", details, others)
-    return [answer], Picture(figure, caption), sections
+    answer, facts = f"{counted(len(regions), 'region')}.", {"regions": len(regions)}
+    verdict = claim("regions", "Which regions matter?", answer, details, facts, earlier)
+    return [verdict], Picture(figure, caption), sections
 
 
-def _about_overlays(space: Space, request: Request) -> list[str]:
-    """The warnings that the atlas or the background may not lie where the images do."""
+def _place(region: pd.Series) -> str:
+    """Where a row of `Regions.table` lies, by the atlas's names or else by its peak, with its sign."""
+    if "name" in region:
+        place = f"{region['overlap']} ({region['sign']})"
+    else:
+        peak = ", ".join(f"{x:.4g}" for x in region.filter(like="peak_"))
+        place = f"{region.get('structure', '')} ({peak}) {region['sign']}".lstrip()
+    return f"{place} in {region['image']}" if "image" in region else place
+
+
+def _overlay_warnings(space: Space, request: Request) -> list[str]:
+    """The warnings that the atlas or the background may not be aligned with the images."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         if request.atlas is not None:
             request.atlas.labels_in(space)
-        if space.geometry.view().kind == "brain":
-            anatomy(next(iter(space.layers.values())), request.background)
-    said = [str(item.message) for item in caught if item.category is UserWarning]
-    return list(dict.fromkeys([*(request.atlas.notes if request.atlas else ()), *said]))
+        check_background(space, request.background)
+    warned = [str(item.message) for item in caught if item.category is UserWarning]
+    return list(dict.fromkeys([*(request.atlas.notes if request.atlas else ()), *warned]))
 
 
-def _found(images: ImageFacts, request: Request) -> list[Block]:
-    regions = images.regions
+def _found(images: ImageFacts, table: pd.DataFrame, request: Request) -> list[Block]:
+    regions, table = images.regions, in_words_of(images.regions.space, table)
     if not len(regions):
-        return [f"No region holds an effect with a probability of {1 - regions.fdr:g} or more."]
-    table = regions.table(request.atlas)
-    caption = f"The regions, strongest first, with peaks {regions.space.geometry.peak_unit}."
+        return [f"No region holds an effect with a posterior probability of {1 - regions.fdr:g} or more."]
+    caption = f"The regions, strongest first. Their peaks are given {regions.space.geometry.peak_unit}."
     if isinstance(request.stability, Stability):
         table.insert(table.columns.get_loc("probability") + 1, "stability", request.stability.of(regions))
-        caption += " Stability is the share of fits to subsamples with a region that overlaps it."
+        caption += (
+            " A region's stability is the proportion of fits to subsamples that found an overlapping region."
+        )
     return [
-        f"{regions.statement} Each is grown until it reaches that level, so its size shows how well the effect is "
-        "located, not how far the effect extends.",
-        listing(in_words_of(regions.space, table), caption),
+        f"{regions.statement} Each region is grown until its posterior probability reaches {1 - regions.fdr:g}, so its "
+        "size shows how precisely the effect is located, not how far the effect extends.",
+        listing(table, caption),
     ]
 
 
@@ -94,47 +94,48 @@ def _by_atlas(images: ImageFacts, request: Request, scale: str) -> list[Block]:
         return []
     space = images.regions.space
     table = in_words_of(space, images.region_effects(request.atlas, request.level).drop(columns="label"))
-    change = (
-        "a lesion of just one whole atlas region, against none"
-        if space.sparse
-        else "one unit more throughout an atlas region"
+    change = "an increase of one unit throughout an atlas region"
+    if space.sparse:
+        change = "a lesion of exactly one whole atlas region, compared with no lesion"
+    caption = (
+        f"The change in {scale} for {change}, with the rest of the image and any covariates"
+        f"{', including lesion volume,' if images.volume_terms else ''} held fixed."
     )
-    held = "the rest of the image and any covariates" + ", lesion volume among them," * bool(
-        images.volume_terms
-    )
-    caption = f"The change in {scale} for {change}, with {held} held fixed."
     if not images.corrected:
-        return long_listing(
-            table.sort_values("shrunken_effect", key=abs, ascending=False, kind="stable"),
-            f"{caption} The prior has shrunk these effects. Correcting that, and giving intervals, takes the training "
-            "images, which this model was loaded without.",
+        caption += (
+            " The prior has shrunk these effects towards zero. Correcting them, and giving credible intervals, needs "
+            "the training images, and this model was loaded without them."
         )
+        return long_listing(
+            table.sort_values("shrunken_effect", key=abs, ascending=False, kind="stable"), caption
+        )
+    caption += (
+        " The regions with the most certain sign come first. The credible intervals are not adjusted for multiple "
+        f"comparisons, so about {percent(round(1 - request.level, 6))} of the regions without any effect have an "
+        "interval that excludes zero."
+    )
+    table = table.drop(columns="level").rename(columns={"lower": "low", "upper": "high"})
     return long_listing(
-        table.drop(columns="level").sort_values("sign_probability", ascending=False, kind="stable"),
-        f"{caption} The surest signs come first. The intervals hold one at a time, so about "
-        f"{percent(round(1 - request.level, 6))} of the regions without any effect exclude zero too.",
-        request.level,
+        table.sort_values("sign_probability", ascending=False, kind="stable"), caption, request.level
     )
 
 
 def _adjustment(images: ImageFacts) -> str:
     if images.volume_terms:
-        return "The model is adjusted for lesion volume, so a region claims to matter beyond the size of a lesion."
+        return "The model is adjusted for lesion volume, so a region's effect is one beyond the size of a lesion."
     return "The model is not adjusted for lesion volume, so a region may only mark where large lesions reach."
 
 
 def _lesions(images: ImageFacts, request: Request, rows: int) -> list[Block]:
-    space, fewest = images.regions.space, fewest_lesioned(rows)
+    space = images.regions.space
     if not (space.sparse or images.volume_terms):
         return []
     if images.lesioned is None:
         return [_adjustment(images)]
     caption = (
-        "The patients with a lesion at a point, averaged over each voxel. Where there is no colour, fewer than "
-        f"{fewest} of the {rows:,} have a lesion anywhere in it, or the mask leaves the place out. Nothing can be said "
-        "of such places, for or against."
+        "Lesion overlap: the number of patients with a lesion at each point, averaged within each voxel. Where there "
+        f"is no colour, fewer than {fewest_lesioned(rows)} of the {rows:,} have a lesion anywhere in the voxel, or it "
+        "lies outside the mask. The analysis says nothing for or against an effect in such places."
     )
-    return [
-        _adjustment(images),
-        Picture(plot_coverage(space.unmask(images.lesioned), space, request.background), caption),
-    ]
+    figure = plot_coverage(space.unmask(images.lesioned), space, request.background)
+    return [_adjustment(images), Picture(figure, caption)]

@@ -20,12 +20,12 @@ from pyrogrove.utils.findings import Finding
 
 @dataclass(frozen=True)
 class ImageFacts:
-    """What only an image model has.
+    """What the report needs to know of an image model in particular.
 
-    The regions' effects are `corrected` if the model has its training images.
-    `volume_terms` name the covariates by which it is adjusted for lesion volume. `lesioned` counts the lesions at a
-    point of each voxel, if the images are lesion maps. `steps` are the chains' warm-up, thinning and batch size. Files
-    of format 1 have neither. `doubts` are those that this fit casts on its regions.
+    The regions' effects are `corrected` for shrinkage if the model has its training images. `volume_terms` name the
+    covariates that adjust for lesion volume. For lesion maps, `lesioned` is each voxel's lesion overlap. `steps` are
+    the chains' warm-up, thinning and batch size. Files of format 1 have neither `lesioned` nor `steps`. `caveats` are
+    the warnings that this fit's settings attach to its regions.
     """
 
     model: SVNN
@@ -35,15 +35,16 @@ class ImageFacts:
     volume_terms: list[str]
     lesioned: np.ndarray | None
     steps: tuple[int, int, int] | None
-    doubts: tuple[Finding, ...]
+    caveats: tuple[Finding, ...]
 
 
 @dataclass(frozen=True)
 class Subject:
-    """All that a report tells of an estimator.
+    """The fitted estimator, as far as a report describes it.
 
-    `name` is its class, `maker` the package and version, and `inputs` how many voxels or features it read.
-    `evidence` is None for one that selects nothing, and `notes` are on how it read its inputs.
+    `name` is its class, `maker` the package and its version, and `inputs` says how many voxels or features it read.
+    `evidence` is None if it selects nothing. `notes` describe how it read its inputs, and `odd_rows` are the findings
+    of the input checks.
     """
 
     name: str
@@ -72,5 +73,10 @@ class Request:
 
     @property
     def outcome(self) -> str | None:
-        """Its name, if that is known."""
+        """The outcome's name, if a study gives it."""
         return None if self.study is None else self.study.layout.outcome
+
+    @property
+    def caveats(self) -> tuple[Finding, ...]:
+        """The caveats that the study's design attaches to any selection."""
+        return () if self.study is None else self.study.caveats

@@ -5,15 +5,35 @@ from numpy.typing import ArrayLike
 
 
 def check_fdr(fdr: float) -> None:
+    """Refuse a false discovery rate that is no proportion."""
     if not 0 < fdr < 1:
         raise ValueError(f"fdr must lie between 0 and 1, such as 0.05; got {fdr!r}.")
 
 
 def select_fdr(probability: ArrayLike, fdr: float) -> np.ndarray:
-    """The largest set of most probable items whose mean probability of being false is at most `fdr`.
+    """Select the most probable items, as many as keep the Bayesian false discovery rate at most `fdr`.
 
-    Items of equal probability enter together, and only if the whole selection still meets the level.
-    Items of probability zero never enter. The result is boolean, in the shape of `probability`.
+    That rate is the mean, over the selected items, of the posterior probability of being false. Items of equal
+    probability enter together, and only if the whole selection still meets the level. Items of probability zero never
+    enter.
+
+    Parameters
+    ----------
+    probability : array-like of any shape
+        The posterior inclusion probability of each item.
+    fdr : float
+        The highest expected false discovery proportion to accept, between 0 and 1.
+
+    Returns
+    -------
+    ndarray of bool
+        Whether each item is selected, in the shape of `probability`.
+
+    Examples
+    --------
+    >>> from pyrogrove.analysis import select_fdr
+    >>> select_fdr([0.99, 0.2, 0.93, 0.8], fdr=0.05).tolist()
+    [True, False, True, False]
     """
     probability = np.asarray(probability, dtype=float)
     check_fdr(fdr)
@@ -21,12 +41,12 @@ def select_fdr(probability: ArrayLike, fdr: float) -> np.ndarray:
         raise ValueError("Inclusion probabilities must lie between 0 and 1.")
     values, counts = (x[::-1] for x in np.unique(probability[probability > 0], return_counts=True))
     expected_false = np.cumsum((1 - values) * counts) / np.cumsum(counts)
-    admitted = values[expected_false <= fdr + 1e-12]  # 1 - 0.95 is a hair above 0.05 in floating point
+    admitted = values[expected_false <= fdr + 1e-12]  # In floating point, 1 - 0.95 is just above 0.05.
     return probability >= admitted.min(initial=np.inf)
 
 
 def fdp_and_power(selected: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    """The share of a selection that is false, 0 if it is empty, and the share of the truth that it holds."""
+    """A selection's false discovery proportion, which is 0 if it is empty, and its power against a known `truth`."""
     return {
         "false_share": float((selected & ~truth).sum() / max(selected.sum(), 1)),
         "power": float((selected & truth).sum() / max(truth.sum(), 1)),
@@ -34,7 +54,7 @@ def fdp_and_power(selected: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 
 
 def size_ratios(labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Each region's size over that of the true one it overlaps most; NaN if it is false. Both count from 1."""
+    """Each region's size divided by that of the true region it overlaps most, or NaN. Both maps count from 1."""
     shared = np.zeros((labels.max() + 1, truth.max() + 1), int)
     np.add.at(shared, (labels, truth), 1)
     sizes, true_sizes = shared.sum(1), np.append(np.nan, shared.sum(0)[1:])
@@ -43,7 +63,7 @@ def size_ratios(labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def score_regions(labels: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    """How many regions there are, how many are false, the share of true ones found, and their median size."""
+    """The numbers of regions and of false ones, the proportion of true regions found, and the median size ratio."""
     ratios = size_ratios(labels, truth)
     true = ratios[np.isfinite(ratios)]
     return {

@@ -17,27 +17,27 @@ from scipy import sparse
 
 from pyrogrove.analysis.selection.peaks import Peaks, summits
 
-#: A region has at most this share of the voxels, or else the second number of them.
+#: A region has at most this proportion of the voxels, but the second number of voxels is always allowed.
 _LARGEST_SHARE, _ALWAYS_ALLOWED = 0.1, 4
-#: Regions of up to this many voxels are tried first, and then so many times as large.
+#: Regions of up to this many voxels are tried first, and the limit then grows by the second number as a factor.
 _FIRST_SIZE, _GROWTH = 16, 3
-#: The peaks' density is blurred over this share of that size, so that no outline can follow single draws.
+#: The peaks' density is smoothed over this proportion of that limit, so that no outline can follow single draws.
 _BLUR, _MOST_BLUR_STEPS = 0.25, 256
 _SEEDS = 8
 #: A region on the hills of an earlier one is at most this many times its size.
 _BESIDE = 6
-#: A ripple has at most this share of the mass of its draw's largest peak.
-_RIPPLE = 1 / 3
-#: A claim without a sign is of peaks this high, in a region that would hold one by chance this often at most.
-#: The margin is for the edges of a mask, where peaks are several times as dense.
+#: A draw's noise floor is at most this proportion of the mass of its largest peak.
+_HIGHEST_FLOOR = 1 / 3
+#: A claim without a sign needs a peak this high, in a region that would hold one by chance at most this often.
+#: That is well below a half, because peaks are several times as dense at the edges of a mask.
 _STRONG, _CHANCE = 1 / 3, 0.2
 
 
 class Grown(NamedTuple):
-    """A region: its `voxels`, its `peak` among them, and the share of draws that agree with its claim.
+    """A region: its `voxels`, its `peak` among them, and the proportion of draws that agree with its claim.
 
-    The claim is that its peaks' effects on `output` add up to more than a ripple of this `sign`; at 0, that it holds
-    a strong peak. `density` is what it grew along.
+    The claim is that its peaks' effects on `output` add up to more than the noise floor, with this `sign`. A sign of 0
+    claims only that the region holds a strong peak. `density` is the smoothed density of peaks along which it grew.
     """
 
     voxels: np.ndarray
@@ -61,7 +61,7 @@ class _Graph:
         self._spot[np.flatnonzero(degree == degree.max())[(degree == degree.max()).sum() // 2]] = 1
 
     def blurred(self, maps: np.ndarray, voxels: float) -> np.ndarray:
-        """(voxels, maps), after as many steps of diffusion as spread one voxel over so many."""
+        """Smooth `maps` (voxels, maps) by as many steps of diffusion as spread one voxel over so many `voxels`."""
         while self._supports[-1] < voxels and len(self._supports) <= _MOST_BLUR_STEPS:
             self._spot = self._step @ self._spot
             self._supports.append(1 / float(self._spot @ self._spot))
@@ -91,12 +91,16 @@ class _Graph:
 def grow_regions(peaks: Peaks, pairs: np.ndarray, fdr: float, lesions: bool = False) -> list[Grown]:
     """Regions whose claims each have a probability of at least 1 - `fdr`. The (2, pairs) are neighbours.
 
-    A region uses up the like peaks on the slopes of its density, which are mostly its own in other draws. Further
-    peaks on its hills can make a sharp region of their own, but not a wide one around it. In maps of `lesions` one sign
-    is enough: neighbours are lesioned together, so no small peak there keeps its sign by chance.
+    The level applies to each region by itself. Applied only to the regions' mean, it found 35 of 40 planted regions in
+    lesion maps instead of 31, but 3 of 33 regions were then false there, and 7 of 24 in smooth images.
+
+    A region uses up the peaks of its sign on the slopes of its density. Those are mostly its own peak in other draws,
+    so one true effect would otherwise yield several false regions. Further peaks on its hills can make a sharp region
+    of their own, but not a wide one around it. Maps of `lesions` need no noise floor: neighbours are lesioned together,
+    so no small peak there keeps its sign by chance.
     """
-    graph, taken, found = _Graph(pairs, len(peaks.deviation)), np.zeros(len(peaks.deviation), bool), []
-    reach = np.full(len(peaks.voxel), np.inf)  # the size of the largest region in which a peak counts
+    graph, taken, found = _Graph(pairs, len(peaks.voxel_sd)), np.zeros(len(peaks.voxel_sd), bool), []
+    reach = np.full(len(peaks.voxel), np.inf)  # A peak counts in regions of up to this size.
     signed = [(output, sign) for output in range(peaks.effect.shape[1]) for sign in (1, -1)]
     for claims in (signed, [(0, 0)]):
         while (region := _smallest(peaks, reach, graph, taken, claims, fdr, lesions)) is not None:
@@ -112,17 +116,19 @@ def grow_regions(peaks: Peaks, pairs: np.ndarray, fdr: float, lesions: bool = Fa
 
 
 def _votes(peaks: Peaks, output: int, sign: int) -> np.ndarray:
-    """How far each peak speaks for a claim."""
+    """How strongly each peak supports a claim. A negative value counts against it."""
     return peaks.effect[:, output] * sign if sign else 1.0 * (peaks.height >= _STRONG)
 
 
-def _ripples(peaks: Peaks, unused: np.ndarray) -> np.ndarray:
-    """The mass of each draw's median peak, among the `unused`, unless that is near the largest's.
+def _noise_floor(peaks: Peaks, unused: np.ndarray) -> np.ndarray:
+    """The mass of each draw's median peak among the `unused` ones, capped in case that is near the largest peak's.
 
-    A dense map has many small peaks, and one of them often keeps its sign by chance. A region must be more than those.
+    A dense map has many small peaks, and one of them often keeps its sign by chance, so a region must exceed them.
+    Without this floor, 7 of 130 regions in simulated smooth images were false.
     """
     mass = pd.Series(peaks.mass[unused]).groupby(peaks.draw[unused])
-    return mass.median().clip(upper=_RIPPLE * mass.max()).reindex(range(peaks.draws), fill_value=0).to_numpy()
+    floor = mass.median().clip(upper=_HIGHEST_FLOOR * mass.max())
+    return floor.reindex(range(peaks.draws), fill_value=0).to_numpy()
 
 
 def _smallest(
@@ -134,46 +140,42 @@ def _smallest(
     fdr: float,
     lesions: bool,
 ) -> Grown | None:
+    """The smallest region, among the voxels that are not `taken`, in which one of the `claims` reaches the level."""
     every = [_votes(peaks, *claim) for claim in claims]
-    largest = max(_LARGEST_SHARE * np.count_nonzero(peaks.deviation), _ALWAYS_ALLOWED, peaks.cell)
+    largest = max(_LARGEST_SHARE * np.count_nonzero(peaks.voxel_sd), _ALWAYS_ALLOWED, peaks.cell)
     size, best = _FIRST_SIZE * peaks.cell, None
     while True:
         most, unused = int(min(size, largest)), reach >= size
-        # A peak that is used up still speaks against a claim. Else one sign's leftovers would pass for an effect.
+        # A peak that is used up still counts against a claim, or one sign's leftovers would pass for an effect.
         votes = [np.where(unused, own, own.clip(max=0)) for own in every]
-        ripple = _ripples(peaks, unused) * (not lesions)
+        floor = np.zeros(peaks.draws) if lesions else _noise_floor(peaks, unused)
         density = np.column_stack([np.bincount(peaks.voxel, own.clip(0), len(taken)) for own in votes])
         density = graph.blurred(density, _BLUR * most)
-        leading = density.argmax(1)  # a place is claimed for the class that it moves most
+        leading = density.argmax(1)  # A place is claimed for the class that it affects most.
         for at, ((output, sign), own, column) in enumerate(zip(claims, votes, density.T, strict=True)):
             free = np.where(taken, -1, column)
             as_list = free.tolist()
             for seed in graph.seeds(free, leading == at):
                 order = np.fromiter(islice(graph.flood(as_list, int(seed)), most), int)
-                probability = _agreement(peaks, own, order, ripple * abs(sign))
+                probability = _agreement(peaks, own, order, floor * abs(sign))
                 enough = probability >= 1 - fdr - 1e-12
-                enough[: (peaks.cell - 1) * (seed not in peaks.fine)] = False
+                if seed not in peaks.fine:  # A region cannot be sharper than the sampling grid.
+                    enough[: peaks.cell - 1] = False
                 if not sign:
                     enough &= _chance(peaks, own, order) <= _CHANCE
                 if enough.any():
-                    most = int(enough.argmax())  # any other must be smaller
+                    most = int(enough.argmax())  # Any later candidate must be smaller.
                     voxels = order[: most + 1]
-                    best = Grown(
-                        voxels,
-                        int(voxels[free[voxels].argmax()]),
-                        float(probability[most]),
-                        output,
-                        sign,
-                        column,
-                    )
+                    peak = int(voxels[free[voxels].argmax()])
+                    best = Grown(voxels, peak, float(probability[most]), output, sign, column)
         if best is not None or size >= largest:
             return best
         size *= _GROWTH
 
 
 def _agreement(peaks: Peaks, votes: np.ndarray, order: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """For each length of `order`, the share of draws whose `votes` in those voxels add up to more than `least`."""
-    place = np.full(len(peaks.deviation), -1)
+    """For each length of `order`, the proportion of draws whose `votes` in those voxels add up to over `least`."""
+    place = np.full(len(peaks.voxel_sd), -1)
     place[order] = np.arange(len(order))
     inside = np.flatnonzero((place[peaks.voxel] >= 0) & (votes != 0))
     inside = inside[np.lexsort((place[peaks.voxel[inside]], peaks.draw[inside]))]
@@ -185,7 +187,7 @@ def _agreement(peaks: Peaks, votes: np.ndarray, order: np.ndarray, least: np.nda
 
 
 def _chance(peaks: Peaks, votes: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """For each length of `order`, how often it would hold a voting peak, if those fell as the images vary."""
-    variance = np.square(peaks.deviation / peaks.deviation.max())
+    """For each length of `order`, the chance of holding a voting peak, if peaks fell in proportion to variance."""
+    variance = np.square(peaks.voxel_sd / peaks.voxel_sd.max())
     share = (variance[order].cumsum() / variance.sum()).clip(max=1)
     return 1 - (1 - share) ** max(np.count_nonzero(votes) / peaks.draws, 1)

@@ -15,15 +15,17 @@ import torch
 import xarray as xr
 
 from pyrogrove.analysis.effects import Slopes, voxel_effects
-from pyrogrove.analysis.selection.clusters import components
+from pyrogrove.analysis.selection.clusters import clusters_by_draw
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.models.svnn.model import SVNN
 
 
 @dataclass(frozen=True)
 class EffectRule:
-    """In a draw, clusters are made of the voxels above `cluster_floor` times the largest effect, and a voxel counts
-    from `smallest_effect` times its cluster's peak.
+    """When a voxel counts as having an effect in a draw.
+
+    Clusters are made of the voxels above `cluster_floor` times the draw's largest effect. A voxel counts if it reaches
+    `smallest_effect` times the peak of its cluster.
     """
 
     smallest_effect: float = 1 / 3
@@ -33,8 +35,8 @@ class EffectRule:
 class Maps(NamedTuple):
     """Summaries over all draws: probabilities (voxels,) and effects (outputs, voxels).
 
-    `agreement` is the share of the uncertainty about the likely voxels that lies within chains rather than
-    between them: 1 when the chains' inclusion maps are the same, 0 when each is sure of other voxels.
+    `agreement` is the proportion of the variance of the likely voxels' inclusion that lies within chains rather than
+    between them. It is 1 if the chains' inclusion maps are the same, and 0 if each is certain of different voxels.
     """
 
     inclusion: np.ndarray
@@ -46,16 +48,9 @@ class Maps(NamedTuple):
 
 
 def share_of_cluster_peak(variation: np.ndarray, pairs: np.ndarray, floor: float) -> np.ndarray:
-    """Each of (draws, voxels) over its cluster's peak; 0 outside clusters. A draw's largest value is 1."""
-    above = variation > floor
-    # All the draws make one graph, with no edge between them.
-    number = (above.cumsum() - 1).reshape(above.shape)
-    draw, pair = np.nonzero(above[:, pairs[0]] & above[:, pairs[1]])
-    values, edges = variation[above], tuple(number[draw, ends[pair]] for ends in pairs)
-    cluster, peaks = components(edges, len(values)), np.zeros_like(values)
-    np.maximum.at(peaks, cluster, values)
-    share = np.zeros_like(variation)
-    share[above] = values / peaks[cluster]
+    """Each of (draws, voxels) divided by its cluster's peak, or 0 outside clusters. A draw's largest value is 1."""
+    above, share = variation > floor, np.zeros_like(variation)
+    share[above] = variation[above] / clusters_by_draw(variation, above, pairs)[1]
     return share
 
 
@@ -75,9 +70,8 @@ def summarise_maps(
     seen, pairs = 0, space.geometry.neighbours(space.mask)
     for used, effect, variation, _ in voxel_effects(model, draws, slopes, varying, torch.device(device)):
         chain, seen = seen // each, seen + len(used)
-        included[chain] += (
-            share_of_cluster_peak(variation.cpu().numpy(), pairs, rule.cluster_floor) >= rule.smallest_effect
-        ).sum(0)
+        share = share_of_cluster_peak(variation.cpu().numpy(), pairs, rule.cluster_floor)
+        included[chain] += (share >= rule.smallest_effect).sum(0)
         weighted += used.sum(0).cpu().numpy()
         alive[chain] += used.any(1).sum().item()
         total += effect.double().sum(0).cpu().numpy()

@@ -12,14 +12,15 @@ from pyrogrove.models.spatial.coarsening import Interpolation
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.utils.findings import Finding
 
-#: Over all the voxels, by Bonferroni's bound. Half is shared evenly, and half by their inclusion probabilities.
+#: The family-wise error rate over all voxels, by a weighted Bonferroni bound. Half of it is divided evenly among the
+#: voxels, and half in proportion to their posterior inclusion probabilities.
 _LEVEL = 0.01
-#: The grid is refined about so many voxels at most, to a little over a cell's width, but at most the second number.
-_MOST_PLACES, _WIDEST_CELL = 50, 4
+_MOST_PLACES = 50  # The grid is refined around so many voxels at most.
+_WIDEST_CELL = 4  # The refinement reaches a little over one cell's width, counted as at most so many voxels.
 
 
 class MissedDetail(NamedTuple):
-    """The `voxels` that a finer grid should have as nodes, and the `finding` for a fit that goes without."""
+    """The `voxels` that a finer grid should have as nodes, and the `finding` to report if the grid is not refined."""
 
     voxels: np.ndarray
     finding: Finding
@@ -28,11 +29,11 @@ class MissedDetail(NamedTuple):
 def missed_detail(
     fit: Fit, inclusion: np.ndarray, images: Images, interpolation: Interpolation, space: Space
 ) -> MissedDetail | None:
-    """Where the residuals follow the detail of a voxel, alone or with its neighbours, if they do anywhere.
+    """Find where, if anywhere, the residuals are associated with the detail of a voxel or of its neighbourhood.
 
     An image's detail is what is left when its blur on the grid is taken away. A score Σ r d is divided by its own
     √Σ (r d)², which keeps its tails light where few images vary, as in lesion maps. A fine signal mostly shows
-    as a blurred effect too, so the test is keener where the `inclusion` probability is high.
+    as a blurred effect too, so the test is more sensitive where the `inclusion` probability is high.
     """
     residuals, pooling = _residuals(fit), interpolation.pooling
     averaging = sparse.diags_array(1 / pooling.sum(1)) @ pooling
@@ -48,8 +49,10 @@ def missed_detail(
             squares[size] += np.square(detail, dtype=float) @ np.square(residuals[rows])
     z = np.abs(scores) / np.sqrt(squares.clip(1e-300))
     shares = (1 / voxels + inclusion / max(inclusion.sum(), 1.0)) / 2
-    least, z = -special.ndtri(_LEVEL / 2 * shares * voxels / z.size), z.max((0, 2))
-    if not (z := np.where(z > least, z, 0)).any():
+    critical = -special.ndtri(_LEVEL / 2 * shares * voxels / z.size)
+    z = z.max((0, 2))
+    z = np.where(z > critical, z, 0)
+    if not z.any():
         return None
     near = (z > 0) & (z >= np.sort(z)[-_MOST_PLACES:][0])
     for _ in range(min(max(interpolation.steps), _WIDEST_CELL) + 2):
@@ -61,11 +64,10 @@ def missed_detail(
 
 
 def _residuals(fit: Fit) -> np.ndarray:
-    """(rows, 1 or classes), scaled to at most 1."""
+    """The posterior mean residuals, (rows, 1 or classes), scaled so that the largest is 1."""
     fitted = fit.posterior["fitted"].mean(("chain", "draw")).to_numpy()
-    residuals = (
-        fit.outcome.likelihood.residuals(fit.observed, fitted)[:, None]
-        if fitted.ndim == 1
-        else np.eye(fitted.shape[1])[fit.observed] - fitted
-    )
+    if fitted.ndim == 1:
+        residuals = fit.outcome.likelihood.residuals(fit.observed, fitted)[:, None]
+    else:
+        residuals = np.eye(fitted.shape[1])[fit.observed] - fitted
     return (residuals / max(np.abs(residuals).max(), 1e-300)).astype(np.float32)

@@ -10,23 +10,34 @@ from pyrogrove.analysis.selection.voxels import Selection
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Stability(Selection):
-    """The voxels that are selected in most subsamples, and the same of regions.
+    """The result of `stability_selection`: the voxels that fits to most subsamples select.
+
+    It is a `Selection` whose `probability` is the proportion of subsamples in which each voxel was selected.
 
     Attributes
     ----------
-    regions
-        A `Selection` of the voxels that lie in some region of `find_regions` in most subsamples.
+    regions : Selection
+        The voxels that lie in some region of `find_regions` in most subsamples.
     """
 
     regions: Selection
-    #: For each subsample, the flat places of its regions' voxels.
+    #: For each subsample, the flat indices of the voxels in its regions.
     _found: tuple[np.ndarray, ...] = field(repr=False)
 
     def of(self, regions: Regions) -> np.ndarray:
-        """For each of `regions`, the share of subsamples with a region that overlaps it."""
+        """Measure the stability of regions that were found in the whole sample.
+
+        Parameters
+        ----------
+        regions : Regions
+            The result of `find_regions`, for images of the same shape.
+
+        Returns
+        -------
+        ndarray of shape (n_regions,)
+            For each region, the proportion of subsamples that have a region which overlaps it.
+        """
         if regions.labels.shape != self.mask.shape:
-            raise ValueError(
-                f"The regions have the shape {regions.labels.shape}, and these maps {self.mask.shape}."
-            )
+            raise ValueError(f"The regions have the shape {regions.labels.shape}, not {self.mask.shape}.")
         numbers = np.arange(1, len(regions) + 1)
         return np.mean([np.isin(numbers, regions.labels.flat[places]) for places in self._found], axis=0)

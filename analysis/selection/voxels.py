@@ -1,42 +1,41 @@
 """Selected voxels, with the evidence for them."""
 
-import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from pyrogrove.analysis.messages import percent
 from pyrogrove.analysis.selection.clusters import atlas_table, cluster_table
 from pyrogrove.analysis.selection.exports import Exports
 from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.analysis.selection.inclusion import EffectRule
 from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.utils.findings import Finding
-from pyrogrove.utils.writing import write_image
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-    from nibabel import Nifti1Image
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection(Exports):
-    """A set of voxels. The three arrays have the image's shape.
+    """The result of an image model's `select`: a set of voxels, with the evidence for them.
 
     Attributes
     ----------
-    mask
+    mask : ndarray of bool, in the image's shape
         Whether each voxel is selected.
-    probability
-        What the selection was made from: inclusion probabilities, or stability over splits.
-    effect
-        The signed mean effect of each voxel on the prediction.
-    space
-        The images' geometry.
-    statement
-        One sentence on what the selection means.
-    problems
+    probability : ndarray, in the image's shape
+        What the selection was made from: each voxel's posterior inclusion probability, or its stability over
+        subsamples.
+    effect : ndarray, in the image's shape
+        The posterior mean of each voxel's signed effect on the prediction.
+    space : Space
+        The geometry of the images.
+    statement : str
+        What the selection claims, in words.
+    problems : tuple of Finding
         The warnings of the fits behind a stability selection.
     """
 
@@ -56,40 +55,50 @@ class Selection(Exports):
         return self.mask
 
     def table(self, atlas: Any = None) -> pd.DataFrame:
-        """The selected voxels by connected cluster or, with an atlas, by named region; largest first.
+        """Summarise the selected voxels by connected cluster, or by the regions of an atlas.
 
-        Each row gives the number of `voxels`, the peak (in millimetres for images, as indices for arrays),
-        the probability, the `mean_effect` and its `sign`, which is "mixed" unless nine tenths of the effect
-        point one way.
+        Parameters
+        ----------
+        atlas : path, image, array, tuple or nilearn atlas, default=None
+            A path, image or array of integer labels, a pair of that and `{label: name}`, or an atlas fetched by
+            nilearn. A path takes its names from a text file beside it. On a surface, the atlas is a dlabel file, a
+            pair of .annot or .label.gii files, a `SurfaceImage` or an array. By default, the rows are clusters.
 
-        `atlas` is a path, image or array of integer labels, a pair of that and `{label: name}`, or an atlas
-        fetched by nilearn. A path takes its names from a text file beside it. On a surface it is a dlabel file, a
-        pair of .annot or .label.gii files, a `SurfaceImage` or an array.
+        Returns
+        -------
+        DataFrame
+            One row for each cluster or atlas region, largest first. It gives the number of `voxels`, the peak (in
+            millimetres for images, and as indices for arrays), the `peak_probability` and `mean_probability`, the
+            `mean_effect`, and its `sign`. The sign is "mixed" unless nine tenths of the effect point one way.
         """
-        maps = (self.mask, self.probability, self.effect, self.space)
-        return cluster_table(*maps) if atlas is None else atlas_table(*maps, atlas)
-
-    def to_nifti(self, path: str | os.PathLike[str] | None = None) -> "Nifti1Image":
-        """The selection as an image of ones and zeros, also written to `path` if one is given."""
-        image = self.space.to_nifti(self.mask)
-        if path is not None:
-            write_image(image, path)
-        return image
+        if atlas is None:
+            return cluster_table(self.mask, self.probability, self.effect, self.space)
+        return atlas_table(self.mask, self.probability, self.effect, self.space, atlas)
 
     def plot(self, truth: np.ndarray | None = None) -> "Figure":
-        """The probability and the selection side by side, with the outline of `truth` if it is known."""
+        """Plot the probability and the selection side by side.
+
+        Parameters
+        ----------
+        truth : ndarray of bool, default=None
+            The voxels that truly have an effect, as in a simulation. They are outlined on both maps.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure, whose `savefig` writes PDF, SVG or PNG.
+        """
         from pyrogrove.analysis.plots.maps import Share, plot_maps
 
-        return plot_maps(
-            {"Probability of selection": Share(self.probability), "Selected": self.mask}, self.space, truth
-        )
+        maps: dict[str, Any] = {"Probability of selection": Share(self.probability), "Selected": self.mask}
+        return plot_maps(maps, self.space, truth)
 
 
 @dataclass(frozen=True, eq=False)
 class VoxelEvidence:
     """An image fit's maps, from which voxels are selected, and the `caveats` that go with any selection.
 
-    `inclusion` follows `rule`, and `weight` is the first stage's probability.
+    `inclusion` is the posterior probability of an effect that passes the `rule`. `weight` is that of a non-zero weight.
     """
 
     space: Space
@@ -101,19 +110,24 @@ class VoxelEvidence:
     caveats: tuple[Finding, ...]
 
     def select(self, fdr: float) -> Selection:
-        """The voxels with an effect of some size."""
-        false = (
-            f"have less than {self.rule.smallest_effect:.0%} of the peak effect of their cluster, "
-            f"or less than {self.rule.cluster_floor:.0%} of the largest effect"
+        """Select the voxels whose effect is large enough to pass the rule."""
+        return self._selection(
+            self.inclusion,
+            fdr,
+            f"if its effect is less than {self.rule.smallest_effect:.0%} of the peak effect of its cluster, or less "
+            f"than {self.rule.cluster_floor:.0%} of the largest effect.",
         )
-        return self._selection(self.inclusion, fdr, false)
 
     def screen(self, fdr: float) -> Selection:
-        """The voxels with any weight."""
-        false = "have no weight at all. This screen also takes in a halo around each true region"
+        """Select the voxels that have a non-zero weight."""
+        false = (
+            "only if it has no weight at all, so this screen also includes a halo around each true region."
+        )
         return self._selection(self.weight, fdr, false)
 
     def _selection(self, probability: np.ndarray, fdr: float, false: str) -> Selection:
-        mask = select_fdr(probability, fdr)
-        statement = f"Under the model, at most {100 * fdr:g}% of them are expected to {false}."
-        return Selection(mask, probability, self.effect, self.space, statement)
+        statement = (
+            f"Under the model, the expected false discovery proportion is at most {percent(fdr)}. A selected "
+            f"{self.space.geometry.noun[0]} counts as false {false}"
+        )
+        return Selection(select_fdr(probability, fdr), probability, self.effect, self.space, statement)

@@ -10,7 +10,7 @@ from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.loo import leave_one_out
 from pyrogrove.analysis.report import verdict
 from pyrogrove.analysis.validation import CrossValidation, PermutationTest
-from pyrogrove.models import Gaussian
+from pyrogrove.models import Gaussian, Poisson
 from pyrogrove.models.likelihoods.outcome import Outcome
 
 
@@ -36,6 +36,15 @@ def test_scores_are_scikit_learns(rng):
         f(labels, shares.argmax(1)) for f in (metrics.accuracy_score, metrics.balanced_accuracy_score)
     ]
     np.testing.assert_allclose(scores, [*expected, metrics.d2_brier_score(labels, shares)])
+
+
+def test_only_methods_that_predict_the_familys_distribution_get_its_further_scores(rng):
+    y, rate = rng.poisson(3, 50).astype(float), np.full(50, 3.0)
+    counts = result(y, {"model": rate, "ridge regression": rate - 4})
+    scores = replace(counts, log_scores={"model": stats.poisson.logpmf(y, 3)}, _family=Poisson()).scores()
+    assert list(scores) == ["r2", "rmse", "mae", "log_score", "deviance"]
+    assert scores.loc["model", "deviance"] == pytest.approx(metrics.mean_poisson_deviance(y, rate))
+    assert np.isnan(scores.loc["ridge regression", "deviance"])
 
 
 def test_the_comparison_is_a_widened_paired_t_interval(rng):
@@ -73,7 +82,7 @@ def test_a_tie_with_a_rival_method_casts_no_doubt_whatever_it_is_called(rng):
     signal, noise, jitter = rng.normal(size=(3, 300))
     predictions = {"model": signal, "no predictors": np.zeros(300), "boosting": signal + 0.05 * jitter}
     tied = result(signal + noise, predictions)
-    for rivals, kind, tone in ((("boosting",), "rival", "good"), ((), "explanation", "doubt")):
+    for rivals, kind, tone in ((("boosting",), "rival", "good"), ((), "explanation", "warning")):
         verdicts = verdict.held_out_skill(replace(tied, rivals=rivals))
         assert verdicts[1].kind == kind and verdicts[1].facts["low"] < 0 < verdicts[1].facts["high"]
         assert verdict.selection(9, "9 voxels.", [], verdicts).tone == tone

@@ -65,6 +65,14 @@ def test_classes():
     np.testing.assert_allclose(shares, fitted.mean(["chain", "draw", "observation"]), atol=0.02)
 
 
+def test_saving_computes_the_pointwise_log_likelihood_once(tmp_path, monkeypatch):
+    model, calls, compute = STGPRegressor(**SHORT).fit(X, Y), [], Fit.log_likelihood
+    monkeypatch.setattr(Fit, "log_likelihood", lambda fit: calls.append(fit) or compute(fit))
+    model.save(tmp_path / "model.nc")
+    (fit,) = calls
+    np.testing.assert_array_equal(fit.total_log_likelihood, compute(fit).sum("observation"))
+
+
 def test_diagnostics_pass_independent_draws_and_fail_a_stray_chain():
     rng, lead = np.random.default_rng(0), ("chain", "draw")
     posterior = xr.Dataset(

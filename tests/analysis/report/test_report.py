@@ -6,15 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyro.distributions as dist
 import pytest
 from sklearn.linear_model import Ridge
 
 import pyrogrove
-from pyrogrove import BayesianTreeClassifier, cross_validate
+from pyrogrove import BayesianTreeClassifier, STGPRegressor, cross_validate
 from pyrogrove.analysis import messages
 from pyrogrove.analysis.posterior.diagnostics import diagnose
 from pyrogrove.analysis.report.verdict import convergence
 from pyrogrove.datasets import Study
+from pyrogrove.models import Likelihood
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "fixtures" / "write_models.py"))
 QUICK = ("SVNNClassifier", "BNTRegressor", "BNNRegressor")
@@ -72,6 +74,35 @@ def test_users_text_stays_text(tmp_path):
     assert f"accuracy is {validation.scores().loc['model', 'accuracy']:.1%}" in page
 
 
+class Proportion(Likelihood):
+    """A family that the report has never heard of."""
+
+    sites = ("precision_z",)
+    known_as, effect_ratio = "example beta", "odds ratio"
+
+    def distribution(self, predictor, latent):
+        mean, precision = predictor[..., 0].sigmoid(), 10 * latent["precision_z"].exp()[..., None]
+        return dist.Beta(mean * precision + 1e-3, (1 - mean) * precision + 1e-3)
+
+    def parameters(self, latent, scale):
+        return {"precision": 10 * latent["precision_z"].exp()}
+
+    def effect_scale(self, classes):
+        return "the log odds"
+
+
+def test_a_new_family_is_reported_in_its_own_terms(tmp_path):
+    X, y = SCRIPT["example"]("STGPRegressor-strong")
+    y = 1 / (1 + np.exp(-y / 2))
+    model = STGPRegressor(family=Proportion(), chains=2, warmup=20, draws=4, thin=1, random_state=0)
+    validation = cross_validate(model, X, y, cv=2)
+    assert list(validation.scores()) == ["r2", "rmse", "mae", "log_score", "coverage"]
+    page = model.fit(X, y).report(tmp_path / "report.html", validation=validation).read_text()
+    for words in ("an example beta likelihood", "as an odds ratio", "in the log odds", "<td>precision</td>"):
+        assert words in page
+    assert "Gaussian suit" not in page and "The noise" not in page
+
+
 def test_a_validation_of_other_data_is_refused(tmp_path):
     other = cross_validate(Ridge(), np.eye(24), np.arange(24.0))
     with pytest.raises(ValueError, match="other outcomes"):
@@ -81,5 +112,5 @@ def test_a_validation_of_other_data_is_refused(tmp_path):
 def test_a_fit_without_chains_is_not_said_to_have_unconverged_ones():
     fit = replace(SCRIPT["fit"]("BNNRegressor")._fit, problems=(messages.unsettled_network(3),))
     finding = convergence(fit, diagnose(fit))
-    assert (finding.answer, finding.tone) == ("There are none to judge.", "doubt")
+    assert (finding.answer, finding.tone) == ("There are none to judge.", "warning")
     assert finding.details[1].kind == "unsettled_network"
