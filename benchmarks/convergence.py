@@ -59,14 +59,17 @@ def defaults(args):
 
 
 def back_ends(args):
-    """On the first data set. NUTS is the reference for the inclusion maps."""
+    """Run each back end on the first data set. NUTS is the reference for the inclusion maps."""
     calls = [("SVNNClassifier", 0, 200, settings | args.settings) for settings in BACK_ENDS.values()]
     fits = pd.DataFrame(each(args, fit_simulation, calls), list(BACK_ENDS))
     reference = fits["inclusion"]["nuts"].ravel()
-    fits["ess a second"] = fits["ess fitted"] / fits["seconds"]
-    fits["map against nuts"] = [np.corrcoef(p.ravel(), reference)[0, 1] for p in fits["inclusion"]]
-    fits["sure voxels"] = [(p > 0.95).sum() for p in fits["inclusion"]]
-    show("Back ends", fits.filter([*COLUMNS, "ess a second", "map against nuts", "sure voxels", *FLAGS]))
+    fits["ess per second"] = fits["ess fitted"] / fits["seconds"]
+    fits["correlation with nuts"] = [np.corrcoef(p.ravel(), reference)[0, 1] for p in fits["inclusion"]]
+    fits["voxels above 0.95"] = [(p > 0.95).sum() for p in fits["inclusion"]]
+    show(
+        "Back ends",
+        fits.filter([*COLUMNS, "ess per second", "correlation with nuts", "voxels above 0.95", *FLAGS]),
+    )
 
 
 def program(seed=0):
@@ -77,7 +80,7 @@ def program(seed=0):
 
 
 @cached
-def effective_draws(sampler, iterations):
+def effective_sample_size(sampler, iterations):
     """The median over training rows of the fitted values' bulk ESS, and the CPU seconds with warm-up."""
     model, images, y = program()
     with one_thread(), pyro.poutine.seed(rng_seed=0):
@@ -94,13 +97,16 @@ def effective_draws(sampler, iterations):
     wrong = fitted[:, :, np.arange(200), 1 - y.long().numpy()]  # the small probability keeps its digits
     with warnings.catch_warnings(action="ignore"):
         ess = np.median([arviz.ess(wrong[:, :, row]) for row in range(200)])
-    return {"ess": ess, "seconds": seconds, "ess a second": ess / seconds}
+    return {"ess": ess, "seconds": seconds, "ess per second": ess / seconds}
 
 
 def stock_nuts(args):
-    rows = {name: effective_draws(name, 10 if args.quick else 100) for name in ("default", "stock Pyro NUTS")}
+    rows = {
+        name: effective_sample_size(name, 10 if args.quick else 100)
+        for name in ("default", "stock Pyro NUTS")
+    }
     table = pd.DataFrame(rows).T
-    show("One Pyro program", table.assign(ratio=table["ess a second"] / table["ess a second"].iloc[1]))
+    show("One Pyro program", table.assign(ratio=table["ess per second"] / table["ess per second"].iloc[1]))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def seconds(work, calls=1):
-    """Of one call, by the wall clock, with the device's queue empty before and after."""
+    """The wall-clock seconds of one call, with the device's queue empty before and after."""
     wait = torch.cuda.synchronize if DEVICE == "cuda" else int
     wait()
     start = time.perf_counter()
@@ -37,11 +37,9 @@ def seconds(work, calls=1):
 
 def brain(quick):
     """An ellipsoid of as many voxels as a brain at 2 mm, smooth images, and an outcome from a ball in it."""
-    shape, subjects, rng = (
-        (26, 30, 26) if quick else (68, 84, 62),
-        60 if quick else 1855,
-        np.random.default_rng(0),
-    )
+    shape = (26, 30, 26) if quick else (68, 84, 62)
+    subjects = 60 if quick else 1855
+    rng = np.random.default_rng(0)
     place = np.stack(np.meshgrid(*(np.linspace(-1, 1, size) for size in shape), indexing="ij"), axis=-1)
     mask = np.linalg.norm(place, axis=-1) <= 1
     truth, cell = mask & (np.linalg.norm(place - 0.25, axis=-1) <= 0.2), tuple((np.argwhere(mask) // 4).T)
@@ -53,26 +51,26 @@ def brain(quick):
 def steps(args):
     X, y, mask, _ = brain(args.quick)
     target = pyrogrove.SVNNRegressor(hidden_units=32, mask=mask, device="cpu")._prepare(X, y, None).target
-    there, sampler = target.to(torch.device(DEVICE)), SGHMC()
-    yield "gradient: error against the CPU's", gradient_error(there, target)
+    on_device, sampler = target.to(torch.device(DEVICE)), SGHMC()
+    yield "gradient: error against the CPU's", gradient_error(on_device, target)
     generator = torch.Generator(DEVICE).manual_seed(0)
-    state = sampler.start(there, there.initial(4, generator), generator)
-    sampler.transition(state, there, generator)
-    yield "step: eager, ms", 1000 * seconds(lambda: sampler.transition(state, there, generator), 20)
-    if replay := replay_of(sampler, there, state, generator):
+    state = sampler.start(on_device, on_device.initial(4, generator), generator)
+    sampler.transition(state, on_device, generator)
+    yield "step: eager, ms", 1000 * seconds(lambda: sampler.transition(state, on_device, generator), 20)
+    if replay := replay_of(sampler, on_device, state, generator):
         yield "step: replayed, ms", 1000 * seconds(lambda: replay(state, 200)) / 200
     large = torch.ones(2**22 if args.quick else 2**28, device=DEVICE)
     large.sum()
     bandwidth = large.nbytes / seconds(large.sum, 10)
     yield (
         "step: reading its images twice at full bandwidth, ms",
-        2000 * there.inputs[0].values.nbytes / bandwidth,
+        2000 * on_device.inputs[0].values.nbytes / bandwidth,
     )
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high")
     try:
-        yield "gradient with TF32: error against the CPU's", gradient_error(there, target)
-        if replay := replay_of(sampler, there, state, generator):
+        yield "gradient with TF32: error against the CPU's", gradient_error(on_device, target)
+        if replay := replay_of(sampler, on_device, state, generator):
             yield "step with TF32: replayed, ms", 1000 * seconds(lambda: replay(state, 200)) / 200
     finally:
         torch.set_float32_matmul_precision(before)
@@ -89,17 +87,15 @@ def whole_brain(args):
         yield f"whole brain: {name}", value
 
 
-def folds(args):
+def simulation(args):
     X, y, _ = simulate_regions(200, noise=0.8, random_state=0)
+    seconds(lambda: pyrogrove.SVNNRegressor(progress=False, **SHORT_CHAINS).fit(X, y))  # loads the kernels
     model = pyrogrove.SVNNRegressor(random_state=0, progress=False, **args.settings)
-    seconds(lambda: pyrogrove.SVNNRegressor(progress=False, **SHORT_CHAINS).fit(X, y))
-    one = seconds(lambda: model.fit(X, y))
-    yield "simulation: fit, s", one
-    yield "simulation: five folds, in fits", seconds(lambda: pyrogrove.cross_validate(model, X, y)) / one
+    yield "simulation: fit, s", seconds(lambda: model.fit(X, y))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (steps, folds, whole_brain)}
+    parts = {part.__name__: part for part in (steps, simulation, whole_brain)}
     args = options(__doc__, parts)
     if DEVICE == "cpu" and not args.quick:
         sys.exit("torch finds no GPU. Install a CUDA build of torch in this environment.")

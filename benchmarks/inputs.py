@@ -1,6 +1,5 @@
-"""The look at the rows on real and simulated data, and the cost of reading tables. Needs PYROGROVE_DATA."""
+"""The input checks' false alarms and cost, and the cost of reading tables. It needs PYROGROVE_DATA."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -14,8 +13,8 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pandas as pd
-from harness import main, show, timed_fit
-from real_studies import stroke_study
+from harness import cpu_seconds, data_path, main, show, timed_fit
+from real_studies import emotion_study, stroke_study
 
 from pyrogrove import BNTRegressor, SVNNClassifier, SVNNRegressor
 from pyrogrove.datasets import load_haxby_slice, load_mnist, read_study, simulate_planted, simulate_regions
@@ -25,28 +24,24 @@ from pyrogrove.estimators import image_model, tabular
 from pyrogrove.utils.findings import Finding
 from pyrogrove.validation.cases import Cases
 
-DATA = Path(os.environ.get("PYROGROVE_DATA", ""))
-
 
 def real_data():
     """Each data set's name, estimator, X and y."""
-    for path in sorted((DATA / "tabular").glob("*.csv")):
+    for path in sorted(data_path("tabular").glob("*.csv")):
         table = pd.read_csv(path)
         yield path.stem, BNTRegressor(), table.iloc[:, :-1], table.iloc[:, -1]
     images, labels, _, mask = load_haxby_slice()
     yield "Haxby", SVNNClassifier(mask=mask), images, labels
-    runs = sorted((DATA / "haxby/25mm").rglob("*bold*.nii.gz"))
+    runs = sorted(data_path("haxby/25mm").rglob("*bold*.nii.gz"))
     yield "Haxby, 25 mm", SVNNClassifier(), nibabel.concat_images(runs, axis=3), labels
-    folder = DATA / "emotion_regulation"
-    y = pd.read_csv(folder / "Wager_2008_emotionreg_behavioral_data.txt", sep=r"\s+")["Y_Reappraisal_Success"]
-    yield "emotion", SVNNRegressor(), sorted(folder.glob("con_*.img")), y
-    scans = pd.read_csv(DATA / "dti/scans.tsv", sep="\t").dropna(subset="pasat")
-    for tract, profiles in np.load(DATA / "dti/fa.npz").items():
+    yield "emotion", SVNNRegressor(), *emotion_study()
+    scans = pd.read_csv(data_path("dti/scans.tsv"), sep="\t").dropna(subset="pasat")
+    for tract, profiles in np.loaddata_path("dti/fa.npz").items():
         yield tract, SVNNRegressor(impute=True), profiles[scans.index], scans["pasat"]
-    for path in sorted((DATA / "subcortex").glob("*.npz")):
+    for path in sorted(data_path("subcortex").glob("*.npz")):
         thickness = np.load(path)["thickness"]
         yield path.stem, SVNNClassifier(), thickness, np.arange(len(thickness)) % 2
-    for path in sorted((DATA / "dense").glob("*.npz")):
+    for path in sorted(data_path("dense").glob("*.npz")):
         file = np.load(path)
         settings = {name: file[name] for name in ("mask", "coordinates") if name in file}
         kind = SVNNRegressor if file["task"] == "regression" else SVNNClassifier
@@ -79,20 +74,20 @@ SKEWED = {
 }
 
 
-def said_of(estimator, X, y):
+def input_findings(estimator, X, y):
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             cases = Cases.prepare(estimator, X, y, None, None)
         except ValueError as error:
             return [Finding(f"Refused: {error}", "refused")]
-        if not cases.images:  # a fit would say which columns it leaves out
+        if not cases.images:  # a fit would report which columns it leaves out
             Encoding.learn(X, impute=True)
     return [warning.message.args[0] for warning in caught]
 
 
 def alarms(args):
     for name, estimator, X, y in real_data():
-        print(f"{name}:", *said_of(estimator, X, y) or ["nothing"], flush=True)
+        print(f"{name}:", *input_findings(estimator, X, y) or ["nothing"], flush=True)
     counts = Counter()
     for seed in args.seeds(100):
         for n in (25, 200):
@@ -105,7 +100,7 @@ def alarms(args):
                 counts.update(
                     [
                         "data sets",
-                        *(x.kind for x in said_of(SVNNRegressor(), simulation.images, simulation.y)),
+                        *(x.kind for x in input_findings(SVNNRegressor(), simulation.images, simulation.y)),
                     ]
                 )
     print("Simulators:", dict(counts))
@@ -113,35 +108,32 @@ def alarms(args):
         tables = [
             draw(np.random.default_rng([seed, n]), (n, 6)) for seed in args.seeds(40) for n in (25, 200)
         ]
-        said = (
+        kinds = (
             x.kind
             for table in tables
-            for x in said_of(BNTRegressor(family=family), table[:, 1:], table[:, 0])
+            for x in input_findings(BNTRegressor(family=family), table[:, 1:], table[:, 0])
         )
-        print(f"{name}, {len(tables)} tables:", dict(Counter(said)) or "nothing", flush=True)
+        print(f"{name}, {len(tables)} tables:", dict(Counter(kinds)) or "nothing", flush=True)
 
 
 def cost(args):
-    """The look's share of a default fit."""
+    """The input checks' share of the time of a default fit."""
     spent, rows = [], {}
 
-    def timed(look):
+    def timed(check):
         def run(*given):
-            start, found = time.process_time(), look(*given)
+            start = time.process_time()
+            found = check(*given)
             spent.append(time.process_time() - start)
             return found
 
         return run
 
-    image_model.check_study, tabular.check_table_rows = (
-        timed(image_model.check_study),
-        timed(tabular.check_table_rows),
-    )
-    study, power, small = (
-        stroke_study(),
-        pd.read_csv(DATA / "tabular/power.csv"),
-        simulate_regions(random_state=0),
-    )
+    image_model.check_study = timed(image_model.check_study)
+    tabular.check_table_rows = timed(tabular.check_table_rows)
+    study = stroke_study()
+    power = pd.read_csv(data_path("tabular/power.csv"))
+    small = simulate_regions(random_state=0)
     wide = np.random.default_rng(0).standard_normal((100, 2001))
     for name, model, X, y in (
         ("simulation", SVNNClassifier(**args.settings), small.images, small.y),
@@ -150,17 +142,12 @@ def cost(args):
         ("100 × 2,000", BNTRegressor(), wide[:, 1:], wide[:, 0] + wide[:, 1]),
     ):
         seconds = timed_fit(model.set_params(random_state=0, progress=False), X, y)
-        rows[name] = {"fit's CPU seconds": seconds, "look, %": 100 * spent[-1] / seconds}
-    show("The look at the rows", pd.DataFrame(rows).T)
+        rows[name] = {"fit's CPU seconds": seconds, "input checks, %": 100 * spent[-1] / seconds}
+    show("The cost of the input checks", pd.DataFrame(rows).T)
 
 
 def least_seconds(function, *given, **options):
-    times = []
-    for _ in range(3):
-        start = time.process_time()
-        function(*given, **options)
-        times.append(time.process_time() - start)
-    return min(times)
+    return min(cpu_seconds(function, *given, **options) for _ in range(3))
 
 
 def reading(args):
@@ -178,14 +165,14 @@ def reading(args):
             tracemalloc.stop()
             rows[shape] = {
                 "seconds": ours,
-                "over pandas": ours / least_seconds(pd.read_csv, path),
+                "times pandas' seconds": ours / least_seconds(pd.read_csv, path),
                 "MB": peak / 1e6,
             }
     show("read_study", pd.DataFrame(rows).T)
 
 
 def refusals(args):
-    """`pyrogrove fit` past each limit, in 2 GB of data segment."""
+    """Run `pyrogrove fit` on a table beyond each limit, with its data segment held to 2 GB."""
     files = {
         "600,000 columns": "y" + "".join(f",x{j}" for j in range(600_000)) + ("\n1" + ",1" * 600_000) * 20,
         "10,000 levels": "y,site\n" + "".join(f"{i % 7},s{i % 10_000}\n" for i in range(30_000)),
@@ -197,10 +184,8 @@ def refusals(args):
         for name, text in files.items():
             (Path(folder) / "table.csv").write_text(text)
             command = f"ulimit -d 2000000; {Path(sys.executable).parent}/pyrogrove fit table.csv --outcome y --out out"
-            start, done = (
-                time.time(),
-                subprocess.run(command, shell=True, cwd=folder, capture_output=True, text=True),
-            )
+            start = time.time()
+            done = subprocess.run(command, shell=True, cwd=folder, capture_output=True, text=True)
             print(f"{name}, {time.time() - start:.1f} s: {done.stderr.splitlines()[-1]}", flush=True)
 
 

@@ -20,11 +20,11 @@ FAMILIES = ("gaussian", "binary", "ordinal")
 #: The variance that each region adds to a latent outcome whose noise has a variance of one.
 SIZES = {"large": [0.35] * 2, "small": [0.03] * 3}
 LOGISTIC = np.pi / np.sqrt(3)
-FIRST_SEED = 30_000  # the method was shaped at seeds below 200
+FIRST_SEED = 30_000  # the method was developed on seeds below 200
 
 
 class Problem(NamedTuple):
-    """`truth` has the `effect` and the `size` of each region that is not null, by its label."""
+    """One simulated study. `truth` has the effect and the size of each region that is not null, by its label."""
 
     X: Any
     y: np.ndarray
@@ -33,9 +33,10 @@ class Problem(NamedTuple):
 
 
 def problem(images, family, seed, voxel_mm=12):
-    """200 smooth images of 16 × 16 in 16 squares, or 400 lesion maps with the AAL atlas; for two classes, all 944.
+    """Plant effects in 200 smooth images of 16 squares, or in 400 lesion maps with the AAL atlas.
 
-    Effects lie where the images vary. An ordinal outcome has six levels, and its effects are in points.
+    Two classes get all 944 maps. Effects lie where the images vary. An ordinal outcome has six levels, and its effects
+    are in points.
     """
     rng, lesions = np.random.default_rng([seed, FAMILIES.index(family)]), images == "lesions"
     if lesions:

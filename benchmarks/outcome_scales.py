@@ -27,7 +27,7 @@ def problem(inputs, outcome, rng):
 
 
 def log_score(model, X, y):
-    """A whole number that is no level of an ordinal fit shares the probability of the nearest one."""
+    """The mean log score. A whole number that is no level of an ordinal fit shares the nearest one's probability."""
     if not hasattr(model, "predict_proba"):
         return model._log_scores(X, y).mean()
     nearest = np.abs(np.arange(y.max() + 1)[:, None] - model.levels_).argmin(1)
@@ -54,7 +54,8 @@ def compare(args, inputs, outcomes, repeats):
     cases = [
         (outcome, family)
         for outcome in outcomes
-        for family in ("auto", "ordinal", "gaussian", *["negative_binomial"] * ("counts" in outcome))
+        for family in ("auto", "ordinal", "gaussian", "negative_binomial")
+        if family != "negative_binomial" or "counts" in outcome
     ]
     means = {
         case: pd.DataFrame(

@@ -4,17 +4,17 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from harness import cached, each, main, show, timed_fit
+from harness import cached, each, fit_summary, main, show, timed_fit
 from planted import ellipsoid
+from real_studies import stroke_study
 from scipy import special, stats
 from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold
 
 from pyrogrove import SVNNClassifier, SVNNRegressor
 from pyrogrove.analysis.selection.fdr import size_ratios
-from pyrogrove.datasets import find_soop, read_study
-from pyrogrove.datasets.images.reading import learn_images
-from pyrogrove.datasets.images.stacks import image_totals, stack_images
+from pyrogrove.datasets.images.reading import learn_images, read_training_images
+from pyrogrove.datasets.images.stacks import stack_images
 from pyrogrove.datasets.simulation import smooth_noise
 
 SIDE = 20
@@ -22,23 +22,12 @@ SIDE = 20
 
 @cached
 def stroke_data(outcome, voxel_mm):
-    study = read_study(
-        find_soop() / "participants.tsv",
-        outcome=outcome,
-        images="lesions/bwsr{participant_id}_lesion.nii.gz",
-        covariates=["age", "sex"],
-        recode={"age": {"89+": "89"}},
-    )
+    study = stroke_study(outcome)
     return (
         stack_images(study.X["image"].tolist(), voxel_mm=voxel_mm),
         study.X[["age", "sex"]],
         study.y.to_numpy(float),
     )
-
-
-def fitted(model, *data):
-    seconds = timed_fit(model, *data)
-    return {"seconds": seconds, "warned": bool(model.diagnostics().attrs["problems"])}
 
 
 def as_levels(model, X, covariates, y, top):
@@ -59,14 +48,17 @@ def ordered_probit(x, y, train, test):
 
 @cached
 def stroke_fold(outcome, top, method, fold, voxel_mm, settings):
-    """`top` is the scale's last level."""
+    """Score one method on one fold of the stroke study. `top` is the last level of the outcome's scale."""
     X, covariates, y = stroke_data(outcome, voxel_mm)
     train, test = list(KFold(5, shuffle=True, random_state=0).split(y))[fold]
     if method.startswith("ordered probit"):
-        volume = image_totals(X, learn_images(X)[0]) ** (0.5 if "root" in method else 1)
+        volume = read_training_images(X).sums ** (0.5 if "root" in method else 1)
         return ordered_probit(np.column_stack([volume, covariates["age"]]), y, train, test)
     model = SVNNRegressor(family=method, random_state=0, progress=False, **settings)
-    facts, new = fitted(model, X[train], y[train], covariates.iloc[train]), (X[test], covariates.iloc[test])
+    facts, new = (
+        fit_summary(model, X[train], y[train], covariates.iloc[train]),
+        (X[test], covariates.iloc[test]),
+    )
     with warnings.catch_warnings(action="ignore"):
         (low, high), predicted = model.predict_interval(*new).T, model.predict(*new)
         if method == "gaussian":
@@ -88,7 +80,7 @@ def stroke_scores(args, outcome, top, methods):
     first = next(iter(found.values()))["log score"]
     table = {
         method: {"R²": r2_score(rows["y"], rows["predicted"]), **rows.iloc[:, 2:].mean()}
-        | {"standard error of the log score's gap": (rows["log score"] - first).sem()}
+        | {"standard error of the difference in log score": (rows["log score"] - first).sem()}
         for method, rows in found.items()
     }
     show(f"{outcome} of {len(first)} patients, five folds", pd.DataFrame(table))
@@ -114,8 +106,11 @@ def planted_images(n, rng):
 
 @cached
 def cohort_run(random, seed, settings, n=1855, sites=21):
-    """Each site adds a smooth pattern to its images, and a shift to its outcomes. A third of the rows are siblings,
-    who share half of their images' variance and a family's shift. The region explains a tenth of the variance."""
+    """Fit one simulated cohort of many sites, in which the planted region explains a tenth of the variance.
+
+    Each site adds a smooth pattern to its images, and a shift to its outcomes. A third of the rows are siblings, who
+    share half of their images' variance and a family's shift.
+    """
     X, region, _ = planted_images(n, rng := np.random.default_rng(7000 + seed))
     family = np.append(np.arange(n - n // 6), np.arange(n // 6))
     site = rng.choice(sites, n, p=rng.dirichlet(np.full(sites, 4.0)))[family]
@@ -132,7 +127,7 @@ def cohort_run(random, seed, settings, n=1855, sites=21):
     model = SVNNRegressor(
         random_effects=list(groups) if random else None, random_state=seed, progress=False, **settings
     )
-    facts = fitted(model, X, y, groups if random else None)
+    facts = fit_summary(model, X, y, groups if random else None)
     with warnings.catch_warnings(action="ignore"):
         ratios = size_ratios(labels := model.find_regions(0.05).labels, region.astype(int))
     counts = {"reported": len(ratios), "false": np.sum(~np.isfinite(ratios)), "found": labels[region].any()}
@@ -146,7 +141,7 @@ def cohort(args):
             each(args, cohort_run, [(random, s, args.settings) for s in args.seeds(20)])
         ).astype(float)
         show(
-            f"A cohort like ABCD, with{'out' * (not random)} random effects",
+            f"A cohort like ABCD, {'with' if random else 'without'} random effects",
             runs.agg(["count", "sum", "mean"]),
         )
 
@@ -167,7 +162,7 @@ def family_run(family, seed, settings, n=200):
     }[family]
     censored = pd.DataFrame({"time": np.exp(np.minimum(latent, ends)), "event": latent < ends})
     model = SVNNRegressor(family=family, random_state=seed, progress=False, **settings)
-    facts = fitted(model, X[:n], (censored if family == "survival" else y)[:n])
+    facts = fit_summary(model, X[:n], (censored if family == "survival" else y)[:n])
     low, high = model.predict_interval(X[n:]).T
     return facts | {"coverage": np.mean((low <= y[n:]) & (y[n:] <= high))}
 
@@ -183,10 +178,8 @@ def families(args):
 def rare_run(n, classes, seed, settings):
     """The last class takes the top fiftieth of a score, which at odd seeds is nearly all noise."""
     X, _, signal = planted_images(n + 1000, rng := np.random.default_rng(seed))
-    score, y = (
-        (signal + rng.logistic(size=len(X)) * (1 + 9 * (seed % 2)))[:n],
-        rng.integers(classes - 1, size=n),
-    )
+    score = (signal + rng.logistic(size=len(X)) * (1 + 9 * (seed % 2)))[:n]
+    y = rng.integers(classes - 1, size=n)
     y[score > np.quantile(score, 0.98)] = classes - 1
     timed_fit(model := SVNNClassifier(random_state=seed, progress=False, **settings), X[:n], y)
     return model.predict_proba(X[n:])[:, -1].mean()

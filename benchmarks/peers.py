@@ -75,7 +75,7 @@ def as_nifti(X):
 
 
 def tuned(model, scoring):
-    """The penalty by cross-validation on the training images, by a score that ties less often than accuracy."""
+    """Choose the penalty by cross-validation on the training images, by a score that seldom ties."""
     return GridSearchCV(model, {"C": [100, 10, 1, 0.1]}, scoring=scoring, cv=3)
 
 
@@ -93,6 +93,6 @@ def peer(name, data, seed):
         "logistic, tuned": tuned(LogisticRegression(max_iter=1000), "neg_log_loss"),
         "RBF SVM": SVC(),
         "RBF SVM, tuned": tuned(SVC(), "roc_auc"),
-        "BNN stand-in": BNNClassifier(random_state=seed, progress=False),
+        "BNNClassifier": BNNClassifier(random_state=seed, progress=False),
     }
     return make_pipeline(FunctionTransformer(flatten), models[name])

@@ -9,8 +9,8 @@ from real_studies import stroke_study
 from scipy import ndimage, stats
 
 from pyrogrove.datasets import Space
-from pyrogrove.datasets.images.reading import learn_images
-from pyrogrove.datasets.images.stacks import image_totals, stack_images
+from pyrogrove.datasets.images.reading import read_training_images
+from pyrogrove.datasets.images.stacks import stack_images
 from pyrogrove.datasets.simulation import smooth_noise
 
 R2 = 0.4
@@ -44,7 +44,7 @@ class Problem(NamedTuple):
 
 
 def designs(images, repeats):
-    """`repeats` of every cell, by the number of images. The rule was shaped at seeds below 2,000."""
+    """List each design `repeats[n]` times, for n images. `find_regions` was developed on seeds below 2,000."""
     cells = itertools.product(range(max(repeats.values())), (1, 2, 3), ("linear", "saturating"), (200, 944))
     return [
         Design(images, n, count, outcome, 9000 + at)
@@ -67,7 +67,7 @@ def ellipsoid(space, centre, voxels, rng):
 
 
 def problem(design, voxel_mm=8, side=30):
-    """Regions lie where the images vary, at least two voxels apart, and each moves the outcome as much.
+    """Plant regions where the images vary, at least two voxels apart, with equal effects on the outcome.
 
     A lesion saturates once it covers a third of its region. In smooth images a region's sign is random.
     """
@@ -77,7 +77,8 @@ def problem(design, voxel_mm=8, side=30):
         X = maps[np.sort(rng.permutation(len(maps))[: design.n])]
     else:
         X = smooth_noise(design.n, (side, side), rng)
-    voxels, space = learn_images(X)
+    images = read_training_images(X)
+    voxels, space = images.voxels, images.space
     variance, truth, signal = voxels.var(0, dtype=float), np.zeros(space.mask.shape, int), np.zeros(design.n)
     slopes = []
     while truth.max() < design.regions:
@@ -93,7 +94,7 @@ def problem(design, voxel_mm=8, side=30):
         slopes.append(sign / load.std())
     y = rng.standard_normal(design.n)
     if design.outcome in BY_SIZE:
-        signal = BY_SIZE[design.outcome](image_totals(X, voxels).astype(float) * space.geometry.millilitres)
+        signal = BY_SIZE[design.outcome](images.sums.astype(float) * space.geometry.millilitres)
     if signal.any():
         y = np.sqrt(R2) * stats.zscore(signal) + np.sqrt(1 - R2) * y
     return Problem(X, y, voxels, space, truth, np.sqrt(R2) * np.array(slopes) / signal.std())

@@ -5,16 +5,14 @@ covariates, which the linear models hardly penalise. Their settings are tuned wi
 each person's rows kept together.
 """
 
-import os
 import warnings
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import nibabel
 import numpy as np
 import pandas as pd
-from harness import cached, each, options, show, timed_fit
+from harness import cached, data_path, each, options, show, timed_fit, warned
 from nilearn.decoding import Decoder, DecoderRegressor
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -32,7 +30,7 @@ OURS, LINEAR, SVM, DECODER = METHODS = "SV-NN", "ridge or logistic", "RBF SVM", 
 
 
 class Study(NamedTuple):
-    """`fold` is the one that holds each row out, and `people` the rows that belong together."""
+    """One data set. For each row, `fold` is the fold that holds it out, and `people` is whose it is."""
 
     X: Any
     y: np.ndarray
@@ -41,10 +39,6 @@ class Study(NamedTuple):
     people: np.ndarray
     settings: dict = {}
     covariates: pd.DataFrame | None = None
-
-
-def data(name):
-    return Path(os.environ["PYROGROVE_DATA"]) / name
 
 
 def five_folds(rows, people=None):
@@ -56,7 +50,7 @@ def five_folds(rows, people=None):
 
 
 def dense(name):
-    file, settings = np.load(data(f"dense/{name}.npz")), {}
+    file, settings = np.load(data_path(f"dense/{name}.npz")), {}
     if "mask" in file:
         settings["mask"] = nibabel.Nifti1Image(file["mask"].astype(np.uint8), file["affine"])
     if "coordinates" in file:
@@ -72,10 +66,10 @@ def dti():
     return Study(X, scans["pasat"].to_numpy(), "R²", *folds, settings, scans[["ID", "sex"]])
 
 
-def stroke_study():
+def stroke_study(outcome="nihss"):
     return read_study(
         find_soop() / "participants.tsv",
-        outcome="nihss",
+        outcome=outcome,
         images="lesions/bwsr{participant_id}_lesion.nii.gz",
         covariates=["age", "sex"],
         recode={"age": {"89+": "89"}},
@@ -102,10 +96,16 @@ def subcortex(nucleus):
     return Study(np.stack(maps["thickness"]), y, "AUC", *five_folds(len(y)), {"mesh": mesh})
 
 
+def emotion_study():
+    """The contrast images of Wager et al. (2008), and each subject's success in reappraisal."""
+    folder = data_path("emotion_regulation")
+    table = pd.read_csv(folder / "Wager_2008_emotionreg_behavioral_data.txt", sep=r"\s+")
+    return sorted(folder.glob("con_*.img")), table["Y_Reappraisal_Success"]
+
+
 def emotion():
-    table = pd.read_csv(data("emotion_regulation/Wager_2008_emotionreg_behavioral_data.txt"), sep=r"\s+")
-    X = stack_images(sorted(data("emotion_regulation").glob("con_*.img")))
-    return Study(X, table["Y_Reappraisal_Success"].to_numpy(), "R²", *five_folds(len(X)), {"impute": True})
+    paths, y = emotion_study()
+    return Study(stack_images(paths), y.to_numpy(), "R²", *five_folds(len(y)), {"impute": True})
 
 
 STUDIES = {name: (dense, name) for name in ("afq_age", "afq_als", "woo_pain", "nspn_age")} | {
@@ -129,21 +129,27 @@ def ours(study, train, test, settings):
     model = kind(random_state=0, progress=False, **study.settings, **settings)
     own, new = (None if study.covariates is None else study.covariates.iloc[rows] for rows in (train, test))
     found = {"CPU seconds": timed_fit(model, study.X[train], study.y[train], own)}
-    found["converged"], X, y = not model.diagnostics().attrs["problems"], study.X[test], study.y[test]
+    found["converged"] = not warned(model)
+    X, y = study.X[test], study.y[test]
     if study.measure == "R²":
         low, high = model.predict_interval(X, new).T
         found |= {"coverage": (low <= y) & (y <= high), "log score": model._log_scores(X, y, new)}
-        found |= {"lowest end": low, "highest end": high}
+        found |= {"lowest bound": low, "highest bound": high}
     return found | {
         "predicted": model.predict_proba(X, new)[:, 1] if study.measure == "AUC" else model.predict(X, new)
     }
 
 
-def features(study, train, test, covariate_weight):
-    """Standardised, and rotated into as few axes as there are rows. That changes no penalty and no distance."""
+def masked(study, train, test):
+    """The voxels of the training and the test images inside the training mask, and their space."""
     reading = {name: x for name, x in study.settings.items() if name != "random_effects"}
     own, space = learn_images(study.X[train], **reading)
-    x = np.vstack([own, read_images(study.X[test], space)]).astype(float)
+    return own, read_images(study.X[test], space), space
+
+
+def features(study, train, test, covariate_weight):
+    """The peers' features: standardised, and rotated into one axis a row, which changes no penalty or distance."""
+    x = np.vstack(masked(study, train, test)[:2]).astype(float)
 
     def standardised(x):
         return StandardScaler().fit(x[: len(train)]).transform(x) / np.sqrt(x.shape[1])
@@ -163,15 +169,10 @@ def peer(study, train, test, method):
     inner = list(splitter.split(y, y, study.people[train]))
     scoring = {"R²": "neg_mean_squared_error", "AUC": "roc_auc", "accuracy": "accuracy"}[study.measure]
     if method == DECODER:
-        voxels, space = learn_images(
-            study.X[train], **{k: x for k, x in study.settings.items() if k != "random_effects"}
-        )
+        *voxels, space = masked(study, train, test)
         if space.affine is None:
             return {"predicted": np.full(len(test), np.nan)}
-        own, new = (
-            nibabel.Nifti1Image(np.moveaxis(space.unmask(x), 0, -1), space.affine)
-            for x in (voxels, read_images(study.X[test], space))
-        )
+        own, new = (nibabel.Nifti1Image(np.moveaxis(space.unmask(x), 0, -1), space.affine) for x in voxels)
         model = (DecoderRegressor if numeric else Decoder)(mask=space.to_nifti(space.mask), cv=inner)
     else:
         own, new = features(study, train, test, 30 if method == LINEAR else 0.3)
@@ -184,7 +185,7 @@ def peer(study, train, test, method):
                 if numeric
                 else SVC(gamma=1)
             )
-            prefix = "regressor__" * numeric
+            prefix = "regressor__" if numeric else ""
             grid = {f"{prefix}C": [0.3, 1, 3, 10, 100], f"{prefix}gamma": [0.1, 0.3, 1]}
         model = GridSearchCV(model, grid, scoring=scoring, cv=inner)
     model.fit(own, y)
@@ -221,7 +222,7 @@ def scores(args, name, method):
             "folds converged": by_fold["converged"].sum(),
             "most CPU seconds": by_fold["CPU seconds"].max(),
         }
-        summaries = {"coverage": "mean", "log score": "mean", "lowest end": "min", "highest end": "max"}
+        summaries = {"coverage": "mean", "log score": "mean", "lowest bound": "min", "highest bound": "max"}
         found |= {column: rows[column].agg(how) for column, how in summaries.items() if column in rows}
     return found
 

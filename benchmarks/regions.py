@@ -3,17 +3,15 @@
 Needs PYROGROVE_DATA, `pip install hidimstat`, and for the stroke study the AAL atlas.
 """
 
-import os
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import AAL, cached, each, main, show, timed_fit
+from harness import AAL, cached, each, main, show, timed_fit, warned
 from nilearn.mass_univariate import permuted_ols
 from planted import BY_SIZE, Design, designs, problem
-from real_studies import stroke_study
+from real_studies import emotion_study, stroke_study
 from scipy import ndimage, sparse, stats
 from sklearn.cluster import FeatureAgglomeration
 
@@ -42,7 +40,7 @@ def ours(design, settings, **shape):
     start = time.process_time()
     labels = model.find_regions(LEVEL).labels
     facts = {"time over the fit's": (time.process_time() - start) / seconds, "fit's CPU seconds": seconds}
-    facts["warned"] = bool(model.diagnostics().attrs["problems"])
+    facts["warned"] = warned(model)
     if design.regions:
         X, truth = case.X[:EXPLAINED], case.truth > 0
         why = model.explain(X)
@@ -50,8 +48,8 @@ def ours(design, settings, **shape):
         facts["error of the sum"] = np.abs(total - model.predict(X)).max() / case.y.std()
         weight, even = np.abs(why.maps).sum(0), model.space_.unmask(np.abs(case.voxels[:EXPLAINED]).sum(0))
         for name, where in (("inside", truth), ("within a voxel", ndimage.binary_dilation(truth))):
-            facts[f"weight {name}"] = weight[where].sum() / weight.sum()
-            facts[f"images' own {name}"] = even[where].sum() / even.sum()
+            facts[f"share of the explanation {name}"] = weight[where].sum() / weight.sum()
+            facts[f"share of the images {name}"] = even[where].sum() / even.sum()
         if design.outcome == "linear":
             table = model.region_effects(case.truth)
             facts["region's effect over the truth"] = np.mean(table["effect"] / case.effects)
@@ -64,7 +62,7 @@ def ours(design, settings, **shape):
 
 @cached
 def peers(design):
-    """Their regions are the clusters of touching voxels that they select."""
+    """Score hidimstat and nilearn. Their regions are the clusters of touching voxels that they select."""
     from hidimstat import CluDL
 
     case = problem(design)
@@ -108,7 +106,9 @@ def compared(args, images):
         show(f"Ours, by {by}", table[table["method"] == "find_regions"].groupby(["n", by]).apply(pooled))
     facts = pd.DataFrame([facts for _, facts in own], [design.n for design in chosen]).astype(float)
     show("Fits and explanations", facts.groupby(level=0).agg(["mean", "median", "max"]).T)
-    print(f"The largest error of a sum is {facts['error of the sum'].max():.1e} deviations of the outcome.")
+    print(
+        f"The largest error of a sum is {facts['error of the sum'].max():.1e} standard deviations of the outcome."
+    )
 
 
 def lesions(args):
@@ -154,16 +154,14 @@ def stroke(args):
         ]
         show(f"Seed {seed}, in {share:.1%} of the fit's {seconds:.0f} CPU seconds", regions.table(AAL))
         print(
-            "Of each of the first seed's regions, one of these holds:",
+            "The largest share of each of the first seed's regions that one of these covers:",
             (held / np.bincount(first.ravel())[1:]).round(2),
         )
 
 
 def emotion(args):
-    folder = Path(os.environ["PYROGROVE_DATA"]) / "emotion_regulation"
-    y = pd.read_csv(folder / "Wager_2008_emotionreg_behavioral_data.txt", sep=r"\s+")["Y_Reappraisal_Success"]
     model = SVNNRegressor(random_state=0, progress=False, **args.settings)
-    seconds = timed_fit(model, sorted(folder.glob("con_*.img")), y)
+    seconds = timed_fit(model, *emotion_study())
     print(f"Emotion regulation, {seconds:.0f} CPU seconds:", model.find_regions(LEVEL), model.select(LEVEL))
     print(*model.diagnostics().attrs["problems"] or ["The fit converged."])
 

@@ -1,4 +1,4 @@
-"""Realised false shares and power of `select`, at the defaults. Writes out/selection.png."""
+"""The false discovery proportion and the power of `select`, at the defaults. It writes out/selection.png."""
 
 import numpy as np
 import pandas as pd
@@ -56,7 +56,7 @@ def regions(args):
     groups = pd.DataFrame(rows).groupby(["stage", "level", "case"], sort=False)
     means = groups.mean()
     table = (
-        means.join(groups.sem().add_suffix(" error"))
+        means.join(groups.sem().add_suffix(" standard error"))
         .xs(0.05, level="level")
         .sort_index(level=0, sort_remaining=False)
     )
@@ -66,9 +66,9 @@ def regions(args):
     for axes, (stage, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
         for case in fits:
             axes.plot(means.loc[stage].xs(case, level="case")["false_share"], marker="o", ms=3, label=case)
-        axes.axline((0, 0), slope=1, color="black", ls="--", lw=1, label="the promise")
+        axes.axline((0, 0), slope=1, color="black", ls="--", lw=1, label="the nominal rate")
         axes.set(title=title, xlabel="Nominal false discovery rate", xlim=(0, 0.21))
-    figure.axes[0].set_ylabel("Mean realised false share")
+    figure.axes[0].set_ylabel("Mean false discovery proportion")
     figure.axes[0].legend(frameon=False)
     figure.savefig(OUT / "selection.png", dpi=90)
 

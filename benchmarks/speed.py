@@ -4,7 +4,6 @@ The whole-brain parts take the paper's mask from the AAL atlas: set AAL to its a
 mricron-data.
 """
 
-import resource
 import time
 from functools import partial
 
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 from convergence import program
-from harness import OUT, brain_mask, main, noise_images, show, timed_fit
+from harness import OUT, brain_mask, main, noise_images, peak_memory_gb, show, steps_run, timed_fit
 from pyro.infer.mcmc.util import initialize_model
 from pyro.ops.integrator import potential_grad
 from scipy import ndimage
@@ -41,7 +40,7 @@ DEVICE = resolve_device("auto")
 
 
 def race(contenders, rounds, calls=1):
-    """Median seconds a call. The contenders take turns, so that they meet the same load."""
+    """The median milliseconds of each contender's call. They take turns, so that they meet the same load."""
     times = {name: [] for name in contenders}
     clock = time.perf_counter if DEVICE.type == "cuda" else time.process_time
     with one_thread():
@@ -91,7 +90,9 @@ def dense_step(model, voxels):
 def brain_step(args):
     mask = brain_mask()
     for subjects in (BATCH,) if args.quick else (BATCH, SUBJECTS):
-        voxels = np.ascontiguousarray(noise_images(subjects, mask.sum()))  # as it stores them for minibatches
+        voxels = np.ascontiguousarray(
+            noise_images(subjects, mask.sum())
+        )  # the reader's layout for minibatches
         fast, model = sgld_step(mask, voxels, batch_size=BATCH, **PAPER)
         contenders = {
             "dense Hermite basis": dense_step(model, voxels),
@@ -128,15 +129,15 @@ def traced(args):
 
 
 class Uncompiled(SVNN):
-    """The compiled head steps aside for any subclass."""
+    """A subclass runs the torch code in place of the compiled head."""
 
 
 class Unfused(SpatialPrior):
-    """And so do the compiled products."""
+    """A subclass runs the torch code in place of the compiled products."""
 
 
-def twins(args):
-    """What each compiled twin saves, at the simulation's size and at the stroke study's."""
+def kernels(args):
+    """What each compiled kernel saves, at the simulation's size and at the stroke study's."""
     rng = np.random.default_rng(0)
     brain = ndimage.zoom(brain_mask(), 0.5, order=0)
     sizes = {
@@ -188,13 +189,12 @@ def brain_fit(args):
     found["regions' time over the fit's"] = (time.process_time() - start) / seconds
     found |= score_regions(regions.labels, truth.astype(int))
     model.report(OUT / "whole_brain.html")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     sizes = {
         "data GB": voxels.nbytes / 1e9,
-        "peak GB": peak,
+        "peak GB": peak_memory_gb(),
         "planted voxels": truth.sum(),
         "CPU seconds": seconds,
-        "steps": model._ending.warmup + model._ending.thin * model.draws_.sizes["draw"],
+        "steps": steps_run(model),
     }
     show(f"{subjects} × {mask.sum():,}, K = {UNITS}", pd.Series(sizes | found))
     show("Its diagnostics", model.diagnostics())
@@ -202,4 +202,4 @@ def brain_fit(args):
 
 
 if __name__ == "__main__":
-    main(__doc__, brain_fit, brain_step, growth, traced, twins)
+    main(__doc__, brain_fit, brain_step, growth, traced, kernels)

@@ -1,6 +1,7 @@
 """Tables 1 to 4 and Figures 2 to 4 of Wu, Wu and Kang (2025), by the posterior mean and one set of defaults.
 
-"BNN stand-in" is our `BNNClassifier`, not the sparse network of the paper's BNN rows. Figures go to out/.
+Among the peers, `BNNClassifier` is our own network, not the sparse network of the paper's BNN rows.
+Figures go to out/.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.datasets import Space
 from pyrogrove.models.spatial.kernels import KERNELS
 
-PEERS = ("logistic", "logistic, tuned", "RBF SVM", "RBF SVM, tuned", "CNN", "dense network", "BNN stand-in")
+PEERS = ("logistic", "logistic, tuned", "RBF SVM", "RBF SVM, tuned", "CNN", "dense network", "BNNClassifier")
 #: The linear model mixes several times as fast as the network, so it gets a quarter of the steps.
 STGP_LENGTH = {"warmup": 400, "thin": 6}
 MINIBATCHES = {"batch_size": 2048, "chains": 2, "warmup": 2400, "draws": 100, "thin": 120}
@@ -41,7 +42,7 @@ FULL = {"mnist": ((4, 7), {}), "fashion": ((5, 7), {"hidden_units": 128, "dense_
 
 
 def cell(args, method, data, pair, n, settings=None, repeats=10):
-    """A row for each repeat. Every method gets the same draws."""
+    """Fit one cell of a table, with a row for each repeat. Every method gets the same training sets."""
     length = STGP_LENGTH if method == "STGP" else {}
     settings = length | (settings or {}) | args.settings if method in OURS else {}
     if data == "simulation" and method in OURS:  # the other benchmarks share these fits
@@ -65,7 +66,7 @@ def compare(fits):
     table["CPU minutes"] = table.pop("seconds") / 60
     errors = fits["error %"].unstack("method")
     if "SV-NN" in errors:
-        # One seed's draws are nested, so the seeds are the independent units.
+        # One seed's training sets are nested, so the seeds are the independent units.
         differences = errors.sub(errors["SV-NN"], axis=0).groupby(level="seed").mean()
         table["minus SV-NN"], table["its standard error"] = differences.mean(), differences.sem()
         table["fits that warn"] = fits["warned"].astype(float).groupby(level="method").mean()
@@ -91,7 +92,7 @@ def table_2(args):
     show("Table 2: test error % at n = 200", table)
     learnt = stability(fits["defaults", ""])
     maps = {f"Threshold {x:g}": stability(fits["threshold", x]) for x in THRESHOLDS}
-    maps |= {"Threshold learnt": learnt, "That, above 0.6": learnt > 0.6}
+    maps |= {"Threshold learnt": learnt, "Stability above 0.6": learnt > 0.6}
     truth = fits["defaults", ""]["truth"][0]
     plot_maps(maps, Space(np.ones_like(truth)), truth).savefig(OUT / "simulation_stability.png", dpi=70)
 

@@ -1,9 +1,9 @@
-"""One fit of one method to one draw of the SV-NN paper's data: the unit that its tables cache."""
+"""One fit of one method to one training set of the SV-NN paper's data: the unit that its tables cache."""
 
 from functools import cache
 
 import numpy as np
-from harness import cached, timed_fit
+from harness import cached, timed_fit, warned
 from peers import peer
 from simulation_fits import split
 
@@ -19,7 +19,7 @@ def pictures(data):
 
 
 def draw(data, pair, n, seed):
-    """n training images of each class, or all of them, and the pair's test images."""
+    """Draw n training images of each class, or all of them, and return them with the pair's test images."""
     X, y, X_test, y_test = pictures(data)
     rng = np.random.default_rng(seed)
     rows = np.concatenate([rng.permutation(np.flatnonzero(y == label))[:n] for label in pair])
@@ -39,5 +39,5 @@ def fit_method(method, data, pair, n, seed, settings):
     if method in OURS:
         result |= {"inclusion": model.inclusion_probability_, "weight": model.weight_probability_}
         result["r_hat fitted"] = model.diagnostics()["r_hat"].get("fitted", np.nan)
-        result["warned"] = bool(model.diagnostics().attrs["problems"])
+        result["warned"] = warned(model)
     return result

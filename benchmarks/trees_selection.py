@@ -11,12 +11,12 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from joblib import Memory
+from harness import cached
 from sklearn.datasets import make_friedman1
 
 import pyrogrove as pg
 
-Problem = tuple[np.ndarray, np.ndarray, int]  # the first so many features are the true ones
+Problem = tuple[np.ndarray, np.ndarray, int]  # X, y, and how many of the first features are true
 
 
 def friedman(rng: np.random.Generator, rows: int = 500, features: int = 100, noise: float = 1) -> Problem:
@@ -48,7 +48,7 @@ PROBLEMS = {
 }
 
 
-@Memory("out/cache", verbose=0).cache
+@cached
 def discoveries(problem: str, seed: int) -> dict[str, float]:
     x, y, true = PROBLEMS[problem][0](np.random.default_rng(seed))
     kind = pg.BayesianTreeClassifier if y.dtype == bool else pg.BayesianTreeRegressor
@@ -58,7 +58,7 @@ def discoveries(problem: str, seed: int) -> dict[str, float]:
     false = mask[true:].sum()
     return {
         "true found": mask[:true].sum(),
-        "false share": false / max(mask.sum(), 1),
+        "false discovery proportion": false / max(mask.sum(), 1),
         "any false": false > 0,
     }
 
@@ -71,7 +71,11 @@ def main() -> None:
     quick, rows = parser.parse_args().quick, {}
     for problem, (_, repeats) in PROBLEMS.items():
         runs = pd.DataFrame([discoveries(problem, seed) for seed in range(2 if quick else repeats)])
-        rows[problem] = {"data sets": len(runs), **runs.mean(), "error of share": runs["false share"].sem()}
+        rows[problem] = {
+            "data sets": len(runs),
+            **runs.mean(),
+            "its standard error": runs["false discovery proportion"].sem(),
+        }
     print(pd.DataFrame(rows).T.round(3).to_string())
 
 

@@ -7,15 +7,12 @@ draw of the second half of their run. The fits of the growth table are kept in o
 """
 
 import argparse
-import time
 import tracemalloc
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import Memory
+from harness import cached, cpu_seconds
 from sklearn.datasets import make_friedman1
 from stochtree import BARTModel
 from threadpoolctl import threadpool_limits
@@ -24,12 +21,6 @@ import pyrogrove as pg
 from pyrogrove.datasets.public.uci import load_uci
 from pyrogrove.inference.trees.chains import sample_trees
 from pyrogrove.models.trees.model import BayesianTrees
-
-
-def seconds(task: Callable[[], Any]) -> float:
-    start = time.process_time()
-    task()
-    return time.process_time() - start
 
 
 def ours(x: np.ndarray, y: np.ndarray, trees: int, half: int) -> None:
@@ -47,18 +38,18 @@ def theirs(x: np.ndarray, y: np.ndarray, trees: int, half: int) -> None:
 def sweeps_a_second(data: str, trees: int, half: int) -> dict[str, Any]:
     x, y = (part.to_numpy().copy() for part in load_uci(data))
     rates = {
-        name: 2 * half / min(seconds(partial(sampler, x, y, trees, half)) for _ in range(2))
+        name: 2 * half / min(cpu_seconds(sampler, x, y, trees, half) for _ in range(2))
         for name, sampler in {"pyrogrove": ours, "stochtree": theirs}.items()
     }
     return {"data": data, "trees": trees, **rates, "ratio": rates["pyrogrove"] / rates["stochtree"]}
 
 
-@Memory("out/cache", verbose=0).cache
+@cached
 def growth(rows: int, **settings: int) -> dict[str, float]:
     """Memory is the peak of what Python and numpy allocate during the fit."""
     x, y = make_friedman1(rows, 10, noise=1, random_state=0)
     tracemalloc.start()
-    spent = seconds(lambda: pg.BNTRegressor(random_state=0, progress=False, **settings).fit(x, y))
+    spent = cpu_seconds(pg.BNTRegressor(random_state=0, progress=False, **settings).fit, x, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return {"rows": rows, "cpu_s": spent, "peak_mb": peak / 1e6}
@@ -77,7 +68,7 @@ def main() -> None:
     rates = pd.DataFrame([sweeps_a_second(data, *run) for data in tables for run in runs])
     print(f"Sweeps a second\n{rates.round(1).to_string(index=False)}")
     for rows in 721, len(x):
-        spent = seconds(partial(pg.BNTRegressor(random_state=0, progress=False).fit, x[:rows], y[:rows]))
+        spent = cpu_seconds(pg.BNTRegressor(random_state=0, progress=False).fit, x[:rows], y[:rows])
         print(f"BNTRegressor() on {rows} rows of concrete: {spent:.1f} s", flush=True)
     # Chains a third as long as the default's: the cost of a sweep is what grows with the rows.
     sizes = [300, 3000] if quick else [10_000, 100_000]

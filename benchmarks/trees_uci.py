@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import Memory
+from harness import OUT, cached
 from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.model_selection import train_test_split
@@ -29,7 +29,6 @@ from pyrogrove.inference.stack.published import PLAIN_SCALE, fit_cart
 from pyrogrove.models import Gaussian
 from pyrogrove.models.scaling import Scaling
 
-OUT = Path("out")
 PAPER = pd.read_csv(Path(__file__).with_name("trees_paper.csv"), comment="#", index_col=["data", "model"])
 Result = tuple[np.ndarray, int, np.ndarray | None]  # predictions, features used, 90% intervals
 
@@ -116,7 +115,7 @@ def paper_scores(y: np.ndarray, predicted: np.ndarray, features: int) -> dict[st
     }
 
 
-@Memory(OUT / "cache", verbose=0).cache
+@cached
 def evaluate(data: str, model: str, split: int) -> dict[str, float]:
     features, outcome = load(data)
     x, new, y, truth = train_test_split(
@@ -126,10 +125,8 @@ def evaluate(data: str, model: str, split: int) -> dict[str, float]:
     with threadpool_limits(1), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         predicted, used, interval = MODELS[model](x, y, new, split)
-        seconds, warned = (
-            time.process_time() - start,
-            any("Convergence" in w.category.__name__ for w in caught),
-        )
+        seconds = time.process_time() - start
+        warned = any("Convergence" in w.category.__name__ for w in caught)
         scores = paper_scores(truth, predicted, used)
     covered = np.nan if interval is None else np.mean((interval[:, 0] <= truth) & (truth <= interval[:, 1]))
     return {"features": used, **scores, "coverage": covered, "warned": warned, "cpu_s": seconds}

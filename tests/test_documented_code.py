@@ -1,5 +1,6 @@
 """The README's code and the demo run as they are written."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -55,3 +56,20 @@ def test_links_between_pages_lead_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / link).exists(), f"{page.name} links to {link}"
+
+
+def test_the_benchmarks_import_only_what_exists():
+    """No other test reaches most of them, so a rename would break them unnoticed."""
+    for script in (ROOT / "benchmarks").glob("*.py"):
+        for node in ast.walk(ast.parse(script.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("pyrogrove"):
+                exec(compile(ast.Module([node], []), script, "exec"), {})
+
+
+def test_the_benchmarks_that_the_docs_cite_exist():
+    pages = " ".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("benchmarks*.md"))
+    cited = re.findall(r"`(?:python )?(?:benchmarks/)?(\w+\.py)((?:\s+\w+)*)", pages)
+    assert cited
+    for script, parts in cited:
+        words = re.findall(r"\w+", (ROOT / "benchmarks" / script).read_text(encoding="utf-8"))
+        assert set(parts.split()) <= set(words), f"{script}{parts}"

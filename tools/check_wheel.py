@@ -22,7 +22,7 @@ FIT = (
     "fit participants.csv --images maps/{participant_id}.nii.gz --outcome score --covariates age "
     "--chains 2 --warmup 60 --draws 20 --thin 1 --out fit"
 )
-FIT_FILES = ("model.nc", "report.html", "inclusion.nii.gz", "selected.nii.gz", "regions.csv")
+FIT_FILES = ("model.nc", "report.html", "inclusion.nii.gz", "selected.nii.gz", "clusters.csv")
 PREDICT = "predict fit/model.nc participants.csv --out predictions.csv"
 DEMO_FILES = ("simulation.png", "digits.png", "diabetes.html")
 SUBJECTS, SHAPE = 24, (6, 7, 5)
@@ -58,7 +58,7 @@ def build_wheel(work: Path) -> tuple[Path, Path]:
 
 
 def install(requirement: str | Path, site: Path) -> None:
-    """Install into `site`, and make sure that an editable install does not stand in for any package."""
+    """Install into `site`, and make sure that an editable install does not shadow any package."""
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, requirement, cwd=site.parent)
     for package in package_folders():
         code = f"from importlib.util import find_spec; print(find_spec({package!r}).origin)"
