@@ -98,21 +98,22 @@ def missing_from(text):
         return [] if variable[0] in words_of_the_source() else [variable[0]]
     code = re.sub(r"=(?=\)|$)", "=...", text)  # as in `family=`
     code = re.sub(r"^\.", "model.", code)
-    try:
+    try:  # inside a call, `name=value` parses as an argument
         tree = ast.parse(f"print({code})")
     except SyntaxError:  # a shell command, a pattern or a cell's text
         return []
     missing, shown = [], tree.body[0].value.args
     for node in ast.walk(tree):
         match node:
-            case ast.Call(func=function):
+            case ast.Call(func=ast.Name(id=name)) if name != "print" and name not in parameters():
+                missing.append(f"{name}()")
+            case ast.Call():
                 missing += missing_arguments(node)
-                shown = [*shown, function]
             case ast.Attribute(attr=name) if not name.endswith("_"):
                 missing += [] if name in parameters() or hasattr(pyrogrove, name) else [f".{name}"]
             case ast.Attribute(attr=word) | ast.Constant(value=str(word)):
                 missing += [word] if word not in words_of_the_source() else []
-    known = words_of_the_source().union(parameters(), *parameters().values(), ["print"])
+    known = words_of_the_source().union(parameters(), *parameters().values())
     return missing + [node.id for node in shown if isinstance(node, ast.Name) and node.id not in known]
 
 
@@ -131,6 +132,7 @@ def test_the_changelog_covers_each_exception():
     ("text", "missing"),
     [
         ("--voxel-size 4", "--voxel-size"),
+        ("choose(fdr=0.1)", "choose()"),
         ("select(voxel_mm=4)", "voxel_mm="),
         ("SGHMC(viscosity)", "viscosity="),
         ("n_voxels=", "n_voxels="),
