@@ -23,6 +23,7 @@ from pyrogrove.datasets.tables.workbooks import SIGNATURES, read_workbook
 from pyrogrove.utils.findings import Finding
 
 _HEADER_WITHIN = 50  # rows
+_FOOTNOTE = re.compile(r" |^\W{3,}$")  # several words, or a closing line such as ----- or ```
 _NUMERAL = re.compile(r"[-+\d.,eE]*\d")
 
 
@@ -175,7 +176,7 @@ def _check_body(path: Path, header: list[str], body: Rows, notes: list[Finding])
                 "quotation marks around a cell that holds the delimiter, or name every column."
             )
     last = max(body)
-    if len(body[last]) == 1 and len(header) > 2 and " " in body[last][0] and len(body) > 1:
+    if len(body[last]) == 1 and len(header) > 2 and _FOOTNOTE.search(body[last][0]) and len(body) > 1:
         notes.append(messages.footnote(path.name, last))
         del body[last]
     named = max(position for position, name in enumerate(header) if name) + 1

@@ -64,6 +64,13 @@ def test_ordinary_variants_read_as_the_clean_file(read, name):
     assert_clean(read(VARIANTS[name]))
 
 
+@pytest.mark.parametrize("closing", ["```", "-----"])
+def test_a_closing_line_is_no_case_to_fit_or_to_predict(read, tmp_path, closing):
+    study = read(f"{closing}\n{CLEAN}{closing}\n")
+    assert study.left_out.empty and [note.kind for note in study.notes] == ["title_lines", "footnote"]
+    assert read_new_cases(tmp_path / "t.csv", study.layout)[0].index.tolist() == ["sub-10", "sub-2", "007"]
+
+
 def test_a_data_frame_reads_as_its_file():
     assert_clean(read_study(EXPECTED[::-1].reset_index(), outcome="score"))
 
