@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from pyrogrove.datasets.rows import messages
-from pyrogrove.datasets.rows.duplicates import copied_cases
+from pyrogrove.datasets.rows.duplicates import duplicate_cases
 from pyrogrove.datasets.rows.images import TELLING, ImageRange, Measures
 from pyrogrove.datasets.rows.outliers import coded_cells, far_cells, far_values, gross_cells
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
@@ -62,9 +62,7 @@ def named_rows(rows: Any, names: Sequence[str]) -> tuple[list[int], list[str]]:
     return positions, [names[row] for row in positions]
 
 
-def one_cell_a_row(
-    marks: np.ndarray, matrix: np.ndarray, columns: Sequence[str], names: Sequence[str]
-) -> Any:
+def named_cells(marks: np.ndarray, matrix: np.ndarray, columns: Sequence[str], names: Sequence[str]) -> Any:
     """Return the facts of a finding about cells: the most strongly marked cell of each row that has a mark."""
     rows = np.flatnonzero(marks.any(1))
     places = marks[rows].argmax(1)
@@ -91,7 +89,7 @@ def check_table_rows(
     summaries = sorted({*labelled, *computed_summaries(measured[:, ~np.isin(measured, (0, 1)).all(0)])})
     found = [messages.summary_rows(*named_rows(summaries, names))] if summaries else []
     far, certain = check_numbers(x, columns, y, kind, names, summaries)
-    copies = copied_cases(whole[:, :-1], whole[:, -1])
+    copies = duplicate_cases(whole[:, :-1], whole[:, -1])
     return InputCheck(
         (*found, *far, *_duplicate_findings(copies, names)), copies, refusals=(*found, *certain)
     )
@@ -193,7 +191,7 @@ def check_numbers(
             found.append(messages.far_outcomes(*named_rows(rows, names), y[rows].tolist(), *ends.tolist()))
         if cells.any():
             marks[cases] = cells
-            found.append(messages.far_inputs(*one_cell_a_row(marks, x, columns, names)))
+            found.append(messages.far_inputs(*named_cells(marks, x, columns, names)))
         return found
 
     return findings(wrong_y | (far_y & (kind == "numbers")), wrong_x | far_x), findings(wrong_y, wrong_x)

@@ -12,7 +12,7 @@ _TOO_EVEN = 20  # with so many distinct rows, their counts have no common factor
 _COMPARED, _NEAR = 500, 0.05  # the rows searched for neighbours, and the proportion that count as near
 
 
-def first_alike(keys: np.ndarray) -> np.ndarray:
+def first_occurrence(keys: np.ndarray) -> np.ndarray:
     """For each key, return the first row that has it."""
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     return first[inverse]
@@ -25,26 +25,26 @@ def fingerprints(matrix: np.ndarray, first_column: int = 0) -> np.ndarray:
     return words @ (pd.util.hash_array(places) | np.uint64(1))
 
 
-def copied_cases(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Apply `copied_rows` to features and outcome. A duplicate may have another serial number or a rounded outcome."""
+def duplicate_cases(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Find duplicates among features and outcome, which may have another serial number or a rounded outcome."""
     serial = (x == np.round(x)).all(0)
     serial[serial] = (np.diff(np.sort(x[:, serial], axis=0), axis=0) > 0).all(0)
     x = x[:, ~serial]
-    original = y[copied_rows(x)] if x.shape[1] else y
+    original = y[duplicate_rows(x)] if x.shape[1] else y
     rounded = np.zeros(len(y), bool)
     for digits in range(9):
         rounded |= (np.round(y, digits) == original) | (np.round(original, digits) == y)
     rounded &= np.abs(y - original) < 0.05 * y.std()
-    return copied_rows(np.column_stack([x, np.where(rounded, original, y)]))
+    return duplicate_rows(np.column_stack([x, np.where(rounded, original, y)]))
 
 
-def copied_rows(matrix: np.ndarray) -> np.ndarray:
+def duplicate_rows(matrix: np.ndarray) -> np.ndarray:
     """For each row, return the first row that it duplicates, or itself.
 
     Rows of a few discrete columns are often equal by chance. Those are told from duplicates by the Benjamini-Hochberg
     rule, on the expected number of pairs that are so alike.
     """
-    rows, first = np.arange(len(matrix)), first_alike(fingerprints(matrix))
+    rows, first = np.arange(len(matrix)), first_occurrence(fingerprints(matrix))
     repeated = np.unique(first[first != rows])
     if not len(repeated):
         return rows

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import gen_batches
 
-from pyrogrove.datasets.rows.duplicates import fingerprints, first_alike
+from pyrogrove.datasets.rows.duplicates import fingerprints, first_occurrence
 from pyrogrove.datasets.rows.outliers import far_larger
 
 _BLOCK = 2**18  # values that are read at a time
@@ -91,7 +91,7 @@ class Measures(NamedTuple):
     def copies(self) -> np.ndarray:
         """For each image, return the first that it duplicates, or itself. Images imputed as the mean do not count."""
         telling = (self.nonzero >= TELLING) & (self.distance > _ROUNDING * self.size)
-        return np.where(telling, first_alike(self.fingerprint), np.arange(len(self.size)))
+        return np.where(telling, first_occurrence(self.fingerprint), np.arange(len(self.size)))
 
 
 @dataclass(frozen=True)

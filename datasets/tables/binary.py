@@ -23,7 +23,7 @@ STATISTICAL = {
     ".sas7bdat": ("SAS", "read_sas7bdat"),
     ".xpt": ("SAS", "read_xport"),
 }
-_BYTES_A_VALUE = 8  # in a file that does not declare its rows
+_BYTES_PER_VALUE = 8  # in a file that does not declare its rows
 
 
 def read_arrow(content: bytes, path: Path, suffix: str) -> pd.DataFrame:
@@ -57,7 +57,7 @@ def read_statistical(
     with reading(path, f"{kind} file"):
         metadata = read(io.BytesIO(content), metadataonly=True)[1]
     columns = metadata.number_columns or 1
-    rows = metadata.number_rows or len(content) // (_BYTES_A_VALUE * columns)
+    rows = metadata.number_rows or len(content) // (_BYTES_PER_VALUE * columns)
     check_room(path, cells=rows * columns, columns=columns)
     with reading(path, f"{kind} file"):
         frame, metadata = read(io.BytesIO(content))

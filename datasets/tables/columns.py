@@ -16,7 +16,7 @@ from pyrogrove.datasets.tables.cells import (
     spell,
     truth_as_digits,
 )
-from pyrogrove.datasets.tables.identifiers import names_places, numbers_places
+from pyrogrove.datasets.tables.identifiers import are_site_numbers, is_site_name
 from pyrogrove.datasets.tables.labels import commonest_spellings, known_spellings, respelt
 from pyrogrove.datasets.tables.limits import check_levels
 from pyrogrove.utils.findings import warn
@@ -90,7 +90,7 @@ class Cells:
         return holds_codes(text) or not meant_as_numbers(text.to_numpy(), numeric.to_numpy())
 
     def holds_site_numbers(self) -> bool:
-        return names_places(self.name) and numbers_places(self.name, self.observed)
+        return is_site_name(self.name) and are_site_numbers(self.name, self.observed)
 
     def refuse_missing(self, missing: np.ndarray) -> None:
         if missing.any():

@@ -8,7 +8,7 @@ import numpy as np
 from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
 from pyrogrove.datasets.tables.columns import Column
 from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.datasets.tables.identifiers import may_name_people, names_places
+from pyrogrove.datasets.tables.identifiers import is_site_name, may_identify_people
 
 PRIVATE_LEVEL = "(private level "
 _MANY_LEVELS, _MOST_VISITS = 16, 8
@@ -34,11 +34,11 @@ def _anonymous(column: Column, name: str, rows: int) -> Column:
     counts = np.round(np.array(column.shares) * (column.rows or rows))
     shown = counts >= FEWEST_ROWS
     if column.grouping:  # counts cannot tell a site from a person with many visits
-        shown &= names_places(name)
+        shown &= is_site_name(name)
         levels, shares = tuple(compress(column.levels, shown)), tuple(compress(column.shares, shown))
         return replace(column, levels=levels, shares=shares)
     many_small = len(counts) > _MANY_LEVELS and np.median(counts) <= _MOST_VISITS
-    if may_name_people(name, column.levels) or (many_small and not names_places(name)):
+    if may_identify_people(name, column.levels) or (many_small and not is_site_name(name)):
         shown[:] = False
     labels = (level if shown[at] else f"{PRIVATE_LEVEL}{at + 1})" for at, level in enumerate(column.levels))
     return replace(column, levels=tuple(labels))

@@ -10,12 +10,12 @@ from scipy import sparse
 
 from pyrogrove.datasets import messages
 from pyrogrove.datasets.rows import messages as row_messages
-from pyrogrove.datasets.rows.check import named_rows, one_cell_a_row, row_names
+from pyrogrove.datasets.rows.check import named_cells, named_rows, row_names
 from pyrogrove.datasets.rows.ranges import FEWEST_ROWS, Ranges
 from pyrogrove.datasets.tables.columns import Cells, Column, as_text, learn_factor, learn_grouping
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.groupings import id_columns, id_level, named_positions, same_groups
-from pyrogrove.datasets.tables.identifiers import is_identifier, names_places
+from pyrogrove.datasets.tables.identifiers import is_identifier, is_site_name
 from pyrogrove.datasets.tables.limits import check_encoded
 from pyrogrove.datasets.tables.scenarios import NewRows, Scenarios, Unknown
 from pyrogrove.utils.findings import Finding, warn
@@ -152,7 +152,7 @@ class Encoding:
     def sites(self, matrix: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """Return the rows' codes in each factor that is named like a site, and a mask of those factors' features."""
         factors = [column.position for column in self.used if column.levels and not column.grouping]
-        sites = [at for at in factors if names_places(self.columns[at])]
+        sites = [at for at in factors if is_site_name(self.columns[at])]
         codes = [np.unique(matrix[:, self.source == at], axis=0, return_inverse=True)[1] for at in sites]
         return codes, np.isin(self.source[self.features], sites)
 
@@ -239,11 +239,7 @@ class Encoding:
         """Warn of values far outside the training ranges, and return each row's distance in standard deviations."""
         if self.ranges is None or not (excess := self.ranges.excess(self._without_levels(matrix))).any():
             return np.zeros(len(matrix))
-        warn(
-            row_messages.outside_training_range(
-                *one_cell_a_row(excess, matrix, self.names, row_names(labels))
-            )
-        )
+        warn(row_messages.outside_training_range(*named_cells(excess, matrix, self.names, row_names(labels))))
         return np.hypot.reduce(excess, axis=1)
 
     def _without_levels(self, matrix: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import pandas as pd
 from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import named_rows, row_names
 from pyrogrove.datasets.tables.cells import MISSING, spell
-from pyrogrove.datasets.tables.identifiers import are_repeated_ids, names_ids, names_places
+from pyrogrove.datasets.tables.identifiers import are_repeated_ids, is_id_name, is_site_name
 from pyrogrove.utils.findings import Finding, shortened
 
 
@@ -39,7 +39,7 @@ def id_level(index: pd.Index) -> str | None:
     for at, name in enumerate(index.names):
         if isinstance(name, str) and index.names.count(name) == 1:
             labels = _labels(index.get_level_values(name))
-            if are_repeated_ids("id" if not at and not names_places(name) else name, labels, False):
+            if are_repeated_ids("id" if not at and not is_site_name(name) else name, labels, False):
                 return name
     return None
 
@@ -60,7 +60,7 @@ def id_columns(table: pd.DataFrame) -> list[int]:
     found = []
     for at, (name, cells) in enumerate(table.items()):
         text = cells.dtype.kind not in "biufcmM"
-        if (text or names_ids(str(name))) and are_repeated_ids(str(name), _labels(cells), text):
+        if (text or is_id_name(str(name))) and are_repeated_ids(str(name), _labels(cells), text):
             found.append(at)
     return found
 

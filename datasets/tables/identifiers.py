@@ -13,7 +13,7 @@ _PERSON = re.compile(
     rf"(subject|subj|participant|patient|person|animal|family)( ?{_NUMBER})?|(sub|pat|pt|record) ?{_NUMBER}|"
     r"id|(f )?eid|rid|mrn|usubjid|sub|.* (subject|participant|patient) ?(id|key)"
 )
-_PLACE = re.compile(
+_SITE = re.compile(
     rf"(.* )?((site|scanner|cent(er|re))( ?({_NUMBER}|name))?|(hospital|clinic|batch) ?(id|code)|"
     r"hospital|clinic|ward|school|batch|cohort|country)"
 )
@@ -48,21 +48,21 @@ def names_people(name: str, distinct: int) -> bool:
     return distinct > _FLAG and bool(_PERSON.fullmatch(_words(name)))
 
 
-def names_ids(name: str) -> bool:
+def is_id_name(name: str) -> bool:
     """Whether a column of that name holds ids of any kind."""
     words = _words(name)
     return bool(_PERSON.fullmatch(words) or _ANY_ID.fullmatch(words))
 
 
-def names_places(name: str) -> bool:
+def is_site_name(name: str) -> bool:
     """Whether a column of that name holds sites or the like."""
-    return bool(_PLACE.fullmatch(_words(name)))
+    return bool(_SITE.fullmatch(_words(name)))
 
 
-def numbers_places(name: str, values: np.ndarray) -> bool:
+def are_site_numbers(name: str, values: np.ndarray) -> bool:
     """Whether the finite `values` are the numbers of sites or the like, and not, say, the days in hospital."""
     words, distinct = _words(name), len(np.unique(values))
-    named = _PLACE.fullmatch(words) and not (_QUANTITY.search(words) or _PREPOSITION.search(words))
+    named = _SITE.fullmatch(words) and not (_QUANTITY.search(words) or _PREPOSITION.search(words))
     whole = (values == values.round()).all()
     return bool(named and whole and distinct > 2 and not mostly_distinct(distinct, len(values)))
 
@@ -70,7 +70,7 @@ def numbers_places(name: str, values: np.ndarray) -> bool:
 def are_repeated_ids(name: str, labels: Sequence[str], written: bool) -> bool:
     """Whether some `labels` repeat, and the column is named like ids, or is text (`written`) numbered like ids."""
     levels = set(labels)
-    if not _FLAG < len(levels) < len(labels) or names_places(name):
+    if not _FLAG < len(levels) < len(labels) or is_site_name(name):
         return False
     if _PERSON.fullmatch(words := _words(name)):
         return True
@@ -85,11 +85,11 @@ def _numbered_alike(levels: set[str]) -> bool:
     return len(stems) <= _FLAG and all(re.fullmatch(r"\D+#", stem) for stem in stems)
 
 
-def may_name_people(name: str, levels: Sequence[str]) -> bool:
+def may_identify_people(name: str, levels: Sequence[str]) -> bool:
     """Whether a factor's levels are named, or written, as ids are."""
-    named = names_ids(name) or re.search(r"\b(sur)?name$", _words(name))
+    named = is_id_name(name) or re.search(r"\b(sur)?name$", _words(name))
     numbered = len(levels) > 2 * _FLAG and all(re.search(r"\d$", level) for level in levels)
-    return len(levels) > _FLAG and not names_places(name) and bool(named or numbered)
+    return len(levels) > _FLAG and not is_site_name(name) and bool(named or numbered)
 
 
 def is_identifier(name: str, values: np.ndarray, columns: int) -> bool:
@@ -101,7 +101,7 @@ def is_identifier(name: str, values: np.ndarray, columns: int) -> bool:
         return True
     if not mostly_distinct(len(distinct), len(values)):
         return False
-    if names_ids(name):
+    if is_id_name(name):
         return True
     years = _EARLIEST_YEAR <= distinct[0] < distinct[-1] <= _LATEST_YEAR
     if _QUANTITY.search(words) or distinct[0] < 0 or years:

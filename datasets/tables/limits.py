@@ -6,10 +6,10 @@ from pyrogrove.utils.memory import available_memory
 
 MOST_COLUMNS = 500_000
 MOST_LEVELS = 5_000
-_BYTES_A_CELL = 150  # its text as a Python object, its places in lists, and its number
-_BYTES_A_COLUMN = 1_500
-_BYTES_A_LINE = 700
-_BYTES_A_CHARACTER = 8
+_BYTES_PER_CELL = 150  # its text as a Python object, its places in lists, and its number
+_BYTES_PER_COLUMN = 1_500
+_BYTES_PER_LINE = 700
+_BYTES_PER_CHARACTER = 8
 BYTES_A_NUMBER = 40  # a float64 and the working copies of it
 
 
@@ -20,8 +20,8 @@ def check_room(path: Path, *, characters: int = 0, cells: int = 0, columns: int 
             f"{path} has {columns:,} columns, and at most {MOST_COLUMNS:,} are read. Keep those that you need, or "
             "give the values to an estimator as an array."
         )
-    needed = _BYTES_A_CHARACTER * characters + _BYTES_A_CELL * cells
-    needed += _BYTES_A_COLUMN * columns + _BYTES_A_LINE * lines
+    needed = _BYTES_PER_CHARACTER * characters + _BYTES_PER_CELL * cells
+    needed += _BYTES_PER_COLUMN * columns + _BYTES_PER_LINE * lines
     if needed > (free := available_memory()):
         size = f"{cells:,} cells" if cells else f"{characters:,} bytes"
         raise MemoryError(
