@@ -1,4 +1,4 @@
-"""Whether selection keeps its promise on the user's own images, tried with regions that we plant."""
+"""A simulation on the user's own images, which checks that selection controls the false discovery rate."""
 
 import warnings
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils import gen_batches
 
 from pyrogrove.analysis.selection.clusters import label_clusters
@@ -20,8 +20,7 @@ from pyrogrove.datasets.tables.covariates import split_frame
 from pyrogrove.models.likelihoods import Bernoulli
 from pyrogrove.models.likelihoods.outcome import resolve_family
 from pyrogrove.validation.cases import Cases, takes_images
-from pyrogrove.validation.jobs import Folder, run_jobs
-from pyrogrove.validation.working import Steps
+from pyrogrove.validation.jobs import Fitter, Folder, run_jobs
 
 _VOXELS_AT_ONCE = 2048
 
@@ -38,66 +37,89 @@ def check_calibration(
     n_jobs: int | None = None,
     resume: Folder = None,
 ) -> pd.DataFrame:
-    """Plant a region in the images `X`, simulate outcomes from it, fit, select, and count the mistakes.
+    """Plant a region in your images, simulate outcomes from it, fit the model, and count its false discoveries.
 
-    The outcome is the sum of the region's voxels plus noise, so that the region explains `r2` of its variance.
-    A classifier gets that outcome split at its median, and an ordinal family at its fifths. Survival takes it as the
-    log time and censors about 30%; a family of counts or the like draws from it as its predictor.
-    `region` is a boolean array in the shape of the fitted maps, or a share of the voxels: each repeat
-    then plants a ball of that size at another place. `n_jobs` and `resume` are those of `cross_validate`.
+    The simulated outcome is the sum of the region's voxels plus normal noise. A classifier gets that outcome split
+    at its median, and an ordinal family gets it split at its quintiles. A survival family takes it as the log time
+    and censors about 30% of the rows. Any other family that cannot take it as it is, such as one of counts, draws
+    outcomes with it as the linear predictor. Covariates and random effects play no part.
 
-    Returns one row for each repeat, level of `fdr` and `method`: the estimator's `select`, and voxel-wise t-tests
-    with Benjamini–Hochberg. The columns are the voxels `selected`, their `false_share`, and the `power`, which is
-    the share of the region found. Where the mean false share exceeds `fdr`, the promise does not hold.
+    Parameters
+    ----------
+    estimator : estimator
+        An unfitted image estimator, such as `SVNNRegressor`. It is not changed.
+    X : array-like, DataFrame or list of images
+        The images, in any form that the estimator's `fit` takes.
+    region : float or ndarray of bool, default=0.02
+        The true region, as an array in the shape of the fitted maps, of which only the part inside the model's mask
+        counts. A number is a proportion of the voxels, and each repeat then plants a ball of that size at a random
+        place.
+    r2 : float, default=0.4
+        The proportion of the outcome's variance that the region explains. With 0, the outcome is pure noise.
+    fdr : float or sequence of float, default=0.05
+        The false discovery rates at which to select. Several rates share the same fits.
+    repeats : int, default=10
+        The number of simulated outcomes, each of which costs one fit.
+    random_state : int, default=0
+        The seed of the regions, the outcomes and the fits.
+    n_jobs : int, default=None
+        How many fits run at once, as for `cross_validate`.
+    resume : str or path, default=None
+        A folder in which each finished repeat is saved. Repeating the same call then fits only the missing ones.
 
-    The other columns judge `find_regions`, and the t-tests' clusters: the number of `regions`, the `false_regions`
-    among them, which miss the planted one, the share of planted regions `found`, and the median `size_ratio` of a
-    reported region to the planted one that it overlaps.
+    Returns
+    -------
+    DataFrame
+        One row for each `repeat`, `fdr` and `method`. The method "model" is the estimator, and "t-tests" is
+        voxel-wise t-tests with the Benjamini–Hochberg correction. `attrs["problems"]` holds the fits' warnings.
 
-    Covariates and random effects play no part, and a region counts only where it lies inside the model's mask.
+        These columns judge the selection of voxels:
+
+        - `selected` is the number of selected voxels.
+        - `false_share` is their false discovery proportion. If its mean exceeds `fdr`, the selection does not
+          control the false discovery rate on these images.
+        - `power` is the proportion of the true region that was selected.
+
+        These judge the regions of `find_regions`, or the clusters of the t-tests:
+
+        - `regions` is their number, and `false_regions` the number that do not overlap the true region.
+        - `found` is the proportion of the true region's clusters that some region overlaps.
+        - `size_ratio` is the median ratio of a region's size to that of the true cluster that it overlaps.
     """
     if not takes_images(estimator):
         raise ValueError("The calibration check needs an image estimator.")
     levels = [float(level) for level in np.atleast_1d(fdr)]
-    shares = [*levels, float(region)] if np.ndim(region) == 0 else levels
-    if not (all(0 < share < 1 for share in shares) and 0 <= r2 <= 1 and repeats > 0):
-        raise ValueError(
-            "fdr, r2 and a region's share must lie between 0 and 1, and repeats must be positive."
-        )
+    proportions = [*levels, float(region)] if np.ndim(region) == 0 else levels
+    if not (all(0 < value < 1 for value in proportions) and 0 <= r2 <= 1 and repeats > 0):
+        raise ValueError("fdr, r2 and a region's size must lie between 0 and 1, and repeats be positive.")
     images = estimator._stacked(split_frame(X, None, estimator.image_columns)[0])
-    rows = np.arange(len(images))
-    cases = Cases(images, None, np.zeros(len(rows)), None, None, rows, images=True)
+    cases = Cases(images, images=True, y=np.zeros(len(images)), ids=np.arange(len(images)))
     seeds = np.random.default_rng(random_state).integers(2**31, size=repeats).tolist()
     tasks = [(seed, region, r2, levels) for seed in seeds]
-    results, problems = run_jobs(_try, estimator, cases, tasks, label="repeat", n_jobs=n_jobs, resume=resume)
+    results, problems = run_jobs(_repeat, estimator, cases, tasks, "repeat", n_jobs, resume)
     table = pd.DataFrame([{"repeat": i} | row for i, result in enumerate(results) for row in result])
     table.attrs["problems"] = problems
     return table
 
 
-def _try(estimator: Any, cases: Cases, task: Any) -> Steps:
-    seed, region, r2, levels = task
+def _repeat(fit: Fitter, cases: Cases, seed: int, region: Any, r2: float, levels: list[float]) -> list[dict]:
+    """Simulate one outcome, and return the table's rows for each method and false discovery rate."""
     rng = np.random.default_rng(seed)
-    voxels, space = learn_images(cases.X, **estimator._reading)
+    voxels, space = learn_images(cases.X, **fit.estimator._reading)
     planted = _planted(region, voxels, space, rng)
-    named = getattr(estimator, "family", "auto")
-    likelihood = (
-        Bernoulli() if is_classifier(estimator) else resolve_family("gaussian" if named == "auto" else named)
+    named = getattr(fit.estimator, "family", "auto")
+    family = (
+        None if is_classifier(fit.estimator) else resolve_family("gaussian" if named == "auto" else named)
     )
+    likelihood = family or Bernoulli()
     y = likelihood.plant(plant_outcome(voxels, planted.astype(float), r2, rng), rng)
-    family = None if is_classifier(estimator) else likelihood
-    adjusted = space.unmask(
-        1 - stats.false_discovery_control(_p_values(voxels, likelihood.observed_columns(y)["y"]))
-    )
-    del voxels
-    model = yield (
-        clone(estimator).set_params(random_state=seed, random_effects=()),
-        replace(cases, y=y, family=family),
-    )
+    q_values = stats.false_discovery_control(_p_values(voxels, likelihood.observed_columns(y)["y"]))
+    del voxels  # the fit needs the memory
+    model = fit(replace(cases, y=y, family=family), random_state=seed, random_effects=())
     truth = space.unmask(planted) & (r2 > 0)
     rows = []
     for level in levels:
-        significant = adjusted >= 1 - level
+        significant = space.unmask(q_values <= level)
         for method, mask, labels in (
             ("model", model.select(level).mask, model._regions(level).labels),
             ("t-tests", significant, label_clusters(significant, space)),
@@ -108,17 +130,16 @@ def _try(estimator: Any, cases: Cases, task: Any) -> Steps:
 
 
 def _planted(region: Any, voxels: np.ndarray, space: Space, rng: np.random.Generator) -> np.ndarray:
-    """Which of the voxels in use are in the region."""
+    """Return whether each voxel inside the mask belongs to the true region."""
     if np.ndim(region):
         if np.shape(region) != space.mask.shape:
             raise ValueError(f"region must have the maps' shape {space.mask.shape}; got {np.shape(region)}.")
         return np.asarray(region, dtype=bool)[space.mask]
     variance = np.concatenate([block.var(0, dtype=float) for block in _blocks(voxels)])
-    # Where the images vary, a study could find something.
-    distance = space.geometry.distances(
-        space.mask, int(rng.choice(len(variance), p=variance / variance.sum()))
-    )
-    reached = np.isfinite(distance)  # not in another hemisphere, or another image
+    # The centre is drawn where the images vary, because only there could a study find anything.
+    centre = int(rng.choice(len(variance), p=variance / variance.sum()))
+    distance = space.geometry.distances(space.mask, centre)
+    reached = np.isfinite(distance)  # another hemisphere, or another image, is infinitely far away
     return distance <= np.quantile(distance[reached], min(1.0, region / reached.mean()))
 
 
@@ -127,7 +148,7 @@ def _blocks(voxels: np.ndarray) -> list[np.ndarray]:
 
 
 def _p_values(voxels: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Of each voxel's correlation with the outcome; 1 for a constant voxel."""
+    """Return the p-value of each voxel's correlation with the outcome, which is 1 for a constant voxel."""
     with warnings.catch_warnings(action="ignore"):
         found = [stats.pearsonr(x.astype(float), y[:, None], axis=0).pvalue for x in _blocks(voxels)]
     return np.nan_to_num(np.concatenate(found), nan=1.0)

@@ -1,4 +1,4 @@
-"""A data set prepared once, from which any rows can be fitted and predicted."""
+"""A data set that is checked and read once, and from which any rows can then be fitted and predicted."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -24,53 +24,67 @@ from pyrogrove.estimators.input_checks import check_features, check_study, warn_
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
 from pyrogrove.models.likelihoods.checks import holds_times, ordered_categories
 from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.utils.findings import finding_of, warn
 
 _BY_ROW = ("groups", "ids", "copies", "levels", "people")
 
 
 def takes_images(estimator: Any) -> bool:
+    """Return whether the estimator is one of our image models."""
     return "voxel_mm" in estimator.get_params(deep=False)
 
 
-def _own(estimator: Any, setting: str, default: Any = None) -> Any:
-    """Another library's setting of that name may mean anything."""
-    return getattr(estimator, setting, default) if isinstance(estimator, BayesianEstimator) else default
+def _our_setting(estimator: Any, name: str, default: Any = None) -> Any:
+    """Return a setting of one of our estimators. Another library's setting of that name may mean anything."""
+    return getattr(estimator, name, default) if isinstance(estimator, BayesianEstimator) else default
 
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """`X` is a table, or a stack if there are `images`. `y` holds numbers, or positions in `classes`.
+    """The rows of a data set, with all that is needed to split them and to fit a model to some of them.
 
-    Rows that are copies of each other share their number in `copies`, which is None if there are none. `family` is
-    that of a numeric outcome, unless it is Gaussian or chosen in each fit. `levels` are the codes of any random
-    effects, (rows, groupings), and `people` those of any ids that repeat. Once the rows are `checked` as a whole,
-    fits to some of them refuse none.
+    Attributes
+    ----------
+    X, images
+        A table, or a stack of images if `images` is true.
+    y, classes
+        The outcome as numbers, or as positions in `classes`.
+    ids, covariates
+        Each row's name, and the covariates of an image model.
+    family
+        The family of a numeric outcome. It is None if the family is Gaussian, or is chosen anew in each fit.
+    groups, copies, people
+        Integer codes that rows share if they are in one group, are duplicates, or have one id. Each is None if
+        the data have no such structure.
+    levels
+        The codes of the random effects' levels, with the shape (rows, random effects).
+    checked
+        Whether the rows have passed the input checks as a whole. A fit to a subset then refuses none of them.
     """
 
     X: Any
-    covariates: pd.DataFrame | None
-    y: np.ndarray
-    classes: np.ndarray | None
-    groups: np.ndarray | None
-    ids: np.ndarray
     images: bool
-    copies: np.ndarray | None = None
+    y: np.ndarray
+    ids: np.ndarray
+    covariates: pd.DataFrame | None = None
+    classes: np.ndarray | None = None
     family: Likelihood | None = None
+    groups: np.ndarray | None = None
+    copies: np.ndarray | None = None
+    people: np.ndarray | None = None
     levels: np.ndarray | None = None
     checked: bool = False
-    people: np.ndarray | None = None
 
     @classmethod
     def prepare(cls, estimator: Any, X: Any, y: Any, covariates: Any, groups: Any) -> "Cases":
-        """Check the data, read the images and look at the rows, before anything is fitted."""
+        """Read the images and run the input checks, before anything is fitted."""
         y, groups = one_spelling(y, "the outcome"), one_spelling(groups, "the groups")
         y, covariates, groups = match_rows(X, y=y, covariates=covariates, groups=groups)
-        X = as_pandas(X)
-        pictures, images = X, takes_images(estimator)
-        if images:
-            pictures, covariates = split_frame(X, covariates, estimator.image_columns)
+        X, given_images = as_pandas(X), None
+        if images := takes_images(estimator):
+            given_images, covariates = split_frame(X, covariates, estimator.image_columns)
             covariates = with_ids(None if covariates is None else pd.DataFrame(covariates), X, y)
-            inputs = estimator._stacked(pictures)
+            inputs = estimator._stacked(given_images)
         elif any(name.endswith("__voxel_mm") for name in estimator.get_params()):
             raise ValueError(
                 "Give the image estimator itself, since the baselines share its voxels. To score a search or a "
@@ -81,117 +95,112 @@ class Cases:
         else:
             inputs = with_ids(X if isinstance(X, pd.DataFrame) else np.asarray(X), y)
         count = len(inputs)
-        family = _own(estimator, "family") or Gaussian()
-        if holds_times(y) and not isinstance(estimator, BayesianEstimator):
-            raise ValueError(
-                "Survival times need a pyrogrove regressor itself, not a pipeline or search around one. It scales and "
-                "encodes its own inputs."
-            )
-        outcome = (
-            Outcome.of_classes(y, count) if is_classifier(estimator) else Outcome.of_numbers(y, count, family)
-        )
-        # What "auto" learns from the outcome's values, each split must learn from its own training rows.
-        chosen = family == "auto" and ordered_categories(y) is None
-        plain = chosen or outcome.class_count or type(outcome.likelihood) is Gaussian
+        outcome, family = _read_outcome(estimator, y, count)
         for name, column in (("covariates", covariates), ("groups", groups)):
             if column is not None and len(column) != count:
                 raise ValueError(f"X has {count} rows, but `{name}` has {len(column)}.")
-        if (
-            groups is not None
-            and (groups := pd.factorize(np.asarray(groups).reshape(count), sort=True)[0]).min() < 0
-        ):
-            raise ValueError(f"The group of row {groups.argmin()} is missing.")
+        if groups is not None:
+            groups = pd.factorize(np.asarray(groups).reshape(count), sort=True)[0]
+            if groups.min() < 0:
+                raise ValueError(f"The group of row {groups.argmin()} is missing.")
         labels = row_labels(count, X, y)
-        known = outcome.observed, outcome.classes, groups, labels.to_numpy(), images
-        cases = cls(inputs, covariates, *known, family=None if plain else outcome.likelihood, checked=True)
-        cases = replace(cases, people=(found := people_of(covariates if images else inputs)) and found[1])
+        cases = cls(inputs, images, outcome.observed, labels.to_numpy(), covariates, outcome.classes, family)
         with warnings.catch_warnings(record=True, action="always") as caught:
-            look, encoding, matrix = cases._look(estimator, pictures, outcome, labels)
-        for warning in caught:  # the fits will give the readers' other warnings
-            if getattr(next(iter(getattr(warning.message, "args", ())), None), "kind", None) in ABOUT_ROWS:
-                warnings.warn(warning.message, stacklevel=3)
-        if not (own := isinstance(estimator, BayesianEstimator)):
-            # A pipeline may mend its inputs, and the fits inside it judge what they are given.
-            look = look._replace(refusals=tuple(x for x in look.refusals if x.kind != "far_inputs"))
-        allowed = all(x for name, x in estimator.get_params().items() if name.endswith("allow_odd_rows"))
-        warn_or_refuse(look, allowed, stacklevel=3)
-        if own and encoding is not None:
+            check, encoding, matrix = cases._check_rows(estimator, given_images, outcome, labels)
+        for warning in caught:  # the fits will issue the readers' other warnings
+            if finding_of(warning).kind in ABOUT_ROWS:
+                warn(warning.message)
+        if not isinstance(estimator, BayesianEstimator):
+            # A pipeline may repair its inputs, and the estimator inside it checks what it is given.
+            check = check._replace(refusals=tuple(x for x in check.refusals if x.kind != "far_inputs"))
+        elif encoding is not None:
             cases = cases._encoded_by(encoding, matrix)
-        return replace(cases, copies=look.copies) if (look.copies != np.arange(count)).any() else cases
+        allowed = all(x for name, x in estimator.get_params().items() if name.endswith("allow_odd_rows"))
+        warn_or_refuse(check, allowed, stacklevel=3)
+        people = people_of(covariates if images else inputs)
+        copies = check.copies if (check.copies != np.arange(count)).any() else None
+        return replace(cases, groups=groups, copies=copies, people=people and people[1], checked=True)
 
-    def _look(
-        self, estimator: Any, pictures: Any, outcome: Outcome, labels: pd.Index
+    def _check_rows(
+        self, estimator: Any, given_images: Any, outcome: Outcome, labels: pd.Index
     ) -> tuple[InputCheck, Encoding | None, np.ndarray]:
-        """Also gives the encoding of the features or covariates, and their matrix."""
-        groupings, keep = _own(estimator, "random_effects", ()), _own(estimator, "keep_columns")
-        if not self.images:
-            try:
-                features = Encoding.learn(self.X, impute=True, groupings=groupings, keep=keep)
-                matrix = features.apply(self.X)
-            except (TypeError, ValueError):
-                if isinstance(estimator, BayesianEstimator):
-                    raise
-                # A pipeline may take what we do not, such as dates.
-                return InputCheck((), np.arange(len(self))), None, np.zeros((len(self), 0))
-            return check_features(self.X, features, matrix, outcome, labels), features, matrix
-        encoding, matrix = learn_covariates(self.covariates, estimator.impute, len(self), groupings, keep)
-        images = read_training_images(self.X, **estimator._reading, by_voxel=False)
-        look = check_study(images, pictures, (self.covariates, encoding, matrix), outcome, labels)
-        return look, encoding, matrix
+        """Return the input check, with the encoding of the features or covariates and their encoded matrix."""
+        groupings = _our_setting(estimator, "random_effects", ())
+        keep = _our_setting(estimator, "keep_columns")
+        if self.images:
+            encoding, matrix = learn_covariates(self.covariates, estimator.impute, len(self), groupings, keep)
+            images = read_training_images(self.X, **estimator._reading, by_voxel=False)
+            check = check_study(images, given_images, (self.covariates, encoding, matrix), outcome, labels)
+            return check, encoding, matrix
+        try:
+            encoding = Encoding.learn(self.X, impute=True, groupings=groupings, keep=keep)
+            matrix = encoding.apply(self.X)
+        except (TypeError, ValueError):
+            if isinstance(estimator, BayesianEstimator):
+                raise
+            # A pipeline may take columns that our estimators do not, such as dates.
+            return InputCheck((), np.arange(len(self))), None, np.zeros((len(self), 0))
+        return check_features(self.X, encoding, matrix, outcome, labels), encoding, matrix
 
     def _encoded_by(self, encoding: Encoding, matrix: np.ndarray) -> "Cases":
-        """With the `levels`, and with ids as text: a split may have too few rows to tell a serial number."""
-        cases = replace(
-            self, levels=matrix[:, encoding.features.stop :].astype(int) if encoding.groupings else None
-        )
-        # Those that name people are told in any split, and must still show which rows repeat.
-        if not (ids := [at for at in encoding.left_out if not names_people(encoding.columns[at], len(self))]):
-            return cases
+        """Add the `levels`, and turn serial numbers into text, as a split may have too few rows to detect them."""
+        levels = matrix[:, encoding.features.stop :].astype(int) if encoding.groupings else None
+        # A column whose name marks it as an id is detected in any split, and must still show which rows repeat.
+        serial = [at for at in encoding.left_out if not names_people(encoding.columns[at], len(self))]
+        if not serial:
+            return replace(self, levels=levels)
         table = pd.DataFrame(self.covariates if self.images else self.X).copy()
-        for at in ids:
+        for at in serial:
             table.isetitem(at, np.array([f"row {row}" for row in range(len(self))], object))
-        return replace(cases, covariates=table) if self.images else replace(cases, X=table)
+        return replace(self, levels=levels, **{"covariates" if self.images else "X": table})
 
     @property
     def target(self) -> Any:
-        """The outcome as `fit` takes it."""
+        """The outcome in the form that an estimator's `fit` takes."""
         given = self.y if self.family is None else self.family.as_given(self.y)
         if isinstance(given, pd.DataFrame):  # its row numbers must not be taken for ids
             return given.set_axis(row_labels(len(self), self.X, self.covariates))
         return given
 
-    def grouped(self, fewest: int) -> "Cases":
-        """Without groups of their own, the rows are grouped by the first random effect of at least so many levels.
-
-        One that would part a person's rows is passed over, and the people themselves come last.
-        """
-        people = [] if self.people is None else [self.people]
-        enough = [
-            codes
-            for codes in (*(() if self.levels is None else self.levels.T), *people)
-            if len(np.unique(codes)) >= fewest and all(lies_within(own, codes) for own in people)
-        ]
-        return replace(self, groups=enough[0]) if self.groups is None and enough else self
+    @property
+    def events(self) -> np.ndarray | None:
+        """Whether each row's event was observed, or None if the family has no censoring."""
+        return None if self.family is None else self.family.observed_columns(self.y).get("event")
 
     @property
     def units(self) -> np.ndarray | None:
-        """What is split as a whole: the groups, or else sets of copies. None if each row stands alone."""
+        """The codes of the rows that a split keeps together: groups, or else duplicates. None if there are neither."""
         return self.copies if self.groups is None else self.groups
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The arguments that go to `fit` and `predict` beside X."""
+        return {} if self.covariates is None else {"covariates": self.covariates}
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __sizeof__(self) -> int:
-        """Tells joblib's Dask back end to send this to the cluster once, rather than with every task."""
+        """Report the data's size, so that joblib sends them to a Dask cluster once, and not with every task."""
         values = self.X.values if isinstance(self.X, pd.DataFrame) else self.X
         return values.nbytes + self.y.nbytes
 
-    @property
-    def keywords(self) -> dict[str, Any]:
-        """What goes to `fit` and `predict` beside X."""
-        return {} if self.covariates is None else {"covariates": self.covariates}
+    def grouped(self, fewest: int) -> "Cases":
+        """Group rows that have no `groups` by the first random effect with at least `fewest` levels.
+
+        A random effect that would separate one person's rows is skipped. The people themselves are the last choice.
+        """
+        if self.groups is not None:
+            return self
+        people = [] if self.people is None else [self.people]
+        effects = [] if self.levels is None else list(self.levels.T)
+        for codes in effects + people:
+            if len(np.unique(codes)) >= fewest and all(lies_within(person, codes) for person in people):
+                return replace(self, groups=codes)
+        return self
 
     def take(self, rows: np.ndarray) -> "Cases":
+        """Return these rows alone."""
         if self.images:
             X = take_images(self.X, rows)
         else:
@@ -200,19 +209,30 @@ class Cases:
         return replace(self.with_outcomes_of(rows), X=X, **by_row)
 
     def with_outcomes_of(self, rows: np.ndarray) -> "Cases":
-        """The same X beside the outcomes and covariates of other rows."""
-        return replace(
-            self, y=self.y[rows], covariates=None if self.covariates is None else self.covariates.iloc[rows]
-        )
+        """Return the same X beside the outcomes and covariates of other rows."""
+        covariates = None if self.covariates is None else self.covariates.iloc[rows]
+        return replace(self, y=self.y[rows], covariates=covariates)
 
-    def predict(self, model: Any, X: Any = None) -> np.ndarray:
-        """Expected outcomes, or the probabilities of all classes, also of any that the model never saw.
-
-        `X` stands in for these rows' own inputs, for a model that takes other features of them.
-        """
-        X, keywords = (self.X, self.keywords) if X is None else (X, {})
+    def predict(self, model: Any) -> np.ndarray:
+        """Return the expected outcomes, or the probabilities of all classes, including any that the model never saw."""
         if self.classes is None:
-            return np.asarray(model.predict(X, **keywords), float)
+            return np.asarray(model.predict(self.X, **self.keywords), float)
         probabilities = np.zeros((len(self), len(self.classes)))
-        probabilities[:, model.classes_] = model.predict_proba(X, **keywords)
+        probabilities[:, model.classes_] = model.predict_proba(self.X, **self.keywords)
         return probabilities
+
+
+def _read_outcome(estimator: Any, y: Any, count: int) -> tuple[Outcome, Likelihood | None]:
+    """Return the checked outcome, and the `family` of its `Cases`."""
+    if holds_times(y) and not isinstance(estimator, BayesianEstimator):
+        raise ValueError(
+            "Survival times need a pyrogrove regressor itself, not a pipeline or search around one. It scales and "
+            "encodes its own inputs."
+        )
+    if is_classifier(estimator):
+        return Outcome.of_classes(y, count), None
+    family = _our_setting(estimator, "family") or Gaussian()
+    outcome = Outcome.of_numbers(y, count, family)
+    # What "auto" learns from the outcome's values, each split must learn from its own training rows.
+    chosen_by_split = family == "auto" and ordered_categories(y) is None
+    return outcome, None if chosen_by_split or outcome.likelihood.is_normal else outcome.likelihood

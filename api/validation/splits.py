@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection as selection
 
-from pyrogrove.models.likelihoods.survival import Survival
 from pyrogrove.validation.cases import Cases
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -21,9 +20,24 @@ _STRATIFIED = (
 
 
 class TrainOnOneGroup(selection.BaseCrossValidator):
-    """Train on one group, such as a site, and test on all others (Wu, Wu and Kang 2025, Table 5).
+    """A splitter that trains on one group, such as a site, and tests on all the other groups.
 
-    Each group of at least `min_size` rows takes a turn.
+    It shows how well a model carries over from one site to others (Wu, Wu and Kang 2025, Table 5). Give it as `cv`
+    to `cross_validate`, together with `groups`.
+
+    Parameters
+    ----------
+    min_size : int, default=100
+        Each group with at least this many rows is the training set of one split. Smaller groups are only tested on.
+
+    Examples
+    --------
+    >>> from pyrogrove import TrainOnOneGroup
+    >>> sites = ["a", "a", "b", "b", "c"]
+    >>> for train, test in TrainOnOneGroup(min_size=2).split(sites, groups=sites):
+    ...     print(train, test)
+    [0 1] [2 3 4]
+    [2 3] [0 1 4]
     """
 
     __metadata_request__split = {"groups": True}
@@ -43,55 +57,64 @@ class TrainOnOneGroup(selection.BaseCrossValidator):
         return (codes != code for code in np.flatnonzero(sizes >= self.min_size))
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """The number of groups that are large enough."""
+        """Return the number of splits.
+
+        Parameters
+        ----------
+        X, y : object, default=None
+            These are ignored, and exist for compatibility with scikit-learn.
+        groups : array-like of shape (n_rows,), default=None
+            Each row's group. It is required.
+
+        Returns
+        -------
+        int
+            The number of groups that have at least `min_size` rows.
+        """
         return sum(1 for _ in self._iter_test_masks(groups=groups))
 
 
 def make_folds(cv: Any, cases: Cases, seed: int) -> tuple[list[Split], str]:
-    """The splits that `cv` stands for, and their description."""
-    units, strata = cases.groups, _strata(cases, 1) if isinstance(cv, _STRATIFIED) else None
+    """Return the splits that `cv` stands for, and their description in words."""
+    units = cases.groups
+    strata = _strata(cases, 1) if isinstance(cv, _STRATIFIED) else None
     if isinstance(cv, Integral):
-        grouped = (units := cases.units) is not None
-        count = len(cases) if units is None else len(np.unique(units))
+        units, strata = cases.units, _strata(cases, int(cv))
+        design, count, noun = f"{cv}-fold cross-validation", len(cases), "rows"
+        kind = selection.KFold if strata is None else selection.StratifiedKFold
+        if units is not None:
+            design += f", keeping {'copies' if cases.groups is None else 'groups'} together"
+            count, noun = len(np.unique(units)), "distinct rows" if cases.groups is None else "groups"
+            kind = selection.GroupKFold if strata is None else selection.StratifiedGroupKFold
         if not 2 <= int(cv) <= count:
-            noun = "groups" if cases.groups is not None else "distinct rows" if grouped else "rows"
             raise ValueError(f"cv must be from 2 to the number of {noun}, {count}; got {cv}.")
-        together = "copies" if cases.groups is None else "groups"
-        design = f"{cv}-fold cross-validation" + f", keeping {together} together" * grouped
-        kinds = (
-            (selection.GroupKFold, selection.StratifiedGroupKFold)
-            if grouped
-            else (selection.KFold, selection.StratifiedKFold)
-        )
-        strata = _strata(cases, int(cv))
-        cv = kinds[strata is not None](cv, shuffle=True, random_state=seed)
+        cv = kind(cv, shuffle=True, random_state=seed)
     elif isinstance(cv, TrainOnOneGroup):
         design = f"training on each group of at least {cv.min_size} rows, and testing on all others"
     else:
         design = f"cross-validation by {type(cv).__name__ if hasattr(cv, 'split') else 'the given splits'}"
     rows = np.arange(len(cases))
-    with warnings.catch_warnings():
-        if isinstance(cases.family, Survival):  # a held-out fold may lack events, or censored rows
-            warnings.filterwarnings("ignore", "The least populated class")
-        pairs = list(
-            cv.split(rows, cases.y if strata is None else strata, units) if hasattr(cv, "split") else cv
-        )
-    splits, copies = _checked([(rows[train], rows[test]) for train, test in pairs], cases), cases.copies
+    if hasattr(cv, "split"):
+        with warnings.catch_warnings():
+            if cases.events is not None:  # a held-out fold may lack events, or censored rows
+                warnings.filterwarnings("ignore", "The least populated class")
+            cv = list(cv.split(rows, cases.y if strata is None else strata, units))
+    splits = _checked([(rows[train], rows[test]) for train, test in cv], cases)
+    copies = cases.copies
     if copies is not None and any(np.isin(copies[train], copies[test]).any() for train, test in splits):
-        splits = _checked(
-            [(train[~np.isin(copies[train], copies[test])], test) for train, test in splits], cases
-        )
+        purged = [(train[~np.isin(copies[train], copies[test])], test) for train, test in splits]
+        splits = _checked(purged, cases)
         design += ", without training on copies of held-out rows"
     return splits, design
 
 
 def for_folds(cv: Any, cases: Cases) -> Cases:
-    """A number of folds keeps a random effect's levels together. Any other `cv` is taken as it is."""
+    """Group the rows by a random effect if `cv` is a number of folds. Any other `cv` decides the splits itself."""
     return cases.grouped(int(cv)) if isinstance(cv, Integral) else cases
 
 
 def make_subsamples(cases: Cases, splits: int, train_size: float, seed: int) -> list[np.ndarray]:
-    """Random training sets: of whole groups or sets of copies, or else with classes or events in proportion."""
+    """Return random training sets, which keep groups or duplicates whole, or else are stratified."""
     if not 0 < train_size < 1 or splits < 2:
         raise ValueError(
             f"Expected two or more splits and a train_size in (0, 1); got {splits} and {train_size}."
@@ -104,14 +127,18 @@ def make_subsamples(cases: Cases, splits: int, train_size: float, seed: int) -> 
 
 
 def _strata(cases: Cases, fewest: int, *, every: bool = False) -> np.ndarray | None:
-    """The classes, or the events. A splitter needs the `fewest` rows in one of their two kinds, or in `every` one."""
-    if not isinstance(cases.family, Survival):
+    """Return the classes or the event indicators to stratify by, or None.
+
+    A splitter needs the `fewest` rows among either the events or the censored rows, or among both if `every`.
+    """
+    if cases.events is None:
         return None if cases.classes is None else cases.y
-    enough = np.bincount(events := cases.y > 0) >= fewest
-    return events if (enough.all() if every else enough.any()) else None
+    enough = np.bincount(cases.events) >= fewest
+    return cases.events if (enough.all() if every else enough.any()) else None
 
 
 def _checked(splits: list[Split], cases: Cases) -> list[Split]:
+    """Refuse splits that leak into their held-out rows, or leave nothing to learn from."""
     if not splits:
         raise ValueError("cv gave no splits.")
     for number, (train, test) in enumerate(splits, 1):
@@ -121,7 +148,7 @@ def _checked(splits: list[Split], cases: Cases) -> list[Split]:
             raise ValueError(
                 f"Split {number} has a group on both sides. Give `cv` a number, or a grouped splitter."
             )
-        if isinstance(cases.family, Survival) and not (cases.y[train] > 0).any():
+        if cases.events is not None and not cases.events[train].any():
             raise ValueError(
                 f"The training rows of split {number} have no event, since all events are held out together. "
                 "Split them otherwise."

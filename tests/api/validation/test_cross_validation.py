@@ -162,9 +162,9 @@ def test_a_search_around_an_image_estimator_is_refused():
 
 
 def test_an_edited_mask_file_makes_another_run(tmp_path):
-    names = set()
+    names, cases = set(), Cases(np.zeros((4, 2, 2, 2)), images=True, y=np.zeros(4), ids=np.arange(4))
     for voxels in (3, 4):
         mask = (np.arange(8) < voxels).reshape(2, 2, 2).astype(np.uint8)
         nib.save(nib.Nifti1Image(mask, np.eye(4)), tmp_path / "mask.nii")
-        names.add(run_name(SVNNRegressor(mask=tmp_path / "mask.nii")))
+        names.add(run_name(SVNNRegressor(mask=tmp_path / "mask.nii"), cases))
     assert len(names) == 2
