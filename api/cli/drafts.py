@@ -1,8 +1,8 @@
-"""A run's results are written apart, and take the place of a folder's earlier ones only when all are there."""
+"""A run drafts its results in a subfolder, and they replace the earlier results only once all are written."""
 
+import itertools
 import os
 import shutil
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from pyrogrove.cli.inputs import spare_inputs
 from pyrogrove.cli.locking import hold
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
-from pyrogrove.utils.findings import finding
+from pyrogrove.utils.findings import finding, warn
 
 _REPLACED = "replaced"
 _EDITED = "pyrogrove-edited"
@@ -22,9 +22,9 @@ def edited_result(file: str, kept: str) -> str:
 
 
 class Draft:
-    """The subfolder `path` of a held `folder`. It exists only while the command is unfinished.
+    """The subfolder `path` of a locked `folder`, which exists only while the command is unfinished.
 
-    Results for the folder `private` are drafted in a subfolder of that.
+    Results that belong in `private/` are drafted in a subfolder of that, so that they never lie among shared files.
     """
 
     def __init__(self, folder: Path, command: str) -> None:
@@ -32,9 +32,15 @@ class Draft:
         self.places = [self.path, folder / PRIVATE_FOLDER / self.path.name]
 
     def file(self, name: str, inside: str = "") -> Path:
-        """Where a result is drafted."""
+        """Return the path at which a result is drafted, or its path `inside` a subfolder of the draft."""
         result = self.folder / name
         return result.parent / self.path.name / inside / result.name
+
+    def restore(self, names: Collection[str]) -> None:
+        """Put back those of these files that a killed run had moved out and not yet replaced."""
+        for name in names:
+            if self.file(name, _REPLACED).is_file() and not os.path.lexists(self.folder / name):
+                self.file(name, _REPLACED).replace(self.folder / name)
 
     def check(self, names: Collection[str], earlier: Collection[str], inputs: Sequence[Path]) -> None:
         """Refuse if writing `names`, and removing the `earlier` results, would cost a file of the user's."""
@@ -42,8 +48,8 @@ class Draft:
         spare_inputs([*(self.folder / name for name in (*names, *earlier)), *drafted], inputs)
         if others := [name for name in names if name not in earlier and os.path.lexists(self.folder / name)]:
             raise FileExistsError(
-                f"This command would overwrite {', '.join(others)} in {self.folder}, which it did not write. Give "
-                "another --out, or move what is there."
+                f"This command would overwrite {', '.join(others)} in {self.folder}, and has no record of "
+                "writing that. Give another --out, or move what is there."
             )
 
     def begin(self, keep: Collection[str] = ()) -> None:
@@ -62,9 +68,9 @@ class Draft:
     ) -> None:
         """Move the `earlier` files out, in the reverse order of `names`, and then the drafted ones in.
 
-        So a folder never holds files of both, and holds the last name only with all the rest. A failure undoes
-        the moves. A file that is `edited`, or that has appeared in the way of a new one, is set aside: among
-        the private files if it was one, or if the earlier results were `all_private`.
+        The folder therefore never mixes two runs, and holds the last of the `names` only together with all the
+        rest. A failure undoes the moves. A file that is `edited`, or that has appeared in the way of a new one, is
+        set aside. It goes into `private/` if it came from there, or if the earlier results are `all_private`.
         """
         new = [name for name in names if self.file(name).is_file()]
         moves, aside = [], []
@@ -74,19 +80,20 @@ class Draft:
                 moves.append((file, self.file(name, _REPLACED)))
             elif name in earlier or (name in new and os.path.lexists(file)):
                 parent = self.folder / PRIVATE_FOLDER if all_private else file.parent
-                aside.append((file, _unused(parent / _EDITED, file.name)))
+                numbered = (parent / _EDITED / f"{number}-{file.name}" for number in itertools.count(1))
+                aside.append((file, next(path for path in numbered if not os.path.lexists(path))))
                 moves.append(aside[-1])
         moves += [(self.file(name), self.folder / name) for name in new]
         _move_all(moves)
         for place in filter(Path.exists, self.places):
             shutil.rmtree(place)
         for file, kept in aside:
-            warnings.warn(edited_result(str(file), str(kept)), stacklevel=1)
+            warn(edited_result(str(file), str(kept)))
 
 
 @contextmanager
 def drafting(folder: Path, command: str) -> Iterator[Draft]:
-    """Hold a folder for one run of a command."""
+    """Lock a folder for one run of a command, and yield its draft."""
     draft = Draft(folder.expanduser(), command)
     with hold(draft.folder):
         try:
@@ -105,14 +112,9 @@ def _move_all(moves: list[tuple[Path, Path]]) -> None:
             begun.append((source, target))
             source.replace(target)
     except BaseException:
-        for source, target in reversed(begun):  # stops at a failure, since going on would mix two runs
+        for source, target in reversed(
+            begun
+        ):  # a failure here ends the undoing, since going on would mix two runs
             if not os.path.lexists(source):
                 target.replace(source)
         raise
-
-
-def _unused(folder: Path, name: str) -> Path:
-    number = 1
-    while os.path.lexists(folder / f"{number}-{name}"):
-        number += 1
-    return folder / f"{number}-{name}"

@@ -1,20 +1,33 @@
-"""`--family`: a name, or a likelihood in the user's own Python file."""
+"""The option `--family`, which takes the name of a family, or a likelihood in the user's own Python file."""
 
+import ast
 import sys
-from importlib import import_module
+from importlib import import_module, util
 from pathlib import Path
+from typing import Any
 
-from pyrogrove.models.likelihoods import Likelihood
+
+def family_names() -> list[str]:
+    """Return the keys of `FAMILIES` from its source, because importing it would make `--help` wait for torch."""
+    models: Any = util.find_spec("pyrogrove.models")
+    source = Path(models.origin).parent / "likelihoods" / "outcome.py"
+    for statement in ast.parse(source.read_bytes()).body:
+        match statement:
+            case ast.AnnAssign(target=ast.Name("FAMILIES"), value=ast.Dict(keys)):
+                return [ast.literal_eval(key) for key in keys if key]
+    raise LookupError(f"{source} must define FAMILIES as an annotated dictionary literal.")
 
 
 def family_files(text: str | None) -> list[Path]:
-    """The file that the option names, if it names one."""
+    """Return the Python file that the option names, if it names one."""
     file = (text or "").rpartition(":")[0]
     return [Path(file)] if file else []
 
 
-def read_family(text: str) -> str | Likelihood:
-    """A name as it is. For FILE.py:NAME, that file is imported, and NAME is a likelihood or its class."""
+def read_family(text: str) -> Any:
+    """Return a family's name unchanged. For FILE.py:NAME, import that file and return its likelihood NAME."""
+    from pyrogrove.models.likelihoods import Likelihood  # it imports torch
+
     file, colon, name = text.rpartition(":")
     if not colon:
         return text

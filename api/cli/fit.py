@@ -1,10 +1,8 @@
-"""What `pyrogrove fit` does."""
+"""`pyrogrove fit`: from a study's files to a folder of results."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import joblib
@@ -12,17 +10,20 @@ import pandas as pd
 
 import pyrogrove
 from pyrogrove.analysis.selection.regions import Regions
-from pyrogrove.analysis.selection.voxels import Selection
 from pyrogrove.cli.console import tell, tell_rows
 from pyrogrove.cli.drafts import drafting
+from pyrogrove.cli.families import family_files, read_family
 from pyrogrove.cli.inputs import atlas_files, image_files
-from pyrogrove.cli.results import HELD_OUT, LEFT_OUT, ODD_ROWS, REPORT, Results, map_files
+from pyrogrove.cli.options import FitOptions
+from pyrogrove.cli.parsing import read_patterns, read_recodings, read_settings
+from pyrogrove.cli.results import HELD_OUT, LEFT_OUT, ODD_ROWS, REPORT, Results
 from pyrogrove.cli.resuming import fit_or_resume
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
-from pyrogrove.datasets.images.stacks import whole_space
-from pyrogrove.datasets.tables.study import Study
+from pyrogrove.datasets.images.stacks import map_file_names, whole_space
+from pyrogrove.datasets.tables.study import Study, read_study
 from pyrogrove.models.likelihoods.checks import ordered_categories
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
+from pyrogrove.utils.findings import warn
 from pyrogrove.utils.writing import write_figure
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import cross_validate
@@ -33,189 +34,182 @@ from pyrogrove.validation.stability import stability_selection
 _MODELS = {"svnn": "SVNN", "stgp": "STGP", "bnt": "BNT", "trees": "BayesianTree", "bnn": "BNN"}
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What to do beside the fit, as the options of the same names say."""
-
-    out: Path
-    fdr: float
-    atlas: Path | None
-    cv: int | None
-    train_on_one: int | None
-    stability: int | None
-    permutations: int | None
-    seed: int
-    jobs: int
-    scheduler: str | None
-    extend: bool = False
-    background: Path | str = "auto"
-    level: float = 0.9
+def run(options: FitOptions) -> None:
+    """Read the study, make the estimator that the options describe, and fit it."""
+    study = read_study(
+        options.table,
+        outcome=options.outcome,
+        images=read_patterns(options.images, options.table.parent),
+        covariates=options.covariates or (),
+        groups=options.groups,
+        id_column=options.id_column,
+        exclude=options.exclude or (),
+        categorical=options.categorical or (),
+        recode=read_recodings(options.recode),
+        decimal=options.decimal,
+        event=options.event,
+        random_effects=options.random or (),
+    )
+    named = {name: getattr(options, name) for name in ("inference", "chains", "warmup", "draws", "thin")}
+    named["family"] = "survival" if options.event else options.family and read_family(options.family)
+    named["random_effects"] = options.random or None
+    named["keep_columns"] = options.keep_columns or None
+    named["allow_odd_rows"] = options.allow_odd_rows or None
+    if options.images:
+        named |= {name: getattr(options, name) for name in ("voxel_mm", "grid", "lesion_volume")}
+        named["mask"] = options.mask and str(options.mask)
+        named["mesh"] = options.mesh and (options.mesh if len(options.mesh) > 1 else options.mesh[0])
+        named["impute"] = options.impute or None
+        named["image_columns"] = list(study.layout.patterns) if len(options.images) > 1 else None
+    arguments = {"random_state": options.seed, "n_jobs": options.jobs, "progress": sys.stderr.isatty()}
+    arguments |= read_settings(options.settings, {name: x for name, x in named.items() if x is not None})
+    model = options.model or ("svnn" if options.images else "bnt")
+    run_fit(make_estimator(model, study, arguments), study, options)
 
 
 def make_estimator(model: str, study: Study, arguments: dict[str, Any]) -> Any:
-    """A classifier for an outcome of unordered text or of two values, else a regressor."""
-    named = arguments.get("family", "auto") != "auto"
-    levels, unstated = ordered_categories(study.y), any(note.kind == "order_of_codes" for note in study.notes)
-    ordinal = levels is not None and (named or (len(levels) > 2 and not unstated))
-    labels = study.y.ndim == 1 and not pd.api.types.is_numeric_dtype(study.y) and not ordinal
-    if labels and named:
-        name, first = study.layout.outcome, study.y.iloc[0]
+    """Return a classifier for an outcome of unordered text or of two whole numbers, and otherwise a regressor."""
+    y, name = study.y, study.layout.outcome
+    has_family = arguments.get("family", "auto") != "auto"
+    levels = ordered_categories(y)
+    order_is_guessed = any(note.kind == "order_of_codes" for note in study.notes)
+    ordinal = levels is not None and (has_family or (len(levels) > 2 and not order_is_guessed))
+    labels = y.ndim == 1 and not pd.api.types.is_numeric_dtype(y) and not ordinal
+    if labels and has_family:
         raise ValueError(
-            f"--family needs numbers, and the outcome {name!r} holds labels such as {first!r}. Give ordered levels "
+            f"--family needs numbers, and the outcome {name!r} holds labels such as {y.iloc[0]!r}. Give ordered levels "
             f"their scores, by --recode '{name}:LABEL=SCORE' for each, or leave out --family to predict classes."
         )
-    if labels and study.y.nunique() > max(20, len(study.y) / 2):
-        raise ValueError(
-            f"The outcome {study.y.name!r} is text that differs in most rows, such as {study.y.iloc[0]!r}."
-        )
-    classes = labels or (not (named or ordinal) and study.y.nunique() == 2 and (study.y % 1 == 0).all())
+    if labels and y.nunique() > max(20, len(y) / 2):
+        raise ValueError(f"The outcome {name!r} is text that differs in most rows, such as {y.iloc[0]!r}.")
+    classes = labels or (not (has_family or ordinal) and y.nunique() == 2 and (y % 1 == 0).all())
     estimator = getattr(pyrogrove, _MODELS[model] + ("Classifier" if classes else "Regressor"))()
     known = estimator.get_params(deep=False)
-    arguments = {name: x for name, x in arguments.items() if named or name != "family"}
-    if unknown := sorted(arguments.keys() - known.keys()):
+    arguments = {key: value for key, value in arguments.items() if has_family or key != "family"}
+    if unknown := arguments.keys() - known.keys():
         raise ValueError(
-            f"{type(estimator).__name__} has no setting {unknown[0]!r}. Choose another --model, or --set any "
+            f"{type(estimator).__name__} has no setting {min(unknown)!r}. Choose another --model, or --set any "
             f"of: {', '.join(known)}."
         )
     return estimator.set_params(**arguments)
 
 
-def run_fit(estimator: Any, study: Study, plan: Plan, sources: Sequence[Path]) -> None:
-    """Fit a study into its folder. `sources` are the files that the study and the estimator were made from."""
-    settings, images = (
-        estimator.get_params(deep=False),
-        study.X[list(study.layout.patterns)].to_numpy().ravel(),
-    )
-    background = None if plan.background == "auto" else plan.background
-    inputs = [
-        *sources,
-        *image_files([*images, settings.get("mask"), settings.get("mesh"), background]),
-        *atlas_files(plan.atlas),
-    ]
-    with drafting(plan.out, "fit") as draft:
+def run_fit(estimator: Any, study: Study, options: FitOptions) -> None:
+    """Fit a study into its folder, once it is clear that no file of the user's would be lost."""
+    settings, columns = estimator.get_params(deep=False), list(study.layout.patterns)
+    images = study.X[columns].to_numpy().ravel()
+    inputs = [options.table, *family_files(options.family), *atlas_files(options.atlas)]
+    inputs += image_files([*images, settings.get("mask"), settings.get("mesh"), options.background])
+    with drafting(options.out, "fit") as draft:
         results = Results(
             draft,
             inputs,
-            map_files(images[0], settings["mesh"], list(study.layout.patterns)) if len(images) else None,
-            images=study.layout.images,
+            map_file_names(images[0], settings["mesh"], columns) if options.images else None,
+            images=options.images,
             features=settings.get("selection_sweeps"),
-            atlas=plan.atlas,
-            cv=plan.cv or plan.train_on_one,
-            stability=plan.stability,
+            atlas=options.atlas,
+            cv=options.cv or options.train_on_one,
+            stability=options.stability,
         )
-        _analyse(estimator, study, plan, results)
+        _analyse(estimator, study, options, results)
     print(f"The report is {draft.folder / REPORT}.")
-    tell(f"Share only a copy without {draft.folder / PRIVATE_FOLDER}, which is about single participants.")
+    tell(
+        f"Before you share a copy, remove {draft.folder / PRIVATE_FOLDER}: it describes single participants."
+    )
 
 
-def _analyse(estimator: Any, study: Study, plan: Plan, results: Results) -> None:
-    """Check all that can fail early; fit; validate; draft each result as soon as it is known."""
-    atlas = None if plan.atlas is None else read_atlas(plan.atlas)
-    tell_rows(study.left_out, len(study.y), f"; {LEFT_OUT} lists them all")
-    for note in study.notes:
-        tell(note)
+def _analyse(estimator: Any, study: Study, options: FitOptions, results: Results) -> None:
+    """Check all that can fail early, then fit and validate. Each result is drafted as soon as it is known."""
+    atlas = None if options.atlas is None else read_atlas(options.atlas)
+    tell_rows(len(study.y), study.left_out, study.notes, LEFT_OUT)
     for caveat in study.caveats:
-        warnings.warn(caveat, stacklevel=1)
+        warn(caveat)
     cases = Cases.prepare(estimator, study.X, study.y, None, study.groups)
-    cv = TrainOnOneGroup(plan.train_on_one) if plan.train_on_one else plan.cv
+    cv = TrainOnOneGroup(options.train_on_one) if options.train_on_one else options.cv
     if cv:
-        make_folds(cv, for_folds(cv, cases), plan.seed)
+        make_folds(cv, for_folds(cv, cases), options.seed)
     if atlas:
         atlas.labels_in(whole_space(cases.X))
-    if plan.background != "auto":
-        from pyrogrove.analysis.plots.brains import anatomy
+    if options.background:
+        from pyrogrove.analysis.plots.brains import anatomy  # it imports matplotlib
 
-        anatomy(whole_space(cases.X), plan.background)
-    with _cluster(plan.scheduler) as backend:
-        model, same_fit = fit_or_resume(estimator, cases, study, results, plan.extend)
+        anatomy(whole_space(cases.X), options.background)
+    with _parallel_settings(options) as parallel:
+        model, same_fit = fit_or_resume(estimator, cases, study, results, options.extend)
         results.table(LEFT_OUT, study.left_out)
         odd = [(name, found.kind) for found in model._odd_rows for name in found.facts["names"]]
         results.table(ODD_ROWS, pd.DataFrame(odd, columns=["case", "finding"]))
-        _write_selection(model, plan.fdr, atlas, results)
-        regions = _write_regions(model, plan, atlas, study.layout.outcome, results) if cases.images else None
+        if options.images:
+            regions = _write_image_results(model, options, atlas, results)
+        elif hasattr(model, "inclusion_probability_"):
+            results.table("features.csv", model.select(fdr=options.fdr).table(selected_only=False))
         data = (estimator, cases.X, study.y)
-        shared: dict[str, Any] = {
+        shared = cases.keywords | {
             "groups": study.groups,
-            "random_state": plan.seed,
+            "random_state": options.seed,
             "resume": results.resume,
         }
-        shared |= cases.keywords
         validation = stability = permutation = None
-        with joblib.parallel_config(**backend or {"n_jobs": plan.jobs}):
+        with joblib.parallel_config(**parallel):
             if cv:
-                tell("Cross-validating.")
-                validation = cross_validate(*data, cv=cv, level=plan.level, **shared)
+                tell("The model and its baselines are being cross-validated.")
+                validation = cross_validate(*data, cv=cv, level=options.level, **shared)
                 scores = validation.scores().join(validation.compare()).reset_index()
-                results.table("scores.csv", scores.assign(level=plan.level))
-                held_out = validation.table()
-                results.table(
-                    HELD_OUT, held_out.assign(level=plan.level) if "lower" in held_out else held_out
-                )
-            if plan.stability:
-                tell(f"Fitting {plan.stability} subsamples.")
-                stability = stability_selection(*data, splits=plan.stability, fdr=plan.fdr, **shared)
+                results.table("scores.csv", scores.assign(level=options.level))
+                table = validation.table()
+                results.table(HELD_OUT, table.assign(level=options.level) if "lower" in table else table)
+            if options.stability:
+                tell(f"The model is being fitted to {options.stability} subsamples for stability selection.")
+                stability = stability_selection(*data, splits=options.stability, fdr=options.fdr, **shared)
                 results.maps(stability.space, stability=stability.probability, stable=stability.mask)
                 results.maps(stability.space, region_stability=stability.regions.probability)
                 results.table("stable_regions.csv", stability.table(atlas))
-                assert regions is not None
                 results.table(
                     "region_table.csv", regions.table(atlas).assign(stability=stability.of(regions))
                 )
-            if plan.permutations:
-                tell(f"Cross-validating {plan.permutations} permutations.")
-                permutation = permutation_test(*data, cv=cv, permutations=plan.permutations, **shared)
-    details = plan.fdr, plan.level, atlas, plan.background, study, validation, stability, permutation
-    verdicts = model._write_report(results.path(REPORT), *details)
+            if options.permutations:
+                tell(f"The cross-validation is being repeated with {options.permutations} permutations.")
+                permutation = permutation_test(*data, cv=cv, permutations=options.permutations, **shared)
+    path, background = results.path(REPORT), options.background or "auto"
+    verdicts = model._write_report(
+        path, options.fdr, options.level, atlas, background, study, validation, stability, permutation
+    )
     results.publish(same_fit)
     for verdict in verdicts:
         print(verdict.question, verdict.answer, *verdict.details[:1])
 
 
 @contextmanager
-def _cluster(address: str | None) -> Iterator[dict[str, Any]]:
-    """joblib's settings for the Dask scheduler at `address`, if there is one."""
-    if address is None:
-        yield {}
+def _parallel_settings(options: FitOptions) -> Iterator[dict[str, Any]]:
+    """Yield joblib's settings, and stay connected to the Dask scheduler meanwhile if the options name one."""
+    if options.scheduler is None:
+        yield {"n_jobs": options.jobs}
         return
     try:
         from distributed import Client
     except ImportError as error:
-        raise ImportError(
-            "--scheduler needs Dask: install pyrogrove with its extra, pyrogrove[dask]."
-        ) from error
-    with Client(address) as client:
+        raise ImportError("--scheduler needs Dask, so install the extra pyrogrove[dask].") from error
+    with Client(options.scheduler) as client:
         # Workers may sit in a batch queue for hours, so wait for the first without a limit.
         if not client.ncores():
-            tell(f"Waiting for a worker to join {address}.")
+            tell(f"The run is waiting for a worker to join {options.scheduler}.")
             client.wait_for_workers(1)
         yield {"backend": "dask", "n_jobs": -1}
 
 
-def _write_regions(model: Any, plan: Plan, atlas: Atlas | None, outcome: str, results: Results) -> Regions:
-    regions: Regions = model._regions(plan.fdr)  # the selection has given the warnings
+def _write_image_results(model: Any, options: FitOptions, atlas: Atlas | None, results: Results) -> Regions:
+    """Draft the maps, tables and figures of an image model, and return its regions."""
+    selection = model.select(fdr=options.fdr)
+    results.maps(selection.space, inclusion=selection.probability, selected=selection.mask)
+    results.maps(selection.space, effect=selection.effect, effect_sd=model.effect_sd_)
+    results.table("clusters.csv", selection.table())
+    regions = model._regions(options.fdr)  # `find_regions` would repeat the selection's warnings
     results.table("region_table.csv", regions.table(atlas))
     results.maps(regions.space, region_labels=regions.labels)
     if atlas is not None:
-        results.table("region_effects.csv", model.region_effects(atlas, plan.level))
-    figure = regions.plot(atlas, background=plan.background, outcome=outcome)
+        results.table("regions.csv", selection.table(atlas))
+        results.table("region_effects.csv", model.region_effects(atlas, options.level))
+    figure = regions.plot(atlas, background=options.background or "auto", outcome=options.outcome)
     for ending in ("pdf", "svg"):
         write_figure(figure, results.path(f"region_figure.{ending}"))
     return regions
-
-
-def _write_selection(model: Any, fdr: float, atlas: Atlas | None, results: Results) -> None:
-    if not hasattr(model, "inclusion_probability_"):
-        return
-    selection = model.select(fdr=fdr)
-    if isinstance(selection, Selection):
-        results.maps(
-            selection.space,
-            inclusion=selection.probability,
-            selected=selection.mask,
-            effect=selection.effect,
-            effect_sd=model.effect_sd_,
-        )
-        results.table("regions.csv", selection.table(atlas))
-        results.table("clusters.csv", selection.table())
-    else:
-        results.table("features.csv", selection.table(selected_only=False))

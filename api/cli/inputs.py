@@ -12,11 +12,9 @@ from pyrogrove.datasets.images.lookup import described_image, find_table
 from pyrogrove.datasets.images.surface_files import by_side
 from pyrogrove.utils.paths import split_map
 
-_Name = str | os.PathLike[str]
-
 
 def image_files(images: Iterable[object]) -> list[Path]:
-    """Those of `images` that are paths or pairs of them, with their formats' other files, such as an .img's .hdr."""
+    """Return the files of those `images` that are paths or pairs of paths, including headers such as an .img's .hdr."""
     parts = (part for image in images for part in by_side(image).values())
     paths = [split_map(part)[0] for part in parts if isinstance(part, str | os.PathLike)]
     files = set(paths)
@@ -29,7 +27,7 @@ def image_files(images: Iterable[object]) -> list[Path]:
 
 
 def atlas_files(atlas: Path | None) -> list[Path]:
-    """Its image, and any table that holds its names."""
+    """Return the atlas's image, and any table that holds its regions' names."""
     if atlas is None:
         return []
     if atlas.suffix == ".xml":
@@ -37,22 +35,22 @@ def atlas_files(atlas: Path | None) -> list[Path]:
     return [*image_files([atlas]), *filter(None, [find_table(atlas.expanduser())])]
 
 
-def spare_inputs(outputs: Iterable[Path], inputs: Iterable[_Name]) -> None:
+def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     """Refuse an output that is an input under any name: by a link, another route or another letter case."""
     taken = {identity: output for output in outputs if (identity := _identity(output))}
     for file in inputs if taken else ():
         if (identity := _identity(file)) in taken:
             output = taken[identity]
-            alias = "" if Path(file) == output else f" ({file})"
+            alias = "" if file == output else f" ({file})"
             raise ValueError(
                 f"This command would overwrite or remove {output}, which is one of its inputs{alias}. Give "
                 "another --out, or move the input."
             )
 
 
-def _identity(path: _Name) -> tuple[int, int | str] | None:
-    """What all names of an existing file share. Some network disks give every file the number 0."""
-    real = os.path.realpath(Path(path).expanduser())
+def _identity(path: Path) -> tuple[int, int | str] | None:
+    """Return what all names of an existing file have in common. Some network disks give every file the inode 0."""
+    real = os.path.realpath(path.expanduser())
     try:
         found = Path(real).stat()
     except OSError:

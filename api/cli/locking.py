@@ -1,4 +1,4 @@
-"""One run at a time in a folder."""
+"""A lock that lets only one run at a time write in a folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,8 +24,8 @@ def hold(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):  # Windows deletes no open file
-            (folder / LOCKS[0]).unlink()  # while it is held, or it might be the next run's
+        with suppress(OSError):  # Windows cannot delete an open file
+            (folder / LOCKS[0]).unlink()  # once released, the file might be the next run's lock
         lock.release()
 
 
@@ -35,7 +35,7 @@ def _acquire(folder: Path) -> BaseFileLock:
         lock.acquire(blocking=False)
     except Timeout:
         raise
-    except (OSError, NotImplementedError):  # a network disk without locks
+    except (OSError, NotImplementedError):  # some network disks have no locks
         lock = SoftFileLock(folder / LOCKS[1])
-        lock.acquire(timeout=1)  # time to clear away the file of a dead process
+        lock.acquire(timeout=1)  # it takes a moment to clear away the file of a dead process
     return lock

@@ -1,10 +1,13 @@
-"""The folder of `pyrogrove fit`: which files a run writes, and what becomes of those of the run before."""
+"""The folder of `pyrogrove fit`: which files a run writes, and what becomes of those of the run before.
 
+A run lists its files, with their checksums, in a record. Only a file that is listed there is ever replaced or removed.
+"""
+
+import hashlib
 import re
 import shutil
 import tempfile
-import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,64 +15,34 @@ import pandas as pd
 
 from pyrogrove.analysis import messages
 from pyrogrove.cli.drafts import Draft
-from pyrogrove.cli.ownership import RECORD, RECORDS, checksum, earlier_results, write_records
-from pyrogrove.datasets.geometry.space import Space, map_name
-from pyrogrove.datasets.images.surface_sources import needs_mesh, surface_source
+from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
-from pyrogrove.utils.findings import finding
-from pyrogrove.utils.writing import write_csv
+from pyrogrove.utils.findings import finding, warn
+from pyrogrove.utils.writing import atomic, write_csv
 
 MODEL, REPORT = "model.nc", "report.html"
-#: All that is about single participants.
-PRIVATE_PART, LEFT_OUT, ODD_ROWS, HELD_OUT, _RESUME = (
-    f"{PRIVATE_FOLDER}/{name}"
-    for name in ("model.private.nc", "left_out.csv", "odd_rows.csv", "held_out.csv", "resume")
-)
-_BESIDE = "model.private.nc"  # where `save` puts the private part of a model that an earlier version wrote
-_PARTS = (MODEL, PRIVATE_PART, _BESIDE)
-#: By the part of a run that writes them, in the order in which they enter the folder. Those without an ending are maps.
+PRIVATE_PART = f"{PRIVATE_FOLDER}/model.private.nc"
+LEFT_OUT = f"{PRIVATE_FOLDER}/left_out.csv"
+ODD_ROWS = f"{PRIVATE_FOLDER}/odd_rows.csv"
+HELD_OUT = f"{PRIVATE_FOLDER}/held_out.csv"
+#: The private files have a record of their own, since a short table could be guessed from its checksum.
+_RECORDS = (".pyrogrove.sha256", f"{PRIVATE_FOLDER}/.pyrogrove.sha256")
+_BESIDE = "model.private.nc"  # where `save` puts the private part if a user saves the model again
+#: The results of each part of a run, in the order in which they enter the folder. Names without an ending are maps.
 _FILES = {
     "fit": (PRIVATE_PART, MODEL, LEFT_OUT, ODD_ROWS),
     "features": ("features.csv",),
     "images": (
-        *("clusters.csv", "regions.csv", "region_table.csv", "region_figure.pdf", "region_figure.svg"),
+        *("clusters.csv", "region_table.csv", "region_figure.pdf", "region_figure.svg"),
         *("inclusion", "selected", "effect", "effect_sd", "region_labels"),
     ),
-    "atlas": ("region_effects.csv",),
+    "atlas": ("regions.csv", "region_effects.csv"),
     "cv": ("scores.csv", HELD_OUT),
     "stability": ("stable_regions.csv", "stability", "stable", "region_stability"),
     "report": (REPORT,),
 }
-#: Earlier versions kept two private tables among the rest, so a run must know them to take them away.
-_ORDER = ["left_out.csv", "held_out.csv", _BESIDE, *(name for names in _FILES.values() for name in names)]
-_LABELS = "region_labels"
-_A_MAP = re.compile(r"(?:[lr]h\.)?(\w+)\.(?:[LR]\.)?(?:nii\.gz|d\w+\.nii|\w+\.gii|mg[hz]|curv)")
-
-MapFiles = Callable[[str], list[str]]
-
-
-def map_files(first: Any, mesh: Any, images: Sequence[str]) -> MapFiles:
-    """The names of a map's files, given the `first` image of a study, and the names of a subject's `images`."""
-    surface = surface_source([first], mesh).grid.surface if mesh is not None or needs_mesh([first]) else None
-
-    def files(stem: str) -> list[str]:
-        names = ["{}.nii.gz"] if surface is None else surface.file_names(stem == _LABELS)
-        return [
-            name.format(map_name(stem, own)) for own in (images if images[1:] else [""]) for name in names
-        ]
-
-    return files
-
-
-def _kind(file: str) -> str | None:
-    """Its entry in `_ORDER`, if it has one."""
-    if not (parts := _A_MAP.fullmatch(file)):
-        return file if file in _ORDER else None
-    return max((name for name in _ORDER if f"{parts[1]}_".startswith(f"{name}_")), key=len, default=None)
-
-
-def _in_order(files: Iterable[str]) -> list[str]:
-    return sorted(filter(_kind, set(files)), key=lambda file: (_ORDER.index(str(_kind(file))), file))
+#: This finds a result's name in a file's, where a map may add a hemisphere in front, and an image's name behind.
+_A_RESULT = re.compile(rf"\b({'|'.join(Path(name).stem for names in _FILES.values() for name in names)})[._]")
 
 
 @finding
@@ -77,24 +50,43 @@ def removed_results(folder: str, files: list[str]) -> str:
     return f"Removed {', '.join(files)} from {folder}: an earlier run wrote them, and this one does not."
 
 
-class Results:
-    """The files of a run that has these `parts`. Making it refuses a run that would cost the user a file."""
+def recorded_results(folder: Path) -> dict[str, str]:
+    """Return the results that the folder's records list and that are still there, with their recorded checksums."""
+    listed = {}
+    for record in _RECORDS:
+        text = (folder / record).read_text("utf-8", "replace") if (folder / record).is_file() else ""
+        for checksum, name in re.findall(r"(?m)^([0-9a-f]{64})  (\w[\w.]*)$", text):
+            listed[Path(record).with_name(name).as_posix()] = checksum
+    return {name: x for name, x in listed.items() if _A_RESULT.search(name) and (folder / name).is_file()}
 
-    def __init__(self, draft: Draft, inputs: Sequence[Path], maps: MapFiles | None, **parts: object) -> None:
-        self.draft, self.resume = draft, draft.folder / _RESUME
-        parts |= {"fit": True, "report": True}
-        kinds = [name for part, names in _FILES.items() if parts[part] for name in names]
-        self._names = [file for name in kinds for file in ([name] if "." in name or not maps else maps(name))]
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+class Results:
+    """The files of one run. Creating it refuses a run that would cost the user a file.
+
+    `map_files` gives the files of a map, as `Space.file_names` will. `parts` says which parts of `_FILES` the run has.
+    """
+
+    def __init__(self, draft: Draft, inputs: Sequence[Path], map_files: Any, **parts: object) -> None:
+        self.draft, self._map_files = draft, map_files
+        self.resume = draft.folder / PRIVATE_FOLDER / "resume"
+        self._names = self._files_of(part for part in _FILES if parts.get(part, True))
         if len(set(self._names)) < len(self._names):
             raise ValueError(
                 "With these names for --images, two maps would share a file. Choose other names."
             )
+        draft.restore(_RECORDS)
         draft.check(self._names, self._earlier(), inputs)
         for taken in filter(Path.is_file, (self.resume.parent, self.resume)):
             raise FileExistsError(f"{taken} is a file, and a fit needs that name for a folder. Move it.")
         draft.begin(keep=[MODEL, PRIVATE_PART])
 
     def path(self, name: str) -> Path:
+        """Return the path at which to draft a result."""
         assert name in self._names, f"{name} was not checked against the folder"
         return self.draft.file(name)
 
@@ -103,40 +95,49 @@ class Results:
 
     def maps(self, space: Space, **maps: Any) -> None:
         for name, values in maps.items():
-            for file in space.write(values, self.draft.path / name, labels=name == _LABELS):
-                self.path(file.name)
+            for file in space.write(values, self.draft.path / name, labels=name == "region_labels"):
+                self.path(file.name)  # asserts that the file was expected
 
     def publish(self, same_fit: bool) -> None:
-        """Replace the earlier results. If they are of the `same_fit`, those from its splits may stay."""
+        """Replace the earlier results. If they are of the `same_fit`, its model and validation results may stay."""
         folder, earlier = self.draft.folder, self._earlier()
-        new = {name: checksum(self.path(name)) for name in self._names if self.path(name).is_file()}
-        # Without a record, nothing says which fit a file came from.
-        lasting = (MODEL, PRIVATE_PART, *(_FILES["cv"] + _FILES["stability"]) * (folder / RECORD).is_file())
-        kept = {
-            name: value
-            for name, value in earlier.items()
-            if same_fit and _kind(name) in lasting and name not in new
-        }
+        new = {name: _checksum(self.path(name)) for name in self._names if self.path(name).is_file()}
+        lasting = [MODEL, PRIVATE_PART, *self._files_of(["cv", "stability"])] if same_fit else []
+        kept = {name: earlier[name] for name in lasting if name in earlier and name not in new}
         leaving = [name for name in earlier if name not in kept]
-        edited = [name for name in leaving if checksum(folder / name) != earlier[name]]
-        if {*edited} & {*_PARTS}:  # one part of a model is of no use with another's
-            edited += [name for name in leaving if name in _PARTS and name not in edited]
-        write_records(self.draft, new | kept)
-        self.draft.publish(
-            [*RECORDS, *_in_order([*self._names, *earlier])],
-            [*leaving, *(name for name in RECORDS if (folder / name).is_file())],
-            edited,
-            unseparated := bool(earlier) and not any(name.startswith(PRIVATE_FOLDER) for name in earlier),
-        )
-        if unseparated and (splits := folder / "resume").is_dir():  # they hold each row's predictions
-            shutil.move(splits, tempfile.mkdtemp(prefix="earlier-", dir=self.resume.parent))
-        if removed := [name for name in leaving if name not in (*self._names, *edited)]:
-            warnings.warn(removed_results(str(folder), removed), stacklevel=1)
+        edited = {name for name in leaving if _checksum(folder / name) != earlier[name]}
+        model_parts = {MODEL, PRIVATE_PART, _BESIDE}.intersection(leaving)
+        if edited & model_parts:  # one part of a model is of no use without the other
+            edited |= model_parts
+        self._write_records(new | kept)
+        dropped = [name for name in leaving if name not in self._names]
+        records = [name for name in _RECORDS if (folder / name).is_file()]
+        # A folder of version 0.2.0 has the participants' data at its top, where they must not stay.
+        all_private = bool(earlier) and not any(name.startswith(PRIVATE_FOLDER) for name in earlier)
+        self.draft.publish([*_RECORDS, *dropped, *self._names], leaving + records, edited, all_private)
+        if all_private and (folder / "resume").is_dir():
+            shutil.move(folder / "resume", tempfile.mkdtemp(prefix="earlier-", dir=self.resume.parent))
+        if removed := [name for name in dropped if name not in edited]:
+            warn(removed_results(str(folder), removed))
         if stale := [name for name in kept if name not in (MODEL, PRIVATE_PART)]:
-            warnings.warn(messages.stale_files(str(folder), stale), stacklevel=1)
+            warn(messages.stale_files(str(folder), stale))
+
+    def _files_of(self, parts: Iterable[str]) -> list[str]:
+        files = []
+        for name in (name for part in parts for name in _FILES[part]):
+            is_map = "." not in name and self._map_files
+            files += self._map_files(name, name == "region_labels") if is_map else [name]
+        return files
 
     def _earlier(self) -> dict[str, str]:
-        found = earlier_results(self.draft.folder)
+        found = recorded_results(self.draft.folder)
         if MODEL in found and (self.draft.folder / _BESIDE).is_file():
-            found[_BESIDE] = ""  # no run writes it, so it counts as edited
-        return {name: found[name] for name in _in_order(found)}
+            found[_BESIDE] = ""  # no run writes it, so it counts as edited and is set aside
+        return found
+
+    def _write_records(self, checksums: dict[str, str]) -> None:
+        """Draft the records, in the format of `sha256sum`."""
+        for record in _RECORDS:
+            beside = [name for name in checksums if Path(name).parent == Path(record).parent]
+            with atomic(self.draft.file(record)) as partial:
+                partial.write_bytes("".join(f"{checksums[x]}  {Path(x).name}\n" for x in beside).encode())

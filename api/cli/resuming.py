@@ -1,4 +1,4 @@
-"""The model of `pyrogrove fit`: fitted, taken up where it stopped, or extended."""
+"""How `pyrogrove fit` gets its model: by fitting it, by resuming a stopped fit, or by extending a finished one."""
 
 import warnings
 from contextlib import suppress
@@ -12,6 +12,7 @@ from pyrogrove.cli.console import tell
 from pyrogrove.cli.results import MODEL, PRIVATE_PART, Results
 from pyrogrove.datasets.tables.study import Study
 from pyrogrove.estimators.loading import load
+from pyrogrove.utils.findings import warn
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.jobs import run_name
 
@@ -19,7 +20,7 @@ from pyrogrove.validation.jobs import run_name
 def fit_or_resume(
     estimator: Any, cases: Cases, study: Study, results: Results, extend: bool
 ) -> tuple[Any, bool]:
-    """The fitted model, and whether the folder's finished results are of the same data and settings."""
+    """Return the fitted model, and whether the folder's finished results are of the same data and settings."""
     run = run_name(estimator, replace(cases, groups=None), study.layout)
     finished_path, path = results.draft.folder / MODEL, results.path(MODEL)
     finished = _saved(finished_path, results.draft.folder / PRIVATE_PART, run)
@@ -40,15 +41,15 @@ def fit_or_resume(
     else:
         if drafted is None:
             for name in (MODEL, PRIVATE_PART):
-                results.path(name).unlink(missing_ok=True)  # another study's
-        tell(f"{finished_path if drafted is None else path} holds this fit already.")
+                results.path(name).unlink(missing_ok=True)  # any draft is of another study
+        tell(f"{finished_path if drafted is None else path} holds this fit already, so it is reused.")
         for problem in model.diagnostics().attrs["problems"]:
-            warnings.warn(problem, stacklevel=1)
+            warn(problem)
     return model, finished is not None
 
 
 def _refuse_without_private_part(path: Path) -> None:
-    """Only that part says which fit a model is, and it would be of no use once the model was replaced."""
+    """Refuse to replace a model whose private part is absent, since only that part shows whether it is this fit."""
     try:
         with warnings.catch_warnings(action="ignore"):
             alone = load(path)._fit.digest is not None
@@ -61,14 +62,15 @@ def _refuse_without_private_part(path: Path) -> None:
 
 
 def _saved(path: Path, private: Path, run: str) -> Any:
-    with suppress(FileNotFoundError, ValueError):  # none yet, or not readable
+    """Return the model at `path` if it was fitted with the data and settings that `run` names, and else None."""
+    with suppress(FileNotFoundError, ValueError):  # there is no model yet, or it cannot be read
         if getattr(model := load(path, private=private), "_run", None) == run:
             return model
     return None
 
 
 def _fit(estimator: Any, cases: Cases, study: Study, results: Results, run: str) -> Any:
-    tell(f"Fitting {type(estimator).__name__}.")
+    tell(f"The model, {type(estimator).__name__}, is being fitted to all rows.")
     model, checkpoint = clone(estimator), results.resume / f"fit-{run}.checkpoint"
     resumable = "checkpoint" in model.get_params(deep=False) and model.checkpoint is None
     if resumable:
@@ -84,7 +86,7 @@ def _fit(estimator: Any, cases: Cases, study: Study, results: Results, run: str)
 
 def _extend(model: Any, cases: Cases, study: Study, results: Results) -> None:
     draws = model.draws_.sizes["draw"]
-    tell(f"Extending its chains from {draws} to {2 * draws} draws.")
+    tell(f"The model's chains are being extended from {draws} to {2 * draws} draws.")
     checkpoint = results.resume / f"extend-{model._run}-{draws}.checkpoint"
     model.extend(cases.X, study.y, **cases.keywords, checkpoint=checkpoint)
     model.save(results.path(MODEL), private=results.path(PRIVATE_PART))

@@ -91,12 +91,6 @@ def refused(monkeypatch, capsys):
     return check
 
 
-def forget(folder):
-    """As the first release left it."""
-    for file in Path(folder).glob(".*"):
-        file.unlink()
-
-
 @pytest.mark.parametrize(
     ("source", "name", "command"),
     [
@@ -145,15 +139,36 @@ def test_results_may_lie_among_files_that_are_not_in_their_way():
         shutil.copy("t.csv", name)
     before, command = files(), f"fit scores.csv --covariates a b {TREES} --out . --outcome"
     assert run(f"{command} y") == run(f"{command} z") == 0
-    forget(".")
-    assert run(f"{command} y") == 0 and before.items() < files().items()
+    assert before.items() < files().items()
 
 
-@pytest.mark.parametrize("recorded", [True, False])
+def test_results_without_their_record_are_not_replaced(refused):
+    Path("out/.pyrogrove.sha256").unlink()
+    refused(SECOND, "model.nc")
+
+
+def test_a_record_cannot_claim_a_file_that_is_no_result():
+    Path("out/notes.txt").write_text("mine")
+    with Path("out/.pyrogrove.sha256").open("a") as record:
+        record.write(f"{hashlib.sha256(b'mine').hexdigest()}  notes.txt\n")
+    assert run(SECOND) == 0 and files("out")["notes.txt"] == b"mine"
+
+
+def test_a_run_that_was_killed_while_it_swapped_the_records_can_be_repeated():
+    for folder in (Path("out"), Path("out/private")):
+        (replaced := folder / "pyrogrove-fit-unfinished/replaced").mkdir(parents=True)
+        (folder / ".pyrogrove.sha256").rename(replaced / ".pyrogrove.sha256")
+    assert run(FIRST) == 0 and "scores.csv" in files("out")
+
+
+def test_the_table_of_atlas_regions_needs_an_atlas():
+    assert "regions.csv" in files("maps")
+    assert run(f"{IMAGES} --out maps") == 0
+    assert "regions.csv" not in files("maps") and "clusters.csv" in files("maps")
+
+
 @pytest.mark.parametrize(("folder", "gone"), [("out", "scores.csv"), ("maps", "effect.nii.gz")])
-def test_a_second_study_leaves_nothing_of_the_first(recorded, folder, gone, capsys):
-    if not recorded:
-        forget(folder)
+def test_a_second_study_leaves_nothing_of_the_first(folder, gone, capsys):
     assert run(SECOND.replace("--out out", f"--out {folder}")) == 0 and gone in capsys.readouterr().err
     found = files(folder)
     lines = {part: found.pop(f"{part}.pyrogrove.sha256").decode().splitlines() for part in ("", "private/")}

@@ -4,7 +4,8 @@ import pytest
 import typer
 
 from pyrogrove.cli.app import app, main
-from pyrogrove.cli.options import read_patterns
+from pyrogrove.cli.parsing import read_patterns
+from pyrogrove.models.likelihoods.outcome import FAMILIES
 
 SINGLE = [
     (name, option.opts[0])
@@ -31,6 +32,11 @@ def test_any_option_of_one_value_is_refused_twice(capsys):
     for command, option in SINGLE:
         assert main([command, option, "2", f"{option}=3"]) == 2
         assert f"{option} takes one value" in capsys.readouterr().err
+
+
+def test_the_help_lists_every_family(capsys):
+    assert main(["fit", "--help"]) == 0
+    assert f": {', '.join(FAMILIES)}, or your own" in " ".join(capsys.readouterr().out.split())
 
 
 def test_lists_accumulate_and_what_agrees_may_repeat(fits):
