@@ -120,7 +120,7 @@ def summary_and_slopes(
 def identified(
     model: SVNN, outcome: Outcome, covariates: Covariates | None, draws: xr.Dataset, summary: Summary
 ) -> xr.Dataset:
-    """The quantities that mean the same in every chain: the `summary`, learnt scales and covariate effects."""
+    """The quantities that mean the same in every chain: the `summary`, estimated scales and covariate effects."""
     latent = {str(name): site.to_numpy() for name, site in draws.items()}
     found = label_draws(outcome, draws.sizes["chain"], summary)
     for name, values in model.prior.hyperparameters(latent).items():

@@ -207,9 +207,8 @@ class CrossValidation:
         observed = family.named(values) if self.classes is None else self.classes[values]
         interval = None if self.interval is None else family.named(self.interval)
         table = pd.DataFrame({"id": self.ids[self.rows], "split": self.splits + 1, "observed": observed})
-        table = table.assign(**columns).join(
-            prediction_table(self.predictions[MODEL], interval, self.classes)
-        )
+        predictions = prediction_table(self.predictions[MODEL], interval, self.classes)
+        table = table.assign(**columns).join(predictions)
         return table.iloc[np.argsort(self.rows, kind="stable")].reset_index(drop=True)
 
     def _row_scores(self, method: str) -> np.ndarray:

@@ -31,7 +31,8 @@ def diagnose(fit: Fit) -> pd.DataFrame:
     if fit.markov and "inclusion_agreement" in fit.sample_stats.attrs:
         rows["inclusion_map"] = (np.nan, np.nan, float(fit.sample_stats.attrs["inclusion_agreement"]))
     table = pd.DataFrame(list(rows.values()), list(rows), ["r_hat", "ess_bulk", "agreement"])
-    table["ok"] = _sound(table)
+    mixed = (table["r_hat"] <= MAX_R_HAT) & (table["ess_bulk"] >= MIN_ESS)
+    table["ok"] = mixed | (table["agreement"] >= MIN_AGREEMENT)
     table.attrs["problems"] = (*fit.problems, *_divergences(fit), *_unmixed(fit, table))
     return table
 
@@ -65,11 +66,6 @@ def only_scales_lag(fit: Fit, table: pd.DataFrame) -> bool:
     """Whether the run's only fault is slow mixing of quantities other than fitted values, effects and maps."""
     failed = set(table.index[~table["ok"]])
     return bool(failed) and not (failed & _REPORTED or fit.problems or _divergences(fit))
-
-
-def _sound(table: pd.DataFrame) -> pd.Series:
-    mixed = (table["r_hat"] <= MAX_R_HAT) & (table["ess_bulk"] >= MIN_ESS)
-    return mixed | (table["agreement"] >= MIN_AGREEMENT)
 
 
 def _identified(fit: Fit) -> dict[str, np.ndarray]:

@@ -18,9 +18,8 @@ def without_names(draws: xr.Dataset, encoding: Encoding | None, rows: int) -> xr
     shown = without_people(encoding, rows)
     if "covariate" in draws.coords:
         names = dict(zip(encoding.names, shown.names, strict=True))
-        draws = draws.assign_coords(
-            covariate=np.array([names.get(x, x) for x in draws["covariate"].values], str)
-        )
+        renamed = [names.get(name, name) for name in draws["covariate"].values]
+        draws = draws.assign_coords(covariate=np.array(renamed, str))
     if "level" not in draws.coords:
         return draws
     levels = [f"{name}={level}" for name, own in shown.groupings.items() for level in own]
@@ -37,11 +36,7 @@ def digested(fit: Fit, encoding: Encoding | None) -> Fit:
     if fit.digest is not None:
         return fit
     withheld = withheld_columns(encoding, fit.rows) if encoding else ()
-    return replace(
-        fit,
-        outcome=replace(fit.outcome, observed=fit.observed[:0].copy()),
-        posterior=without_names(without_rows(fit.posterior), encoding, fit.rows),
-        digest=Digest(
-            fit.rows, fit.total_log_likelihood, mixing(fit), fit.caveats, withheld, fit.typical_draw
-        ),
-    )
+    digest = Digest(fit.rows, fit.total_log_likelihood, mixing(fit), fit.caveats, withheld, fit.typical_draw)
+    posterior = without_names(without_rows(fit.posterior), encoding, fit.rows)
+    outcome = replace(fit.outcome, observed=fit.observed[:0].copy())
+    return replace(fit, outcome=outcome, posterior=posterior, digest=digest)

@@ -12,7 +12,14 @@ from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, Fit
 from pyrogrove.analysis.report import figures, verdict
 from pyrogrove.analysis.report.page import Block, Caveat, Picture
 from pyrogrove.analysis.report.subject import Request, Subject
-from pyrogrove.analysis.report.tables import SHOWN_ROWS, in_words_of, listing, long_listing, summarised
+from pyrogrove.analysis.report.tables import (
+    SHOWN_ROWS,
+    in_words_of,
+    inline,
+    listing,
+    long_listing,
+    summarised,
+)
 from pyrogrove.analysis.report.verdict import Verdict
 from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.analysis.selection.stability import Stability
@@ -44,14 +51,11 @@ def selection_sections(subject: Subject, request: Request, earlier: list[Verdict
         answer = f"{counted(count, *noun)} in {counted(len(selection.table()), 'cluster')}."
         verdicts = [verdict.selection(count, answer, details, earlier)]
     elif subject.images is None or not len(subject.images.regions):
-        details = [
-            f"The highest posterior inclusion probability of any {noun[0]} is {selection.probability.max():.2f}."
-        ]
-        screen = evidence.screen(request.fdr)
-        if kept := int(screen.mask.sum()):
-            details.append(
-                f"A looser screen, without error control, keeps {counted(kept, *noun)}: see “Where to look”."
-            )
+        highest, screen = selection.probability.max(), evidence.screen(request.fdr)
+        details = [f"The highest posterior inclusion probability of any {noun[0]} is {highest:.2f}."]
+        if screen.mask.any():
+            kept = counted(int(screen.mask.sum()), *noun)
+            details.append(f"A looser screen, without error control, keeps {kept}: see “Where to look”.")
             sections["Where to look"] = _screen(screen, request.atlas)
         verdicts = [verdict.selection(0, "", details, earlier)]
     if request.stability is not None:
@@ -89,19 +93,14 @@ def _voxels(fit: Fit, evidence: VoxelEvidence, selection: Selection, request: Re
     blocks.append(Picture(plot_maps(maps, space), caption))
     if request.atlas is not None:
         blocks += _places(selection, request.atlas, f"The selected {several}, by atlas region.")
-    caption = (
-        f"The clusters of adjacent selected {several}. Their peaks are given {space.geometry.peak_unit}."
-    )
+    caption = f"The clusters of selected {several}. Their peaks are given {space.geometry.peak_unit}."
     return blocks + _places(selection, None, caption)
 
 
 def _screen(screen: Selection, atlas: Any) -> list[Block]:
     """Where the signal lies, for a fit that selects no single voxel and no region."""
     one, several = screen.space.geometry.noun
-    maps: dict[str, Any] = {
-        "Probability of a non-zero weight": Share(screen.probability),
-        "Screened in": screen.mask,
-    }
+    maps: dict[str, Any] = {"Probability of a weight": Share(screen.probability), "Screened in": screen.mask}
     caption = f"The posterior probability that any unit gives a {one} a non-zero weight, and the {several} screened in."
     return [
         f"No single {one} is certain enough to be selected, but the {several} below very probably have some weight.",
@@ -119,9 +118,7 @@ def _stability(stability: Selection, atlas: Any) -> list[Block]:
     maps: dict[str, Any] = {"Stability": Share(stability.probability), "Stable": stability.mask}
     if isinstance(stability, Stability):
         maps["In a region"] = Share(stability.regions.probability)
-    caption = (
-        f"The proportion of fits to random subsamples that selected each {one}, or included it in a region."
-    )
+    caption = f"The proportion of fits to subsamples that selected each {one}, or included it in a region."
     return [
         f"Stability selection kept {counted(int(stability.mask.sum()), one, several)}. {stability.statement}",
         *map(Caveat, stability.problems),
@@ -152,9 +149,8 @@ def _features(evidence: FeatureEvidence, fit: Fit, request: Request, earlier: li
         Picture(figures.feature_inclusion(probability, selection.mask), caption),
         listing(selection.table(selected_only=False), "All features", folded=True),
     ]
-    return [verdict.selection(len(chosen), answer, details if len(chosen) else [], earlier)], {
-        "Features": blocks
-    }
+    found = verdict.selection(len(chosen), answer, details if len(chosen) else [], earlier)
+    return [found], {"Features": blocks}
 
 
 def image_sections(fit: Fit, request: Request) -> Part:
@@ -163,9 +159,7 @@ def image_sections(fit: Fit, request: Request) -> Part:
         return [], {}
     table = summarised(fit.posterior["image_contribution"], "contribution", request.level)
     scale = fit.outcome.effect_scale(request.outcome)
-    sizes = "; ".join(
-        f"{name} {x.contribution:.3g} ({x.low:.2g} to {x.high:.3g})" for name, x in table.iterrows()
-    )
+    sizes = inline(table, "{contribution:.3g} ({low:.2g} to {high:.3g})")
     details = [
         f"Replacing an image by its training mean changes {scale}. Over the training rows, these changes have the "
         f"following standard deviations, with {percent(request.level)} credible intervals: {sizes}. A standard "
@@ -177,12 +171,8 @@ def image_sections(fit: Fit, request: Request) -> Part:
         gains = request.validation.compare().loc[reduced].set_axis(table.index)
         facts["gains"] = gains["gain"].to_dict()
         answer = f"On new cases, {'; '.join(f'{name} {_CLAIMS[x]}' for name, x in gains['verdict'].items())}."
-        found = "; ".join(
-            f"{name} {x.gain:+.3f} ({x.low:+.3f} to {x.high:+.3f})" for name, x in gains.iterrows()
-        )
-        details.insert(
-            0, f"Compared with its training mean, each image changes the held-out score by: {found}."
-        )
+        found = inline(gains, "{gain:+.3f} ({low:+.3f} to {high:+.3f})")
+        details.insert(0, f"Compared with its training mean, each image adds to the held-out score: {found}.")
     else:
         answer = "Not tested on new cases."
         details.append("Cross-validate to find out which of the images help.")
@@ -203,9 +193,8 @@ def covariate_effects(subject: Subject, level: float) -> list[Block]:
     if "covariate_effect" not in fit.posterior or fit.posterior.sizes["covariate"] <= len(terms):
         return []
     table = summarised(fit.posterior["covariate_effect"], "effect", level)
-    table = table[
-        [PRIVATE_LEVEL not in x and x not in terms for x in table.index.get_level_values("covariate")]
-    ]
+    names = table.index.get_level_values("covariate")
+    table = table[[PRIVATE_LEVEL not in name and name not in terms for name in names]]
     caption = (
         f"The change in {fit.outcome.effect_scale()} when a covariate rises by one unit and the image is held fixed, "
         "as a posterior mean with its credible interval."
@@ -213,7 +202,6 @@ def covariate_effects(subject: Subject, level: float) -> list[Block]:
     blocks: list[Block] = [listing(table.reset_index(), caption, level)]
     if ratio := fit.outcome.likelihood.effect_ratio:
         ratios = table.apply(np.exp).rename(columns={"effect": ratio}).reset_index()
-        blocks.append(
-            listing(ratios, f"Each effect as {with_article(ratio)}, which is 1 if there is no effect.", level)
-        )
+        caption = f"Each effect as {with_article(ratio)}, which is 1 if there is no effect."
+        blocks.append(listing(ratios, caption, level))
     return blocks

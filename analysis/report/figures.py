@@ -78,9 +78,8 @@ def predictive_check(fit: Fit, level: float) -> Figure:
     figure, ((check, versus),) = _panels(1, 2, 3.7)
     check.set_title("Posterior predictive check")
     versus.set_title("Fit to the training rows (not prediction)")
-    _observed_against(
-        versus, fit.posterior["fitted"].mean(SAMPLE_DIMS).to_numpy(), y, family, classes, "fitted"
-    )
+    fitted = fit.posterior["fitted"].mean(SAMPLE_DIMS).to_numpy()
+    _observed_against(versus, fitted, y, family, classes, "fitted")
     band = {"color": _BLUE, "alpha": 0.3, "label": f"simulated ({percent(level)} band)"}
     if "event" in (columns := family.observed_columns(y)):
         # Simulated times are not censored, so their survival curves are compared with the Kaplan–Meier estimate.
@@ -119,9 +118,8 @@ def held_out(validation: CrossValidation) -> Figure:
     elif (covered := validation.covered) is not None:
         _rates(calibration, predicted, covered, level)
         calibration.axhline(level, **_REFERENCE)
-        calibration.set(
-            title=f"Coverage of {percent(level)} intervals", xlabel="predicted", ylabel="coverage"
-        )
+        calibration.set_title(f"Coverage of {percent(level)} intervals")
+        calibration.set(xlabel="predicted", ylabel="coverage")
     else:
         calibration.set_visible(False)
     return figure
@@ -171,9 +169,8 @@ def _observed_against(
         axes.legend(frameon=False, title=f"tertile of {label} time")
     else:
         groups = _quantile_groups(predicted, np.clip(len(y) // ROWS_A_POINT, 1, _MOST_POINTS))
-        at, mean, sd = np.array(
-            [(predicted[rows].mean(), y[rows].mean(), y[rows].std()) for rows in groups]
-        ).T
+        points = [(predicted[rows].mean(), y[rows].mean(), y[rows].std()) for rows in groups]
+        at, mean, sd = np.transpose(points)
         axes.errorbar(at, mean, sd, fmt="o", color=_BLUE, ms=4, lw=1)
         axes.axline((at[0], at[0]), slope=1, **_REFERENCE)
         axes.set(xlabel=f"{label} (mean of about {len(groups[0])} rows)", ylabel="observed (mean ± SD)")

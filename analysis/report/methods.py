@@ -103,9 +103,7 @@ def _image_model(subject: Subject, images: ImageFacts) -> str:
     if linear := [name for name in covariates if name not in images.volume_terms]:
         text += f" These covariates entered the model linearly: {', '.join(linear)}."
     if images.volume_terms:
-        text += (
-            " The model was adjusted for lesion volume, with the volume and its square root as covariates."
-        )
+        text += " The model was adjusted for lesion volume and its square root."
         if model.volume:
             text += " A linear spline in the log volume was added, under a prior whose scale was estimated."
     elif space.sparse:

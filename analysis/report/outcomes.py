@@ -6,7 +6,7 @@ from scipy import stats
 from pyrogrove.analysis.messages import percent, with_article
 from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, Fit
 from pyrogrove.analysis.report.page import Block
-from pyrogrove.analysis.report.tables import listing, long_listing, summarised
+from pyrogrove.analysis.report.tables import inline, listing, long_listing, summarised
 from pyrogrove.analysis.report.verdict import Verdict
 from pyrogrove.models.likelihoods.outcome import Outcome
 
@@ -48,12 +48,8 @@ def _choice(outcome: Outcome) -> list[Verdict]:
         family, answer = family_name(outcome).lower(), f"As {with_article(family_name(outcome))}."
         how = "Predictions may fall outside the range of the training outcome."
     off = "The likelihood was chosen from the training outcome alone. Name a `family` to choose it yourself."
-    details = f"{outcome.reason} {how}", off
-    return [
-        Verdict(
-            "chosen_family", "How was the outcome modelled?", answer, "plain", details, {"family": family}
-        )
-    ]
+    details, facts = (f"{outcome.reason} {how}", off), {"family": family}
+    return [Verdict("chosen_family", "How was the outcome modelled?", answer, "plain", details, facts)]
 
 
 def _gaussian_check(fit: Fit, level: float) -> list[Verdict]:
@@ -73,10 +69,8 @@ def _gaussian_check(fit: Fit, level: float) -> list[Verdict]:
     residuals = (y - fitted) / noise
     skew, kurtosis = float(stats.skew(residuals)), float(stats.kurtosis(residuals))
     # Each limit is raised by two standard errors. The skewness of the middle 90% tells skew from a few outliers.
-    skewed = (
-        abs(skew) > _MOST_SKEWNESS + 2 * np.sqrt(6 / len(y))
-        and abs(stats.skew(stats.trimboth(y, 0.05))) > 0.5
-    )
+    bulk_skewed = abs(stats.skew(stats.trimboth(y, 0.05))) > 0.5
+    skewed = bulk_skewed and abs(skew) > _MOST_SKEWNESS + 2 * np.sqrt(6 / len(y))
     heavy = kurtosis > _MOST_EXCESS_KURTOSIS + 2 * np.sqrt(24 / len(y))
     # Outliers alone can widen the intervals past zero.
     if leaving > _MOST_LEAVING and (piled[0] or piled[-1] or skewed or not heavy):
@@ -103,7 +97,7 @@ def group_verdict(fit: Fit, level: float) -> list[Verdict]:
         return []
     shares = summarised(fit.posterior["group_share"], "share", level)
     answer = ", ".join(f"{row.share:.0%} between levels of {name}" for name, row in shares.iterrows())
-    ranges = "; ".join(f"{name} {row.low:.0%} to {row.high:.0%}" for name, row in shares.iterrows())
+    ranges = inline(shares, "{low:.0%} to {high:.0%}")
     text = (
         "Each percentage is an intraclass correlation, which is a proportion of the variance that the predictors leave "
         f"unexplained ({percent(level)} credible intervals: {ranges})."

@@ -43,9 +43,7 @@ def region_sections(
     details += [*images.caveats, *overlays, *request.caveats]
     caption = f"The regions, outlined on the posterior mean effect on {scale}. Effects are associations, not causes."
     if on_template(regions.space, request.background):
-        caption += (
-            " The background is the MNI152 template, on the assumption that the images are in its space."
-        )
+        caption += " The background is the MNI152 template, which assumes that the images are in MNI space."
     figure = regions.plot(request.atlas, background=request.background, outcome=request.outcome)
     answer, facts = f"{counted(len(regions), 'region')}.", {"regions": len(regions)}
     verdict = claim("regions", "Which regions matter?", answer, details, facts, earlier)
@@ -58,7 +56,7 @@ def _place(region: pd.Series) -> str:
         place = f"{region['overlap']} ({region['sign']})"
     else:
         peak = ", ".join(f"{x:.4g}" for x in region.filter(like="peak_"))
-        place = f"{region.get('structure', '')} ({peak}) {region['sign']}".lstrip()
+        place = f"{region.get('structure', '')} ({peak}), {region['sign']}".lstrip()
     return f"{place} in {region['image']}" if "image" in region else place
 
 
@@ -79,9 +77,7 @@ def _found(images: ImageFacts, table: pd.DataFrame, request: Request) -> list[Bl
     caption = f"The regions, strongest first. Their peaks are given {regions.space.geometry.peak_unit}."
     if isinstance(request.stability, Stability):
         table.insert(table.columns.get_loc("probability") + 1, "stability", request.stability.of(regions))
-        caption += (
-            " A region's stability is the proportion of fits to subsamples that found an overlapping region."
-        )
+        caption += " Stability is the proportion of fits to subsamples that found an overlapping region."
     return [
         f"{regions.statement} Each region is grown until its posterior probability reaches {1 - regions.fdr:g}, so its "
         "size shows how precisely the effect is located, not how far the effect extends.",
@@ -106,18 +102,16 @@ def _by_atlas(images: ImageFacts, request: Request, scale: str) -> list[Block]:
             " The prior has shrunk these effects towards zero. Correcting them, and giving credible intervals, needs "
             "the training images, and this model was loaded without them."
         )
-        return long_listing(
-            table.sort_values("shrunken_effect", key=abs, ascending=False, kind="stable"), caption
-        )
+        table = table.sort_values("shrunken_effect", key=abs, ascending=False, kind="stable")
+        return long_listing(table, caption)
     caption += (
         " The regions with the most certain sign come first. The credible intervals are not adjusted for multiple "
         f"comparisons, so about {percent(round(1 - request.level, 6))} of the regions without any effect have an "
         "interval that excludes zero."
     )
     table = table.drop(columns="level").rename(columns={"lower": "low", "upper": "high"})
-    return long_listing(
-        table.sort_values("sign_probability", ascending=False, kind="stable"), caption, request.level
-    )
+    table = table.sort_values("sign_probability", ascending=False, kind="stable")
+    return long_listing(table, caption, request.level)
 
 
 def _adjustment(images: ImageFacts) -> str:

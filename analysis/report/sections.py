@@ -84,9 +84,7 @@ def _prediction(validation: CrossValidation) -> list[Block]:
         f"{verdict.MEASURES[validation.measure]}, which is {_DEFINITIONS[validation.measure]}, and its confidence "
         "interval is approximate. The baselines are linear, and are tuned within each split's training rows."
     )
-    about_figure = (
-        "Each row is predicted by a fit that never saw it. A dashed line shows what a calibrated model gives."
-    )
+    about_figure = "Each row is predicted by a fit that never saw it. Dashed lines mark perfect calibration."
     blocks: list[Block] = [
         listing(validation.scores().join(validation.compare()).reset_index(), caption, validation.level),
         *map(Caveat, validation.problems),
@@ -101,6 +99,7 @@ def _prediction(validation: CrossValidation) -> list[Block]:
 
 def _convergence(fit: Fit, checks: pd.DataFrame) -> list[Block]:
     table = checks.dropna(axis=1, how="all").rename(lambda name: name.replace("_", " "))
+    table = table.reset_index(names="quantity")
     about_table = (
         f"Every quantity should have an R-hat of at most {MAX_R_HAT} and an effective sample size of at least "
         f"{MIN_ESS}, and the chains' inclusion maps should have an agreement of at least {MIN_AGREEMENT}. Hidden units "
@@ -110,10 +109,7 @@ def _convergence(fit: Fit, checks: pd.DataFrame) -> list[Block]:
         "Each chain has its own colour. The traces should overlap, the rank histograms should be flat, and the "
         "effective sample size should grow steadily with the number of draws."
     )
-    return [
-        listing(table.rename_axis("quantity").reset_index(), about_table),
-        Picture(figures.chains(fit), about_figure),
-    ]
+    return [listing(table, about_table), Picture(figures.chains(fit), about_figure)]
 
 
 def _predictive_check(fit: Fit, level: float) -> Block:

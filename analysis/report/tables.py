@@ -57,9 +57,12 @@ def long_listing(table: pd.DataFrame, caption: str, level: float = math.nan) -> 
     return blocks
 
 
+def inline(table: pd.DataFrame, template: str) -> str:
+    """A small table within a sentence: each row's name, followed by the `template` filled with its values."""
+    return "; ".join(f"{name} {template.format(**row)}" for name, row in table.iterrows())
+
+
 def summarised(draws: xr.DataArray, name: str, level: float) -> pd.DataFrame:
     """Each element's posterior mean in the column `name`, and its credible interval from `low` to `high`."""
-    low, high = draws.quantile(central(level), SAMPLE_DIMS)
-    return pd.DataFrame(
-        {name: draws.mean(SAMPLE_DIMS).to_series(), "low": low.to_series(), "high": high.to_series()}
-    )
+    low, high = (limit.to_series() for limit in draws.quantile(central(level), SAMPLE_DIMS))
+    return pd.DataFrame({name: draws.mean(SAMPLE_DIMS).to_series(), "low": low, "high": high})

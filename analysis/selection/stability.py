@@ -12,10 +12,22 @@ from pyrogrove.analysis.selection.voxels import Selection
 class Stability(Selection):
     """The result of `stability_selection`: the voxels that fits to most subsamples select.
 
-    It is a `Selection` whose `probability` is the proportion of subsamples in which each voxel was selected.
+    It has all the methods of a `Selection`.
 
     Attributes
     ----------
+    mask : ndarray of bool, in the image's shape
+        Whether each voxel is stable.
+    probability : ndarray, in the image's shape
+        The proportion of subsamples in which each voxel was selected.
+    effect : ndarray, in the image's shape
+        Each voxel's signed effect on the prediction, averaged over the fits.
+    space : Space
+        The geometry of the images.
+    statement : str
+        What the selection claims, in words.
+    problems : tuple of Finding
+        The warnings that the fits gave.
     regions : Selection
         The voxels that lie in some region of `find_regions` in most subsamples.
     """

@@ -120,9 +120,7 @@ class VoxelEvidence:
 
     def screen(self, fdr: float) -> Selection:
         """Select the voxels that have a non-zero weight."""
-        false = (
-            "only if it has no weight at all, so this screen also includes a halo around each true region."
-        )
+        false = "only if it has no weight at all, so this screen includes a halo around each true region."
         return self._selection(self.weight, fdr, false)
 
     def _selection(self, probability: np.ndarray, fdr: float, false: str) -> Selection:
