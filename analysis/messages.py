@@ -236,4 +236,4 @@ def ordered_classes(categories: list[str]) -> str:
 @finding
 def varying_noise(features: list[str], factors: list[float]) -> str:
     parts = [f"{name} (by a factor of {factor:.2g})" for name, factor in zip(features, factors, strict=True)]
-    return f"The residual standard deviation, and so the intervals' width, varies with {', '.join(parts)}."
+    return f"The residual standard deviation changes with {', '.join(parts)}, and so do the intervals."

@@ -93,7 +93,7 @@ def _voxels(fit: Fit, evidence: VoxelEvidence, selection: Selection, request: Re
     blocks.append(Picture(plot_maps(maps, space), caption))
     if request.atlas is not None:
         blocks += _places(selection, request.atlas, f"The selected {several}, by atlas region.")
-    caption = f"The clusters of selected {several}. Their peaks are given {space.geometry.peak_unit}."
+    caption = f"The clusters of selected {several}, with peaks {space.geometry.peak_unit}."
     return blocks + _places(selection, None, caption)
 
 

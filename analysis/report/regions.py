@@ -74,7 +74,7 @@ def _found(images: ImageFacts, table: pd.DataFrame, request: Request) -> list[Bl
     regions, table = images.regions, in_words_of(images.regions.space, table)
     if not len(regions):
         return [f"No region holds an effect with a posterior probability of {1 - regions.fdr:g} or more."]
-    caption = f"The regions, strongest first. Their peaks are given {regions.space.geometry.peak_unit}."
+    caption = f"The regions, strongest first, with peaks {regions.space.geometry.peak_unit}."
     if isinstance(request.stability, Stability):
         table.insert(table.columns.get_loc("probability") + 1, "stability", request.stability.of(regions))
         caption += " Stability is the proportion of fits to subsamples that found an overlapping region."
