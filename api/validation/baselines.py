@@ -13,9 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import gen_batches
 
 from pyrogrove.analysis.validation import COVARIATES, NO_PREDICTORS
-from pyrogrove.datasets.images.reading import read_images
-from pyrogrove.datasets.images.stacks import image_totals
-from pyrogrove.datasets.layers import each_image
+from pyrogrove.datasets.images.reading import read_new_images
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.likelihoods.regression import Mode, as_latent, most_probable
@@ -67,19 +65,18 @@ def _features(model: Any, train: Cases, test: Cases) -> tuple[dict[str, Pair], P
         if encoded[0].shape[1]:
             reduced[COVARIATES] = encoded
             covariates.append(encoded)
-    voxels = read_images(train.X, space), read_images(test.X, space)
-    layers = zip(space.layers.values(), space.spans, each_image(train.X), each_image(test.X), strict=True)
+    fitted, new = read_new_images(train.X, space), read_new_images(test.X, space)
     volumes = [
-        _standardised(_root_volume(fitted, voxels[0][:, span]), _root_volume(new, voxels[1][:, span]))
-        for layer, span, fitted, new in layers
+        _standardised(*(np.sqrt(images.sums[at].clip(0))[:, None] for images in (fitted, new)))
+        for at, layer in enumerate(space.layers.values())
         if layer.sparse
     ]
     if volumes:
         name = next(layer.geometry.total_name for layer in space.layers.values() if layer.sparse)
         reduced[f"covariates and {name}" if covariates else name] = _joined(covariates + volumes)
-    unpenalised = [(_COVARIATE_SCALE * fitted, _COVARIATE_SCALE * new) for fitted, new in covariates]
+    unpenalised = [(_COVARIATE_SCALE * pair[0], _COVARIATE_SCALE * pair[1]) for pair in covariates]
     inputs = f" on {space.geometry.noun[1]}{' and covariates' if covariates else ''}"
-    return reduced, _joined([*unpenalised, _components(*voxels)]), inputs
+    return reduced, _joined([*unpenalised, _components(fitted.voxels, new.voxels)]), inputs
 
 
 def _standardised(train: np.ndarray, test: np.ndarray) -> Pair:
@@ -106,10 +103,6 @@ def _encoded(train: Any, test: Any, groupings: Any, keep: Any) -> Pair:
 
 def _joined(pairs: list[Pair]) -> Pair:
     return np.hstack([train for train, _ in pairs]), np.hstack([test for _, test in pairs])
-
-
-def _root_volume(X: Any, voxels: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.maximum(image_totals(X, voxels), 0), dtype=float)[:, None]
 
 
 def _components(train: np.ndarray, test: np.ndarray) -> Pair:

@@ -35,11 +35,20 @@ def test_folds_equal_separate_fits_but_read_each_image_once(monkeypatch):
     assert r2["covariates and lesion volume"] > 0.999 and 0.2 < r2["covariates alone"] < 0.9
 
 
+def test_the_lesion_volume_of_an_array_includes_voxels_outside_the_mask():
+    rng = np.random.default_rng(0)
+    common = rng.random((40, 2, 40)) < 0.1
+    rare = np.eye(40, dtype=bool)[:, None] & (rng.random((40, 1, 1)) < np.linspace(0, 1, 8)[:, None])
+    lesions = np.concatenate([common, rare], axis=1).astype(float)
+    result = cross_validate(estimator(), lesions, np.sqrt(lesions.sum((1, 2))), cv=2)
+    assert result.scores().loc["total intensity", "r2"] > 0.999
+
+
 def test_a_gap_in_a_held_out_image_is_filled_aloud(tmp_path):
     X = np.memmap(tmp_path / "images", np.float32, "w+", shape=(20, 4, 4))
     X[:] = np.random.default_rng(0).normal(size=X.shape)
     y, X[3, 2, 2] = X[:, 0, 0], np.nan
-    with pytest.warns(UserWarning, match="their means stand in"):
+    with pytest.warns(UserWarning, match="imputed by the training mean"):
         assert np.isfinite(cross_validate(estimator(), X, y, cv=2).predictions["model"]).all()
     with pytest.raises(ValueError, match="covariate 'x0' is missing"):
         cross_validate(estimator(), X, y, covariates=X[:, 2, 2:3], cv=2)
