@@ -1,6 +1,5 @@
 """A simulation on the user's own images, which checks that selection controls the false discovery rate."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from sklearn.base import is_classifier
+from sklearn.feature_selection import f_regression
 from sklearn.utils import gen_batches
 
 from pyrogrove.analysis.selection.clusters import label_clusters
@@ -149,6 +149,4 @@ def _blocks(voxels: np.ndarray) -> list[np.ndarray]:
 
 def _p_values(voxels: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Return the p-value of each voxel's correlation with the outcome, which is 1 for a constant voxel."""
-    with warnings.catch_warnings(action="ignore"):
-        found = [stats.pearsonr(x.astype(float), y[:, None], axis=0).pvalue for x in _blocks(voxels)]
-    return np.nan_to_num(np.concatenate(found), nan=1.0)
+    return np.concatenate([f_regression(block.astype(float), y)[1] for block in _blocks(voxels)])

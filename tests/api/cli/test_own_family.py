@@ -6,9 +6,13 @@ import sys
 import nibabel as nib
 import numpy as np
 import pandas as pd
+import pyro.distributions as dist
 import pytest
 
+from pyrogrove import STGPRegressor, check_calibration
 from pyrogrove.cli.app import main
+from pyrogrove.models import Likelihood
+from pyrogrove.models.likelihoods.outcome import FAMILIES
 
 SOURCE = """
 import pyro.distributions as dist
@@ -51,6 +55,27 @@ def test_a_family_from_a_file_is_fitted_validated_on_two_cores_and_predicted_wit
     assert "--family FILE.py:CLASS" in elsewhere(predict).stderr
     assert main([*predict.split(), "--family", "my_families.py:Positive"]) == 0
     assert pd.read_csv("new.csv")["lower"].min() > 0
+
+
+class Proportion(Likelihood):
+    def distribution(self, predictor, latent):
+        mean = predictor[..., 0].sigmoid().clamp(0.01, 0.99)
+        return dist.Beta(20 * mean, 20 * (1 - mean))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_newly_registered_family_needs_no_other_edit(monkeypatch, capsys):
+    monkeypatch.setitem(FAMILIES, "proportion", Proportion())
+    table = pd.read_csv("study.csv")
+    table.assign(score=table["score"] / (1 + table["score"])).to_csv("study.csv", index=False)
+    assert main(f"{FIT} --family proportion --cv 2 --permutations 1".split()) == 0
+    assert "of 1 runs" in capsys.readouterr().out
+    assert "Proportion regression on voxels" in pd.read_csv("o/scores.csv")["method"].tolist()
+    assert main(["predict", "o/model.nc", "study.csv", "--out", "new.csv"]) == 0
+    assert pd.read_csv("new.csv")[["prediction", "lower", "upper"]].stack().between(0, 1).all()
+    estimator = STGPRegressor(family="proportion", chains=1, warmup=10, draws=8, thin=1)
+    calibration = check_calibration(estimator, [f"{row}.nii" for row in range(1, 21)], region=0.2, repeats=1)
+    assert calibration["method"].tolist() == ["model", "t-tests"]
 
 
 @pytest.mark.parametrize(
