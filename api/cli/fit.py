@@ -144,11 +144,8 @@ def _analyse(estimator: Any, study: Study, options: FitOptions, results: Results
         elif hasattr(model, "inclusion_probability_"):
             results.table("features.csv", model.select(fdr=options.fdr).table(selected_only=False))
         data = (estimator, cases.X, study.y)
-        shared = cases.keywords | {
-            "groups": study.groups,
-            "random_state": options.seed,
-            "resume": results.resume,
-        }
+        shared: dict[str, Any] = {"groups": study.groups, "random_state": options.seed, **cases.keywords}
+        shared["resume"] = results.resume
         validation = stability = permutation = None
         with joblib.parallel_config(**parallel):
             if cv:

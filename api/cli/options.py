@@ -9,9 +9,9 @@ from typer import Argument, Option
 from pyrogrove.cli.families import family_names
 
 
-def _option(metavar: str | None, text: str, default: Any = None, **limits: int) -> Any:
+def _option(metavar: str | None, text: str, default: Any = None, **limits: Any) -> Any:
     """Declare an option. It is required if `default` is `...`, and takes a list if `metavar` ends in "..."."""
-    return Option(default, metavar=metavar, help=text, **limits)  # type: ignore[call-overload]
+    return Option(default, metavar=metavar, help=text, **limits)
 
 
 def _flag(name: str, text: str) -> Any:

@@ -123,7 +123,7 @@ class Results:
             warn(messages.stale_files(str(folder), stale))
 
     def _files_of(self, parts: Iterable[str]) -> list[str]:
-        files = []
+        files: list[str] = []
         for name in (name for part in parts for name in _FILES[part]):
             is_map = "." not in name and self._map_files
             files += self._map_files(name, name == "region_labels") if is_map else [name]

@@ -39,7 +39,8 @@ def predict_baselines(model: Any, train: Cases, test: Cases) -> tuple[ByName, By
     with warnings.catch_warnings(action="ignore"):  # the model's fit has warned about the data already
         reduced, full, inputs = _features(model, train, test)
         ridge = ("ridge regression" if train.classes is None else "logistic regression") + inputs
-        family, predictions, log_scores = train.family, {}, {}
+        family = train.family
+        predictions, log_scores = ByName(), ByName()
         if family is None or family.outputs > 1:
             for name, features in (reduced | {ridge: full}).items():
                 predictions[name] = _predict_by_ridge(features, train, test)
