@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True, eq=False)
 class Layers:
-    """Under each name, that image of every subject, in any form that X can have.
+    """`images` holds, under each name, that image of every subject, in any form that X can have.
 
     A fitted model takes the image called `withheld` to be its training mean.
     """
@@ -30,13 +30,18 @@ class Layers:
 
 
 def each_image(X: Any) -> list[Any]:
-    """The images of `Layers`, or else X alone."""
-    return list(X.images.values()) if isinstance(X, Layers) else [X]
+    """Return a list of a subject's images, which has one item unless X is `Layers`."""
+    return list(named_images(X).values())
 
 
 def named_images(X: Any) -> Mapping[str, Any]:
     """Return each of a subject's images under its name, as `Space.layers` has them. A lone image has the name ""."""
     return X.images if isinstance(X, Layers) else {"": X}
+
+
+def from_named_images(images: Mapping[str, Any]) -> Any:
+    """Invert `named_images`."""
+    return Layers(images) if len(images) > 1 else images[""]
 
 
 def withheld_layer(X: Any) -> int | None:

@@ -19,22 +19,20 @@ def _panel(height: float) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def plot_contributions(
-    names: Sequence[str], parts: np.ndarray, deviations: np.ndarray, outcome: str
-) -> Figure:
-    """The largest parts of one prediction."""
+def plot_contributions(names: Sequence[str], parts: np.ndarray, sds: np.ndarray, outcome: str) -> Figure:
+    """Draw the largest parts of one prediction, each with its standard deviation."""
     order = np.argsort(-np.abs(parts), kind="stable")[:_MOST_FEATURES][::-1]
     figure, axes = _panel(1 + 0.28 * len(order))
     colours = np.where(parts[order] > 0, "#d6604d", "#4393c3").tolist()
-    axes.barh(np.arange(len(order)), parts[order], xerr=deviations[order], color=colours)
+    axes.barh(np.arange(len(order)), parts[order], xerr=sds[order], color=colours)
     axes.set_yticks(np.arange(len(order)), [plain(names[at]) for at in order])
     axes.axvline(0, color="black", lw=0.8)
-    axes.set_xlabel(f"Added to {plain(outcome, 60)}, ± one deviation")
+    axes.set_xlabel(f"Added to {plain(outcome, 60)}, ± one standard deviation")
     return figure
 
 
 def plot_dependence(table: pd.DataFrame, feature: str, level: float) -> Figure:
-    """`table` has the columns grid, mean, lower and upper, and perhaps class."""
+    """Draw a partial dependence curve. `table` has the columns grid, mean, lower and upper, and perhaps class."""
     figure, axes = _panel(3.6)
     curves = list(table.groupby("class", sort=False)) if "class" in table else [("", table)]
     for at, (_, own) in enumerate(curves):

@@ -23,7 +23,7 @@ class Node:
     def read(
         cls, forest: Forest, node: int, names: Sequence[str], leaf: Callable[[np.ndarray], str]
     ) -> "Node":
-        """The tree under `node`, with columns called `names` and each leaf's values worded by `leaf`."""
+        """Read the tree under `node`, with columns called `names` and each leaf's values worded by `leaf`."""
         child = forest.child[node]
         if forest.feature[node] < 0:
             return cls(leaf(forest.value[child]))
@@ -32,7 +32,7 @@ class Node:
 
 
 def format_tree(node: Node, indent: str = "") -> str:
-    """The tree as lines of text."""
+    """Return the tree as lines of text."""
     lines = [node.label]
     for child, branch, below in zip(node.children, ("├─ yes: ", "└─ no: "), ("│  ", "   "), strict=False):
         lines.append(indent + branch + format_tree(child, indent + below))
@@ -64,12 +64,8 @@ def plot_tree(root: Node, ax: "Axes | None" = None) -> "Axes":
             word, (x, end), (-3, 0), textcoords="offset points", ha="right", va="center", size=7, color="0.4"
         )
     for x, y, node in boxes:
-        box = {
-            "boxstyle": "round,pad=0.2",
-            "fc": "white" if node.children else "#dcecd9",
-            "ec": "0.4",
-            "lw": 0.7,
-        }
+        fill = "white" if node.children else "#dcecd9"
+        box = {"boxstyle": "round,pad=0.2", "fc": fill, "ec": "0.4", "lw": 0.7}
         ax.text(x, y, node.label, ha="center", va="center", size=8, bbox=box, parse_math=False)
     ax.set(xlim=(-0.5, depth + 0.5), ylim=(0.4 - leaves, 0.6))
     ax.set_axis_off()

@@ -1,1 +1,1 @@
-"""Where voxels lie, a geometry a module."""
+"""The mathematics of grids and meshes, on which the file formats and the maskers build."""

@@ -21,15 +21,19 @@ class Frame:
 
     @property
     def code(self) -> int:
-        """That of the affine in use."""
+        """The code of the affine in use."""
         return self.sform or self.qform
 
     def image(self, values: np.ndarray, affine: np.ndarray) -> Nifti1Image:
-        """An image with these codes, in millimetres. Without any, one gets 2 if only an sform can hold `affine`."""
+        """Return an image with these codes, in millimetres.
+
+        Without any code, nibabel gives it the code 2 if only an sform can hold `affine`.
+        """
         header = Nifti1Image(values, affine, dtype=values.dtype).header
         header.set_xyzt_units("mm")
         header.set_sform(affine, self.sform)
         header.set_qform(affine if self.to_qform is None else self.to_qform @ affine, self.qform)
         if self.code:  # nibabel resets the codes if the affine differs from the header's by a rounding
-            affine = affine if np.allclose(affine, held := header.get_best_affine()) else held
+            held = header.get_best_affine()
+            affine = affine if np.allclose(affine, held) else held
         return Nifti1Image(values, affine, header)

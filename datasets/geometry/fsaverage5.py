@@ -32,7 +32,7 @@ _RIMS = {
 
 
 def medial_wall(hemisphere: Mesh) -> np.ndarray:
-    """True on the rim and within it: at 888 vertices on the left, and 881 on the right."""
+    """Return which vertices lie on the rim or within it: 888 on the left, and 881 on the right."""
     wall = np.isin(np.arange(len(hemisphere.cortex)), np.array(_RIMS[hemisphere.sides[0]].split(), int))
     piece = connected_components(hemisphere.links()[~wall][:, ~wall])[1]
     wall[~wall] = piece != np.bincount(piece).argmax()

@@ -10,7 +10,7 @@ CORTICES = {"CIFTI_STRUCTURE_CORTEX_LEFT": "left", "CIFTI_STRUCTURE_CORTEX_RIGHT
 
 @dataclass(frozen=True, eq=False)
 class Grayordinates:
-    """For each: its `structure` among the `names`, and its `vertex` in that or else its `voxel`; the other is -1.
+    """Each value has a `structure` among the `names`, and either a `vertex` in that or a `voxel`; the other is -1.
 
     `sizes` counts all the vertices of each structure that is a surface. `affine` and `shape` are the volume's.
     """
@@ -25,24 +25,22 @@ class Grayordinates:
 
     @classmethod
     def of(cls, axis: BrainModelAxis) -> "Grayordinates":
-        names, structure = np.unique(axis.name, return_inverse=True)
-        indices = (x.astype(np.int32) for x in (structure, axis.vertex, axis.voxel))
+        names, inverse = np.unique(axis.name, return_inverse=True)
+        structure, vertex, voxel = (x.astype(np.int32) for x in (inverse, axis.vertex, axis.voxel))
         sizes = {str(name): int(size) for name, size in axis.nvertices.items()}
         shape = axis.volume_shape and tuple(map(int, axis.volume_shape))
-        return cls(
-            tuple(names.tolist()), next(indices), next(indices), next(indices), sizes, axis.affine, shape
-        )
+        return cls(tuple(names.tolist()), structure, vertex, voxel, sizes, axis.affine, shape)
 
     def axis(self) -> BrainModelAxis:
         names = np.array(self.names)[self.structure]
         return BrainModelAxis(names, self.voxel, self.vertex, self.affine, self.shape, dict(self.sizes))
 
     def within(self, name: str) -> np.ndarray:
-        """Which belong to one structure."""
+        """Return which values belong to one structure."""
         return self.structure == self.names.index(name)
 
     def described(self) -> np.ndarray:
-        """Each one's structure, in words."""
+        """Return each value's structure in words."""
         words = [
             CORTICES.get(x) or x.removeprefix("CIFTI_STRUCTURE_").replace("_", " ").lower()
             for x in self.names
@@ -55,5 +53,5 @@ class Grayordinates:
         return self.shape == other.shape and np.allclose(self.affine, other.affine, atol=1e-3)
 
     def flat_voxels(self) -> np.ndarray:
-        """The place in the flattened volume of each that is a voxel."""
+        """Return the places of the voxels in the flattened volume."""
         return np.ravel_multi_index(tuple(self.voxel[self.vertex < 0].T), self.shape or (1, 1, 1))

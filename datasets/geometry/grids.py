@@ -1,13 +1,10 @@
 """Voxel grids, and moving an image from one to another."""
 
-import itertools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from nibabel import orientations
 from nibabel.affines import voxel_sizes
-from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from pyrogrove.datasets.geometry.frames import Frame
@@ -17,12 +14,12 @@ _TOLERANCE = 1e-3  # millimetres or voxels; headers hold single precision
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """An image's shape, with its affine unless it is a plain array. Values on a mesh have their `Surface`."""
+    """An image's shape and, if it is a volume, its affine and the space that its header names."""
 
     shape: tuple[int, ...]
     affine: np.ndarray | None = None
     frame: Frame = Frame()
-    surface: Any = None
+    surface: object = None
 
     @property
     def size(self) -> int:
@@ -44,7 +41,7 @@ class Grid:
 
 
 def with_voxel_size(grid: Grid, voxel_mm: float) -> Grid:
-    """The grid of cubes that covers `grid`. An axis of one voxel (a single slice) stays as it is.
+    """Return the grid of cubes that covers `grid`. An axis of one voxel (a single slice) stays as it is.
 
     Cubes are counted from the right, back, lower corner, however the image is stored, so that every
     orientation of an image gives the same cubes.
@@ -59,14 +56,8 @@ def with_voxel_size(grid: Grid, voxel_mm: float) -> Grid:
     return Grid(tuple(int(length) for length in new), grid.affine @ step, grid.frame)
 
 
-def enough_decimals(coordinates: ArrayLike, voxel_mm: float) -> int:
-    """The fewest to which all of these can be rounded and stay well inside their voxels."""
-    exact = np.asarray(coordinates, float)
-    return next(d for d in itertools.count() if (np.abs(exact.round(d) - exact) < 0.3 * voxel_mm).all())
-
-
 def reorient(grid: Grid, like: Grid) -> tuple[np.ndarray, Grid]:
-    """The swaps and flips that store `grid` as `like` is stored (for nibabel), and the grid they give."""
+    """Return nibabel's swaps and flips that store `grid` as `like` is stored, and the grid that they give."""
     assert grid.affine is not None and like.affine is not None
     turn = orientations.io_orientation(np.linalg.solve(like.affine, grid.affine))
     shape = tuple(grid.shape[axis] for axis in np.argsort(turn[:, 0]))
@@ -74,14 +65,14 @@ def reorient(grid: Grid, like: Grid) -> tuple[np.ndarray, Grid]:
 
 
 def nearest(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
-    """A mask or atlas on another grid, by nearest neighbour; zero beyond its edge."""
+    """Resample a mask or an atlas by nearest neighbour. It is zero beyond its edge."""
     step = _step(source, target)
     step[:3, 3] += _TOLERANCE  # so that rounding in the affines cannot break ties at random
     return ndimage.affine_transform(volume, step, output_shape=target.shape, order=0, mode="grid-constant")
 
 
 def average(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
-    """The mean of `volume` over each voxel of `target`, which is stored in the same orientation.
+    """Return the mean of `volume` over each voxel of `target`, which is stored in the same orientation.
 
     A voxel that touches a missing value, or lies wholly beyond the image, is NaN.
     """
@@ -104,13 +95,13 @@ def average(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
 
 
 def _step(source: Grid, target: Grid) -> np.ndarray:
-    """From the target's voxel indices to the source's."""
+    """Return the affine from the target's voxel indices to the source's."""
     assert source.affine is not None and target.affine is not None
     return np.linalg.solve(source.affine, target.affine)
 
 
 def _overlaps(old: int, new: int, scale: float, start: float) -> np.ndarray:
-    """(new, old): the share of each new voxel's covered length that each old voxel holds."""
+    """Return the share (new, old) of each new voxel's covered length that each old voxel holds."""
     centres, cells = start + scale * np.arange(new)[:, None], np.arange(old)
     overlap = np.minimum(centres + scale / 2, cells + 0.5) - np.maximum(centres - scale / 2, cells - 0.5)
     overlap[overlap < _TOLERANCE] = 0
@@ -118,6 +109,7 @@ def _overlaps(old: int, new: int, scale: float, start: float) -> np.ndarray:
 
 
 def _occupied(volume: np.ndarray) -> tuple[slice, ...]:
+    """Return the smallest box that holds all non-zero voxels."""
     used = volume != 0
     plane = used.any(2)
     found = [np.flatnonzero(line) for line in (plane.any(1), plane.any(0), used.any((0, 1)))]
@@ -144,6 +136,5 @@ def _average_oblique(volume: np.ndarray, step: np.ndarray, shape: tuple[int, ...
     )
     blocks = np.column_stack([shape, parts]).ravel()
     with np.errstate(invalid="ignore"):
-        return np.where(covered, values, 0).reshape(blocks).sum((1, 3, 5)) / covered.reshape(blocks).sum(
-            (1, 3, 5)
-        )
+        totals = np.where(covered, values, 0).reshape(blocks).sum((1, 3, 5))
+        return totals / covered.reshape(blocks).sum((1, 3, 5))

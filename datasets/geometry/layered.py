@@ -1,93 +1,71 @@
-"""Several images a subject on one geometry. Every map then has a leading axis of images."""
+"""The masker that joins a subject's several images of one geometry. Every map then has a first axis of images."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 from nibabel import Nifti1Image
 
-from pyrogrove.datasets.geometry.base import Geometry, View
+from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.utils.findings import Finding
+from pyrogrove.datasets.images import messages
+from pyrogrove.datasets.images.atlases import Atlas
+from pyrogrove.datasets.images.sources import in_blocks
+from pyrogrove.utils.memory import allocate
 
 
 @dataclass(frozen=True, eq=False)
-class Copies(Geometry):
-    """One copy of `base` for each of the `names`. No voxel is near any in another copy."""
+class LayeredMasker:
+    """One copy of the `base` masker for each of the `names`. No voxel is near any voxel of another copy.
+
+    It joins the copies' answers about a mask, and leaves all else, such as `noun` or `view`, to the `base`. Each image
+    has a prior of its own, so `prior_layout` and `unit_groups` are asked of the `Space.layers`.
+    """
 
     base: Geometry
     names: tuple[str, ...]
 
-    @property
-    def noun(self) -> tuple[str, str]:
-        return self.base.noun
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "base"), name)
 
-    @property
-    def peak_unit(self) -> str:  # type: ignore[override]
-        return self.base.peak_unit
-
-    @property
-    def millilitres(self) -> float | None:
-        return self.base.millilitres
-
-    @property
-    def voxel_size(self) -> str:
-        return self.base.voxel_size
-
-    def describe_nodes(self, nodes: int, steps: tuple[int, ...]) -> Finding:
-        return self.base.describe_nodes(nodes, steps)
-
-    def positions(self) -> np.ndarray:
-        return np.tile(self.base.positions(), (len(self.names), 1))
+    def atlas_labels(self, atlas: Atlas, mask: np.ndarray) -> np.ndarray:
+        return np.stack([self.base.atlas_labels(atlas, own) for own in mask])
 
     def neighbours(self, mask: np.ndarray, *, corners: bool = False) -> np.ndarray:
-        pairs = zip(mask, _spans(mask), strict=True)
-        return np.hstack([self.base.neighbours(own, corners=corners) + span.start for own, span in pairs])
-
-    def view(self) -> View:
-        return self.base.view()
+        pairs = [self.base.neighbours(own, corners=corners) + span.start for own, span in _split(mask)]
+        return np.hstack(pairs)
 
     def distances(self, mask: np.ndarray, voxel: int) -> np.ndarray:
         found = np.full(int(mask.sum()), np.inf)
-        for own, span in zip(mask, _spans(mask), strict=True):
+        for own, span in _split(mask):
             if span.start <= voxel < span.stop:
                 found[span] = self.base.distances(own, voxel - span.start)
         return found
 
-    def unit_groups(self, mask: np.ndarray) -> np.ndarray:
-        groups = [self.base.unit_groups(own) for own in mask]
-        starts = np.cumsum([0, *(own.max(initial=-1) + 1 for own in groups)])
-        return np.concatenate([own + start for own, start in zip(groups, starts, strict=False)])
-
     def peaks(self, mask: np.ndarray) -> dict[str, np.ndarray]:
-        each = [
-            {"image": np.repeat(x, own.sum())} | self.base.peaks(own)
-            for x, own in zip(self.names, mask, strict=True)
-        ]
-        return {name: np.concatenate([columns[name] for columns in each]) for name in each[0]}
+        each = [self.base.peaks(own) for own in mask]
+        images = np.repeat(self.names, [own.sum() for own in mask])
+        return {"image": images} | {name: np.concatenate([own[name] for own in each]) for name in each[0]}
 
     def sizes(self, mask: np.ndarray, groups: np.ndarray, count: int) -> dict[str, np.ndarray]:
-        each = [
-            self.base.sizes(own, groups[span], count) for own, span in zip(mask, _spans(mask), strict=True)
-        ]
-        return {name: np.sum([columns[name] for columns in each], axis=0) for name in each[0]}
+        each = [self.base.sizes(own, groups[span], count) for own, span in _split(mask)]
+        return {name: np.sum([own[name] for own in each], axis=0) for name in each[0]}
 
     def overfills(self, mask: np.ndarray) -> bool:
         return any(map(self.base.overfills, mask))
 
     def to_nifti(self, values: np.ndarray) -> Nifti1Image:
         volumes = list(map(self.base.to_nifti, values))
-        return Nifti1Image(
-            np.stack([x.dataobj for x in volumes], axis=-1), volumes[0].affine, volumes[0].header
-        )
+        series = np.stack([volume.dataobj for volume in volumes], axis=-1)
+        return Nifti1Image(series, volumes[0].affine, volumes[0].header)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LayeredSpace(Space):
-    """Its `mask` has an axis of images in front, and all else describes any one of them.
+    """The space of several images a subject. Its `mask` has a first axis of images, which are called `names`.
 
     The model reads each image in units of its entry in `scales`, so that none counts for more by its units alone.
-    `lesions` says which are like lesion maps.
+    `lesions` says which images are like lesion maps.
     """
 
     names: tuple[str, ...]
@@ -95,40 +73,35 @@ class LayeredSpace(Space):
     lesions: tuple[bool, ...] = field(repr=False)
 
     @classmethod
-    def of(cls, spaces: dict[str, Space], scales: np.ndarray, **changes: Any) -> "LayeredSpace":
-        first, *_ = each = list(spaces.values())
-        own: dict[str, Any] = {
-            "mask": np.stack([space.mask for space in each]),
-            "means": None if first.means is None else np.hstack([np.asarray(space.means) for space in each]),
-            "sparse": all(lesions := tuple(space.sparse for space in each)),
-        }
-        return cls(**vars(first) | own | changes, names=tuple(spaces), scales=scales, lesions=lesions)
+    def of(cls, spaces: dict[str, Space], matrices: list[np.ndarray]) -> "LayeredSpace":
+        """Join the spaces of a subject's images, and learn their scales from the training `matrices`."""
+        each = list(spaces.values())
+        joined = replace(
+            each[0],
+            mask=np.stack([space.mask for space in each]),
+            notes=tuple(messages.of_image(name, note) for name in spaces for note in spaces[name].notes),
+            means=None if each[0].means is None else np.hstack([np.asarray(space.means) for space in each]),
+            sparse=all(space.sparse for space in each),
+        )
+        scales = np.array(list(map(_typical_sd, spaces, matrices)))
+        return cls(**vars(joined), names=tuple(spaces), scales=scales, lesions=tuple(x.sparse for x in each))
 
     @property
-    def geometry(self) -> Geometry:
-        return Copies(next(iter(self.layers.values())).geometry, self.names)
+    def geometry(self) -> Any:
+        return LayeredMasker(self.first_layer.geometry, self.names)
 
     @property
     def layers(self) -> dict[str, Space]:
-        return {
-            name: Space(
-                mask,
-                self.affine,
-                self.coordinates,
-                self.spacing,
-                means=None if self.means is None else self.means[span],
-                resampled=self.resampled,
-                mask_given=self.mask_given,
-                sparse=sparse,
-                own_geometry=self.own_geometry,
-                frame=self.frame,
-            )
-            for name, mask, span, sparse in zip(self.names, self.mask, self.spans, self.lesions, strict=True)
-        }
+        joined = Space(**{x.name: getattr(self, x.name) for x in fields(Space)})
+        layers = {}
+        for name, (mask, span), sparse in zip(self.names, _split(self.mask), self.lesions, strict=True):
+            means = None if self.means is None else self.means[span]
+            layers[name] = replace(joined, mask=mask, notes=(), means=means, sparse=sparse)
+        return layers
 
     @property
     def spans(self) -> list[slice]:
-        return _spans(self.mask)
+        return [span for _, span in _split(self.mask)]
 
     @property
     def voxel_units(self) -> np.ndarray | float:
@@ -137,7 +110,23 @@ class LayeredSpace(Space):
     def by_layer(self, array: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(self.names, array, strict=True))
 
+    def join(self, matrices: list[np.ndarray], by_voxel: bool = True) -> np.ndarray:
+        voxels = allocate(len(matrices[0]), int(self.mask.sum()), by_voxel=by_voxel)
+        for span, scale in zip(self.spans, self.scales, strict=True):
+            np.divide(matrices.pop(0), scale, out=voxels[:, span], casting="same_kind")
+        return voxels
 
-def _spans(mask: np.ndarray) -> list[slice]:
+
+def _split(mask: np.ndarray) -> list[tuple[np.ndarray, slice]]:
+    """Return each image's own mask, and its columns in the joined matrix."""
     ends = np.cumsum([0, *map(np.count_nonzero, mask)]).tolist()
-    return list(map(slice, ends[:-1], ends[1:]))
+    return list(zip(mask, map(slice, ends[:-1], ends[1:]), strict=True))
+
+
+def _typical_sd(name: str, voxels: np.ndarray) -> float:
+    """Return the square root of the voxels' mean variance over the subjects."""
+    rows, columns = voxels.shape
+    variance = sum(voxels[:, some].var(0, dtype=float).sum() for some in in_blocks(columns, rows))
+    if not variance > 0:
+        raise ValueError(f"The images in {name!r} are all the same inside the mask. Leave that column out.")
+    return float(np.sqrt(variance / columns))

@@ -1,7 +1,7 @@
-"""Where the columns of a matrix of voxels lie."""
+"""A fitted masker: where the columns of a matrix of voxels lie, and how more images are read into it."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,61 +11,69 @@ from nibabel import Nifti1Image
 from nibabel.affines import voxel_sizes
 from numpy.typing import ArrayLike
 
-from pyrogrove.datasets.geometry import surface_maps
-from pyrogrove.datasets.geometry.arrays import PlainArray
 from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.geometry.frames import Frame
 from pyrogrove.datasets.geometry.grids import Grid
-from pyrogrove.datasets.geometry.points import Points
-from pyrogrove.datasets.geometry.surface import Surface
-from pyrogrove.datasets.geometry.volume import Volume
+from pyrogrove.datasets.maskers.arrays import ArrayMasker
+from pyrogrove.datasets.maskers.points import PointMasker
+from pyrogrove.datasets.maskers.volumes import VolumeMasker
 from pyrogrove.utils.findings import Finding
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """The geometry of the images that a model was fitted to, and how to read more of them.
+    """Where the voxels of a model's training images lie, and how the model reads more images.
 
-    The attributes after `notes` are internal.
+    A fitted image model keeps one as `space_`. Use it to turn a vector of voxels into an image or a file. Every
+    argument after `affine` is given by keyword, and those after `notes` are internal.
 
     Attributes
     ----------
-    mask
-        The voxels in use: boolean, in the image's shape; (p,) for free coordinates and surfaces; with several images a
-        subject, after an axis of those. Columns follow `np.flatnonzero(mask)`.
-    affine
-        From voxel indices to millimetres, or None for plain arrays.
-    coordinates
-        (p, d) positions of free points, or None on a grid.
-    spacing
-        The distance between neighbours along each axis of `mask`: millimetres, or 1.0 for arrays.
-    notes
-        Sentences on the voxels that were left out, resampled or imputed.
-    means
-        (p,) training means that stand in for missing voxels, or None where those are an error.
-    resampled
-        Whether images on another grid are averaged onto this one, rather than refused.
-    mask_given
-        Whether the mask came from the user, so that an array (n, p) can stand for its voxels.
-    sparse
+    mask : ndarray of bool
+        The voxels in use, in the image's shape, which is (p,) for free coordinates and surfaces. Several images a
+        subject lie along a first axis. The columns of a matrix of voxels follow `np.flatnonzero(mask)`.
+    affine : ndarray of shape (4, 4) or None, default=None
+        The map from voxel indices to millimetres. Plain arrays and surfaces have none.
+    coordinates : ndarray of shape (p, d) or None, default=None
+        The positions of free points.
+    spacing : tuple of float
+        The distance between neighbours along each axis of an image: millimetres, or 1.0 for arrays.
+    notes : tuple of Finding, default=()
+        Messages about the voxels that were left out, resampled or imputed.
+    frame : Frame
+        The space codes of the first training image, with which maps are written.
+    own_geometry : object or None, default=None
+        The masker of a geometry that `affine` and `coordinates` do not describe.
+    means : ndarray of shape (p,) or None, default=None
+        The training means that replace missing values. Without them, a missing value is an error.
+    resampled : bool, default=False
+        Whether images on another grid are averaged onto this one, and not refused.
+    mask_given : bool, default=False
+        Whether the mask came from the user, so that an array (n, p) may hold its voxels alone.
+    sparse : bool, default=False
         Whether the training images were like lesion maps: never negative, and mostly zero.
-    own_geometry
-        A geometry that `affine` and `coordinates` do not describe.
-    frame
-        The space codes of the first training image, which maps are written with.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pyrogrove.datasets import Space
+    >>> Space(np.array([[True, False], [False, True]])).unmask([3, 4])
+    array([[3, 0],
+           [0, 4]])
     """
 
     mask: np.ndarray
     affine: np.ndarray | None = None
+    _: KW_ONLY
     coordinates: np.ndarray | None = None
     spacing: tuple[float, ...] = ()
     notes: tuple[Finding, ...] = ()
+    frame: Frame = field(default=Frame(), repr=False)
+    own_geometry: Geometry | None = field(default=None, repr=False)
     means: np.ndarray | None = None
     resampled: bool = False
     mask_given: bool = False
     sparse: bool = False
-    own_geometry: Geometry | None = field(default=None, kw_only=True, repr=False)
-    frame: Frame = field(default=Frame(), kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if not self.spacing:
@@ -74,23 +82,30 @@ class Space:
 
     @property
     def geometry(self) -> Geometry:
-        """Internal: answers all questions on where the voxels lie, so that nothing else asks which kind it is."""
+        """Internal: the masker, which answers every question about where the voxels lie."""
         if self.own_geometry is not None:
             return self.own_geometry
         if self.coordinates is not None:
-            return Points(self.coordinates)
-        shape = self.mask.shape
-        return (
-            PlainArray(shape, self.spacing)
-            if self.affine is None
-            else Volume(shape, self.spacing, self.affine, self.frame)
-        )
+            return PointMasker(self.coordinates)
+        if self.affine is not None:
+            return VolumeMasker(self.mask.shape, self.affine, self.frame)
+        return ArrayMasker(self.mask.shape)
 
     @property
     def grid(self) -> Grid:
-        """Internal: what new images must lie on."""
-        surface = self.own_geometry if isinstance(self.own_geometry, Surface) else None
+        """Internal: the grid on which new images must lie."""
+        surface = self.own_geometry if self.geometry.view() == "surface" else None
         return Grid(self.mask.shape, self.affine, self.frame, surface)
+
+    @property
+    def layers(self) -> dict[str, "Space"]:
+        """Internal: the space of each of a subject's images, by name. A lone image has the empty name."""
+        return {"": self}
+
+    @property
+    def first_layer(self) -> "Space":
+        """Internal: the space of a subject's first image, whose geometry all the others share."""
+        return next(iter(self.layers.values()))
 
     @property
     def image_names(self) -> tuple[str, ...]:
@@ -110,22 +125,13 @@ class Space:
         return f"{self.mask.sum():,} {self.geometry.noun[1]}{images}"
 
     @property
-    def layers(self) -> dict[str, "Space"]:
-        """Internal: the space of each of a subject's images, by name. A lone image has the empty name."""
-        return {"": self}
-
-    def by_layer(self, array: np.ndarray) -> dict[str, np.ndarray]:
-        """Internal: a map, split as the `layers` are."""
-        return {"": array}
-
-    @property
     def spans(self) -> list[slice]:
         """Internal: the columns of each of the `layers`."""
         return [slice(0, int(self.mask.sum()))]
 
     @property
     def voxel_layers(self) -> np.ndarray:
-        """Internal: each column's place among the `layers`."""
+        """Internal: the number of the layer to which each column belongs."""
         return np.concatenate([np.full(span.stop - span.start, at) for at, span in enumerate(self.spans)])
 
     @property
@@ -133,64 +139,129 @@ class Space:
         """Internal: what the images' values were divided by, in each column."""
         return 1.0
 
+    def by_layer(self, array: np.ndarray) -> dict[str, np.ndarray]:
+        """Internal: split a map as the `layers` are split."""
+        return {"": array}
+
+    def join(self, matrices: list[np.ndarray], by_voxel: bool = True) -> np.ndarray:
+        """Internal: set the layers' matrices side by side in `voxel_units`. It empties the list to free memory."""
+        return matrices.pop()
+
     def unmask(self, values: ArrayLike) -> np.ndarray:
-        """Put (..., p) values back in the image's shape, with zero outside the mask."""
-        values = np.asarray(values)
-        if values.shape[-1:] != (count := int(self.mask.sum()),):
+        """Put the values of the voxels back in the image's shape.
+
+        Parameters
+        ----------
+        values : array-like of shape (..., p)
+            One value for each voxel of the mask, along the last axis.
+
+        Returns
+        -------
+        ndarray of shape (..., *mask.shape)
+            The values, with zero outside the mask.
+        """
+        values, count = np.asarray(values), int(self.mask.sum())
+        if values.shape[-1:] != (count,):
             raise ValueError(f"Expected one value for each of {count} voxels; got the shape {values.shape}.")
         image = np.zeros((*values.shape[:-1], *self.mask.shape), values.dtype)
         image[..., self.mask] = values
         return image
 
     def to_nifti(self, array: ArrayLike) -> Nifti1Image:
-        """An array in the image's shape as a 3-D float32 image. Plain arrays get the identity affine.
+        """Turn a map on a grid into a NIfTI image.
 
-        Several images a subject lie along a fourth axis.
+        Parameters
+        ----------
+        array : array-like
+            A map in the shape of `mask`.
+
+        Returns
+        -------
+        nibabel.Nifti1Image
+            A 3-D float32 image with the training images' affine, or with the identity for plain arrays. Several
+            images a subject lie along a fourth axis.
         """
         return self.geometry.to_nifti(self._checked(array))
 
     def to_surface(self, array: ArrayLike) -> Any:
-        """A map on a mesh as nilearn's `SurfaceImage`, with a column for each of several images and no voxels."""
-        from nilearn.surface import SurfaceImage
+        """Turn a map on a mesh into nilearn's kind of surface image.
 
-        mesh, sides = self._surface.mesh.to_nilearn(), self._surface.on_vertices(self._checked(array))
-        return SurfaceImage(mesh, {side: x.T for side, x in zip(mesh.parts, sides.values(), strict=True)})
+        Parameters
+        ----------
+        array : array-like
+            A map in the shape of `mask`.
+
+        Returns
+        -------
+        nilearn.surface.SurfaceImage
+            The values at the vertices, with a column for each of a subject's several images. It cannot hold a CIFTI
+            file's subcortical voxels.
+        """
+        return self.geometry.to_surface(self._checked(array))
 
     def to_gifti(self, array: ArrayLike, *, labels: bool = False) -> dict[str, Any]:
-        """A map on a mesh as a GIFTI image for each hemisphere. `labels` are whole numbers that name regions."""
-        sides = self._surface.on_vertices(self._checked(array))
-        return {side: surface_maps.gifti_of(side, self.by_layer(x), labels) for side, x in sides.items()}
+        """Turn a map on a mesh into a GIFTI image for each hemisphere.
+
+        Parameters
+        ----------
+        array : array-like
+            A map in the shape of `mask`.
+        labels : bool, default=False
+            Whether the values are whole numbers that name regions.
+
+        Returns
+        -------
+        dict of nibabel.gifti.GiftiImage
+            The images under "left" and "right", or under "mesh" if the mesh does not say which hemisphere it is.
+        """
+        return self.geometry.to_gifti(self.by_layer(self._checked(array)), labels)
 
     def to_cifti(self, array: ArrayLike, *, labels: bool = False) -> Any:
-        """A map as a CIFTI image with the brain models of the training images."""
-        if (listed := self._surface.grayordinates) is None:
-            raise ValueError(
-                "The training images were not CIFTI files, so they have no brain models. Use `to_gifti`."
-            )
-        return surface_maps.cifti_of(listed, self.by_layer(self._checked(array)), labels)
+        """Turn a map into a CIFTI image, if the training images were CIFTI files.
+
+        Parameters
+        ----------
+        array : array-like
+            A map in the shape of `mask`.
+        labels : bool, default=False
+            Whether the values are whole numbers that name regions.
+
+        Returns
+        -------
+        nibabel.Cifti2Image
+            An image with the brain models of the training images.
+        """
+        return self.geometry.to_cifti(self.by_layer(self._checked(array)), labels)
 
     def write(self, array: ArrayLike, stem: str | os.PathLike[str], *, labels: bool = False) -> list[Path]:
-        """Write a map in the format of the training images, and give the files.
+        """Write a map in the format of the training images.
 
-        `stem` is a path without an ending. Each of several images a subject, and each hemisphere, has its own file.
+        Parameters
+        ----------
+        array : array-like
+            A map in the shape of `mask`.
+        stem : str or path-like
+            A path without an ending.
+        labels : bool, default=False
+            Whether the values are whole numbers that name regions.
+
+        Returns
+        -------
+        list of pathlib.Path
+            The files written. Each of a subject's several images, and each hemisphere, has its own.
         """
-        stem, written, maps = Path(stem), [], self.by_layer(self._checked(array))
-        for name, layer in self.layers.items():
-            paths = [stem.with_name(file) for file in layer.file_names(map_name(stem.name, name), labels)]
-            layer.geometry.write(maps[name], paths, map_name(stem.name, name), labels)
+        stem, masker = Path(stem), self.geometry
+        written = []
+        for image, values in self.by_layer(self._checked(array)).items():
+            name = map_name(stem.name, image)
+            paths = [stem.with_name(file) for file in masker.file_names(name, labels)]
+            masker.write(values, paths, name, labels)
             written += paths
         return written
 
     def file_names(self, stem: str, labels: bool = False) -> list[str]:
-        """Internal: those that `write` uses."""
-        each = ((map_name(stem, name), layer.geometry) for name, layer in self.layers.items())
-        return [file.format(own) for own, geometry in each for file in geometry.file_names(labels)]
-
-    @property
-    def _surface(self) -> Surface:
-        if not isinstance(self.own_geometry, Surface):
-            raise ValueError("These maps lie on no mesh. Use `to_nifti`, or fit with `mesh`.")
-        return self.own_geometry
+        """Internal: the names of the files that `write` makes."""
+        return [file for x in self.layers for file in self.geometry.file_names(map_name(stem, x), labels)]
 
     def _checked(self, array: ArrayLike) -> np.ndarray:
         array = np.asarray(array, dtype=np.float32)
@@ -200,5 +271,5 @@ class Space:
 
 
 def map_name(stem: str, image: str) -> str:
-    """Of one image's part of a map, as a file can be called."""
+    """Return the name of one image's part of a map, in a form that is safe in a file's name."""
     return f"{stem}_{quote(image, safe='')}" if image else stem

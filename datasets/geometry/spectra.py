@@ -54,7 +54,7 @@ class Spectrum(NamedTuple):
 
 
 def mesh_laplacian(coordinates: np.ndarray, faces: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-    """The cotangent stiffness matrix, and each vertex's area. A vertex in no face has neither."""
+    """Return the cotangent stiffness matrix, and each vertex's area. A vertex in no face has neither."""
     from lapy import Solver, TriaMesh
 
     solver, count = Solver(TriaMesh(coordinates.astype(float), faces), lump=True), len(coordinates)
@@ -65,7 +65,7 @@ def mesh_laplacian(coordinates: np.ndarray, faces: np.ndarray) -> tuple[sparse.c
 
 
 def path_lengths(links: sparse.csr_array, positions: np.ndarray) -> sparse.csr_array:
-    """The distance of each pair that is one or two links apart. Paths along single edges would zigzag."""
+    """Return the distance of each pair that is one or two links apart. Paths along single edges would zigzag."""
     one, other = (links @ links + links).nonzero()
     one, other = one[one != other], other[one != other]
     apart = np.linalg.norm(positions[one] - positions[other], axis=1).astype(float)
@@ -73,16 +73,14 @@ def path_lengths(links: sparse.csr_array, positions: np.ndarray) -> sparse.csr_a
 
 
 def decompose(operator: Operator, inside: np.ndarray) -> list[Spectrum]:
-    """Of the elements `inside`, whose edge reflects. Parts are read from the cache where it holds them."""
+    """Return the spectrum of each connected part of the elements `inside`, with a Neumann boundary at its edge."""
     places = np.flatnonzero(inside)
     count, part = connected_components(operator.links[places][:, places], directed=False)
-    parts = np.split(
-        places[np.argsort(part, kind="stable")], np.bincount(part, minlength=count).cumsum()[:-1]
-    )
+    ends = np.bincount(part, minlength=count).cumsum()
+    parts = np.split(places[np.argsort(part, kind="stable")], ends[:-1])
     dimensions = np.array([operator.dimensions[own[0]] for own in parts])
-    wanted = _node_counts(
-        np.array([operator.mass[own].sum() for own in parts]), dimensions, np.array(list(map(len, parts)))
-    )
+    masses = np.array([operator.mass[own].sum() for own in parts])
+    wanted = _node_counts(masses, dimensions, np.array(list(map(len, parts))))
     return [
         Spectrum(own, int(axes), *_solved(operator, own, int(nodes)))
         for own, axes, nodes in zip(parts, dimensions, wanted, strict=True)
@@ -90,7 +88,10 @@ def decompose(operator: Operator, inside: np.ndarray) -> list[Spectrum]:
 
 
 def _node_counts(masses: np.ndarray, dimensions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """At one spacing for all parts. A count may be up to twice its part's size, which then keeps every function."""
+    """Return each part's number of nodes, at one spacing for all.
+
+    A count may be up to twice its part's size, and the part then keeps every function.
+    """
     spacing = ((masses.clip(1e-300) / (2 * sizes)) ** (1 / dimensions))[sizes.argmax()] / 2
     while True:
         counts = np.ceil(masses / spacing**dimensions).clip(1, 2 * sizes)
@@ -100,6 +101,7 @@ def _node_counts(masses: np.ndarray, dimensions: np.ndarray, sizes: np.ndarray) 
 
 
 def _solved(operator: Operator, own: np.ndarray, wanted: int) -> list[np.ndarray]:
+    """Solve one part, or read its solution from the cache."""
     stiffness, mass = operator.stiffness[own][:, own], operator.mass[own]
     lengths = path_lengths(operator.links[own][:, own], operator.positions[own])
     stiffness = stiffness - sparse.diags_array(stiffness.sum(1))  # nothing flows out to the elements left out
@@ -140,7 +142,7 @@ def _solve(
 
 
 def _bumps(lengths: sparse.csr_array, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Nodes that are each farthest from those before, and every element's nearest ones with their shares."""
+    """Choose nodes by farthest-point sampling, and return them with each element's nearest ones and their shares."""
     size = lengths.shape[0]
     nearest, nodes = np.full(size, np.inf), np.zeros(count, int)
     for at in range(count):

@@ -3,14 +3,12 @@
 import colorsys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import nibabel
 import numpy as np
 from nibabel import cifti2, freesurfer, gifti
 
 from pyrogrove.datasets.geometry.grayordinates import Grayordinates
-from pyrogrove.utils.writing import atomic
 
 #: The ending of each format that has a file for each hemisphere, and is named as FreeSurfer names them.
 _ENDINGS = {"mgh": "mgh", "mgz": "mgz", "morphometry": "curv", "nifti": "nii.gz"}
@@ -18,38 +16,40 @@ FORMATS = ("gifti", "cifti", *_ENDINGS)
 _LONGEST_NIFTI_1 = 2**15 - 1
 
 
-def file_names(kind: str, sides: Sequence[str], labels: bool) -> list[str]:
-    """With braces for the map's name."""
+def file_names(kind: str, sides: Sequence[str], name: str, labels: bool) -> list[str]:
+    """Return the names of the files that hold one map in the format `kind`."""
     if kind == "cifti":
-        return [f"{{}}.{'dlabel' if labels else 'dscalar'}.nii"]
+        return [f"{name}.{'dlabel' if labels else 'dscalar'}.nii"]
     if kind == "gifti":
         marks = {"left": ".L", "right": ".R"}
-        return [f"{{}}{marks.get(side, '')}.{'label' if labels else 'func'}.gii" for side in sides]
+        return [f"{name}{marks.get(side, '')}.{'label' if labels else 'func'}.gii" for side in sides]
     marks = {"left": "lh.", "right": "rh."}
-    return [f"{marks.get(side, '')}{{}}.{_ENDINGS[kind]}" for side in sides]
+    return [f"{marks.get(side, '')}{name}.{_ENDINGS[kind]}" for side in sides]
 
 
 def _label_table(values: np.ndarray) -> dict[int, tuple[str, tuple[float, ...]]]:
-    hues = {key: colorsys.hsv_to_rgb(0.382 * key % 1, 0.8, 0.9) for key in range(1, int(values.max()) + 1)}
-    return {0: ("???", (1.0, 1.0, 1.0, 0.0))} | {
-        key: (f"region {key}", (*rgb, 1.0)) for key, rgb in hues.items()
-    }
+    table: dict[int, tuple[str, tuple[float, ...]]] = {0: ("???", (1.0, 1.0, 1.0, 0.0))}
+    for key in range(1, int(values.max()) + 1):
+        table[key] = f"region {key}", (*colorsys.hsv_to_rgb(0.382 * key % 1, 0.8, 0.9), 1.0)
+    return table
 
 
 def gifti_of(side: str, maps: Mapping[str, np.ndarray], labels: bool) -> gifti.GiftiImage:
-    """One hemisphere's named maps."""
+    """Return one hemisphere's named maps as a GIFTI image."""
     meta = {"AnatomicalStructurePrimary": f"Cortex{side.title()}"} if side in ("left", "right") else {}
     image = gifti.GiftiImage(meta=gifti.GiftiMetaData(meta))
     dtype, intent = (np.int32, "label") if labels else (np.float32, "none")
     for name, values in maps.items():
         image.add_gifti_data_array(gifti.GiftiDataArray(values.astype(dtype), intent, meta={"Name": name}))
     for key, (name, colour) in _label_table(np.array(list(maps.values()))).items() if labels else ():
-        image.labeltable.labels.append(label := gifti.GiftiLabel(key, *colour))
+        label = gifti.GiftiLabel(key, *colour)
+        image.labeltable.labels.append(label)
         vars(label)["label"] = name  # nibabel reads it, and has no argument for it
     return image
 
 
 def cifti_of(listed: Grayordinates, maps: Mapping[str, np.ndarray], labels: bool) -> cifti2.Cifti2Image:
+    """Return named maps as a CIFTI image with these brain models."""
     values = np.array(list(maps.values()), np.float32)
     rows = cifti2.LabelAxis(list(maps), _label_table(values)) if labels else cifti2.ScalarAxis(list(maps))
     image = cifti2.Cifti2Image(values, (rows, listed.axis()))
@@ -58,22 +58,15 @@ def cifti_of(listed: Grayordinates, maps: Mapping[str, np.ndarray], labels: bool
     return image
 
 
-def hemisphere_of(kind: str, side: str, name: str, values: np.ndarray, labels: bool) -> Any:
-    """What `write` takes."""
+def write_hemisphere(kind: str, side: str, name: str, values: np.ndarray, labels: bool, path: Path) -> None:
+    """Write one hemisphere's map in the format `kind`."""
+    line = values.reshape(-1, 1, 1)
     if kind == "gifti":
-        return gifti_of(side, {name: values}, labels)
-    line = values.astype(np.float32).reshape(-1, 1, 1)
-    if kind == "nifti":
-        return (nibabel.Nifti1Image if len(line) <= _LONGEST_NIFTI_1 else nibabel.Nifti2Image)(
-            line, np.eye(4)
-        )
-    return line if kind == "morphometry" else nibabel.MGHImage(line, np.eye(4))
-
-
-def write(image: Any, path: Path) -> None:
-    """An image of nibabel's, or an array as morphometry."""
-    with atomic(path) as partial:
-        if isinstance(image, np.ndarray):
-            freesurfer.write_morph_data(partial, image.ravel())
-        else:
-            image.to_filename(partial)
+        gifti_of(side, {name: values}, labels).to_filename(path)
+    elif kind == "morphometry":
+        freesurfer.write_morph_data(path, values)
+    elif kind == "nifti":
+        version = nibabel.Nifti1Image if len(line) <= _LONGEST_NIFTI_1 else nibabel.Nifti2Image
+        version(line, np.eye(4)).to_filename(path)
+    else:
+        nibabel.MGHImage(line, np.eye(4)).to_filename(path)

@@ -1,1 +1,1 @@
-"""From image files and arrays to a matrix of voxels."""
+"""The file formats of volumes, surfaces, meshes and atlases."""

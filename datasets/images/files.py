@@ -1,5 +1,10 @@
-"""One image file, opened by nibabel and checked before anything is allocated."""
+"""One image file, opened by nibabel and checked before anything is allocated.
 
+A sound file of another kind is named as such, and never called damaged.
+"""
+
+import gzip
+import io
 import math
 import os
 from collections.abc import Iterator
@@ -12,19 +17,29 @@ import nibabel
 import numpy as np
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import FileBasedImage
+from nibabel.imageclasses import all_image_classes
 from nibabel.openers import ImageOpener
 
 from pyrogrove.datasets.geometry.grids import Grid
-from pyrogrove.datasets.images.formats import load_image
-from pyrogrove.datasets.images.headers import Header, Refusal, read_header
+from pyrogrove.datasets.images.headers import Header, Refusal, on_a_surface, read_header
 from pyrogrove.utils.memory import available_memory
 
 _MOST_BYTES_PER_BYTE = {".gz": 1032, ".mgz": 1032, ".bz2": math.inf, ".zst": math.inf}
 _CHUNK = 2**16
 
+#: How FreeSurfer's files begin: those of thickness and the like, and meshes of triangles or quadrangles.
+MORPHOMETRY, MESHES = b"\xff\xff\xff", (b"\xff\xff\xfe", b"\xff\xff\xfd")
+_GZIP = b"\x1f\x8b\x08"
+_POINTERS = (b"version https://git-lfs", b"/annex/objects/")
+#: Gzipped images that nibabel does not know by their names. MRIcron saves drawn lesions as .voi.
+_ALIASES: dict[str, Any] = {".voi": nibabel.Nifti1Image, ".mgh.gz": nibabel.MGHImage} | {
+    f".{kind}.nii.gz": nibabel.Cifti2Image for kind in ("dscalar", "dlabel", "dtseries")
+}
+_ENDINGS = {ending for kind in all_image_classes for ending in kind.valid_exts}
+
 
 def is_image(item: object) -> bool:
-    """Whether `item` is a nibabel image or a path."""
+    """Return whether `item` is a nibabel image or a path."""
     return isinstance(item, str | os.PathLike | FileBasedImage)
 
 
@@ -43,7 +58,7 @@ class ImageFile:
     compressed: tuple[str, ...] = ()
 
     def volumes(self) -> Iterator[np.ndarray]:
-        """Each 3-D volume in turn, with its scale factor applied."""
+        """Yield each 3-D volume in turn, with its scale factor applied."""
         series = self.header.series
         with naming(self.name), _streamed(self.data) as data:
             for path in self.compressed:
@@ -57,7 +72,7 @@ class ImageFile:
                 yield np.asarray(volume).reshape(self.grid.shape)
 
     def only_volume(self) -> np.ndarray:
-        """The volume of a mask or an atlas."""
+        """Return the one volume of a mask or an atlas."""
         if self.count != 1:
             raise ValueError(f"{self.name} holds {self.count} volumes; give an image of one.")
         (volume,) = self.volumes()
@@ -65,7 +80,7 @@ class ImageFile:
 
     @property
     def step(self) -> float:
-        """The distance between the values that its scaled integers can hold; 0 for any other."""
+        """The distance between the values that the file's scaled integers can hold, or 0 if it stores none."""
         scaled = isinstance(self.data, ArrayProxy) and self.data.dtype.kind in "iu" and self.data.slope != 1
         return abs(float(self.data.slope)) if scaled else 0.0
 
@@ -94,8 +109,25 @@ def open_image(item: Any, fallback_name: str) -> ImageFile:
     return ImageFile(name, data, grid, count, header, _unverified(image))
 
 
+def open_images(X: Any) -> list[ImageFile]:
+    """Read the headers of one image, which may hold a series, or of a list of images of one volume each."""
+    if is_image(X):
+        return [open_image(X, "the image")]
+    files = []
+    for index, item in enumerate(X):
+        if not is_image(item):
+            raise ValueError(f"Image {index} is a {type(item).__name__}, but others are images or paths.")
+        file = open_image(item, f"image {index}")
+        if file.count > 1:
+            raise ValueError(
+                f"{file.name} holds {file.count} volumes. Give one 4-D image, or a list of images of one volume."
+            )
+        files.append(file)
+    return files
+
+
 def _path(data: Any) -> Path | None:
-    """The file that holds the voxels one after another, if there is one."""
+    """Return the file that holds the voxels one after another, if there is one."""
     source = getattr(data, "file_like", None)
     return Path(source) if isinstance(source, str | os.PathLike) else None
 
@@ -105,6 +137,7 @@ def _streams(data: Any) -> bool:
 
 
 def _unverified(image: Any) -> tuple[str, ...]:
+    """Return the image's compressed files whose checksum reading the volumes would not reach."""
     if not nibabel.is_proxy(data := image.dataobj):
         return ()
     paths = {Path(holder.filename) for holder in image.file_map.values() if holder.filename}
@@ -141,18 +174,18 @@ def _streamed(data: Any) -> Iterator[Any]:
 
 
 def _read_to_end(file: ImageOpener) -> None:
-    """A checksum is verified only there."""
+    """Read on to the end of a compressed file, because its checksum is verified only there."""
     while file.read(_CHUNK):
         pass
 
 
 @contextmanager
 def naming(name: str) -> Iterator[None]:
-    """Give any failure to read a file its name."""
+    """Put the file's name into any failure to read it."""
     try:
         yield
     except Refusal as refusal:
-        raise ValueError(f"{name} {refusal}") from None
+        raise refusal.error(f"{name} {refusal}") from None
     except UserWarning:  # one that the caller has turned into an error
         raise
     except PermissionError as error:
@@ -166,3 +199,56 @@ def naming(name: str) -> Iterator[None]:
         raise ValueError(
             f"{name} is truncated, damaged or not an image ({reason}). Copy it again."
         ) from error
+
+
+def is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_GZIP)) == _GZIP
+
+
+def contents(path: Path, count: int = -1) -> bytes:
+    """Return all of a file, or its first `count` bytes, unpacked if it is gzipped."""
+    with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+        return file.read(count)
+
+
+def ending(path: Path) -> str:
+    """Return the suffix that names a file's format, before any suffix that names a compression."""
+    name = Path(path.name.lower())
+    return Path(name.stem).suffix if name.suffix in (".gz", ".bz2", ".zst") else name.suffix
+
+
+def a_mesh() -> Refusal:
+    return Refusal("is a mesh, and holds no values on its vertices. Give it as `mesh`.")
+
+
+def load_image(path: Path) -> Any:
+    """Open a file with nibabel, without reading its voxels. A sound file of another kind is refused by name."""
+    start, gzipped, name = contents(path, 32), is_gzipped(path), path.name.lower()
+    if not start:
+        raise Refusal("is truncated or damaged: it is empty. Copy it again.")
+    if start.startswith(_POINTERS):
+        raise Refusal("is only a pointer to the image. Fetch that with `git lfs pull` or `datalad get`.")
+    if kind := next((kind for alias, kind in _ALIASES.items() if name.endswith(alias)), None):
+        contents(path)  # which verifies the checksum
+        held = io.BytesIO(path.read_bytes())  # still packed, and with no file left open
+        return kind.from_stream(gzip.GzipFile(fileobj=held) if gzipped else held)
+    if ending(path) not in _ENDINGS:
+        if start.startswith(MORPHOMETRY):
+            raise on_a_surface()
+        if start.startswith(MESHES):
+            raise a_mesh()
+        raise Refusal(
+            "is not an image in a format that can be read, by its name. Convert a volume to NIfTI (.nii.gz), and "
+            "values on a surface to GIFTI (.gii)."
+        )
+    if gzipped and name.endswith((".nii", ".mgh", ".gii")):
+        raise Refusal("is compressed with gzip, which its name does not say. Add .gz to the name.")
+    if not gzipped and name.endswith(".gz") and nibabel.Nifti1Header.may_contain_header(contents(path, 348)):
+        raise Refusal("is not compressed, though its name says so. Remove .gz from the name.")
+    try:
+        return nibabel.load(path)
+    except ValueError as error:
+        if "Only CIFTI-2" in str(error):
+            raise Refusal("is a CIFTI-1 file. Convert it with `wb_command -file-convert`.") from error
+        raise

@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 from nibabel import freesurfer
 
-from pyrogrove.datasets.images import messages
-from pyrogrove.datasets.images.agreement import warn
-from pyrogrove.datasets.images.formats import contents, is_gzipped
+from pyrogrove.datasets.images import file_messages as messages
+from pyrogrove.datasets.images.files import contents, is_gzipped
 from pyrogrove.datasets.images.headers import Refusal
-from pyrogrove.datasets.images.label_names import is_no_region
+from pyrogrove.datasets.images.labels import is_no_region
+from pyrogrove.utils.findings import warn
 
 _COLOUR_TABLE = 1  # the tag that comes before it
 
 
-def read_geometry(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    coordinates, faces = _unpacked(freesurfer.read_geometry, path)
-    return coordinates, faces
+def read_geometry(path: Path) -> Any:
+    return _unpacked(freesurfer.read_geometry, path)
 
 
 def read_morphometry(path: Path) -> np.ndarray:
@@ -32,7 +31,7 @@ def read_morphometry(path: Path) -> np.ndarray:
 
 
 def read_label(path: Path) -> np.ndarray:
-    """The vertices that it lists."""
+    """Return the vertices that a .label file lists."""
     if not (count := int(contents(path).splitlines()[1])):
         raise Refusal("is empty: it lists no vertex.")
     if len(vertices := _unpacked(freesurfer.read_label, path).reshape(-1)) < count:
@@ -45,16 +44,17 @@ def read_label(path: Path) -> np.ndarray:
 
 
 def _unpacked(read: Callable[[Path], Any], path: Path) -> Any:
-    """nibabel reads these formats from plain files only."""
+    """Call one of nibabel's readers of these formats, which take only files that are not compressed."""
     if not is_gzipped(path):
         return read(path)
     with tempfile.TemporaryDirectory() as folder:
-        (plain := Path(folder, "unpacked")).write_bytes(contents(path))
+        plain = Path(folder, "unpacked")
+        plain.write_bytes(contents(path))
         return read(plain)
 
 
 def read_annot(path: Path) -> tuple[np.ndarray, dict[int, str]]:
-    """Each vertex's number in the colour table, or -1 for none, and the names of those numbers.
+    """Return each vertex's number in the colour table, or -1 for none, and the names of those numbers.
 
     A vertex holds a colour, and belongs to the entry of that colour. nibabel's reader drops the numbers of the entries
     and of the vertices, and gives a colour that the table lacks to the next entry, so it cannot serve.
@@ -73,16 +73,18 @@ def read_annot(path: Path) -> tuple[np.ndarray, dict[int, str]]:
     for colour, entries in owners.items():
         (number, name), own = next(iter(entries.items())), vertices[colours == colour]
         if len(own) and not is_no_region(name, number) and len(set(entries.values())) > 1:
-            shared.append(name := " or ".join(dict.fromkeys(entries.values())))
+            name = " or ".join(dict.fromkeys(entries.values()))
+            shared.append(name)
         labels[own], names[number] = number, name
     if stray := np.count_nonzero(~np.isin(colours, [-1, 0, *owners])):
-        warn([messages.stray_labels(str(path), int(stray))])
-    warn([messages.shared_colour(str(path), shared[0], len(shared))] if shared else [])
+        warn(messages.stray_labels(str(path), int(stray)))
+    if shared:
+        warn(messages.shared_colour(str(path), shared[0], len(shared)))
     return labels, names
 
 
 def _entries(file: io.BytesIO) -> list[tuple[int, str, int]]:
-    """The number, name and packed colour of each. The first version of the table counts them in their order."""
+    """Return each entry's number, name and packed colour. Version 1 of the table numbers them in their order."""
     (count,) = _integers(file, 1)
     if numbered := count < 0:
         if count != -2:

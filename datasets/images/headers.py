@@ -38,14 +38,23 @@ _NO_PLACE = Frame(0, 0, oriented=False)
 
 
 class Refusal(ValueError):
-    """A header that was understood, and cannot be used. Its text follows the file's name."""
+    """A file that was understood, and cannot be used. The user gets an `error` with its text after the file's name."""
+
+    def __init__(self, text: str, error: type[ValueError] = ValueError) -> None:
+        super().__init__(text)
+        self.error = error
+
+
+class NotAVolumeError(ValueError):
+    """A file that was opened as a volume holds values on a surface, which often only its header can show."""
 
 
 @dataclass(frozen=True, eq=False)
 class Header:
-    """`affine` leads to the header's `unit` until `read_header` converts it. `series` are the axes not of space.
+    """What a header says. `affine` leads to its `unit` until `read_header` converts that to millimetres.
 
-    `components` says what several values at one voxel are, if they are not subjects.
+    `series` are the axes that are not spatial. `components` says what several values at one voxel are, if they are
+    not subjects.
     """
 
     affine: np.ndarray
@@ -58,7 +67,7 @@ class Header:
 
     @property
     def millimetres(self) -> float:
-        """In one `unit`. One that is not stated counts as a millimetre."""
+        """The millimetres in one `unit`. A unit that is not stated counts as a millimetre."""
         return _MILLIMETRES.get(self.unit, 1.0)
 
     def space_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -66,17 +75,17 @@ class Header:
 
 
 def read_header(image: Any) -> Header:
-    """The header of a volume, or of one series of them, with its affine in millimetres."""
+    """Return the header of a volume, or of one series of volumes, with its affine in millimetres."""
     if not isinstance(image, SpatialImage):
         raise on_a_surface()
     shape = tuple(map(int, image.shape))
     if not shape or min(shape) < 1:
         raise Refusal(f"has the shape {shape}; expected three axes of space and one of subjects.")
+    if _holds_vertices(image):
+        raise on_a_surface()
     header = Header(_checked(image.affine), tuple(range(3, len(shape))))
     header = next((read(image, header) for kind, read in _FORMATS if isinstance(image, kind)), header)
-    space, long = header.space_of(shape), [axis for axis in header.series if shape[axis] > 1]
-    if are_vertices(space):
-        raise on_a_surface()
+    long = [axis for axis in header.series if shape[axis] > 1]
     if long and header.components:
         raise Refusal(
             f"has the shape {shape}, and its header says that each voxel holds {header.components}, not subjects. "
@@ -94,16 +103,20 @@ def read_header(image: Any) -> Header:
     return replace(header, affine=_checked(scale @ header.affine), frame=frame)
 
 
-def are_vertices(space: tuple[int, ...]) -> bool:
-    """Whether three axes of these lengths hold a mesh's vertices, and not voxels."""
-    line = max(space) == math.prod(space)
-    return (line and max(space) > _LONGEST_LINE) or (min(space) == 1 and math.prod(space) in _MESHES)
+def _holds_vertices(image: SpatialImage) -> bool:
+    """Return whether the first three axes hold a mesh's vertices, and not voxels."""
+    space = (*map(int, image.shape), 1, 1)[:3]
+    count = math.prod(space)
+    if isinstance(image, nibabel.MGHImage) and space[0] == count > 1:
+        return True
+    return max(space) == count > _LONGEST_LINE or (min(space) == 1 and count in _MESHES)
 
 
 def on_a_surface() -> Refusal:
     return Refusal(
         "holds values on a surface, and is not a volume. If all the images do, give their `mesh`: 'fsaverage5', or the "
-        "left and the right mesh file of their template."
+        "left and the right mesh file of their template.",
+        NotAVolumeError,
     )
 
 
@@ -129,7 +142,7 @@ def _no_affine() -> Refusal:
 
 
 def _as_written(image: Any, dtype: np.dtype) -> Any:
-    """The fields in the file, before nibabel's repairs, if the image still is that file's; else None."""
+    """Return the header's fields before nibabel repaired them, or None if the image is no longer its file's."""
     holder = image.file_map.get("header", image.file_map["image"])
     if holder.filename is None or not nibabel.is_proxy(image.dataobj):
         return None
@@ -138,7 +151,7 @@ def _as_written(image: Any, dtype: np.dtype) -> Any:
 
 
 def _written_sizes(image: Any) -> np.ndarray:
-    """Along the axes of more than one voxel. nibabel makes a size of 0 into 1, and drops the signs."""
+    """Return the stored voxel sizes along axes longer than 1. nibabel turns 0 into 1, and drops the signs."""
     written = _as_written(image, image.header.structarr.dtype)
     sizes = (image.header if written is None else written)["pixdim"][1:4]
     return sizes[np.array((*image.shape, 1, 1)[:3]) > 1]
@@ -213,8 +226,6 @@ def _unit(text: bytes | str) -> str:
 
 
 def _mgh(image: Any, header: Header) -> Header:
-    if image.shape[0] > 1 and tuple(image.shape[1:3]) == (1, 1):
-        raise on_a_surface()
     written = _as_written(image, mghformat.header_dtype)
     return header if written is None or written["goodRASFlag"] > 0 else replace(header, frame=_NO_PLACE)
 

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
-from pyrogrove.datasets.images.label_names import CODE, LABEL, choose_columns, in_order, titled, whole
+from pyrogrove.datasets.images.labels import CODE, LABEL, choose_columns, in_order, titled, whole
 from pyrogrove.utils.text import read_text
 
 _DELIMITERS = "\t,;|"
@@ -15,7 +15,7 @@ _Entry = tuple[int, int, str]  # a line's number, its label and its name
 
 
 def read_names(path: Path, present: set[int]) -> dict[int, str]:
-    """`present` are the labels in the atlas, which tell a column of labels from one of codes."""
+    """Return the labels' names. The labels `present` in the atlas tell a column of labels from one of codes."""
     if path.suffix.lower() == ".xml":
         return _from_xml(path)
     lines = enumerate(re.split(r"\r\n|\r|\n", read_text(path)), start=1)
@@ -32,7 +32,7 @@ def read_names(path: Path, present: set[int]) -> dict[int, str]:
 
 
 def _from_xml(path: Path) -> dict[int, str]:
-    """FSL's, or AAL's. FSL numbers the maps of a probabilistic atlas from 0, and their labels are one higher."""
+    """Read FSL's or AAL's XML. FSL numbers a probabilistic atlas's maps from 0, and their labels are one higher."""
     try:
         root = ElementTree.parse(path).getroot()
         kind = root.findtext("header/type", "label").strip().lower()
@@ -67,6 +67,7 @@ def _delimiter(line: str) -> str | None:
 
 
 def _by_header(path: Path, rows: list[_Line], present: set[int]) -> list[_Entry]:
+    """Read a table whose first line holds the titles of its columns."""
     if not rows or (delimiter := _delimiter(rows[0][1])) is None:
         return []
     header = [cell.strip(' "') for cell in rows[0][1].split(delimiter)]
@@ -98,7 +99,7 @@ def _by_header(path: Path, rows: list[_Line], present: set[int]) -> list[_Entry]
 
 
 def _in_two_lines(rows: list[_Line]) -> list[_Entry]:
-    """Workbench's lists have a name on one line, and its label and colour on the next."""
+    """Read Workbench's list, which has a name on one line, and its label and colour on the next."""
     found = []
     for (_, name), (number, line) in zip(rows[::2], rows[1::2], strict=False):
         if not (label := re.fullmatch(rf"\s*{LABEL}(\s+[0-9.]+){{4}}\s*", line)):
@@ -108,14 +109,15 @@ def _in_two_lines(rows: list[_Line]) -> list[_Entry]:
 
 
 def _by_position(path: Path, rows: list[_Line], present: set[int]) -> list[_Entry]:
-    """Whatever follows the label also ends the name, so that a name may hold the other delimiters."""
+    """Read a table without titles. The delimiter after the label also ends the name, which may hold the others."""
     table, spaced, widths = {}, {}, set()
     for number, line in rows:
         if snap := re.fullmatch(rf'\s*{LABEL}(?:\s+[0-9.]+){{6}}\s+"(.*)"\s*', line):  # ITK-SNAP's colours
             table[number] = [snap[1], snap[2]]
         elif found := re.match(rf'\s*"?{LABEL}"? *([{_DELIMITERS}])', line):
             cells = [cell for cell in _cells(path, number, line.strip(), found[2])[1:] if cell]
-            widths |= {line.count(",") - "".join(cells).count(",")} if found[2] == "," else set()
+            if found[2] == ",":
+                widths.add(line.count(",") - "".join(cells).count(","))
             if len(widths) > 1:
                 raise _mistake(
                     path, number, "has other cells than the lines above. Quote a name that holds ','"
@@ -136,7 +138,7 @@ def _by_position(path: Path, rows: list[_Line], present: set[int]) -> list[_Entr
 
 
 def _around_names(lines: list[list[str]]) -> list[list[str]]:
-    """The cells of lines of words: a label, any codes, a name of several words, and any more codes.
+    """Split lines of words into cells: a label, any codes, a name of several words, and any more codes.
 
     AAL ends every line with a code, and FreeSurfer with a colour. The 4 of "Area 4" is part of its name.
     """
@@ -152,7 +154,7 @@ def _around_names(lines: list[list[str]]) -> list[list[str]]:
 
 
 def _codes(lines: list[list[str]]) -> int:
-    """How many words at the start of every line are no part of its name: a colour, or one that the name can spare."""
+    """Count the words at the start of every line that are no part of its name: a colour, or a code it can spare."""
     count = min((len(list(itertools.takewhile(CODE.fullmatch, words[:-1]))) for words in lines), default=0)
     if count >= 3:
         return count

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.datasets.images import messages
-from pyrogrove.datasets.images.agreement import warn
-from pyrogrove.datasets.images.label_names import given_names
+from pyrogrove.datasets.images import file_messages as messages
 from pyrogrove.datasets.images.label_tables import read_names
+from pyrogrove.datasets.images.labels import given_names
+from pyrogrove.utils.findings import warn
 
 _ENDINGS = (".txt", ".tsv", ".csv", ".xml", "_label.txt", "_labels.txt")
 _FSL_IMAGE = re.compile(r"<summaryimagefile>\s*/?([^<]*?)\s*</summaryimagefile>")
@@ -35,7 +35,7 @@ _TISSUES = {
 
 
 def names_for(source: str, labels: np.ndarray, given: Any = None) -> dict[int, str]:
-    """The names that were `given`, in memory or as a table's path; else those that go with the file `source`."""
+    """Return the names that were `given`, in memory or as a table's path, or else those of the file `source`."""
     present, image = set(np.unique(labels).tolist()) - {-1, 0}, Path(source)
     if given is None and not image.is_file():
         return {}
@@ -47,12 +47,12 @@ def names_for(source: str, labels: np.ndarray, given: Any = None) -> dict[int, s
         names, table = given_names(given, present), "The table of names"
     # A dictionary may name only some labels, but one that also names 0 may count from the wrong number.
     if (unnamed := present - names.keys()) and (0 in names or not isinstance(given, Mapping)):
-        warn([messages.unnamed_labels(table, len(unnamed), min(unnamed))])
+        warn(messages.unnamed_labels(table, len(unnamed), min(unnamed)))
     return names
 
 
 def find_table(image: Path) -> Path | None:
-    """The table under the image's own name; else the one that BIDS or FSL gives it."""
+    """Return the table under the image's own name, or else the one that BIDS or FSL gives it."""
     stem = image.name.removesuffix(".gz")
     bids = _entities(image) is not None
     beside = [f"{stem}.txt", *(Path(stem).stem + ending for ending in _ENDINGS)]
@@ -63,7 +63,7 @@ def find_table(image: Path) -> Path | None:
 
 
 def described_image(description: Path) -> Path:
-    """The largest, and so the finest, of the images of labels that FSL's XML file describes."""
+    """Return the largest, and so the finest, of the images of labels that FSL's XML file describes."""
     stems = [*_fsl_images(description), description.with_suffix("")]
     paths = [Path(f"{stem}{ending}") for stem in stems for ending in ("", ".nii.gz", ".nii")]
     if not (found := [path for path in paths if path.is_file()]):
@@ -74,12 +74,12 @@ def described_image(description: Path) -> Path:
 
 
 def _fsl_images(description: Path) -> list[Path]:
-    """FSL names them without their endings."""
+    """Return the images that FSL's XML file names, which it does without their endings."""
     return [description.parent / name for name in _FSL_IMAGE.findall(description.read_text("latin-1"))]
 
 
 def _fsl_description(image: Path) -> Path | None:
-    """It lies beside the image's folder, and serves every threshold and resolution."""
+    """Find FSL's XML file, which lies beside the image's folder and serves every threshold and resolution."""
     own = _FSL_VARIANT.sub("", image.name)
     for folder in image.absolute().parents[:2]:
         for path in sorted(folder.glob("*.xml")):
@@ -90,7 +90,7 @@ def _fsl_description(image: Path) -> Path | None:
 
 
 def _standard_names(image: Path, labels: Iterable[int]) -> dict[int, str]:
-    """BIDS's tissues, for a segmentation that holds no other labels and is not named as an atlas."""
+    """Return BIDS's tissues, for a segmentation that holds no other labels and is not named as an atlas."""
     entities = _entities(image)
     if entities is None or any(
         entity.startswith(("atlas-", "seg-", "desc-", "hemi-")) for entity in entities
@@ -100,13 +100,13 @@ def _standard_names(image: Path, labels: Iterable[int]) -> dict[int, str]:
 
 
 def _entities(path: Path) -> set[str] | None:
-    """The key-value pairs in the name of a discrete segmentation; None for any other file."""
+    """Return the key-value pairs in the name of a discrete segmentation, or None for any other file."""
     *entities, suffix = path.name.partition(".")[0].split("_")
     return set(entities) if suffix == "dseg" else None
 
 
 def _inherited(image: Path) -> Path | None:
-    """The nearest table that has no entity that the image lacks, up to the top of its data set."""
+    """Return the nearest table that has no entity that the image lacks, up to the top of its data set."""
     own = _entities(image) or set()
     for folder in image.absolute().parents:
         found = {path: _entities(path) for path in sorted(folder.glob("*dseg.tsv"))}

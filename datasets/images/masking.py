@@ -1,31 +1,22 @@
-"""Which voxels a model uses: the user's mask, or those that the training images inform."""
+"""The automatic mask: the voxels that the training images inform."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
-from sklearn.utils import gen_batches
 
-from pyrogrove.datasets.geometry.grids import Grid
+from pyrogrove.datasets.geometry.base import Geometry
 from pyrogrove.datasets.images import messages
-from pyrogrove.datasets.images.files import is_image
-from pyrogrove.datasets.images.given_masks import open_mask
-from pyrogrove.datasets.images.surface_files import is_surface, open_surface
+from pyrogrove.datasets.images.sources import Source, in_blocks
 from pyrogrove.utils.findings import Finding
 from pyrogrove.utils.memory import allocate
 
-# The share of non-zero values, among voxels that vary, below which images count as lesion maps. Plain arrays
-# are held to less, since handwriting and other drawings are mostly zero too.
-_SPARSE_IMAGES, _SPARSE_ARRAYS = 0.5, 0.1
 _ROUNDING = 2e-7  # averaging a constant can move its last bit
-_NUMBERS_AT_ONCE = 2**23
 
 
 class Tally:
-    """Running summaries of each voxel over the images seen, and each image's sum, finite voxels and emptiness."""
+    """Running summaries of each voxel over the images, and each image's sum, count of finite voxels and blankness."""
 
     def __init__(self, voxels: int) -> None:
         self.images = 0
@@ -52,55 +43,59 @@ class Tally:
 
     @property
     def mostly_missing(self) -> np.ndarray:
-        """The images that have less than half the finite voxels of a usual one."""
+        """Whether each image has less than half the finite voxels of a usual one."""
         return 2 * np.array(self.present) < np.median(self.present)
 
     @property
     def means(self) -> np.ndarray:
-        """Zero where they would give away one image's value."""
-        return ((self.nonzero > 1) * self.total / np.maximum(self.images - self.missing, 1)).astype(
-            np.float32
-        )
+        """Each voxel's mean, or zero where the mean would give away one image's value."""
+        means = self.total / np.maximum(self.images - self.missing, 1)
+        return np.where(self.nonzero > 1, means, 0).astype(np.float32)
 
     @property
     def varying(self) -> np.ndarray:
         return self.high - self.low > _ROUNDING * np.abs(self.high)
 
-    def is_sparse(self, grid: Grid) -> bool:
-        """Whether the images are like lesion maps: never negative, and either binary or mostly zero."""
+    def is_sparse(self, share: float) -> bool:
+        """Return whether the images are like lesion maps: never negative, and binary or under `share` non-zero."""
         varying = self.varying
         if not varying.any() or self.low.min() < 0:
             return False
-        share = self.nonzero[varying].mean() / self.images
         binary = np.allclose(self.total[varying], self.nonzero[varying] * float(self.high.max()), atol=0)
-        return bool(binary or share < (_SPARSE_ARRAYS if grid.affine is None else _SPARSE_IMAGES))
+        return bool(binary or self.nonzero[varying].mean() / self.images < share)
+
+
+def survey(source: Source) -> tuple[Tally, Iterator[np.ndarray]]:
+    """Return the tally of training images that come with no mask, and their blocks again."""
+    tally = Tally(source.grid.size)
+    blocks = source.scan(tally.add)
+    source.check_cover(tally.varying, "the voxels that vary among the images")
+    return tally, blocks
 
 
 def fewest_lesioned(images: int) -> int:
-    """In how many lesion maps a voxel must be non-zero: 2 of 30, 3 of 100, 10 of 900."""
+    """Return in how many lesion maps a voxel must be non-zero: 2 of 30, 3 of 100, 10 of 900."""
     return max(2, round(math.sqrt(images) / 3))
 
 
 def automatic_mask(
-    tally: Tally, grid: Grid, name: Callable[[int], str], *, finite_only: bool, filled: bool = False
+    tally: Tally, masker: Geometry, name: Callable[[int], str], *, fills_gaps: bool
 ) -> tuple[np.ndarray, list[Finding]]:
-    """The flat mask of informative voxels, and a sentence for each kind that was left out.
+    """Return the flat mask of informative voxels, and a note on each kind of voxel that it leaves out.
 
-    Where gaps are to be `filled`, a voxel may be missing in some images.
+    If the reader `fills_gaps`, a voxel may be missing in some of the images.
     """
-    reasons: dict[Callable[[int], Finding], np.ndarray] = {}
-    if grid.surface is not None:
-        reasons[messages.medial_wall] = ~grid.surface.usable
-    if filled:
+    reasons = masker.excluded()
+    if fills_gaps:
         reasons[messages.absent_nodes] = tally.missing == tally.images
     else:
         reasons[messages.missing_voxels] = tally.missing > 0
-    if not finite_only or not tally.varying.any():
+    if masker.has_background or not tally.varying.any():
         reasons[messages.constant_voxels] = ~tally.varying
-    if not finite_only:  # a voxel that one image alone has would show in the mask
-        fewest = fewest_lesioned(tally.images) if tally.is_sparse(grid) else 2
+    if masker.has_background:  # a voxel that one image alone has would show in the mask
+        fewest = fewest_lesioned(tally.images) if tally.is_sparse(masker.sparse_share) else 2
         reasons[partial(messages.rare_voxels, fewest=fewest, images=tally.images)] = tally.nonzero < fewest
-    keep, notes = np.ones(grid.size, bool), []
+    keep, notes = np.ones(len(tally.total), bool), []
     for note, found in reasons.items():
         if count := int((keep & found).sum()):
             notes.append(note(count))
@@ -119,24 +114,15 @@ def automatic_mask(
 
 
 def lone_voxels(voxels: np.ndarray) -> np.ndarray:
-    """Those that are not zero in exactly one of the images, (images, voxels)."""
-    blocks = gen_batches(len(voxels), max(1, _NUMBERS_AT_ONCE // voxels.shape[1]))
-    return np.asarray(sum(np.count_nonzero(voxels[rows], axis=0) for rows in blocks)) == 1
+    """Return which columns of the matrix (images, voxels) are non-zero in exactly one image."""
+    return np.asarray(sum(np.count_nonzero(voxels[rows], axis=0) for rows in in_blocks(*voxels.shape))) == 1
 
 
 def blanked(voxels: np.ndarray, where: np.ndarray) -> np.ndarray:
-    """The images with zero in those voxels. The matrix that is given may be the user's, so it is not changed."""
+    """Return the images with zero in those voxels. The given matrix may be the user's, so it is not changed."""
     if not where.any() or not (voxels.any(0) & where).any():
         return voxels
     own = allocate(*voxels.shape, by_voxel=voxels.flags.f_contiguous)
     own[:] = voxels
     own[:, where] = 0
     return own
-
-
-def read_mask(mask: Any, on_mesh: bool = False) -> Any:
-    """All of a given mask that decides a result: its voxels, and their grid."""
-    if is_surface(mask) or (on_mesh and is_image(mask)):
-        return [replace(file, name="") for file in open_surface(mask, "the mask")]
-    opened = open_mask(mask)
-    return opened.inside, opened.grid

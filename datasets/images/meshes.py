@@ -1,8 +1,8 @@
-"""A user's mesh, in any of its forms, checked."""
+"""The user's mesh in any of its forms, and where the values of surface files lie on it."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,12 +14,12 @@ from nilearn.surface import PolyMesh, SurfaceMesh
 from scipy.sparse.csgraph import connected_components
 
 from pyrogrove.datasets.geometry.fsaverage5 import medial_wall
+from pyrogrove.datasets.geometry.grayordinates import CORTICES
 from pyrogrove.datasets.geometry.mesh import UNSIDED, Mesh
 from pyrogrove.datasets.images import freesurfer_files
-from pyrogrove.datasets.images.files import is_image, naming
-from pyrogrove.datasets.images.formats import MESHES, contents, ending, load_image
+from pyrogrove.datasets.images.files import MESHES, contents, ending, is_image, load_image, naming
 from pyrogrove.datasets.images.headers import Refusal
-from pyrogrove.datasets.images.surface_files import by_side, check_side, side_of
+from pyrogrove.datasets.images.surface_files import SurfaceFile, by_side, check_side, side_of
 from pyrogrove.utils.paths import SIDES
 
 TEMPLATE = "fsaverage5"
@@ -33,7 +33,7 @@ _FORMS = (
 
 
 def read_mesh(mesh: Any) -> Mesh:
-    """Any mesh with the faces of fsaverage5 gets its medial wall and its inflated form."""
+    """Read and check the user's mesh. One with the faces of fsaverage5 gets its medial wall and inflated form."""
     if isinstance(mesh, str) and mesh == TEMPLATE:
         return _template()
     if isinstance(mesh, tuple | list) and len(mesh) == 2 and not _are_arrays(mesh):
@@ -43,11 +43,11 @@ def read_mesh(mesh: Any) -> Mesh:
             f"{_FORMS}; got a dictionary of {list(mesh)[:5]}. Pick one surface, such as mesh['pial']."
         )
     parts = by_side(mesh.parts if isinstance(mesh, PolyMesh) else mesh)
-    return Mesh.joined([with_template(part) for side, item in parts.items() for part in _parts(item, side)])
+    return Mesh.joined([_with_template(part) for side, item in parts.items() for part in _parts(item, side)])
 
 
-def with_template(part: Mesh) -> Mesh:
-    """One hemisphere, with what the template knows of it."""
+def _with_template(part: Mesh) -> Mesh:
+    """Give one hemisphere the template's medial wall and inflated form, if it has the template's faces."""
     if part.sides[0] not in SIDES or not _is_template(part):
         return part
     known = _template().part(part.sides[0])
@@ -55,7 +55,7 @@ def with_template(part: Mesh) -> Mesh:
 
 
 def _is_template(part: Mesh) -> bool:
-    """By its edges, which are the same in both hemispheres and in any order of the faces."""
+    """Compare the edges, which are the same in both hemispheres and in any order of the faces."""
     return part.sizes == (10242,) and not (part.links() != _template().part("left").links()).nnz
 
 
@@ -64,12 +64,13 @@ def _are_arrays(pair: Any) -> bool:
 
 
 def _parts(item: Any, side: str | None) -> list[Mesh]:
-    """One hemisphere, or both from a file that merges them."""
-    name, said, kind = f"the {side + ' ' if side else ''}mesh", None, ""
+    """Read one hemisphere, or both from a file that merges them."""
+    name, stated, kind = f"the {side + ' ' if side else ''}mesh", None, ""
     if isinstance(item, SurfaceMesh):
         item, kind = (item.coordinates, item.faces), Path(getattr(item, "file_path", "")).name
     elif isinstance(item, str | os.PathLike):
-        if not Path(name := str(Path(item).expanduser())).is_file():
+        name = str(Path(item).expanduser())
+        if not Path(name).is_file():
             raise FileNotFoundError(
                 f"There is no mesh file {name}. The one mesh known by name is {TEMPLATE!r}."
             )
@@ -77,9 +78,9 @@ def _parts(item: Any, side: str | None) -> list[Mesh]:
         raise ValueError(f"{_FORMS}; got a {type(item).__name__}.")
     with naming(name):
         if is_image(item):
-            item, said, kind = _read(item, name)
+            item, stated, kind = _read(item, name)
         coordinates, faces = _checked(*item)
-    side = check_side(name, said, side) or UNSIDED
+    side = check_side(name, stated, side) or UNSIDED
     mesh = Mesh((side,), (len(coordinates),), coordinates, faces, np.ones(len(coordinates), bool))
     parts = _hemispheres(mesh) if side == UNSIDED else [mesh]
     if any(_has_lost_shape(part, kind) for part in parts):
@@ -91,7 +92,7 @@ def _parts(item: Any, side: str | None) -> list[Mesh]:
 
 
 def _hemispheres(mesh: Mesh) -> list[Mesh]:
-    """Its two pieces, if the first lies left of the midline and the second right of it, as in CAT12's meshes."""
+    """Split a mesh of two pieces, if the first lies left of the midline and the second right, as CAT12's do."""
     count, piece = connected_components(mesh.links())
     left, x = int(np.count_nonzero(piece == piece[0])), mesh.coordinates[:, 0]
     if count != 2 or (piece[:left] != piece[0]).any() or not x[:left].mean() < 0 < x[left:].mean():
@@ -100,7 +101,7 @@ def _hemispheres(mesh: Mesh) -> list[Mesh]:
 
 
 def _has_lost_shape(part: Mesh, kind: str) -> bool:
-    """A smooth surface may be a nucleus or a phantom, so something else must show that it was a cortex."""
+    """Return whether this is an unfolded cortex. Smoothness alone may also mean a nucleus or a phantom."""
     points = part.coordinates
     radii = np.linalg.norm(points - (points.min(0) + points.max(0)) / 2, axis=1)
     sphere = any(np.allclose(radii, radius, rtol=0.03) for radius in _REGISTRATION_RADII)
@@ -108,7 +109,7 @@ def _has_lost_shape(part: Mesh, kind: str) -> bool:
 
 
 def _read(item: Any, name: str) -> tuple[Any, str | None, str]:
-    """Its coordinates and faces, its side, and what its name and header say of its kind."""
+    """Return a file's coordinates and faces, its side, and what its name and header say of its kind."""
     path = Path(name)
     if isinstance(item, str | os.PathLike):
         if contents(path, 3) in MESHES:
@@ -122,12 +123,8 @@ def _read(item: Any, name: str) -> tuple[Any, str | None, str]:
 
 
 def _checked(coordinates: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if (
-        coordinates.shape[1:] != (3,)
-        or faces.shape[1:] != (3,)
-        or faces.dtype.kind not in "iu"
-        or len(coordinates) < 3
-    ):
+    in_threes = coordinates.shape[1:] == faces.shape[1:] == (3,)
+    if not in_threes or faces.dtype.kind not in "iu" or len(coordinates) < 3:
         raise Refusal(
             f"must have coordinates (vertices, 3) and whole-number faces (triangles, 3); got {coordinates.shape} and "
             f"{faces.shape}."
@@ -143,7 +140,7 @@ def _checked(coordinates: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np
 
 @cache
 def _template() -> Mesh:
-    """Half-way between the white and the pial surface."""
+    """Return fsaverage5, half-way between the white and the pial surface."""
     from nilearn.datasets import load_fsaverage
 
     surfaces, parts = load_fsaverage(TEMPLATE), []
@@ -151,7 +148,84 @@ def _template() -> Mesh:
         white, pial, inflated = (surfaces[name].parts[side] for name in ("white_matter", "pial", "inflated"))
         middle, faces = _checked((white.coordinates + pial.coordinates) / 2, pial.faces)
         part = Mesh((side,), (len(middle),), middle, faces, np.ones(len(middle), bool))
-        parts.append(
-            replace(part, cortex=~medial_wall(part), inflated=inflated.coordinates.astype(np.float32))
-        )
+        unfolded = inflated.coordinates.astype(np.float32)
+        parts.append(replace(part, cortex=~medial_wall(part), inflated=unfolded))
     return Mesh.joined(parts)
+
+
+def hemispheres_under(files: Sequence[SurfaceFile], mesh: Mesh) -> Mesh:
+    """Return the hemispheres of `mesh` on which the first training image has values."""
+    first, listed = files[0], files[0].grayordinates
+    sides = [file.side for file in files] if listed is None else [CORTICES[name] for name in listed.sizes]
+    alone = listed is None and len(files) == 1
+    both_in_one = alone and len(mesh.sides) > 1 and first.values.shape[1] == len(mesh.cortex)
+    own = [] if both_in_one else [side for side in SIDES if side in sides]
+    if mesh.sides == (UNSIDED,) and len(own) == 1:
+        mesh = _with_template(replace(mesh, sides=tuple(own)))
+    if own and set(own) <= set(mesh.sides):
+        mesh = Mesh.joined([mesh.part(side) for side in own])
+    elif own:
+        raise ValueError(
+            f"{first.name} is of the {' and the '.join(own)} hemisphere, but the mesh has {mesh}. Give a mesh for "
+            "each hemisphere, the left first."
+        )
+    place_on_mesh(files, mesh, whole=True)  # which checks the numbers of vertices
+    return mesh
+
+
+def place_on_mesh(files: Sequence[SurfaceFile], mesh: Mesh, *, whole: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values (maps, vertices), and which vertices the files hold.
+
+    Where a sparse file lists no value, an image that must be `whole` gets NaN, and a mask or an atlas gets zero.
+    """
+    spans, count = dict(mesh.spans()), len(mesh.cortex)
+    dtype = np.result_type(*(file.values.dtype for file in files)).newbyteorder("=")
+    dtype = np.result_type(dtype, np.float32) if whole else dtype
+    values, held = np.zeros((len(files[0].values), count), dtype), np.zeros(count, bool)
+
+    def checked(file: SurfaceFile, span: slice, size: int) -> slice:
+        if size != span.stop - span.start:
+            remedy = "Resample it to that template, or give its own mesh."
+            if size in mesh.sizes:
+                remedy = "Give both hemispheres, as a pair of files or with {hemi} in the name."
+            raise ValueError(f"{file.name} has {size:,} vertices, but the mesh has {mesh}. {remedy}")
+        return span
+
+    for file in files:
+        if (listed := file.grayordinates) is not None:
+            for name, size in listed.sizes.items():
+                if (side := CORTICES[name]) in spans:
+                    places = checked(file, spans[side], size).start + listed.vertex[listed.within(name)]
+                    values[:, places], held[places] = file.values[:, listed.within(name)], True
+            continue
+        if file.vertices is not None and not file.side and len(spans) > 1:
+            raise ValueError(
+                f"{file.name} does not say which hemisphere it is of. Begin its name with lh. or rh."
+            )
+        if len(files) == 1 and len(spans) == 1 and UNSIDED not in spans:
+            check_side(file.name, file.side, mesh.sides[0])
+        if len(files) == 1 and (len(spans) == 1 or not file.side or file.values.shape[1] == count):
+            span = slice(0, count)
+        elif file.side in spans:
+            span = spans[file.side]
+        elif UNSIDED in spans:
+            raise ValueError(
+                f"{file.name} is one of two hemispheres, but the mesh is one part, of {mesh}. Give one file or "
+                "vector in the mesh's order of vertices, or fit with a mesh for each hemisphere."
+            )
+        else:
+            continue
+        if file.vertices is None:
+            values[:, checked(file, span, file.values.shape[1])] = file.values
+        else:
+            last, size = int(file.vertices.max()), span.stop - span.start
+            # A template's vertices are the first ones of a finer template, so too few of them show another mesh.
+            if last >= size or (whole and 2 * last < size):
+                raise ValueError(
+                    f"{file.name} lists vertices up to {last:,}, but the mesh has {mesh}. Resample it to that "
+                    "template, with a value for every vertex, or give its own mesh."
+                )
+            values[:, span] = np.nan if whole else 0
+            values[:, span.start + file.vertices] = file.values
+        held[span] = True
+    return values, held

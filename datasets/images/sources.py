@@ -1,28 +1,30 @@
-"""Every form of X behind one interface: named images on one grid, read a block at a time."""
+"""Every form of X behind one interface: named images on one grid, which are read a block at a time."""
 
+import copy
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from nibabel import orientations
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from pyrogrove.datasets.geometry.grids import Grid, average, reorient
-from pyrogrove.datasets.images import messages
-from pyrogrove.datasets.images.agreement import warn
-from pyrogrove.datasets.images.coverage import check_cover
-from pyrogrove.datasets.images.files import ImageFile, is_image, open_image
-from pyrogrove.datasets.images.labels import whole_numbers
+from pyrogrove.datasets.geometry.grids import Grid
+from pyrogrove.datasets.images.files import is_image
 from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.memory import allocate, scratch_folder, writing_in
 
-BLOCK = 2**22  # values handled at once
+BLOCK = 2**22  # the number of values that are handled at once
+
+
+def in_blocks(rows: int, width: int) -> Iterator[slice]:
+    """Split so many rows, of `width` values each, into blocks that are small enough to copy."""
+    return gen_batches(rows, max(1, BLOCK // width))
 
 
 class Source(ABC):
-    """Images on `grid`. `native` is the first one's grid before any resampling; `notes` are on the headers."""
+    """Images on `grid`. `native` is the first one's grid before any resampling, and `notes` are about the headers."""
 
     grid: Grid
     native: Grid
@@ -33,32 +35,94 @@ class Source(ABC):
 
     @abstractmethod
     def name(self, row: int) -> str:
-        """What an error calls an image."""
+        """Return what an error calls one image."""
 
     @abstractmethod
     def blocks(self) -> Iterator[np.ndarray]:
-        """Consecutive float32 blocks (images, all voxels in C order), perhaps views of the user's data."""
+        """Yield consecutive float32 blocks (images, all voxels in C order), which may be views of the user's data."""
 
     def check_cover(self, needed: np.ndarray, what: str) -> None:
         """Refuse an image whose field of view misses most of the `needed` voxels. Only files have one of their own."""
         return None
 
-    def _spans(self) -> Iterator[slice]:
-        return gen_batches(len(self), max(1, BLOCK // self.grid.size))
+    def as_matrix(self) -> np.ndarray | None:
+        """Return the user's own memory as a float32 matrix (images, voxels), if that needs no copy."""
+        return None
+
+    def scan(self, visit: Callable[[np.ndarray], None]) -> Iterator[np.ndarray]:
+        """Pass every block to `visit`, and return the blocks again.
+
+        Files give one image a block. Its non-zero values wait in a scratch file, so that it is decoded only once.
+        """
+        if isinstance(self, Arrays | ImageStack):  # these cost little to read twice
+            for block in self.blocks():
+                visit(block)
+            return self.blocks()
+
+        def spooled() -> Iterator[Any]:
+            folder = scratch_folder()
+            with writing_in(folder), tempfile.TemporaryFile(dir=folder) as spool:
+                for block in self.blocks():
+                    visit(block)
+                    nonzero = block[0] != 0
+                    spool.write(np.packbits(nonzero).tobytes())
+                    spool.write(block[0, nonzero].tobytes())
+                spool.flush()
+                yield None
+                spool.seek(0)
+                for _ in range(len(self)):
+                    image = np.zeros(self.grid.size, np.float32)
+                    bits = np.frombuffer(spool.read(-(-image.size // 8)), np.uint8)
+                    nonzero = np.unpackbits(bits, count=image.size).view(bool)
+                    image[nonzero] = np.frombuffer(spool.read(4 * int(np.count_nonzero(nonzero))), np.float32)
+                    yield image[None]
+
+        blocks = spooled()
+        next(blocks)  # this runs the first pass, and the scratch file lives as long as the generator
+        return blocks
+
+    def gather(
+        self, mask: np.ndarray, blocks: Iterable[np.ndarray] | None = None, by_voxel: bool = True
+    ) -> np.ndarray:
+        """Return the mask's voxels of every image. A source with just that many voxels holds them already."""
+        columns = np.flatnonzero(mask)
+        if len(columns) == self.grid.size:
+            if (own := self.as_matrix()) is not None:
+                return own
+            columns = np.arange(len(columns))
+        matrix = allocate(len(self), len(columns), by_voxel=by_voxel)
+        # Several rows are written at a time, because one row of a matrix stored by voxel touches all of its memory.
+        waiting, written, read = [], 0, 0
+        for block in blocks or self.blocks():
+            waiting.append(block[:, columns])
+            read += len(block)
+            if (read - written) * len(columns) >= BLOCK or read == len(matrix):
+                matrix[written:read] = np.concatenate(waiting)
+                waiting, written = [], read
+        return matrix
 
 
 class Arrays(Source):
     """An array (n, *shape), or a list of arrays of one shape."""
 
-    def __init__(self, rows: Any) -> None:
+    def __init__(self, rows: Any, voxel_mm: float | None = None) -> None:
+        if not isinstance(rows, list | np.ndarray) or getattr(rows, "ndim", 1) == 0:
+            raise TypeError(
+                f"X must be an array, an image, a path or a list of them; got {type(rows).__name__}."
+            )
+        if not len(rows):
+            raise ValueError("X holds no images.")
+        if voxel_mm is not None:
+            raise ValueError(
+                "`voxel_mm` needs images with an affine; plain arrays have no size in millimetres."
+            )
         self.rows = rows
         self.grid = self.native = Grid(np.shape(rows[0]))
-        if isinstance(rows, list):
-            for index, row in enumerate(rows):
-                if np.shape(row) != self.grid.shape:
-                    raise ValueError(
-                        f"Image {index} has the shape {np.shape(row)}, but the first has {self.grid.shape}."
-                    )
+        for index, row in enumerate(rows if isinstance(rows, list) else ()):
+            if np.shape(row) != self.grid.shape:
+                raise ValueError(
+                    f"Image {index} has the shape {np.shape(row)}, but the first has {self.grid.shape}."
+                )
         if not 1 <= len(self.grid.shape) <= 3 or not self.grid.size:
             raise ValueError(
                 f"X has the shape {(len(rows), *self.grid.shape)}; expected (n, *shape), with one to three "
@@ -72,11 +136,11 @@ class Arrays(Source):
         return f"image {row}"
 
     def blocks(self) -> Iterator[np.ndarray]:
-        return (as_float32(self.rows[span]).reshape(-1, self.grid.size) for span in self._spans())
+        for span in in_blocks(len(self), self.grid.size):
+            yield as_float32(self.rows[span]).reshape(-1, self.grid.size)
 
     def as_matrix(self) -> np.ndarray | None:
-        """The user's own memory as a float32 (n, voxels) matrix, where that needs no copy."""
-        rows = self.rows
+        rows: Any = self.rows
         if type(rows) not in (np.ndarray, np.memmap) or rows.dtype != np.float32:
             return None
         if rows.ndim == 2 and rows.flags.forc:
@@ -84,73 +148,20 @@ class Arrays(Source):
         return rows.reshape(len(rows), -1) if rows.flags.c_contiguous else None
 
 
-class Files(Source):
-    """Image files or nibabel images, turned (and with `resample`, averaged) onto one grid."""
-
-    def __init__(
-        self, files: list[ImageFile], grid: Grid, *, resample: bool, notes: tuple[Finding, ...] = ()
-    ) -> None:
-        self.files, self.grid, self.native, self.notes = files, grid, files[0].grid, notes
-        self._resample, self._doubted = resample, False
-        self._turns = [reorient(file.grid, grid) for file in files]
-        for file, (_, turned) in zip(files, self._turns, strict=True):
-            if not resample and not turned.matches(grid):
-                first = f", {files[0].name}" if grid is files[0].grid else ""
-                raise ValueError(
-                    f"{file.name} lies on another grid ({file.grid}) than the first training image{first} ({grid}). "
-                    "If they are registered to one space, fit with `voxel_mm` to resample them."
-                )
-
-    def __len__(self) -> int:
-        return sum(file.count for file in self.files)
-
-    def name(self, row: int) -> str:
-        return f"volume {row} of {self.files[0].name}" if self.files[0].count > 1 else self.files[row].name
-
-    def blocks(self) -> Iterator[np.ndarray]:
-        for file, (turn, turned) in zip(self.files, self._turns, strict=True):
-            for stored in file.volumes():
-                if file.header.labels:
-                    self._check_labels(file, stored)
-                volume = orientations.apply_orientation(stored, turn)
-                if not turned.matches(self.grid):
-                    volume = average(volume, turned, self.grid)
-                yield as_float32(volume).reshape(1, -1)
-
-    def check_cover(self, needed: np.ndarray, what: str) -> None:
-        if self._resample:
-            check_cover(self.files, self.grid, needed, what)
-
-    def _check_labels(self, file: ImageFile, volume: np.ndarray) -> None:
-        """One label is a lesion. Fractions are measurements, under a header that was copied from labels."""
-        values = volume[np.isfinite(volume) & (volume != 0)]
-        if not values.size or values.min() == values.max():
-            return
-        if (labels := whole_numbers(values, file.step)) is None:
-            warn([] if self._doubted else [messages.not_labels(file.name)])
-            self._doubted = True
-        elif len(np.unique(labels[labels != 0])) > 1:
-            raise ValueError(
-                f"{file.name} holds labels, by its header's intent, and their numbers measure nothing. Give a map of "
-                "one label, as 0 and 1; or if the values are measurements, clear the intent."
-            )
-
-
-@dataclass(frozen=True, eq=False)
 class ImageStack(Source):
-    """Images that were read and resampled once, for folds and splits to share. Selecting rows copies nothing.
+    """Images that their `masker` has read and resampled once, for folds to share. Selecting rows copies nothing.
 
-    It has learnt nothing from them: `values` holds the voxels `columns`, and all others equal `background`.
+    Nothing has been learnt from them: `values` holds the voxels to `keep`, and all other voxels equal `background`.
     """
 
-    grid: Grid
-    native: Grid
-    values: np.ndarray
-    columns: np.ndarray
-    background: np.ndarray
-    names: tuple[str, ...]
-    rows: np.ndarray
-    notes: tuple[Finding, ...] = field(default=(), kw_only=True)
+    def __init__(
+        self, masker: Any, source: Source, keep: np.ndarray, values: np.ndarray, background: Any = np.nan
+    ) -> None:
+        self.masker, self.grid, self.native, self.notes = masker, source.grid, source.native, source.notes
+        self.columns, self.values = np.flatnonzero(keep), values
+        self.background = np.full(self.grid.size, background, np.float32)
+        self.names = tuple(map(source.name, range(len(source))))
+        self.rows = np.arange(len(source))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -160,55 +171,41 @@ class ImageStack(Source):
         return self.values.nbytes
 
     def __getitem__(self, rows: np.ndarray | slice) -> "ImageStack":
-        return replace(self, rows=self.rows[rows])
+        some = copy.copy(self)
+        some.rows = self.rows[rows]
+        return some
 
     def name(self, row: int) -> str:
         return self.names[self.rows[row]]
 
     def blocks(self) -> Iterator[np.ndarray]:
-        for span in self._spans():
+        for span in in_blocks(len(self), self.grid.size):
             block = np.tile(self.background, (len(self.rows[span]), 1))
             block[:, self.columns] = self.values[self.rows[span]]
             yield block
 
 
-def open_rows(X: Any) -> ImageStack | Arrays | list[ImageFile]:
-    """Tell X's form, and read its headers."""
-    if isinstance(X, ImageStack):
+def as_items(X: Any) -> Any:
+    """Return any collection of images as a list or an array of numbers, and a single object as it is."""
+    if isinstance(X, ImageStack) or is_image(X):
         return X
-    if is_image(X):
-        return [open_image(X, "the image")]
     if sparse.issparse(X):
         raise TypeError("Sparse matrices are not supported as images; pass X.toarray().")
     if isinstance(X, Iterator | Sequence):
-        rows: Any = list(X)
-    else:
-        rows = X if isinstance(X, np.ndarray) else np.asarray(X)
-        if rows.ndim == 0:
-            raise TypeError(
-                f"X must be an array, an image, a path or a list of them; got {type(X).__name__}."
-            )
-        if rows.ndim == 1 and rows.dtype.kind in "OUT":
-            rows = rows.tolist()
-    if not len(rows):
-        raise ValueError("X holds no images.")
-    if not isinstance(rows, list) or not any(map(is_image, rows)):
-        return Arrays(rows)
-    return [_open_one(item, index) for index, item in enumerate(rows)]
+        return list(X)
+    rows = X if isinstance(X, np.ndarray) else np.asarray(X)
+    if rows.ndim == 0:
+        return X
+    return rows.tolist() if rows.ndim == 1 and rows.dtype.kind in "OUT" else rows
 
 
-def _open_one(item: Any, index: int) -> ImageFile:
-    if not is_image(item):
-        raise ValueError(f"Image {index} is a {type(item).__name__}, but others are images or paths.")
-    file = open_image(item, f"image {index}")
-    if file.count > 1:
-        raise ValueError(
-            f"{file.name} holds {file.count} volumes. Give one 4-D image, or a list of images of one volume."
-        )
-    return file
+def holds_files(X: Any) -> bool:
+    """Return whether X, in the form that `as_items` gives it, holds or was read from paths or nibabel images."""
+    return any(map(is_image, X)) if isinstance(X, list) else is_image(X) or isinstance(X, ImageStack)
 
 
 def as_float32(values: Any) -> np.ndarray:
+    """Return real numbers in single precision, with NaN where a masked array hides a value."""
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     values = np.asarray(values)

@@ -15,9 +15,17 @@ from nilearn.surface import SurfaceImage
 
 from pyrogrove.datasets.geometry.grayordinates import CORTICES, Grayordinates
 from pyrogrove.datasets.images import freesurfer_files
-from pyrogrove.datasets.images.files import check_length, is_image, naming
-from pyrogrove.datasets.images.formats import MORPHOMETRY, a_mesh, contents, ending, load_image
-from pyrogrove.datasets.images.headers import Refusal, are_vertices
+from pyrogrove.datasets.images.files import (
+    MORPHOMETRY,
+    a_mesh,
+    check_length,
+    contents,
+    ending,
+    is_image,
+    load_image,
+    naming,
+)
+from pyrogrove.datasets.images.headers import Refusal
 from pyrogrove.utils.memory import available_memory
 from pyrogrove.utils.paths import SIDES, both_sides, side_in_name, split_map
 
@@ -45,42 +53,46 @@ class SurfaceFile:
     vertices: np.ndarray | None = None
 
     def chosen(self, which: str) -> "SurfaceFile":
-        """The map of that name, or of that number from 1."""
+        """Return the file with only the map of that name, or of that number counted from 1."""
         numbers = [str(at + 1) for at in range(len(self.values))]
         if self.maps.count(which) != 1 and which not in numbers:
-            known = f": {', '.join(map(repr, self.maps[:20]))}" * any(self.maps)
+            known = f": {', '.join(map(repr, self.maps[:20]))}" if any(self.maps) else ""
             raise ValueError(f"{self.name} has no one map {which!r}. It holds {len(numbers)}{known}.")
         at = self.maps.index(which) if self.maps.count(which) == 1 else numbers.index(which)
         one = slice(at, at + 1)
         return replace(self, values=self.values[one], maps=self.maps[one], labels=self.labels[one])
 
+    def check_measurements(self, *, series: bool) -> None:
+        """Refuse labels as a subject's image, and several maps unless they are a `series` of subjects."""
+        if len(self.values) > 1 and not series:
+            named = f" ({', '.join(map(repr, self.maps[:5]))})" if any(self.maps) else ""
+            raise ValueError(
+                f"{self.name} holds {len(self.values)} maps{named}, and a subject has one. Choose it by its name or "
+                "number after the file's, as in FILE#1."
+            )
+        several_labels = self.labels and len(np.unique(self.values[self.values > 0])) > 1
+        if several_labels or self.format in ("label", "annot"):
+            raise ValueError(
+                f"{self.name} holds labels, and their numbers measure nothing. Give it as an atlas or a mask."
+            )
+
 
 def is_pair(item: Any) -> bool:
-    """Whether it holds a left and a right file."""
+    """Return whether `item` holds a left and a right file."""
     if isinstance(item, Mapping):  # by its keys, since SciPy's DOK matrices are mappings with no truth value
         return len(keys := item.keys()) > 0 and keys <= set(SIDES)
     return isinstance(item, tuple | list) and len(item) == 2 and all(map(is_image, item))
 
 
 def is_surface(item: Any) -> bool:
-    """Whether it can be nothing but a surface image. FreeSurfer's maps cannot be told by their names."""
+    """Return whether `item` can only be a surface image. FreeSurfer's maps cannot be told by their names."""
     if isinstance(item, str | os.PathLike):
         return bool(_ONLY_SURFACES.search(os.fspath(item)))
     return isinstance(item, SurfaceImage | gifti.GiftiImage | cifti2.Cifti2Image) or is_pair(item)
 
 
-def holds_vertices(item: Any) -> bool:
-    """Whether it is an MGH or NIfTI file of vertices, which only its header tells from a volume."""
-    if not (isinstance(item, str | os.PathLike) and (path := Path(item).expanduser()).is_file()):
-        return False
-    with naming(str(path)):
-        image = load_image(path)
-        space = (*map(int, image.shape), 1, 1)[:3]
-    return are_vertices(space) or (isinstance(image, nibabel.MGHImage) and space[1:] == (1, 1))
-
-
 def by_side(item: Any) -> dict[str | None, Any]:
-    """The parts of a pair or of a path with `{hemi}`, left first; anything else under None."""
+    """Return the parts of a pair or of a path with `{hemi}`, left first. Anything else is returned under None."""
     if isinstance(item, str | os.PathLike) and len(paths := both_sides(item)) == 2:
         item = paths
     if isinstance(item, Mapping):
@@ -88,18 +100,18 @@ def by_side(item: Any) -> dict[str | None, Any]:
     return dict(zip(SIDES, item, strict=True)) if is_pair(item) else {None: item}
 
 
-def check_side(name: str, said: str | None, given: str | None) -> str | None:
-    """The hemisphere of a file that has `said` one, and was `given` as one."""
-    if said and given and said != given:
+def check_side(name: str, stated: str | None, given: str | None) -> str | None:
+    """Return the hemisphere of a file that has `stated` one and was `given` as one, unless the two differ."""
+    if stated and given and stated != given:
         raise ValueError(
-            f"{name} is of the {said} hemisphere, by its header or its name, but was given as the {given}. Give the "
+            f"{name} is of the {stated} hemisphere, by its header or its name, but was given as the {given}. Give the "
             "left first, and then the right."
         )
-    return given or said
+    return given or stated
 
 
 def side_of(image: Any, name: str) -> str | None:
-    """What a GIFTI header says, or else the name. A file on which they differ is refused."""
+    """Return the hemisphere that a GIFTI header or else the name states. A file on which they differ is refused."""
     metas = [image.meta, *(x.meta for x in image.darrays)] if isinstance(image, gifti.GiftiImage) else []
     structures = {meta.get("AnatomicalStructurePrimary", "").lower() for meta in metas}
     sides = [side for side in SIDES if any(x.endswith(side) and "rightand" not in x for x in structures)]
@@ -114,7 +126,7 @@ def side_of(image: Any, name: str) -> str | None:
 
 
 def open_surface(item: Any, fallback_name: str) -> list[SurfaceFile]:
-    """Its one or two files, read in full."""
+    """Read the one or two files of a surface image in full."""
     if isinstance(item, SurfaceImage):
         parts = by_side(item.data.parts).items()
         return [SurfaceFile(fallback_name, "gifti", np.atleast_2d(x.T), side) for side, x in parts]
@@ -136,7 +148,7 @@ def open_surface(item: Any, fallback_name: str) -> list[SurfaceFile]:
 
 
 def _hemisphere_of(file: SurfaceFile, listed: Grayordinates) -> SurfaceFile:
-    """A CIFTI file of one hemisphere's cortex, with a value for every vertex."""
+    """Give a CIFTI file of one hemisphere's cortex a value for every vertex."""
     if len(listed.names) > 1:
         raise ValueError(
             f"{file.name} holds more than one hemisphere's cortex, so it cannot be half of a pair. Give it alone, or "
@@ -177,7 +189,8 @@ def _read(source: Any, name: str) -> SurfaceFile:
     if isinstance(source, gifti.GiftiImage):
         return _from_gifti(source, name)
     shape = tuple(map(int, source.shape))
-    check_length(source, (count := int(np.prod(shape))) * np.dtype(source.dataobj.dtype).itemsize)
+    count = int(np.prod(shape))
+    check_length(source, count * np.dtype(source.dataobj.dtype).itemsize)
     if 16 * count > available_memory():
         raise MemoryError
     if isinstance(source, cifti2.Cifti2Image):
@@ -185,14 +198,14 @@ def _read(source: Any, name: str) -> SurfaceFile:
     if len(shape) > 4 or (len(shape) > 2 and min(shape[:3]) > 1):
         raise Refusal(f"is a volume of the shape {shape}, and not values on a surface.")
     values = np.asarray(source.dataobj).reshape(int(np.prod(shape[:3])), -1, order="F").T
-    mgh = isinstance(source, nibabel.MGHImage)
+    mgh = "mgz" if name.endswith("z") else "mgh"
     return SurfaceFile(
-        name, ("mgz" if name.endswith("z") else "mgh") if mgh else "nifti", values, side_in_name(name)
+        name, mgh if isinstance(source, nibabel.MGHImage) else "nifti", values, side_in_name(name)
     )
 
 
 def _read_freesurfer(path: Path, name: str) -> SurfaceFile | None:
-    """The files that `nibabel.load` does not open."""
+    """Read the formats that `nibabel.load` does not open. Any other file gives None."""
     side = side_in_name(name)
     if ending(path) == ".annot":
         values, names = freesurfer_files.read_annot(path)
@@ -227,7 +240,7 @@ def _from_gifti(image: gifti.GiftiImage, name: str) -> SurfaceFile:
 
 
 def _at_vertices(file: SurfaceFile, vertices: np.ndarray) -> SurfaceFile:
-    """A file that lists all its mesh's vertices, in any order, is like one that lists none."""
+    """Attach a GIFTI file's node indices. A file that lists all its vertices is put in their order."""
     if vertices.min() < 0 or not len(np.unique(vertices)) == len(vertices) == file.values.shape[1]:
         raise Refusal("must list one vertex for each value, and none twice, but its node indices do not.")
     if vertices.max() < len(vertices):
@@ -240,18 +253,16 @@ def _from_cifti(image: cifti2.Cifti2Image, name: str) -> SurfaceFile:
     if not isinstance(columns, cifti2.BrainModelAxis) or isinstance(rows, cifti2.BrainModelAxis):
         raise Refusal("holds parcels or connections. Give dense maps: a dscalar or dlabel file.")
     listed = Grayordinates.of(columns)
-    if not listed.sizes or (others := listed.sizes.keys() - CORTICES.keys()):
-        raise Refusal(
-            f"has {f'the surface {min(others)}' if listed.sizes else 'no surface'}; expected the cortex."
-        )
+    others = listed.sizes.keys() - CORTICES.keys()
+    if others or not listed.sizes:
+        raise Refusal(f"has {f'the surface {min(others)}' if others else 'no surface'}; expected the cortex.")
     if any(listed.vertex[listed.within(own)].max() >= size for own, size in listed.sizes.items()):
         raise Refusal("is damaged: it lists vertices that its surfaces do not have.")
     listed.flat_voxels()  # which fails for any outside the volume
     if listed.affine is not None:  # nibabel leaves out the power of ten that turns its unit into metres
         stated = image.header.get_index_map(1).volume.transformation_matrix_voxel_indices_ijk_to_xyz
-        listed = replace(
-            listed, affine=np.diag([*[10.0 ** (stated.meter_exponent + 3)] * 3, 1]) @ listed.affine
-        )
+        scale = 10.0 ** (stated.meter_exponent + 3)
+        listed = replace(listed, affine=np.diag([scale, scale, scale, 1]) @ listed.affine)
     labels = tuple({key: entry[0] for key, entry in table.items()} for table in getattr(rows, "label", ()))
     maps = tuple(map(str, getattr(rows, "name", ())))
     return SurfaceFile(name, "cifti", np.asarray(image.dataobj), None, listed, maps, labels)

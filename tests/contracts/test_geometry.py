@@ -9,7 +9,10 @@ from scipy import ndimage
 import pyrogrove
 from pyrogrove.analysis.selection.clusters import components
 from pyrogrove.datasets import Space
-from pyrogrove.datasets.geometry.base import Geometry, View, pairs_within
+from pyrogrove.datasets.geometry.base import Geometry, pairs_within
+from pyrogrove.datasets.images.reading import learn_images, read_images
+from pyrogrove.datasets.images.sources import Arrays
+from pyrogrove.datasets.maskers import choice
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -31,7 +34,7 @@ class Ring(Geometry):
         return pairs_within(np.stack([each, np.roll(each, 1)]), mask)
 
     def view(self):
-        return View("points", self.positions())
+        return "points"
 
     def peaks(self, mask):
         return {"peak_angle": 360 * np.flatnonzero(mask) / self.sectors}
@@ -63,6 +66,28 @@ def test_runs_of_many_fits_take_it():
         "t-tests"
     ]  # they find the planted ball: a sector and its two neighbours
     assert by_tests["power"] == 1 and round(by_tests["selected"] * (1 - by_tests["false_share"])) == 3
+
+
+class Scan(list):
+    """One subject's sectors, in a form that tells of the ring."""
+
+
+class ScannedRing(Ring):
+    @classmethod
+    def recognises(cls, X, settings):
+        return isinstance(X[0], Scan)
+
+    @classmethod
+    def open(cls, X, settings):
+        return cls(len(X[0])), Arrays(X)
+
+
+def test_a_listed_masker_is_chosen_from_the_data_and_reads_new_images(monkeypatch):
+    monkeypatch.setattr(choice, "MASKERS", [ScannedRing, *choice.MASKERS])
+    voxels, space = learn_images(list(map(Scan, X)), mask=np.arange(24) != 5)
+    assert space.geometry == ScannedRing(24) and space.geometry.neighbours(space.mask).shape == (2, 22)
+    np.testing.assert_array_equal(read_images(list(map(Scan, X[:3])), space), voxels[:3])
+    assert learn_images(X)[1].geometry.view() == "curve"
 
 
 @pytest.mark.parametrize("corners", [False, True])

@@ -7,7 +7,6 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 from pyrogrove.datasets import simulate_regions
-from pyrogrove.datasets.geometry.layered import Copies
 from pyrogrove.datasets.geometry.profiles import Profiles
 from pyrogrove.datasets.images.reading import learn_images, read_images, read_new_images, read_training_images
 from pyrogrove.datasets.images.stacks import has_uneven_gaps, shows_profiles
@@ -130,8 +129,7 @@ def test_neighbours_distances_and_units_keep_to_a_curve():
     assert geometry.neighbours(mask, corners=True).T.tolist() == [[0, 1], [1, 2], [5, 6]]
     assert geometry.distances(mask, 3).tolist() == [np.inf] * 3 + [0, 2] + [np.inf] * 2
     assert {name: x[4] for name, x in geometry.peaks(mask).items()} == {"peak_curve": 1, "peak_node": 2}
-    groups = Copies(geometry, ("a", "b")).unit_groups(np.stack([mask, mask]))
-    assert groups.tolist() == [0, 0, 0, 1, 1, 2, 2, 3, 3, 3, 4, 4, 5, 5]
+    assert geometry.unit_groups(mask).tolist() == [0, 0, 0, 1, 1, 2, 2]
 
 
 @pytest.mark.parametrize("z", [-0.5, 0.3, 3.0])

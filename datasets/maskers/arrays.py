@@ -1,26 +1,44 @@
-"""Curves, pictures and volumes that come as plain arrays."""
+"""The masker of curves, pictures and volumes that come as plain arrays."""
 
 import itertools
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from nibabel import Nifti1Image
 
-from pyrogrove.datasets.geometry.base import Geometry, View
+from pyrogrove.datasets.geometry.base import Geometry, Settings, View
+from pyrogrove.datasets.images.sources import Arrays, Source
+
+_VIEWS: tuple[View, ...] = ("curve", "curve", "image", "slices")  # by the number of axes longer than 1
 
 
 @dataclass(frozen=True, eq=False)
-class PlainArray(Geometry):
-    """A grid of this `shape`, with neighbours `spacing` apart along each axis."""
+class ArrayMasker(Geometry):
+    """A grid of this `shape`, with no physical size."""
 
     shape: tuple[int, ...]
-    spacing: tuple[float, ...]
+
+    @classmethod
+    def open(cls, X: Any, settings: Settings) -> tuple[Geometry, Source]:
+        source = Arrays(X, settings.voxel_mm)
+        return cls(source.grid.shape if settings.mask is None else np.shape(settings.mask)), source
 
     @property
-    def _long_axes(self) -> list[int]:
-        return [axis for axis, length in enumerate(self.shape) if length > 1]
+    def has_background(self) -> bool:
+        """A curve has none, and keeping its constant points lets the user's array be used without a copy."""
+        return len(self.shape) > 1
+
+    def holds_curves(self, shapes: list[tuple[int, ...]]) -> bool:
+        return len(shapes) > 1 and len(shapes[0]) == 1
+
+    def space_fields(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """The distance between neighbours along each axis."""
+        return (1.0,) * len(self.shape)
 
     def positions(self) -> np.ndarray:
         return np.argwhere(np.ones(self.shape, bool)) * self.spacing
@@ -34,13 +52,11 @@ class PlainArray(Geometry):
                 pairs.append(np.stack([np.flatnonzero(other >= 0), other[other >= 0]]))
         return np.concatenate(pairs, axis=1)
 
-    def view(self) -> View:
-        if len(axes := self._long_axes) == 2:
-            return View("image", aspect=self.spacing[axes[0]] / self.spacing[axes[1]])
-        return View("slices") if len(axes) == 3 else View("curve", np.arange(math.prod(self.shape))[:, None])
-
     def prior_layout(self, mask: np.ndarray) -> dict[str, Any]:
         return {"spacing": self.spacing}
+
+    def view(self) -> View:
+        return _VIEWS[sum(length > 1 for length in self.shape)]
 
     def peaks(self, mask: np.ndarray) -> dict[str, np.ndarray]:
         return {f"peak_{axis}": x for axis, x in zip("ijk", np.nonzero(mask), strict=False)}
