@@ -1,4 +1,4 @@
-"""Effective draws a second on the stroke study, beside BlackJAX's microcanonical sampler (Robnik et al. 2023).
+"""Effective sample size a second on the stroke study, beside BlackJAX's microcanonical sampler (Robnik et al. 2023).
 
 Both use this package's gradient of the same marginal density. BlackJAX starts where our warm-up ends, has our steps
 as its metric, and tunes its own step and decoherence. Only the time after that is counted, for either. Needs
@@ -44,15 +44,15 @@ def ours(target, state, generator, thin):
     for _ in range(DRAWS):
         for _ in range(thin):
             state = SGHMC().transition(state, target, generator)
-        yield state["position"]
+        yield state.position
 
 
 def microcanonical(target, state, thin):
     density, kernel, keys = as_jax(target), blackjax.mcmc.mclmc.build_kernel(), jax.random.key(0)
-    stride = state["stride"][0].numpy()
-    metric = jax.numpy.asarray((stride / np.median(stride)) ** 2)
+    step_size = state.step_size[0].numpy()
+    metric = jax.numpy.asarray((step_size / np.median(step_size)) ** 2)
     states = jax.vmap(lambda x, key: blackjax.mcmc.mclmc.init(x, density, key))(
-        state["position"].numpy(), jax.random.split(keys, CHAINS)
+        state.position.numpy(), jax.random.split(keys, CHAINS)
     )
     root = target.size**0.5
     first = blackjax.adaptation.mclmc_adaptation.MCLMCAdaptationState(root, 0.1 * root, metric)
@@ -87,7 +87,7 @@ def judged(work, positions, generator):
     }
     ess = {f"ESS of {name}": float(arviz.ess(x)) for name, x in found.items()}
     speed = {"CPU seconds": seconds, "least ESS a second": min(ess.values()) / seconds}
-    return ess | speed | {"mean log-likelihood": density.mean(), "its deviation": density.std()}
+    return ess | speed | {"mean log-likelihood": density.mean(), "its standard deviation": density.std()}
 
 
 def stroke(args):

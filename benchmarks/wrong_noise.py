@@ -9,5 +9,5 @@ from pyrogrove.inference import SGHMC
 class WrongNoise(SGHMC):
     factor: float = 2**0.5
 
-    def _move(self, state, stride, kick, noise):
-        return super()._move(state, stride, kick, self.factor * noise)
+    def _move(self, state, step_size, scaled_gradient, noise):
+        return super()._move(state, step_size, scaled_gradient, self.factor * noise)

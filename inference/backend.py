@@ -1,24 +1,19 @@
-"""The step contract: a state of fixed keys and shapes, a transition that moves it, and a layer around that."""
+"""The contract that every sampler and optimiser keeps: a state, and a transition that moves it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from pyrogrove.inference.state import entries
 from pyrogrove.inference.targets import Target
-
-#: All that a run needs to go on, as tensors whose keys and shapes stay fixed from the first step on. A step returns
-#: a new one and changes none in place. "position" (chains, size) is the current draw; the entries named in
-#: `Backend.statistics` are (chains,); and on minibatches, "rows" are those that this step's gradients read,
-#: each counted "weights" times if the state has that entry.
-State = dict[str, Tensor]
 
 
 class Length(NamedTuple):
-    """A run makes `warmup + draws * thin` steps."""
+    """The length of a run, which makes `warmup + draws * thin` steps."""
 
     warmup: int
     draws: int
@@ -30,92 +25,99 @@ class Length(NamedTuple):
 
 
 class Backend(ABC):
-    """A sampler or optimiser. Instances hold settings only, so one can serve many runs.
+    """A sampler or optimiser. An instance holds only settings, so it can serve many runs.
 
-    A subclass writes `start` and `transition`, and `adapt` if it tunes anything.
+    A subclass writes `start` and `transition`, and also `adapt` if it tunes anything during warm-up.
+
+    Attributes
+    ----------
+    name : str
+        The name that progress bars and reports show.
+    default_length : Length
+        The warm-up, draws and thinning of a run for which the user gives none.
+    state_type : type
+        The class of the state: a subclass of `State`, or `dict` for a dictionary of tensors with "position" among them.
+    statistics : tuple of str
+        The tensors of the state, each (chains,), that are recorded with every draw. One that is named "divergences" is
+        a running count, which the loop sets to zero when warm-up ends.
+    markov : bool
+        False if the draws come from an approximation rather than from Markov chains.
     """
 
     name: ClassVar[str]
     default_length: ClassVar[Length]
-    #: The entries of the state that are recorded with each draw. "divergences" is a running count.
+    state_type: ClassVar[type] = dict
     statistics: ClassVar[tuple[str, ...]] = ("lp",)
     markov: ClassVar[bool] = True
 
     @property
     def replayable(self) -> bool:
-        """Internal: whether a step after warm-up is one `transition` that never reads the device."""
+        """Internal: whether a step after warm-up is one `transition` that copies nothing to the host."""
         return False
 
     @abstractmethod
-    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> State:
-        """The state before the first step."""
+    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> Any:
+        """Internal: return the state before the first step."""
 
-    def transition(self, state: State, target: Target, generator: torch.Generator) -> State:
-        """Internal: one move. It knows no step number, so it is the same function at every step."""
+    def transition(self, state: Any, target: Target, generator: torch.Generator) -> Any:
+        """Internal: make one move. It gets no step number, so it is the same function at every step."""
         raise NotImplementedError(f"{type(self).__name__} needs a method `transition`.")
 
-    def adapt(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
-        """Internal: step `t` of the warm-up, which may tune the entries that `transition` reads."""
+    def adapt(self, state: Any, target: Target, t: int, warmup: int, generator: torch.Generator) -> Any:
+        """Internal: make step `t` of the warm-up, which may tune what `transition` reads."""
         return self.transition(state, target, generator)
 
-    def jump(self, state: State, target: Target, generator: torch.Generator) -> State:
-        """Internal: a move between modes, which the loop offers now and then."""
+    def jump(self, state: Any, target: Target, generator: torch.Generator) -> Any:
+        """Internal: try a move between modes. The loop offers one now and then."""
         return state
 
-    def step(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
-        """Step `t`, counted from 0. The first `warmup` steps tune, and their divergences do not count."""
-        state = with_batch(state, target, t, generator)
-        if t >= warmup:
-            return self.transition(state, target, generator)
-        new = self.adapt(state, target, t, warmup, generator)
-        return new | {"divergences": state["divergences"]} if "divergences" in state else new
+    def step(self, state: Any, target: Target, t: int, warmup: int, generator: torch.Generator) -> Any:
+        """Internal: make step `t`, counted from 0, on a new minibatch if there are minibatches."""
+        state = self.next_batch(state, target, t, generator)
+        if t < warmup:
+            return self.adapt(state, target, t, warmup, generator)
+        return self.transition(state, target, generator)
+
+    def next_batch(self, state: Any, target: Target, t: int, generator: torch.Generator) -> Any:
+        """Internal: return the state with the `rows` of step `t`. Each pass through the data shuffles them anew."""
+        if not target.minibatched:
+            return state
+        known, part = entries(state), t % (target.rows // target.batch_size)
+        order = (
+            known["order"] if part else torch.randperm(target.rows, generator=generator, device=target.device)
+        )
+        rows = order[part * target.batch_size : (part + 1) * target.batch_size]
+        return type(state)(**known | {"order": order, "rows": rows})
 
 
-def with_batch(state: State, target: Target, t: int, generator: torch.Generator) -> State:
-    """The state with the "rows" of step `t`, if there are minibatches. Each pass splits the rows anew."""
-    if not target.minibatched:
-        return state
-    part = t % (target.rows // target.batch_size)
-    order = state["order"] if part else torch.randperm(target.rows, generator=generator, device=target.device)
-    batch = {"order": order, "rows": order[part * target.batch_size : (part + 1) * target.batch_size]}
-    if "chance" in state:
-        # Systematic sampling: a comb with teeth one apart, over the rows' chances laid end to end.
-        offset = torch.rand((), generator=generator, dtype=torch.float64, device=target.device)
-        teeth = torch.arange(target.batch_size, device=target.device) + offset
-        places = torch.searchsorted(state["chance"][order].cumsum(0), teeth).clamp(max=target.rows - 1)
-        rows = torch.where(state["uneven"], order[places].sort().values, batch["rows"])
-        weights = torch.where(state["uneven"], 1 / state["chance"][rows], target.rows / target.batch_size)
-        batch |= {"rows": rows, "weights": weights.to(target.dtype)}
-    return state | batch
+def evaluated(state: Any, target: Target, **changes: Tensor) -> Any:
+    """Return the state with any `changes`, and with the log density and gradient at its position, on its rows."""
+    new = entries(state) | changes
+    weights = [] if new.get("weights") is None else [new["weights"]]  # a target of one's own may take none
+    new["lp"], new["gradient"] = target.value_and_gradient(new["position"], new.get("rows"), *weights)
+    return type(state)(**new)
 
 
-def gradient_at(position: Tensor, state: State, target: Target) -> tuple[Tensor, Tensor]:
-    """The log density and its gradient at any position, on the state's rows."""
-    weights = [state["weights"]] if "weights" in state else []
-    return target.value_and_gradient(position, state.get("rows"), *weights)
-
-
-def evaluated(state: State, target: Target) -> State:
-    """The state with the "lp" and "gradient" of its position and rows."""
-    lp, gradient = gradient_at(state["position"], state, target)
-    return state | {"lp": lp, "gradient": gradient}
+def unevaluated(position: Tensor) -> dict[str, Any]:
+    """Return the fields of a first `State`, with zeros for the log density and its gradient."""
+    return {
+        "position": position,
+        "lp": position.new_zeros(len(position)),
+        "gradient": torch.zeros_like(position),
+    }
 
 
 @contextmanager
 def seeded_by(generator: torch.Generator) -> Iterator[None]:
-    """Lend `generator`'s randomness to Pyro, which draws from the global one, and put that back after."""
-    seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
-    on_gpu = generator.device.type == "cuda"
-    elsewhere = torch.get_default_device().type not in (
-        "cpu",
-        generator.device.type,
-    )  # Pyro makes tensors there
-    with (
-        torch.random.fork_rng(devices=[generator.device] if on_gpu else []),
-        generator.device if elsewhere else nullcontext(),
-    ):
+    """Seed torch's global generator, which Pyro draws from, with `generator`, and restore it afterwards."""
+    device = generator.device
+    seed = int(torch.randint(2**62, (), generator=generator, device=device))
+    gpus = [device] if device.type == "cuda" else []
+    # Pyro makes its tensors on the default device, which the user's program may have changed.
+    elsewhere = torch.get_default_device().type not in ("cpu", device.type)
+    with torch.random.fork_rng(devices=gpus), device if elsewhere else nullcontext():
         torch.default_generator.manual_seed(seed)
-        if on_gpu:
-            with torch.cuda.device(generator.device):
+        if gpus:
+            with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         yield

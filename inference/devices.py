@@ -4,11 +4,10 @@ import torch
 
 
 def resolve_device(device: str, needed: int = 0) -> torch.device:
-    """The device that a name stands for; "auto" is the GPU if there is one with `needed` bytes free."""
+    """Return the device of a name. "auto" is the GPU if there is one with `needed` bytes free."""
     if device == "auto":
-        return torch.device(
-            "cuda" if torch.cuda.is_available() and needed <= torch.cuda.mem_get_info()[0] else "cpu"
-        )
+        fits = torch.cuda.is_available() and needed <= torch.cuda.mem_get_info()[0]
+        return torch.device("cuda" if fits else "cpu")
     if str(device).split(":")[0] not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'auto', 'cpu' or 'cuda'; got {device!r}.")
     if str(device).startswith("cuda") and not torch.cuda.is_available():

@@ -13,11 +13,28 @@ from pyrogrove.inference.traced import TracedTarget
 
 
 class LangevinKernel(MCMCKernel):
-    """`MCMC(LangevinKernel(model, "sgld"), num_samples=500, warmup_steps=100).run(x, y)`.
+    """Run a Langevin sampler as a kernel of `pyro.infer.MCMC`.
 
-    `sampler` is "sghmc", "sgld", "psgld" or a configured one. Each of MCMC's iterations makes `thin` gradient
-    steps. A plate with `subsample_size` gives minibatches. As for Pyro's own kernels, `pyro.set_rng_seed`
-    fixes the draws. Chains start near zero on the unconstrained scale.
+    A plate with `subsample_size` gives minibatches. As for Pyro's own kernels, `pyro.set_rng_seed` fixes the draws.
+    Chains start near zero on the unconstrained scale.
+
+    Parameters
+    ----------
+    model : callable
+        A Pyro model with continuous latent sites.
+    sampler : {"sghmc", "sgld", "psgld"} or one of those objects, default="sghmc"
+        The sampler.
+    thin : int, default=10
+        The number of gradient steps in each of MCMC's iterations.
+
+    Examples
+    --------
+    >>> import pyro
+    >>> kernel = LangevinKernel(lambda: pyro.sample("x", pyro.distributions.Normal(0.0, 1.0)), thin=2)
+    >>> mcmc = pyro.infer.MCMC(kernel, num_samples=10, warmup_steps=10, disable_progbar=True)
+    >>> mcmc.run()
+    >>> mcmc.get_samples()["x"].shape
+    torch.Size([10])
     """
 
     def __init__(
@@ -32,33 +49,37 @@ class LangevinKernel(MCMCKernel):
         self.cleanup()
 
     def setup(self, warmup_steps: int, *args: Any, **kwargs: Any) -> None:
+        """Internal: start a chain on the model with these arguments."""
         self._target = TracedTarget(self.model, *args, **kwargs)
         self._generator = torch.Generator(self._target.device).manual_seed(int(torch.randint(2**62, ())))
-        self._state = self.sampler.start(
-            self._target, self._target.initial(1, self._generator), self._generator
-        )
+        position = self._target.initial(1, self._generator)
+        self._state: Any = self.sampler.start(self._target, position, self._generator)
         self._warmup, self._t, self._divergences = warmup_steps * self.thin, 0, []
 
     @property
     def initial_params(self) -> dict[str, Tensor] | None:
-        return self._target.constrain(self._state["position"][0]) if self._state else None
+        """Internal: the chain's sites, once it has started."""
+        return self._target.constrain(self._state.position[0]) if self._state else None
 
     @initial_params.setter
     def initial_params(self, params: Any) -> None:
         if params is not None:
-            raise ValueError("LangevinKernel chooses its own start. Leave out `initial_params`.")
+            raise ValueError("LangevinKernel chooses its own start. Do not give `initial_params`.")
 
     def sample(self, params: Any) -> dict[str, Tensor]:
-        before = self._state["divergences"]
+        """Internal: make one of MCMC's iterations."""
+        before = self._state.info.divergences
         for t in range(self._t, self._t + self.thin):
             self._state = self.sampler.step(self._state, self._target, t, self._warmup, self._generator)
-        if self._state["divergences"] > before:
+        if self._t >= self._warmup and self._state.info.divergences > before:
             self._divergences.append((self._t - self._warmup) // self.thin)
         self._t += self.thin
-        return self._target.constrain(self._state["position"][0])
+        return self._target.constrain(self._state.position[0])
 
     def diagnostics(self) -> dict[str, list[int]]:
+        """Internal: list the draws in which the chain diverged."""
         return {"divergences": self._divergences}
 
     def cleanup(self) -> None:
-        self._state = {}
+        """Internal: forget the chain."""
+        self._state = None

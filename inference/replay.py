@@ -1,72 +1,70 @@
-"""Transitions replayed as a CUDA graph: one launch a step in place of hundreds, and no read by the host."""
+"""Transitions replayed as a CUDA graph, which takes one launch a step in place of hundreds."""
 
-import warnings
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
-from pyrogrove.inference.backend import Backend, State
+from pyrogrove.inference.backend import Backend
+from pyrogrove.inference.state import flatten, unflatten
 from pyrogrove.inference.targets import Target
+from pyrogrove.utils.findings import warn
 
-#: Takes a function and the generator that it draws from, and gives what repeats its work on the same memory.
-Capture = Callable[[Callable[[], None], torch.Generator], Callable[[], None]]
-_REHEARSALS = 3
+#: `replay(state, count)` is the state after so many transitions.
+Replay = Callable[[Any, int], Any]
+_WARM_UP_CALLS = 3
 
 
-def capture_on_gpu(work: Callable[[], None], generator: torch.Generator) -> Callable[[], None]:
-    """A `Capture`. The rehearsals let the libraries take their workspaces, which they cannot do in a graph."""
+def replay_of(backend: Backend, target: Target, state: Any, generator: torch.Generator) -> Replay | None:
+    """Record a transition, or return None where steps have to be launched one by one."""
+    if target.device.type != "cuda" or target.minibatched or not (backend.replayable and target.replayable):
+        return None
+    try:
+        return record(backend, target, state, generator)
+    except RuntimeError as error:  # a user's model or likelihood may copy values to the host
+        warn(
+            f"This model's steps cannot be replayed as a CUDA graph, so they are slower: {error}",
+            RuntimeWarning,
+        )
+        return None
+
+
+def record(backend: Backend, target: Target, state: Any, generator: torch.Generator) -> Replay:
+    """Record a transition that overwrites fixed buffers, because a graph always works on the same memory."""
+    buffers = {name: x.clone() for name, x in flatten(state).items()}
+
+    def transition() -> None:
+        new = backend.transition(unflatten(backend.state_type, buffers), target, generator)
+        for name, x in flatten(new).items():
+            if x is not buffers[name]:
+                buffers[name].copy_(x)
+
+    def replay(state: Any, count: int) -> Any:
+        for name, x in flatten(state).items():
+            buffers[name].copy_(x)
+        for _ in range(count):
+            graph()
+        return unflatten(backend.state_type, {name: x.clone() for name, x in buffers.items()})
+
+    before = generator.get_state()
+    try:
+        graph = _capture(transition, generator)
+    finally:
+        generator.set_state(before)
+    return replay
+
+
+def _capture(function: Callable[[], None], generator: torch.Generator) -> Callable[[], None]:
+    """Make a CUDA graph. The first calls let libraries allocate their workspaces, which they cannot do in a graph."""
     with torch.cuda.device(generator.device):
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
-            for _ in range(_REHEARSALS):
-                work()
+            for _ in range(_WARM_UP_CALLS):
+                function()
         torch.cuda.current_stream().wait_stream(stream)
         graph = torch.cuda.CUDAGraph()
         graph.register_generator_state(generator)
         with torch.cuda.graph(graph):
-            work()
+            function()
     return graph.replay
-
-
-class Replay:
-    """`replay(state, count)` is the state after so many transitions."""
-
-    def __init__(
-        self, backend: Backend, target: Target, state: State, generator: torch.Generator, capture: Capture
-    ) -> None:
-        self._held = held = {name: x.clone() for name, x in state.items()}
-
-        def work() -> None:
-            new = backend.transition(held, target, generator)
-            for name, x in new.items():
-                if x is not held[name]:
-                    held[name].copy_(x)
-
-        before = generator.get_state()
-        try:
-            self._again = capture(work, generator)
-        finally:
-            generator.set_state(before)
-
-    def __call__(self, state: State, count: int) -> State:
-        for name, x in self._held.items():
-            x.copy_(state[name])
-        for _ in range(count):
-            self._again()
-        return {name: x.clone() for name, x in self._held.items()}
-
-
-def replay_of(backend: Backend, target: Target, state: State, generator: torch.Generator) -> Replay | None:
-    """None where steps have to be launched one by one."""
-    if target.device.type != "cuda" or target.minibatched or not (backend.replayable and target.replayable):
-        return None
-    try:
-        return Replay(backend, target, state, generator, capture_on_gpu)
-    except RuntimeError as error:  # a user's model or likelihood may read the device
-        warnings.warn(
-            f"This model's steps cannot be replayed as a CUDA graph, so they are slower: {error}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-        return None

@@ -1,4 +1,4 @@
-"""What a gradient back end samples: a log density over one flat vector, for all chains in one call."""
+"""What a gradient back end samples: a log density over one flat vector, evaluated for all chains in one call."""
 
 import inspect
 import math
@@ -22,20 +22,18 @@ from pyrogrove.models.svnn.noncentred import NonCentred, working_response_for
 from pyrogrove.models.whitened import WhitenedModel
 from pyrogrove.utils.settings import check_counts
 
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)  # the normaliser of each standard normal site
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)  # the normalising constant of a standard normal
 _ROWS_AT_ONCE = 1024
-#: Principal axes are found for at most so many axes, and so many values of the images.
+#: Principal axes are computed only up to so many axes, and so many values in the images.
 _MOST_AXES, _MOST_VALUES = 2500, 2**26
+#: In draws of at least `_LARGE_DRAW` numbers, the maps' standard normal coefficients are rounded to multiples of this.
+#: That adds 0.03% to their prior variance, and lets a file hold each of them in six bits.
+DRAW_STEP, _LARGE_DRAW = 1 / 16, 2**14
 
 
 def log_prior(position: Tensor) -> Tensor:
-    """Of standard normal sites laid end to end, (chains,)."""
+    """Return each chain's log density under standard normal sites that are laid end to end."""
     return torch.linalg.vecdot(position, position).mul_(-0.5).sub_(position.shape[1] * _LOG_ROOT_TWO_PI)
-
-
-#: In draws of at least `_LARGE_DRAW` numbers, the maps' standard normal coefficients are multiples of this. That adds
-#: 0.03% to their prior variance, and lets a file hold each in six bits.
-DRAW_STEP, _LARGE_DRAW = 1 / 16, 2**14
 
 
 class Target(ABC):
@@ -43,12 +41,14 @@ class Target(ABC):
 
     Attributes
     ----------
-    sites
-        How a position splits into named, unconstrained sites.
-    rows, batch_size
+    sites : dict
+        The named axes of each unconstrained site, in the order in which a position holds the sites.
+    rows, batch_size : int
         The number of observations, and how many of them one gradient reads.
-    fits
-        Internal: how many posteriors the chains sample, in equal groups one after another. Each is tuned apart.
+    dtype : torch.dtype
+        The precision of the positions.
+    device : torch.device
+        Where the positions live.
     """
 
     sites: Sites
@@ -56,105 +56,227 @@ class Target(ABC):
     batch_size: int
     dtype: torch.dtype
     device: torch.device
-    fits: int = 1
+    #: Internal: how many data sets the chains sample, in equal groups. See `ModelTarget.with_outcomes`.
+    data_sets: int = 1
     #: Internal: whether a gradient is the same work on the device at every call.
     replayable: bool = False
 
     @abstractmethod
     def value_and_gradient(self, position: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The log density (chains,) and its gradient; given `rows`, their unbiased estimates from those."""
+        """Evaluate the log density and its gradient.
 
-    @abstractmethod
+        Parameters
+        ----------
+        position : Tensor of shape (chains, size)
+            Each chain's unconstrained sites, end to end.
+        rows : Tensor of int, default=None
+            A minibatch, from which both results are estimated without bias. With None, all rows are read.
+
+        Returns
+        -------
+        value : Tensor of shape (chains,)
+            The log density.
+        gradient : Tensor of shape (chains, size)
+            Its gradient with respect to the position.
+        """
+
     def initial(self, chains: int, generator: torch.Generator) -> Tensor:
-        """Dispersed starting positions."""
+        """Internal: draw dispersed starting positions."""
+        return self.noise((chains, self.size), generator)
 
     @abstractmethod
     def identity(self) -> Any:
-        """The model and data, by which a checkpoint knows its run."""
+        """Internal: return the model and data, by which a checkpoint recognises its run."""
 
     @cached_property
     def size(self) -> int:
-        """The length of a position."""
+        """Internal: the length of a position."""
         return sum(site_sizes(self.sites))
 
     @property
     def minibatched(self) -> bool:
-        """Whether a gradient reads only some of the rows."""
+        """Internal: whether a gradient reads only some of the rows."""
         return self.batch_size < self.rows
-
-    def split(self, position: Tensor) -> dict[str, Tensor]:
-        """Views of each site, (..., *site), in positions (..., size)."""
-        return split_sites(position, self.sites)
-
-    def mean_by_fit(self, by_chain: Tensor) -> Tensor:
-        """Internal: the mean over each fit's chains, (fits, ...)."""
-        return by_chain.unflatten(0, (self.fits, -1)).mean(1)
-
-    def for_chains(self, by_fit: Tensor, chains: int) -> Tensor:
-        """Internal: (fits, ...) in a shape that broadcasts against (chains, ...)."""
-        return by_fit if self.fits == 1 else by_fit.repeat_interleave(chains // self.fits, dim=0)
-
-    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
-        """Internal: the draw that a run keeps of a position, (chains, `recorded_size`), which `constrain` reads."""
-        return position
-
-    def rounded(self, recorded: Tensor) -> Tensor:
-        """Internal: a Markov chain's `recorded` draw, with no more digits than are worth their room in a file."""
-        return recorded
-
-    def mirrored(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
-        """Internal: a symmetric proposal between modes, if there is one, and the signs that it gives velocities."""
-        return None
-
-    def exchanged(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
-        """Internal: another proposal between modes, if there is one, and the log of its Hastings ratio."""
-        return None
-
-    @property
-    def recorded_size(self) -> int:
-        """Internal: the length of a kept draw."""
-        return self.size
 
     @property
     def axes(self) -> Sites:
-        """The axes of what `constrain` gives."""
+        """Internal: the named axes of the sites that `constrain` returns."""
         return self.sites
 
+    @property
+    def recorded_size(self) -> int:
+        """Internal: the length of a recorded draw."""
+        return self.size
+
+    def split(self, position: Tensor) -> dict[str, Tensor]:
+        """Internal: return a view (..., *site) of each site in positions (..., size)."""
+        return split_sites(position, self.sites)
+
+    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
+        """Internal: return the draw (chains, `recorded_size`) that a run keeps of a position."""
+        return position
+
+    def rounded(self, recorded: Tensor) -> Tensor:
+        """Internal: round a Markov chain's `recorded` draw to the digits that are worth their room in a file."""
+        return recorded
+
     def constrain(self, position: Tensor) -> dict[str, Tensor]:
-        """The sites as the model sees them."""
-        return self.split(position)
+        """Internal: return the sites of `recorded` draws as the model sees them."""
+        return split_sites(position, self.axes)
+
+    def mirrored(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
+        """Internal: return a symmetric proposal between modes and the signs that it gives the momentum, or None."""
+        return None
+
+    def exchanged(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
+        """Internal: return another proposal between modes and the log of its Hastings ratio, or None."""
+        return None
+
+    def mean_by_data_set(self, by_chain: Tensor) -> Tensor:
+        """Internal: average over each data set's chains, which gives (data sets, ...)."""
+        return by_chain.unflatten(0, (self.data_sets, -1)).mean(1)
+
+    def for_chains(self, by_data_set: Tensor, chains: int) -> Tensor:
+        """Internal: repeat (..., data sets, n) so that it broadcasts against (chains, n)."""
+        if self.data_sets == 1:
+            return by_data_set
+        return by_data_set.repeat_interleave(chains // self.data_sets, dim=-2)
 
     def differentiable(self, position: Tensor, rows: Tensor | None = None) -> Tensor:
-        """The log density as a node of autograd, for Pyro's kernels and objectives."""
+        """Internal: return the log density as a node of autograd, for Pyro's kernels and objectives."""
         value, gradient = self.value_and_gradient(position.detach(), rows)
         return value + ((position - position.detach()) * gradient).sum(-1)
 
     def noise(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
-        """Standard normal numbers where the positions live."""
+        """Internal: draw standard normal numbers on the device, and in the precision, of the positions."""
         return torch.randn(shape, generator=generator, dtype=self.dtype, device=self.device)
 
 
-class WhitenedTarget(Target):
-    """Of a `model` of the zoo. Its kept draws have all the model's sites, whichever of them the chains move."""
+class ModelTarget(Target):
+    """The posterior of a `WhitenedModel` given its data, evaluated without Pyro's tracing and therefore fast.
 
-    model: WhitenedModel
+    Recorded draws have all of the model's sites, whichever of them the chains move.
+
+    Parameters
+    ----------
+    model : WhitenedModel
+        The model.
+    inputs : sequence
+        The model's arguments, each with one entry for each row of `y`.
+    y : Tensor
+        The observed outcome.
+    batch_size : int, default=None
+        The most rows that one gradient reads. With None, it reads all of them.
+    device : {"cpu", "cuda", "auto"}, default="cpu"
+        Where the chains run. The data are moved there once.
+    """
+
     replayable = True
+
+    def __init__(
+        self,
+        model: WhitenedModel,
+        inputs: Sequence[Any],
+        y: Tensor,
+        batch_size: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        if batch_size is not None:
+            check_counts(1, batch_size=batch_size)
+        self.model = model
+        self.rows = self.batch_size = len(y)
+        if batch_size and batch_size < self.rows:  # batches are evened out, so that a pass skips few rows
+            self.batch_size = self.rows // math.ceil(self.rows / batch_size)
+        self.dtype, self.device = inputs[0].dtype, resolve_device(device)
+        self.inputs, self.y = tuple(x.to(self.device) for x in inputs), y.to(self.device)
+        if self.rows:
+            model.check_sites(self._arbitrary_sites(), *self.inputs, y=self.y)
+        #: The model, with any diffuse effect rotated onto the images' principal axes.
+        self._rotated: Any = model if self.minibatched else _on_principal_axes(model, inputs)
+        self._density = self._reparameterised(self._rotated)
+        if self.minibatched and self._density is not model:
+            raise ValueError(f"{type(self).__name__} needs every row in each gradient. Set batch_size=None.")
+        self._from_y = self._derived_from(self.y)
+        self.sites = self._density.sites
+
+    def _reparameterised(self, model: Any) -> Any:
+        """Return the likelihood in the coordinates that the chains move."""
+        return model
+
+    def _derived_from(self, y: Tensor) -> dict[str, Tensor]:
+        """Return what that likelihood needs of the outcome, beside `y` itself, by the names of its arguments."""
+        return {}
+
+    def _completed(self, position: Tensor, generator: torch.Generator) -> Tensor:
+        """Turn a position in those coordinates into all the sites of the rotated model."""
+        return position
 
     @property
     def axes(self) -> Sites:
         return self.model.sites
 
-    def constrain(self, position: Tensor) -> dict[str, Tensor]:
-        return split_sites(position, self.axes)
-
     @property
     def recorded_size(self) -> int:
         return sum(site_sizes(self.axes))
 
+    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
+        position = super().initial(chains, generator)
+        latent = self.split(position)
+        for site in latent.values():
+            if site.dim() == 1:  # a scale that starts in its prior's tail wastes the warm-up
+                site.mul_(0.3)
+        if self.rows and self.y.dim() == 1:
+            self.model.lead(latent, self.inputs, self.y)
+        return position
+
+    def value_and_gradient(
+        self, position: Tensor, rows: Tensor | None = None, weights: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Evaluate the log posterior density and its gradient.
+
+        Parameters
+        ----------
+        position : Tensor of shape (chains, size)
+            Each chain's sites, end to end.
+        rows : Tensor of int, default=None
+            A minibatch, from which both results are estimated without bias. With None, all rows are read.
+        weights : Tensor, default=None
+            The inverse of each of those rows' inclusion probability. With None, all rows were equally likely.
+
+        Returns
+        -------
+        value : Tensor of shape (chains,)
+            The log density.
+        gradient : Tensor of shape (chains, size)
+            Its gradient with respect to the position.
+        """
+        value = log_prior(position)
+        if not self.rows:
+            return value, -position
+        if rows is None:
+            inputs, observed = self.inputs, self._observed(len(position))
+        else:
+            inputs, observed = tuple(x[rows] for x in self.inputs), {"y": self.y[rows]}
+        if weights is not None:
+            observed["weights"] = weights
+        likelihood, gradient = self._density.likelihood_gradient(position, *inputs, **observed)
+        if rows is not None and weights is None:
+            likelihood, gradient = (x.mul_(self.rows / len(rows)) for x in (likelihood, gradient))
+        return value.add_(likelihood), gradient.sub_(position)
+
+    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
+        position = self._completed(position, generator)
+        if self._rotated is self.model:
+            return position
+        latent = split_sites(position, self._rotated.sites)
+        latent["diffuse_z"] = self._rotated.diffuse.at_nodes(latent["diffuse_z"], generator)
+        return torch.cat([x.reshape(len(position), -1) for x in latent.values()], dim=1)
+
     def rounded(self, recorded: Tensor) -> Tensor:
         if self.recorded_size < _LARGE_DRAW:
             return recorded
-        for name, site in self.constrain(recorded := recorded.clone()).items():
+        recorded = recorded.clone()
+        for name, site in self.constrain(recorded).items():
             if name in ("coefficients", "diffuse_z"):
                 site.div_(DRAW_STEP).round_().mul_(DRAW_STEP)
         return recorded
@@ -173,103 +295,35 @@ class WhitenedTarget(Target):
         proposal = position.clone()
         return proposal, exchange(self.model, self.split(proposal), generator)
 
-    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
-        position = self.noise((chains, self.size), generator)
-        for site in self.split(position).values():
-            if site.dim() == 1:  # a scale that starts in its prior's tail wastes the warm-up
-                site.mul_(0.3)
-        return position
-
-
-class ModelTarget(WhitenedTarget):
-    """The fast path: a model of the zoo with its data, evaluated without Pyro's tracing.
-
-    `inputs` are the model's arguments, each with one entry a row of `y`. They move to `device` once.
-    """
-
-    def __init__(
-        self,
-        model: WhitenedModel,
-        inputs: Sequence[Any],
-        y: Tensor,
-        batch_size: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        if batch_size is not None:
-            check_counts(1, batch_size=batch_size)
-        self.model = model
-        self.rows = self.batch_size = len(y)
-        if batch_size and batch_size < self.rows:  # even batches, so that a pass leaves out few rows
-            self.batch_size = self.rows // math.ceil(self.rows / batch_size)
-        self.dtype, self.device = inputs[0].dtype, resolve_device(device)
-        self.inputs, self.y = tuple(x.to(self.device) for x in inputs), y.to(self.device)
-        if self.rows:
-            model.check_sites(self._somewhere(), *self.inputs, y=self.y)
-        #: The model in the coordinates that the chains move.
-        self._moved: Any = model if self.minibatched else _on_principal_axes(model, inputs)
-        self._density: WhitenedModel | Marginal = self._moved
-        self.sites = self._moved.sites
-
-    def _completed(self, position: Tensor, generator: torch.Generator) -> Tensor:
-        """With the sites that the chains do without."""
-        return position
-
-    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
-        position = self._completed(position, generator)
-        if self._moved is self.model:
-            return position
-        latent = split_sites(position, self._moved.sites)
-        latent["diffuse_z"] = self._moved.diffuse.at_nodes(latent["diffuse_z"], generator)
-        return torch.cat([x.reshape(len(position), -1) for x in latent.values()], dim=1)
-
-    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
-        position = super().initial(chains, generator)
-        if self.rows and self.y.dim() == 1:
-            self.model.lead(self.split(position), self.inputs, self.y)
-        return position
-
-    def _somewhere(self) -> dict[str, Tensor]:
-        """One chain's sites, at fixed values that are not special."""
-        values = torch.linspace(-2, 2, self.recorded_size, dtype=self.dtype, device=self.device)
-        return self.constrain(values[None])
-
     def with_outcomes(self, outcomes: Tensor) -> Self:
-        """Internal: one fit to each line of `outcomes` (fits, rows), as further chains of one gradient."""
+        """Internal: sample a posterior for each line of `outcomes` (data sets, rows), in further chains of one run.
+
+        This is for simulation-based calibration, which needs hundreds of data sets, each with its own tuning of step
+        sizes. One at a time they would take minutes, and together they take seconds.
+        """
         if self.minibatched or outcomes.shape[1:] != self.y.shape:
-            raise ValueError("Fits side by side need exact gradients, and an outcome for each row.")
+            raise ValueError("Several data sets at once need exact gradients, and an outcome for each row.")
         many = copy(self)
-        many.y, many.fits = outcomes.to(self.device), len(outcomes)
+        many.y, many.data_sets = outcomes.to(self.device), len(outcomes)
+        many._from_y = self._derived_from(many.y)
         return many
 
     def to(self, device: torch.device) -> Self:
-        """Internal: the same target on another device."""
+        """Internal: return the same target on another device."""
         moved = copy(self)
         moved.inputs, moved.y = tuple(x.to(device) for x in self.inputs), self.y.to(device)
+        moved._from_y = {name: x.to(device) for name, x in self._from_y.items()}
         moved.device = device
         return moved
 
-    def value_and_gradient(
-        self, position: Tensor, rows: Tensor | None = None, weights: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """As a `Target`'s. `weights` are one over the chance that each of the `rows` had, if those differ."""
-        value = log_prior(position)
-        if not self.rows:
-            return value, -position
-        inputs, y = (self.inputs, self.y) if rows is None else ([x[rows] for x in self.inputs], self.y[rows])
-        given = {"y": self.for_chains(y, len(position))} | ({} if weights is None else {"weights": weights})
-        likelihood, gradient = self._density.likelihood_gradient(position, *inputs, **given)
-        if rows is not None and weights is None:
-            likelihood, gradient = (x.mul_(self.rows / len(rows)) for x in (likelihood, gradient))
-        return value.add_(likelihood), gradient.sub_(position)
-
     @property
     def weighs_rows(self) -> bool:
-        """Internal: whether minibatches may favour some rows. A user's own gradient may know no `weights`."""
+        """Internal: whether minibatches may favour some rows. A user's own gradient may take no `weights`."""
         gradients = self.value_and_gradient, self._density.likelihood_gradient
         return self.minibatched and all("weights" in inspect.signature(x).parameters for x in gradients)
 
     def influence(self, position: Tensor) -> Tensor:
-        """Internal: the squared slope of each row's log density in its predictor, averaged over the chains."""
+        """Internal: return the squared derivative of each row's log density in its predictor, averaged over chains."""
         latent, parts = self.split(position), []
         for rows in torch.arange(self.rows, device=self.device).split(max(self.batch_size, _ROWS_AT_ONCE)):
             predictor = self.model.predictor(latent, *(x[rows] for x in self.inputs)).detach()
@@ -279,77 +333,47 @@ class ModelTarget(WhitenedTarget):
         return torch.cat(parts)
 
     def identity(self) -> Any:
-        # The code of a user's model or likelihood cannot be read, but it shows in the density.
-        density = (
-            self.model.log_likelihood(self._somewhere(), *self.inputs, y=self.y).sum() if self.rows else 0
-        )
-        return self.model, f"{float(density):.4g}", self.inputs, self.y, self.batch_size
+        # The code of a user's model or likelihood cannot be read, but a change to it shows in the density.
+        latent = self._arbitrary_sites()
+        density = self.model.log_likelihood(latent, *self.inputs, y=self.y).sum() if self.rows else 0
+        return type(self), self.model, f"{float(density):.4g}", self.inputs, self.y, self.batch_size
+
+    def _observed(self, chains: int) -> dict[str, Tensor]:
+        """Return the outcome, and what is derived from it, as so many chains see them."""
+        return {name: self.for_chains(x, chains) for name, x in {"y": self.y, **self._from_y}.items()}
+
+    def _arbitrary_sites(self) -> dict[str, Tensor]:
+        """Return one chain's sites at fixed values that are not special, as zero would be."""
+        values = torch.linspace(-2, 2, self.recorded_size, dtype=self.dtype, device=self.device)
+        return self.constrain(values[None])
 
 
 class MarginalTarget(ModelTarget):
-    """An SV-NN with a Gaussian outcome, whose chains move without the output layer. Kept draws have every site."""
+    """An SV-NN with a Gaussian outcome, whose output layer is integrated out. It takes no minibatches."""
 
-    _density: Marginal
-
-    def __init__(self, model: SVNN, inputs: Sequence[Any], y: Tensor, device: str = "cpu") -> None:
-        super().__init__(model, inputs, y, None, device)
-        self._density = Marginal(self._moved)
-        self.sites = self._density.sites
+    def _reparameterised(self, model: SVNN) -> Marginal:
+        return Marginal(model)
 
     def _completed(self, position: Tensor, generator: torch.Generator) -> Tensor:
-        y = self.for_chains(self.y, len(position))
-        return self._density.completed(position, generator, *self.inputs, y=y)
-
-    def identity(self) -> Any:
-        return "marginal", super().identity()
+        return self._density.completed(position, generator, *self.inputs, **self._observed(len(position)))
 
 
 class NonCentredTarget(ModelTarget):
-    """An SV-NN whose chains move its output layer in `NonCentred` coordinates. Kept draws have the model's own."""
+    """An SV-NN whose chains move its output layer in `NonCentred` coordinates. It takes no minibatches."""
 
-    def __init__(self, model: SVNN, inputs: Sequence[Any], y: Tensor, device: str = "cpu") -> None:
-        super().__init__(model, inputs, y, None, device)
-        self._decoupled, self._stand_in = NonCentred(self._moved), self._stand_in_of(self.y)
-        self.sites = self._decoupled.sites
+    def _reparameterised(self, model: SVNN) -> NonCentred:
+        return NonCentred(model)
 
-    def with_outcomes(self, outcomes: Tensor) -> Self:
-        many = super().with_outcomes(outcomes)
-        many._stand_in = self._stand_in_of(many.y)
-        return many
-
-    def to(self, device: torch.device) -> Self:
-        moved = super().to(device)
-        moved._stand_in = self._stand_in.to(device)
-        return moved
-
-    def _stand_in_of(self, y: Tensor) -> Tensor:
-        found = working_response_for(self.model, y)
-        assert found is not None
-        return found
-
-    def _stand_in_by_chain(self, chains: int) -> Tensor:
-        return (
-            self._stand_in if self.fits == 1 else self._stand_in.repeat_interleave(chains // self.fits, dim=1)
-        )
-
-    def value_and_gradient(
-        self, position: Tensor, rows: Tensor | None = None, weights: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        y, stand_in = self.for_chains(self.y, len(position)), self._stand_in_by_chain(len(position))
-        value, gradient = self._decoupled.likelihood_gradient(position, *self.inputs, y=y, stand_in=stand_in)
-        return log_prior(position).add_(value), gradient.sub_(position)
+    def _derived_from(self, y: Tensor) -> dict[str, Any]:
+        return {"stand_in": working_response_for(self.model, y)}
 
     def _completed(self, position: Tensor, generator: torch.Generator) -> Tensor:
-        return self._decoupled.completed(
-            position, *self.inputs, stand_in=self._stand_in_by_chain(len(position))
-        )
-
-    def identity(self) -> Any:
-        return "decoupled", super().identity()
+        working_response = self._observed(len(position))["stand_in"]
+        return self._density.completed(position, *self.inputs, stand_in=working_response)
 
 
 def _on_principal_axes(model: WhitenedModel, inputs: Sequence[Any]) -> WhitenedModel:
-    """An SV-NN's diffuse effect is rotated where that is affordable. A subclass may read its sites in any way."""
+    """Rotate an SV-NN's diffuse effect where that is affordable. A subclass is spared, as it may read any site."""
     if type(model) is not SVNN or model.diffuse is None:
         return model
     shape = len(inputs[0]), len(model.diffuse.gains)
@@ -359,11 +383,10 @@ def _on_principal_axes(model: WhitenedModel, inputs: Sequence[Any]) -> WhitenedM
 
 
 def gradient_error(target: ModelTarget, reference: ModelTarget) -> float:
-    """How far one gradient of `target` is from that of the same target on a CPU, as a share of the data's part."""
-    position = reference.initial(reference.fits, torch.Generator().manual_seed(0))
+    """Compare one gradient with that of the same target on a CPU, relative to the size of the likelihood's part."""
+    position = reference.initial(1, torch.Generator().manual_seed(0))
     rows = torch.arange(reference.batch_size, device=reference.device) if reference.minibatched else None
-    right = reference.value_and_gradient(position, rows)[1]
-    found = target.value_and_gradient(
-        position.to(target.device), rows if rows is None else rows.to(target.device)
-    )
-    return float((found[1].cpu() - right).norm() / (right + position).norm().clamp(min=1))
+    _, expected = reference.value_and_gradient(position, rows)
+    rows = None if rows is None else rows.to(target.device)
+    _, found = target.value_and_gradient(position.to(target.device), rows)
+    return float((found.cpu() - expected).norm() / (expected + position).norm().clamp(min=1))

@@ -16,10 +16,17 @@ from pyrogrove.models.sites import Sites
 
 
 class TracedTarget(Target):
-    """`model(*args, **kwargs)`, with constrained sites moved to the real line.
+    """The posterior of any Pyro model with continuous latent sites, for `sample`.
 
-    A plate with `subsample_size` gives minibatches; the sampler then chooses its rows, in passes through the
-    data. Each gradient traces the model once a chain.
+    Constrained sites are transformed to the real line. A plate with `subsample_size` gives minibatches, whose rows the
+    sampler chooses in passes through the data. Each gradient traces the model once for each chain.
+
+    Parameters
+    ----------
+    model : callable
+        The Pyro model.
+    *args, **kwargs
+        The arguments with which the model is called, such as its data.
     """
 
     def __init__(self, model: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
@@ -66,7 +73,7 @@ class TracedTarget(Target):
         return {name: _axes(name, shape) for name, shape in self._shapes.items()}
 
     def _trace(self, position: Tensor, rows: Tensor | None) -> tuple[Any, Any]:
-        """The model's trace at one position, and the log Jacobian of its constraints."""
+        """Return the model's trace at one position, and the log Jacobian of its constraints."""
         substitute = _Substitute(self.split(position), self._plate, rows)
         with poutine.block(), validation_enabled(False):
             trace = poutine.trace(substitute(self.model)).get_trace(*self.args, **self.kwargs)
@@ -90,17 +97,11 @@ class TracedTarget(Target):
             for name, shape in self._shapes.items()
         }
 
-    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
-        return self.noise((chains, self.size), generator)
-
     def identity(self) -> Any:
         # A function's code and the data that it closes over cannot be read, but they show in its density.
         position = self.initial(2, torch.Generator(self.device).manual_seed(0))
-        batches = (
-            torch.arange(self.rows, device=self.device).unfold(0, self.batch_size, self.batch_size)
-            if self.rows
-            else [None]
-        )
+        order = torch.arange(self.rows, device=self.device)
+        batches = order.unfold(0, self.batch_size, self.batch_size) if self.rows else [None]
         return self.sites, [self.value_and_gradient(position, rows) for rows in batches]
 
 
@@ -109,7 +110,7 @@ def _axes(name: str, shape: Any) -> dict[str, int]:
 
 
 class _GivenBatches(Messenger):
-    """Notes the plates whose indices the model supplies itself."""
+    """A handler that notes the plates whose indices the model supplies itself."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()
@@ -120,7 +121,7 @@ class _GivenBatches(Messenger):
 
 
 class _Substitute(Messenger):
-    """Constrains each value as its site is reached, so that a support may depend on earlier sites."""
+    """A handler that constrains each value when its site is reached, so that a support may depend on earlier sites."""
 
     def __init__(self, values: dict[str, Tensor], plate: str | None, rows: Tensor | None) -> None:
         self.values, self.plate, self.rows = values, plate, rows

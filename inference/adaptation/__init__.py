@@ -1,1 +1,1 @@
-"""What sets a sampler's step sizes, between its transitions."""
+"""The adaptation of a sampler's step sizes and minibatches, between its transitions."""

@@ -1,23 +1,38 @@
-"""Adam (Kingma and Ba 2015) as a pure function of the state, with a rate that falls along half a cosine."""
+"""Adam (Kingma and Ba 2015) as a pure function, so that a checkpoint holds all of it."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from pyrogrove.inference.backend import State
+from pyrogrove.inference.state import State
 
 
-def ascend(state: State, gradients: dict[str, Tensor], t: int, steps: int, rate: float) -> State:
-    """The named entries of `state` after one step up their gradients, and their moments."""
-    rate *= 0.01 + 0.99 * (1 + math.cos(math.pi * t / steps)) / 2
-    updated: State = {}
-    for name, gradient in gradients.items():
+@dataclass(frozen=True)
+class Adam:
+    """The parameters that are being optimised, and the moving averages of their gradient and its square."""
+
+    parameters: Tensor
+    first_moment: Tensor
+    second_moment: Tensor
+
+    @classmethod
+    def at(cls, parameters: Tensor) -> "Adam":
+        return cls(parameters, torch.zeros_like(parameters), torch.zeros_like(parameters))
+
+    def ascend(self, gradient: Tensor, t: int, steps: int, rate: float) -> "Adam":
+        """Make step `t` of `steps` up the gradient. The learning rate falls from `rate` along half a cosine."""
+        rate *= 0.01 + 0.99 * (1 + math.cos(math.pi * t / steps)) / 2
         gradient = gradient.nan_to_num(0.0, 0.0, 0.0)
-        first, second = gradient, gradient.square()
-        if t:  # these weights are Adam's correction for starting the averages at zero
-            first = torch.lerp(state[f"{name}_first"], first, 0.1 / (1 - 0.9 ** (t + 1)))
-            second = torch.lerp(state[f"{name}_second"], second, 0.01 / (1 - 0.99 ** (t + 1)))
-        value = torch.addcdiv(state[name], first, second.sqrt() + 1e-8, value=rate)
-        updated |= {name: value, f"{name}_first": first, f"{name}_second": second}
-    return updated
+        # These weights include Adam's correction for starting the averages at zero.
+        first = torch.lerp(self.first_moment, gradient, 0.1 / (1 - 0.9 ** (t + 1)))
+        second = torch.lerp(self.second_moment, gradient.square(), 0.01 / (1 - 0.99 ** (t + 1)))
+        return Adam(torch.addcdiv(self.parameters, first, second.sqrt() + 1e-8, value=rate), first, second)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimiserState(State):
+    """The state of MAP and SVI."""
+
+    adam: Adam

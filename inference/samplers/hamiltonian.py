@@ -1,14 +1,14 @@
 """Pyro's HMC and NUTS kernels on a target's potential.
 
-Pyro makes each transition. The step size and the diagonal metric are adapted here, as tensors of the state,
-so that chains share what they learn and a checkpoint holds all of it. Pyro's kernels decide on the host how far
-to go, so these transitions, unlike the Langevin samplers', read the device.
+Pyro makes each transition. The step size and the diagonal metric are adapted here, as part of the state, so that the
+chains share what they learn and a checkpoint holds all of it. Pyro's kernels decide on the host how far to go, so these
+transitions cannot be replayed as a CUDA graph.
 """
 
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import pyro
@@ -16,12 +16,42 @@ import torch
 from pyro.infer import mcmc
 from torch import Tensor
 
-from pyrogrove.inference.adaptation.approach import approach
-from pyrogrove.inference.backend import Backend, Length, State, evaluated, seeded_by
+from pyrogrove.inference.adaptation.approach import rprop_step
+from pyrogrove.inference.backend import Backend, Length, evaluated, seeded_by, unevaluated
+from pyrogrove.inference.state import State, saved_as
 from pyrogrove.inference.targets import Target
 from pyrogrove.utils.settings import require_positive
 
-_FIXED = {"adapt_step_size": False, "adapt_mass_matrix": False}
+_NO_ADAPTATION = {"adapt_step_size": False, "adapt_mass_matrix": False}
+_RPROP_STEPS = 100  # about the cost of one trajectory
+
+
+@dataclass(frozen=True, kw_only=True)
+class Moments:
+    """Moving averages over all chains, each (size,), from which the diagonal metric is made."""
+
+    mean: Tensor
+    variance: Tensor
+    squared_gradient: Tensor = saved_as("square")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrajectoryInfo:
+    """The diagnostics of the latest trajectory under ArviZ's names, and the divergences so far; each (chains,)."""
+
+    acceptance_rate: Tensor
+    n_steps: Tensor
+    energy: Tensor
+    divergences: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class HamiltonianState(State):
+    """The state of HMC and NUTS. All chains have the same `step_size`, which is (chains,) so that it is recorded."""
+
+    step_size: Tensor
+    moments: Moments
+    info: TrajectoryInfo
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,14 +59,8 @@ class _Hamiltonian(Backend):
     target_accept: float = 0.8
 
     default_length: ClassVar[Length] = Length(warmup=150, draws=200, thin=1)
-    statistics: ClassVar[tuple[str, ...]] = (
-        "lp",
-        "divergences",
-        "acceptance_rate",
-        "n_steps",
-        "step_size",
-        "energy",
-    )
+    state_type: ClassVar[type] = HamiltonianState
+    statistics = ("lp", "divergences", "acceptance_rate", "n_steps", "step_size", "energy")
 
     def __post_init__(self) -> None:
         if not 0 < self.target_accept < 1:
@@ -44,59 +68,60 @@ class _Hamiltonian(Backend):
 
     @abstractmethod
     def _kernel(self, potential: Callable[..., Tensor], step_size: float) -> Any:
-        """Pyro's kernel for one transition."""
+        """Return Pyro's kernel for one transition."""
 
-    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> State:
+    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> HamiltonianState:
         if target.minibatched:
             raise ValueError(
-                f"{self.name} needs every row in each gradient. Leave out batch_size, or use sghmc."
+                f"{self.name} needs every row in each gradient. Set batch_size=None, or use sghmc."
             )
-        near = evaluated({"position": position, "approach": torch.zeros_like(position)}, target)
-        for _ in range(100):  # the cost of one trajectory
-            near = approach(near, target)
-        position, square = near["position"], near["gradient"].square().mean(0).clamp(min=1.0)
-        return {
-            **{name: near[name] for name in ("position", "lp", "gradient")},
-            **dict.fromkeys(
-                ("divergences", "acceptance_rate", "n_steps", "energy"), torch.zeros_like(near["lp"])
-            ),
-            "step_size": torch.full_like(near["lp"], 0.1),
-            "mean": position.mean(0),
-            "variance": 1 / square,
-            "square": square,
-        }
-
-    def transition(self, state: State, target: Target, generator: torch.Generator) -> State:
-        # The geometric mean of the marginal and the conditional deviation: a scale that is tied to many
-        # coefficients would limit everyone's step under the first, and crawl under the second.
-        scale = (state["variance"] / state["square"]) ** 0.25
-        with seeded_by(generator), pyro.validation_enabled(False), pyro.poutine.block(), torch.enable_grad():
-            moves = [
-                self._trajectory(target, x, scale, float(state["step_size"][0])) for x in state["position"]
-            ]
-        position = torch.stack([move[0] for move in moves])
-        accepted, diverged, steps, kinetic = position.new_tensor([move[1:] for move in moves]).T
-        state = evaluated(
-            state | {"position": position, "acceptance_rate": accepted, "n_steps": steps}, target
+        state, move = evaluated(State(**unevaluated(position)), target), torch.zeros_like(position)
+        for _ in range(_RPROP_STEPS):
+            state, move = rprop_step(state, move, target)
+        square, zeros = state.gradient.square().mean(0).clamp(min=1.0), torch.zeros_like(state.lp)
+        return HamiltonianState(
+            **vars(state),
+            step_size=zeros + 0.1,
+            moments=Moments(mean=state.position.mean(0), variance=1 / square, squared_gradient=square),
+            info=TrajectoryInfo(acceptance_rate=zeros, n_steps=zeros, energy=zeros, divergences=zeros),
         )
-        return state | {"divergences": state["divergences"] + diverged, "energy": kinetic - state["lp"]}
 
-    def adapt(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
+    def transition(self, state: HamiltonianState, target: Target, generator: torch.Generator) -> Any:
+        # The metric is the geometric mean of the marginal and the conditional standard deviation. A scale that is tied
+        # to many coefficients would limit the step size under the first, and would hardly move under the second.
+        scale = (state.moments.variance / state.moments.squared_gradient) ** 0.25
+        with seeded_by(generator), pyro.validation_enabled(False), pyro.poutine.block(), torch.enable_grad():
+            moves = [self._trajectory(target, x, scale, float(state.step_size[0])) for x in state.position]
+        positions, statistics = zip(*moves, strict=True)
+        new = evaluated(state, target, position=torch.stack(positions))
+        accepted, diverged, steps, kinetic = state.position.new_tensor(statistics).T
+        divergences = state.info.divergences + diverged
+        info = TrajectoryInfo(
+            acceptance_rate=accepted, n_steps=steps, energy=kinetic - new.lp, divergences=divergences
+        )
+        return replace(new, info=info)
+
+    def adapt(
+        self, state: HamiltonianState, target: Target, t: int, warmup: int, generator: torch.Generator
+    ) -> Any:
         state = self.transition(state, target, generator)
-        position, accepted = state["position"], state["acceptance_rate"]
         rate = 1.5 * (1 - t / warmup) ** 2 + 0.1
-        state["step_size"] = state["step_size"] * torch.exp(rate * (accepted.mean() - self.target_accept))
+        step_size = state.step_size * torch.exp(
+            rate * (state.info.acceptance_rate.mean() - self.target_accept)
+        )
+        moments = state.moments
         if t < 0.75 * warmup:
             weight = 1 / (2 + t / 4)
-            state["mean"] = torch.lerp(state["mean"], position.mean(0), weight)
-            state["variance"] = torch.lerp(
-                state["variance"], (position - state["mean"]).square().mean(0), weight
-            )
-            state["square"] = torch.lerp(state["square"], state["gradient"].square().mean(0), weight)
-        return state
+            mean = torch.lerp(moments.mean, state.position.mean(0), weight)
+            variance = torch.lerp(moments.variance, (state.position - mean).square().mean(0), weight)
+            square = torch.lerp(moments.squared_gradient, state.gradient.square().mean(0), weight)
+            moments = Moments(mean=mean, variance=variance, squared_gradient=square)
+        return replace(state, step_size=step_size, moments=moments)
 
-    def _trajectory(self, target: Target, start: Tensor, scale: Tensor, step_size: float) -> tuple[Any, ...]:
-        """One chain's next position, acceptance rate, divergences, number of leapfrog steps and kinetic energy."""
+    def _trajectory(
+        self, target: Target, start: Tensor, scale: Tensor, step_size: float
+    ) -> tuple[Tensor, Any]:
+        """Return one chain's next position, and its acceptance rate, divergence, leapfrog steps and kinetic energy."""
         visited: list[Tensor] = []
         energies: list[tuple[Tensor, Tensor]] = []
 
@@ -107,30 +132,34 @@ class _Hamiltonian(Backend):
         kernel = self._kernel(potential, step_size)
         kinetic_energy = kernel._kinetic_energy
 
-        def noted(momentum: dict[Any, Tensor]) -> Tensor:
-            """Pyro returns no momentum, but takes the energy of each candidate just after its potential."""
+        def recorded_energy(momentum: dict[Any, Tensor]) -> Tensor:
+            """Pyro returns no momentum, but it takes the energy of each candidate just after its potential."""
             energies.append((visited[-1], kinetic_energy(momentum)))
             return energies[-1][1]
 
-        kernel._kinetic_energy = noted
+        kernel._kinetic_energy = recorded_energy
         kernel.initial_params = {"offset": torch.zeros_like(start)}
         kernel.setup(0)
         offset = kernel.sample(kernel.initial_params)["offset"].detach()
-        del kernel._kinetic_energy  # or the cycle would keep the whole trajectory in memory
+        del kernel._kinetic_energy  # or the reference cycle would keep the whole trajectory in memory
         accepted = float(kernel.logging()["acc. prob"])
         diverged = len(kernel.diagnostics()["divergences"]) > 0
-        return (
-            torch.addcmul(start, scale, offset),
-            accepted if math.isfinite(accepted) else 0,
-            diverged,
-            len(visited) - 1,
-            next(float(energy) for place, energy in energies if torch.equal(place, offset)),
-        )
+        kinetic = next(float(energy) for place, energy in energies if torch.equal(place, offset))
+        statistics = accepted if math.isfinite(accepted) else 0, diverged, len(visited) - 1, kinetic
+        return torch.addcmul(start, scale, offset), statistics
 
 
 @dataclass(frozen=True, kw_only=True)
 class NUTS(_Hamiltonian):
-    """The No-U-Turn sampler (Hoffman and Gelman 2014): exact, and slow. Takes `target_accept`."""
+    """The No-U-Turn sampler (Hoffman and Gelman 2014). It has no step-size bias, but it is slow on large models.
+
+    Parameters
+    ----------
+    target_accept : float, default=0.8
+        The acceptance rate to which warm-up tunes the step size. A higher one gives fewer divergences.
+    max_tree_depth : int, default=8
+        A trajectory has at most 2 to this power leapfrog steps.
+    """
 
     max_tree_depth: int = 8
 
@@ -141,17 +170,24 @@ class NUTS(_Hamiltonian):
         require_positive(self, "max_tree_depth")
 
     def _kernel(self, potential: Callable[..., Tensor], step_size: float) -> Any:
-        return mcmc.NUTS(
-            potential_fn=potential, step_size=step_size, max_tree_depth=self.max_tree_depth, **_FIXED
-        )
+        depth = self.max_tree_depth
+        return mcmc.NUTS(potential_fn=potential, step_size=step_size, max_tree_depth=depth, **_NO_ADAPTATION)
 
 
 @dataclass(frozen=True, kw_only=True)
 class HMC(_Hamiltonian):
-    """Hamiltonian Monte Carlo with a Metropolis correction. Takes `target_accept`.
+    """Hamiltonian Monte Carlo with a Metropolis correction.
 
-    A trajectory lasts `duration` on average, in units of the posterior's deviations, or at most `max_steps`
-    steps. Its length and step are jittered, so that it cannot keep returning to where it began.
+    The length and step size of each trajectory are jittered, so that it cannot keep returning to where it began.
+
+    Parameters
+    ----------
+    target_accept : float, default=0.8
+        The acceptance rate to which warm-up tunes the step size. A higher one gives fewer divergences.
+    duration : float, default=2.0
+        The mean length of a trajectory, in posterior standard deviations.
+    max_steps : int, default=96
+        The most leapfrog steps in a trajectory.
     """
 
     duration: float = 2.0
@@ -167,7 +203,7 @@ class HMC(_Hamiltonian):
         longest = min(1.5 * self.duration / step_size, self.max_steps)
         steps = math.ceil(longest * (1 + 2 * float(torch.rand((), device="cpu"))) / 3)
         step_size *= 0.7 + 0.6 * float(torch.rand((), device="cpu"))
-        # Pyro rounds the length over the step size down.
+        length = (steps + 0.5) * step_size  # Pyro rounds the length over the step size down
         return mcmc.HMC(
-            potential_fn=potential, step_size=step_size, trajectory_length=(steps + 0.5) * step_size, **_FIXED
+            potential_fn=potential, step_size=step_size, trajectory_length=length, **_NO_ADAPTATION
         )

@@ -1,53 +1,90 @@
-"""What the Langevin samplers share: gradients, tuning, schedules and the guard against divergence."""
+"""What the Langevin samplers share: their state, warm-up, schedules and the step-size backoff against divergence."""
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from pyrogrove.inference.adaptation.approach import approach, approach_steps
-from pyrogrove.inference.adaptation.influence import measure_influence, start_influence
+from pyrogrove.inference.adaptation.approach import rprop_step
+from pyrogrove.inference.adaptation.influence import RowSampling
 from pyrogrove.inference.adaptation.schedules import Cyclical, PolynomialDecay
-from pyrogrove.inference.adaptation.tuning import (
-    MEASURE_EVERY,
-    Limits,
-    roughness,
-    start_tuning,
-    trapezoid_error,
-    tune,
-)
-from pyrogrove.inference.backend import Backend, State, evaluated, with_batch
+from pyrogrove.inference.adaptation.tuning import Limits, Tuning, integration_error
+from pyrogrove.inference.backend import Backend, evaluated, unevaluated
+from pyrogrove.inference.state import State, saved_as
 from pyrogrove.inference.targets import ModelTarget, Target
 from pyrogrove.utils.settings import require_positive
 
-#: stride × gradient has a deviation below 1 in a sound chain. Beyond this it is cut, and counted as diverging.
-_LARGEST_KICK = 12.0
-#: A network's curvature varies with where the chain is. A step this many times rougher than tolerated, or a
-#: kick this hard, is the start of a blow-up, so that chain brakes: its stride shrinks at once, and grows back
-#: by the last factor a step. Braking lingers in stiff places; the statistic "brake" shows how rare it is.
-_TOO_ROUGH, _TOO_HARD, RELEASE = 5.0, 2.5, 1.02
-HARDEST_BRAKE = 0.05
-#: On minibatches, the steps shrink between these parts of warm-up.
+#: In a sound chain the scaled gradient has a standard deviation below 1. Beyond this it is clipped, as a divergence.
+_GRADIENT_CLIP = 12.0
+#: A network's curvature depends on where the chain is. A relative integration error or a scaled gradient beyond these
+#: is the start of a blow-up, so that chain backs off: its step size shrinks at once.
+_LARGE_ERROR, _LARGE_GRADIENT = 5.0, 2.5
+#: It then grows back by the first factor a step, and never falls below the second. A chain that backs off lingers in
+#: stiff places, which biases it; the statistic "brake" shows how rare that is.
+RECOVERY, SMALLEST_BACKOFF = 1.02, 0.05
+#: On minibatches, the step sizes shrink between these fractions of the warm-up.
 _COOLING = 0.3, 0.8
-#: Rows' influence is measured once a pass, or after this many steps if that is more.
-_INFLUENCE_EVERY = 12
+#: Step sizes are tuned every so many steps. The rows' influence is measured once a pass, but at most this often.
+_TUNE_EVERY, _INFLUENCE_EVERY = 3, 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepInfo:
+    """The diagnostics of the latest step, each (chains,).
+
+    Attributes
+    ----------
+    backoff
+        The factor, at most 1, by which the chain has cut its step size to stay stable.
+    relative_error
+        The integration error, as a multiple of what is tolerated.
+    divergences
+        The number of divergent steps so far.
+    """
+
+    backoff: Tensor = saved_as("brake")
+    relative_error: Tensor = saved_as("roughness")
+    divergences: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class LangevinState(State):
+    """The state of a Langevin sampler.
+
+    Attributes
+    ----------
+    noise
+        The noise of the next transition, of mean 0 and variance 1.
+    step_size, step_factor
+        Each coordinate's h = √(2ε), and the factor on it that `step_scale` and the schedule give.
+    tolerance
+        The integration error that is tolerated in one step.
+    last_move
+        The latest move of Rprop, with which warm-up begins.
+    info
+        The diagnostics of the latest step.
+    tuning, row_sampling
+        What warm-up has learnt about the step sizes and the minibatches, where it learns them.
+    """
+
+    noise: Tensor
+    step_size: Tensor = saved_as("stride")
+    step_factor: Tensor = saved_as("pace")
+    tolerance: Tensor
+    last_move: Tensor = saved_as("approach")
+    info: StepInfo
+    tuning: Tuning | None = None
+    row_sampling: RowSampling | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Langevin(Backend):
-    """A sampler that follows the gradient, with noise and without a Metropolis correction.
+    """A sampler that follows the gradient with added noise, and has no Metropolis correction.
 
-    Attributes
-    ----------
-    step_size
-        A fixed ε for every coordinate. Left out, steps tune themselves in warm-up.
-    step_scale
-        A factor on ε after warm-up. Below 1, the bias is smaller and the mixing slower.
-    schedule
-        `PolynomialDecay` or `Cyclical`; left out, ε is constant after warm-up.
+    A subclass writes `_move`, `_limits` and `_noisy_curvature`. `SGLD` describes the parameters.
     """
 
     step_size: float | None = None
@@ -55,127 +92,150 @@ class Langevin(Backend):
     schedule: PolynomialDecay | Cyclical | None = None
 
     precondition: ClassVar[bool] = True
+    state_type: ClassVar[type] = LangevinState
     statistics: ClassVar[tuple[str, ...]] = ("lp", "divergences", "brake")
 
     def __post_init__(self) -> None:
         require_positive(self, "step_size", "step_scale")
 
     @abstractmethod
-    def _move(self, state: State, stride: Tensor, kick: Tensor, noise: Tensor) -> State:
-        """The new position, and whatever moves with it. `kick` is stride × gradient, with stride √(2ε).
+    def _move(
+        self, state: Any, step_size: Tensor, scaled_gradient: Tensor, noise: Tensor
+    ) -> dict[str, Tensor]:
+        """Return the new position, and any other field that moves with it, by name.
 
-        `noise` has mean 0 and variance 1, and is part of the state: leave it unchanged.
+        `step_size` is h = √(2ε), and `scaled_gradient` is h times the gradient. Do not change `noise` in place.
         """
 
     @abstractmethod
     def _limits(self, target: Target) -> Limits:
-        """What it tolerates on exact gradients."""
+        """Return what this sampler tolerates when the gradients are exact."""
 
     @abstractmethod
     def _noisy_curvature(self, batches: float) -> float:
-        """The curvature at which the noise of one in `batches` of the rows starts to widen the draws.
+        """Return the curvature at which the noise of minibatches starts to widen the draws.
 
-        Where the model is right, that noise has (`batches` - 1) times the curvature as its variance.
+        With so many `batches` a pass, and a model that is right, its variance is (`batches` - 1) times the curvature.
         """
 
     def _noise_allowed(self) -> float:
-        """The curvature times the variance, in curvatures, that it tolerates of independent errors."""
+        """Return the tolerated product of the curvature and the relative variance of independent gradient noise."""
         return self._noisy_curvature(2.0)
 
     def _noise(self, target: Target, shape: torch.Size, generator: torch.Generator) -> Tensor:
         return target.noise(shape, generator)
 
-    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> State:
-        state = {"position": position}
-        if self.step_size is None and isinstance(target, ModelTarget) and target.weighs_rows:
-            state |= start_influence(target)
-        state = evaluated(with_batch(state, target, 0, generator), target)
-        zero, one = torch.zeros_like(state["lp"]), position.new_ones(())
-        state |= {"brake": zero + 1, "divergences": zero, "roughness": zero, "pace": one}
-        state |= dict.fromkeys(("noise", "approach"), torch.zeros_like(position))
-        state["tolerance"] = one * self._limits(target).roughness
-        if self.step_size is not None:
-            return state | {"stride": torch.full_like(position[:1], math.sqrt(2 * self.step_size))}
-        return state | start_tuning(target, state["gradient"], self.precondition, generator)
-
-    def transition(self, state: State, target: Target, generator: torch.Generator) -> State:
-        stride = self._stride(state)
-        kick = state["gradient"] * stride
-        brake, peak = state["brake"], kick.abs().amax(1)
-        if self.step_size is None:
-            alarm = torch.maximum(state["roughness"] / _TOO_ROUGH, peak * brake / _TOO_HARD).nan_to_num_(2.0)
-            brake = (brake * RELEASE).clamp_(max=1.0).div_(alarm.clamp_(1.0, 2.0)).clamp_(min=HARDEST_BRAKE)
-        kick = kick.mul_(brake.unsqueeze(1)).nan_to_num_().clamp_(-_LARGEST_KICK, _LARGEST_KICK)
-        new = evaluated(state | self._move(state, brake.unsqueeze(1) * stride, kick, state["noise"]), target)
-        if not target.minibatched:  # minibatches hide the error, and their steps are far shorter anyway
-            new["roughness"] = roughness(state, new, trapezoid_error(state, new))
-        divergences = state["divergences"] + ~(peak * brake <= _LARGEST_KICK)
-        return new | {
-            "brake": brake,
-            "divergences": divergences,
-            "noise": self._noise(target, kick.shape, generator),
-        }
-
-    def adapt(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
-        t, left = t - self._approach_steps(warmup), warmup - self._approach_steps(warmup)
-        if t < 0:
-            state = approach(state, target)
-            if t == -1:
-                state |= start_tuning(target, state["gradient"], self.precondition, generator)
-            return state
-        before, state = state, self.transition(state, target, generator)
-        if self.step_size is not None:
-            return state
-        if "chance" in state and t % max(_INFLUENCE_EVERY, target.rows // target.batch_size) == 0:
-            assert isinstance(target, ModelTarget)
-            state = measure_influence(state, target)
-            state["uneven"] = self._uneven_curvature(state) > self._even_curvature(target)
-        if t % MEASURE_EVERY:
-            return state
-        limits = self._limits(target)
-        if not target.minibatched:
-            return tune(state, target, t, left, limits, self.precondition)
-        limits, measured = self._annealed(limits, state, target, t / left), state
-        if "chance" in state:  # its steps can be long enough to be rough, which shows on one batch
-            before = evaluated(before, target)
-            rough = roughness(before, state, trapezoid_error(before, state))
-            measured = state | {"roughness": rough * state["uneven"]}
-        return tune(measured, target, t, left, limits, self.precondition) | {"roughness": state["roughness"]}
-
-    def step(self, state: State, target: Target, t: int, warmup: int, generator: torch.Generator) -> State:
-        if t == self._approach_steps(warmup):  # from here on, each transition draws the next one's noise
-            state = state | {"noise": self._noise(target, state["position"].shape, generator)}
-        if t >= warmup and self._paced:
-            factor = self.step_scale * (self.schedule(t - warmup) if self.schedule else 1)
-            state = state | {"pace": torch.full_like(state["pace"], math.sqrt(factor))}
-        return super().step(state, target, t, warmup, generator)
-
     @property
     def replayable(self) -> bool:
         return self.schedule is None and type(self).step is Langevin.step
 
+    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> LangevinState:
+        zeros, one = position.new_zeros(len(position)), position.new_ones(())
+        weighs_rows = self.step_size is None and isinstance(target, ModelTarget) and target.weighs_rows
+        state = LangevinState(
+            **unevaluated(position),
+            noise=torch.zeros_like(position),
+            step_size=torch.full_like(position[:1], math.sqrt(2 * (self.step_size or 0))),
+            step_factor=one,
+            tolerance=one * self._limits(target).error,
+            last_move=torch.zeros_like(position),
+            info=StepInfo(backoff=zeros + 1, relative_error=zeros, divergences=zeros),
+            row_sampling=RowSampling.uniform(target) if weighs_rows else None,
+        )
+        state = evaluated(self.next_batch(state, target, 0, generator), target)
+        return self._start_tuning(state, target, generator) if self.step_size is None else state
+
+    def next_batch(
+        self, state: LangevinState, target: Target, t: int, generator: torch.Generator
+    ) -> LangevinState:
+        state = super().next_batch(state, target, t, generator)
+        return state.row_sampling.resample(state, target, generator) if state.row_sampling else state
+
+    def step(
+        self, state: LangevinState, target: Target, t: int, warmup: int, generator: torch.Generator
+    ) -> Any:
+        if t == self._rprop_steps(warmup):  # from here on, each transition draws the noise of the next
+            state = replace(state, noise=self._noise(target, state.position.shape, generator))
+        if t >= warmup and self._rescales:
+            factor = self.step_scale * (self.schedule(t - warmup) if self.schedule else 1)
+            state = replace(state, step_factor=torch.full_like(state.step_factor, math.sqrt(factor)))
+        return super().step(state, target, t, warmup, generator)
+
+    def transition(self, state: Any, target: Target, generator: torch.Generator) -> LangevinState:
+        step_size = self._scheduled_step_size(state)
+        scaled = state.gradient * step_size
+        backoff, error = state.info.backoff, state.info.relative_error
+        peak = scaled.abs().amax(1)
+        if state.tuning:
+            alarm = torch.maximum(error / _LARGE_ERROR, peak * backoff / _LARGE_GRADIENT).nan_to_num_(2.0)
+            recovered = (backoff * RECOVERY).clamp_(max=1.0)
+            backoff = recovered.div_(alarm.clamp_(1.0, 2.0)).clamp_(min=SMALLEST_BACKOFF)
+        scaled = scaled.mul_(backoff.unsqueeze(1)).nan_to_num_().clamp_(-_GRADIENT_CLIP, _GRADIENT_CLIP)
+        new = evaluated(
+            state, target, **self._move(state, backoff.unsqueeze(1) * step_size, scaled, state.noise)
+        )
+        if not target.minibatched:  # minibatches hide the error, and their steps are far shorter anyway
+            _, error = integration_error(state, new, state.tolerance)
+        divergences = state.info.divergences + ~(peak * backoff <= _GRADIENT_CLIP)
+        info = StepInfo(backoff=backoff, relative_error=error, divergences=divergences)
+        return replace(new, info=info, noise=self._noise(target, scaled.shape, generator))
+
+    def adapt(
+        self, state: LangevinState, target: Target, t: int, warmup: int, generator: torch.Generator
+    ) -> Any:
+        rprop_steps = self._rprop_steps(warmup)
+        if t < rprop_steps:
+            state, move = rprop_step(state, state.last_move, target)
+            state = replace(state, last_move=move)
+            return self._start_tuning(state, target, generator) if t == rprop_steps - 1 else state
+        t, warmup = t - rprop_steps, warmup - rprop_steps
+        before, state = state, self.transition(state, target, generator)
+        if state.row_sampling and t % max(_INFLUENCE_EVERY, target.rows // target.batch_size) == 0:
+            assert isinstance(target, ModelTarget)
+            sampling = state.row_sampling.measured(state.position, target)
+            pays = self._noise_allowed() / sampling.batch_noise > self._uniform_curvature(target)
+            state = replace(state, row_sampling=replace(sampling, in_use=pays))
+        if state.tuning is None or t % _TUNE_EVERY:
+            return state
+        error = state.info.relative_error
+        if state.row_sampling:  # weighted batches allow steps so long that their error shows on one batch
+            _, error = integration_error(evaluated(before, target), state, state.tolerance)
+            error = error * state.row_sampling.in_use
+        error = error.square() / state.info.backoff**3  # what it would have been without the backoff
+        limits = self._annealed_limits(state, target, t / warmup)
+        tuning = state.tuning.updated(
+            state, state.step_size, error, target, t, warmup, limits, self.precondition
+        )
+        return replace(state, tuning=tuning, step_size=tuning.step_size(target, self.precondition))
+
+    def _start_tuning(
+        self, state: LangevinState, target: Target, generator: torch.Generator
+    ) -> LangevinState:
+        tuning = Tuning.cautious(target, state.gradient, self.precondition, generator)
+        return replace(state, tuning=tuning, step_size=tuning.step_size(target, self.precondition))
+
     @property
-    def _paced(self) -> bool:
-        """Whether strides are scaled after warm-up, by the state's "pace"."""
+    def _rescales(self) -> bool:
+        """Whether the state's `step_factor` can differ from 1."""
         return self.schedule is not None or self.step_scale != 1
 
-    def _stride(self, state: State) -> Tensor:
-        return state["stride"] * state["pace"] if self._paced else state["stride"]
+    def _scheduled_step_size(self, state: LangevinState) -> Tensor:
+        return state.step_size * state.step_factor if self._rescales else state.step_size
 
-    def _approach_steps(self, warmup: int) -> int:
-        return approach_steps(warmup) if self.step_size is None else 0
+    def _rprop_steps(self, warmup: int) -> int:
+        return min(100, warmup // 8) if self.step_size is None else 0
 
-    def _even_curvature(self, target: Target) -> float:
+    def _uniform_curvature(self, target: Target) -> float:
         return self._noisy_curvature(target.rows / target.batch_size)
 
-    def _uneven_curvature(self, state: State) -> Tensor:
-        return self._noise_allowed() / state["batch_noise"]
-
-    def _annealed(self, limits: Limits, state: State, target: Target, progress: float) -> Limits:
-        """Steps that minibatches leave unbiased are too short to reach the posterior, so warm-up starts hot."""
-        noisy: float | Tensor = self._even_curvature(target)
-        if "chance" in state:
-            noisy = self._uneven_curvature(state).clamp(min=noisy).to(target.dtype)
+    def _annealed_limits(self, state: LangevinState, target: Target, progress: float) -> Limits:
+        """Steps that minibatches leave unbiased are too short to reach the posterior, so their warm-up starts hot."""
+        limits = self._limits(target)
+        if not target.minibatched:
+            return limits
+        noisy: float | Tensor = self._uniform_curvature(target)
+        if state.row_sampling:
+            noisy = (self._noise_allowed() / state.row_sampling.batch_noise).clamp(min=noisy).to(target.dtype)
         cold = 1 / (1 / limits.curvature + 1 / noisy)
         cooled = min(max((progress - _COOLING[0]) / (_COOLING[1] - _COOLING[0]), 0.0), 1.0)
         return limits._replace(curvature=limits.curvature ** (1 - cooled) * cold**cooled)

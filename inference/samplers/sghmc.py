@@ -1,46 +1,72 @@
 """Stochastic gradient Hamiltonian Monte Carlo."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from pyrogrove.inference.adaptation.tuning import Limits, roughness, trapezoid_error
-from pyrogrove.inference.backend import Length, State, evaluated
-from pyrogrove.inference.samplers.langevin import HARDEST_BRAKE, RELEASE, Langevin
+from pyrogrove.inference.adaptation.tuning import Limits, integration_error
+from pyrogrove.inference.backend import Length, evaluated
+from pyrogrove.inference.samplers.langevin import (
+    RECOVERY,
+    SMALLEST_BACKOFF,
+    Langevin,
+    LangevinState,
+    StepInfo,
+)
+from pyrogrove.inference.state import accept_where, saved_as
 from pyrogrove.inference.targets import Target
 
-_AMPLE_SIZE = 1000
+_AMPLE_SIZE = 1000  # coordinates; a smaller model tolerates less integration error
 _LOW_FRICTION = 0.1
-#: A step must pass the Metropolis test if it is so many times rougher than tolerated, or gains this much energy.
-_ROUGH, _UNSTABLE = 3.0, 3.0
-#: Refusals are counted with this memory. One that takes the count past the second number brakes by the third.
-_MEMORY, _STUCK, _BRAKING = 0.9, 2.5, 0.7
-_EXCHANGES = 3  # offers in one `jump`, each at the cost of a step
+#: A step must pass a Metropolis test if its relative integration error or its gain in energy exceeds these.
+_LARGE_ERROR, _LARGE_ENERGY_GAIN = 3.0, 3.0
+#: The count of rejections decays by the first factor a step. One that takes it past the second number cuts the step
+#: size by the third.
+_MEMORY, _MANY_REJECTIONS, _BACKOFF = 0.9, 2.5, 0.7
+_EXCHANGES = 3  # proposals in one `jump`, each of which costs as much as a step
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGHMCState(LangevinState):
+    """A Langevin state with a momentum, and with each chain's decaying count of recent rejections."""
+
+    momentum: Tensor
+    rejections: Tensor = saved_as("refusals")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SGHMC(Langevin):
-    """Langevin dynamics with momentum (Chen, Fox and Guestrin 2014), preconditioned.
+    """Preconditioned Langevin dynamics with momentum (Chen, Fox and Guestrin 2014). This is the default sampler.
 
-    With the stride h = √(2ε) and a = 1 - `friction`, a step is
+    With h = √(2ε) and a = 1 - `friction`, a step is
 
         p ← p + h ∇log p(θ);   p' ← a p + N(0, 1 - a²);   θ ← θ + h (p + p') / 2
 
-    This is the BAOAB splitting (Leimkuhler and Matthews 2013), whose draws from a Gaussian are exact at any
-    stable step. `friction` is the share of momentum lost in a step. Also takes `step_size`, `step_scale` and
-    `schedule`.
+    This is the BAOAB splitting (Leimkuhler and Matthews 2013), whose draws from a Gaussian are exact at any stable step
+    size. What would bias it is a rare large error in energy. So with tuned step sizes and exact gradients, a step with
+    an unusual error must pass a Metropolis test, or else the chain turns back.
 
-    With tuned steps and exact gradients, a step with an unusual error in energy must pass a Metropolis test, or
-    the chain turns back. Rare large errors are what would bias it.
+    Parameters
+    ----------
+    step_size : float, default=None
+        A fixed ε for every coordinate. With None, warm-up tunes one for each coordinate.
+    step_scale : float, default=1.0
+        A factor on ε after warm-up. Below 1, the bias is smaller and the mixing slower.
+    schedule : PolynomialDecay or Cyclical, default=None
+        How ε changes after warm-up. With None, it is constant.
+    friction : float, default=0.02
+        The share of the momentum that is lost in a step, above 0 and at most 1.
     """
 
+    # Frictions of 0.006 and 0.06 gave no clear gain over 0.02 on the Haxby study, and 0.06 also fitted worse.
     friction: float = 0.02
 
     name: ClassVar[str] = "sghmc"
     default_length: ClassVar[Length] = Length(warmup=1200, draws=200, thin=34)
+    state_type: ClassVar[type] = SGHMCState
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,82 +75,86 @@ class SGHMC(Langevin):
 
     @property
     def _refreshed(self) -> float:
+        """The share of the momentum's variance that a step replaces with noise."""
         return 1 - (1 - self.friction) ** 2
 
-    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> State:
+    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> SGHMCState:
         state = super().start(target, position, generator)
-        return state | {"momentum": target.noise(position.shape, generator), "refusals": state["divergences"]}
+        momentum = target.noise(position.shape, generator)
+        return SGHMCState(**vars(state), momentum=momentum, rejections=torch.zeros_like(state.lp))
 
-    def transition(self, state: State, target: Target, generator: torch.Generator) -> State:
-        if not self._guarded(target):
+    def transition(self, state: SGHMCState, target: Target, generator: torch.Generator) -> LangevinState:
+        if not self._uses_metropolis(target):
             return super().transition(state, target, generator)
-        brake = state["brake"]
-        stride = self._stride(state) * brake.unsqueeze(1)
-        kick = state["gradient"] * stride
-        new = evaluated(state | self._move(state, stride, kick, state["noise"]), target)
-        error = trapezoid_error(state, new)
-        rough = roughness(state, new, error)
-        # The leapfrog's gain in energy. A step and its reverse are alike usual or not, which keeps the test fair.
-        rise = stride.mul_(new["gradient"]).square_().sub_(kick.square_()).sum(1).div_(8).sub_(error)
-        taken = ((rough <= _ROUGH) & (rise <= _UNSTABLE)) | (_log_chance(state, generator) < -rise)
-        refused = ~taken
-        if target.device.type != "cpu" or refused.any():  # a GPU must not be asked
-            back = {name: state[name] for name in ("position", "gradient", "lp")} | {
-                "momentum": -new["momentum"]
-            }
-            new |= {name: _either(refused, x, new[name]) for name, x in back.items()}
-        refusals = torch.add(refused, state["refusals"], alpha=_MEMORY)
-        brake = torch.where(refused & (refusals > _STUCK), brake * _BRAKING, brake * RELEASE)
-        return new | {
-            "roughness": rough,
-            "refusals": refusals,
-            "divergences": state["divergences"] + (brake < HARDEST_BRAKE),
-            "brake": brake.clamp(HARDEST_BRAKE, 1.0),
-            "noise": self._noise(target, kick.shape, generator),
-        }
+        backoff = state.info.backoff
+        step_size = self._scheduled_step_size(state) * backoff.unsqueeze(1)
+        scaled = state.gradient * step_size
+        new = evaluated(state, target, **self._move(state, step_size, scaled, state.noise))
+        error, relative_error = integration_error(state, new, state.tolerance)
+        # This is the leapfrog's gain in energy. A step is unusual just when its reverse is, which keeps the test fair.
+        gain = step_size.mul_(new.gradient).square_().sub_(scaled.square_()).sum(1).div_(8).sub_(error)
+        usual = (relative_error <= _LARGE_ERROR) & (gain <= _LARGE_ENERGY_GAIN)
+        accepted = usual | (_log_uniform(state, generator) < -gain)
+        rejected = ~accepted
+        if target.device.type != "cpu" or rejected.any():  # on a GPU, `any` would make the host wait
+            new = accept_where(accepted, new, replace(state, momentum=-new.momentum))
+        rejections = torch.add(rejected, state.rejections, alpha=_MEMORY)
+        backoff = torch.where(
+            rejected & (rejections > _MANY_REJECTIONS), backoff * _BACKOFF, backoff * RECOVERY
+        )
+        info = StepInfo(
+            backoff=backoff.clamp(SMALLEST_BACKOFF, 1.0),
+            relative_error=relative_error,
+            divergences=state.info.divergences + (backoff < SMALLEST_BACKOFF),
+        )
+        return replace(
+            new, info=info, rejections=rejections, noise=self._noise(target, scaled.shape, generator)
+        )
 
-    def jump(self, state: State, target: Target, generator: torch.Generator) -> State:
-        if not self._guarded(target) or (mirrored := target.mirrored(state["position"], generator)) is None:
+    def jump(self, state: SGHMCState, target: Target, generator: torch.Generator) -> SGHMCState:
+        mirrored = self._uses_metropolis(target) and target.mirrored(state.position, generator)
+        if not mirrored:
             return state
-        new = evaluated({"position": mirrored[0], "momentum": state["momentum"] * mirrored[1]}, target)
-        state = _offered(state, new, 0.0, generator)
+        position, signs = mirrored
+        new = evaluated(state, target, position=position, momentum=state.momentum * signs)
+        state = accept_where(_log_uniform(state, generator) < new.lp - state.lp, new, state)
         for _ in range(_EXCHANGES):
-            if (exchanged := target.exchanged(state["position"], generator)) is None:
+            if (exchanged := target.exchanged(state.position, generator)) is None:
                 break
-            new = evaluated({"position": exchanged[0]}, target)
-            # What is independent of the position, and so may stay, is the momentum after half of the next kick.
-            half = self._stride(state) * state["brake"].unsqueeze(1) / 2
-            new["momentum"] = torch.addcmul(state["momentum"], half, state["gradient"] - new["gradient"])
-            state = _offered(state, new, exchanged[1], generator)
+            position, log_ratio = exchanged
+            new = evaluated(state, target, position=position)
+            # The momentum is independent of the position, and so may stay, only after half of the next gradient step.
+            half = self._scheduled_step_size(state) * state.info.backoff.unsqueeze(1) / 2
+            new = replace(new, momentum=torch.addcmul(state.momentum, half, state.gradient - new.gradient))
+            state = accept_where(_log_uniform(state, generator) < new.lp - state.lp + log_ratio, new, state)
         return state
 
-    def _guarded(self, target: Target) -> bool:
-        """Metropolis tests need exact densities, and a user's fixed step asks for the plain algorithm."""
+    def _uses_metropolis(self, target: Target) -> bool:
+        """Metropolis tests need exact densities, and a user who fixes the step size asks for the plain algorithm."""
         return self.step_size is None and not target.minibatched
 
     def _noise(self, target: Target, shape: torch.Size, generator: torch.Generator) -> Tensor:
-        """Momentum that adds up many steps' noise is normal whatever that is, and random bytes cost a fifth."""
+        """At low friction the momentum sums many steps' noise, so uniform bytes serve, at a fifth of the cost."""
         if self.friction > _LOW_FRICTION or target.device.type != "cpu":
             return super()._noise(target, shape, generator)
-        words = torch.empty(-(-shape.numel() // 8), dtype=torch.int64, device="cpu").random_(
-            -(2**63), None, generator=generator
-        )
+        words = torch.empty(math.ceil(shape.numel() / 8), dtype=torch.int64, device="cpu")
+        words.random_(-(2**63), None, generator=generator)
         uniform = words.view(torch.int8)[: shape.numel()].view(shape).to(target.dtype)
         return uniform.add_(0.5).mul_(math.sqrt(12 / (256**2 - 1)))
 
-    def _move(self, state: State, stride: Tensor, kick: Tensor, noise: Tensor) -> State:
-        kicked = state["momentum"] + kick
-        momentum = noise.mul(math.sqrt(self._refreshed)).add_(kicked, alpha=1 - self.friction)
-        position = torch.addcmul(state["position"], stride, kicked.add_(momentum), value=0.5)
+    def _move(
+        self, state: SGHMCState, step_size: Tensor, scaled_gradient: Tensor, noise: Tensor
+    ) -> dict[str, Tensor]:
+        pushed = state.momentum + scaled_gradient
+        momentum = noise.mul(math.sqrt(self._refreshed)).add_(pushed, alpha=1 - self.friction)
+        position = torch.addcmul(state.position, step_size, pushed.add_(momentum), value=0.5)
         return {"position": position, "momentum": momentum}
 
     def _limits(self, target: Target) -> Limits:
-        # Heat from rough gradients leaves only by friction, and few coordinates have little room for it.
-        tolerated = 2.5 * math.sqrt(self._refreshed * min(1.0, target.size / _AMPLE_SIZE))
-        step = (
-            0.35 if target.minibatched else 0.5
-        )  # only exact gradients have the Metropolis test behind them
-        return Limits(curvature=1.0, step=step, roughness=tolerated)  # stable up to a curvature of 4
+        # Only friction removes the heat of integration errors, and few coordinates have little room for it.
+        error = 2.5 * math.sqrt(self._refreshed * min(1.0, target.size / _AMPLE_SIZE))
+        # The dynamics are stable up to a curvature of 4. Only exact gradients have the Metropolis test behind them.
+        return Limits(curvature=1.0, scale=0.35 if target.minibatched else 0.5, error=error)
 
     def _noise_allowed(self) -> float:
         return 0.07 * self._refreshed  # the share by which the stiffest direction may widen
@@ -137,17 +167,8 @@ class SGHMC(Langevin):
         return max(independent, (math.sqrt(b**2 + 4 * a * independent) - b) / (2 * a))
 
 
-def _offered(state: State, new: State, log_ratio: Tensor | float, generator: torch.Generator) -> State:
-    """The state after a Metropolis–Hastings test of each chain's `new` entries."""
-    taken = _log_chance(state, generator) < new["lp"] - state["lp"] + log_ratio
-    return state | {name: _either(taken, x, state[name]) for name, x in new.items()}
-
-
-def _log_chance(state: State, generator: torch.Generator) -> Tensor:
-    lp = state["lp"]
-    return torch.rand(lp.shape, generator=generator, dtype=lp.dtype, device=lp.device).log_()
-
-
-def _either(first: Tensor, one: Tensor, other: Tensor) -> Tensor:
-    """Each chain's part of `one` where `first` holds, and else of the `other`."""
-    return torch.where(first.view(-1, *[1] * (one.dim() - 1)), one, other)
+def _log_uniform(state: SGHMCState, generator: torch.Generator) -> Tensor:
+    """Draw the logarithm of a uniform number for each chain, for a Metropolis test."""
+    return torch.rand(
+        state.lp.shape, generator=generator, dtype=state.lp.dtype, device=state.lp.device
+    ).log_()

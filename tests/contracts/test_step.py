@@ -10,6 +10,7 @@ import pyrogrove
 from pyrogrove.inference import HMC, SGHMC, SGLD, Cyclical, sample
 from pyrogrove.inference.backend import Backend, Length, evaluated
 from pyrogrove.inference.sampling import BACKENDS
+from pyrogrove.inference.state import flatten, unflatten
 from pyrogrove.inference.targets import ModelTarget
 from pyrogrove.models import Gaussian
 from pyrogrove.models.whitened import WhitenedModel
@@ -17,7 +18,10 @@ from pyrogrove.models.whitened import WhitenedModel
 
 @dataclass(frozen=True)
 class MALA(Backend):
-    """The Metropolis-adjusted Langevin algorithm, whose step is tuned to accept this share of its moves."""
+    """The Metropolis-adjusted Langevin algorithm, whose step is tuned to accept this share of its moves.
+
+    Its state is a plain dictionary, which is the shortest way to try an idea. The built-in back ends use dataclasses.
+    """
 
     accept: float = 0.57
 
@@ -94,7 +98,7 @@ def test_it_fits_resumes_reports_and_is_saved(tmp_path):
 EACH = [(backend, None) for backend in (MALA(), *BACKENDS.values())]
 EACH += [
     (backend, 4)
-    for backend in (*BACKENDS.values(), SGLD(schedule=Cyclical(3)))
+    for backend in (MALA(), *BACKENDS.values(), SGLD(schedule=Cyclical(3)))
     if "n_steps" not in backend.statistics
 ]
 
@@ -104,12 +108,49 @@ def test_the_state_keeps_its_keys_and_shapes_and_is_never_changed_in_place(backe
     problem, generator = target(batch_size), torch.Generator().manual_seed(0)
     state, layouts = backend.start(problem, problem.initial(2, generator), generator), []
     for t in range(20):
-        copy = {name: x.clone() for name, x in state.items()}
+        copy = {name: x.clone() for name, x in flatten(state).items()}
         new = backend.step(state, problem, t, 16, generator)
-        torch.testing.assert_close(state, copy, rtol=0, atol=0)
+        torch.testing.assert_close(flatten(state), copy, rtol=0, atol=0)
         state = new
-        layouts.append({name: (x.shape, x.dtype) for name, x in state.items()})
+        layouts.append({name: (x.shape, x.dtype) for name, x in flatten(state).items()})
     assert all(layout == layouts[0] for layout in layouts)
+
+
+LANGEVIN_KEYS = "position lp gradient noise stride pace tolerance approach brake roughness divergences"
+TUNING_KEYS = "site share step ceiling square probe"
+
+
+@pytest.mark.parametrize(
+    ("backend", "batch_size", "keys"),
+    [
+        (SGLD(step_size=0.01), 4, f"{LANGEVIN_KEYS} order rows"),
+        (SGLD(), 4, f"{LANGEVIN_KEYS} {TUNING_KEYS} order rows weights chance influence batch_noise uneven"),
+        (SGHMC(), None, f"{LANGEVIN_KEYS} {TUNING_KEYS} momentum refusals"),
+        (
+            HMC(),
+            None,
+            "position lp gradient step_size mean variance square acceptance_rate n_steps energy divergences",
+        ),
+    ],
+)
+def test_the_flat_state_has_the_keys_of_released_files_and_gives_the_state_back(backend, batch_size, keys):
+    problem, generator = target(batch_size), torch.Generator().manual_seed(0)
+    state = backend.start(problem, problem.initial(2, generator), generator)
+    assert sorted(flatten(state)) == sorted(keys.split())
+    assert unflatten(backend.state_type, flatten(state)) == state
+
+
+def test_divergences_during_warm_up_do_not_count():
+    class Clumsy(MALA):
+        statistics = ("lp", "divergences")
+
+        def start(self, target, position, generator):
+            return super().start(target, position, generator) | {"divergences": torch.zeros(len(position))}
+
+        def adapt(self, state, target, t, warmup, generator):
+            return state | {"divergences": state["divergences"] + 1}
+
+    assert not sample(target(), Clumsy(), warmup=3, draws=2, random_state=0).stats["diverging"].any()
 
 
 @pytest.mark.parametrize("backend", [SGHMC(), SGLD(), HMC(), MALA()], ids=lambda x: x.name)
@@ -121,7 +162,7 @@ def test_after_warm_up_a_run_is_the_transition_alone(backend):
     alone, own = state, torch.Generator().set_state(generator.get_state())
     for t in range(10, 15):
         state, alone = backend.step(state, problem, t, 10, generator), backend.transition(alone, problem, own)
-    torch.testing.assert_close(alone, state, rtol=0, atol=0)
+    torch.testing.assert_close(flatten(alone), flatten(state), rtol=0, atol=0)
 
 
 def test_a_back_end_that_writes_its_whole_step_still_runs():

@@ -96,7 +96,7 @@ def assert_gaussian(draws, mean, covariance, bias):
         # From the spread of whole chains, or of long stretches: an ESS is too hopeful for chains that oscillate.
         batches = moments.reshape(max(len(moments), 10), -1, moments.shape[-1]).mean(1)
         error = batches.std(0, ddof=1) / np.sqrt(len(batches))
-        assert error.max() < 0.2, "too few effective draws for the check to mean anything"
+        assert error.max() < 0.2, "the effective sample size is too small for the check to mean anything"
         assert np.all(np.abs(moments.mean((0, 1))) < 4 * error + allowed), moments.mean((0, 1))
 
 
@@ -177,7 +177,7 @@ def test_sgld_with_a_given_step_is_algorithm_1():
     state = sampler.start(target, position, generator)
     noise = torch.randn(1, 3, generator=torch.Generator().set_state(generator.get_state()))
     expected = position + 0.01 * target.value_and_gradient(position)[1] + 0.02**0.5 * noise
-    torch.testing.assert_close(sampler.step(state, target, 0, 0, generator)["position"], expected)
+    torch.testing.assert_close(sampler.step(state, target, 0, 0, generator).position, expected)
 
 
 def test_too_long_a_step_is_reported_as_diverging():

@@ -160,7 +160,7 @@ def test_a_damaged_checkpoint_is_refused(fault, tmp_path):
     saved = torch.load(path)
     done = saved["progress"]
     if fault == "bit":
-        draws = done["kept"]["position"].numpy().tobytes()
+        draws = done["trace"]["position"].numpy().tobytes()
         path.write_bytes(path.read_bytes().replace(draws, bytes([draws[0] ^ 1]) + draws[1:]))
     elif fault == "compressed":
         with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as old, zipfile.ZipFile(path, "w") as new:

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pyrogrove import STGPRegressor, SVNNClassifier, SVNNRegressor
 from pyrogrove.inference import HMC, NUTS, SGHMC, SGLD, Cyclical, sample
-from pyrogrove.inference.replay import Replay, replay_of
+from pyrogrove.inference.replay import record, replay_of
 from pyrogrove.inference.targets import ModelTarget, gradient_error
 from pyrogrove.models.likelihoods.outcome import FAMILIES
 
@@ -26,18 +26,17 @@ def target(device="cpu", images=X):
     return SVNNRegressor(device=device)._prepare(images, Y, None).target
 
 
-def rehearsed(work, generator):
-    """Stands in for a graph: it too runs the work first, and can then only repeat it on the same memory."""
-    work()
-    return work
+def imitate_capture(function, generator):
+    """Like a CUDA graph, this runs the function first, and can then only repeat it on the same memory."""
+    function()
+    return function
 
 
 @pytest.mark.parametrize("backend", [SGHMC(), SGHMC(step_scale=0.5), SGLD()], ids=str)
 def test_replayed_steps_give_the_draws_of_eager_ones(backend, monkeypatch):
     eager, made = sample(target(), backend, **LENGTH), []
-    monkeypatch.setattr(
-        "pyrogrove.inference.loop.replay_of", lambda *a: made.append(1) or Replay(*a, rehearsed)
-    )
+    monkeypatch.setattr("pyrogrove.inference.replay._capture", imitate_capture)
+    monkeypatch.setattr("pyrogrove.inference.loop.replay_of", lambda *a: made.append(1) or record(*a))
     replayed = sample(target(), backend, **LENGTH)
     assert made == [1] and replayed.draws.equals(eager.draws) and replayed.stats.equals(eager.stats)
 
@@ -63,7 +62,7 @@ def test_a_step_without_the_output_layer_never_reads_the_device(family):
     state = SGHMC().start(meta, meta.initial(2, generator), generator)
     for t in range(3):
         state = SGHMC().step(state, meta, t, 2, generator)
-    assert meta.recorded(state["position"], generator).device.type == "meta"
+    assert meta.recorded(state.position, generator).device.type == "meta"
 
 
 def test_a_device_whose_gradient_differs_is_said_aloud(monkeypatch):
@@ -105,7 +104,7 @@ def test_a_cuda_graph_makes_the_eager_steps():
     for _ in range(5):
         eager = SGHMC().transition(eager, there, generator)
     generator.set_state(before)
-    torch.testing.assert_close(replay(state, 5)["position"], eager["position"], rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(replay(state, 5).position, eager.position, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.gpu

@@ -1,14 +1,14 @@
 """Minibatches that favour influential rows are unbiased, far less noisy, and give the right posterior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import torch
 
 from pyrogrove.inference import SGHMC, sample
-from pyrogrove.inference.adaptation.influence import measure_influence, start_influence
-from pyrogrove.inference.backend import evaluated, with_batch
+from pyrogrove.inference.adaptation.influence import RowSampling
+from pyrogrove.inference.backend import evaluated
 from pyrogrove.inference.targets import ModelTarget
 from pyrogrove.models import Bernoulli
 from pyrogrove.models.whitened import WhitenedModel
@@ -32,22 +32,22 @@ Y = (torch.tensor(RNG.logistic(size=2000)) < X @ TRUTH).float()
 
 def test_weighted_batches_are_unbiased_and_their_noise_is_as_measured():
     target, generator = ModelTarget(Logistic(), [X], Y, batch_size=200), torch.Generator().manual_seed(0)
-    state = {"position": TRUTH[None]} | start_influence(target)
+    sampling = RowSampling.uniform(target)
     for _ in range(80):
-        state = measure_influence(state, target)
-    assert float(state["chance"].sum()) == pytest.approx(200) and state["chance"].max() <= 1
+        sampling = sampling.measured(TRUTH[None], target)
+    assert float(sampling.probability.sum()) == pytest.approx(200) and sampling.probability.max() <= 1
+    start = SGHMC().start(target, TRUTH[None], torch.Generator())
 
-    def errors(uneven):
-        batches = (
-            with_batch(state | {"uneven": torch.tensor(uneven)}, target, 0, generator) for _ in range(1500)
-        )
+    def errors(in_use):
+        state = replace(start, row_sampling=replace(sampling, in_use=torch.tensor(in_use)))
+        batches = (SGHMC().next_batch(state, target, 0, generator) for _ in range(1500))
         exact = target.value_and_gradient(TRUTH[None])[1]
-        return torch.cat([evaluated(batch, target)["gradient"] - exact for batch in batches])
+        return torch.cat([evaluated(batch, target).gradient - exact for batch in batches])
 
     even, uneven = errors(False), errors(True)
     assert torch.all(uneven.mean(0).abs() < 4 * uneven.std(0) / 1500**0.5)
     share = float(uneven.var(0).sum() / even.var(0).sum())
-    assert share < 0.05 and share == pytest.approx(float(state["batch_noise"]) / 9, rel=0.5)
+    assert share < 0.05 and share == pytest.approx(float(sampling.batch_noise) / 9, rel=0.5)
 
 
 def test_minibatch_chains_mix_and_find_a_posterior_known_by_quadrature():
