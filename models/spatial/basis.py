@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -12,15 +13,42 @@ from pyrogrove.models.spatial.tables import interpolate, look_up
 from pyrogrove.models.spatial.workspace import Workspace
 from pyrogrove.models.tensors import HoldsArrays
 
-#: The tables of a new prior span this many deviations of their latent, either side of zero.
+#: The tables of a new prior span this many standard deviations of their latent on either side of zero.
 REACH = 4.0
 
 
-@dataclass(frozen=True)
-class Basis(HoldsArrays):
-    """Standard normal coefficients to a Gaussian field of unit variance at every voxel.
+#: A field (chains, nodes, units), with the function that turns a gradient in it into the gradients in its coefficients
+#: and in the length scale's latent.
+FieldAndPullback = tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]]
 
-    Only this class and `build_basis` know that it is a product of axes.
+
+class FieldOperator(HoldsArrays):
+    """What `Basis` and `SpectralBasis` share. Each maps standard normal coefficients to a field of unit variance."""
+
+    length_scales: np.ndarray
+    index: np.ndarray
+    voxel_scale: np.ndarray
+    reach: float
+    #: What a report calls the functions, and the paper that it cites for them.
+    description: ClassVar[str] = "basis functions"
+    reference: ClassVar[str | None] = None
+
+    @property
+    def learns_length_scale(self) -> bool:
+        """Whether `field` needs the length scale's latent."""
+        return len(self.length_scales) > 1
+
+    def _at_length_scale(self, table: np.ndarray, length_scale_z: Tensor | None, like: Tensor) -> Tensor:
+        return interpolate(self.tensor(table, like), length_scale_z, self.reach)
+
+    def _at_voxels(self, at_nodes: Tensor) -> Tensor:
+        at_voxels = at_nodes.index_select(1, self.tensor(self.index, at_nodes))
+        return at_voxels * self.tensor(self.voxel_scale, at_nodes).unsqueeze(-1)
+
+
+@dataclass(frozen=True)
+class Basis(FieldOperator):
+    """The basis of a product kernel on a box of nodes. Only this class and `build_basis` know that it is a product.
 
     Attributes
     ----------
@@ -28,11 +56,11 @@ class Basis(HoldsArrays):
         For each axis, (length scales, nodes, functions): eigenfunctions times the roots of their eigenvalues.
         A fitted model keeps them, since another machine's decomposition may choose other signs.
     length_scales
-        One value, or a table over the latent of a learnt length scale.
+        The one length scale, or a table over the latent of a learnt length scale.
     index
         Each voxel's position in the flattened box.
     voxel_scale
-        What standardises the field at each voxel.
+        The factor that gives the field unit variance at each voxel.
     kept
         Under a truncation by total degree, each coefficient's position among all products of functions.
     reach
@@ -56,10 +84,10 @@ class Basis(HoldsArrays):
         """The number of nodes in the box."""
         return math.prod(self.nodes_an_axis)
 
-    @property
-    def learns_length_scale(self) -> bool:
-        """Whether `field` needs the length scale's latent."""
-        return len(self.length_scales) > 1
+    @cached_property
+    def part_of_function(self) -> np.ndarray:
+        """The connected part on which each function lies. A box is one part."""
+        return np.zeros(self.size, int)
 
     @property
     def _products(self) -> int:
@@ -68,7 +96,7 @@ class Basis(HoldsArrays):
 
     @property
     def functions_an_axis(self) -> list[int]:
-        """How finely the field can vary along each axis of the box."""
+        """The number of functions along each axis, which limits how finely the field can vary."""
         return [factor.shape[-1] for factor in self.factors]
 
     @property
@@ -76,21 +104,16 @@ class Basis(HoldsArrays):
         """The shape of the box."""
         return [factor.shape[-2] for factor in self.factors]
 
-    def at_length_scale(self, table: Tensor, length_scale_z: Tensor | None) -> Tensor:
-        """Each chain's row of a table that has one for each of the `length_scales`."""
-        return interpolate(table, length_scale_z, self.reach)
-
     def at(self, nodes: Sequence[np.ndarray], index: np.ndarray) -> "Basis":
-        """The same field on the box of these `nodes` of each axis, at the positions `index` in that."""
-        factors = tuple(factor[:, some] for factor, some in zip(self.factors, nodes, strict=True))
-        factors = tuple(map(np.ascontiguousarray, factors))
+        """Restrict the field to the box of these `nodes` of each axis, and to the positions `index` in that box."""
+        factors = tuple(factor.take(some, axis=1) for factor, some in zip(self.factors, nodes, strict=True))
         scale = np.ones(len(index), np.float32)
         if self.kept is not None:
             scale = unit_scale([factor[0] for factor in factors], self.kept, index)
         return replace(self, factors=factors, index=index, voxel_scale=scale)
 
     def field(self, coefficients: Tensor, length_scale_z: Tensor | None = None) -> Tensor:
-        """Coefficients (chains, units, size) to the field, (chains, voxels, units).
+        """Turn coefficients (chains, units, size) into the field (chains, voxels, units).
 
         Each product consumes the last axis and puts its nodes first, so that nothing is ever transposed:
         (units, l1, l2) -> (n2, units, l1) -> (n1, n2, units).
@@ -99,18 +122,14 @@ class Basis(HoldsArrays):
         if self.kept is not None:
             x = x.new_zeros(chains, units, self._products).index_copy(2, self.tensor(self.kept, x), x)
         for table in reversed(self.factors):
-            factor = self.at_length_scale(self.tensor(table, x), length_scale_z)
+            factor = self._at_length_scale(table, length_scale_z, x)
             x = factor @ x.reshape(chains, -1, table.shape[-1]).mT
-        at_voxels = x.reshape(chains, -1, units).index_select(1, self.tensor(self.index, x))
-        return at_voxels * self.tensor(self.voxel_scale, x).unsqueeze(-1)
+        return self._at_voxels(x.reshape(chains, -1, units))
 
     def at_nodes(
         self, coefficients: np.ndarray, length_scale_z: Any, workspace: Workspace
-    ) -> tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]]:
-        """`field` on arrays, before `index` and `voxel_scale`: (chains, nodes, units), taken from `workspace`.
-
-        With it comes the function from a gradient in that to those in the coefficients and the length scale.
-        """
+    ) -> FieldAndPullback:
+        """Compute `field` on arrays, before `index` and `voxel_scale` apply. Its memory is taken from `workspace`."""
         x, (chains, units), dtype = coefficients, coefficients.shape[:2], coefficients.dtype
         if self.kept is not None:
             x = np.zeros((chains, units, self._products), dtype)
@@ -121,11 +140,8 @@ class Basis(HoldsArrays):
             x = x.reshape(chains, -1, factor.shape[2])
             stages.append((factor, slope, None if slope is None else x))
             last = len(stages) == len(self.factors)
-            x = np.matmul(
-                factor,
-                x.mT,
-                out=workspace.take((chains, factor.shape[1], x.shape[1]), dtype) if last else None,
-            )
+            out = workspace.take((chains, factor.shape[1], x.shape[1]), dtype) if last else None
+            x = np.matmul(factor, x.mT, out=out)
 
         def pullback(grad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             grad_length = np.zeros(chains, dtype)
@@ -140,8 +156,24 @@ class Basis(HoldsArrays):
         return x.reshape(chains, -1, units), pullback
 
 
+class IdentityBasis:
+    """The basis of independent weights, in the form that the compiled products take."""
+
+    reach = 0.0
+
+    def __init__(self, nodes: int) -> None:
+        self.nodes, self.index, self.voxel_scale = nodes, np.arange(nodes), np.ones(nodes, np.float32)
+
+    def at_nodes(
+        self, coefficients: np.ndarray, length_scale_z: Any, workspace: Workspace
+    ) -> FieldAndPullback:
+        field = workspace.take(coefficients.mT.shape, coefficients.dtype)
+        np.copyto(field, coefficients.mT)
+        return field, lambda grad: (grad.mT.copy(), np.zeros(len(grad), grad.dtype))
+
+
 def unit_scale(factors: Sequence[np.ndarray], kept: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """What standardises, at `index`, the field of the `kept` products of `factors` (nodes, functions)."""
+    """Return what gives unit variance, at `index`, to the field of the `kept` products of `factors`."""
     variance = np.zeros([factor.shape[1] for factor in factors])
     variance.flat[kept] = 1
     for factor in factors:

@@ -1,6 +1,6 @@
 """A grid no finer than the basis can use, and the interpolation that defines every voxel's weight from it.
 
-With weights P w, an image's product is (x P) w. So x P is taken once, and the coarse model is exact.
+With the weights P w, an image's product is (x P) w. So x P is computed once, and the coarse model is exact.
 """
 
 import itertools
@@ -25,10 +25,10 @@ NO_VOXELS = np.zeros(0, np.int64)
 
 @dataclass(frozen=True, eq=False)
 class Interpolation(HoldsArrays):
-    """Each voxel as a mean of the nodes `corners`, weighted by `shares`; both are (voxels, corners of a cell).
+    """The matrix P. Each voxel is a mean of the nodes `corners`, weighted by `shares`; both are (voxels, corners).
 
-    `steps` is the width of a cell along each axis, in voxels; on a mesh, the vertices for each node. The `fine`
-    voxels are nodes themselves.
+    `steps` is the width of a cell along each axis, in voxels; on a mesh, it is the number of vertices for each
+    node. The `fine` voxels are nodes themselves.
     """
 
     corners: np.ndarray
@@ -36,18 +36,18 @@ class Interpolation(HoldsArrays):
     steps: tuple[int, ...]
     fine: np.ndarray = field(default_factory=lambda: NO_VOXELS)
 
-    __eq__, __hash__ = object.__eq__, object.__hash__  # images remember their pools by it
+    __eq__, __hash__ = object.__eq__, object.__hash__  # images cache their pooled values under this key
 
     @cached_property
     def pooling(self) -> sparse.csr_array:
-        """Pᵀ, (nodes, voxels)."""
+        """The transpose of P, (nodes, voxels)."""
         voxels = np.repeat(np.arange(len(self.corners)), self.corners.shape[1])
         matrix = sparse.csr_array((self.shares.ravel(), (self.corners.ravel(), voxels)))
         matrix.eliminate_zeros()
         return matrix
 
     def __call__(self, at_nodes: Tensor) -> Tensor:
-        """(chains, nodes, units) to (chains, voxels, units)."""
+        """Interpolate from (chains, nodes, units) to (chains, voxels, units)."""
         chains, nodes, units = at_nodes.shape
         at_voxels = torch.nn.functional.embedding_bag(
             self.tensor(self.corners, at_nodes),
@@ -58,27 +58,33 @@ class Interpolation(HoldsArrays):
         return at_voxels.view(-1, chains, units).transpose(0, 1)
 
 
-def side_by_side(parts: Sequence[Interpolation | None], voxels: Sequence[int]) -> Interpolation | None:
-    """One for several images end to end, of so many `voxels` each. An image that has none is its own nodes."""
+def concatenate(parts: Sequence[Interpolation | None], voxels: Sequence[int]) -> Interpolation | None:
+    """Join the interpolations of several images, of so many `voxels` each. An image without one is its own nodes."""
     if not (coarse := [part for part in parts if part is not None]):
         return None
-    width, start = max(part.corners.shape[1] for part in coarse), 0
+    width = max(part.corners.shape[1] for part in coarse)
     corners, shares = np.zeros((sum(voxels), width), np.int32), np.zeros((sum(voxels), width), np.float32)
-    for part, end, count in zip(parts, np.cumsum(voxels), voxels, strict=True):
+    fine, first_node = [], 0
+    for part, span, count in zip(parts, spans(voxels), voxels, strict=True):
         own = part or Interpolation(np.arange(count)[:, None], np.ones((count, 1)), (1,))
-        place = slice(end - count, end), slice(own.corners.shape[1])
-        corners[place], shares[place] = start + own.corners, own.shares
-        start += int(own.corners.max()) + 1
-    fine = [end - count + x.fine for x, end, count in zip(parts, np.cumsum(voxels), voxels, strict=True) if x]
+        corners[span, : own.corners.shape[1]] = first_node + own.corners
+        shares[span, : own.corners.shape[1]] = own.shares
+        fine.append(span.start + own.fine)
+        first_node += int(own.corners.max()) + 1
     return Interpolation(corners, shares, coarse[0].steps, np.concatenate(fine))
+
+
+def spans(sizes: Sequence[int]) -> list[slice]:
+    """Return the slices of consecutive runs of these sizes."""
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
 
 def coarsen(
     basis: Basis, lattice: Lattice, fine: np.ndarray = NO_VOXELS
 ) -> tuple[Basis, Interpolation | None]:
-    """The same basis at fewer nodes, where that at least halves them. An axis keeps a node for each function.
+    """Restrict a basis to fewer nodes, if that at least halves them.
 
-    The `fine` voxels stay nodes.
+    An axis keeps a node for each of its functions, and the `fine` voxels stay nodes.
     """
     shape = np.array([len(axis) for axis in lattice.axes])
     steps = np.maximum(shape // basis.functions_an_axis, 1)
@@ -105,7 +111,7 @@ def coarsen(
 def with_own_nodes(
     corners: np.ndarray, shares: np.ndarray, fine: np.ndarray, nodes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give the `fine` voxels these `nodes`. The result is the nodes in use, the corners among those, and the shares."""
+    """Give the `fine` voxels these `nodes`. Return the nodes in use, the corners among those, and the shares."""
     corners, shares = corners.copy(), shares.astype(np.float32)
     corners[fine, 0], shares[fine] = nodes, np.eye(shares.shape[1])[0]
     used = np.unique(corners[shares > 0])
@@ -113,7 +119,7 @@ def with_own_nodes(
 
 
 def _every(positions: np.ndarray, step: int) -> np.ndarray:
-    """Nodes at most `step` usual spacings apart, with both ends of the axis and both sides of a wider gap."""
+    """Pick nodes at most `step` usual spacings apart, with both ends of the axis and both sides of a wider gap."""
     width, kept = (step + 0.01) * np.median(np.diff(positions)), [0]
     while kept[-1] < len(positions) - 1:
         kept.append(max(kept[-1] + 1, int(np.searchsorted(positions, positions[kept[-1]] + width)) - 1))
@@ -121,7 +127,7 @@ def _every(positions: np.ndarray, step: int) -> np.ndarray:
 
 
 def _sides(positions: np.ndarray, kept: np.ndarray, place: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Along one axis, the kept node on either side of each voxel, with its share."""
+    """Along one axis, return the kept node on either side of each voxel, with its share."""
     between = np.interp(positions, positions[kept], np.arange(len(kept)))[place]
     before = np.minimum(between.astype(int), len(kept) - 2)
     return [(kept[before], before + 1 - between), (kept[before + 1], between - before)]

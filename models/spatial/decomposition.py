@@ -12,7 +12,7 @@ from pyrogrove.models.spatial.tables import table_nodes
 
 #: The share of an axis's variance kept at a given length scale, and at the shortest that can be learnt.
 KEPT_GIVEN, KEPT_SHORTEST = 0.999, 0.9
-#: A learnt length scale is log-normal with this deviation, cut off below `SHORTEST` times its centre.
+#: A learnt length scale is log-normal with this standard deviation, and is cut off below `SHORTEST` times its centre.
 SPREAD, SHORTEST = 0.7, 1 / 3
 #: Its centre is this many voxels, or as many more as keep the basis within these sizes.
 CENTRE_VOXELS, MOST_FUNCTIONS, MOST_AN_AXIS = 3.0, 6000, 128
@@ -24,7 +24,7 @@ _LARGEST_BASIS = 20_000_000
 
 
 def build_basis(kernel: Kernel, lattice: Lattice, length_scale: float | None = None) -> Basis:
-    """The basis of `kernel` on `lattice`, for one length scale or, left out, for all that can be learnt."""
+    """Build the basis of a kernel for one length scale or, if that is None, for all that can be learnt."""
     if isinstance(kernel, ModifiedSquaredExponential):
         return _hermite_basis(kernel, lattice, length_scale)
     if length_scale is None:
@@ -32,7 +32,7 @@ def build_basis(kernel: Kernel, lattice: Lattice, length_scale: float | None = N
     elif check_length_scale(length_scale) < 2 * lattice.resolution:
         raise ValueError(
             f"These points are placed on nodes {lattice.resolution:.3g} apart, which cannot carry a "
-            f"length_scale of {length_scale:.3g}. Give at least twice that distance, or leave it out."
+            f"length_scale of {length_scale:.3g}. Give at least twice that distance, or None to learn it."
         )
     else:
         scales, counts = np.array([float(length_scale)]), _counts(kernel, lattice, length_scale, KEPT_GIVEN)
@@ -49,7 +49,7 @@ def check_length_scale(length_scale: float) -> float:
 
 
 def scales_about(centre: float, longest: float = math.inf) -> np.ndarray:
-    """The table of a learnt length scale over its latent, cut off above `longest` times its centre."""
+    """Tabulate a learnt length scale over its latent, cut off above `longest` times its centre."""
     above, beyond = special.ndtr(-np.log([SHORTEST, longest]) / SPREAD)
     shares = beyond + (above - beyond) * special.ndtr(-table_nodes(_TABLE_ROWS, REACH))
     return centre * np.exp(-SPREAD * special.ndtri(shares))
@@ -60,13 +60,13 @@ def _gram(kernel: Kernel, axis: np.ndarray, length_scale: float) -> np.ndarray:
 
 
 def _counts(kernel: Kernel, lattice: Lattice, length_scale: float, share: float) -> list[int]:
-    """How many eigenfunctions of each smooth axis hold `share` of its variance."""
+    """Count the eigenfunctions of each smooth axis that hold `share` of its variance."""
     spectra = [linalg.eigvalsh(_gram(kernel, axis, length_scale))[::-1] for axis in lattice.smooth_axes]
     return [int((values.cumsum() < share * values.sum()).sum()) + 1 for values in spectra]
 
 
 def _learnable_scales(kernel: Kernel, lattice: Lattice) -> tuple[np.ndarray, list[int]]:
-    centre = max(CENTRE_VOXELS * lattice.spacing, CENTRE_VOXELS * lattice.resolution)
+    centre = CENTRE_VOXELS * max(lattice.spacing, lattice.resolution)
     most = max(MOST_ON_CURVES / lattice.separate, FEWEST_A_CURVE) if lattice.curves else MOST_FUNCTIONS
     while True:
         counts = _counts(kernel, lattice, SHORTEST * centre, KEPT_SHORTEST)
@@ -76,7 +76,7 @@ def _learnable_scales(kernel: Kernel, lattice: Lattice) -> tuple[np.ndarray, lis
 
 
 def _factors(kernel: Kernel, axis: np.ndarray, scales: np.ndarray, count: int) -> np.ndarray:
-    """The leading eigenfunctions of one axis at each length scale, with rows of unit length."""
+    """Return the leading eigenfunctions of one axis at each length scale, with rows of unit length."""
     factors: list[np.ndarray] = []
     for scale in scales:
         values, vectors = linalg.eigh(_gram(kernel, axis, scale))
@@ -98,7 +98,9 @@ def _hermite_basis(kernel: ModifiedSquaredExponential, lattice: Lattice, length_
             "kernel='squared_exponential', or `profiles=False`."
         )
     if length_scale is not None:
-        raise ValueError("The modified squared exponential takes its length scale from `b`: leave one out.")
+        raise ValueError(
+            "The modified squared exponential takes its length scale from `b`, so give no other."
+        )
     dimensions = sum(axis.shape[1] for axis in lattice.axes)
     degree = _hermite_degree(kernel, dimensions) if kernel.degree is None else kernel.degree
     if (degree + 1) ** dimensions > _LARGEST_BASIS:
@@ -106,9 +108,8 @@ def _hermite_basis(kernel: ModifiedSquaredExponential, lattice: Lattice, length_
             f"{kernel} needs degree {degree}, too many functions in {dimensions} dimensions. Give a smaller "
             "`degree`, or use kernel='squared_exponential', the same prior in far fewer functions."
         )
-    factors, degrees = zip(
-        *(_hermite_axis(kernel, x / lattice.radius, degree) for x in lattice.axes), strict=True
-    )
+    axes = [_hermite_axis(kernel, x / lattice.radius, degree) for x in lattice.axes]
+    factors, degrees = zip(*axes, strict=True)
     kept = np.flatnonzero(sum(np.ix_(*degrees)) <= degree)
     return Basis(
         factors=tuple(factor[None].astype(np.float32) for factor in factors),
@@ -120,7 +121,7 @@ def _hermite_basis(kernel: ModifiedSquaredExponential, lattice: Lattice, length_
 
 
 def _hermite_degree(kernel: ModifiedSquaredExponential, dimensions: int) -> int:
-    """The least total degree that keeps most of the variance at the image's centre."""
+    """Return the least total degree that keeps most of the variance at the image's centre."""
     by_degree = total = kernel.eigenfunctions(np.zeros(1), 2000)[0] ** 2
     for _ in range(dimensions - 1):
         total = np.convolve(total, by_degree)[: len(by_degree)]
@@ -130,12 +131,10 @@ def _hermite_degree(kernel: ModifiedSquaredExponential, dimensions: int) -> int:
 def _hermite_axis(
     kernel: ModifiedSquaredExponential, s: np.ndarray, degree: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The functions (nodes, functions) of one axis of the lattice, and the degree of each."""
+    """Return the functions (nodes, functions) of one axis of the lattice, and the degree of each."""
     factor, degrees = np.ones((len(s), 1)), np.zeros(1, dtype=int)
     for column in s.T:
         left, right = np.nonzero(np.add.outer(degrees, np.arange(degree + 1)) <= degree)
-        factor, degrees = (
-            factor[:, left] * kernel.eigenfunctions(column, degree)[:, right],
-            degrees[left] + right,
-        )
+        factor = factor[:, left] * kernel.eigenfunctions(column, degree)[:, right]
+        degrees = degrees[left] + right
     return factor, degrees

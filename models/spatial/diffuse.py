@@ -12,9 +12,9 @@ from torch.nn.functional import pad, softplus
 from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.sites import Sites
 from pyrogrove.models.spatial import fused
+from pyrogrove.models.spatial.basis import IdentityBasis
 from pyrogrove.models.spatial.coarsening import Interpolation
 from pyrogrove.models.spatial.images import Images
-from pyrogrove.models.spatial.workspace import Workspace
 from pyrogrove.models.tensors import HoldsArrays
 
 _NO_THRESHOLD = np.array([[0.0, 1.0]])
@@ -43,19 +43,18 @@ class Diffuse(HoldsArrays):
 
     @classmethod
     def of(cls, images: Images, gains: np.ndarray, *settings: Any) -> "Diffuse":
-        """With weights in proportion to `gains`, for training images that are pooled onto the nodes."""
+        """Make an effect whose weights are in proportion to `gains`, for training images that are pooled."""
         return cls(gains / np.linalg.norm(gains * images.spread()[0]), *settings)
 
     def split_by(self, column: int, people: np.ndarray, images: Images) -> "Diffuse":
-        """With two parts, for these training images of `people`, who are numbered from 0."""
+        """Split the effect into two parts, for these training images of `people`, who are numbered from 0."""
         scaled = self.scaled(images)
-        within = (scaled - person_means(scaled, torch.tensor(people))).square().sum() / (
-            len(people) - people.max() - 1
-        )
+        changes = scaled - person_means(scaled, torch.tensor(people))
+        within = changes.square().sum() / (len(people) - people.max() - 1)
         return replace(self, column=column, reliability=max(0.0, 1 - float(within)))
 
     def scaled(self, images: Images) -> Tensor:
-        """Internal: the centred images on a CPU times the `gains`, (nodes, rows)."""
+        """Internal: return the centred images on a CPU times the `gains`, (nodes, rows)."""
         return self.pool(images).in_use().double() * torch.tensor(self.gains).unsqueeze(1)
 
     @property
@@ -69,29 +68,32 @@ class Diffuse(HoldsArrays):
         return {"diffuse_scale_z": {"diffuse_part": self.parts}, "diffuse_z": maps}
 
     def scales(self, latent: Latent) -> Tensor:
-        """About each part's standard deviation over the training images, (..., parts)."""
+        """Return each part's approximate standard deviation over the training images, (..., parts)."""
         return self.typical_scale * softplus(latent["diffuse_scale_z"], beta=self.sharpness)
 
-    def _at_scale(self, latent: Latent) -> Tensor:
+    def _scaled_latents(self, latent: Latent) -> Tensor:
         return latent["diffuse_z"] * self.scales(latent).repeat_interleave(self.outputs, 1).unsqueeze(-1)
 
     def weights(self, latent: Latent) -> Tensor:
-        """(chains, voxels, maps). Each part has a map for each output."""
-        at_nodes = (self._at_scale(latent) * self.tensor(self.gains, latent["diffuse_z"])).mT
+        """Return the weights (chains, voxels, maps). Each part has a map for each output."""
+        at_nodes = (self._scaled_latents(latent) * self.tensor(self.gains, latent["diffuse_z"])).mT
         return at_nodes if self.interpolation is None else self.interpolation(at_nodes)
 
     def project(self, latent: Latent, images: Images) -> Tensor:
-        """Each map's product with each centred image, (chains, maps, rows)."""
+        """Return each map's product with each centred image, (chains, maps, rows)."""
+        z = self._scaled_latents(latent)
         if fused.can_fuse(latent, images):
-            fixed = self._basis, _NO_THRESHOLD, self.gains, self.pool(images)
-            return fused.FusedProjection.apply(*fixed, self._at_scale(latent), None, None)
-        at_nodes = self._at_scale(latent) * self.tensor(self.gains, latent["diffuse_z"])
+            return fused.FusedProjection.apply(
+                self._basis, _NO_THRESHOLD, self.gains, self.pool(images), z, None, None
+            )
+        at_nodes = z * self.tensor(self.gains, latent["diffuse_z"])
         return (at_nodes if images.pooled else self.weights(latent).mT) @ images.in_use()
 
     def added(self, latent: Latent, products: Tensor, covariates: Tensor | None) -> Tensor:
-        """What the path adds to the predictor, (chains, outputs, rows). Without `covariates`, all people are new.
+        """Return what the effect adds to the predictor, (chains, outputs, rows).
 
-        The training people's `person_effects` are read from `latent`. If it has none, these are the training rows.
+        Without `covariates`, all people are new. The training people's `person_effects` are read from
+        `latent`; if it has none, these are the training rows.
         """
         if self.column is None:
             return products
@@ -105,7 +107,7 @@ class Diffuse(HoldsArrays):
         return torch.where(people < known.shape[-1], within + pad(known, (0, 1))[..., people], new)
 
     def person_effects(self, products: Tensor, covariates: Tensor) -> Tensor:
-        """What each training person's mean image adds beyond its effect within people, (chains, outputs, people)."""
+        """Return what each training person's mean image adds beyond the within effect, (chains, outputs, people)."""
         (between, within), people = products.chunk(2, 1), covariates[:, self.column].long()
         first = np.unique(people.numpy(), return_index=True)[1]
         return person_means(between - within, people)[..., first]
@@ -117,37 +119,24 @@ class Diffuse(HoldsArrays):
 
     @cached_property
     def part_of_term(self) -> np.ndarray:
-        """Internal: along the last axis of the latents that `fused` takes."""
+        """Internal: the part to which each latent belongs, along the last axis of those that `fused` takes."""
         return np.zeros(len(self.gains), int)
 
     def fused(self, z: np.ndarray, images: Images) -> tuple[np.ndarray, fused.Pullback]:
-        """Internal: `project` of scaled latents on arrays, with the function from a gradient in it to that in `z`."""
+        """Internal: compute `project` of scaled latents `z` on arrays, and return its pullback too."""
         return fused.project((z, None, None), self._basis, _NO_THRESHOLD, self.gains, self.pool(images))
 
     def pool(self, images: Images) -> Images:
-        """Internal: images on a CPU, at the nodes."""
-        return images if self.interpolation is None else images.pool(self.interpolation)
+        """Internal: return the images at the nodes."""
+        return images.pool(self.interpolation)
 
     @cached_property
-    def _basis(self) -> "_Identity":
-        return _Identity(len(self.gains))
+    def _basis(self) -> IdentityBasis:
+        return IdentityBasis(len(self.gains))
 
 
 def person_means(values: Tensor, people: Tensor) -> Tensor:
-    """In the place of each of (..., rows), the mean over its person's rows. People are numbered below the rows."""
+    """Replace each value (..., rows) with the mean over its person's rows. No person's number exceeds the rows."""
     sums = values.new_zeros(*values.shape[:-1], len(people) + 1).index_add(-1, people, values)
     counts = values.new_zeros(len(people) + 1).index_add(0, people, values.new_ones(len(people)))
     return sums[..., people] / counts[people]
-
-
-class _Identity:
-    """The basis of independent weights, as the compiled products take one."""
-
-    reach = 0.0
-
-    def __init__(self, nodes: int) -> None:
-        self.nodes, self.index, self.voxel_scale = nodes, np.arange(nodes), np.ones(nodes, np.float32)
-
-    def at_nodes(self, coefficients: np.ndarray, _: None, workspace: Workspace) -> tuple[np.ndarray, Any]:
-        np.copyto(values := workspace.take(coefficients.mT.shape, coefficients.dtype), coefficients.mT)
-        return values, lambda grad: (grad.mT.copy(), np.zeros(len(grad), grad.dtype))

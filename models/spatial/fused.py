@@ -1,4 +1,4 @@
-"""The spatial layer on a CPU, fused: basis, threshold and the product with the images.
+"""The compiled kernel of the spatial layer on a CPU, which fuses the basis, the threshold and the image products.
 
 This is `SpatialPrior.project_densely` with its derivative written out, and tests hold the two equal. It never
 forms the weights, skips those that are zero, and spares a small model the cost of forty autograd nodes.
@@ -7,7 +7,7 @@ forms the weights, skips those that are zero, and spares a small model the cost 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,38 +15,23 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pyrogrove.models.spatial import products
+from pyrogrove.models.spatial.basis import Basis, IdentityBasis
 from pyrogrove.models.spatial.images import Images
+from pyrogrove.models.spatial.spectral import SpectralBasis
 from pyrogrove.models.spatial.tables import look_up
-from pyrogrove.models.spatial.workspace import Workspace
 
 #: Chains go through together until their fields hold this many numbers, which bounds the working memory.
 _GROUP_SIZE = 2**19
 #: A batch of up to this many numbers is kept from the forward pass for the backward one.
 _LARGEST_BATCH = 2**25
 
+#: A vector-Jacobian product: it turns the gradient in a result into the gradients in the arguments.
 Pullback = Callable[[np.ndarray], tuple[np.ndarray, ...]]
-
-
-class FusedBasis(Protocol):
-    """What the compiled products ask of a basis. `Basis` describes each part."""
-
-    @property
-    def nodes(self) -> int: ...
-
-    @property
-    def index(self) -> np.ndarray: ...
-
-    @property
-    def voxel_scale(self) -> np.ndarray: ...
-
-    @property
-    def reach(self) -> float: ...
-
-    def at_nodes(self, coefficients: np.ndarray, length_scale_z: Any, workspace: Workspace, /) -> Any: ...
+FusedBasis = Basis | SpectralBasis | IdentityBasis
 
 
 def can_fuse(latent: Mapping[str, Tensor], images: Images) -> bool:
-    """Pyro finds a model's graph by tensors of a class of its own, which compiled code would lose."""
+    """Say whether the kernel applies. Pyro finds a model's graph by a tensor subclass, which the kernel would lose."""
     plain = all(type(x) in (Tensor, torch.nn.Parameter) for x in latent.values())
     return plain and images.device.type == "cpu"
 
@@ -59,18 +44,18 @@ def project(
     images: Images,
     differentiate: bool = True,
 ) -> tuple[np.ndarray, Pullback]:
-    """The products (chains, units, rows), and the function from a gradient in them to those in `latents`.
+    """Return the products (chains, units, rows), and their pullback to the `latents`.
 
-    `latents` are the coefficients and, or None, the latents of the length scale and of the threshold's `table`.
+    `latents` are the coefficients, the latent of the length scale and that of the threshold's `table`. The last two are
+    None where they are not learnt.
     """
     chains, units = latents[0].shape[:2]
     together = max(1, _GROUP_SIZE // (units * basis.nodes))
     groups = [slice(c, c + together) for c in range(0, chains, together)]
-    data = _arrays(basis, gains, images)
+    voxels = _voxels(basis, gains, images)
 
     def forward(group: slice) -> tuple[np.ndarray, Pullback | None]:
-        coefficients, length_z, inclusion_z = (x if x is None else x[group] for x in latents)
-        out, back = _project(coefficients, length_z, inclusion_z, basis, table, data, images)
+        out, back = _project([x if x is None else x[group] for x in latents], basis, table, voxels, images)
         return out, back if differentiate else None
 
     outs, backs = zip(*_each(forward, groups, images.threads), strict=True)
@@ -83,7 +68,7 @@ def project(
 
 
 class FusedProjection(torch.autograd.Function):
-    """`project` as a node of autograd."""
+    """The function `project` as a node of autograd."""
 
     @staticmethod
     def forward(
@@ -101,14 +86,9 @@ class FusedProjection(torch.autograd.Function):
 
 
 def _project(
-    coefficients: Any,
-    length_z: Any,
-    inclusion_z: Any,
-    basis: FusedBasis,
-    table: np.ndarray,
-    data: tuple[Any, ...],
-    images: Images,
+    latents: Sequence[Any], basis: FusedBasis, table: np.ndarray, voxels: products.Voxels, images: Images
 ) -> tuple[np.ndarray, Pullback]:
+    coefficients, length_z, inclusion_z = latents
     (chains, units), dtype = coefficients.shape[:2], coefficients.dtype
     field, to_latents = basis.at_nodes(coefficients, length_z, images.workspace)
     shape = field.shape
@@ -117,13 +97,13 @@ def _project(
     out = np.zeros((chains, units, len(images)), dtype)
     keep = images.rows is not None and len(basis.index) * len(images) <= _LARGEST_BATCH
     lines = images.workspace.take((len(basis.index) if keep else 1, len(images)), dtype)
-    nonzero = products.forward(field, cut[:, 0].copy(), *data, lines, out)
+    runs, listed = products.forward(field, cut[:, 0].copy(), voxels, lines, out)
     images.workspace.give(field)
 
     def pullback(upstream: np.ndarray) -> tuple[np.ndarray, ...]:
         grad, grad_cut = images.workspace.take(shape, dtype), np.zeros(chains, dtype)
         grad.fill(0)
-        products.backward(np.multiply(upstream, gain, order="C"), *nonzero, *data, lines, grad, grad_cut)
+        products.backward(np.multiply(upstream, gain, order="C"), runs, listed, voxels, lines, grad, grad_cut)
         if cut_slope is not None:
             grad_cut = grad_cut * cut_slope[:, 0] + (upstream * out).sum((1, 2)) * cut_slope[:, 1]
         grads = to_latents(grad)
@@ -135,8 +115,7 @@ def _project(
     return out * gain, pullback
 
 
-def _arrays(basis: FusedBasis, gains: np.ndarray | None, images: Images) -> tuple[Any, ...]:
-    """The voxels and images as the compiled products take them."""
+def _voxels(basis: FusedBasis, gains: np.ndarray | None, images: Images) -> products.Voxels:
     values, sparse = images.values.numpy(), images.sparse
     if len(values) != len(basis.index):
         raise ValueError(f"The prior has {len(basis.index)} voxels, and the images have {len(values)}.")
@@ -149,7 +128,7 @@ def _arrays(basis: FusedBasis, gains: np.ndarray | None, images: Images) -> tupl
         sparse = np.empty(0, np.uint64), np.empty(0, np.uint32), np.empty(0, values.dtype)
     scale = basis.voxel_scale.astype(values.dtype, copy=False)
     gains = np.ones_like(scale) if gains is None else gains.astype(values.dtype, copy=False)
-    return basis.index, scale, gains, values, images.centre.numpy(), rows, *sparse
+    return products.Voxels(basis.index, scale, gains, values, images.centre.numpy(), rows, *sparse)
 
 
 def _each(work: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:

@@ -21,27 +21,27 @@ _NUMBERS_AT_ONCE = 2**23
 
 @dataclass(frozen=True)
 class Images:
-    """n images of p voxels. Indexing picks rows lazily.
+    """A set of n images of p voxels each, as the spatial models read them. Indexing picks images without a copy.
 
     Make one with `Images.of`. The attributes after `centre` are internal.
 
     Attributes
     ----------
-    values
-        (p, n), as they were measured.
-    centre
-        (p,), subtracted from every image.
-    rows
-        The images in use, or None for all.
-    sparse
+    values : Tensor of shape (p, n)
+        The voxels' values, as they were measured.
+    centre : Tensor of shape (p,)
+        The image that is subtracted from every image.
+    rows : Tensor or None
+        The images in use, or None if all are.
+    sparse : tuple of arrays, or None
         The non-zero values voxel by voxel: where each voxel's run starts, their rows, and the values.
-    threads
-        How many chains of a large model are multiplied at once. The results do not depend on it.
-    workspace
-        Scratch arrays for those products, shared with every batch of these images.
-    centred
-        Whether `centre` has been taken out of `values` already, and is zero.
-    pooled
+    threads : int
+        How many groups of chains of a large model are multiplied at once. The results do not depend on it.
+    workspace : Workspace
+        Scratch arrays for those products, which every batch of these images shares.
+    centred : bool
+        Whether the centre has been subtracted from `values` already, so that `centre` is zero.
+    pooled : bool
         Whether the values are those of a coarse grid's nodes, as `pool` gives them.
     """
 
@@ -59,7 +59,29 @@ class Images:
 
     @classmethod
     def of(cls, voxels: np.ndarray, centre: np.ndarray | None = None, threads: int = 1) -> "Images":
-        """Wrap an (n, p) array. `centre` defaults to its mean image; new images need the training one."""
+        """Wrap an array of images.
+
+        Parameters
+        ----------
+        voxels : ndarray of shape (n, p)
+            One image in each row.
+        centre : ndarray of shape (p,), default=None
+            The image to subtract. With None it is the mean of these images. New images need the training centre.
+        threads : int, default=1
+            The number of threads for the products of a large model. The results do not depend on it.
+
+        Returns
+        -------
+        Images
+            The images, which a model takes as its first argument.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from pyrogrove.models import Images
+        >>> Images.of(np.array([[1.0, 2.0], [3.0, 6.0]])).centre.tolist()
+        [2.0, 4.0]
+        """
         if voxels.ndim != 2:
             raise ValueError(
                 f"Give an array (images, voxels), such as X[:, mask]; got the shape {voxels.shape}."
@@ -72,23 +94,20 @@ class Images:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is only read
             tensor = torch.from_numpy(values)
-        glimpse = values[:: max(1, len(values) // 500)]
+        sample = values[:: max(1, len(values) // 500)]
         sparse = (
-            products.compress(values) if np.count_nonzero(glimpse) <= _SPARSE_SHARE * glimpse.size else None
+            products.compress(values) if np.count_nonzero(sample) <= _SPARSE_SHARE * sample.size else None
         )
-        return cls(
-            tensor,
-            torch.tensor(centre, dtype=tensor.dtype, device=tensor.device),
-            sparse=sparse,
-            threads=threads,
-        )
+        return cls(tensor, tensor.new_tensor(centre), sparse=sparse, threads=threads)
 
     @property
     def dtype(self) -> torch.dtype:
+        """The precision of the values."""
         return self.values.dtype
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the values."""
         return self.values.device
 
     def __len__(self) -> int:
@@ -98,12 +117,14 @@ class Images:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
     def part(self, voxels: slice) -> "Images":
-        """Internal: some of the voxels, with no copy."""
+        """Internal: return a run of the voxels, without a copy."""
+        if voxels == slice(0, len(self.values)):
+            return self
         sparse = self.sparse and (self.sparse[0][voxels.start : voxels.stop + 1], *self.sparse[1:])
         return replace(self, values=self.values[voxels], centre=self.centre[voxels], sparse=sparse, _pools={})
 
     def in_use(self) -> Tensor:
-        """Internal: the images in use, centred, (p, rows).
+        """Internal: return the images in use, centred, (p, rows).
 
         Centring comes before any product: in single precision, a large mean would swallow the differences.
         """
@@ -111,7 +132,7 @@ class Images:
         return values if self.centred else values - self.centre.unsqueeze(1)
 
     def blocks(self, centred: bool = True) -> Iterator[tuple[slice, np.ndarray]]:
-        """Internal: all the images, a few at a time: their place, and an array (p, images)."""
+        """Internal: yield all the images a few at a time, as a slice of the rows and an array (p, images)."""
         values, centre = self.values.numpy(), self.centre.numpy()[:, None] * centred
         step = max(1, _NUMBERS_AT_ONCE // len(values))
         for start in range(0, values.shape[1], step):
@@ -119,7 +140,7 @@ class Images:
             yield span, np.subtract(values[:, span], centre, order="C")
 
     def spread(self) -> tuple[np.ndarray, np.ndarray]:
-        """Internal: each voxel's root mean square about `centre`, and in how many images it is not zero."""
+        """Internal: return each voxel's root mean square about `centre`, and in how many images it is not zero."""
         squares, nonzero = np.zeros(len(self.values)), np.zeros(len(self.values), np.int32)
         for _, block in self.blocks(centred=False):
             nonzero += np.count_nonzero(block, axis=1).astype(np.int32)
@@ -127,9 +148,9 @@ class Images:
             squares += np.einsum("vr,vr->v", block, block, dtype=float)
         return np.sqrt(squares / self.values.shape[1]), nonzero
 
-    def pool(self, interpolation: Interpolation) -> "Images":
-        """Internal: what each node's weight multiplies. It is worked out once for all batches of these images."""
-        if self.pooled:
+    def pool(self, interpolation: Interpolation | None) -> "Images":
+        """Internal: return what each node's weight multiplies. It is computed once for all batches, on a CPU only."""
+        if self.pooled or interpolation is None or self.device.type != "cpu":
             return self
         if len(self.values) != len(interpolation.corners):
             raise ValueError(
@@ -146,7 +167,18 @@ class Images:
         return replace(self._pools[interpolation], rows=self.rows)
 
     def to(self, device: torch.device | str) -> "Images":
-        """The same images on another device, where they are centred once."""
+        """Move the images to a device, where they are centred once.
+
+        Parameters
+        ----------
+        device : torch.device or str
+            The device.
+
+        Returns
+        -------
+        Images
+            The same images on that device.
+        """
         if (values := self.values.to(device)) is self.values:
             return self
         rows, centre = None if self.rows is None else self.rows.to(device), self.centre.to(device)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.sites import Sites
-from pyrogrove.models.spatial.coarsening import Interpolation, side_by_side
+from pyrogrove.models.spatial.coarsening import Interpolation, concatenate, spans
 from pyrogrove.models.spatial.fused import Pullback
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.spatial.prior import SITES, SpatialPrior
@@ -22,7 +22,7 @@ from pyrogrove.models.tensors import HoldsArrays
 
 @dataclass(frozen=True)
 class JointPrior(HoldsArrays):
-    """What a model asks of a `SpatialPrior`, over the voxels of its `parts` end to end.
+    """A prior with the interface of a `SpatialPrior`, over the voxels of its `parts` laid end to end.
 
     Each part has its own length scale and sparsity. Its entry in `scales`, a table over its length scales, gives its
     products unit variance. The parts then split that variance as softmax(`share_spread` z), of standard normal z, so an
@@ -35,12 +35,14 @@ class JointPrior(HoldsArrays):
 
     #: The sites that `fused` takes, in order.
     fused_sites = (*SITES, "image_share_z")
+    #: The parts apply their own `scales`, so a model's table over the length scale has only one row.
+    scale_rows = 1
 
     @classmethod
     def of(cls, parts: Sequence[SpatialPrior], images: Images) -> "JointPrior":
-        """With the scales that suit these training images."""
-        spans = _spans([part.voxels for part in parts])
-        scales = (part.image_scale(images.part(span)) for part, span in zip(parts, spans, strict=True))
+        """Join the parts, with the scales that suit these training images."""
+        voxels = spans([part.voxels for part in parts])
+        scales = (part.image_scale(images.part(span)) for part, span in zip(parts, voxels, strict=True))
         return cls(tuple(parts), tuple(scales))
 
     @property
@@ -70,16 +72,12 @@ class JointPrior(HoldsArrays):
         return np.concatenate([part.voxel_gains for part in self.parts])
 
     @property
-    def scale_rows(self) -> int:
-        return 1
-
-    @property
     def fusable(self) -> bool:
         return type(self) is JointPrior and all(part.fusable for part in self.parts)
 
     @cached_property
     def interpolation(self) -> Interpolation | None:
-        return side_by_side([part.interpolation for part in self.parts], [part.voxels for part in self.parts])
+        return concatenate([part.interpolation for part in self.parts], [part.voxels for part in self.parts])
 
     @property
     def sites(self) -> Sites:
@@ -94,30 +92,25 @@ class JointPrior(HoldsArrays):
         return np.ones(1)
 
     def _each(self, latent: Mapping[str, Any]) -> Iterator[tuple[SpatialPrior, dict[str, Any]]]:
-        """Each part with its own sites."""
-        for at, (part, span) in enumerate(
-            zip(self.parts, _spans([x.functions for x in self.parts]), strict=True)
-        ):
-            places = {name: span if name == "coefficients" else at for name in part.sites}
+        """Yield each part with its own sites."""
+        functions = spans([part.functions for part in self.parts])
+        for at, part in enumerate(self.parts):
+            places = {name: functions[at] if name == "coefficients" else at for name in part.sites}
             yield part, {name: latent[name][..., place] for name, place in places.items()}
 
-    def images_of(self, images: Images) -> list[Images]:
-        """Each part's own."""
+    def _images_by_part(self, images: Images) -> list[Images]:
+        images = self.pool(images)
         sizes = [len(part.basis.index) if images.pooled else part.voxels for part in self.parts]
-        return [images.part(span) for span in _spans(sizes)]
+        return [images.part(span) for span in spans(sizes)]
 
-    def _gains(self, latent: Latent) -> list[Tensor]:
-        """What multiplies each part's weights, (chains, 1, 1)."""
+    def _gains(self, latent: Latent) -> Iterator[Tensor]:
+        """Yield what multiplies each part's weights, (chains, 1, 1)."""
         roots = (self.share_spread * latent["image_share_z"]).log_softmax(-1).mul(0.5).exp()
-        return [
-            (part.at_length_scale(self.tensor(table, roots), own) * root).view(-1, 1, 1)
-            for (part, own), table, root in zip(
-                self._each(latent), self.scales, roots.unbind(-1), strict=True
-            )
-        ]
+        for (part, own), table, root in zip(self._each(latent), self.scales, roots.unbind(-1), strict=True):
+            yield (part.at_length_scale(self.tensor(table, roots), own) * root).view(-1, 1, 1)
 
     def hyperparameters(self, latent: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """As a `SpatialPrior`'s, with a last axis of images."""
+        """Return each part's hyperparameters, along a last axis of images."""
         each = [part.hyperparameters(own) for part, own in self._each(latent)]
         return {name: np.stack([found[name] for found in each], axis=-1) for name in each[0]}
 
@@ -126,52 +119,43 @@ class JointPrior(HoldsArrays):
         return torch.cat([part.weights(own) * gain for (part, own), gain in pairs], 1)
 
     def pool(self, images: Images) -> Images:
-        direct = self.interpolation is None or not self.fusable or images.device.type != "cpu"
-        return images if direct else images.pool(self.interpolation)  # type: ignore[arg-type]
+        return images.pool(self.interpolation) if self.fusable else images
 
     def products(self, latent: Latent, images: Images) -> Tensor:
-        """What each image adds to `project`, (images, chains, units, rows)."""
-        triples = zip(self._each(latent), self.images_of(self.pool(images)), self._gains(latent), strict=True)
+        """Return what each image adds to `project`, (images, chains, units, rows)."""
+        triples = zip(self._each(latent), self._images_by_part(images), self._gains(latent), strict=True)
         return torch.stack([part.project(own, some) * gain for (part, own), some, gain in triples])
 
     def project(self, latent: Latent, images: Images) -> Tensor:
         return self.products(latent, images).sum(0)
 
     def fused(self, latents: Sequence[Any], images: Images) -> tuple[np.ndarray, Pullback]:
-        """As `SpatialPrior.fused`."""
-        latent, (chains, *_), dtype = (
-            dict(zip(self.fused_sites, latents, strict=True)),
-            latents[0].shape,
-            latents[0].dtype,
-        )
+        """Do what `SpatialPrior.fused` does, for the sum over the images."""
+        latent = dict(zip(self.fused_sites, latents, strict=True))
+        chains, dtype = len(latents[0]), latents[0].dtype
         shares = special.softmax(self.share_spread * latent["image_share_z"], axis=1)
-        terms = []
-        for (part, own), some, table, root in zip(
-            self._each(latent), self.images_of(self.pool(images)), self.scales, np.sqrt(shares).T, strict=True
-        ):
-            out, back = part.fused([own.get(name) for name in SITES], some)
-            scale, slope = look_up(table, own.get("length_scale_z"), part.basis.reach, chains, dtype)
-            gain = (scale * root)[:, None, None]
-            terms.append((out * gain, back, gain, 0 if slope is None else slope / scale))
+        own_images, outs, terms = self._images_by_part(images), [], []
+        for at, (part, own) in enumerate(self._each(latent)):
+            out, back = part.fused([own.get(name) for name in SITES], own_images[at])
+            scale, slope = look_up(
+                self.scales[at], own.get("length_scale_z"), part.basis.reach, chains, dtype
+            )
+            gain = (scale * np.sqrt(shares[:, at]))[:, None, None]
+            outs.append(out * gain)
+            terms.append((back, gain, 0 if slope is None else slope / scale))
 
         def pullback(upstream: np.ndarray) -> tuple[np.ndarray, ...]:
-            by_log_gain = np.stack([(upstream * out).sum((1, 2)) for out, *_ in terms], axis=1)
-            coefficients, lengths, inclusions = zip(
-                *(back(upstream * gain) for _, back, gain, _ in terms), strict=True
-            )
-            lengths = tuple(
-                x + by * term[3] for x, by, term in zip(lengths, by_log_gain.T, terms, strict=True)
-            )
+            by_log_gain = np.stack([(upstream * out).sum((1, 2)) for out in outs], axis=1)
+            by_part = []
+            for (back, gain, log_slope), by_gain in zip(terms, by_log_gain.T, strict=True):
+                by_coefficients, by_length, by_inclusion = back(upstream * gain)
+                by_part.append((by_coefficients, by_length + by_gain * log_slope, by_inclusion))
+            coefficients, lengths, inclusions = zip(*by_part, strict=True)
             by_shares = (by_log_gain - shares * by_log_gain.sum(1, keepdims=True)) * (self.share_spread / 2)
             return np.concatenate(coefficients, -1), np.stack(lengths, 1), np.stack(inclusions, 1), by_shares
 
-        return np.sum([out for out, *_ in terms], axis=0), pullback
+        return np.sum(outs, axis=0), pullback
 
     def towards(self, images: Images, scores: Tensor) -> Tensor:
-        pairs = zip(self.parts, self.images_of(self.pool(images)), strict=True)
+        pairs = zip(self.parts, self._images_by_part(images), strict=True)
         return torch.cat([part.towards(some, scores) for part, some in pairs], -1)
-
-
-def _spans(sizes: Sequence[int]) -> list[slice]:
-    ends = np.cumsum([0, *sizes]).tolist()
-    return list(map(slice, ends[:-1], ends[1:]))

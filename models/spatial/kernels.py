@@ -8,16 +8,27 @@ import numpy as np
 
 
 class Kernel(ABC):
-    """A correlation function along one axis."""
+    """A correlation function along one axis. To write a kernel of your own, subclass this and write `correlation`."""
 
     @abstractmethod
     def correlation(self, distance: np.ndarray) -> np.ndarray:
-        """The correlation at distances given in length scales."""
+        """Evaluate the correlation.
+
+        Parameters
+        ----------
+        distance : ndarray
+            Distances along one axis, in units of the length scale.
+
+        Returns
+        -------
+        ndarray
+            The correlation at each distance.
+        """
 
 
 @dataclass(frozen=True)
 class SquaredExponential(Kernel):
-    """exp(-r² / 2): very smooth fields."""
+    """The squared exponential kernel exp(-r² / 2), which gives very smooth fields."""
 
     def correlation(self, distance: np.ndarray) -> np.ndarray:
         return np.exp(-0.5 * distance**2)
@@ -25,7 +36,7 @@ class SquaredExponential(Kernel):
 
 @dataclass(frozen=True)
 class Exponential(Kernel):
-    """exp(-r): rough fields, which need many basis functions."""
+    """The exponential kernel exp(-r), which gives rough fields that need many basis functions."""
 
     def correlation(self, distance: np.ndarray) -> np.ndarray:
         return np.exp(-distance)
@@ -33,7 +44,13 @@ class Exponential(Kernel):
 
 @dataclass(frozen=True)
 class Matern(Kernel):
-    """The Matérn kernel of `smoothness` (ν) 1.5 or 2.5."""
+    """The Matérn kernel, whose fields are smoother than the exponential's and rougher than the squared exponential's.
+
+    Parameters
+    ----------
+    smoothness : {1.5, 2.5}, default=1.5
+        The parameter ν. The field is once differentiable at 1.5, and twice at 2.5.
+    """
 
     smoothness: float = 1.5
 
@@ -48,11 +65,19 @@ class Matern(Kernel):
 
 @dataclass(frozen=True)
 class ModifiedSquaredExponential(SquaredExponential):
-    """exp(-a (|s|² + |s'|²) - b |s - s'|²) in its closed-form basis (Wu, Wu and Kang 2025, section 4.2).
+    """The kernel exp(-a (|s|² + |s'|²) - b |s - s'|²) in its closed-form basis (Wu, Wu and Kang 2025, section 4.2).
 
-    The image's longest axis spans [-1, 1], and `b` fixes the length scale. The basis holds the products of
-    Hermite functions up to the total `degree`; left out, that is the least which keeps 95% of the variance.
-    The field is standardised pointwise, so `a` acts only through the truncation.
+    The coordinates s span [-1, 1] along the image's longest axis. The basis holds products of Hermite functions.
+
+    Parameters
+    ----------
+    a : float, default=0.01
+        How fast the variance falls away from the centre. The field is standardised at every voxel, so this acts only
+        through the truncation of the basis.
+    b : float, default=10.0
+        How fast the correlation falls with distance, which fixes the length scale.
+    degree : int, default=None
+        The largest total degree of a product. With None, it is the least that keeps 95% of the variance.
     """
 
     a: float = 0.01
@@ -64,18 +89,17 @@ class ModifiedSquaredExponential(SquaredExponential):
             raise ValueError(f"a and b must be positive, and degree not negative; got {self}.")
 
     def eigenfunctions(self, s: np.ndarray, degree: int) -> np.ndarray:
-        """Along one axis, each eigenfunction times the root of its eigenvalue: (points, degree + 1).
+        """Internal: return each eigenfunction of one axis times the root of its eigenvalue, (points, degree + 1).
 
-        The eigenvalues are (π/A)^(1/2) B^m an axis; the paper prints the first factor squared.
+        The eigenvalues of one axis are (π/A)^(1/2) B^m; the paper prints the first factor squared.
         """
         c = math.sqrt(self.a**2 + 2 * self.a * self.b)
         total = self.a + self.b + c
         x = math.sqrt(2 * c) * s
         functions = [np.zeros_like(x), (2 * c / math.pi) ** 0.25 * np.exp(-0.5 * x**2)]
         for m in range(degree):  # the recurrence of the normalised functions, which cannot overflow
-            functions.append(
-                math.sqrt(2 / (m + 1)) * x * functions[-1] - math.sqrt(m / (m + 1)) * functions[-2]
-            )
+            before, last = functions[-2:]
+            functions.append(math.sqrt(2 / (m + 1)) * x * last - math.sqrt(m / (m + 1)) * before)
         eigenvalues = math.sqrt(math.pi / total) * (self.b / total) ** np.arange(degree + 1)
         return np.stack(functions[1:], axis=1) * np.sqrt(eigenvalues)
 

@@ -1,15 +1,16 @@
 """Where the voxels lie, as nodes of a box whose axes a product kernel treats one at a time."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 
 #: The most nodes that one axis may have, by the number of axes. Finer positions move to the nearest node.
 _MOST_NODES = {1: 512, 2: 256, 3: 64}
-#: So few free points are decomposed together, exactly where they lie.
+#: Up to so many free points are decomposed together, exactly where they lie.
 _FEW_POINTS = 1024
-#: A basis holds a table of the square of their number.
+#: A basis holds a table whose size is the square of the number of curves.
 _MOST_CURVES = 1000
 
 
@@ -42,8 +43,18 @@ class Lattice:
     curves: bool = False
 
     @classmethod
+    def of(cls, mask: Any, spacing: tuple[float, ...] | None, coordinates: Any, curves: bool) -> "Lattice":
+        """Make the lattice of the layout that `SpatialPrior.on` was given."""
+        if coordinates is not None:
+            return cls.from_coordinates(np.asarray(coordinates, dtype=float))
+        if not 1 <= np.ndim(mask) <= 3:
+            raise ValueError("Give a boolean array of one to three axes as `mask`, or else `coordinates`.")
+        mask = np.asarray(mask, dtype=bool)
+        return cls.from_curves(mask) if curves else cls.from_mask(mask, spacing)
+
+    @classmethod
     def from_mask(cls, mask: np.ndarray, spacing: tuple[float, ...] | None = None) -> "Lattice":
-        """The bounding box of a mask's true voxels, which are `spacing` apart along each axis."""
+        """Make the bounding box of a mask's true voxels, which are `spacing` apart along each axis."""
         step = np.ones(mask.ndim) if spacing is None else np.asarray(spacing, dtype=float)
         half = (np.array(mask.shape) - 1) / 2
         points = (np.argwhere(mask) - half) * step
@@ -52,7 +63,7 @@ class Lattice:
 
     @classmethod
     def from_curves(cls, mask: np.ndarray) -> "Lattice":
-        """The true nodes of curves that run along a mask's last axis, one unit apart."""
+        """Make the lattice of curves that run along a mask's last axis, with their nodes one unit apart."""
         line = cls.from_mask(np.ones(mask.shape[-1], bool))
         rows, nodes = np.nonzero(mask.reshape(-1, mask.shape[-1]))
         used, curve = np.unique(rows, return_inverse=True)
@@ -78,7 +89,7 @@ class Lattice:
 
     @classmethod
     def from_coordinates(cls, coordinates: np.ndarray) -> "Lattice":
-        """Free points (p, d) in one to three dimensions."""
+        """Make the lattice of free points (p, d) in one to three dimensions."""
         if coordinates.ndim != 2 or coordinates.shape[1] not in _MOST_NODES:
             raise ValueError(
                 f"coordinates must be (p, d) with d from 1 to 3; got the shape {coordinates.shape}."

@@ -19,11 +19,12 @@ _NEGLIGIBLE = 1e-9  # a singular value, where their squares add up to the number
 
 @dataclass(frozen=True, kw_only=True)
 class PrincipalAxes(Diffuse):
-    """The same path at the training rows alone, with its latents rotated onto their principal axes.
+    """A diffuse effect at the training rows alone, with its latents rotated onto the principal axes of those images.
 
-    The prior is unchanged by a rotation. There a sampler has at most one coordinate a row, each with a step of its
-    own, and a Gaussian outcome can integrate them out. What a part reads is `left` diag(`singular`) `right`, over the
-    axes that `owners` gives it. People's means are orthogonal to the differences from them, and so all of `left` is.
+    A rotation leaves the prior unchanged. After it, a sampler has at most one coordinate for each row, each with its
+    own step size, and with a Gaussian outcome they can be integrated out. The images that a part reads have the
+    singular value decomposition `left` diag(`singular`) `right`, over the axes that `owners` assigns to that part.
+    People's means are orthogonal to the differences from them, so all the columns of `left` are orthogonal.
     """
 
     left: np.ndarray
@@ -33,10 +34,12 @@ class PrincipalAxes(Diffuse):
 
     @classmethod
     def of_path(cls, path: Diffuse, inputs: Any) -> "PrincipalAxes":
-        """For a model's training inputs on a CPU."""
-        parts = [scaled := path.scaled(inputs[0])]
+        """Rotate a diffuse effect, given a model's training inputs on a CPU."""
+        scaled = path.scaled(inputs[0])
+        parts = [scaled]
         if path.column is not None:
-            parts = [means := person_means(scaled, inputs[1][:, path.column].long()), scaled - means]
+            means = person_means(scaled, inputs[1][:, path.column].long())
+            parts = [means, scaled - means]
         found = []
         for owner, part in enumerate(parts):
             right, singular, left = (x.numpy() for x in torch.linalg.svd(part, full_matrices=False))
@@ -60,13 +63,13 @@ class PrincipalAxes(Diffuse):
         return self.owners
 
     def scale_by_axis(self, latent: Latent) -> Tensor:
-        """(chains, 1, axes)."""
+        """Return the scale of the part that owns each axis, (chains, 1, axes)."""
         scales = self.scales(latent)
         return scales.index_select(1, self.tensor(self.owners, scales)).unsqueeze(1)
 
     @cached_property
     def _scores(self) -> np.ndarray:
-        """(axes, rows)."""
+        """The principal component scores, (axes, rows)."""
         return np.ascontiguousarray((self.left * self.singular).T, self.right.dtype)
 
     def project(self, latent: Latent, images: Images) -> Tensor:
@@ -81,11 +84,9 @@ class PrincipalAxes(Diffuse):
         return out.reshape(*z.shape[:2], -1), lambda grad: (grad.reshape(out.shape) @ self._scores.T,)
 
     def at_nodes(self, z: Tensor, generator: torch.Generator) -> Tensor:
-        """A draw of the path's own latents, given `z` along the axes. The data say nothing of the other directions."""
+        """Draw the unrotated latents given `z` along the axes. The data say nothing about the other directions."""
         right, owners, parts = self.tensor(self.right, z), self.tensor(self.owners, z), []
         for part in range(self.parts):
-            free = torch.randn(
-                (*z.shape[:2], len(self.gains)), generator=generator, dtype=z.dtype, device=z.device
-            )
+            free = z.new_empty(*z.shape[:2], len(self.gains)).normal_(generator=generator)
             parts.append(free + (z - free @ right.T) * (owners == part) @ right)
         return torch.cat(parts, 1)

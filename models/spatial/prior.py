@@ -31,13 +31,13 @@ _ABOVE_THRESHOLD = 2.0
 
 
 def threshold_for(inclusion: Any, units: int) -> Any:
-    """The threshold at which any of `units` fields uses a voxel with the probability `inclusion`."""
+    """Return the threshold at which any of `units` fields uses a voxel with the probability `inclusion`."""
     with np.errstate(divide="ignore"):
         return -special.ndtri(-np.expm1(np.log1p(-inclusion) / units) / 2)
 
 
 def inclusion_for(threshold: Any, units: int) -> Any:
-    """The inverse of `threshold_for`."""
+    """Return the probability that any of `units` fields exceeds the `threshold` at a voxel."""
     with np.errstate(divide="ignore"):
         return -np.expm1(units * np.log1p(-2 * special.ndtr(-threshold)))
 
@@ -57,22 +57,39 @@ def _checked_threshold(
         raise ValueError(f"threshold must not be negative; got {threshold!r}.")
     if (expected := voxels * inclusion_for(threshold, units)) < min(1, voxels / 100):
         raise ValueError(
-            f"A threshold of {threshold:.3g} deviations switches every weight off: the prior expects "
+            f"A threshold of {threshold:.3g} standard deviations switches every weight off: the prior expects "
             f"{expected:.2g} of the {voxels} voxels to be used. Lower `threshold` or raise `prior_inclusion`, "
-            "or leave both out to have them learnt."
+            "or set both to None to have them learnt."
         )
     return float(threshold)
 
 
 @dataclass(frozen=True)
 class SpatialPrior(HoldsArrays):
-    """`units` sparse, piecewise smooth weight maps, each weight of unit variance under the prior.
+    """The soft-thresholded Gaussian process prior on sparse, piecewise smooth weight maps.
 
-    `threshold` (ṽ) is in deviations of the field. Left out, it follows from a learnt probability that any
-    unit uses a voxel. That is logit-normal, with `inclusion_median` and the deviation `inclusion_spread`, and
-    tabulated in `inclusion_rows` rows; these three are internal. So is `interpolation`, which gives the voxels'
-    weights where the basis lies on a coarser grid, and so are `gains`, which multiply the weight at each node, and
-    the `scaling_power` of the voxels' standard deviations from which those were made.
+    Each weight has unit variance under the prior. Make one with `SpatialPrior.on`. The attributes after `threshold` are
+    internal.
+
+    Attributes
+    ----------
+    basis : Basis or SpectralBasis
+        The operator from standard normal coefficients to a Gaussian field.
+    units : int
+        The number of weight maps.
+    threshold : float or None
+        The threshold ṽ, in standard deviations of the field. If it is None, it follows from a learnt probability that
+        any unit uses a voxel.
+    inclusion_median, inclusion_spread : float
+        The median of that probability's logit-normal prior, and the standard deviation of its logit.
+    inclusion_rows : int
+        The number of rows in which the threshold is tabulated.
+    interpolation : Interpolation or None
+        What gives the voxels' weights, if the basis lies on a coarser grid.
+    gains : ndarray or None
+        A factor on the weight at each node.
+    scaling_power : float
+        The power of the voxels' standard deviations from which the `gains` were made.
     """
 
     basis: Basis | SpectralBasis
@@ -105,42 +122,66 @@ class SpatialPrior(HoldsArrays):
         curves: bool = False,
         fine: np.ndarray = NO_VOXELS,
     ) -> "SpatialPrior":
-        """The prior on a boolean mask's true voxels, `spacing` apart, or else on free `coordinates` (p, d).
+        """Build the prior on the voxels of a mask, or on free points.
 
-        The length scale is learnt unless given, and so is the threshold unless it or `prior_inclusion` is.
-        With `grid="auto"`, large images get their weights by interpolation from a grid as fine as the basis.
-        With `curves`, only the mask's last axis is smooth, and the others number independent curves.
-        `spectra` is internal: the eigenfunctions of a mesh, of whose vertices the mask then picks some. So are the
-        `fine` voxels, which a coarse grid keeps as nodes.
+        Parameters
+        ----------
+        mask : ndarray of bool, default=None
+            The voxels that get a weight, in an array of one to three axes.
+        spacing : tuple of float, default=None
+            The distance between voxels along each axis of the mask. With None it is 1.
+        coordinates : ndarray of shape (p, d), default=None
+            The positions of free points in one to three dimensions, in place of a mask.
+        units : int, default=1
+            The number of weight maps.
+        kernel : str or Kernel, default="matern"
+            "matern", "squared_exponential", "exponential", "modified_squared_exponential", or a kernel object.
+        length_scale : float, default=None
+            The kernel's length scale, in the units of `spacing` or `coordinates`. With None it is learnt.
+        prior_inclusion : float, default=None
+            The prior probability that any unit uses a voxel. It is learnt if this and `threshold` are both None.
+        threshold : float, default=None
+            The threshold in standard deviations of the field, in place of `prior_inclusion`.
+        grid : {"voxels", "auto"}, default="voxels"
+            With "auto", large images get their weights by interpolation from a grid that is as fine as the basis.
+        spectra : sequence, default=None
+            Internal: the eigenfunctions of a mesh, of whose vertices the mask picks some.
+        curves : bool, default=False
+            Whether only the mask's last axis is smooth, while the other axes number independent curves.
+        fine : ndarray of int, default=empty
+            Internal: the voxels that a coarse grid keeps as nodes.
+
+        Returns
+        -------
+        SpatialPrior
+            The prior.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from pyrogrove.models import SpatialPrior
+        >>> list(SpatialPrior.on(np.ones((6, 6), bool), units=2, length_scale=3.0).sites)
+        ['coefficients', 'inclusion_z']
         """
         if grid not in ("auto", "voxels"):
             raise ValueError(f"grid must be 'auto' or 'voxels'; got {grid!r}.")
         if not isinstance(kernel, Kernel) and not (isinstance(kernel, str) and kernel in KERNELS):
             raise ValueError(f"kernel must be one of {list(KERNELS)} or a kernel object; got {kernel!r}.")
         kernel = KERNELS[kernel] if isinstance(kernel, str) else kernel
+        basis: Basis | SpectralBasis
         if spectra is not None and mask is not None:
-            threshold = _checked_threshold(prior_inclusion, threshold, units, int(mask.sum()))
-            on_mesh, interpolation = spectral_basis(kernel, spectra, mask, length_scale, grid == "auto", fine)
-            return cls(on_mesh, units, threshold, interpolation=interpolation)
-        if coordinates is None:
-            if mask is None or not 1 <= np.ndim(mask) <= 3:
-                raise ValueError(
-                    "Give a boolean array of one to three axes as `mask`, or else `coordinates`."
-                )
-            mask = np.asarray(mask, dtype=bool)
-            lattice = Lattice.from_curves(mask) if curves else Lattice.from_mask(mask, spacing)
+            basis, interpolation = spectral_basis(kernel, spectra, mask, length_scale, grid == "auto", fine)
         else:
-            lattice = Lattice.from_coordinates(np.asarray(coordinates, dtype=float))
-        threshold = _checked_threshold(prior_inclusion, threshold, units, len(lattice.index))
-        basis = build_basis(kernel, lattice, length_scale)
-        if grid == "voxels":
-            return cls(basis, units, threshold)
-        basis, interpolation = coarsen(basis, lattice, fine)
-        return cls(basis, units, threshold, interpolation=interpolation)
+            lattice = Lattice.of(mask, spacing, coordinates, curves)
+            basis, interpolation = build_basis(kernel, lattice, length_scale), None
+            if grid == "auto":
+                basis, interpolation = coarsen(basis, lattice, fine)
+        prior = cls(basis, units, interpolation=interpolation)
+        return replace(prior, threshold=_checked_threshold(prior_inclusion, threshold, units, prior.voxels))
 
     @property
     def sites(self) -> Sites:
-        """The standard normal latents."""
+        """The named axes of each latent site. All the sites are standard normal."""
         sites: Sites = {"coefficients": {"unit": self.units, "basis_function": self.basis.size}}
         if self.basis.learns_length_scale:
             sites["length_scale_z"] = {}
@@ -150,24 +191,27 @@ class SpatialPrior(HoldsArrays):
 
     @property
     def functions(self) -> int:
-        """Internal: the coefficients of one unit."""
+        """Internal: the number of coefficients of one unit."""
         return self.basis.size
 
-    @cached_property
+    @property
+    def parts(self) -> tuple["SpatialPrior", ...]:
+        """Internal: the prior of each of a subject's images, as a `JointPrior` has them."""
+        return (self,)
+
+    @property
     def part_of_function(self) -> np.ndarray:
-        """Internal: a number from 0 for each of those. Coefficients of different numbers reach no weight in common."""
-        if isinstance(self.basis, SpectralBasis):
-            return np.concatenate([np.full(x.shape[1], at) for at, x in enumerate(self.basis.blocks)])
-        return np.zeros(self.functions, int)
+        """Internal: the connected part of each coefficient, from 0. Different parts reach no weight in common."""
+        return self.basis.part_of_function
 
     @property
     def nodes(self) -> int:
-        """Internal: where a unit's field is worked out."""
+        """Internal: the number of places at which a unit's field is computed."""
         return self.basis.nodes
 
     @property
     def voxels(self) -> int:
-        """Internal: the weights of one unit."""
+        """Internal: the number of weights of one unit."""
         return len(self.basis.index if self.interpolation is None else self.interpolation.corners)
 
     @cached_property
@@ -179,28 +223,27 @@ class SpatialPrior(HoldsArrays):
 
     @property
     def scale_rows(self) -> int:
-        """Internal: the rows of a table over the length scale."""
+        """Internal: the number of rows in a table over the length scale."""
         return len(self.basis.length_scales)
 
     def at_length_scale(self, table: Tensor, latent: Latent) -> Tensor:
-        """Internal: each chain's row of such a table."""
-        return self.basis.at_length_scale(table, latent.get("length_scale_z"))
+        """Internal: return each chain's row of such a table."""
+        return interpolate(table, latent.get("length_scale_z"), self.basis.reach)
 
-    def _nodes(self, count: int) -> np.ndarray:
+    def _table_nodes(self, count: int) -> np.ndarray:
         return table_nodes(count, self.basis.reach)
 
     @property
     def fusable(self) -> bool:
-        """Internal: whether the compiled products are this prior's. A subclass may state other weights."""
+        """Internal: whether the compiled kernel computes this prior's products. A subclass may define other weights."""
         return type(self) is SpatialPrior and type(self.basis) in (Basis, SpectralBasis)
 
     @cached_property
     def threshold_table(self) -> np.ndarray:
-        """Internal: rows of the threshold, and of one over the deviation of a standard normal thresholded there."""
+        """Internal: rows of a threshold and of the factor that gives the thresholded field unit variance."""
         if self.threshold is None:
-            logits = special.logit(self.inclusion_median) + self.inclusion_spread * self._nodes(
-                self.inclusion_rows
-            )
+            z = self._table_nodes(self.inclusion_rows)
+            logits = special.logit(self.inclusion_median) + self.inclusion_spread * z
             v = threshold_for(special.expit(logits), self.units)
         else:
             v = np.array([self.threshold], dtype=float)
@@ -208,39 +251,73 @@ class SpatialPrior(HoldsArrays):
         return np.stack([v, variance**-0.5], axis=1)
 
     def hyperparameters(self, latent: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The length scale and inclusion probability, where they are learnt, from their latents."""
+        """Convert draws of the standard normal sites into the hyperparameters that they stand for.
+
+        Parameters
+        ----------
+        latent : dict of ndarray
+            Draws of the prior's sites, by name.
+
+        Returns
+        -------
+        dict of ndarray
+            The draws of "length_scale" and "prior_inclusion", for each of them that is learnt.
+        """
         learnt = {}
         if self.basis.learns_length_scale:
             scales = self.basis.length_scales
-            learnt["length_scale"] = np.interp(latent["length_scale_z"], self._nodes(len(scales)), scales)
-        if self.threshold is None:
-            threshold = np.interp(
-                latent["inclusion_z"], self._nodes(self.inclusion_rows), self.threshold_table[:, 0]
+            learnt["length_scale"] = np.interp(
+                latent["length_scale_z"], self._table_nodes(len(scales)), scales
             )
+        if self.threshold is None:
+            z = self._table_nodes(self.inclusion_rows)
+            threshold = np.interp(latent["inclusion_z"], z, self.threshold_table[:, 0])
             learnt["prior_inclusion"] = inclusion_for(threshold, self.units)
         return learnt
 
     def weights(self, latent: Latent) -> Tensor:
-        """The weight maps, (chains, voxels, units)."""
+        """Compute the weight maps.
+
+        Parameters
+        ----------
+        latent : dict of Tensor
+            The prior's sites by name, each with a leading axis of chains.
+
+        Returns
+        -------
+        Tensor of shape (chains, voxels, units)
+            The weight of each voxel in each unit.
+        """
         at_nodes = self._thresholded(latent)
         return at_nodes if self.interpolation is None else self.interpolation(at_nodes)
 
     def _thresholded(self, latent: Latent) -> Tensor:
         smooth = self.basis.field(latent["coefficients"], latent.get("length_scale_z"))
-        rows = interpolate(
-            self.tensor(self.threshold_table, smooth), latent.get("inclusion_z"), self.basis.reach
-        )
+        table = self.tensor(self.threshold_table, smooth)
+        rows = interpolate(table, latent.get("inclusion_z"), self.basis.reach)
         threshold, gain = rows.view(-1, 2, 1, 1).unbind(1)
         weights = (smooth - smooth.clamp(-threshold, threshold)) * gain
         return weights if self.gains is None else weights * self.tensor(self.gains, weights).unsqueeze(-1)
 
     def pool(self, images: Images) -> Images:
-        """Internal: the images as `project` multiplies them fastest."""
-        direct = self.interpolation is None or not self.fusable or images.device.type != "cpu"
-        return images if direct else images.pool(self.interpolation)  # type: ignore[arg-type]
+        """Internal: return the images in the form that `project` multiplies fastest."""
+        return images.pool(self.interpolation) if self.fusable else images
 
     def project(self, latent: Latent, images: Images) -> Tensor:
-        """Each weight map's product with each centred image, (chains, units, rows)."""
+        """Multiply each weight map with each centred image.
+
+        Parameters
+        ----------
+        latent : dict of Tensor
+            The prior's sites by name, each with a leading axis of chains.
+        images : Images
+            The images.
+
+        Returns
+        -------
+        Tensor of shape (chains, units, rows)
+            The products.
+        """
         images = self.pool(images)
         if not (self.fusable and can_fuse(latent, images)):
             return self.project_densely(latent, images)
@@ -249,20 +326,30 @@ class SpatialPrior(HoldsArrays):
         )
 
     def fused(self, latents: Sequence[Any], images: Images) -> tuple[np.ndarray, Pullback]:
-        """Internal: `project` on arrays, with the function from a gradient in it to those in the `fused_sites`."""
+        """Internal: compute `project` on arrays, and return its pullback to the `fused_sites` too."""
         return project(latents, self.basis, self.threshold_table, self.gains, self.pool(images))
 
     def project_densely(self, latent: Latent, images: Images) -> Tensor:
-        """Internal: `project` by one dense product, which is how a GPU does it best."""
+        """Internal: compute `project` as one dense product, which is fastest on a GPU."""
         weights = (self._thresholded(latent) if images.pooled else self.weights(latent)).mT
         return (weights.reshape(-1, weights.shape[2]) @ images.in_use()).view(*weights.shape[:2], -1)
 
     @torch_defaults()
     def image_scale(self, images: Images) -> np.ndarray:
-        """For each of the basis's length scales, the number that gives `project` about unit variance.
+        """Find the factor that gives the products of `project` about unit variance under the prior.
 
-        On smooth images, long length scales give far larger products than short ones. With one number for all,
-        a strong signal would be taken for a smooth one.
+        There is one factor for each length scale, because on smooth images long length scales give far larger products
+        than short ones. With a single factor, a strong signal would be taken for a smooth one.
+
+        Parameters
+        ----------
+        images : Images
+            The training images.
+
+        Returns
+        -------
+        ndarray of shape (length scales,)
+            The factors, which `SVNN` takes as its `image_scale`.
         """
         generator = torch.Generator().manual_seed(0)  # fixed quadrature points, not a source of chance
         # Fields hardly ever cross a high threshold, and the variance depends little on it.
@@ -271,18 +358,18 @@ class SpatialPrior(HoldsArrays):
         some = images[torch.linspace(0, len(images) - 1, min(len(images), 256)).long()]
         coefficients = torch.randn(16, 8, self.basis.size, generator=generator, dtype=images.dtype)
 
-        def log_deviation(z: float) -> float:
+        def log_sd(z: float) -> float:
             latent = {name: coefficients.new_full((16,), z) for name in typical.sites}
             products = typical.project(latent | {"coefficients": coefficients}, some)
             return float(products.double().square().mean().log() / 2)
 
         if not self.basis.learns_length_scale:
-            return np.exp([-log_deviation(0.0)])
-        nodes, wanted = self._nodes(_SCALE_NODES), self._nodes(len(self.basis.length_scales))
-        return np.exp(-PchipInterpolator(nodes, [log_deviation(z) for z in nodes])(wanted))
+            return np.exp([-log_sd(0.0)])
+        nodes, wanted = self._table_nodes(_SCALE_NODES), self._table_nodes(self.scale_rows)
+        return np.exp(-PchipInterpolator(nodes, [log_sd(z) for z in nodes])(wanted))
 
     def towards(self, images: Images, scores: Tensor) -> Tensor:
-        """Internal: coefficients whose fields follow the images' covariance with `scores` (rows, units).
+        """Internal: return coefficients whose fields follow the images' covariance with `scores` (rows, units).
 
         Each field peaks well above the threshold, and has some noise of its own so that no two are alike. It also
         peaks where the grid has been refined, since a chain could search long for so small a place.
@@ -300,13 +387,25 @@ class SpatialPrior(HoldsArrays):
         if (grid := self.interpolation) is not None and len(grid.fine):
             fine = np.isin(np.arange(len(covariance)), grid.corners[grid.fine, 0])
             parts.append(covariance * torch.tensor(fine).to(covariance).unsqueeze(1))
-        pulls = (torch.autograd.functional.vjp(field, noise, part[None])[1] for part in parts)
-        return sum(
-            ((peak * x / field(x).abs().amax(1).unsqueeze(-1)).nan_to_num() for x in pulls), 0.2 * noise
-        )[0]
+        coefficients = 0.2 * noise
+        for part in parts:
+            _, direction = torch.autograd.functional.vjp(field, noise, part[None])
+            coefficients += (peak * direction / field(direction).abs().amax(1).unsqueeze(-1)).nan_to_num()
+        return coefficients[0]
 
     def sample(self, name: str) -> Tensor:
-        """Inside a Pyro model of your own: sample the sites, prefixed by `name`, and give (voxels, units)."""
+        """Sample the weight maps inside a Pyro model of your own.
+
+        Parameters
+        ----------
+        name : str
+            The prefix of the latent sites' names, such as "map" for "map_coefficients".
+
+        Returns
+        -------
+        Tensor of shape (voxels, units)
+            The weight maps.
+        """
         zero, latent = torch.zeros(()), {}
         starts = {"coefficients": lambda: typical_draw((self.units, self.basis.size)).to(zero)}
         for site, axes in self.sites.items():

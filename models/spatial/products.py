@@ -1,13 +1,11 @@
-"""Compiled products of soft-thresholded fields with images, which touch only the non-zero weights.
+"""Compiled products of soft-thresholded fields with images, which touch only the weights that are not zero.
 
-Shapes: field (chains, nodes, units); values (voxels, images); results and
-their gradients (chains, units, rows). A voxel's field is multiplied by its `scale` before the threshold, and by its
-entry in `gains` after it. Empty `rows` means every image, and empty `starts` dense images.
-`lines` is scratch for one voxel's centred values, (1, rows). With a line for every voxel, it instead keeps those
-that `forward` read for `backward`, which spares a minibatch its second scattered read.
+A field is (chains, nodes, units), and the products and their gradients are (chains, units, rows). `lines` is scratch
+space for one voxel's centred values, (1, rows). If it has a line for every voxel, it instead keeps the values that
+`forward` read for `backward`, which spares a minibatch its second scattered read.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,24 +14,33 @@ from pyrogrove.models.compiling import jit
 compiled: Any = jit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
-@compiled
-def look_up(table: np.ndarray, z: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
-    """`tables.interpolate` for a table (rows, columns), with its derivative in z."""
-    value, slope = np.empty((len(z), table.shape[1]), z.dtype), np.empty((len(z), table.shape[1]), z.dtype)
-    density = (len(table) - 1) / (2 * reach)
-    for c in range(len(z)):
-        position = (min(max(z[c], -reach), reach) + reach) * density
-        row = min(int(position), len(table) - 2) if position > 0 else 0
-        part, rate = z.dtype.type(position - row), z.dtype.type(density * (abs(z[c]) <= reach))
-        for i in range(table.shape[1]):
-            rise = z.dtype.type(table[row + 1, i]) - z.dtype.type(table[row, i])
-            value[c, i], slope[c, i] = table[row, i] + part * rise, rate * rise
-    return value, slope
+class Voxels(NamedTuple):
+    """The voxels and their values in the images, as the compiled products read them.
+
+    Attributes
+    ----------
+    node, scale, gain
+        Each voxel's node of the field, and what multiplies the field there before and after the threshold.
+    values, centre, rows
+        As in `Images`, except that `rows` is empty if all the images are in use.
+    starts, owners, nonzero
+        The sparse form of the values, as `compress` gives it. They are empty if the images are dense.
+    """
+
+    node: np.ndarray
+    scale: np.ndarray
+    gain: np.ndarray
+    values: np.ndarray
+    centre: np.ndarray
+    rows: np.ndarray
+    starts: np.ndarray
+    owners: np.ndarray
+    nonzero: np.ndarray
 
 
 @compiled
 def compress(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The non-zero values voxel by voxel: where each voxel's run starts, their images, and the values."""
+    """Return sparse rows: where each voxel's run of non-zero values starts, their images, and the values."""
     starts = np.zeros(len(values) + 1, np.uint64)
     for j in range(len(values)):
         starts[j + 1] = starts[j] + np.uint64(np.count_nonzero(values[j]))
@@ -57,32 +64,20 @@ def _load(line: np.ndarray, values: np.ndarray, j: int, rows: np.ndarray, centre
 
 @compiled
 def forward(
-    field: np.ndarray,
-    threshold: np.ndarray,
-    index: np.ndarray,
-    scale: np.ndarray,
-    gains: np.ndarray,
-    values: np.ndarray,
-    centre: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    owners: np.ndarray,
-    nonzero: np.ndarray,
-    lines: np.ndarray,
-    out: np.ndarray,
+    field: np.ndarray, threshold: np.ndarray, voxels: Voxels, lines: np.ndarray, out: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Add the products to `out`. Returns where each voxel's run of non-zero weights starts, and the runs.
+    """Add the products to `out`. Return where each voxel's run of non-zero weights starts, and the runs.
 
     A weight is listed as twice its (chain, unit) position, plus one if it is negative.
     """
     chains, _, units = field.shape
     offset = np.zeros((chains, units))
-    runs = np.zeros(len(index) + 1, np.int64)
-    listed = np.empty(len(index) * chains * units, np.uint32)  # only the pages that are written take memory
+    runs = np.zeros(len(voxels.node) + 1, np.int64)
+    listed = np.empty(len(voxels.node) * chains * units, np.uint32)  # only written pages take memory
     count = slot = 0
-    for j in range(len(index)):
+    for j in range(len(voxels.node)):
         line = lines[slot]
-        node, factor = np.uint64(index[j]), scale[j]
+        node, factor = np.uint64(voxels.node[j]), voxels.scale[j]
         for c in range(chains):
             cut, exceeded = threshold[c] / factor, False
             for k in range(units):
@@ -93,21 +88,21 @@ def forward(
                 g = field[c, node, k]
                 if not abs(g) > cut:
                     continue
-                weight = (g - cut if g > 0 else g + cut) * factor * gains[j]
-                if len(starts):
-                    offset[c, k] += weight * centre[j]
-                    for t in range(starts[j], starts[j + 1]):
-                        out[c, k, owners[t]] += weight * nonzero[t]
+                weight = (g - cut if g > 0 else g + cut) * factor * voxels.gain[j]
+                if len(voxels.starts):
+                    offset[c, k] += weight * voxels.centre[j]
+                    for t in range(voxels.starts[j], voxels.starts[j + 1]):
+                        out[c, k, voxels.owners[t]] += weight * voxels.nonzero[t]
                 else:
                     if count == runs[j]:
-                        _load(line, values, j, rows, centre[j])
+                        _load(line, voxels.values, j, voxels.rows, voxels.centre[j])
                     for i in range(len(line)):
                         out[c, k, i] += weight * line[i]
                 listed[count] = 2 * (c * units + k) + (g < 0)
                 count += 1
         runs[j + 1] = count
         slot += len(lines) > 1 and count > runs[j]
-    if len(starts):
+    if len(voxels.starts):
         for c in range(chains):
             for k in range(units):
                 out[c, k] -= offset[c, k]
@@ -119,15 +114,7 @@ def backward(
     grad: np.ndarray,
     runs: np.ndarray,
     listed: np.ndarray,
-    index: np.ndarray,
-    scale: np.ndarray,
-    gains: np.ndarray,
-    values: np.ndarray,
-    centre: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    owners: np.ndarray,
-    nonzero: np.ndarray,
+    voxels: Voxels,
     lines: np.ndarray,
     grad_field: np.ndarray,
     grad_threshold: np.ndarray,
@@ -136,24 +123,24 @@ def backward(
     units = np.uint32(grad.shape[1])
     totals = grad.sum(axis=2)
     slot = 0
-    for j in range(len(index)):
+    for j in range(len(voxels.node)):
         if runs[j + 1] == runs[j]:
             continue
         line = lines[slot]
         if len(lines) > 1:
             slot += 1
-        elif not len(starts):
-            _load(line, values, j, rows, centre[j])
+        elif not len(voxels.starts):
+            _load(line, voxels.values, j, voxels.rows, voxels.centre[j])
         for entry in listed[runs[j] : runs[j + 1]]:
             c, k = divmod(entry >> np.uint32(1), units)
             total = grad.dtype.type(0)
-            if len(starts):
-                total -= centre[j] * totals[c, k]
-                for t in range(starts[j], starts[j + 1]):
-                    total += grad[c, k, owners[t]] * nonzero[t]
+            if len(voxels.starts):
+                total -= voxels.centre[j] * totals[c, k]
+                for t in range(voxels.starts[j], voxels.starts[j + 1]):
+                    total += grad[c, k, voxels.owners[t]] * voxels.nonzero[t]
             else:
                 for i in range(len(line)):
                     total += grad[c, k, i] * line[i]
-            total *= gains[j]
-            grad_field[c, np.uint64(index[j]), k] += total * scale[j]
+            total *= voxels.gain[j]
+            grad_field[c, np.uint64(voxels.node[j]), k] += total * voxels.scale[j]
             grad_threshold[c] += total if entry & 1 else -total

@@ -11,7 +11,7 @@ _MOST_ROWS = 400
 
 
 class Ridge:
-    """On some of the training `images`, with weights in proportion to `gains` and unpenalised `covariates`."""
+    """A ridge regression on some training `images`, with weights in proportion to `gains` and free `covariates`."""
 
     def __init__(self, images: Images, gains: np.ndarray, covariates: np.ndarray) -> None:
         self.rows = np.linspace(0, len(images) - 1, min(len(images), _MOST_ROWS)).astype(int)
@@ -24,7 +24,10 @@ class Ridge:
         self._axes, self._variances = contrasts @ vectors, 1 + np.outer(_SIGNAL_TO_NOISE, shares)
 
     def log_evidence(self, outcome: np.ndarray) -> float:
-        """Of the `rows` of an outcome (all rows, outputs), up to a constant, over the noise and the penalty."""
+        """Return the log marginal likelihood of an outcome (all rows, outputs) at the `rows`, up to a constant.
+
+        The noise and the penalty are integrated out.
+        """
         y = self._axes.T @ outcome[self.rows].reshape(len(self.rows), -1)
         squares = (np.square(y).sum(1) / self._variances).sum(1).clip(1e-300)
         each = y.size * np.log(squares) + y.shape[1] * np.log(self._variances).sum(1)

@@ -1,7 +1,7 @@
 """How far each voxel is divided by its own standard deviation before the prior weighs it.
 
-At a power of 0 a voxel that varies little has little say, and at 1 all have the same. The power is learnt by empirical
-Bayes, from the marginal likelihood of a ridge regression.
+At a power of 0 a voxel that varies little has little influence, and at 1 all voxels have the same. The power is learnt
+by empirical Bayes, from the marginal likelihood of a ridge regression.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ _FLOOR = 0.05
 
 
 class Standardiser:
-    """For training `images` at the nodes. The voxels with one number in `groups` are measured in the same units."""
+    """The scaling of training `images` at the nodes. Voxels with the same number in `groups` have the same units."""
 
     def __init__(self, images: Images, interpolation: Interpolation | None, groups: np.ndarray) -> None:
         self.images, variance = images, images.spread()[0] ** 2
@@ -31,12 +31,10 @@ class Standardiser:
             self._unit[own], self._relative[own] = np.sqrt(typical), np.sqrt(variance[own] / typical + _FLOOR)
 
     def gains(self, power: float) -> np.ndarray:
-        """What multiplies each node's weight. Their median is about one."""
+        """Return the factor on each node's weight. The median factor is about one."""
         return (np.median(self._unit) / self._unit * self._relative**-power).astype(np.float32)
 
     def learn_power(self, outcome: np.ndarray, covariates: np.ndarray) -> float:
-        """The posterior mean under an even prior, given a numeric `outcome` (rows, outputs) and `covariates`."""
-        evidence = [
-            Ridge(self.images, self.gains(power), covariates).log_evidence(outcome) for power in _POWERS
-        ]
+        """Return the power's posterior mean under a uniform prior, given a numeric `outcome` (rows, outputs)."""
+        evidence = [Ridge(self.images, self.gains(x), covariates).log_evidence(outcome) for x in _POWERS]
         return float(special.softmax(evidence) @ _POWERS)

@@ -6,32 +6,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrogrove.models.spatial import products
+from pyrogrove.models.spatial.products import compiled
 
 
 def table_nodes(count: int, reach: float) -> np.ndarray:
-    """The latent values at which a table of `count` rows is filled. It is constant beyond ±`reach`."""
+    """Return the latent values at which a table of `count` rows is filled. A table is constant beyond ±`reach`."""
     return np.linspace(-reach, reach, count)
 
 
-def interpolate(table: Tensor, z: Tensor | None, reach: float, *index: Tensor) -> Tensor:
-    """A table's rows interpolated linearly at z (chains,). Without z, the table is its one row.
-
-    `index` picks each chain's own part of a row.
-    """
+def interpolate(table: Tensor, z: Tensor | None, reach: float) -> Tensor:
+    """Interpolate a table's rows linearly at z (chains,). Without z, the table has one row and is returned as it is."""
     if z is None:
-        return table[0][index] if index else table
+        return table
     position = (z.clamp(-reach, reach) + reach) * ((len(table) - 1) / (2 * reach))
     row = position.detach().nan_to_num().long().clamp(0, len(table) - 2)
-    low, high = table[row, *index], table[row + 1, *index]
-    return torch.lerp(low, high, (position - row).view(-1, *[1] * (low.dim() - 1)))
+    return torch.lerp(table[row], table[row + 1], (position - row).view(-1, *[1] * (table.dim() - 1)))
 
 
 def look_up(table: np.ndarray, z: Any, reach: float, chains: int, dtype: np.dtype) -> tuple[np.ndarray, Any]:
-    """`interpolate` on arrays: the table's row for each chain, and its derivative in z where there is one."""
+    """Do what `interpolate` does, on arrays: return each chain's row, and its derivative in z if there is a z."""
     if z is None:
         return table.astype(dtype, copy=False).repeat(chains, axis=0), None
     if len(table) < 2:
         raise ValueError("A table of one row has no latent.")
-    value, slope = products.look_up(table.reshape(len(table), -1), z.copy(), reach)
+    value, slope = _look_up(table.reshape(len(table), -1), z.copy(), reach)
     return value.reshape(chains, *table.shape[1:]), slope.reshape(chains, *table.shape[1:])
+
+
+@compiled
+def _look_up(table: np.ndarray, z: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """Interpolate a table (rows, columns), and return the derivative in z too."""
+    value, slope = np.empty((len(z), table.shape[1]), z.dtype), np.empty((len(z), table.shape[1]), z.dtype)
+    density = (len(table) - 1) / (2 * reach)
+    for c in range(len(z)):
+        position = (min(max(z[c], -reach), reach) + reach) * density
+        row = min(int(position), len(table) - 2) if position > 0 else 0
+        part, rate = z.dtype.type(position - row), z.dtype.type(density * (abs(z[c]) <= reach))
+        for i in range(table.shape[1]):
+            rise = z.dtype.type(table[row + 1, i]) - z.dtype.type(table[row, i])
+            value[c, i], slope[c, i] = table[row, i] + part * rise, rate * rise
+    return value, slope

@@ -1,4 +1,4 @@
-"""Large scratch arrays that are used again. Fresh ones cost a page fault every few kilobytes, at every step."""
+"""Large scratch arrays that are reused, because fresh ones cost a page fault every few kilobytes at every step."""
 
 import math
 
@@ -6,13 +6,13 @@ import numpy as np
 
 
 class Workspace:
-    """A stock of buffers. Taking and giving are single list operations, so threads may share it."""
+    """A pool of buffers. Taking and giving are single list operations, so threads may share it."""
 
     def __init__(self) -> None:
         self._spare: dict[tuple[int, np.dtype], list[np.ndarray]] = {}
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """An array with arbitrary contents, which nobody else holds until it is given back."""
+        """Return an array with arbitrary contents, which nobody else holds until it is given back."""
         try:
             return self._spare[math.prod(shape), dtype].pop().reshape(shape)
         except LookupError:

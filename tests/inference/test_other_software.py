@@ -143,8 +143,8 @@ import numpy as np, platformdirs
 usual = platformdirs.user_cache_dir
 import pyrogrove.inference.trees.sweep, pyrogrove.models.trees.forest
 from pyrogrove.analysis.posterior.diagnostics import _mixing
-from pyrogrove.models.spatial.products import look_up
-assert look_up(np.eye(2), np.zeros(1), 1.0)[0].tolist() == [[0.5, 0.5]]
+from pyrogrove.models.spatial.tables import look_up
+assert look_up(np.eye(2), np.zeros(1), 1.0, 1, float)[0].tolist() == [[0.5, 0.5]]
 assert _mixing(np.random.default_rng(0).random((2, 50, 1)))[0] < 1.1
 assert platformdirs.user_cache_dir is usual
 """
