@@ -1,10 +1,10 @@
 """The state of a back end, and its flat form, which checkpoints, saved models and CUDA graphs hold.
 
-A state is a frozen dataclass of tensors, whose fields may be further such dataclasses, or None. A plain dictionary of
+A state is a dataclass of tensors, whose fields may be further such dataclasses, or None. A plain dictionary of
 tensors serves too. Its tensors keep their shapes from the first step on, and a step changes none of them in place.
 """
 
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
+# States are not frozen only because a frozen dataclass is slow to build, and every step builds several.
+@dataclass(kw_only=True)
 class State:
     """Where the chains are. Each back end adds its own fields in a subclass.
 
@@ -75,9 +76,9 @@ def unflatten(kind: Any, flat: dict[str, Tensor]) -> Any:
 
 def accept_where(accepted: Tensor, proposal: AnyState, current: AnyState) -> AnyState:
     """Move the chains that are `accepted` (chains,) to the `proposal`, and leave the others where they are."""
-    chosen = {}
+    chosen = dict(vars(current))
     for name, new in vars(proposal).items():
-        old = getattr(current, name)
+        old = chosen[name]
         if new is not old:
             chosen[name] = torch.where(accepted.view(-1, *[1] * (new.dim() - 1)), new, old)
-    return replace(current, **chosen)
+    return type(current)(**chosen)

@@ -31,7 +31,7 @@ class Adam:
         return Adam(torch.addcdiv(self.parameters, first, second.sqrt() + 1e-8, value=rate), first, second)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class OptimiserState(State):
     """The state of MAP and SVI."""
 

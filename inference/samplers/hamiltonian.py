@@ -45,7 +45,7 @@ class TrajectoryInfo:
     divergences: Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class HamiltonianState(State):
     """The state of HMC and NUTS. All chains have the same `step_size`, which is (chains,) so that it is recorded."""
 

@@ -31,7 +31,7 @@ _COOLING = 0.3, 0.8
 _TUNE_EVERY, _INFLUENCE_EVERY = 3, 12
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class StepInfo:
     """The diagnostics of the latest step, each (chains,).
 
@@ -50,7 +50,7 @@ class StepInfo:
     divergences: Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class LangevinState(State):
     """The state of a Langevin sampler.
 
@@ -177,8 +177,9 @@ class Langevin(Backend):
         if not target.minibatched:  # minibatches hide the error, and their steps are far shorter anyway
             _, error = integration_error(state, new, state.tolerance)
         divergences = state.info.divergences + ~(peak * backoff <= _GRADIENT_CLIP)
-        info = StepInfo(backoff=backoff, relative_error=error, divergences=divergences)
-        return replace(new, info=info, noise=self._noise(target, scaled.shape, generator))
+        new.info = StepInfo(backoff=backoff, relative_error=error, divergences=divergences)
+        new.noise = self._noise(target, scaled.shape, generator)
+        return new
 
     def adapt(
         self, state: LangevinState, target: Target, t: int, warmup: int, generator: torch.Generator

@@ -29,7 +29,7 @@ _MEMORY, _MANY_REJECTIONS, _BACKOFF = 0.9, 2.5, 0.7
 _EXCHANGES = 3  # proposals in one `jump`, each of which costs as much as a step
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class SGHMCState(LangevinState):
     """A Langevin state with a momentum, and with each chain's decaying count of recent rejections."""
 
@@ -102,14 +102,15 @@ class SGHMC(Langevin):
         backoff = torch.where(
             rejected & (rejections > _MANY_REJECTIONS), backoff * _BACKOFF, backoff * RECOVERY
         )
-        info = StepInfo(
+        # `new` is this step's own, so filling it in changes no earlier state and is faster than a copy.
+        new.info = StepInfo(
             backoff=backoff.clamp(SMALLEST_BACKOFF, 1.0),
             relative_error=relative_error,
             divergences=state.info.divergences + (backoff < SMALLEST_BACKOFF),
         )
-        return replace(
-            new, info=info, rejections=rejections, noise=self._noise(target, scaled.shape, generator)
-        )
+        new.rejections = rejections
+        new.noise = self._noise(target, scaled.shape, generator)
+        return new
 
     def jump(self, state: SGHMCState, target: Target, generator: torch.Generator) -> SGHMCState:
         mirrored = self._uses_metropolis(target) and target.mirrored(state.position, generator)

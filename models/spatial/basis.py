@@ -79,7 +79,7 @@ class Basis(FieldOperator):
         """The number of coefficients of one field (L)."""
         return self._products if self.kept is None else len(self.kept)
 
-    @property
+    @cached_property
     def nodes(self) -> int:
         """The number of nodes in the box."""
         return math.prod(self.nodes_an_axis)

@@ -24,6 +24,7 @@ from pyrogrove.models.spatial.tables import look_up
 _GROUP_SIZE = 2**19
 #: A batch of up to this many numbers is kept from the forward pass for the backward one.
 _LARGEST_BATCH = 2**25
+_ALL_ROWS, _NO_STARTS, _NO_OWNERS = np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, np.uint32)
 
 #: A vector-Jacobian product: it turns the gradient in a result into the gradients in the arguments.
 Pullback = Callable[[np.ndarray], tuple[np.ndarray, ...]]
@@ -51,8 +52,10 @@ def project(
     """
     chains, units = latents[0].shape[:2]
     together = max(1, _GROUP_SIZE // (units * basis.nodes))
-    groups = [slice(c, c + together) for c in range(0, chains, together)]
     voxels = _voxels(basis, gains, images)
+    if chains <= together:
+        return _project(latents, basis, table, voxels, images)
+    groups = [slice(c, c + together) for c in range(0, chains, together)]
 
     def forward(group: slice) -> tuple[np.ndarray, Pullback | None]:
         out, back = _project([x if x is None else x[group] for x in latents], basis, table, voxels, images)
@@ -62,9 +65,9 @@ def project(
 
     def pullback(upstream: np.ndarray) -> tuple[np.ndarray, ...]:
         grads = _each(lambda g: backs[g](upstream[groups[g]]), range(len(groups)), images.threads)
-        return tuple(map(_joined, zip(*grads, strict=True)))
+        return tuple(map(np.concatenate, zip(*grads, strict=True)))
 
-    return _joined(outs), pullback
+    return np.concatenate(outs), pullback
 
 
 class FusedProjection(torch.autograd.Function):
@@ -119,24 +122,20 @@ def _voxels(basis: FusedBasis, gains: np.ndarray | None, images: Images) -> prod
     values, sparse = images.values.numpy(), images.sparse
     if len(values) != len(basis.index):
         raise ValueError(f"The prior has {len(basis.index)} voxels, and the images have {len(values)}.")
-    rows = np.empty(0, np.int64) if images.rows is None else np.ascontiguousarray(images.rows.numpy())
+    rows = _ALL_ROWS if images.rows is None else np.ascontiguousarray(images.rows.numpy())
     if len(rows) and rows.astype(np.uint64).max() >= values.shape[1]:  # compiled code checks no index
         raise IndexError(
             f"Rows must lie between 0 and {values.shape[1] - 1}; got {rows.min()} to {rows.max()}."
         )
     if sparse is None or images.rows is not None:
-        sparse = np.empty(0, np.uint64), np.empty(0, np.uint32), np.empty(0, values.dtype)
+        sparse = _NO_STARTS, _NO_OWNERS, np.empty(0, values.dtype)
     scale = basis.voxel_scale.astype(values.dtype, copy=False)
-    gains = np.ones_like(scale) if gains is None else gains.astype(values.dtype, copy=False)
+    gains = np.ones(len(scale), values.dtype) if gains is None else gains.astype(values.dtype, copy=False)
     return products.Voxels(basis.index, scale, gains, values, images.centre.numpy(), rows, *sparse)
 
 
 def _each(work: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
-    if threads == 1 or len(items) == 1:
+    if threads == 1:
         return [work(item) for item in items]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, items))
-
-
-def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)

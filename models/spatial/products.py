@@ -19,7 +19,7 @@ class Voxels(NamedTuple):
 
     Attributes
     ----------
-    node, scale, gain
+    index, scale, gains
         Each voxel's node of the field, and what multiplies the field there before and after the threshold.
     values, centre, rows
         As in `Images`, except that `rows` is empty if all the images are in use.
@@ -27,9 +27,9 @@ class Voxels(NamedTuple):
         The sparse form of the values, as `compress` gives it. They are empty if the images are dense.
     """
 
-    node: np.ndarray
+    index: np.ndarray
     scale: np.ndarray
-    gain: np.ndarray
+    gains: np.ndarray
     values: np.ndarray
     centre: np.ndarray
     rows: np.ndarray
@@ -70,14 +70,16 @@ def forward(
 
     A weight is listed as twice its (chain, unit) position, plus one if it is negative.
     """
+    # Attribute access inside the loops would cost reference counts, and a seventh more time.
+    index, scale, gains, values, centre, rows, starts, owners, nonzero = voxels
     chains, _, units = field.shape
     offset = np.zeros((chains, units))
-    runs = np.zeros(len(voxels.node) + 1, np.int64)
-    listed = np.empty(len(voxels.node) * chains * units, np.uint32)  # only written pages take memory
+    runs = np.zeros(len(index) + 1, np.int64)
+    listed = np.empty(len(index) * chains * units, np.uint32)  # only written pages take memory
     count = slot = 0
-    for j in range(len(voxels.node)):
+    for j in range(len(index)):
         line = lines[slot]
-        node, factor = np.uint64(voxels.node[j]), voxels.scale[j]
+        node, factor = np.uint64(index[j]), scale[j]
         for c in range(chains):
             cut, exceeded = threshold[c] / factor, False
             for k in range(units):
@@ -88,21 +90,21 @@ def forward(
                 g = field[c, node, k]
                 if not abs(g) > cut:
                     continue
-                weight = (g - cut if g > 0 else g + cut) * factor * voxels.gain[j]
-                if len(voxels.starts):
-                    offset[c, k] += weight * voxels.centre[j]
-                    for t in range(voxels.starts[j], voxels.starts[j + 1]):
-                        out[c, k, voxels.owners[t]] += weight * voxels.nonzero[t]
+                weight = (g - cut if g > 0 else g + cut) * factor * gains[j]
+                if len(starts):
+                    offset[c, k] += weight * centre[j]
+                    for t in range(starts[j], starts[j + 1]):
+                        out[c, k, owners[t]] += weight * nonzero[t]
                 else:
                     if count == runs[j]:
-                        _load(line, voxels.values, j, voxels.rows, voxels.centre[j])
+                        _load(line, values, j, rows, centre[j])
                     for i in range(len(line)):
                         out[c, k, i] += weight * line[i]
                 listed[count] = 2 * (c * units + k) + (g < 0)
                 count += 1
         runs[j + 1] = count
         slot += len(lines) > 1 and count > runs[j]
-    if len(voxels.starts):
+    if len(starts):
         for c in range(chains):
             for k in range(units):
                 out[c, k] -= offset[c, k]
@@ -120,27 +122,28 @@ def backward(
     grad_threshold: np.ndarray,
 ) -> None:
     """Add to `grad_field` and `grad_threshold`. A weight that is zero has no gradient, so it is skipped."""
+    index, scale, gains, values, centre, rows, starts, owners, nonzero = voxels
     units = np.uint32(grad.shape[1])
     totals = grad.sum(axis=2)
     slot = 0
-    for j in range(len(voxels.node)):
+    for j in range(len(index)):
         if runs[j + 1] == runs[j]:
             continue
         line = lines[slot]
         if len(lines) > 1:
             slot += 1
-        elif not len(voxels.starts):
-            _load(line, voxels.values, j, voxels.rows, voxels.centre[j])
+        elif not len(starts):
+            _load(line, values, j, rows, centre[j])
         for entry in listed[runs[j] : runs[j + 1]]:
             c, k = divmod(entry >> np.uint32(1), units)
             total = grad.dtype.type(0)
-            if len(voxels.starts):
-                total -= voxels.centre[j] * totals[c, k]
-                for t in range(voxels.starts[j], voxels.starts[j + 1]):
-                    total += grad[c, k, voxels.owners[t]] * voxels.nonzero[t]
+            if len(starts):
+                total -= centre[j] * totals[c, k]
+                for t in range(starts[j], starts[j + 1]):
+                    total += grad[c, k, owners[t]] * nonzero[t]
             else:
                 for i in range(len(line)):
                     total += grad[c, k, i] * line[i]
-            total *= voxels.gain[j]
-            grad_field[c, np.uint64(voxels.node[j]), k] += total * voxels.scale[j]
+            total *= gains[j]
+            grad_field[c, np.uint64(index[j]), k] += total * scale[j]
             grad_threshold[c] += total if entry & 1 else -total
