@@ -123,7 +123,7 @@ class Loop:
             return False
         saved = read_checkpoint(self.path, self._identity)
         try:
-            done = Progress(**saved | {"length": Length(*saved["length"])})
+            done = Progress(**saved)._replace(length=Length(*saved["length"]))
             _check_progress(done, self.target, chains)
             self.generator.set_state(done.generator)
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:

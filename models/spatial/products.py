@@ -19,7 +19,7 @@ class Voxels(NamedTuple):
 
     Attributes
     ----------
-    index, scale, gains
+    node, scale, gains
         Each voxel's node of the field, and what multiplies the field there before and after the threshold.
     values, centre, rows
         As in `Images`, except that `rows` is empty if all the images are in use.
@@ -27,7 +27,7 @@ class Voxels(NamedTuple):
         The sparse form of the values, as `compress` gives it. They are empty if the images are dense.
     """
 
-    index: np.ndarray
+    node: np.ndarray
     scale: np.ndarray
     gains: np.ndarray
     values: np.ndarray
