@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from pyrogrove.inference.state import entries
 from pyrogrove.inference.targets import Target
@@ -56,29 +56,29 @@ class Backend(ABC):
         return False
 
     @abstractmethod
-    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> Any:
+    def start(self, target: Target, position: Tensor, generator: Generator) -> Any:
         """Internal: return the state before the first step."""
 
-    def transition(self, state: Any, target: Target, generator: torch.Generator) -> Any:
+    def transition(self, state: Any, target: Target, generator: Generator) -> Any:
         """Internal: make one move. It gets no step number, so it is the same function at every step."""
         raise NotImplementedError(f"{type(self).__name__} needs a method `transition`.")
 
-    def adapt(self, state: Any, target: Target, t: int, warmup: int, generator: torch.Generator) -> Any:
+    def adapt(self, state: Any, target: Target, t: int, warmup: int, generator: Generator) -> Any:
         """Internal: make step `t` of the warm-up, which may tune what `transition` reads."""
         return self.transition(state, target, generator)
 
-    def jump(self, state: Any, target: Target, generator: torch.Generator) -> Any:
+    def jump(self, state: Any, target: Target, generator: Generator) -> Any:
         """Internal: try a move between modes. The loop offers one now and then."""
         return state
 
-    def step(self, state: Any, target: Target, t: int, warmup: int, generator: torch.Generator) -> Any:
+    def step(self, state: Any, target: Target, t: int, warmup: int, generator: Generator) -> Any:
         """Internal: make step `t`, counted from 0, on a new minibatch if there are minibatches."""
         state = self.next_batch(state, target, t, generator)
         if t < warmup:
             return self.adapt(state, target, t, warmup, generator)
         return self.transition(state, target, generator)
 
-    def next_batch(self, state: Any, target: Target, t: int, generator: torch.Generator) -> Any:
+    def next_batch(self, state: Any, target: Target, t: int, generator: Generator) -> Any:
         """Internal: return the state with the `rows` of step `t`. Each pass through the data shuffles them anew."""
         if not target.minibatched:
             return state
@@ -108,7 +108,7 @@ def unevaluated(position: Tensor) -> dict[str, Any]:
 
 
 @contextmanager
-def seeded_by(generator: torch.Generator) -> Iterator[None]:
+def seeded_by(generator: Generator) -> Iterator[None]:
     """Seed torch's global generator, which Pyro draws from, with `generator`, and restore it afterwards."""
     device = generator.device
     seed = int(torch.randint(2**62, (), generator=generator, device=device))

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.models.sites import Sites, site_sizes, split_sites
@@ -80,7 +80,7 @@ class Target(ABC):
             Its gradient with respect to the position.
         """
 
-    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
+    def initial(self, chains: int, generator: Generator) -> Tensor:
         """Internal: draw dispersed starting positions."""
         return self.noise((chains, self.size), generator)
 
@@ -112,7 +112,7 @@ class Target(ABC):
         """Internal: return a view (..., *site) of each site in positions (..., size)."""
         return split_sites(position, self.sites)
 
-    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
+    def recorded(self, position: Tensor, generator: Generator) -> Tensor:
         """Internal: return the draw (chains, `recorded_size`) that a run keeps of a position."""
         return position
 
@@ -124,11 +124,11 @@ class Target(ABC):
         """Internal: return the sites of `recorded` draws as the model sees them."""
         return split_sites(position, self.axes)
 
-    def mirrored(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
+    def mirrored(self, position: Tensor, generator: Generator) -> tuple[Tensor, Tensor] | None:
         """Internal: return a symmetric proposal between modes and the signs that it gives the momentum, or None."""
         return None
 
-    def exchanged(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
+    def exchanged(self, position: Tensor, generator: Generator) -> tuple[Tensor, Tensor] | None:
         """Internal: return another proposal between modes and the log of its Hastings ratio, or None."""
         return None
 
@@ -147,7 +147,7 @@ class Target(ABC):
         value, gradient = self.value_and_gradient(position.detach(), rows)
         return value + ((position - position.detach()) * gradient).sum(-1)
 
-    def noise(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
+    def noise(self, shape: Sequence[int], generator: Generator) -> Tensor:
         """Internal: draw standard normal numbers on the device, and in the precision, of the positions."""
         return torch.randn(shape, generator=generator, dtype=self.dtype, device=self.device)
 
@@ -207,7 +207,7 @@ class ModelTarget(Target):
         """Return what that likelihood needs of the outcome, beside `y` itself, by the names of its arguments."""
         return {}
 
-    def _completed(self, position: Tensor, generator: torch.Generator) -> Tensor:
+    def _completed(self, position: Tensor, generator: Generator) -> Tensor:
         """Turn a position in those coordinates into all the sites of the rotated model."""
         return position
 
@@ -219,7 +219,7 @@ class ModelTarget(Target):
     def recorded_size(self) -> int:
         return sum(site_sizes(self.axes))
 
-    def initial(self, chains: int, generator: torch.Generator) -> Tensor:
+    def initial(self, chains: int, generator: Generator) -> Tensor:
         position = super().initial(chains, generator)
         latent = self.split(position)
         for site in latent.values():
@@ -264,7 +264,7 @@ class ModelTarget(Target):
             likelihood, gradient = (x.mul_(self.rows / len(rows)) for x in (likelihood, gradient))
         return value.add_(likelihood), gradient.sub_(position)
 
-    def recorded(self, position: Tensor, generator: torch.Generator) -> Tensor:
+    def recorded(self, position: Tensor, generator: Generator) -> Tensor:
         position = self._completed(position, generator)
         if self._rotated is self.model:
             return position
@@ -281,7 +281,7 @@ class ModelTarget(Target):
                 site.div_(DRAW_STEP).round_().mul_(DRAW_STEP)
         return recorded
 
-    def mirrored(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
+    def mirrored(self, position: Tensor, generator: Generator) -> tuple[Tensor, Tensor] | None:
         if not self.model.mirrors:
             return None
         which = torch.randint(self.model.mirrors, (len(position),), generator=generator, device=self.device)
@@ -289,7 +289,7 @@ class ModelTarget(Target):
         self.model.mirror(self.split(proposal), self.split(signs), which)
         return proposal, signs
 
-    def exchanged(self, position: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
+    def exchanged(self, position: Tensor, generator: Generator) -> tuple[Tensor, Tensor] | None:
         if "output_weight_z" in self.sites or not (isinstance(self.model, SVNN) and can_exchange(self.model)):
             return None
         proposal = position.clone()
@@ -357,7 +357,7 @@ class MarginalTarget(ModelTarget):
     def _reparameterised(self, model: SVNN) -> Marginal:
         return Marginal(model)
 
-    def _completed(self, position: Tensor, generator: torch.Generator) -> Tensor:
+    def _completed(self, position: Tensor, generator: Generator) -> Tensor:
         return self._density.completed(position, generator, *self.inputs, **self._observed(len(position)))
 
 
@@ -370,7 +370,7 @@ class NonCentredTarget(ModelTarget):
     def _derived_from(self, y: Tensor) -> dict[str, Any]:
         return {"stand_in": working_response_for(self.model, y)}
 
-    def _completed(self, position: Tensor, generator: torch.Generator) -> Tensor:
+    def _completed(self, position: Tensor, generator: Generator) -> Tensor:
         working_response = self._observed(len(position))["stand_in"]
         return self._density.completed(position, *self.inputs, stand_in=working_response)
 
@@ -387,7 +387,7 @@ def _on_principal_axes(model: WhitenedModel, inputs: Sequence[Any]) -> WhitenedM
 
 def gradient_error(target: ModelTarget, reference: ModelTarget) -> float:
     """Compare one gradient with that of the same target on a CPU, relative to the size of the likelihood's part."""
-    position = reference.initial(1, torch.Generator().manual_seed(0))
+    position = reference.initial(1, Generator().manual_seed(0))
     rows = torch.arange(reference.batch_size, device=reference.device) if reference.minibatched else None
     _, expected = reference.value_and_gradient(position, rows)
     rows = None if rows is None else rows.to(target.device)

@@ -9,7 +9,7 @@ those probabilities and measures the noise that is left. After warm-up they stay
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from pyrogrove.inference.state import AnyState, saved_as
 from pyrogrove.inference.targets import ModelTarget, Target
@@ -58,7 +58,7 @@ class RowSampling:
         probability = _inclusion_probabilities(influence.sqrt(), target.batch_size)
         return replace(self, probability=probability, influence=influence, batch_noise=noise)
 
-    def resample(self, state: AnyState, target: Target, generator: torch.Generator) -> AnyState:
+    def resample(self, state: AnyState, target: Target, generator: Generator) -> AnyState:
         """Replace the state's uniform batch with a weighted one, by systematic sampling along its `order`."""
         assert state.order is not None and state.rows is not None
         offset = torch.rand((), generator=generator, dtype=torch.float64, device=target.device)

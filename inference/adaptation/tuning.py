@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from pyrogrove.inference.backend import evaluated
 from pyrogrove.inference.state import State, saved_as
@@ -57,11 +57,11 @@ class Tuning:
     direction: Tensor = saved_as("probe")
 
     @classmethod
-    def cautious(
-        cls, target: Target, gradient: Tensor, precondition: bool, generator: torch.Generator
-    ) -> "Tuning":
+    def cautious(cls, target: Target, gradient: Tensor, precondition: bool, generator: Generator) -> "Tuning":
         """Start from the first gradients. Without `precondition`, all coordinates count as one site."""
-        sizes = torch.tensor(_sizes(target, precondition), device=target.device)
+        sizes = torch.tensor(
+            site_sizes(target.sites) if precondition else [target.size], device=target.device
+        )
         weight = sizes.to(target.dtype) ** (1 / 3)
         return cls(
             site=torch.repeat_interleave(sizes, output_size=target.size),
@@ -87,7 +87,6 @@ class Tuning:
         t: int,
         warmup: int,
         limits: Limits,
-        precondition: bool,
     ) -> "Tuning":
         """Learn from step `t`, whose squared integration `error` (chains,) is 1 where it is just tolerated."""
         rate = min(1.0, 0.15 + 2 * (1 - t / warmup) ** 2)  # late updates average rather than follow
@@ -100,7 +99,8 @@ class Tuning:
         direction = torch.where(curvature > 0, product / curvature, self.direction)
         load = target.mean_by_data_set((direction * (curvature / limits.curvature)).square())
         # A scattered sum has no fixed order on a GPU, and the draws would not repeat. So each site is summed apart.
-        load = torch.stack([x.sum(1) for x in load.split(_sizes(target, precondition), 1)], 1) / self.share
+        sizes = site_sizes(target.sites) if len(self.share) > 1 else [target.size]
+        load = torch.stack([x.sum(1) for x in load.split(sizes, 1)], 1) / self.share
         scale = self.scale * torch.exp(0.06 * rate * (1 - load.clamp(max=8.0)))
 
         load = target.mean_by_data_set(error.nan_to_num(10.0).clamp(max=20.0)).unsqueeze(1)
@@ -119,7 +119,3 @@ def integration_error(before: State, after: State, tolerance: Tensor) -> tuple[T
     error = torch.sub(after.lp - before.lp, integral, alpha=0.5)
     rounding = after.lp.abs().mul_(2 * torch.finfo(error.dtype).eps)
     return error, error.abs().div_(rounding.add_(tolerance))
-
-
-def _sizes(target: Target, precondition: bool) -> list[int]:
-    return site_sizes(target.sites) if precondition else [target.size]

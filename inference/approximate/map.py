@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from pyrogrove.inference.approximate.adam import Adam, OptimiserState
 from pyrogrove.inference.backend import Backend, Length, evaluated, unevaluated
@@ -34,16 +33,14 @@ class MAP(Backend):
     def __post_init__(self) -> None:
         require_positive(self, "learning_rate")
 
-    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> OptimiserState:
+    def start(self, target: Target, position: Tensor, generator: Generator) -> OptimiserState:
         state = OptimiserState(**unevaluated(position), adam=Adam.at(position))
         return evaluated(self.next_batch(state, target, 0, generator), target)
 
-    def transition(self, state: OptimiserState, target: Target, generator: torch.Generator) -> OptimiserState:
+    def transition(self, state: OptimiserState, target: Target, generator: Generator) -> OptimiserState:
         return state
 
-    def adapt(
-        self, state: OptimiserState, target: Target, t: int, warmup: int, generator: torch.Generator
-    ) -> Any:
+    def adapt(self, state: OptimiserState, target: Target, t: int, warmup: int, generator: Generator) -> Any:
         state = evaluated(state, target)
         adam = state.adam.ascend(state.gradient, t, warmup, self.learning_rate)
         return replace(state, position=adam.parameters, adam=adam)

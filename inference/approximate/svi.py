@@ -8,7 +8,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro.infer import Trace_ELBO
-from torch import Tensor
+from torch import Generator, Tensor
 
 from pyrogrove.inference.approximate.adam import Adam, OptimiserState
 from pyrogrove.inference.backend import Backend, Length, evaluated, seeded_by, unevaluated
@@ -49,20 +49,18 @@ class SVI(Backend):
             raise ValueError(f"guide must be 'mean_field' or 'low_rank'; got {self.guide!r}.")
         require_positive(self, "rank", "learning_rate")
 
-    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> OptimiserState:
+    def start(self, target: Target, position: Tensor, generator: Generator) -> OptimiserState:
         parameters = [position, torch.full_like(position, math.log(_FIRST_SCALE))]
         if self.guide == "low_rank":
             parameters += (0.1 * target.noise((*position.shape, self.rank), generator)).unbind(-1)
         return OptimiserState(**unevaluated(position), adam=Adam.at(torch.stack(parameters)))
 
-    def transition(self, state: OptimiserState, target: Target, generator: torch.Generator) -> OptimiserState:
+    def transition(self, state: OptimiserState, target: Target, generator: Generator) -> OptimiserState:
         with seeded_by(generator), pyro.validation_enabled(False):
             position = _gaussian(state.adam.parameters).sample()
         return evaluated(state, target, position=position)
 
-    def adapt(
-        self, state: OptimiserState, target: Target, t: int, warmup: int, generator: torch.Generator
-    ) -> Any:
+    def adapt(self, state: OptimiserState, target: Target, t: int, warmup: int, generator: Generator) -> Any:
         parameters = state.adam.parameters.detach().requires_grad_()
         with seeded_by(generator), pyro.validation_enabled(False), pyro.poutine.block(), torch.enable_grad():
             guide = _gaussian(parameters)

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import pyro
 import torch
 from pyro.infer import mcmc
-from torch import Tensor
+from torch import Generator, Tensor
 
 from pyrogrove.inference.adaptation.approach import rprop_step
 from pyrogrove.inference.backend import Backend, Length, evaluated, seeded_by, unevaluated
@@ -70,7 +70,7 @@ class _Hamiltonian(Backend):
     def _kernel(self, potential: Callable[..., Tensor], step_size: float) -> Any:
         """Return Pyro's kernel for one transition."""
 
-    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> HamiltonianState:
+    def start(self, target: Target, position: Tensor, generator: Generator) -> HamiltonianState:
         if target.minibatched:
             raise ValueError(
                 f"{self.name} needs every row in each gradient. Set batch_size=None, or use sghmc."
@@ -86,7 +86,7 @@ class _Hamiltonian(Backend):
             info=TrajectoryInfo(acceptance_rate=zeros, n_steps=zeros, energy=zeros, divergences=zeros),
         )
 
-    def transition(self, state: HamiltonianState, target: Target, generator: torch.Generator) -> Any:
+    def transition(self, state: HamiltonianState, target: Target, generator: Generator) -> Any:
         # The metric is the geometric mean of the marginal and the conditional standard deviation. A scale that is tied
         # to many coefficients would limit the step size under the first, and would hardly move under the second.
         scale = (state.moments.variance / state.moments.squared_gradient) ** 0.25
@@ -102,7 +102,7 @@ class _Hamiltonian(Backend):
         return replace(new, info=info)
 
     def adapt(
-        self, state: HamiltonianState, target: Target, t: int, warmup: int, generator: torch.Generator
+        self, state: HamiltonianState, target: Target, t: int, warmup: int, generator: Generator
     ) -> Any:
         state = self.transition(state, target, generator)
         rate = 1.5 * (1 - t / warmup) ** 2 + 0.1

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from pyrogrove.inference.adaptation.approach import rprop_step
 from pyrogrove.inference.adaptation.influence import RowSampling
@@ -122,14 +122,14 @@ class Langevin(Backend):
         """Return the tolerated product of the curvature and the relative variance of independent gradient noise."""
         return self._noisy_curvature(2.0)
 
-    def _noise(self, target: Target, shape: torch.Size, generator: torch.Generator) -> Tensor:
+    def _noise(self, target: Target, shape: torch.Size, generator: Generator) -> Tensor:
         return target.noise(shape, generator)
 
     @property
     def replayable(self) -> bool:
         return self.schedule is None and type(self).step is Langevin.step
 
-    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> LangevinState:
+    def start(self, target: Target, position: Tensor, generator: Generator) -> LangevinState:
         zeros, one = position.new_zeros(len(position)), position.new_ones(())
         weighs_rows = self.step_size is None and isinstance(target, ModelTarget) and target.weighs_rows
         state = LangevinState(
@@ -145,15 +145,11 @@ class Langevin(Backend):
         state = evaluated(self.next_batch(state, target, 0, generator), target)
         return self._start_tuning(state, target, generator) if self.step_size is None else state
 
-    def next_batch(
-        self, state: LangevinState, target: Target, t: int, generator: torch.Generator
-    ) -> LangevinState:
+    def next_batch(self, state: LangevinState, target: Target, t: int, generator: Generator) -> LangevinState:
         state = super().next_batch(state, target, t, generator)
         return state.row_sampling.resample(state, target, generator) if state.row_sampling else state
 
-    def step(
-        self, state: LangevinState, target: Target, t: int, warmup: int, generator: torch.Generator
-    ) -> Any:
+    def step(self, state: LangevinState, target: Target, t: int, warmup: int, generator: Generator) -> Any:
         if t == self._rprop_steps(warmup):  # from here on, each transition draws the noise of the next
             state = replace(state, noise=self._noise(target, state.position.shape, generator))
         if t >= warmup and self._rescales:
@@ -161,7 +157,7 @@ class Langevin(Backend):
             state = replace(state, step_factor=torch.full_like(state.step_factor, math.sqrt(factor)))
         return super().step(state, target, t, warmup, generator)
 
-    def transition(self, state: Any, target: Target, generator: torch.Generator) -> LangevinState:
+    def transition(self, state: Any, target: Target, generator: Generator) -> LangevinState:
         step_size = self._scheduled_step_size(state)
         scaled = state.gradient * step_size
         backoff, error = state.info.backoff, state.info.relative_error
@@ -181,9 +177,7 @@ class Langevin(Backend):
         new.noise = self._noise(target, scaled.shape, generator)
         return new
 
-    def adapt(
-        self, state: LangevinState, target: Target, t: int, warmup: int, generator: torch.Generator
-    ) -> Any:
+    def adapt(self, state: LangevinState, target: Target, t: int, warmup: int, generator: Generator) -> Any:
         rprop_steps = self._rprop_steps(warmup)
         if t < rprop_steps:
             state, move = rprop_step(state, state.last_move, target)
@@ -204,14 +198,10 @@ class Langevin(Backend):
             error = error * state.row_sampling.in_use
         error = error.square() / state.info.backoff**3  # what it would have been without the backoff
         limits = self._annealed_limits(state, target, t / warmup)
-        tuning = state.tuning.updated(
-            state, state.step_size, error, target, t, warmup, limits, self.precondition
-        )
+        tuning = state.tuning.updated(state, state.step_size, error, target, t, warmup, limits)
         return replace(state, tuning=tuning, step_size=tuning.step_size(target, self.precondition))
 
-    def _start_tuning(
-        self, state: LangevinState, target: Target, generator: torch.Generator
-    ) -> LangevinState:
+    def _start_tuning(self, state: LangevinState, target: Target, generator: Generator) -> LangevinState:
         tuning = Tuning.cautious(target, state.gradient, self.precondition, generator)
         return replace(state, tuning=tuning, step_size=tuning.step_size(target, self.precondition))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from pyrogrove.inference.adaptation.tuning import Limits, integration_error
 from pyrogrove.inference.backend import Length, evaluated
@@ -78,12 +78,12 @@ class SGHMC(Langevin):
         """The share of the momentum's variance that a step replaces with noise."""
         return 1 - (1 - self.friction) ** 2
 
-    def start(self, target: Target, position: Tensor, generator: torch.Generator) -> SGHMCState:
+    def start(self, target: Target, position: Tensor, generator: Generator) -> SGHMCState:
         state = super().start(target, position, generator)
         momentum = target.noise(position.shape, generator)
         return SGHMCState(**vars(state), momentum=momentum, rejections=torch.zeros_like(state.lp))
 
-    def transition(self, state: SGHMCState, target: Target, generator: torch.Generator) -> LangevinState:
+    def transition(self, state: SGHMCState, target: Target, generator: Generator) -> LangevinState:
         if not self._uses_metropolis(target):
             return super().transition(state, target, generator)
         backoff = state.info.backoff
@@ -112,7 +112,7 @@ class SGHMC(Langevin):
         new.noise = self._noise(target, scaled.shape, generator)
         return new
 
-    def jump(self, state: SGHMCState, target: Target, generator: torch.Generator) -> SGHMCState:
+    def jump(self, state: SGHMCState, target: Target, generator: Generator) -> SGHMCState:
         mirrored = self._uses_metropolis(target) and target.mirrored(state.position, generator)
         if not mirrored:
             return state
@@ -134,7 +134,7 @@ class SGHMC(Langevin):
         """Metropolis tests need exact densities, and a user who fixes the step size asks for the plain algorithm."""
         return self.step_size is None and not target.minibatched
 
-    def _noise(self, target: Target, shape: torch.Size, generator: torch.Generator) -> Tensor:
+    def _noise(self, target: Target, shape: torch.Size, generator: Generator) -> Tensor:
         """At low friction the momentum sums many steps' noise, so uniform bytes serve, at a fifth of the cost."""
         if self.friction > _LOW_FRICTION or target.device.type != "cpu":
             return super()._noise(target, shape, generator)
@@ -168,7 +168,7 @@ class SGHMC(Langevin):
         return max(independent, (math.sqrt(b**2 + 4 * a * independent) - b) / (2 * a))
 
 
-def _log_uniform(state: SGHMCState, generator: torch.Generator) -> Tensor:
+def _log_uniform(state: SGHMCState, generator: Generator) -> Tensor:
     """Draw the logarithm of a uniform number for each chain, for a Metropolis test."""
     return torch.rand(
         state.lp.shape, generator=generator, dtype=state.lp.dtype, device=state.lp.device

@@ -92,7 +92,7 @@ def test_it_fits_resumes_reports_and_is_saved(tmp_path):
     assert model.draws_.equals(resumed.draws_) and model.effect_.argmax() == 1
     again = pyrogrove.load(model.save(tmp_path / "model.nc"))
     assert again.inference == MALA(0.6)
-    assert "draws by mala" in again.report(tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "sampled by mala" in again.report(tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 EACH = [(backend, None) for backend in (MALA(), *BACKENDS.values())]

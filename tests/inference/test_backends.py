@@ -17,11 +17,9 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 class CorrelatedGaussian(Target):
     def __init__(self, device):
-        deviation = np.array([0.5, 1.0, 2.0])
+        sd = np.array([0.5, 1.0, 2.0])
         self.mean = np.array([1.0, -2.0, 0.5])
-        self.covariance = np.array([[1, 0.8, -0.3], [0.8, 1, 0], [-0.3, 0, 1]]) * np.outer(
-            deviation, deviation
-        )
+        self.covariance = np.array([[1, 0.8, -0.3], [0.8, 1, 0], [-0.3, 0, 1]]) * np.outer(sd, sd)
         self.sites, self.rows, self.batch_size = {"w": {"feature": 3}}, 0, 0
         self.dtype, self.device = torch.float32, torch.device(device)
         self.centre, self.precision = (

@@ -65,8 +65,8 @@ def test_a_step_without_the_output_layer_never_reads_the_device(family):
     assert meta.recorded(state.position, generator).device.type == "meta"
 
 
-def test_a_device_whose_gradient_differs_is_said_aloud(monkeypatch):
-    """Another name of the CPU stands in for the GPU, and arithmetic there is spoilt by a hundredth."""
+def test_a_device_whose_gradient_differs_gives_a_warning(monkeypatch):
+    """The CPU plays the GPU under another name, and its arithmetic is made wrong by a hundredth."""
     move = ModelTarget.to
 
     def spoilt(self, device):
