@@ -29,11 +29,6 @@ class Layers:
         return replace(self, images={name: change(images) for name, images in self.images.items()})
 
 
-def each_image(X: Any) -> list[Any]:
-    """Return a list of a subject's images, which has one item unless X is `Layers`."""
-    return list(named_images(X).values())
-
-
 def named_images(X: Any) -> Mapping[str, Any]:
     """Return each of a subject's images under its name, as `Space.layers` has them. A lone image has the name ""."""
     return X.images if isinstance(X, Layers) else {"": X}

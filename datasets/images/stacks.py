@@ -86,13 +86,6 @@ def has_uneven_gaps(stack: Stack, profiles: bool | str = "auto") -> bool:
     return uneven and not fills_curves(masker, sources, settings)
 
 
-def image_totals(stack: Stack, voxels: np.ndarray) -> np.ndarray:
-    """Each image's sum. Files give the whole lesion, rarely lesioned voxels included; arrays, the `voxels` in use."""
-    if not isinstance(stack, ImageStack):
-        return voxels.sum(1)
-    return np.concatenate([np.where(np.isfinite(block), block, 0).sum(1) for block in stack.blocks()])
-
-
 def lesion_volumes(sums: np.ndarray, space: Space, layer: int) -> np.ndarray:
     """Return the readers' `sums` of a subject's image number `layer`, in millilitres if voxels have a size."""
     own = np.atleast_2d(sums)[layer]
