@@ -14,7 +14,6 @@ from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.models.likelihoods.outcome import central
-from pyrogrove.models.spatial.spectral import SpectralBasis
 
 _WORKS = {
     "Bingham et al. 2019": "Pyro: deep universal probabilistic programming. JMLR 20(28).",
@@ -113,7 +112,7 @@ def _image_model(subject: Subject, images: ImageFacts) -> str:
 
 def _image_priors(subject: Subject, images: ImageFacts, level: float) -> Iterator[str]:
     model, layers, kernel = images.model, images.regions.space.layers, subject.settings["kernel"]
-    priors, geometry = getattr(model.prior, "parts", [model.prior]), next(iter(layers.values())).geometry
+    priors, geometry = model.prior.parts, next(iter(layers.values())).geometry
     prior, (one, several) = priors[0], geometry.noun
 
     def estimated(name: str, unit: str = "", labels: Iterable[str] = layers) -> str:
@@ -127,12 +126,10 @@ def _image_priors(subject: Subject, images: ImageFacts, level: float) -> Iterato
 
     if isinstance(kernel, str):
         kernel = "Matérn (ν = 1.5)" if kernel == "matern" else kernel.replace("_", " ")
-    functions = "basis functions"
-    if isinstance(prior.basis, SpectralBasis):
-        functions = "Laplace–Beltrami eigenfunctions of the mesh (Borovitskiy et al. 2020)"
+    cited = f" ({prior.basis.reference})" if prior.basis.reference else ""
     yield (
         f"Each weight map had a soft-thresholded Gaussian process prior with the {kernel} kernel, represented by "
-        f"{model.prior.functions:,} {functions}."
+        f"{model.prior.functions:,} {prior.basis.description}{cited}."
     )
     if prior.basis.learns_length_scale:
         yield f"Its length scale {estimated('length_scale', geometry.length_unit)}."
