@@ -30,6 +30,7 @@ class LangevinKernel(MCMCKernel):
     Examples
     --------
     >>> import pyro
+    >>> from pyrogrove.inference import LangevinKernel
     >>> kernel = LangevinKernel(lambda: pyro.sample("x", pyro.distributions.Normal(0.0, 1.0)), thin=2)
     >>> mcmc = pyro.infer.MCMC(kernel, num_samples=10, warmup_steps=10, disable_progbar=True)
     >>> mcmc.run()

@@ -21,6 +21,7 @@ class PolynomialDecay:
 
     Examples
     --------
+    >>> from pyrogrove.inference import PolynomialDecay
     >>> PolynomialDecay(offset=10, power=1)(30)
     0.25
     """
