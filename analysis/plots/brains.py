@@ -16,7 +16,7 @@ from nilearn import datasets
 
 from pyrogrove.analysis.plots.canvas import NotebookFigure, plain
 from pyrogrove.analysis.plots.maps import picture_of, plot_maps
-from pyrogrove.analysis.plots.panels import Outline
+from pyrogrove.analysis.plots.panels import Outline, Panel
 from pyrogrove.analysis.plots.slices import paint_brain_coverage
 from pyrogrove.datasets.geometry.grids import Grid, nearest
 from pyrogrove.datasets.geometry.space import Space
@@ -119,7 +119,8 @@ def plot_effects(
         top = float(np.abs(own).max()) or 1.0
         colours = ScalarMappable(Normalize(-top, top), picture.effect_colours)
         under = anatomy(layer, background) if picture.on_background else None
-        picture.paint_effects(panels[at], layer, own, colours, regions, under)
+        panel = Panel(name, own, colours, layer, truth=numbered > 0, focus=np.abs(own))
+        picture.paint_effects(panels[at], panel, regions, under)
         first = panels[at][0]
         first.text(0, 1, plain(name), transform=first.transAxes, size=8, weight="bold", va="bottom")
         _colour_bar(figure, bars[at], colours, textwrap.fill(unit, 24 * rows, max_lines=2))

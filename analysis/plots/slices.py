@@ -42,17 +42,11 @@ def paint_brain(axes: Axes, panel: Panel) -> None:
         cut.ax.add_artist(frame).set_transform(cut.ax.transAxes)
 
 
-def paint_brain_effects(
-    rows: Sequence[Axes],
-    space: Space,
-    values: np.ndarray,
-    colours: ScalarMappable,
-    regions: Sequence[Outline],
-    background: Nifti1Image,
-) -> None:
-    """Draw axial and coronal slices through the regions' peaks. With three `rows`, the first is a glass brain."""
+def paint_brain_effects(rows: Sequence[Axes], panel: Panel, regions: Sequence[Outline], under: Any) -> None:
+    """Draw axial and coronal slices of the image `under` through the peaks. Of three `rows`, one is a glass brain."""
     from nilearn import plotting
 
+    space, values, colours = panel.space, panel.numbers, panel.colours
     peaks = np.array([region.peak for region in regions], int)
     places = apply_affine(space.affine, np.column_stack(np.unravel_index(peaks, values.shape)))
 
@@ -70,7 +64,7 @@ def paint_brain_effects(
             glass.annotate(size=7)
     for direction, axes in zip("zy", rows[-2:], strict=True):
         cuts = _cuts(values, space, "xyz".index(direction), places)
-        with _slices(axes, space, direction, cuts, _in_grey(background)) as display:
+        with _slices(axes, space, direction, cuts, _in_grey(under)) as display:
             draw(display)
 
 

@@ -9,13 +9,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection, PolyCollection
 from nibabel.affines import voxel_sizes
 
 from pyrogrove.analysis.plots.panels import HALO, TRUTH, Outline, Panel
 from pyrogrove.datasets.geometry.mesh import Mesh
-from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.geometry.surface import Surface
 
 _GREY = 0.62  # the shade of what the mask leaves out
@@ -73,20 +71,14 @@ def _relief(part: Mesh) -> np.ndarray:
 
 
 def paint_surface(axes: Axes, panel: Panel) -> None:
-    paint_surface_effects([axes], panel.space, panel.numbers, panel.colours, [Outline(panel.truth, TRUTH)])
+    paint_surface_effects([axes], panel, [Outline(panel.truth, TRUTH)], None)
 
 
-def paint_surface_effects(
-    rows: Sequence[Axes],
-    space: Space,
-    values: np.ndarray,
-    colours: ScalarMappable,
-    regions: Sequence[Outline],
-    background: None = None,
-) -> None:
-    """Draw a map and outline its regions, in one row. The mesh is its own background."""
-    axes, surface = rows[0], cast(Surface, space.geometry)
-    shades = np.where((space.mask | (values != 0))[:, None], colours.to_rgba(values)[:, :3], _GREY)
+def paint_surface_effects(rows: Sequence[Axes], panel: Panel, regions: Sequence[Outline], under: Any) -> None:
+    """Draw a map and outline its regions, in one row. No image lies `under` it, since the mesh is its background."""
+    axes, surface = rows[0], cast(Surface, panel.space.geometry)
+    coloured = panel.space.mask | (panel.numbers != 0)
+    shades = np.where(coloured[:, None], panel.colours.to_rgba(panel.numbers)[:, :3], _GREY)
     by_side = surface.on_vertices(shades.T - _GREY)
     projections, spans = _projections(surface.mesh), dict(surface.mesh.spans())
     foot = min(view.places[:, 1].min() for view in projections) - 0.03
@@ -104,7 +96,7 @@ def paint_surface_effects(
         axes.text(at * _STRIDE, foot, title, ha="center", va="top", size=7)
     views = len(projections)
     if (surface.vertices < 0).any():
-        _from_above(axes, surface, shades, np.abs(values) + 1e-30 * space.mask, regions, foot)
+        _from_above(axes, panel, shades, regions, foot)
         views += 1
     axes.set(xlim=(-0.51, (views - 1) * _STRIDE + 0.51), ylim=(foot - 0.08, -foot), aspect="equal")
     axes.set_axis_off()
@@ -123,14 +115,11 @@ def _number(axes: Axes, place: Any, number: int) -> None:
 
 
 def _from_above(
-    axes: Axes,
-    surface: Surface,
-    shades: np.ndarray,
-    strength: np.ndarray,
-    regions: Sequence[Outline],
-    foot: float,
+    axes: Axes, panel: Panel, shades: np.ndarray, regions: Sequence[Outline], foot: float
 ) -> None:
     """Draw the strongest voxel of each column, with the front at the top and the left on the left."""
+    surface = cast(Surface, panel.space.geometry)
+    strength = np.abs(panel.numbers) + 1e-30 * panel.space.mask
     assert surface.grayordinates is not None
     own, width = np.flatnonzero(surface.vertices < 0), voxel_sizes(surface.grayordinates.affine).max()
     cells = np.floor(surface.positions()[:, :2] / width + 0.25).astype(int)

@@ -19,22 +19,18 @@ from pyrogrove.utils.findings import warn
 _COLOUR_TABLE = 1  # the tag that comes before it
 
 
-def read_geometry(path: Path) -> Any:
-    return _unpacked(freesurfer.read_geometry, path)
-
-
 def read_morphometry(path: Path) -> np.ndarray:
     held = contents(path)
     if (count := int.from_bytes(held[3:7])) * 4 + 15 > len(held):
         raise Refusal(f"is truncated or damaged: its header claims {count:,} vertices. Copy it again.")
-    return _unpacked(freesurfer.read_morph_data, path)
+    return read_unpacked(freesurfer.read_morph_data, path)
 
 
 def read_label(path: Path) -> np.ndarray:
     """Return the vertices that a .label file lists."""
     if not (count := int(contents(path).splitlines()[1])):
         raise Refusal("is empty: it lists no vertex.")
-    if len(vertices := _unpacked(freesurfer.read_label, path).reshape(-1)) < count:
+    if len(vertices := read_unpacked(freesurfer.read_label, path).reshape(-1)) < count:
         raise Refusal(f"is truncated or damaged: its header claims {count:,} vertices. Copy it again.")
     if vertices.min() < 0:
         raise Refusal(
@@ -43,7 +39,7 @@ def read_label(path: Path) -> np.ndarray:
     return np.unique(vertices)
 
 
-def _unpacked(read: Callable[[Path], Any], path: Path) -> Any:
+def read_unpacked(read: Callable[[Path], Any], path: Path) -> Any:
     """Call one of nibabel's readers of these formats, which take only files that are not compressed."""
     if not is_gzipped(path):
         return read(path)

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nibabel import gifti
+from nibabel import freesurfer, gifti
 from nilearn.surface import PolyMesh, SurfaceMesh
 from scipy.sparse.csgraph import connected_components
 
 from pyrogrove.datasets.geometry.fsaverage5 import medial_wall
 from pyrogrove.datasets.geometry.grayordinates import CORTICES
 from pyrogrove.datasets.geometry.mesh import UNSIDED, Mesh
-from pyrogrove.datasets.images import freesurfer_files
 from pyrogrove.datasets.images.files import MESHES, contents, ending, is_image, load_image, naming
+from pyrogrove.datasets.images.freesurfer_files import read_unpacked
 from pyrogrove.datasets.images.headers import Refusal
 from pyrogrove.datasets.images.surface_files import SurfaceFile, by_side, check_side, side_of
 from pyrogrove.utils.paths import SIDES
@@ -113,7 +113,7 @@ def _read(item: Any, name: str) -> tuple[Any, str | None, str]:
     path = Path(name)
     if isinstance(item, str | os.PathLike):
         if contents(path, 3) in MESHES:
-            return freesurfer_files.read_geometry(path), side_of(None, name), path.name
+            return read_unpacked(freesurfer.read_geometry, path), side_of(None, name), path.name
         item = load_image(path) if ending(path) == ".gii" else None
     arrays = item.agg_data(("pointset", "triangle")) if isinstance(item, gifti.GiftiImage) else ()
     if not _are_arrays(arrays):

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from nibabel import Nifti1Image
@@ -10,14 +10,15 @@ from nibabel import Nifti1Image
 from pyrogrove.datasets.geometry.base import Geometry, Settings, View
 from pyrogrove.datasets.images.sources import Arrays, Source
 
-_VIEWS: tuple[View, ...] = ("curve", "curve", "image", "slices")  # by the number of axes longer than 1
-
 
 @dataclass(frozen=True, eq=False)
 class ArrayMasker(Geometry):
     """A grid of this `shape`, with no physical size."""
 
     shape: tuple[int, ...]
+
+    #: The view for each number of axes that are longer than 1.
+    _views: ClassVar[tuple[View, ...]] = ("curve", "curve", "image", "slices")
 
     @classmethod
     def open(cls, X: Any, settings: Settings) -> tuple[Geometry, Source]:
@@ -56,7 +57,7 @@ class ArrayMasker(Geometry):
         return {"spacing": self.spacing}
 
     def view(self) -> View:
-        return _VIEWS[sum(length > 1 for length in self.shape)]
+        return self._views[sum(length > 1 for length in self.shape)]
 
     def peaks(self, mask: np.ndarray) -> dict[str, np.ndarray]:
         return {f"peak_{axis}": x for axis, x in zip("ijk", np.nonzero(mask), strict=False)}

@@ -22,7 +22,6 @@ from pyrogrove.datasets.maskers.given_masks import Mask
 from pyrogrove.utils.findings import Finding, warn
 from pyrogrove.utils.memory import available_memory
 
-_VIEWS: tuple[View, ...] = ("curve", "curve", "section", "brain")  # by the number of axes longer than 1
 _FULL_BOX = 0.7  # a brain takes up about half of its bounding box
 _BYTES_PER_VOXEL = 64  # for the working copies of one image, and its tally
 
@@ -38,6 +37,7 @@ class VolumeMasker(ArrayMasker):
     total_name: ClassVar[str] = "lesion volume"
     length_unit: ClassVar[str] = " mm"
     sparse_share: ClassVar[float] = 0.5
+    _views: ClassVar[tuple[View, ...]] = ("curve", "curve", "section", "brain")
 
     @classmethod
     def recognises(cls, X: Any, settings: Settings) -> bool:
@@ -101,9 +101,6 @@ class VolumeMasker(ArrayMasker):
     @property
     def spacing(self) -> tuple[float, ...]:
         return tuple(voxel_sizes(self.affine).tolist())
-
-    def view(self) -> View:
-        return _VIEWS[sum(length > 1 for length in self.shape)]
 
     @property
     def voxel_size(self) -> str:
