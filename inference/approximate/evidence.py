@@ -14,13 +14,10 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from scipy import linalg
 
-from pyrogrove.models.likelihoods import Gaussian, Latent
-from pyrogrove.models.likelihoods.regression import Mode, as_latent, misfit_terms, most_probable, sites_about
+from pyrogrove.models.likelihoods.regression import Mode, misfit_terms, most_probable, sites_about
 from pyrogrove.models.network import Network
-from pyrogrove.models.sites import site_sizes
 
 _UPDATE_EVERY = 3  # steps between updates of the precisions
 # Precisions that are updated before the units have found any structure shrink the network to a linear one.
@@ -41,7 +38,7 @@ class Laplace:
     deviations
         (draws, size): draws less the mode.
     scales, noise
-        The prior deviation of each group of weights, and the noise deviation (1 for classes).
+        The prior standard deviation of each group of weights, and that of normal noise (1 for any other family).
     determined
         γ, the effective number of weights.
     log_evidence
@@ -113,61 +110,44 @@ def fit_evidence(
 ) -> Laplace:
     """Fit `network` to inputs and an outcome of about unit size.
 
-    `offset`, (rows, outputs), is added to the network's output. A `scale` fixes the prior deviation of every
-    weight instead of learning it; a large one gives a plain least-squares network. A learnt deviation is at most
+    `offset`, (rows, outputs), is added to the network's output. A `scale` fixes the prior standard deviation of every
+    weight instead of learning it; a large one gives a plain least-squares network. A learnt scale is at most
     `widest` times its median.
     """
     _check_memory(network, len(x))
     rng, groups, likelihood = np.random.default_rng(seed), network.groups, network.likelihood
-    gaussian, observed = (
-        likelihood if isinstance(likelihood, Gaussian) else None,
-        torch.tensor(y, dtype=torch.float64),
-    )
-    scales = (
-        min(_LOOSE_START, widest) * network.base_scales
-        if scale is None
-        else np.full(len(network.base_scales), scale)
-    )
-    start_noise = noise = 0.5 * max(float(np.std(y - np.ravel(offset))), 1e-6) if gaussian else 1.0
+    normal = likelihood.is_normal  # its noise is then estimated in closed form, in the place of its site
+    scales = min(_LOOSE_START, widest) * network.base_scales
+    if scale is not None:
+        scales = np.full(len(scales), scale)
+    start_noise = noise = 0.5 * max(float(np.std(y - np.ravel(offset))), 1e-6) if normal else 1.0
     layered = replace(network, scales="layer")
     weights = 0.5 * layered.base_scales[layered.groups] * rng.standard_normal(network.size)
-
-    own = np.zeros(0 if gaussian else sum(site_sizes(likelihood.site_axes)))
-
-    def sites() -> Latent:
-        return gaussian.sites_for(observed.new_tensor(noise)) if gaussian else as_latent(likelihood, own)
+    sites = np.zeros(0 if normal else likelihood.site_count)
 
     def plausible(hessian: _Curvature) -> np.ndarray:
-        """(2, rows): each row's predictor, one posterior deviation to either side."""
+        """Each row's predictor, one posterior standard deviation to either side: (2, rows)."""
         jacobian = network.jacobian(weights, x, np.ones((1, 1, 1))) * scales[groups]
-        deviation = np.sqrt(np.einsum("ij,ji->i", jacobian, hessian.solve(jacobian.T)).clip(0))
-        return predictor(weights).numpy()[:, 0] + [[-1], [1]] * deviation
-
-    def predictor(weights: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(network.forward(weights, x) + offset)
-
-    def misfit(output: torch.Tensor) -> float:
-        return -float(likelihood.log_prob(output, latent, observed).numpy().sum())
-
-    def penalty(weights: np.ndarray) -> float:
-        return float(np.sum((weights / scales[groups]) ** 2)) / 2
+        sd = np.sqrt(np.einsum("ij,ji->i", jacobian, hessian.solve(jacobian.T)).clip(0))
+        return (network.forward(weights, x) + offset)[:, 0] + [[-1], [1]] * sd
 
     def energy(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """E, and the likelihood's Gauss–Newton terms. A Gaussian's hold E's first term, far more cheaply."""
-        if gaussian:
-            mix, error = gaussian.gauss_newton(predictor(weights), latent, y)
-            return error @ error / 2 + penalty(weights), mix, error
-        value, mix, error = misfit_terms(likelihood, y, predictor(weights).numpy(), own)
-        return value + penalty(weights), mix, error
+        """E, and the likelihood's Gauss–Newton terms."""
+        predictor = network.forward(weights, x) + offset
+        if normal:
+            mix, error = np.full((1, 1, 1), 1 / noise), (predictor[:, 0] - y) / noise
+            misfit = error @ error / 2
+        else:
+            misfit, mix, error = misfit_terms(likelihood, y, predictor, sites)
+        return misfit + float(np.sum((weights / scales[groups]) ** 2)) / 2, mix, error
 
     def curvature(mix: np.ndarray) -> _Curvature:
-        """In weights divided by their prior deviations, where the prior's curvature is the identity."""
+        """The curvature in weights that are divided by their prior scales, where the prior's own is the identity."""
         jacobian = network.jacobian(weights, x, mix)
         jacobian *= scales[groups]
         return _Curvature(jacobian)
 
     damping, fall, tuned, settled = float(len(x)), math.inf, False, False
-    latent = sites()
     value, mix, error = energy(weights)
     for step in range(1, steps + 1):
         hessian = curvature(mix)
@@ -180,29 +160,31 @@ def fit_evidence(
                 promised = move @ (gradient + damping * move) / 2
                 damping = damping / 3 if value - after[0] > promised / 4 else 2 * damping + 0.1
                 fall += value - after[0]
-                weights, (value, mix, error) = trial, after
+                weights = trial
+                value, mix, error = after
                 break
             damping, tuned = 4 * damping + 0.1, True
         tuned |= damping < 1  # until then, a small fall may only mean cautious steps
         if step % _UPDATE_EVERY or step < _FIRST_UPDATE:
             continue
-        if settled := tuned and fall < _TOLERANCE * max(1, len(x) / 500):
+        settled = tuned and fall < _TOLERANCE * max(1, len(x) / 500)
+        if settled:
             break
         determined, _ = hessian.determined()
         if scale is None:
             squares = np.bincount(groups, weights**2) + _PRIOR_WEIGHT * network.base_scales**2
             scales = np.sqrt(squares / (np.bincount(groups, determined) + _PRIOR_WEIGHT))
             scales = np.minimum(scales, widest * network.base_scales)
-        if gaussian:
+        if normal:
             squares = (error @ error) * noise**2 + _PRIOR_WEIGHT * start_noise**2
             noise = math.sqrt(squares / (max(len(x) - determined.sum(), 0) + _PRIOR_WEIGHT))
-        elif len(own):
-            none, start = np.zeros((len(x), 0)), Mode(np.zeros(0), own)
-            own = most_probable(
-                likelihood, y, none, none[0], offset=plausible(hessian), start=start, steps=3
+        elif len(sites):
+            no_design, start = np.zeros((len(x), 0)), Mode(np.zeros(0), sites)
+            sites = most_probable(
+                likelihood, y, no_design, np.zeros(0), offset=plausible(hessian), start=start, steps=3
             ).sites
-        latent = sites()
-        fall, (value, mix, error) = 0.0, energy(weights)
+        value, mix, error = energy(weights)
+        fall = 0.0
 
     hessian = curvature(mix)
     determined, log_det = hessian.determined()
@@ -210,14 +192,14 @@ def fit_evidence(
     first_layer = determined[: (network.inputs + 1) * network.units].reshape(-1, network.units)
     active = int(np.sum(first_layer.sum(0) > 1))
     symmetry = active * math.log(2) + math.log(math.perm(network.units, active))
-    log_evidence = symmetry - misfit(predictor(weights)) - penalty(weights) - log_det / 2
+    log_evidence = float(symmetry - value - log_det / 2 - sites @ sites / 2)
+    if normal:
+        log_evidence -= len(x) * math.log(noise * math.sqrt(2 * math.pi))
     deviations = hessian.sample(draws, rng) * scales[groups]
-    drawn = np.zeros((2 * draws, 0))
-    if len(own):
-        drawn = sites_about(
-            likelihood, y, plausible(hessian), own, rng.standard_normal((2 * draws, len(own)))
-        )
-    log_evidence, by_group = log_evidence - float(own @ own) / 2, np.bincount(groups, determined)
+    drawn = rng.standard_normal((2 * draws, len(sites)))
+    if len(sites):
+        drawn = sites_about(likelihood, y, plausible(hessian), sites, drawn)
+    by_group = np.bincount(groups, determined)
     return Laplace(
         weights, deviations, scales, noise, float(determined.sum()), log_evidence, settled, by_group, drawn
     )

@@ -5,15 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyrogrove.inference.trees import augmented, sweep
-from pyrogrove.inference.trees.terms import TermDraws, start_terms
-from pyrogrove.models.likelihoods import StudentT
+from pyrogrove.inference.trees import sweep
+from pyrogrove.inference.trees.terms import TermChain, TermDraws
+from pyrogrove.models.likelihoods.compiled import Augmentation
 from pyrogrove.models.trees.forest import Forest
-from pyrogrove.models.trees.model import BayesianTrees, leaf_sign, split_points
+from pyrogrove.models.trees.model import BayesianTrees, split_points
 
 _ROW_UPDATES_A_CALL = 2e8  # a fraction of a second, after which Python can be interrupted
 _SETTLING = 20  # rounds before the first tree, so that the intercepts are the first to take up the groups
 _NOISE = {"shared": sweep.SHARED, "leaf": sweep.LEAF, "probit": sweep.PROBIT}
+_SWEEP_OF = {
+    Augmentation.NORMAL: sweep.GIVEN,
+    Augmentation.WEIGHTED: sweep.WEIGHTED,
+    Augmentation.COUNTS: sweep.COUNTS,
+    None: sweep.WEIGHTED,  # the working responses of `auxiliary` have weights
+}
 
 
 @dataclass(frozen=True)
@@ -23,11 +29,11 @@ class TreeChain:
     Attributes
     ----------
     forest
-        The trees, without the model's offset. With a variance for each leaf, output 1 is its deviation.
+        The trees, without the model's offset. With a variance for each leaf, output 1 is its noise level.
     fitted
         (draws, rows): the offset plus the sum of trees at the training rows.
     noise
-        (draws,): the shared noise deviation; 1 under a probit link, and meaningless beside leaf variances.
+        (draws,): the noise's standard deviation; 1 under a probit link, and meaningless beside leaf variances.
     acceptance
         (draws,): the share of moves accepted since the draw before.
     terms
@@ -73,8 +79,11 @@ def sample_trees(
     seed: int | np.random.SeedSequence | np.random.Generator,
 ) -> TreeChain:
     """Run one chain of `warmup + draws * thin` sweeps from stumps. Without `y` it samples the prior."""
-    binning = model.groupings, model.min_samples_leaf
-    rows = x if isinstance(x, BinnedRows) else BinnedRows.of(np.asarray(x, dtype=float), *binning)
+    rows = (
+        x
+        if isinstance(x, BinnedRows)
+        else BinnedRows.of(np.asarray(x, float), model.groupings, model.min_samples_leaf)
+    )
     if y is not None and (np.shape(y) != rows.bins.shape[1:] or not np.isfinite(y).all()):
         raise ValueError(f"y must hold one finite number for each of the {rows.bins.shape[1]} rows.")
     if warmup < 0 or min(draws, thin) < 1:
@@ -83,23 +92,19 @@ def sample_trees(
     rng = np.random.default_rng(seed)
     block = int(_ROW_UPDATES_A_CALL / (model.n_trees * (rows.bins.shape[1] + 1000))) + 1
     if model.likelihood is not None and y is not None:
-        outcome, terms = start_terms(model.likelihood, model.intercepts, rows.levels, y, model.offset)
-        chain = state, data, prior, outcome, terms
-        augmented.advance_terms(outcome, terms, _SETTLING, True, rng)
-
-        def advance(sweeps: int, tune: bool) -> tuple[np.ndarray, float]:
-            sizes = (min(block, sweeps - done) for done in range(0, sweeps, block))
-            return [augmented.advance(*chain, size, tune, rng) for size in sizes][-1]
-
-        if warmup:
-            advance(int(warmup), True)
-        kept = [
-            (*advance(int(thin), False), terms.base.astype(np.float32), TermDraws.of(terms, model.intercepts))
-            for _ in range(draws)
-        ]
-        trees, acceptance, sums, others = zip(*kept, strict=True)
+        chain = TermChain(model.likelihood, model.intercepts, rows.levels, y, model.offset)
+        chain.advance(_SETTLING, True, rng)
+        advance = chain.with_trees(state, data, prior)
+        for done in range(0, warmup, block):
+            advance(int(min(block, warmup - done)), True, rng)
+        kept = []
+        for _ in range(draws):
+            for done in range(0, thin, block):
+                nodes, rate = advance(int(min(block, thin - done)), False, rng)
+            kept.append((nodes, rate, chain.terms.base.astype(np.float32), chain.draw()))
+        trees, acceptance, sums, terms = zip(*kept, strict=True)
         forest = _as_forest(np.concatenate(trees), rows.points, model)
-        return TreeChain(forest, np.array(sums), np.ones(draws), np.array(acceptance), TermDraws.join(others))
+        return TreeChain(forest, np.array(sums), np.ones(draws), np.array(acceptance), TermDraws.join(terms))
     for done in range(0, warmup, block):
         sweep.advance(state, data, prior, 1, min(block, warmup - done), rng)
     block = block // thin + 1
@@ -113,14 +118,6 @@ def sample_trees(
         return TreeChain(forest, fitted + np.float32(model.offset), np.sqrt(scalars[:, 0]), scalars[:, 1])
     unseen = TermDraws.prior(model.likelihood, model.intercepts, draws, rng)
     return TreeChain(forest, fitted + np.float32(model.offset), np.ones(draws), scalars[:, 1], unseen)
-
-
-def _noise(model: BayesianTrees) -> int:
-    if model.likelihood is None:
-        return _NOISE[model.noise]
-    if model.of_counts:
-        return sweep.COUNTS
-    return sweep.WEIGHTED if type(model.likelihood) is StudentT else sweep.GIVEN
 
 
 def _start(
@@ -148,7 +145,7 @@ def _start(
     data = sweep.Data(bins, cuts, model.concentration(cuts), decay, 2 * outcome - 1, float(model.offset))
     rate = 1 / model.leaf_variance
     prior = sweep.Prior(
-        noise=_noise(model),
+        noise=_SWEEP_OF[model.likelihood.augmentation] if model.likelihood else _NOISE[model.noise],
         sparse=bool(model.sparse),
         max_alpha=float(model.split_probability),
         leaf_variance=float(model.leaf_variance),
@@ -164,6 +161,7 @@ def _start(
 
 def _as_forest(nodes: np.ndarray, points: np.ndarray, model: BayesianTrees) -> Forest:
     """Link up trees that were listed breadth first, one after another."""
+    nodes = nodes.reshape(-1, 4)
     feature, cut = nodes[:, 0].astype(np.int32), nodes[:, 1].astype(np.int32)
     split = feature >= 0
     # A tree ends when it has one leaf more than splits, which is when that running excess sets a record.
@@ -173,7 +171,7 @@ def _as_forest(nodes: np.ndarray, points: np.ndarray, model: BayesianTrees) -> F
     threshold = np.zeros(len(nodes))
     threshold[split] = points[feature[split], cut[split]]
     value = np.ascontiguousarray(nodes[~split, 2 : 4 if model.noise == "leaf" else 3])
-    value *= leaf_sign(model.likelihood)
+    value *= model.likelihood.leaf_sign if model.likelihood else 1
     return Forest(
         roots.reshape(-1, model.n_trees).astype(np.int32), feature, threshold, child.astype(np.int32), value
     )

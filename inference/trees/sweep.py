@@ -8,9 +8,6 @@ posterior. Every move rewrites the subtree under one node, so one acceptance rat
 
 A tree is a heap, `rule[node] = (feature, cut)` with the feature -1 at a leaf, and each row keeps the number
 of its leaf. Rows are handled in whole passes without branches, which the compiler turns into vector code.
-
-Numba's cache is keyed on this file alone, so all that the sweep calls is here. `augmented` calls the sweep in turn:
-after a change here, delete this folder's `__pycache__`.
 """
 
 import math
@@ -21,9 +18,10 @@ from numpy import ndarray
 from numpy.random import Generator
 
 from pyrogrove.models.compiling import jit
+from pyrogrove.models.likelihoods.compiled import normal_above
 
-#: From `GIVEN` on, the caller sets the variance and the residuals before each sweep. `WEIGHTED` rows have weights.
-#: For `COUNTS` the "residual" is each row's Poisson rate, and the "weight" its count.
+#: The kinds of sweep. For `GIVEN`, `WEIGHTED` and `COUNTS`, the caller sets the variance and the residuals before
+#: each sweep. `WEIGHTED` rows have weights. For `COUNTS`, a row's "residual" is its rate, and its "weight" its count.
 SHARED, LEAF, PROBIT, GIVEN, WEIGHTED, COUNTS = range(6)
 VARIANCE, ALPHA = range(2)  # places in State.scalars
 _FEATURE, _CUT = range(2)
@@ -52,7 +50,7 @@ class Prior(NamedTuple):
     min_leaf: int
     splittable: int  # features that have a threshold
     likelihood: bool
-    gamma_normaliser: float  # the log of that of a count's leaves
+    gamma_normaliser: float  # the log normalising constant of the prior of log-gamma leaves
 
 
 class Data(NamedTuple):
@@ -82,9 +80,10 @@ class State(NamedTuple):
 
 class _Scratch(NamedTuple):
     nodes: ndarray  # (3, nodes): the whole tree, the old subtree, the new subtree
-    leaves: ndarray  # likewise
+    leaves: ndarray  # the leaves of those three
     stats: ndarray  # (2, nodes, 3): by node, as the tree is and as proposed
     routed: ndarray  # (rows,): each row's leaf as proposed
+    leaves_at: ndarray  # (max_depth + 1,): the number of the forest's leaves at each depth
 
 
 # Passes over the rows
@@ -112,7 +111,7 @@ def _add_means(residual: ndarray, leaf: ndarray, leaves: ndarray, mean: ndarray,
 
 @_row_pass
 def _summarise(residual: ndarray, leaf: ndarray, leaves: ndarray, stats: ndarray, squares: bool) -> None:
-    """Count and sum the residuals in each of `leaves`. Other nodes' statistics are spoilt."""
+    """Count and sum the residuals in each of `leaves`. The statistics of other nodes may be overwritten."""
     if squares or len(leaves) > _FEW_LEAVES:
         for node in leaves:
             stats[node, _COUNT] = stats[node, _SUM] = stats[node, _SQUARES] = 0.0
@@ -173,14 +172,14 @@ def _summarise_weighted(
 
 @_helper
 def _gather(state: State, leaf: ndarray, leaves: ndarray, stats: ndarray, noise: int) -> None:
-    if noise >= WEIGHTED:
+    if noise in (WEIGHTED, COUNTS):
         _summarise_weighted(state.residual, state.weight, leaf, leaves, stats, noise == COUNTS)
     else:
         _summarise(state.residual, leaf, leaves, stats, noise == LEAF)
 
 
 @_helper
-def _put_back(state: State, tree: int, leaves: ndarray, noise: int, sign: float) -> None:
+def _shift_residuals(state: State, tree: int, leaves: ndarray, noise: int, sign: float) -> None:
     """Take a tree out of the fit (1), or put it in (-1)."""
     if noise == COUNTS:
         _scale_rates(state.residual, state.leaf[tree], leaves, state.mean[tree], sign)
@@ -388,10 +387,10 @@ def _rule_chance(rule: ndarray, node: int, cuts: ndarray, splits: ndarray) -> fl
 def _swap(rule: ndarray, child: int) -> None:
     """Exchange the rules of `child` and its parent, and of its sibling too if that has the same rule."""
     parent, sibling = child >> 1, child ^ 1
-    twins = rule[child, _FEATURE] == rule[sibling, _FEATURE] and rule[child, _CUT] == rule[sibling, _CUT]
+    same = rule[child, _FEATURE] == rule[sibling, _FEATURE] and rule[child, _CUT] == rule[sibling, _CUT]
     for part in (_FEATURE, _CUT):
         rule[parent, part], rule[child, part] = rule[child, part], rule[parent, part]
-        if twins:
+        if same:
             rule[sibling, part] = rule[child, part]
 
 
@@ -526,21 +525,6 @@ def _draw_leaves(
 
 
 @_helper
-def normal_above(bound: float, rng: Generator) -> float:
-    """A standard normal draw above `bound`, by rejection from a normal or an exponential (Robert 1995)."""
-    rate = (bound + math.sqrt(bound * bound + 4)) / 2
-    while True:
-        if bound < 0:
-            z = rng.standard_normal()
-            if z > bound:
-                return z
-        else:
-            z = bound + rng.standard_exponential() / rate
-            if rng.standard_exponential() > (z - rate) ** 2 / 2:
-                return z
-
-
-@_helper
 def _draw_latents(state: State, data: Data, rng: Generator) -> None:
     """The probit's latent outcomes (Albert and Chib 1993)."""
     for i in range(len(state.target)):
@@ -550,13 +534,19 @@ def _draw_latents(state: State, data: Data, rng: Generator) -> None:
 
 
 @_helper
-def _draw_alpha(state: State, leaves_at: ndarray, decay: ndarray, max_alpha: float, rng: Generator) -> None:
-    """A random walk on log α, given the number of splits and of leaves at each depth."""
+def draw_alpha(state: State, data: Data, prior: Prior, work: _Scratch, rng: Generator) -> None:
+    """Make random-walk steps of the sparse prior's log α, given the number of splits and of leaves at each depth."""
+    leaves_at, decay = work.leaves_at, data.decay
+    for depth in range(len(leaves_at)):
+        leaves_at[depth] = 0
+    for tree in range(len(state.rule)):
+        for k in range(_walk(state.rule[tree], 1, work.nodes[0], work.leaves[0])[1]):
+            leaves_at[_depth(work.leaves[0, k])] += 1
     for _ in range(3):
         alpha = state.scalars[ALPHA]
         step = 2 * rng.standard_normal() / math.sqrt(state.splits[-1] + 0.25)
         proposed = alpha * math.exp(step)
-        if proposed < max_alpha:
+        if proposed < prior.max_alpha:
             log_ratio = (state.splits[-1] + 0.25) * step  # the prior density of log α grows as α^(1/4)
             for depth in range(len(decay)):
                 log_ratio += leaves_at[depth] * math.log(
@@ -566,51 +556,81 @@ def _draw_alpha(state: State, leaves_at: ndarray, decay: ndarray, max_alpha: flo
                 state.scalars[ALPHA] = proposed
 
 
-@_helper
-def sweep(state: State, data: Data, prior: Prior, work: _Scratch, leaves_at: ndarray, rng: Generator) -> int:
-    """Update every tree, then what they share; return how many moves were accepted."""
-    accepted = 0
-    if prior.noise == PROBIT and prior.likelihood:
-        _draw_latents(state, data, rng)
-    for depth in range(len(leaves_at)):
-        leaves_at[depth] = 0
-    for tree in range(len(state.rule)):
-        rule, leaf = state.rule[tree], state.leaf[tree]
+@jit(**_OPTIONS, inline="always")
+def _update_tree(tree: int, state: State, data: Data, prior: Prior, work: _Scratch, rng: Generator) -> bool:
+    """Move one tree and draw its leaves. Return whether the move was accepted."""
+    rule, leaf = state.rule[tree], state.leaf[tree]
+    size, found = _walk(rule, 1, work.nodes[0], work.leaves[0])
+    _shift_residuals(state, tree, work.leaves[0, :found], prior.noise, 1.0)
+    _gather(state, leaf, work.leaves[0, :found], work.stats[0], prior.noise)
+    accepted = _move(tree, size, state, data, prior, work, rng)
+    if accepted:
         size, found = _walk(rule, 1, work.nodes[0], work.leaves[0])
-        _put_back(state, tree, work.leaves[0, :found], prior.noise, 1.0)
-        _gather(state, leaf, work.leaves[0, :found], work.stats[0], prior.noise)
-        if _move(tree, size, state, data, prior, work, rng):
-            accepted += 1
-            size, found = _walk(rule, 1, work.nodes[0], work.leaves[0])
-        _draw_leaves(tree, work.leaves[0, :found], work.stats[0], state, prior, rng)
-        _put_back(state, tree, work.leaves[0, :found], prior.noise, -1.0)
-        for k in range(found if prior.sparse else 0):
-            leaves_at[_depth(work.leaves[0, k])] += 1
-    if prior.noise == SHARED:
-        rows, scatter = (
-            (len(state.residual), _sum_of_squares(state.residual)) if prior.likelihood else (0, 0.0)
-        )
-        rate = (prior.noise_df * prior.noise_variance + scatter) / 2
-        state.scalars[VARIANCE] = rate / rng.standard_gamma((prior.noise_df + rows) / 2)
-    if prior.sparse:
-        _draw_alpha(state, leaves_at, data.decay, prior.max_alpha, rng)
+    _draw_leaves(tree, work.leaves[0, :found], work.stats[0], state, prior, rng)
+    _shift_residuals(state, tree, work.leaves[0, :found], prior.noise, -1.0)
     return accepted
 
 
+@_helper
+def sweep(state: State, data: Data, prior: Prior, work: _Scratch, rng: Generator) -> int:
+    """Update every tree, then what they share. Return how many moves were accepted."""
+    if prior.noise == PROBIT and prior.likelihood:
+        _draw_latents(state, data, rng)
+    accepted = 0
+    for tree in range(len(state.rule)):
+        accepted += _update_tree(tree, state, data, prior, work, rng)
+    if prior.noise == SHARED:
+        rows = len(state.residual) if prior.likelihood else 0
+        rate = (prior.noise_df * prior.noise_variance + _sum_of_squares(state.residual[:rows])) / 2
+        state.scalars[VARIANCE] = rate / rng.standard_gamma((prior.noise_df + rows) / 2)
+    if prior.sparse:
+        draw_alpha(state, data, prior, work, rng)
+    return accepted
+
+
+@_helper
+def update_block(
+    first: int, end: int, state: State, data: Data, prior: Prior, work: _Scratch, rng: Generator
+) -> int:
+    """Update the trees from `first` up to `end` in a random direction, which makes the whole update reversible."""
+    accepted, backwards = 0, rng.random() < 0.5
+    for k in range(end - first):
+        accepted += _update_tree(end - 1 - k if backwards else first + k, state, data, prior, work, rng)
+    return accepted
+
+
+@_helper
+def copy_block(first: int, end: int, source: State, target: State, work: _Scratch) -> None:
+    """Copy all that `update_block` changes for the trees from `first` up to `end`."""
+    for tree in range(first, end):
+        for k in range(_walk(source.rule[tree], 1, work.nodes[0], work.leaves[0])[0]):
+            node = work.nodes[0, k]
+            target.mean[tree, node] = source.mean[tree, node]
+            for part in (_FEATURE, _CUT):
+                target.rule[tree, node, part] = source.rule[tree, node, part]
+        for i in range(len(source.residual)):
+            target.leaf[tree, i] = source.leaf[tree, i]
+    for i in range(len(source.residual)):
+        target.residual[i] = source.residual[i]
+    for feature in range(len(source.splits)):
+        target.splits[feature] = source.splits[feature]
+
+
 @jit(nogil=True)
-def scratch(state: State) -> _Scratch:
+def scratch(state: State, data: Data) -> _Scratch:
     size = state.rule.shape[1]
     return _Scratch(
         np.empty((3, size), np.int64),
         np.empty((3, size), np.int64),
         np.zeros((2, size, 3)),
         np.empty(state.leaf.shape[1], np.uint16),
+        np.empty(len(data.decay), np.int64),
     )
 
 
 @jit(nogil=True)
 def record(state: State, work: _Scratch) -> ndarray:
-    """Each tree's nodes in turn, breadth first: their feature, cut, mean and leaf noise."""
+    """List each tree's nodes in turn, breadth first, with four numbers for each: feature, cut, mean and leaf noise."""
     records = [np.float32(0) for _ in range(0)]
     for tree in range(len(state.rule)):
         count, _ = _walk(state.rule[tree], 1, work.nodes[0], work.leaves[0])
@@ -628,20 +648,20 @@ def advance(
 ) -> tuple[ndarray, ndarray, ndarray]:
     """Make `draws` times `thin` sweeps, and record the chain after every `thin`.
 
-    Returns the trees' nodes, breadth first, as rows of (feature, cut, mean, leaf noise); the sum of
-    trees at each row, (draws, rows); and each draw's (variance, acceptance rate).
+    Return the trees' nodes as `record` lists them; the sum of trees at each row, (draws, rows); and each draw's
+    variance and acceptance rate.
     """
     trees, rows = state.leaf.shape
-    work, leaves_at = scratch(state), np.zeros(len(data.decay), np.int64)
+    work = scratch(state, data)
     fitted, scalars = np.empty((draws, rows), np.float32), np.empty((draws, 2))
     records = [np.float32(0) for _ in range(0)]
     for draw in range(draws):
         accepted = 0
         for _ in range(thin):
-            accepted += sweep(state, data, prior, work, leaves_at, rng)
+            accepted += sweep(state, data, prior, work, rng)
         scalars[draw, 0], scalars[draw, 1] = state.scalars[VARIANCE], accepted / (thin * trees)
         for i in range(rows):
             fitted[draw, i] = state.target[i] - state.residual[i]
         for value in record(state, work):
             records.append(value)
-    return np.array(records).reshape(-1, 4), fitted, scalars
+    return np.array(records), fitted, scalars

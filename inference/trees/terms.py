@@ -1,34 +1,32 @@
 """What a table's model has beside its predictor: the family's sites, and random intercepts."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from pyrogrove.inference.trees import augmented
+from pyrogrove.inference.trees import augmented, auxiliary, sweep
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import Likelihood
-from pyrogrove.models.likelihoods.compiled import compiled_family
-from pyrogrove.models.sites import site_sizes
-from pyrogrove.models.trees.model import leaf_sign
+from pyrogrove.models.likelihoods.compiled import Augmentation
 
 _WARMUP, _THIN = 300, 10  # rounds without trees
 
 
 @dataclass(frozen=True)
 class TermDraws:
-    """Draws of the `sites` end to end, and of the `intercepts`' `values` (draws, outputs, slots) and `deviations`."""
+    """Draws of the family's `sites`, laid end to end, and of any random `intercepts`.
+
+    `values` (draws, outputs, slots) are the intercepts, and `deviations` (draws, groupings) their standard deviations.
+    """
 
     sites: np.ndarray
     intercepts: Intercepts | None
     values: np.ndarray
     deviations: np.ndarray
-
-    @classmethod
-    def of(cls, terms: augmented.Terms, intercepts: Intercepts | None) -> "TermDraws":
-        """One draw: where a chain stands."""
-        values = terms.intercepts.astype(np.float32)[None, None]
-        return cls(terms.sites[None].copy(), intercepts, values, terms.deviations[None].copy())
 
     @classmethod
     def join(cls, parts: Sequence["TermDraws"]) -> "TermDraws":
@@ -41,7 +39,8 @@ class TermDraws:
     def prior(
         cls, likelihood: Likelihood, intercepts: Intercepts | None, draws: int, rng: np.random.Generator
     ) -> "TermDraws":
-        sites = rng.standard_normal((draws, sum(site_sizes(likelihood.site_axes))))
+        """Draw from the prior."""
+        sites = rng.standard_normal((draws, likelihood.site_count))
         if intercepts is None:
             return cls(sites, None, np.zeros((draws, 1, 0)), np.zeros((draws, 0)))
         deviations = intercepts.median * np.exp(rng.standard_normal((draws, len(intercepts.levels))))
@@ -49,12 +48,11 @@ class TermDraws:
         return cls(sites, intercepts, values * deviations[:, None, intercepts.owners], deviations)
 
     def with_even_new_levels(self) -> "TermDraws":
+        """Give the slots of new levels evenly spaced quantiles in the place of their random draws."""
         if self.intercepts is None:
             return self
-        values = self.values.copy()
-        values[..., self.intercepts.new] = self.deviations[:, None] * self.intercepts.evenly(
-            *values.shape[:2]
-        )
+        values, quantiles = self.values.copy(), self.intercepts.evenly(*self.values.shape[:2])
+        values[..., self.intercepts.new] = self.deviations[:, None] * quantiles
         return replace(self, values=values)
 
     def mean_added(self, x: np.ndarray) -> np.ndarray | float:
@@ -68,30 +66,60 @@ class TermDraws:
         return self.values[..., self.intercepts.places(x)].sum(2).swapaxes(1, 2)
 
 
-def start_terms(
-    likelihood: Likelihood,
-    intercepts: Intercepts | None,
-    levels: np.ndarray,
-    y: np.ndarray,
-    offset: np.ndarray | float,
-) -> tuple[augmented.Rows, augmented.Terms]:
-    """A chain at its priors' centres. `levels` are the rows' last columns."""
-    family, sites = compiled_family(likelihood), sum(site_sizes(likelihood.site_axes))
-    assert family is not None
-    places, starts, median = np.zeros((0, len(y)), np.int64), np.zeros(1, np.int64), 1.0
-    if intercepts is not None:
-        places, starts = intercepts.places(levels), np.append(intercepts.starts, intercepts.slots)
-        median = float(intercepts.median)
-    terms = augmented.Terms(
-        base=np.zeros(len(y)) + offset,
-        sites=np.zeros(sites),
-        widths=np.full(sites, len(y) ** -0.5),
-        stride=np.ones(1),
-        intercepts=np.zeros(starts[-1]),
-        deviations=np.full(len(places), median),
-        done=np.zeros(1, np.int64),
-    )
-    return augmented.Rows(np.array(y, float), *family, places, starts, median, leaf_sign(likelihood)), terms
+class TermChain:
+    """One chain of the terms, which starts at their priors' centres. `levels` are the rows' last columns.
+
+    It runs the sampler in `augmented` if the family has a data augmentation, and otherwise that in `auxiliary`.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        intercepts: Intercepts | None,
+        levels: np.ndarray,
+        y: np.ndarray,
+        offset: np.ndarray | float,
+    ) -> None:
+        kernel, sites = likelihood.compiled_kernel(), likelihood.site_count
+        if kernel is None:
+            raise ValueError(f"The trees need a family with a compiled kernel, and {likelihood} has none.")
+        places, starts, median = np.zeros((0, len(y)), np.int64), np.zeros(1, np.int64), 1.0
+        if intercepts is not None:
+            places, starts = intercepts.places(levels), np.append(intercepts.starts, intercepts.slots)
+            median = float(intercepts.median)
+        counts = likelihood.augmentation is Augmentation.COUNTS
+        rows = augmented.Rows(np.array(y, float), places, starts, median, counts, likelihood.leaf_sign)
+        self.intercepts = intercepts
+        self.terms = augmented.Terms(
+            base=np.zeros(len(y)) + offset,
+            sites=np.zeros(sites),
+            widths=np.full(sites, len(y) ** -0.5),
+            step_size=np.ones(1),
+            intercepts=np.zeros(starts[-1]),
+            group_sds=np.full(len(places), median),
+            rounds=np.zeros(1, np.int64),
+        )
+        self._sampler: Any = augmented
+        self._chain: tuple[Any, ...] = (kernel, rows, self.terms)
+        if likelihood.augmentation is None:
+            self._sampler = auxiliary
+            self._chain += (auxiliary.Tuning(self.terms.base.copy(), np.ones(len(y)), np.ones(1)),)
+
+    def advance(self, rounds: int, tune: bool, rng: np.random.Generator) -> None:
+        """Make so many rounds, with the rest of the predictor held."""
+        self._sampler.advance_terms(*self._chain, rounds, tune, rng)
+
+    def with_trees(self, state: sweep.State, data: sweep.Data, prior: sweep.Prior) -> partial:
+        """Return the function of (sweeps, tune, rng) that advances these trees together with the terms."""
+        if self._sampler is auxiliary:
+            return partial(auxiliary.advance, *self._chain, state, deepcopy(state), data, prior)
+        return partial(augmented.advance, *self._chain, state, data, prior)
+
+    def draw(self) -> TermDraws:
+        """Copy the chain's current values."""
+        terms = self.terms
+        values = terms.intercepts.astype(np.float32)[None, None]
+        return TermDraws(terms.sites[None].copy(), self.intercepts, values, terms.group_sds[None].copy())
 
 
 def sample_terms(
@@ -103,11 +131,11 @@ def sample_terms(
     draws: int,
     rng: np.random.Generator,
 ) -> TermDraws:
-    """Their posterior given the rest of each row's `predictor`."""
-    rows, terms = start_terms(likelihood, intercepts, x, y, predictor)
-    augmented.advance_terms(rows, terms, _WARMUP, True, rng)
+    """Sample the terms' posterior, given the rest of each row's `predictor`."""
+    chain = TermChain(likelihood, intercepts, x, y, predictor)
+    chain.advance(_WARMUP, True, rng)
     kept = []
     for _ in range(draws):
-        augmented.advance_terms(rows, terms, _THIN, False, rng)
-        kept.append(TermDraws.of(terms, intercepts))
+        chain.advance(_THIN, False, rng)
+        kept.append(chain.draw())
     return TermDraws.join(kept)

@@ -1,8 +1,8 @@
 """The likelihood contract: all that the package asks about an outcome, answered from its distribution."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,13 +14,16 @@ from torch import Tensor
 
 from pyrogrove.models.likelihoods import distributions
 from pyrogrove.models.likelihoods.checks import regression_outcome
-from pyrogrove.models.sites import Sites
+from pyrogrove.models.likelihoods.compiled import Augmentation
+from pyrogrove.models.sites import Sites, site_sizes, split_sites
 from pyrogrove.utils.torch_defaults import torch_defaults
 
 Latent = Mapping[str, Tensor]
 
-#: These hold for one distribution only. A subclass may state another, so it inherits none of them.
+#: These hold for one distribution only. A subclass may state another distribution, so it inherits none of them.
 _NOT_INHERITED = (
+    "compiled_kernel",
+    "leaf_sign",
     "recover",
     "log_prob_without_predictors",
     "gauss_newton",
@@ -28,7 +31,7 @@ _NOT_INHERITED = (
     "known_as",
     "is_normal",
 )
-_INTERCEPT_DEVIATION = 10.0
+_INTERCEPT_SD = 10.0
 
 
 class Caveat(NamedTuple):
@@ -42,9 +45,17 @@ class Caveat(NamedTuple):
 class Likelihood(ABC):
     """The distribution of an outcome given its predictor. A subclass needs only `distribution`.
 
-    Density, mean, intervals, simulation and leave-one-out follow from that. A predictor has the shape
-    (..., rows, outputs), and each of the likelihood's own sites the shape (..., *site). An outcome that may be
-    any real number is standardised before the likelihood sees it, and any other is left as it is.
+    The density, the mean, intervals, simulation and leave-one-out all follow from that distribution. A predictor has
+    the shape (..., rows, outputs), and each of the likelihood's own sites has the shape (..., *site). An outcome that
+    may be any real number is standardised before the likelihood sees it, and any other is left as it is.
+
+    Attributes
+    ----------
+    sites : tuple of str or dict, default=()
+        The standard normal latent variables that the family adds to a model: the names of scalars, or
+        ``{name: {axis: length}}``.
+    typical_scale : float, default=1.0
+        The size of a predictor that explains most of the outcome. A model centres the prior of its scale there.
 
     Examples
     --------
@@ -57,16 +68,15 @@ class Likelihood(ABC):
     ...         return dist.Laplace(predictor[..., 0], 0.5 * latent["spread_z"].exp()[..., None])
     """
 
-    #: The standard normal latents that it adds to a model: the names of scalars, or {name: {axis: length}}.
     sites: ClassVar[tuple[str, ...] | Sites] = ()
-    #: The size of a predictor that explains most of the outcome, which is where a model centres its scale.
     typical_scale: ClassVar[float] = 1.0
-    #: Internal: what the field calls it, and the exponential of an effect, if that has a name.
+    #: Internal: the family's name in a report.
     known_as: ClassVar[str] = ""
+    #: Internal: what the exponential of an effect is called, if it has a name.
     effect_ratio: ClassVar[str] = ""
-    #: Internal: whether effects are stated on the expected outcome, since its predictor has no units of its own.
+    #: Internal: whether effects are stated on the expected outcome, since the predictor has no units of its own.
     effects_on_outcome: ClassVar[bool] = False
-    #: Internal: whether its sites are judged for convergence, beside its `parameters`.
+    #: Internal: whether the convergence checks include its sites, beside its `parameters`.
     judges_sites: ClassVar[bool] = True
     #: Internal: the score by which cross-validation compares methods.
     compared_by: ClassVar[str] = "r2"
@@ -75,6 +85,8 @@ class Likelihood(ABC):
     #: Internal: whether the outcome is the predictor plus normal noise. Models then have conjugate updates, and the
     #: noise may differ from row to row.
     is_normal: ClassVar[bool] = False
+    #: Internal: whether its first site sets the scale of a noise on the predictor, as in `Noisy`.
+    has_noise: ClassVar[bool] = False
     #: Internal: whether it expects outliers, so that a far outcome is no sign of a coding error.
     heavy_tailed: ClassVar[bool] = False
     #: Internal: whether a prediction is the median of the posterior predictive distribution, and not its mean.
@@ -85,13 +97,23 @@ class Likelihood(ABC):
         for name in _NOT_INHERITED:
             if name not in vars(cls):
                 setattr(cls, name, vars(Likelihood)[name])
+        if len(inspect.signature(cls.mean).parameters) == 2:
+            cls.mean = _ignoring_sites(cls.mean)  # type: ignore[method-assign]
+        if "distribution" in vars(cls) and "mean" not in vars(cls) and cls.mean is not Likelihood.mean:
+            cls.mean = _distribution_mean_or(cls.mean)  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
 
     @property
     def outputs(self) -> int:
-        """The length of the predictor's last axis."""
+        """The length of the predictor's last axis.
+
+        Returns
+        -------
+        int
+            1, unless a subclass sets another number.
+        """
         return 1
 
     @property
@@ -100,43 +122,102 @@ class Likelihood(ABC):
         return dict(self.sites) if isinstance(self.sites, Mapping) else {name: {} for name in self.sites}
 
     @property
+    def site_count(self) -> int:
+        """Internal: the number of values in all its sites."""
+        return sum(site_sizes(self.site_axes))
+
+    @property
     def parameter_axes(self) -> dict[str, tuple[str, ...]]:
-        """Internal: the axes of those `parameters` that are no scalars."""
+        """Internal: the axes of those `parameters` that are not scalars."""
         return {}
 
     # The distribution, and what follows from it.
 
     @abstractmethod
     def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
-        """The outcome's distribution, with the batch shape (..., rows)."""
+        """State the outcome's distribution.
+
+        Parameters
+        ----------
+        predictor : Tensor of shape (..., rows, outputs)
+            The model's output for each row.
+        latent : mapping of str to Tensor
+            The value of each of the `sites`, with the same leading axes as the predictor.
+
+        Returns
+        -------
+        pyro.distributions.TorchDistribution
+            A distribution with the batch shape (..., rows).
+        """
 
     def log_prob(self, predictor: Tensor, latent: Latent, y: Tensor) -> Tensor:
-        """The log density of each row, (..., rows)."""
+        """Compute the log density of each row.
+
+        Parameters
+        ----------
+        predictor : Tensor of shape (..., rows, outputs)
+            The model's output for each row.
+        latent : mapping of str to Tensor
+            The value of each of the `sites`.
+        y : Tensor of shape (rows,)
+            The outcomes, after any `scaling`.
+
+        Returns
+        -------
+        Tensor of shape (..., rows)
+            The log densities.
+        """
         with dist.validation_enabled(False):  # it would read the device, and raise where a chain diverges
             return self.distribution(predictor, latent).log_prob(y.to(predictor.dtype))
 
-    def mean(self, predictor: Tensor) -> Tensor:
-        """The expected outcome (..., rows), or the class probabilities, where the sites play no part."""
-        raise NotImplementedError(f"The mean of {self} needs its sites: call `expected`.")
+    def mean(self, predictor: Tensor, latent: Latent | None = None) -> Tensor:
+        """Compute what the model predicts, which by default is the distribution's mean.
+
+        An override that needs no sites may be written as ``mean(self, predictor)``. A subclass that states another
+        distribution and no `mean` predicts that distribution's mean, and its parent's only where it has none.
+
+        Parameters
+        ----------
+        predictor : Tensor of shape (..., rows, outputs)
+            The model's output for each row.
+        latent : mapping of str to Tensor, default=None
+            The value of each of the `sites`. It is needed only if the mean depends on them.
+
+        Returns
+        -------
+        Tensor of shape (..., rows) or (..., rows, classes)
+            The expected outcomes, or the class probabilities.
+        """
+        return self.distribution(predictor, latent or {}).mean
 
     def expected(self, predictor: Tensor, latent: Latent) -> Tensor:
-        """The distribution's mean, or `mean` where that was written for this very distribution, or it has none."""
-        if type(self).mean is Likelihood.mean:
-            return self.distribution(predictor, latent).mean
-        latest = next(vars(cls) for cls in type(self).__mro__ if vars(cls).keys() & {"mean", "distribution"})
-        if "mean" not in latest:
-            with suppress(NotImplementedError):
-                own = self.distribution(predictor, latent).mean
-                return torch.where(own.isfinite(), own, self.mean(predictor))
-        return self.mean(predictor)
+        """Internal: `mean`."""
+        return self.mean(predictor, latent)
 
     def cdf(self, predictor: Tensor, latent: Latent, y: Tensor) -> Tensor:
-        """The probability of at most y, (..., rows). Where it is not implemented, quantiles are simulated."""
+        """Compute the distribution function, from which intervals are solved.
+
+        If this raises NotImplementedError, intervals come from simulated outcomes instead.
+
+        Parameters
+        ----------
+        predictor : Tensor of shape (..., rows, outputs)
+            The model's output for each row.
+        latent : mapping of str to Tensor
+            The value of each of the `sites`.
+        y : Tensor of shape (rows,)
+            A value of the outcome for each row, after any `scaling`.
+
+        Returns
+        -------
+        Tensor of shape (..., rows)
+            The probability of an outcome of at most `y`.
+        """
         return distributions.cdf(self.distribution(predictor, latent), y)
 
     def quantiles(self, predictor: Tensor, latent: Latent, levels: tuple[float, ...]) -> np.ndarray:
-        """Of each row's mixture over the draws in `predictor` (draws, rows, outputs): (rows, levels)."""
-        centre, support = self.expected(predictor, latent), self.distribution(predictor, latent).support
+        """Internal: the quantiles (rows, levels) of each row's mixture over the draws on the first axis."""
+        centre, support = self.mean(predictor, latent), self.distribution(predictor, latent).support
         try:
             return distributions.solved_quantiles(
                 lambda y: self.cdf(predictor, latent, y), centre, support, levels
@@ -146,13 +227,26 @@ class Likelihood(ABC):
             return np.array([distributions.simulated_quantiles(row, levels) for row in rows])
 
     def simulate(self, predictor: Tensor, latent: Latent, rng: np.random.Generator) -> np.ndarray:
-        """One outcome for each row, (..., rows)."""
+        """Internal: draw one outcome for each row, (..., rows)."""
         return distributions.simulate(self.distribution(predictor, latent), rng)
 
     # The outcome as the user gives it.
 
     def read(self, y: Any, rows: int) -> np.ndarray:
-        """The outcome of so many rows as floats, or an error that names the first that it cannot take."""
+        """Check the outcome against the distribution's support, and convert it to numbers.
+
+        Parameters
+        ----------
+        y : array-like
+            The outcome as it was given to `fit`.
+        rows : int
+            The number of rows that it must have.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            The outcome as floats. A ValueError names the first row that the family cannot take.
+        """
         values, support = regression_outcome(y, rows), self._support
         if len(wrong := np.flatnonzero(~support.check(torch.tensor(values)).numpy())):
             what = "counts" if support is dist.constraints.nonnegative_integer else f"outcomes in {support}"
@@ -162,16 +256,23 @@ class Likelihood(ABC):
         return values
 
     def scaling(self, y: np.ndarray) -> tuple[float, float]:
-        """The offset and scale that are taken out of the outcome before this likelihood sees it."""
+        """Choose the offset and scale that are taken out of the outcome before this likelihood sees it.
+
+        Parameters
+        ----------
+        y : ndarray of shape (rows,)
+            The training outcome, as `read` gives it.
+
+        Returns
+        -------
+        offset, scale : float
+            The mean and standard deviation if the support is the real line, and otherwise 0 and 1.
+        """
         return (float(y.mean()), float(y.std())) if self._support is dist.constraints.real else (0.0, 1.0)
 
-    def suited_to(self, y: np.ndarray) -> Self:
-        """The member of its family to fit to y, when the family is asked for by name."""
-        return self
-
     def fitted_to(self, given: Any, y: np.ndarray) -> Self:
-        """Internal: `suited_to`, for a family that also learns from the form in which y was `given`."""
-        return self.suited_to(y)
+        """Internal: the member to fit when the family is asked for by name. `y` is `given` after `read`."""
+        return self
 
     def encode(self, y: np.ndarray) -> np.ndarray:
         """Internal: the scaled outcome as `distribution` takes it."""
@@ -195,7 +296,7 @@ class Likelihood(ABC):
 
     @property
     def level_names(self) -> dict[float, str]:
-        """Internal: each value that the outcome can take, with its name. Empty if there is no such list."""
+        """Internal: each value that the outcome can take, with its name. It is empty if there is no such list."""
         return {}
 
     def observed_columns(self, y: np.ndarray) -> dict[str, np.ndarray]:
@@ -206,12 +307,12 @@ class Likelihood(ABC):
         return {"y": y}
 
     def caveats(self, y: np.ndarray) -> tuple[Caveat, ...]:
-        """What to warn of, in a fit to y and beside its selection."""
+        """Internal: the warnings that belong with a fit to y, and with its selection."""
         return ()
 
     @torch_defaults()
     def plant(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """An outcome that this family can fit, from a noisy `signal` of unit variance."""
+        """Internal: simulate an outcome that this family can fit, from a noisy `signal` of unit variance."""
         if self._support is dist.constraints.real:
             return signal
         predictor, latent = self.at_zero(len(signal))
@@ -220,20 +321,16 @@ class Likelihood(ABC):
 
     def at_zero(self, rows: int) -> tuple[Tensor, dict[str, Tensor]]:
         """Internal: one draw in which the predictor and all sites are zero."""
-        shapes = {name: (1, *axes.values()) for name, axes in self.site_axes.items()}
-        latent = {
-            name: torch.zeros(shape, dtype=torch.float64, device="cpu") for name, shape in shapes.items()
-        }
-        return torch.zeros(1, rows, self.outputs, dtype=torch.float64, device="cpu"), latent
+        predictor = torch.zeros(1, rows, self.outputs, dtype=torch.float64, device="cpu")
+        return predictor, split_sites(predictor.new_zeros(1, self.site_count), self.site_axes)
 
     @torch_defaults()
     def probe(self) -> np.ndarray:
         """Internal: outcomes simulated at fixed values, by which a stopped run notices that the code has changed."""
         predictor, latent = self.at_zero(64)
         predictor += torch.linspace(-1, 1, predictor.numel()).view_as(predictor)
-        return self.simulate(
-            predictor, {name: x + 0.5 for name, x in latent.items()}, np.random.default_rng(0)
-        )
+        latent = {name: site + 0.5 for name, site in latent.items()}
+        return self.simulate(predictor, latent, np.random.default_rng(0))
 
     @property
     def _support(self) -> Any:
@@ -259,49 +356,59 @@ class Likelihood(ABC):
         """Internal: whether each predictive interval holds its outcome."""
         return (interval[:, 0] <= y) & (y <= interval[:, 1])
 
-    # What a fit keeps and says.
+    # What a fit keeps and reports.
 
     def parameters(self, latent: Latent, scale: float) -> dict[str, Tensor]:
-        """Scalars to report for each draw, in the units of an outcome that was divided by `scale`."""
+        """Compute the quantities that a fit reports and checks for convergence, such as a noise level.
+
+        Parameters
+        ----------
+        latent : mapping of str to Tensor
+            Draws of each of the `sites`.
+        scale : float
+            What the outcome was divided by. Multiply by it to return to the outcome's units.
+
+        Returns
+        -------
+        dict of str to Tensor
+            One scalar for each draw, by name. It is empty by default.
+        """
         return {}
 
     def recover(self, expected: Tensor, kept: Latent, scale: float) -> tuple[Tensor, Latent]:
-        """The predictor and sites, from `expected` and what else a fit has kept.
+        """Internal: the predictor and the sites, from the `expected` outcomes and what else a fit has `kept`.
 
-        A family that finds them from `expected` and its `parameters` spares its fits from keeping them.
+        If a family can find them from its mean and its `parameters`, its fits need not keep them.
         """
         return kept["predictor"], {name: kept[name] for name in self.sites}
 
     def contrasts(self, predictor: Any) -> Any:
-        """The part of an array or tensor (..., outputs) on which effects are stated: its first output."""
+        """Internal: the part of an array or tensor (..., outputs) on which effects are stated."""
         return predictor[..., :1]
 
     def effect_scale(self, classes: np.ndarray | None) -> str:
-        """What effects act on, in words."""
+        """Internal: what effects act on, in words."""
         return "the predictor"
 
     def residuals(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        """Internal: what the `fitted` values leave of y, in the outcome's units."""
+        """Internal: what the `fitted` values leave unexplained of y."""
         return y - fitted
 
     def residual_variance(self, latent: Latent) -> Tensor | float:
-        """Internal: that of a row about its predictor, in the predictor's units. NaN where it is not known."""
+        """Internal: the variance of a row about its predictor, in the predictor's units, or NaN if it is unknown."""
         return np.nan
 
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
-        """Each outcome's log density given the other outcomes alone, which leave-one-out has to beat.
+        """Internal: each outcome's log density given the other outcomes alone, which leave-one-out has to beat.
 
-        This is the family's best fit of an intercept, so a well-chosen family does not pass for skill. It has
-        seen each row, which errs against the model.
+        This is the family's best fit of an intercept, so that a well-chosen family does not pass for skill. The fit
+        has seen each row, which makes the comparison conservative.
         """
-        zero, sites = self.at_zero(1)
-        sizes = [zero.numel(), *(site.numel() for site in sites.values())]
 
         def log_prob(theta: Tensor) -> Tensor:
-            intercept, *parts = theta.split(sizes)
-            latent = {name: x.view_as(sites[name]) for name, x in zip(sites, parts, strict=True)}
-            predictor = _INTERCEPT_DEVIATION * intercept.expand(1, len(y), -1)
-            return self.log_prob(predictor, latent, torch.tensor(y))[0]
+            intercept, sites = theta[None].split([self.outputs, self.site_count], dim=1)
+            predictor = _INTERCEPT_SD * intercept.expand(1, len(y), -1)
+            return self.log_prob(predictor, split_sites(sites, self.site_axes), torch.tensor(y))[0]
 
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
             theta = torch.tensor(values, requires_grad=True)
@@ -309,23 +416,40 @@ class Likelihood(ABC):
                 loss = theta @ theta / 2 - log_prob(theta).sum()
             return loss.item(), torch.autograd.grad(loss, theta)[0].numpy()
 
-        best = optimize.minimize(objective, np.zeros(sum(sizes)), jac=True, method="BFGS").x
-        return log_prob(torch.tensor(best)).numpy()
+        best = optimize.minimize(objective, np.zeros(self.outputs + self.site_count), jac=True, method="BFGS")
+        return log_prob(torch.tensor(best.x)).numpy()
 
-    # What samplers and learners ask of a family, about a coded y.
+    # What samplers and learners ask of a family. Here y is the outcome after `encode`.
+
+    def compiled_kernel(self) -> Any:
+        """Internal: the family in compiled code, as `likelihoods.compiled` describes it, or None.
+
+        Without a kernel, gradients come from autograd, and the trees cannot fit the family.
+        """
+        return None
+
+    @property
+    def augmentation(self) -> Augmentation | None:
+        """Internal: the kernel's conjugate data augmentation for the trees, if it has one."""
+        return getattr(self.compiled_kernel(), "augmentation", None)
+
+    @property
+    def leaf_sign(self) -> float:
+        """Internal: -1 if the augmentation is conjugate to minus a tree's leaves, and otherwise 1."""
+        return 1.0
 
     def signal_spread(self, y: np.ndarray) -> float:
-        """Internal: about how far the predictor would range if it explained all, as a deviation."""
+        """Internal: about the standard deviation that the predictor would have if it explained everything."""
         return 1.0
 
     def events(self, y: np.ndarray) -> float:
-        """Internal: where what the rows tell rests on some of them, such as the rarest class, how many those are."""
+        """Internal: the number of rows that carry the information, such as those of the rarest class."""
         return np.inf
 
-    def stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    def initial_working_response(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Internal: normal observations of the predictor that tell about as much as y does, and their weights.
 
-        Where the family has a noise, the weights are in units of its precision. They only shape a sampler's steps.
+        If the family `has_noise`, the weights are in units of its precision. They only shape a sampler's steps.
         """
         return None
 
@@ -333,23 +457,20 @@ class Likelihood(ABC):
         """Internal: the slope of each row's log density at a predictor of zero, (rows, outputs)."""
         predictor, sites = self.at_zero(len(y))
         with torch.enable_grad():
-            return torch.autograd.grad(self.log_prob(predictor.requires_grad_(), sites, y).sum(), predictor)[
-                0
-            ][0]
+            total = self.log_prob(predictor.requires_grad_(), sites, y).sum()
+        return torch.autograd.grad(total, predictor)[0][0]
 
     @torch_defaults()
     def row_slopes(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Internal: the slope of each row's log density in its predictor, and minus its curvature: (draws, rows)."""
+        predictor = predictor.detach().requires_grad_()
         with torch.enable_grad():
-            density = self.log_prob(predictor := predictor.detach().requires_grad_(), latent, torch.tensor(y))
-            slope = torch.autograd.grad(density.sum(), predictor, create_graph=True)[0]
-            curved = slope.requires_grad
-            bend = (
-                torch.autograd.grad(slope.sum(), predictor, materialize_grads=True)[0]
-                if curved
-                else 0 * slope
-            )
-        return slope.detach().numpy()[..., 0], -bend.numpy()[..., 0]
+            total = self.log_prob(predictor, latent, torch.tensor(y)).sum()
+            slope = torch.autograd.grad(total, predictor, create_graph=True)[0]
+            curvature = torch.zeros_like(slope)
+            if slope.requires_grad:
+                curvature = -torch.autograd.grad(slope.sum(), predictor, materialize_grads=True)[0]
+        return slope.detach().numpy()[..., 0], curvature.numpy()[..., 0]
 
     def working(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, ...]:
         """Internal: the working response about one draw's `contrasts`, and its precision, as (contrasts, rows)."""
@@ -360,25 +481,34 @@ class Likelihood(ABC):
         return predictor.numpy()[..., 0] + slope / information, information
 
     def row_information(self, predictor: Tensor, latent: Latent, curvature: np.ndarray) -> np.ndarray:
-        """Internal: the `curvature` of one draw's rows as it is expected, whatever their outcomes."""
+        """Internal: the Fisher information of one draw's rows, whose observed information is `curvature`."""
         return np.full(curvature.shape, curvature.mean())
 
-    def gauss_newton(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Internal: M (rows or 1, outputs, outputs) and r, where MᵀM and Mᵀr are a row's curvature and slope.
+    def gauss_newton(self, predictor: Tensor, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Internal: M (rows, outputs, outputs) and r, if they have a closed form in the predictor (rows, outputs).
 
-        Both are of the negative log density, in the predictor (rows, outputs).
+        MᵀM is the curvature of a row's negative log density, and Mᵀr is its slope.
         """
-        if self.outputs > 1:
-            raise ValueError(f"The evidence method takes a family with one output; got {self}.")
-        predictor, latent = predictor[None], {name: site[None] for name, site in latent.items()}
-        return self.newton_terms(predictor, latent, *self.row_slopes(predictor, latent, y))
+        return None
 
-    def newton_terms(
-        self, predictor: Tensor, latent: Latent, slope: np.ndarray, curvature: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Internal: `gauss_newton`, given the `row_slopes` of one draw."""
-        information = self.row_information(predictor, latent, curvature)
-        if not information.min() > 0:  # as for a Laplace distribution, whose log density is straight
-            information = np.full(slope.shape, np.mean(slope**2) + 1e-12)
-        root = np.sqrt(information[0])
-        return root[:, None, None], -slope[0] / root
+
+def _ignoring_sites(mean: Callable[..., Tensor]) -> Any:
+    """Give a method `mean(self, predictor)` the signature by which the package calls it."""
+    return lambda self, predictor, latent=None: mean(self, predictor)
+
+
+def _distribution_mean_or(inherited: Callable[..., Tensor]) -> Any:
+    """Make the `mean` of a subclass with another distribution, for which its parent's mean may be wrong."""
+
+    def mean(self: Likelihood, predictor: Tensor, latent: Latent | None = None) -> Tensor:
+        parents = inherited(self, predictor, latent)
+        if latent is None:  # the subclass may build its distribution on its parent's mean
+            return parents
+        try:
+            own = self.distribution(predictor, latent).mean
+        except NotImplementedError:
+            return parents
+        return torch.where(own.isfinite(), own, parents)
+
+    mean.__doc__ = Likelihood.mean.__doc__
+    return mean

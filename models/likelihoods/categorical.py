@@ -2,22 +2,54 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyro.distributions as dist
 import torch
+from numpy import ndarray
 from torch import Tensor
 
 from pyrogrove.models.likelihoods.base import Latent, Likelihood
+from pyrogrove.models.likelihoods.compiled import (
+    Density,
+    compiled,
+)
 
-#: Fits keep probabilities in single precision, where one of zero stands for at most this.
+#: Fits keep probabilities in single precision, where a probability of zero stands for at most this.
 LEAST_PROBABILITY = torch.finfo(torch.float32).tiny
+
+
+class CategoricalKernel(NamedTuple):
+    """The compiled form of `Categorical`."""
+
+    classes: int
+
+    @compiled
+    def log_density(self, sites: ndarray, predictor: ndarray, y: ndarray, counts: ndarray) -> Density:
+        values, slopes = np.empty(len(y)), predictor.copy()
+        for i in range(len(y)):
+            column, label = slopes[i :: len(y)], int(y[i])
+            top, mass = column.max(), 0.0
+            values[i] = column[label] - top
+            for k in range(self.classes):
+                column[k] = math.exp(column[k] - top)
+                mass += column[k]
+            values[i] -= math.log(mass)
+            for k in range(self.classes):
+                column[k] = (k == label) - column[k] / mass
+        return values, slopes, np.zeros(0)
 
 
 @dataclass(frozen=True)
 class Categorical(Likelihood):
-    """Classes coded 0 to `classes` - 1, with a softmax link."""
+    """Classes coded 0 to `classes` - 1, with a softmax link.
+
+    Parameters
+    ----------
+    classes : int
+        The number of classes, which is also the number of the predictor's outputs.
+    """
 
     classes: int
     typical_scale: ClassVar[float] = 8.0
@@ -29,18 +61,21 @@ class Categorical(Likelihood):
     def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
         return dist.Categorical(logits=predictor)
 
-    def mean(self, predictor: Tensor) -> Tensor:
+    def mean(self, predictor: Tensor, latent: Latent | None = None) -> Tensor:
         return predictor.softmax(-1)
+
+    def compiled_kernel(self) -> Any:
+        return CategoricalKernel(int(self.classes))
 
     def recover(self, expected: Tensor, kept: Latent, scale: float) -> tuple[Tensor, Latent]:
         return expected.clamp(min=LEAST_PROBABILITY).log(), {}
 
     def contrasts(self, predictor: Any) -> Any:
-        """What all classes share changes no probability."""
+        """Internal: the predictor less its mean over the classes, which changes no probability."""
         return predictor - predictor.mean(-1)[..., None]
 
     def working(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Of each class against the rest, whose log odds move by `classes` / (`classes` - 1) times its contrast."""
+        """Internal: each class is set against the rest. Its log odds move by `gain` times its contrast."""
         p, gain = self.mean(predictor).numpy()[0], self.classes / (self.classes - 1)
         information = (p * (1 - p)).clip(1e-8)
         residuals = (np.eye(self.classes)[y.astype(int)] - p) / (gain * information)
@@ -56,13 +91,13 @@ class Categorical(Likelihood):
         return 1.5 * math.sqrt(self.residual_variance({}))
 
     def residual_variance(self, latent: Latent) -> float:
-        """That of the Gumbel noise on each class's score."""
+        """Internal: the variance of the Gumbel noise on each class's score."""
         return math.pi**2 / 6
 
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
         return log_share_among_others(y)
 
-    def gauss_newton(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def gauss_newton(self, predictor: Tensor, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         p, identity = self.mean(predictor).numpy().clip(1e-12), np.eye(self.classes)
         mix = np.sqrt(p)[:, :, None] * (identity - p[:, None, :])
         return mix, ((p - identity[y.astype(int)]) / np.sqrt(p)).ravel()

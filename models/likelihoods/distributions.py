@@ -12,7 +12,7 @@ from scipy import special
 from torch import Tensor, distributions
 
 _HALVINGS, _DOUBLINGS = 34, 64
-_SIMULATED = 40_000  # outcomes for a row, which put a normal's 5% point within about 0.01 deviations
+_SIMULATED = 40_000  # so many outcomes put a normal's 5% point within about 0.01 standard deviations
 
 
 class OrderedProbit(TorchDistribution):
@@ -61,8 +61,7 @@ class CensoredLogNormal(TorchDistribution):
         super().__init__(self.log_time.batch_shape, validate_args=False)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        # Fits side by side pad their outcomes with zeros, which must count for nothing rather than give NaN.
-        normal, logs = self.log_time, value.abs().masked_fill(value == 0, 1).log()
+        normal, logs = self.log_time, value.abs().log()
         later = torch.special.log_ndtr((normal.loc - logs) / normal.scale)
         return torch.where(value > 0, normal.log_prob(logs) - logs, later)
 
@@ -122,9 +121,8 @@ def _(distribution: distributions.Bernoulli, rng: np.random.Generator) -> np.nda
 
 @simulate.register
 def _(distribution: distributions.Categorical, rng: np.random.Generator) -> np.ndarray:
-    return (rng.random((*distribution.batch_shape, 1)) > distribution.probs.numpy().cumsum(-1)[..., :-1]).sum(
-        -1
-    )
+    below = distribution.probs.numpy().cumsum(-1)[..., :-1]
+    return (rng.random((*distribution.batch_shape, 1)) > below).sum(-1)
 
 
 def _sample(distribution: distributions.Distribution, shape: tuple[int, ...], seed: int) -> np.ndarray:
@@ -160,13 +158,14 @@ def solved_quantiles(
             # Above the support's end, `low` is known to fall short, so the next whole number is the answer.
             if support.is_discrete and (whole(high) - whole(low) <= (low > least) * 1).all():
                 break
-            short = below(middle := (low + high) / 2, level)
+            middle = (low + high) / 2
+            short = below(middle, level)
             low, high = torch.where(short, middle, low), torch.where(short, high, middle)
         found.append(whole(high).numpy())
     return np.stack(found, axis=1)
 
 
 def simulated_quantiles(row: distributions.Distribution, levels: tuple[float, ...]) -> np.ndarray:
-    """Of one row's mixture over the draws. Every row has the same seed, so its result is its own."""
+    """The quantiles of one row's mixture over the draws. The seed is fixed, so other rows do not affect them."""
     outcomes = _sample(row, (math.ceil(_SIMULATED / row.batch_shape.numel()),), seed=0)
     return np.quantile(outcomes, levels, method="inverted_cdf").astype(float)

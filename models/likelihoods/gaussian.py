@@ -2,22 +2,62 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyro.distributions as dist
+from numpy import ndarray
+from numpy.random import Generator
 from scipy import stats
 from torch import Tensor
 
 from pyrogrove.models.likelihoods.base import Latent
+from pyrogrove.models.likelihoods.compiled import (
+    LOG_ROOT_TWO_PI,
+    Augmentation,
+    Augmented,
+    Density,
+    compiled,
+    empty_density,
+)
 from pyrogrove.models.likelihoods.noisy import Noisy
+
+
+class GaussianKernel(NamedTuple):
+    """The compiled form of `Gaussian`, which is conjugate to the trees without any latent variables."""
+
+    log_noise_centre: float
+
+    @property
+    def augmentation(self) -> Augmentation:
+        return Augmentation.NORMAL
+
+    @compiled
+    def log_density(self, sites: ndarray, predictor: ndarray, y: ndarray, counts: ndarray) -> Density:
+        values, slopes, by_sites = empty_density(sites, predictor, y)
+        log_noise = self.log_noise_centre + sites[0]
+        inverse = math.exp(-log_noise)
+        for i in range(len(y)):
+            error = (np.float64(y[i]) - predictor[i]) * inverse
+            values[i] = -error * error / 2 - LOG_ROOT_TWO_PI - log_noise
+            slopes[i] = error * inverse
+            by_sites[0] += counts[i] * (error * error - 1)
+        return values, slopes, by_sites
+
+    @compiled
+    def augment(self, sites: ndarray, predictor: ndarray, y: ndarray, rng: Generator) -> Augmented:
+        noise = math.exp(self.log_noise_centre + sites[0])
+        return y - predictor, np.ones(len(y)), noise * noise
 
 
 @dataclass(frozen=True)
 class Gaussian(Noisy):
-    """A standardised continuous outcome with unknown noise: log σ ~ N(log 0.5, 1).
+    """A standardised continuous outcome with normal noise of unknown standard deviation σ.
 
-    `log_noise_centre` is that prior's mean, and is internal.
+    Parameters
+    ----------
+    log_noise_centre : float, default=log(0.5)
+        The prior mean of log σ, whose prior standard deviation is 1. This argument is internal.
     """
 
     sites: ClassVar[tuple[str, ...]] = ("noise_z",)
@@ -28,8 +68,11 @@ class Gaussian(Noisy):
         # Trees can give each row a noise of its own.
         return dist.Normal(mean, noise if noise.dim() == mean.dim() else noise.unsqueeze(-1))
 
-    def mean(self, predictor: Tensor) -> Tensor:
+    def mean(self, predictor: Tensor, latent: Latent | None = None) -> Tensor:
         return predictor.squeeze(-1)
+
+    def compiled_kernel(self) -> Any:
+        return GaussianKernel(float(self.log_noise_centre))
 
     def recover(self, expected: Tensor, kept: Latent, scale: float) -> tuple[Tensor, Latent]:
         noise = kept["noise"]
@@ -46,13 +89,9 @@ class Gaussian(Noisy):
         return "the outcome"
 
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
-        """Exactly, under the conjugate reference prior."""
+        """Internal: the exact predictive density under the conjugate reference prior."""
         (mean, variance), others = moments_of_others(y), len(y) - 1
         return stats.t.logpdf(y, others - 1, mean, np.sqrt(variance * (1 + 1 / others)))
-
-    def gauss_newton(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        noise = math.exp(self.log_noise(latent))
-        return np.full((1, 1, 1), 1 / noise), (predictor.numpy()[:, 0] - y) / noise
 
 
 def moments_of_others(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

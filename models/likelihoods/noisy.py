@@ -1,7 +1,8 @@
-"""What the families share that add noise to the predictor, on the outcome's scale or a latent one."""
+"""The base of the families that add noise to the predictor, on the outcome's scale or on a latent one."""
 
 import math
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -12,12 +13,17 @@ from pyrogrove.models.likelihoods.base import Latent, Likelihood
 
 @dataclass(frozen=True)
 class Noisy(Likelihood):
-    """log σ ~ N(`log_noise_centre`, 1), whose median is half the deviation of the outcome on that scale."""
+    """A family whose noise has log σ ~ N(`log_noise_centre`, 1), through its first site "noise_z".
+
+    The prior median of σ is half the outcome's standard deviation on the predictor's scale.
+    """
 
     log_noise_centre: float = field(default=math.log(0.5), kw_only=True, repr=False)
 
+    has_noise: ClassVar[bool] = True
+
     def log_noise(self, latent: Latent) -> Tensor:
-        """log σ, in the predictor's units."""
+        """Internal: log σ, in the predictor's units."""
         return latent["noise_z"] + self.log_noise_centre
 
     def sites_for(self, noise: Tensor) -> Latent:
@@ -34,11 +40,10 @@ class Noisy(Likelihood):
         return torch.exp(2 * self.log_noise(latent))
 
     def _newton_step(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The `stand_in` of a log-concave family: that of its fit without predictors."""
+        """The `initial_working_response` of a log-concave family: one Newton step from its fit without predictors."""
         spread = self.signal_spread(y)
         predictor, latent = self.at_zero(len(y))
-        slope, curvature = self.row_slopes(
-            predictor, latent | dict(self.sites_for(predictor.new_tensor([spread]))), y
-        )
+        latent.update(self.sites_for(predictor.new_tensor([spread])))
+        slope, curvature = self.row_slopes(predictor, latent, y)
         weight = (curvature[0] * spread**2).clip(1e-3, 1)
         return slope[0] * spread**2 / weight, weight

@@ -1,19 +1,32 @@
 """Ordered levels: scores, scales, and any outcome that is taken by its ranks."""
 
 import itertools
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy import ndarray
+from numpy.random import Generator
 from scipy import ndimage, special, stats
 from torch import Tensor
 
 from pyrogrove.models.likelihoods.base import Latent
 from pyrogrove.models.likelihoods.categorical import log_share_among_others
 from pyrogrove.models.likelihoods.checks import ordered_categories, regression_outcome
+from pyrogrove.models.likelihoods.compiled import (
+    FAR,
+    Augmentation,
+    Augmented,
+    Density,
+    compiled,
+    empty_density,
+    log_normal_mass,
+    normal_above,
+)
 from pyrogrove.models.likelihoods.distributions import OrderedProbit
 from pyrogrove.models.likelihoods.noisy import Noisy
 from pyrogrove.models.pooling import pooled
@@ -21,18 +34,109 @@ from pyrogrove.models.sites import Sites
 from pyrogrove.models.tensors import HoldsArrays
 
 MOST_LEVELS = 100
-_MOST_STEPS = 128  # of a scale whose every step is a level
+_MOST_STEPS = 128  # a scale of up to this many steps has a level at every step
+
+
+@compiled
+def _cutpoints(table: ndarray, sites: ndarray) -> tuple[ndarray, ndarray]:
+    """`Ordinal.cutpoints` between two open ends, and the gap below each cutpoint."""
+    cuts, gaps = np.empty(len(table) + 2), np.zeros(len(table))
+    move = centre = 0.0
+    for k in range(len(table)):
+        log_factor, usual = 0.0, table[k, 0] - table[max(k - 1, 0), 0]
+        for j in range(table.shape[1] - 2):
+            log_factor += table[k, 2 + j] * sites[1 + j]
+        gaps[k] = usual * math.exp(log_factor)
+        move += gaps[k] - usual
+        cuts[k + 1] = table[k, 0] + move
+        centre += table[k, 1] * move
+    for k in range(len(table)):
+        cuts[k + 1] -= centre
+    cuts[0], cuts[-1] = -FAR, FAR
+    return cuts, gaps
+
+
+@compiled
+def _normal_between(low: float, high: float, rng: Generator) -> float:
+    """Draw a standard normal between two ends, by rejection from a uniform or a one-sided draw (Robert 1995)."""
+    sign = 1.0 if low + high > 0 else -1.0
+    low, high = min(sign * low, sign * high), max(sign * low, sign * high)
+    nearest = max(low, 0.0)
+    z, rejected = 0.0, True
+    while rejected:
+        if high * high - nearest * nearest < 2:
+            z = low + (high - low) * rng.random()
+            rejected = 2 * rng.standard_exponential() < z * z - nearest * nearest
+        else:
+            z = normal_above(low, rng)
+            rejected = z > high
+    return sign * z
+
+
+class OrdinalKernel(NamedTuple):
+    """The compiled form of `Ordinal`, and its latent normals between the cutpoints (Albert and Chib 1993)."""
+
+    log_noise_centre: float
+    table: ndarray
+
+    @property
+    def augmentation(self) -> Augmentation:
+        return Augmentation.NORMAL
+
+    @compiled
+    def log_density(self, sites: ndarray, predictor: ndarray, y: ndarray, counts: ndarray) -> Density:
+        values, slopes, by_sites = empty_density(sites, predictor, y)
+        table, inverse = self.table, math.exp(-self.log_noise_centre - sites[0])
+        cuts, gaps = _cutpoints(table, sites)
+        by_cuts, by_all_cuts = np.zeros(len(cuts)), 0.0
+        for i in range(len(y)):
+            level = min(max(int(y[i]), 0), len(table))
+            low, high = (cuts[level] - predictor[i]) * inverse, (cuts[level + 1] - predictor[i]) * inverse
+            values[i], by_low, by_high = log_normal_mass(low, high)
+            slopes[i] = -(by_low + by_high) * inverse
+            by_sites[0] -= counts[i] * (by_low * low + by_high * high)
+            by_cuts[level] += counts[i] * by_low * inverse
+            by_cuts[level + 1] += counts[i] * by_high * inverse
+            by_all_cuts -= counts[i] * slopes[i]
+        by_move = 0.0
+        for k in range(len(table) - 1, 0, -1):
+            by_move += by_cuts[k + 1] - by_all_cuts * table[k, 1]
+            for j in range(table.shape[1] - 2):
+                by_sites[1 + j] += by_move * gaps[k] * table[k, 2 + j]
+        return values, slopes, by_sites
+
+    @compiled
+    def augment(self, sites: ndarray, predictor: ndarray, y: ndarray, rng: Generator) -> Augmented:
+        noise = math.exp(self.log_noise_centre + sites[0])
+        cuts, residual = _cutpoints(self.table, sites)[0], np.empty(len(y))
+        for i in range(len(y)):
+            low, high = cuts[int(y[i])] - predictor[i], cuts[int(y[i]) + 1] - predictor[i]
+            residual[i] = noise * _normal_between(low / noise, high / noise, rng)
+        return residual, np.ones(len(y)), noise * noise
 
 
 @dataclass(frozen=True)
 class Ordinal(Noisy, HoldsArrays):
     """A cumulative probit: the level is where the predictor plus normal noise falls among the cutpoints.
 
-    The cutpoints are centred on the normal scores of the levels' `shares`. The gaps between them, in at most
-    `stretches` runs, have log-normal factors of deviation `gap_deviation`. Their centre and their mean log gap are
-    held, since the intercept and the noise do those jobs.
+    The prior centres the cutpoints on the normal scores of the levels' `shares`, and gives the gaps between them
+    log-normal factors. The cutpoints' centre and their mean log gap are fixed, because the intercept and the noise
+    already set the location and the scale. ``family="ordinal"`` takes the first three arguments from the training rows.
 
-    `levels` are the scores, in order. An outcome of text has `labels`, and its scores are their positions.
+    Parameters
+    ----------
+    levels : tuple of float, default=(0.0, 1.0, 2.0, 3.0, 4.0)
+        The scores of the levels, in rising order.
+    shares : tuple of float, default=(0.2, 0.2, 0.2, 0.2, 0.2)
+        The share of rows that the prior expects at each level.
+    labels : tuple of str, default=()
+        The names of the levels, for an outcome of text. Its scores are then the levels' positions.
+    stretches : int, default=12
+        The most runs of neighbouring gaps that have a factor of their own. This argument is internal.
+    gap_deviation : float, default=0.5
+        The prior standard deviation of the log of such a factor. This argument is internal.
+    log_noise_centre : float, default=log(0.5)
+        The prior mean of log σ, whose prior standard deviation is 1. This argument is internal.
     """
 
     levels: tuple[float, ...] = (0.0, 1.0, 2.0, 3.0, 4.0)
@@ -53,7 +157,7 @@ class Ordinal(Noisy, HoldsArrays):
 
     @classmethod
     def on_scale_of(cls, y: np.ndarray) -> "Ordinal":
-        """Internal: for a count or score. Every step between its ends is a level, also one that no row reached."""
+        """Internal: the family of a count or score, with a level at every step, even one that no row reached."""
         values = np.unique(y)
         whole = (values == values.round()).all() and np.abs(values).max() < 2**53
         step = np.gcd.reduce(np.diff(values).astype(np.int64)) if whole else 0
@@ -65,7 +169,7 @@ class Ordinal(Noisy, HoldsArrays):
 
     @property
     def sites(self) -> Sites:  # type: ignore[override]
-        """With up to three levels, nothing is left of the cutpoints to learn."""
+        """Internal: with up to three levels, nothing is left of the cutpoints to learn."""
         runs = min(len(self.levels) - 2, self.stretches)
         return {"noise_z": {}} | ({"gap_z": {"gap": runs}} if runs > 1 else {})
 
@@ -75,7 +179,7 @@ class Ordinal(Noisy, HoldsArrays):
 
     @cached_property
     def table(self) -> np.ndarray:
-        """Internal: a row a cutpoint. Its centre, its weight, and how the log gap below it follows `gap_z`."""
+        """Internal: each cutpoint's prior centre, its weight, and how the log gap below it follows `gap_z`."""
         shares, runs = np.array(self.shares) / sum(self.shares), self.sites.get("gap_z", {}).get("gap", 0)
         weights, gaps = shares[1:] + shares[:-1], len(shares) - 2
         mix = np.zeros((gaps + 1, runs))
@@ -85,7 +189,7 @@ class Ordinal(Noisy, HoldsArrays):
         return np.column_stack([special.ndtri(shares.cumsum()[:-1]), weights / weights.sum(), mix])
 
     def cutpoints(self, latent: Latent) -> Tensor:
-        """(..., levels - 1)."""
+        """Internal: the cutpoints, (..., levels - 1)."""
         table = self.tensor(self.table, latent["noise_z"])
         centres = table[:, 0].expand(*latent["noise_z"].shape, -1)
         if "gap_z" not in self.sites:
@@ -95,16 +199,19 @@ class Ordinal(Noisy, HoldsArrays):
         return centres + moves - (moves @ table[:, 1]).unsqueeze(-1)
 
     def distribution(self, predictor: Tensor, latent: Latent) -> OrderedProbit:
-        """Of a level's position."""
+        # The distribution is that of a level's position, and not of its score.
         return OrderedProbit(predictor.squeeze(-1), self.log_noise(latent).exp(), self.cutpoints(latent))
 
-    def expected(self, predictor: Tensor, latent: Latent) -> Tensor:
-        above = self.distribution(predictor, latent).above
+    def compiled_kernel(self) -> Any:
+        return OrdinalKernel(float(self.log_noise_centre), self.table.copy())  # a read-only one compiles anew
+
+    def mean(self, predictor: Tensor, latent: Latent | None = None) -> Tensor:
+        above = self.distribution(predictor, latent or {}).above
         steps = (step * above(cut) for cut, step in enumerate(np.diff(self.levels).tolist()))
         return sum(steps, start=predictor.new_zeros(())) + self.levels[0]
 
     def probabilities(self, predictor: Tensor, latent: Latent) -> np.ndarray:
-        """Of each level, averaged over the draws: (rows, levels)."""
+        """Internal: the probability of each level, averaged over the draws: (rows, levels)."""
         density = self.distribution(predictor, latent).log_prob
         places = torch.arange(len(self.levels))
         return torch.stack([density(place).exp().mean(0) for place in places], dim=1).numpy()
@@ -127,8 +234,8 @@ class Ordinal(Noisy, HoldsArrays):
                 raise ValueError(f"The outcome has {len(categories)} categories; at most {MOST_LEVELS} fit.")
             levels = _scores_of(categories)
             labels = () if _numbers(categories).tolist() == levels.tolist() else tuple(map(str, categories))  # type: ignore[assignment]
-        elif (len(levels) > MOST_LEVELS or not _on_a_scale(levels)) and np.ptp(common := pooled(y)):
-            levels = _representatives(common) if len(levels) > MOST_LEVELS else np.unique(common)
+        elif (len(levels) > MOST_LEVELS or not _on_a_scale(levels)) and np.ptp(pooled(y)):
+            levels = _representatives(pooled(y)) if len(levels) > MOST_LEVELS else np.unique(pooled(y))
         counts = np.bincount(_nearest(levels, y), minlength=len(levels)) + 0.5
         return replace(
             self, levels=tuple(levels.tolist()), shares=tuple((counts / counts.sum()).tolist()), labels=labels
@@ -141,7 +248,7 @@ class Ordinal(Noisy, HoldsArrays):
         return np.array(self.levels)[coded.astype(int)]
 
     def as_given(self, y: np.ndarray) -> Any:
-        """With all the levels, so that a fit to some of the rows still has them."""
+        """Internal: the result lists all the levels, so that a fit to some of the rows still has them."""
         if not np.isin(y, self.levels).all():
             return y
         return pd.Categorical.from_codes(self.encode(y).astype(int), self.labels or self.levels, ordered=True)
@@ -151,11 +258,9 @@ class Ordinal(Noisy, HoldsArrays):
         return dict(zip(self.levels, self.labels or (f"{level:g}" for level in self.levels), strict=True))
 
     def named(self, scores: np.ndarray) -> np.ndarray:
-        """Levels in the user's words."""
         return np.array(self.labels, dtype=object)[scores.astype(int)] if self.labels else scores
 
     def scored(self, named: Any) -> np.ndarray:
-        """The inverse of `named`."""
         if not self.labels:
             return np.asarray(named, dtype=float)
         text = np.asarray(named, dtype=object).astype(str)
@@ -177,7 +282,7 @@ class Ordinal(Noisy, HoldsArrays):
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
         return log_share_among_others(y)
 
-    def stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def initial_working_response(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._newton_step(y)
 
 
@@ -201,7 +306,7 @@ def _scores_of(categories: pd.Index) -> np.ndarray:
 
 
 def _numbers(categories: pd.Index) -> np.ndarray:
-    """NaN for a word."""
+    """The categories as numbers, with NaN for a word."""
     return np.asarray(pd.to_numeric(categories.astype(str), errors="coerce"), dtype=float)
 
 

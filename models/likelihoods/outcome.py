@@ -1,6 +1,7 @@
 """An outcome with its likelihood, and the way between the model's units and the user's."""
 
 import math
+import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,28 +17,31 @@ from pyrogrove.models.likelihoods.automatic import choose_family
 from pyrogrove.models.likelihoods.base import Latent, Likelihood
 from pyrogrove.models.likelihoods.bernoulli import Bernoulli
 from pyrogrove.models.likelihoods.categorical import Categorical
-from pyrogrove.models.likelihoods.checks import class_outcome, ordered_categories
-from pyrogrove.models.likelihoods.gaussian import Gaussian, moments_of_others
-from pyrogrove.models.likelihoods.negative_binomial import NegativeBinomial
-from pyrogrove.models.likelihoods.ordinal import Ordinal
-from pyrogrove.models.likelihoods.poisson import Poisson
-from pyrogrove.models.likelihoods.student_t import StudentT
-from pyrogrove.models.likelihoods.survival import Survival
+from pyrogrove.models.likelihoods.checks import class_outcome, ordered_categories, regression_outcome
+from pyrogrove.models.likelihoods.gaussian import moments_of_others
 from pyrogrove.models.likelihoods.warp import Warp
 from pyrogrove.utils.torch_defaults import torch_defaults
 
+
+def _family(path: str) -> Likelihood:
+    """Import "module:Class" from this folder, and make that class's default member."""
+    return pkgutil.resolve_name(f"{__package__}.{path}")()
+
+
+#: The families that can be asked for by name. A new one needs its module and one line here. The command line reads the
+#: names from this source without importing it, so this must stay an annotated dictionary literal with string keys.
 FAMILIES: dict[str, Likelihood] = {
-    "gaussian": Gaussian(),
-    "student_t": StudentT(),
-    "ordinal": Ordinal(),
-    "poisson": Poisson(),
-    "negative_binomial": NegativeBinomial(),
-    "survival": Survival(),
+    "gaussian": _family("gaussian:Gaussian"),
+    "student_t": _family("student_t:StudentT"),
+    "ordinal": _family("ordinal:Ordinal"),
+    "poisson": _family("poisson:Poisson"),
+    "negative_binomial": _family("negative_binomial:NegativeBinomial"),
+    "survival": _family("survival:Survival"),
 }
 #: Arrays with one leading axis of draws, in the outcome's units, as `Outcome.summarise` names them.
 Summary = Mapping[str, np.ndarray]
 BY_ROW = {"fitted": ("observation", "category"), "predictor": ("observation", "output")}
-_STEP = 1e-3  # of a difference quotient
+_STEP = 1e-3  # the step of a finite difference
 
 
 @torch_defaults()
@@ -51,10 +55,8 @@ def resolve_family(family: str | Likelihood) -> Likelihood:
         )
     with dist.validation_enabled(False):
         predictor, latent = family.at_zero(3)
-        shape, expected = (
-            family.distribution(predictor, latent).batch_shape,
-            family.expected(predictor, latent),
-        )
+        shape = family.distribution(predictor, latent).batch_shape
+        expected = family.mean(predictor, latent)
     if shape != (1, 3):
         raise ValueError(
             f"For a predictor of shape {tuple(predictor.shape)}, the distribution of {family} must have the batch "
@@ -76,7 +78,7 @@ def central(level: float) -> tuple[float, float]:
 
 
 def likelihood_of_classes(count: int, link: str = "logit") -> Likelihood:
-    """Bernoulli for two classes, and else the softmax."""
+    """The Bernoulli likelihood for two classes, and the categorical one for more."""
     binary = Bernoulli(link)
     if count > 2 and link == "probit":
         raise ValueError(f"link='probit' is for two classes, and there are {count}. Use 'logit'.")
@@ -85,7 +87,7 @@ def likelihood_of_classes(count: int, link: str = "logit") -> Likelihood:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """A training outcome. `observed` is fitted less `offset` and over `scale`, or holds positions in `classes`.
+    """A training outcome. The likelihood sees (`observed` - `offset`) / `scale`, or positions in `classes`.
 
     A Gaussian outcome may pass through a `warp` first. With `effects_on_outcome`, effects are changes in the expected
     outcome, and not in the predictor. `reason` says why the family was chosen, and is empty if it was named.
@@ -108,21 +110,17 @@ class Outcome:
         words = categories is not None and pd.to_numeric(categories.astype(object), errors="coerce").hasnans
         warp, reason = None, ""
         if family == "auto" and categories is None:
-            likelihood, warp, reason = choose_family(values := Gaussian().read(y, rows))
+            values = regression_outcome(y, rows)
+            likelihood, warp, reason = choose_family(values)
         else:
             if family == "auto" or (words and family == "gaussian"):
                 family, reason = "ordinal", "The outcome was given as ordered categories."
-            values = (likelihood := resolve_family(family)).read(y, rows)
+            likelihood = resolve_family(family)
+            values = likelihood.read(y, rows)
             likelihood = likelihood.fitted_to(y, values) if isinstance(family, str) else likelihood
         curved = warp is not None or likelihood.effects_on_outcome
-        return cls(
-            likelihood,
-            values,
-            *likelihood.scaling(values),
-            warp=warp,
-            effects_on_outcome=curved,
-            reason=reason,
-        )
+        offset, scale = likelihood.scaling(values)
+        return cls(likelihood, values, offset, scale, warp=warp, effects_on_outcome=curved, reason=reason)
 
     @classmethod
     def of_classes(cls, y: Any, rows: int, link: str = "logit") -> "Outcome":
@@ -131,12 +129,12 @@ class Outcome:
         return cls(likelihood_of_classes(len(classes), link), codes, classes=classes)
 
     def take(self, rows: np.ndarray | slice) -> "Outcome":
-        """Some rows, coded as all are."""
+        """Some of the rows, with the coding that was chosen for all of them."""
         return replace(self, observed=self.observed[rows])
 
     @property
     def class_count(self) -> int:
-        """0 for a numeric outcome."""
+        """The number of classes, which is 0 for a numeric outcome."""
         return 0 if self.classes is None else len(self.classes)
 
     @property
@@ -146,7 +144,7 @@ class Outcome:
 
     @property
     def warped(self) -> "Outcome":
-        """A warped outcome as a plain Gaussian one, which has the same mean and standard deviation. Else itself."""
+        """The outcome after any warp, as a plain Gaussian one with the same mean and standard deviation."""
         if self.warp is None:
             return self
         return replace(self, observed=self.warp.to_fit(self.observed), warp=None, effects_on_outcome=False)
@@ -166,8 +164,8 @@ class Outcome:
     @torch_defaults()
     def monitored(self) -> tuple[str, ...]:
         """The arrays of a summary that describe the family, and not a row."""
-        left_out = {*BY_ROW, *(() if self.likelihood.judges_sites else self.likelihood.sites)}
-        return tuple(name for name in self.summarise(*self.likelihood.at_zero(1)) if name not in left_out)
+        omitted = {*BY_ROW, *(() if self.likelihood.judges_sites else self.likelihood.sites)}
+        return tuple(name for name in self.summarise(*self.likelihood.at_zero(1)) if name not in omitted)
 
     def effect_scale(self, name: str | None = None) -> str:
         """What effects act on, in words that use the outcome's `name` where they can."""
@@ -182,7 +180,7 @@ class Outcome:
     def expected(self, predictor: Tensor, latent: Latent) -> Tensor:
         """The expected outcome, less `offset` and over `scale`; or the class probabilities."""
         with dist.validation_enabled(False):
-            expected = self.likelihood.expected(predictor, latent)
+            expected = self.likelihood.mean(predictor, latent)
         if self.warp is None:
             return expected
         noise = self.likelihood.parameters(latent, self.scale)["noise"].unsqueeze(-1)
@@ -205,7 +203,7 @@ class Outcome:
 
     @torch_defaults()
     def unwarped(self, summary: Summary) -> Summary:
-        """From a summary of the `warped` outcome, with any leading axes, to one of this outcome."""
+        """Convert a summary of the `warped` outcome, with any leading axes, to a summary of this outcome."""
         if self.warp is None:
             return summary
         warped = summary["fitted"].astype(float)
@@ -222,32 +220,30 @@ class Outcome:
         """All that the methods below need of draws: `fitted`, the family's parameters, and any it cannot recover."""
         likelihood = self.likelihood
         with dist.validation_enabled(False):
-            fitted = likelihood.expected(predictor, latent).numpy()
+            fitted = likelihood.mean(predictor, latent).numpy()
         kept = likelihood.parameters(latent, self.scale)
         if type(likelihood).recover is Likelihood.recover:
             kept = kept | {"predictor": predictor} | {name: latent[name] for name in likelihood.sites}
         fitted = self.offset + self.scale * fitted.astype(float) if self.classes is None else fitted
-        return dict(
-            self.unwarped({"fitted": fitted} | {name: values.numpy() for name, values in kept.items()})
-        )
+        arrays = {name: values.numpy() for name, values in kept.items()}
+        return dict(self.unwarped({"fitted": fitted} | arrays))
 
     def log_density(self, summary: Summary) -> np.ndarray:
-        """Of each observed outcome, (draws, rows)."""
+        """The log density of each observed outcome, (draws, rows)."""
         if self.warp is not None:
-            return self.warp.log_density(
-                self.observed, self._as_warped(summary)["fitted"], _noise_by_row(summary)
-            )
+            fitted = self._as_warped(summary)["fitted"]
+            return self.warp.log_density(self.observed, fitted, _noise_by_row(summary))
         with self._recovered(summary) as draws:
             return self.likelihood.log_prob(*draws, torch.tensor(self.coded)).numpy() - math.log(self.scale)
 
     def ask(self, question: Callable[[Tensor, Latent], Any], summary: Summary) -> Any:
-        """A family's own answer, from the predictor and sites of the draws."""
+        """Call a method of the family with the predictor and sites of the draws in a summary."""
         with self._recovered(summary) as draws:
             return question(*draws)
 
     @torch_defaults()
     def log_density_without_predictors(self) -> np.ndarray:
-        """Of each observed outcome, given the other outcomes alone."""
+        """The log density of each observed outcome, given the other outcomes alone."""
         if self.warp is not None:
             mean, variance = moments_of_others(self.warped.observed)
             return self.warp.log_density(self.observed, mean, np.sqrt(variance))
@@ -263,7 +259,7 @@ class Outcome:
         return self.quantiles(summary, central(level))
 
     def quantiles(self, summary: Summary, levels: tuple[float, ...]) -> np.ndarray:
-        """Of each row's mixture over the draws, (rows, levels)."""
+        """The quantiles of each row's mixture over the draws, (rows, levels)."""
         with self._recovered(summary) as draws:
             return self._in_units(self.likelihood.quantiles(*draws, levels))
 
@@ -276,16 +272,14 @@ class Outcome:
     def _recovered(self, summary: Summary) -> Iterator[tuple[Tensor, Latent]]:
         """The predictor and sites in double precision. Prior draws can overflow, which is no error."""
         with torch_defaults(), dist.validation_enabled(False):
-            kept = {
-                name: torch.tensor(values, dtype=torch.float64)
-                for name, values in self._as_warped(summary).items()
-            }
+            arrays = self._as_warped(summary)
+            kept = {name: torch.tensor(values, dtype=torch.float64) for name, values in arrays.items()}
             yield self.likelihood.recover((kept["fitted"] - self.offset) / self.scale, kept, self.scale)
 
 
 def _noise_by_row(summary: Summary) -> np.ndarray:
-    """A Gaussian's, in a shape that broadcasts against the fitted values."""
+    """A Gaussian outcome's noise level, in a shape that broadcasts against the fitted values."""
     noise = summary["noise"].astype(float)
-    return (noise[..., None] if noise.ndim < summary["fitted"].ndim else noise) * summary.get(
-        "noise_factor", 1
-    )
+    if noise.ndim < summary["fitted"].ndim:
+        noise = noise[..., None]
+    return noise * summary.get("noise_factor", 1)

@@ -8,12 +8,11 @@ from scipy import optimize
 from torch import Tensor
 
 from pyrogrove.models.likelihoods.base import Likelihood
-from pyrogrove.models.likelihoods.compiled import compiled_family, score
-from pyrogrove.models.sites import site_sizes
+from pyrogrove.models.sites import split_sites
 from pyrogrove.utils.torch_defaults import torch_defaults
 
-_STEP = 1e-5  # of a difference quotient
-_SCALINGS = 50  # at most, of iterative scaling
+_STEP = 1e-5  # the step of a finite difference
+_SCALINGS = 50  # the most rounds of iterative scaling
 
 
 class Mode(NamedTuple):
@@ -25,24 +24,18 @@ class Mode(NamedTuple):
 
 def as_latent(likelihood: Likelihood, sites: np.ndarray | Tensor) -> dict[str, Tensor]:
     """The family's sites by name, from (..., size)."""
-    values, axes = torch.as_tensor(sites, dtype=torch.float64, device="cpu"), likelihood.site_axes
-    ends = np.cumsum([0, *site_sizes(axes)])
-    return {
-        name: values[..., start:end].reshape((*values.shape[:-1], *axes[name].values()))
-        for name, start, end in zip(axes, ends, ends[1:], strict=False)
-    }
+    return split_sites(torch.as_tensor(sites, dtype=torch.float64, device="cpu"), likelihood.site_axes)
 
 
 def _loss(likelihood: Likelihood, y: np.ndarray, predictors: np.ndarray, sites: np.ndarray) -> tuple:
     """Minus the log posterior, averaged over the lines of `predictors`, and its slopes in a row and the sites."""
-    if (family := compiled_family(likelihood)) is None:
+    kernel = likelihood.compiled_kernel()
+    if kernel is None:
         return _loss_by_autograd(likelihood, y, predictors, sites)
-    by_rows, by_sites = predictors.astype(float, order="C"), np.empty((len(predictors), len(sites)))
-    y, counts = y.astype(float), np.full(len(y), 1 / len(predictors))
-    density = sum(
-        score(*family, sites, own, y, counts, by) for own, by in zip(by_rows, by_sites, strict=True)
-    )
-    return sites @ sites / 2 - density, -by_rows.sum(0), sites - by_sites.sum(0)
+    y, once = y.astype(float), np.ones(len(y))
+    lines = [kernel.log_density(sites, line, y, once) for line in predictors.astype(float, order="C")]
+    values, slopes, by_sites = (np.add.reduce(part) / len(lines) for part in zip(*lines, strict=True))
+    return sites @ sites / 2 - values.sum(), -slopes, sites - by_sites
 
 
 @torch_defaults()
@@ -61,17 +54,25 @@ def _loss_by_autograd(
 def misfit_terms(
     likelihood: Likelihood, y: np.ndarray, predictor: np.ndarray, sites: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """Minus the log-likelihood of a `predictor` (rows, outputs), and its `gauss_newton` terms."""
-    whole = torch.from_numpy(predictor)
-    if compiled_family(likelihood) is None:
-        latent = as_latent(likelihood, sites)
-        value = -likelihood.log_prob(whole, latent, torch.tensor(y, dtype=whole.dtype)).numpy().sum()
-        return float(value), *likelihood.gauss_newton(whole, latent, y)
-    (value, slope, _), (_, beside, _) = (
-        _loss(likelihood, y, predictor.T + step, sites) for step in (0, _STEP)
-    )
-    given = whole[None], as_latent(likelihood, sites[None]), -slope[None], (beside - slope)[None] / _STEP
-    return value - sites @ sites / 2, *likelihood.newton_terms(*given)
+    """Minus the log-likelihood of a `predictor` (rows, outputs), and its M and r as in `Likelihood.gauss_newton`."""
+    whole, latent = torch.from_numpy(predictor)[None], as_latent(likelihood, sites[None])
+    closed_form = likelihood.gauss_newton(whole[0], y)
+    if closed_form is None and likelihood.outputs > 1:
+        raise ValueError(f"The evidence method takes a family with one output; got {likelihood}.")
+    if closed_form is not None or likelihood.compiled_kernel() is None:
+        value = -float(likelihood.log_prob(whole, latent, torch.tensor(y, dtype=whole.dtype)).numpy().sum())
+        if closed_form is not None:
+            return value, *closed_form
+        slope, curvature = likelihood.row_slopes(whole, latent, y)
+    else:
+        loss, here, _ = _loss(likelihood, y, predictor.T, sites)
+        beside = _loss(likelihood, y, predictor.T + _STEP, sites)[1]
+        value, slope, curvature = loss - sites @ sites / 2, -here[None], (beside - here)[None] / _STEP
+    information = likelihood.row_information(whole, latent, curvature)
+    if not information.min() > 0:  # as for a Laplace distribution, whose log density is straight
+        information = np.full(slope.shape, np.mean(slope**2) + 1e-12)
+    root = np.sqrt(information[0])
+    return value, root[:, None, None], -slope[0] / root
 
 
 def best_shift(likelihood: Likelihood, y: np.ndarray, predictors: np.ndarray) -> np.ndarray:
@@ -83,13 +84,12 @@ def best_shift(likelihood: Likelihood, y: np.ndarray, predictors: np.ndarray) ->
         return most_probable(
             likelihood, y, np.ones((len(y), 1)), np.full(1, 1e-6), offset=predictors[..., 0]
         ).weights
-    shift, shares = (
-        np.zeros(likelihood.outputs),
-        np.bincount(y.astype(int), minlength=likelihood.outputs) / len(y),
-    )
+    shift = np.zeros(likelihood.outputs)
+    shares = np.bincount(y.astype(int), minlength=likelihood.outputs) / len(y)
     for _ in range(_SCALINGS):
         expected = likelihood.mean(torch.from_numpy(predictors + shift)).numpy().mean((0, 1))
-        shift += (step := np.log(shares.clip(1e-12) / expected.clip(1e-12)))
+        step = np.log(shares.clip(1e-12) / expected.clip(1e-12))
+        shift += step
         if np.abs(step).max() < 1e-3:
             break
     return shift
@@ -111,7 +111,7 @@ def most_probable(
 
     An `offset` of several lines, (draws, rows), stands for an uncertain one: the log density is averaged.
     """
-    count, sites = design.shape[1], sum(site_sizes(likelihood.site_axes))
+    count, sites = design.shape[1], likelihood.site_count
     start = start or Mode(np.zeros(count) + centre, np.zeros(sites))
     # In these units every direction is about as stiff as the others.
     units = 1 / np.sqrt(np.append(precision + np.einsum("ij,ij->j", design, design), [len(y) / 4] * sites))
@@ -138,9 +138,7 @@ def most_probable(
 def sites_about(
     likelihood: Likelihood, y: np.ndarray, predictors: np.ndarray, mode: np.ndarray, normal: np.ndarray
 ) -> np.ndarray:
-    """Laplace's approximation of the sites given `predictors` (draws, rows): `normal` (draws, size), moved."""
-    if not len(mode):
-        return normal
+    """Turn standard `normal` draws into draws of Laplace's approximation of the sites, given `predictors`."""
     hessian = optimize.approx_fprime(mode, lambda sites: _loss(likelihood, y, predictors, sites)[2], _STEP)
     values, vectors = np.linalg.eigh(np.atleast_2d(hessian + hessian.T) / 2)
     return mode + normal / np.sqrt(values.clip(1)) @ vectors.T  # no wider than the prior

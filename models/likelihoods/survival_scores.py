@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-from scipy import stats
 from sklearn.utils import gen_batches
 
 _PAIRS_AT_ONCE = 2**22
 
 
 def concordance(observed: np.ndarray, predicted: np.ndarray, weights: Any = None) -> float:
-    """Harrell's: among the pairs whose order is known, the share that the predicted times put in that order.
+    """Harrell's C: among the pairs whose order is known, the share that the predicted times put in that order.
 
     A tied prediction counts a half. A row that is censored at the time of an event has outlived it.
     """
@@ -31,8 +30,3 @@ def covered(observed: np.ndarray, interval: np.ndarray, log_scores: np.ndarray, 
     surviving = np.exp(log_scores.clip(max=0)).clip(tail)
     chance = (surviving.clip(max=1 - tail) - tail) / surviving
     return np.where(observed > 0, (interval[:, 0] <= times) & (times <= interval[:, 1]), chance)
-
-
-def kaplan_meier(observed: np.ndarray) -> Any:
-    """scipy's estimate of the share without an event, as a function of time."""
-    return stats.ecdf(stats.CensoredData.right_censored(np.abs(observed), observed < 0)).sf

@@ -11,30 +11,39 @@ from torch import Tensor
 from pyrogrove.models.sites import Sites, site_sizes
 from pyrogrove.models.spatial.products import compiled
 from pyrogrove.models.spatial.tables import look_up
-from pyrogrove.models.svnn import compiled_head, compiled_marginal
+from pyrogrove.models.svnn import compiled_head, compiled_marginal, compiled_noncentred
+
+#: Fills one part's places in a gradient, given the slope in what that part gave to the head.
+PullBack = Callable[[np.ndarray, np.ndarray], None]
 
 
-class Twin:
+class CompiledGradient:
     """Each chain's log-likelihood and its gradient in `sites`.
 
-    Without an intercept among them, that of the `Marginal` or the `NonCentred` model.
+    If the intercept is not among the `sites`, the likelihood is that of the `Marginal` or the `NonCentred` model.
     """
 
-    def __init__(self, model: Any, image_scales: np.ndarray, form: compiled_head.Form, sites: Sites) -> None:
-        self.prior, self.intercepts, self.columns = model.prior, model.intercepts, model.covariates
-        self.diffuse, self.volume = model.diffuse, model.volume
-        self.image_scales, self.form = image_scales, form
-        ends = np.cumsum([0, *site_sizes(sites)])
-        places = {name: slice(*ends[i : i + 2]) for i, name in enumerate(sites)}
-        starts = [places[name].start if name in places else 0 for name in compiled_head.SITES]
-        own = [places[name] for name in model.likelihood.sites] or [slice(0, 0)]
-        self.starts = np.array([*starts, own[0].start, own[-1].stop])
-        self.group_places: list[Any] = [places.get("group_scale_z"), places.get("group_z")]
-        self.diffuse_places: list[Any] = [places.get("diffuse_scale_z"), places.get("diffuse_z")]
-        self.volume_place = places.get("volume_scale_z")
-        self.places: list[Any] = [places.get(name) for name in self.prior.fused_sites]
-        self.shapes = [tuple(sites.get(name, {}).values()) for name in self.prior.fused_sites]
-        self.marginal, self.size = "intercept_z" not in sites, int(ends[-1])
+    def __init__(self, model: Any, image_scales: np.ndarray, typical_scale: float, sites: Sites) -> None:
+        self.model, self.image_scales = model, image_scales
+        likelihood = model.likelihood
+        self.kernel = likelihood.compiled_kernel()
+        ends = np.cumsum([0, *site_sizes(sites)]).tolist()
+        self.size = ends[-1]
+        self.places = {name: slice(*ends[i : i + 2]) for i, name in enumerate(sites)}
+        self.prior_places: list[Any] = [self.places.get(name) for name in model.prior.fused_sites]
+        self.prior_shapes = [tuple(sites.get(name, {}).values()) for name in model.prior.fused_sites]
+        family = [self.places[name] for name in likelihood.sites] or [slice(0, 0)]
+        self.head = compiled_head.Head(
+            model.activation is None,
+            int(likelihood.outputs),
+            typical_scale,
+            float(model.softplus_beta),
+            float(model.bias_deviation),
+            float(likelihood.log_noise_centre) if likelihood.has_noise else np.nan,
+            family[0].start,
+            family[-1].stop,
+            *(self.places[name].start if name in sites else 0 for name in compiled_head.SITES),
+        )
 
     def __call__(
         self,
@@ -42,83 +51,85 @@ class Twin:
         inputs: Sequence[Any],
         y: Tensor,
         weights: Tensor | None = None,
-        stand_in: Tensor | None = None,
+        working: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        z, prior = position.contiguous().numpy(), self.prior
-        if z.shape[1] != self.size or (weights is not None and weights.shape[-1] != y.shape[-1]):
-            raise ValueError(
-                f"Give positions of length {self.size}, and one weight a row."
-            )  # nothing below checks
-        latents = [
-            at and z[:, at].reshape(len(z), *x) for at, x in zip(self.places, self.shapes, strict=True)
-        ]
-        projected, pullback = prior.fused(latents, inputs[0])
+        z, prior, rows = position.contiguous().numpy(), self.model.prior, y.shape[-1]
+        # Compiled code checks no index.
+        if z.shape[1] != self.size or (weights is not None and weights.shape[-1] != rows):
+            raise ValueError(f"Give positions of length {self.size}, and one weight a row.")
+        blocks = zip(self.prior_places, self.prior_shapes, strict=True)
+        latents = [at and z[:, at].reshape(len(z), *shape) for at, shape in blocks]
+        projected, pull_prior = prior.fused(latents, inputs[0])
         length_z, reach = (latents[1], prior.basis.reach) if prior.scale_rows > 1 else (None, 0.0)
         scale, scale_slope = look_up(self.image_scales, length_z, reach, len(z), z.dtype)
-        rows, gradient = y.shape[-1], np.empty_like(z)
         table = inputs[1].numpy() if len(inputs) > 1 else np.empty((rows, 0), z.dtype)
-        covariates = np.ascontiguousarray(table[:, : self.columns])
-        offset, pull_offset = self._offset(z, table)
-        path, left, signal, pull_path = self._diffuse(z, inputs[0])
+        offset, pull_intercepts = self._intercepts(z, table)
+        path, left, signal, pull_diffuse = self._diffuse(z, inputs[0])
         if path is not None:
             offset = offset + path if len(offset) else path
-        outcomes = y.to(position.dtype).contiguous().numpy().reshape(-1, rows)
-        deviations, pull_deviations = self._deviations(z)
-        rowwise = covariates, deviations, offset, outcomes
-        shared = z, self.starts, projected, scale[:, 0], *rowwise, gradient, *self.form
-        by_signal = signal
-        if self.marginal:
-            normal = np.empty((2, 0, 0)) if stand_in is None else stand_in.numpy().reshape(2, -1, rows)
-            value, by_scale, by_signal = compiled_marginal.log_likelihood(
-                *shared, np.ascontiguousarray(normal.swapaxes(0, 1)), left, signal
-            )
-        else:
+        covariate_sds, pull_volume = self._covariate_sds(z)
+        gradient = np.empty_like(z)
+        batch = compiled_head.Batch(
+            position=z,
+            image_scale=scale[:, 0],
+            covariates=np.ascontiguousarray(table[:, : self.model.covariates]),
+            y=y.numpy().astype(z.dtype, order="C", copy=False).reshape(-1, rows),
+            projected=projected,
+            offset=offset,
+            covariate_sds=covariate_sds,
+            values=np.empty(len(z), z.dtype),
+            gradient=gradient,
+            by_image_scale=np.empty(len(z)),
+        )
+        by_diffuse = offset
+        if "intercept_z" in self.places:
             counts = np.ones(rows, z.dtype) if weights is None else weights.numpy()
-            value, by_scale = compiled_head.log_likelihood(*shared, counts)
-        pull_offset(offset, gradient)
-        pull_deviations(deviations, gradient)
-        pull_path(by_signal if path is None else offset, gradient)
-        by_sites = list(pullback(projected))
+            compiled_head.log_likelihood(self.kernel, self.head, batch, counts)
+        elif working is not None:
+            by_line = np.ascontiguousarray(working.numpy().reshape(2, -1, rows).swapaxes(0, 1))
+            compiled_noncentred.log_likelihood(self.kernel, self.head, batch, by_line)
+        else:
+            by_signal = compiled_marginal.log_likelihood(self.head, batch, left, signal)
+            by_diffuse = by_signal if path is None else offset
+        pull_intercepts(offset, gradient)
+        pull_volume(covariate_sds, gradient)
+        pull_diffuse(by_diffuse, gradient)
+        by_sites = list(pull_prior(projected))
         if scale_slope is not None:
-            by_sites[1] += by_scale * scale_slope[:, 0]
-        for at, part in zip(self.places, by_sites, strict=True):
+            by_sites[1] += batch.by_image_scale * scale_slope[:, 0]
+        for at, part in zip(self.prior_places, by_sites, strict=True):
             if at is not None:
                 gradient[:, at] = part.reshape(len(z), -1)
-        return torch.from_numpy(value), torch.from_numpy(gradient)
+        return torch.from_numpy(batch.values), torch.from_numpy(gradient)
 
-    def _deviations(self, z: np.ndarray) -> tuple[np.ndarray, Callable[..., None]]:
-        """Of the covariates' priors, (chains, columns), and what fills a gradient from the slopes in their logs."""
-        deviations = np.ones((len(z), self.columns))
-        if (volume := self.volume) is None:
-            return deviations, lambda slope, gradient: None
-        raised = volume.sharpness * z[:, self.volume_place].astype(float)
-        height = np.logaddexp(0, raised).clip(1e-300)
-        deviations[:, -volume.terms :] = height / volume.sharpness
+    def _covariate_sds(self, z: np.ndarray) -> tuple[np.ndarray, PullBack]:
+        """The standard deviations of the covariates' priors, (chains, columns), and the pull-back from their logs."""
+        sds, volume = np.ones((len(z), self.model.covariates)), self.model.volume
+        if volume is None:
+            return sds, _nothing
+        at = self.places["volume_scale_z"]
+        sds[:, -volume.terms :], log_slope = _softplus(z[:, at], volume.sharpness)
 
         def pull(slope: np.ndarray, gradient: np.ndarray) -> None:
-            by_log_scale = slope[:, -volume.terms :].sum(1, keepdims=True)
-            gradient[:, self.volume_place] = by_log_scale * volume.sharpness * special.expit(raised) / height
+            gradient[:, at] = slope[:, -volume.terms :].sum(1, keepdims=True) * volume.sharpness * log_slope
 
-        return deviations, pull
+        return sds, pull
 
-    def _diffuse(self, z: np.ndarray, images: Any) -> tuple[Any, np.ndarray, np.ndarray, Callable[..., None]]:
+    def _diffuse(self, z: np.ndarray, images: Any) -> tuple[Any, np.ndarray, np.ndarray, PullBack]:
         """What a diffuse effect adds to the offset; or if it is integrated out, its axes and its signal along each.
 
-        With them comes what fills its part of a gradient, from the slope in the offset or in the log signal.
+        The pull-back takes the slope in that offset, or in the log of that signal.
         """
-        no_axes, (at_scales, at_path) = (
-            (np.empty((len(images), 0)), np.empty((len(z), 0))),
-            self.diffuse_places,
-        )
-        if (diffuse := self.diffuse) is None:
-            return None, *no_axes, lambda slope, gradient: None
-        raised, owners = diffuse.sharpness * z[:, at_scales].astype(float), diffuse.part_of_term
-        height = np.logaddexp(0, raised).clip(1e-300)
-        scale = (diffuse.typical_scale / diffuse.sharpness * height)[:, owners]
+        diffuse, no_axes, no_signal = self.model.diffuse, np.empty((len(images), 0)), np.empty((len(z), 0))
+        if diffuse is None:
+            return None, no_axes, no_signal, _nothing
+        at_scales, at_path = self.places["diffuse_scale_z"], self.places.get("diffuse_z")
+        by_part, log_slope = _softplus(z[:, at_scales], diffuse.sharpness)
+        scale = (diffuse.typical_scale * by_part)[:, diffuse.part_of_term]
 
         def pull_scales(by_log_scale: np.ndarray, gradient: np.ndarray) -> None:
-            by_part = by_log_scale @ (owners[:, None] == np.arange(diffuse.parts))
-            gradient[:, at_scales] = by_part * diffuse.sharpness * special.expit(raised) / height
+            membership = diffuse.part_of_term[:, None] == np.arange(diffuse.parts)
+            gradient[:, at_scales] = by_log_scale @ membership * diffuse.sharpness * log_slope
 
         if at_path is None:
             return None, diffuse.left, np.ascontiguousarray(scale * diffuse.singular), pull_scales
@@ -131,28 +142,41 @@ class Twin:
             gradient[:, at_path] = (by_scaled * scale).reshape(len(z), -1)
             pull_scales((by_scaled * scaled).sum(1), gradient)
 
-        return path.copy(), *no_axes, pull
+        return path.copy(), no_axes, no_signal, pull
 
-    def _offset(self, z: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, Callable[..., None]]:
-        """What the random intercepts add, (chains, outputs, rows), and what fills their part of a gradient."""
-        if (intercepts := self.intercepts) is None:
-            return np.empty((0, 0, 0), z.dtype), lambda slope, gradient: None
-        (at_scales, at_values), places = self.group_places, intercepts.places(table)
-        deviations = (intercepts.median * np.exp(z[:, at_scales]))[:, None, intercepts.owners]
-        values = z[:, at_values].reshape(len(z), -1, intercepts.slots) * deviations
+    def _intercepts(self, z: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, PullBack]:
+        """What the random intercepts add, (chains, outputs, rows), and the pull-back from that."""
+        intercepts = self.model.intercepts
+        if intercepts is None:
+            return np.empty((0, 0, 0), z.dtype), _nothing
+        at_scales, at_values = self.places["group_scale_z"], self.places["group_z"]
+        places = intercepts.places(table)
+        sds = (intercepts.median * np.exp(z[:, at_scales]))[:, None, intercepts.owners]
+        values = z[:, at_values].reshape(len(z), -1, intercepts.slots) * sds
         offset = np.ascontiguousarray(values[..., places].sum(2), z.dtype)
 
         def pull(slope: np.ndarray, gradient: np.ndarray) -> None:
             by_values = _gathered(slope, places, intercepts.slots)
-            gradient[:, at_values] = (by_values * deviations).reshape(len(z), -1)
+            gradient[:, at_values] = (by_values * sds).reshape(len(z), -1)
             gradient[:, at_scales] = np.add.reduceat((by_values * values).sum(1), intercepts.starts, axis=1)
 
         return offset, pull
 
 
+def _nothing(slope: np.ndarray, gradient: np.ndarray) -> None:
+    """The pull-back of a part that the model does not have."""
+
+
+def _softplus(z: np.ndarray, sharpness: float) -> tuple[np.ndarray, np.ndarray]:
+    """softplus(`sharpness` z) / `sharpness`, and the slope of its log in `sharpness` z."""
+    raised = sharpness * z.astype(float)
+    height = np.maximum(np.logaddexp(0, raised), 1e-300)
+    return height / sharpness, special.expit(raised) / height
+
+
 @compiled
 def _gathered(by_row: np.ndarray, places: np.ndarray, slots: int) -> np.ndarray:
-    """(chains, outputs, slots): the sum over each slot's rows."""
+    """The sum over each slot's rows, (chains, outputs, slots)."""
     sums = np.zeros((*by_row.shape[:2], slots))
     for c, o, j in np.ndindex(by_row.shape[0], by_row.shape[1], len(places)):
         for i in range(places.shape[1]):

@@ -1,21 +1,20 @@
-"""The usual heads, one ReLU layer or none, with their likelihoods: compiled, and with its derivatives written out.
+"""The usual heads, with one ReLU layer or none, compiled with their derivatives written out.
 
-`SVNN.head` and the likelihoods state the mathematics, and tests hold this twin equal to them. On small data,
-autograd's bookkeeping for their thirty operations costs as much as the whole spatial layer: `benchmarks/speed.py
-twins` measures what it saves.
+`SVNN.head` and the likelihoods state the mathematics, and tests hold this code equal to them. On small data,
+autograd's bookkeeping for their thirty operations costs as much as the whole spatial layer. `benchmarks/speed.py`
+measures what compiling saves.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
-from pyrogrove.models.likelihoods import Bernoulli, Categorical, Likelihood
-from pyrogrove.models.likelihoods.compiled import Family, compiled_family, score
+from pyrogrove.models.likelihoods.compiled import log_density
 from pyrogrove.models.spatial.products import compiled
 
-LOGIT, SOFTMAX = -1, -2  # beside the codes of `compiled_family`
-#: The sites whose first places in a position `starts` gives. Where the likelihood's begin and end follows them.
+#: The sites whose first places in a position a `Head` lists, in its order.
 SITES = (
     "input_scale_z",
     "bias_z",
@@ -27,157 +26,188 @@ SITES = (
 )
 
 
-class Form(NamedTuple):
-    """The constants of a head, in the order in which the compiled functions take them."""
+class Head(NamedTuple):
+    """The constants of a head, and where its `SITES` and the family's sites lie in a position."""
 
     linear: bool
     outputs: int
-    family: int
-    constants: np.ndarray
-    table: np.ndarray
     typical_scale: float
-    beta: float
-    bias_deviation: float
+    softplus_beta: float
+    bias_sd: float
+    log_noise_centre: float  # NaN for a family without noise
+    first_family_site: int
+    end_of_family_sites: int
+    input_scale: int
+    bias: int
+    output_weight: int
+    output_scale: int
+    intercept: int
+    covariate: int
+    output: int
 
 
-def family_of(likelihood: Likelihood) -> Family | None:
-    """None for a likelihood that has no twin here. A subclass has none."""
-    logit = type(likelihood) is Bernoulli and likelihood.link == "logit"
-    if logit or type(likelihood) is Categorical:
-        return Family(LOGIT if logit else SOFTMAX, np.zeros(1), np.zeros((0, 2)))
-    return compiled_family(likelihood)
+class Batch(NamedTuple):
+    """What a head reads and writes for all chains. It replaces three of its inputs with the slopes in them."""
+
+    position: ndarray  # (chains, size)
+    image_scale: ndarray  # (chains,)
+    covariates: ndarray  # (rows, columns)
+    y: ndarray  # (1 or chains, rows)
+    projected: ndarray  # (chains, units, rows): replaced with its slope
+    offset: ndarray  # (chains, outputs, rows), or empty: replaced with its slope
+    covariate_sds: (
+        ndarray  # (chains, columns): the priors' standard deviations, replaced with the slope in their logs
+    )
+    values: ndarray  # (chains,): filled with the log-likelihood
+    gradient: ndarray  # (chains, size): the head's and the family's sites are filled
+    by_image_scale: ndarray  # (chains,): filled
 
 
 @compiled
-def softplus(z: float, beta: float) -> tuple[float, float]:
-    """A scale, and its slope in its latent."""
+def _softplus(z: float, beta: float) -> tuple[float, float]:
+    """A scale, and its slope in its latent variable."""
     x = beta * z
     return (max(x, 0) + math.log1p(math.exp(-abs(x)))) / beta, 1 / (1 + math.exp(-x))
 
 
 @compiled
-def _score_classes(family: int, predictor: np.ndarray, y: np.ndarray, counts: np.ndarray) -> float:
-    """The log-likelihood. `predictor` (outputs, rows) becomes the slope in it."""
-    total = 0.0
-    for i in range(len(y)):
-        if family == LOGIT:
-            sign = 2 * y[i] - 1
-            margin = sign * predictor[0, i]
-            odds = math.exp(-abs(margin))
-            total += counts[i] * (min(margin, 0) - math.log1p(odds))
-            predictor[0, i] = counts[i] * sign * (odds if margin > 0 else 1) / (1 + odds)
-        else:
-            column, label = predictor[:, i], int(y[i])
-            top, mass = column.max(), 0.0
-            total += counts[i] * (column[label] - top)
-            for o in range(len(column)):
-                column[o] = math.exp(column[o] - top)
-                mass += column[o]
-            total -= counts[i] * math.log(mass)
-            for o in range(len(column)):
-                column[o] = counts[i] * ((o == label) - column[o] / mass)
-    return total
+def _input_scale(head: Head, z: ndarray) -> tuple[float, float]:
+    return (1.0, 0.0) if head.linear else _softplus(z[head.input_scale], head.softplus_beta)
 
 
 @compiled
-def log_likelihood(
-    position: np.ndarray,
-    starts: np.ndarray,
-    projected: np.ndarray,
-    image_scale: np.ndarray,
-    covariates: np.ndarray,
-    deviations: np.ndarray,
-    offset: np.ndarray,
-    y: np.ndarray,
-    gradient: np.ndarray,
-    linear: bool,
-    outputs: int,
-    family: int,
-    constants: np.ndarray,
-    table: np.ndarray,
-    typical_scale: float,
-    beta: float,
-    bias_deviation: float,
-    counts: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each chain's log-likelihood, and its slope in that chain's `image_scale`.
+def output_scale(head: Head, z: ndarray) -> tuple[float, float]:
+    """σ_ζ, and its slope in its latent variable."""
+    scale, slope = _softplus(z[head.output_scale], head.softplus_beta)
+    return scale * head.typical_scale, slope * head.typical_scale
 
-    Fills the head's part of `gradient`; `projected` and any `offset` (chains, outputs, rows) become the slopes in
-    them, and the covariates' prior `deviations` (chains, columns) the slopes in their logs. `y` has a line for all
-    chains or one for each, and a row counts `counts` times.
-    """
-    chains, units, rows = projected.shape
-    real, columns = projected.dtype.type, covariates.shape[1]
-    at_gain, at_bias, at_weight, at_scale, at_intercept, at_covariate, _, first_site, end = starts
-    by_sites = np.empty(end - first_site)
-    values, by_image_scale = np.empty(chains, projected.dtype), np.empty(chains)
-    hidden, slope = np.empty((units, rows), projected.dtype), np.empty((outputs, rows), projected.dtype)
-    back, root = np.empty(rows, projected.dtype), 1 / math.sqrt(units)
-    weights, by_weights = np.eye(outputs, units), np.empty((outputs, units))
-    for c in range(chains):
-        z, grad = position[c], gradient[c]
-        input_scale, input_slope = (1.0, 0.0) if linear else softplus(z[at_gain], beta)
-        scale, scale_slope = softplus(z[at_scale], beta)
-        gain, scale = real(input_scale * image_scale[c]), scale * typical_scale
-        floor = real(-np.inf if linear else 0)
-        if not linear:
-            weights[:] = z[at_weight : at_weight + outputs * units].reshape(outputs, units) * root
-        for k in range(units):
-            bias = real(0 if linear else z[at_bias + k] * bias_deviation)
+
+@compiled
+def activate(head: Head, batch: Batch, c: int, factor: float, hidden: ndarray) -> None:
+    """Fill `hidden` (units, rows) with `factor` times the units of chain c, in the precision of `hidden`."""
+    z, projected, real = batch.position[c], batch.projected[c], hidden.dtype.type
+    gain = real(_input_scale(head, z)[0] * batch.image_scale[c])
+    floor = real(-np.inf if head.linear else 0)
+    for k in range(len(projected)):
+        bias = real(0 if head.linear else z[head.bias + k] * head.bias_sd)
+        for i in range(projected.shape[1]):
+            hidden[k, i] = real(factor) * max(bias + gain * projected[k, i], floor)
+
+
+@compiled
+def pull_back_units(
+    head: Head, batch: Batch, c: int, factor: float, hidden: ndarray, slope: ndarray
+) -> float:
+    """Carry the `slope` in `hidden` back through `activate`. Return the slope in the log of `factor`."""
+    z, projected, real = batch.position[c], batch.projected[c], hidden.dtype.type
+    input_scale, input_slope = _input_scale(head, z)
+    gain = real(input_scale * batch.image_scale[c])
+    floor = real(-np.inf if head.linear else 0)
+    by_gain = by_log_factor = 0.0
+    for k in range(len(projected)):
+        by_bias = by_input = real(0)
+        for i in range(projected.shape[1]):
+            passed = slope[k, i] * real(factor) if hidden[k, i] > floor else real(0)
+            by_bias += passed
+            by_input += passed * projected[k, i]
+            projected[k, i] = passed * gain
+        by_gain += by_input
+        if not head.linear:
+            batch.gradient[c, head.bias + k] = by_bias * head.bias_sd
+            by_log_factor += by_bias * z[head.bias + k] * head.bias_sd
+    if not head.linear:
+        batch.gradient[c, head.input_scale] = by_gain * batch.image_scale[c] * input_slope
+    batch.by_image_scale[c] = by_gain * input_scale
+    return by_log_factor + by_gain * gain
+
+
+@compiled
+def apply_family(
+    kernel: Any, head: Head, batch: Batch, c: int, predictor: ndarray, counts: ndarray
+) -> tuple[float, ndarray]:
+    """Return chain c's log-likelihood and its gradient in the family's sites. `predictor` becomes its slope."""
+    first, y = head.first_family_site, batch.y[c % len(batch.y)]
+    sites = batch.position[c, first : head.end_of_family_sites].astype(np.float64)
+    values, slopes, by_sites = log_density(kernel, sites, predictor, y, counts)
+    for j in range(len(sites)):
+        batch.gradient[c, first + j] = by_sites[j]
+    for start in range(0, len(predictor), len(y)):
+        for i in range(len(y)):
+            predictor[start + i] = counts[i] * slopes[start + i]
+    total = 0.0
+    for i in range(len(y)):
+        total += counts[i] * values[i]
+    return total, by_sites
+
+
+@compiled
+def _output_weight(head: Head, z: ndarray, output: int, unit: int, units: int) -> float:
+    if head.linear:
+        return 1.0 if output == unit else 0.0
+    return z[head.output_weight + output * units + unit] * (1 / math.sqrt(units))
+
+
+@compiled
+def _predict(head: Head, batch: Batch, c: int, hidden: ndarray, predictor: ndarray) -> None:
+    """Fill chain c's `hidden` units and its `predictor` (outputs, rows)."""
+    z, covariates, real = batch.position[c], batch.covariates, hidden.dtype.type
+    rows, columns = covariates.shape
+    scale = output_scale(head, z)[0]
+    activate(head, batch, c, 1.0, hidden)
+    for o in range(head.outputs):
+        predictor[o] = z[head.intercept + o] * (1 + scale)
+        if len(batch.offset):
+            predictor[o] += batch.offset[c, o]
+        for k in range(len(hidden)):
+            weight = real(_output_weight(head, z, o, k, len(hidden)) * scale)
             for i in range(rows):
-                hidden[k, i] = max(bias + gain * projected[c, k, i], floor)
-        for o in range(outputs):
-            slope[o] = z[at_intercept + o] * (1 + scale)
-            if len(offset):
-                slope[o] += offset[c, o]
-            for k in range(units):
-                weight = real(weights[o, k] * scale)
-                for i in range(rows):
-                    slope[o, i] += weight * hidden[k, i]
-            for j in range(columns):
-                weight = real(z[at_covariate + o * columns + j] * deviations[c, j])
-                for i in range(rows):
-                    slope[o, i] += weight * covariates[i, j]
-
-        if family < 0:
-            values[c] = _score_classes(family, slope, y[c % len(y)], counts)
-        else:
-            sites = z[first_site:end].astype(np.float64)
-            values[c] = score(family, constants, table, sites, slope[0], y[c % len(y)], counts, by_sites)
-            grad[first_site:end] = by_sites
-        if len(offset):
-            offset[c] = slope
-        by_scale = by_gain = 0.0
-        for o in range(outputs):
-            total = slope[o].sum()
-            grad[at_intercept + o] = total * (1 + scale)
-            by_scale += total * z[at_intercept + o]
+                predictor[o, i] += weight * hidden[k, i]
         for j in range(columns):
-            deviation, deviations[c, j] = deviations[c, j], 0
-            for o in range(outputs):
-                at = at_covariate + o * columns + j
-                grad[at] = (slope[o] * covariates[:, j]).sum() * deviation
-                deviations[c, j] += grad[at] * z[at]
-        for k in range(units):
-            back[:] = 0
-            for o in range(outputs):
-                weight, total = real(weights[o, k] * scale), real(0)
-                for i in range(rows):
-                    total += slope[o, i] * hidden[k, i]
-                    back[i] += weight * slope[o, i]
-                by_weights[o, k] = total * scale
-                by_scale += total * weights[o, k]
-            by_bias = by_input = real(0)
+            weight = real(z[head.covariate + o * columns + j] * batch.covariate_sds[c, j])
             for i in range(rows):
-                passed = back[i] if hidden[k, i] > floor else real(0)
-                by_bias += passed
-                by_input += passed * projected[c, k, i]
-                projected[c, k, i] = passed * gain
-            if not linear:
-                grad[at_bias + k] = by_bias * bias_deviation
-            by_gain += by_input
-        if not linear:
-            grad[at_weight : at_weight + outputs * units] = by_weights.ravel() * root
-            grad[at_gain] = by_gain * image_scale[c] * input_slope
-        grad[at_scale], by_image_scale[c] = by_scale * typical_scale * scale_slope, by_gain * input_scale
-    return values, by_image_scale
+                predictor[o, i] += weight * covariates[i, j]
+
+
+@compiled
+def _pull_back(head: Head, batch: Batch, c: int, hidden: ndarray, slope: ndarray) -> None:
+    """Carry the `slope` in chain c's predictor back through `_predict`."""
+    z, gradient, real = batch.position[c], batch.gradient[c], hidden.dtype.type
+    rows, columns = batch.covariates.shape
+    scale, scale_slope = output_scale(head, z)
+    by_scale, by_hidden = 0.0, np.zeros_like(hidden)
+    for o in range(head.outputs):
+        total = slope[o].sum()
+        gradient[head.intercept + o] = total * (1 + scale)
+        by_scale += total * z[head.intercept + o]
+        for i in range(rows if len(batch.offset) else 0):
+            batch.offset[c, o, i] = slope[o, i]
+    for j in range(columns):
+        by_log_sd = 0.0
+        for o in range(head.outputs):
+            at = head.covariate + o * columns + j
+            gradient[at] = (slope[o] * batch.covariates[:, j]).sum() * batch.covariate_sds[c, j]
+            by_log_sd += gradient[at] * z[at]
+        batch.covariate_sds[c, j] = by_log_sd
+    for k in range(len(hidden)):
+        for o in range(head.outputs):
+            unscaled = _output_weight(head, z, o, k, len(hidden))
+            weight, total = real(unscaled * scale), real(0)
+            for i in range(rows):
+                total += slope[o, i] * hidden[k, i]
+                by_hidden[k, i] += weight * slope[o, i]
+            by_scale += total * unscaled
+            if not head.linear:
+                gradient[head.output_weight + o * len(hidden) + k] = total * scale / math.sqrt(len(hidden))
+    pull_back_units(head, batch, c, 1.0, hidden, by_hidden)
+    gradient[head.output_scale] = by_scale * scale_slope
+
+
+@compiled
+def log_likelihood(kernel: Any, head: Head, batch: Batch, counts: ndarray) -> None:
+    """Fill the `batch` with the results of the whole model, in which a row stands `counts` times."""
+    hidden = np.empty_like(batch.projected[0])
+    predictor = np.empty((head.outputs, len(counts)), hidden.dtype)
+    for c in range(len(batch.position)):
+        _predict(head, batch, c, hidden, predictor)
+        batch.values[c] = apply_family(kernel, head, batch, c, predictor.ravel(), counts)[0]
+        _pull_back(head, batch, c, hidden, predictor)

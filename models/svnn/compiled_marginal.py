@@ -1,4 +1,4 @@
-"""The compiled twin of `Marginal.log_likelihood`, for one ReLU layer or none. Tests hold the two equal.
+"""`OutputLayer.features` and `Marginal.log_likelihood`, compiled for one ReLU layer or none. Tests hold them equal.
 
 The gradient of a marginal likelihood is the mean of the full one's under β's conditional, N(m, A⁻¹). With the
 residual r = y - Fᵀm, that is (m rᵀ - A⁻¹F) C⁻¹ in F, where C is the covariance of the noise and any diffuse effect.
@@ -7,15 +7,59 @@ residual r = y - Fᵀm, that is (m rᵀ - A⁻¹F) C⁻¹ in F, where C is the c
 import math
 
 import numpy as np
+from numpy import ndarray
 
-from pyrogrove.models.likelihoods.compiled import GAUSSIAN
 from pyrogrove.models.spatial.products import compiled
-from pyrogrove.models.svnn.compiled_head import softplus
-from pyrogrove.models.svnn.compiled_noncentred import decouple
+from pyrogrove.models.svnn.compiled_head import Batch, Head, activate, output_scale, pull_back_units
 
 
 @compiled
-def _invert(matrix: np.ndarray) -> float:
+def empty_terms(head: Head, batch: Batch) -> tuple[ndarray, ndarray]:
+    """Allocate the terms, which are the rows of F and then the offset, and the slopes in the rows of F that vary."""
+    units = 0 if head.linear else batch.projected.shape[1]
+    rows, columns = batch.covariates.shape
+    learnt = columns if (batch.covariate_sds != 1).any() else 0
+    return np.empty((units + 2 + columns, rows)), np.empty((units + 1 + learnt, rows))
+
+
+@compiled
+def fill_terms(head: Head, batch: Batch, c: int, terms: ndarray) -> None:
+    """Fill the `terms` of chain c. The linear model's products with the images are part of its offset."""
+    scale = output_scale(head, batch.position[c])[0]
+    rows, columns = batch.covariates.shape
+    intercept = len(terms) - columns - 2
+    for i in range(rows):
+        terms[intercept, i] = 1 + scale
+        terms[-1, i] = 0
+    hidden = terms[-1:] if head.linear else terms[:intercept]
+    activate(head, batch, c, scale / math.sqrt(len(hidden)), hidden)
+    for j in range(columns):
+        for i in range(rows):
+            terms[intercept + 1 + j, i] = batch.covariates[i, j] * batch.covariate_sds[c, j]
+    for i in range(rows if len(batch.offset) else 0):
+        terms[-1, i] += batch.offset[c, 0, i]
+
+
+@compiled
+def pull_back_terms(head: Head, batch: Batch, c: int, terms: ndarray, slope: ndarray) -> None:
+    """Carry the `slope` in F back through `fill_terms`. The last of the `terms` must hold the slope in the offset."""
+    scale, scale_slope = output_scale(head, batch.position[c])
+    rows, columns = batch.covariates.shape
+    intercept = len(terms) - columns - 2
+    for i in range(rows if len(batch.offset) else 0):
+        batch.offset[c, 0, i] = terms[-1, i]
+    for j in range(intercept + 1, len(slope)):
+        batch.covariate_sds[c, j - intercept - 1] = slope[j] @ terms[j]
+    hidden, by_hidden = (terms[-1:], terms[-1:]) if head.linear else (terms[:intercept], slope[:intercept])
+    by_log_scale = pull_back_units(head, batch, c, scale / math.sqrt(len(hidden)), hidden, by_hidden)
+    by_scale = by_log_scale / scale
+    for i in range(rows):
+        by_scale += slope[intercept, i]
+    batch.gradient[c, head.output_scale] = by_scale * scale_slope
+
+
+@compiled
+def _invert(matrix: ndarray) -> float:
     """Invert a positive definite matrix in place, by the sweep operator, and give its log determinant."""
     log_determinant = 0.0
     for k in range(len(matrix)):
@@ -33,17 +77,17 @@ def _invert(matrix: np.ndarray) -> float:
 
 @compiled
 def _integrate(
-    terms: np.ndarray, log_noise: float, left: np.ndarray, signal: np.ndarray, slope: np.ndarray
-) -> tuple[float, float, np.ndarray]:
-    """The log marginal likelihood, and its slopes in `log_noise` and in the log of each `signal`.
+    terms: ndarray, log_noise: float, left: ndarray, signal: ndarray, slope: ndarray, by_signal: ndarray
+) -> tuple[float, float]:
+    """Return the log marginal likelihood and its slope in `log_noise`. Fill `by_signal`, the slope in log `signal`.
 
-    `terms` are the features and then y, which becomes the slope in an offset. Fills the `slope` in the first features.
+    `terms` are the features and then y, which becomes the slope in an offset. The `slope` in the features is filled.
     `left` are any principal axes (rows, axes), and `signal` the diffuse effect's standard deviation along each.
     """
     width, rows, precision = len(terms) - 1, terms.shape[1], math.exp(-2 * log_noise)
     weighted, along, share = terms, np.empty((width + 1, 0)), precision * signal**2
     value = -rows * (log_noise + math.log(2 * math.pi) / 2) - np.log1p(share).sum() / 2
-    share /= 1 + share  # of the variance along each axis
+    share /= 1 + share  # the diffuse effect's share of the variance along each axis
     if len(signal):
         along = terms @ left
         weighted = terms - (along * share) @ left.T
@@ -56,114 +100,30 @@ def _integrate(
     slope[:] = (
         np.outer(mean[: len(slope)], terms[width]) - precision * covariance[: len(slope)] @ weighted[:width]
     )
-    by_signal = np.zeros(len(signal))
     if len(signal):
         residual = along[width] - mean @ along[:width]
         spread = (along[:width] * (covariance @ along[:width])).sum(0)
-        by_signal = share * (precision * (1 - share) * (residual**2 + spread) - 1)
+        by_signal[:] = share * (precision * (1 - share) * (residual**2 + spread) - 1)
     by_both = squares - mean @ mean + width - np.trace(covariance) - rows
-    return value - squares / 2, by_both - by_signal.sum(), by_signal
+    return value - squares / 2, by_both - by_signal.sum()
 
 
 @compiled
-def log_likelihood(
-    position: np.ndarray,
-    starts: np.ndarray,
-    projected: np.ndarray,
-    image_scale: np.ndarray,
-    covariates: np.ndarray,
-    deviations: np.ndarray,
-    offset: np.ndarray,
-    y: np.ndarray,
-    gradient: np.ndarray,
-    linear: bool,
-    outputs: int,
-    family: int,
-    constants: np.ndarray,
-    table: np.ndarray,
-    typical_scale: float,
-    beta: float,
-    bias_deviation: float,
-    stand_in: np.ndarray,
-    left: np.ndarray,
-    signal: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """As `compiled_head.log_likelihood`, with the output layer integrated out, or else decoupled.
+def log_likelihood(head: Head, batch: Batch, left: ndarray, signal: ndarray) -> ndarray:
+    """Fill the `batch` with the results of the marginal model. Return the slope in the log of `signal`.
 
-    `stand_in` is (lines of y, 2, rows). `left` and each chain's `signal` are as for `_integrate`, and the last
-    result is the slope in the log of that signal.
+    `left` and each chain's `signal` are as for `_integrate`.
     """
-    chains, units, rows = projected.shape
-    at_gain, at_bias, _, at_scale, _, _, at_output, first_site, end = starts
-    hidden = 0 if linear else units
-    values, by_image_scale = np.empty(chains, projected.dtype), np.empty(chains)
-    columns, learnt = covariates.shape[1], (deviations != 1).any()
-    terms, slope = np.empty((hidden + 2 + columns, rows)), np.empty((hidden + 1 + columns * learnt, rows))
-    features, residual = terms[:-1], terms[-1]
-    by_sites, by_signal = np.empty(end - first_site), np.zeros(signal.shape)
-    for c in range(chains):
-        for j in range(columns):
-            for i in range(rows):
-                features[hidden + 1 + j, i] = covariates[i, j] * deviations[c, j]
-        z, grad = position[c], gradient[c]
-        input_scale, input_slope = (1.0, 0.0) if linear else softplus(z[at_gain], beta)
-        scale, scale_slope = softplus(z[at_scale], beta)
-        gain, scale = input_scale * image_scale[c], scale * typical_scale
-        weight = scale / math.sqrt(units)
-        direct, line = scale * gain * linear, c % len(y)  # the linear model's products are an offset
-        for i in range(rows):
-            features[hidden, i], residual[i] = 1 + scale, direct * projected[c, 0, i]
-        if len(offset):
-            residual += offset[c, 0]
-        for k in range(hidden):
-            bias = z[at_bias + k] * bias_deviation
-            for i in range(rows):
-                features[k, i] = weight * max(bias + gain * projected[c, k, i], 0.0)
-
-        if family == GAUSSIAN:
-            for i in range(rows):
-                residual[i] = y[line, i] - residual[i]
-            log_noise = z[first_site] + constants[0]
-            values[c], grad[first_site], by_signal[c] = _integrate(terms, log_noise, left, signal[c], slope)
-        else:
-            sites = z[first_site:end].astype(np.float64)
-            whitened = z[at_output : at_output + len(features)].astype(np.float64)
-            values[c] = decouple(
-                features,
-                residual,
-                y[line],
-                stand_in[line],
-                whitened,
-                family,
-                constants,
-                table,
-                sites,
-                slope,
-                by_sites,
-            )
-            grad[first_site:end], grad[at_output : at_output + len(features)] = by_sites, whitened
-        if len(offset):
-            offset[c, 0] = residual
-        for j in range(hidden + 1, len(slope)):
-            deviations[c, j - hidden - 1] = slope[j] @ features[j]
-        by_scale = by_gain = 0.0
-        for i in range(rows):
-            by_scale += slope[hidden, i]
-            if linear:
-                by_scale += residual[i] * projected[c, 0, i] * gain
-                by_gain += residual[i] * projected[c, 0, i] * scale
-                projected[c, 0, i] = residual[i] * direct
-        for k in range(hidden):
-            by_bias = by_input = 0.0
-            for i in range(rows):
-                passed = slope[k, i] * weight if features[k, i] > 0 else 0.0
-                by_bias += passed
-                by_input += passed * projected[c, k, i]
-                projected[c, k, i] = passed * gain
-            grad[at_bias + k] = by_bias * bias_deviation
-            by_gain += by_input
-            by_scale += (by_bias * z[at_bias + k] * bias_deviation + by_input * gain) / scale
-        if not linear:
-            grad[at_gain] = by_gain * image_scale[c] * input_slope
-        grad[at_scale], by_image_scale[c] = by_scale * typical_scale * scale_slope, by_gain * input_scale
-    return values, by_image_scale, by_signal
+    terms, slope = empty_terms(head, batch)
+    by_signal, site = np.zeros(signal.shape), head.first_family_site
+    for c in range(len(batch.position)):
+        fill_terms(head, batch, c, terms)
+        y = batch.y[c % len(batch.y)]
+        for i in range(len(y)):
+            terms[-1, i] = y[i] - terms[-1, i]
+        log_noise = batch.position[c, site] + head.log_noise_centre
+        batch.values[c], batch.gradient[c, site] = _integrate(
+            terms, log_noise, left, signal[c], slope, by_signal[c]
+        )
+        pull_back_terms(head, batch, c, terms, slope)
+    return by_signal

@@ -11,7 +11,7 @@ and so keeps the posterior gentle where the noise itself nearly vanishes.
 """
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -26,8 +26,13 @@ _INTEGRATED = ("output_weight_z", "intercept_z", "covariate_z")  # in the order 
 
 
 def has_marginal(model: Any) -> bool:
-    """A subclass of the model or of its likelihood may be no longer linear, or no longer Gaussian."""
-    return type(model) is SVNN and type(model.likelihood) is Gaussian
+    """Whether the output layer can be integrated out. A subclass of the model may not be linear in that layer.
+
+    A classifier keeps its output layer. Integrating it out given a latent normal for each row mixes far worse: on the
+    paper's simulation with the probit link, the scales had an effective sample size of 11 to 13 in 4,000 steps,
+    against 95 to 245 without.
+    """
+    return type(model) is SVNN and model.likelihood.is_normal
 
 
 class OutputLayer:
@@ -44,8 +49,8 @@ class OutputLayer:
         hidden = model.hidden(latent, model.prior.project(latent, inputs[0])).double()
         scale = model.output_scale(latent).double()
         rows = [(1 + scale).expand(-1, 1, hidden.shape[2])]
-        deviations = model.covariate_deviations(latent).double().unsqueeze(-1)
-        rows += [x[..., : model.covariates].mT.double() * deviations for x in inputs[1:]]
+        sds = model.covariate_sds(latent).double().unsqueeze(-1)
+        rows += [x[..., : model.covariates].mT.double() * sds for x in inputs[1:]]
         if model.activation is None:
             offset = (hidden * scale)[:, 0]
         else:
@@ -55,7 +60,8 @@ class OutputLayer:
             offset = offset + model.intercepts.added(latent, inputs[1])[:, 0]
         if model.diffuse and "diffuse_z" in self.sites:
             products = model.diffuse.project(latent, inputs[0])
-            offset = offset + model.diffuse.added(latent, products, (*inputs, None)[1])[:, 0]
+            covariates = inputs[1] if len(inputs) > 1 else None
+            offset = offset + model.diffuse.added(latent, products, covariates)[:, 0]
         return torch.cat(rows, 1), offset
 
     def joined(self, latent: dict[str, Tensor], beta: Tensor) -> Tensor:
@@ -72,20 +78,16 @@ class Marginal(OutputLayer):
         self._axes = model.diffuse if isinstance(model.diffuse, PrincipalAxes) else None
         if self._axes:
             del self.sites["diffuse_z"]
-        self._twin = model.twin_over(self.sites)
+        self._compiled = model.compiled_gradient(self.sites)
 
-    def _conditional(
-        self, latent: Latent, inputs: tuple[Any, ...], y: Tensor, weights: Tensor | None
-    ) -> tuple[Tensor, ...]:
-        """L, b, the whitened y, log σ, the log determinant of the whitening, and F/σ beside y/σ; in double precision,
-        since the fit is a small difference of large sums.
+    def _conditional(self, latent: Latent, inputs: tuple[Any, ...], y: Tensor) -> tuple[Tensor, ...]:
+        """L, b, the whitened y, log σ, the log determinant of the whitening, and F/σ beside y/σ.
+
+        All are in double precision, since the fit is a small difference of large sums.
         """
-        likelihood = self.model.likelihood
-        assert isinstance(likelihood, Gaussian)
-        (features, offset), log_noise = self.features(latent, inputs), likelihood.log_noise(latent).double()
-        inverse = (-log_noise).exp().unsqueeze(-1)
-        inverse = inverse if weights is None else inverse * weights.sqrt()
-        scaled = torch.cat([features, (y - offset).unsqueeze(1)], 1) * inverse.unsqueeze(1)
+        features, offset = self.features(latent, inputs)
+        log_noise = cast(Gaussian, self.model.likelihood).log_noise(latent).double()
+        scaled = torch.cat([features, (y - offset).unsqueeze(1)], 1) * (-log_noise).exp().view(-1, 1, 1)
         whitened, stretch = scaled, torch.zeros_like(log_noise)
         if self._axes:
             left = self._axes.tensor(self._axes.left, scaled)
@@ -94,14 +96,8 @@ class Marginal(OutputLayer):
         features, y = whitened[:, :-1], whitened[:, -1]
         identity = torch.eye(features.shape[1], dtype=features.dtype, device=features.device)
         lower = torch.linalg.cholesky_ex(identity + features @ features.mT).L
-        return (
-            lower,
-            solve_triangular(lower, features @ y.unsqueeze(-1), upper=False),
-            y,
-            log_noise,
-            stretch,
-            scaled,
-        )
+        b = solve_triangular(lower, features @ y.unsqueeze(-1), upper=False)
+        return lower, b, y, log_noise, stretch, scaled
 
     def _signal(self, latent: Latent, log_noise: Tensor) -> Tensor:
         """τS/σ, (chains, 1, axes)."""
@@ -109,47 +105,33 @@ class Marginal(OutputLayer):
         ratio = self._axes.scale_by_axis(latent) * (-log_noise).exp().view(-1, 1, 1)
         return ratio * self._axes.tensor(self._axes.singular, log_noise)
 
-    def log_likelihood(
-        self, latent: Latent, *inputs: Any, y: Tensor, weights: Tensor | None = None
-    ) -> Tensor:
-        """Of all the rows together, (chains,). A row counts `weights` times."""
-        lower, b, y, log_noise, stretch, _ = self._conditional(latent, inputs, y, weights)
-        rows = y.shape[1] if weights is None else weights.sum(-1)
+    def log_likelihood(self, latent: Latent, *inputs: Any, y: Tensor) -> Tensor:
+        """The marginal log-likelihood of all the rows together, (chains,)."""
+        lower, b, y, log_noise, stretch, _ = self._conditional(latent, inputs, y)
         squares = y.square().sum(1) - b.square().sum((1, 2))
         determinant = lower.diagonal(dim1=1, dim2=2).log().sum(1)
-        value = stretch - rows * (log_noise + math.log(2 * math.pi) / 2) - determinant - squares / 2
+        value = stretch - y.shape[1] * (log_noise + math.log(2 * math.pi) / 2) - determinant - squares / 2
         return value.to(latent["noise_z"].dtype)
 
-    def likelihood_gradient(
-        self, position: Tensor, *inputs: Any, y: Tensor, weights: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def likelihood_gradient(self, position: Tensor, *inputs: Any, y: Tensor) -> tuple[Tensor, Tensor]:
         """`log_likelihood` and its gradient, at the remaining sites laid end to end."""
-        if self._twin is not None and position.device.type == "cpu" and weights is None:
-            return self._twin(position, inputs, y)
+        if self._compiled is not None and position.device.type == "cpu":
+            return self._compiled(position, inputs, y)
         return gradient_in_sites(
-            lambda latent: self.log_likelihood(latent, *inputs, y=y, weights=weights), position, self.sites
+            lambda latent: self.log_likelihood(latent, *inputs, y=y), position, self.sites
         )
 
-    def completed(
-        self,
-        position: Tensor,
-        generator: torch.Generator,
-        *inputs: Any,
-        y: Tensor,
-        weights: Tensor | None = None,
-    ) -> Tensor:
+    def completed(self, position: Tensor, generator: torch.Generator, *inputs: Any, y: Tensor) -> Tensor:
         """All the model's sites end to end, with those that were integrated out drawn from their conditional."""
         latent = split_sites(position, self.sites)
-        lower, b, _, log_noise, _, scaled = self._conditional(latent, inputs, y, weights)
+        lower, b, _, log_noise, _, scaled = self._conditional(latent, inputs, y)
         b += torch.randn(b.shape, generator=generator, dtype=b.dtype, device=b.device)
         beta = solve_triangular(lower.mT, b, upper=True)
         if self._axes:
-            residual = (scaled[:, -1:] - beta.mT @ scaled[:, :-1]) @ self._axes.tensor(
-                self._axes.left, scaled
-            )
-            precision = 1 + (signal := self._signal(latent, log_noise)).square()
+            left, signal = self._axes.tensor(self._axes.left, scaled), self._signal(latent, log_noise)
+            residual = (scaled[:, -1:] - beta.mT @ scaled[:, :-1]) @ left
+            precision = 1 + signal.square()
             noise = torch.randn(signal.shape, generator=generator, dtype=b.dtype, device=b.device)
-            latent["diffuse_z"] = (signal * residual / precision + noise * precision.rsqrt()).to(
-                position.dtype
-            )
+            drawn = signal * residual / precision + noise * precision.rsqrt()
+            latent["diffuse_z"] = drawn.to(position.dtype)
         return self.joined(latent, beta.squeeze(-1))

@@ -16,8 +16,7 @@ from pyrogrove.models.sites import Sites, Start, typical_draw
 from pyrogrove.models.spatial.diffuse import Diffuse
 from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.prior import SpatialPrior
-from pyrogrove.models.svnn.compiled import Twin
-from pyrogrove.models.svnn.compiled_head import Form, family_of
+from pyrogrove.models.svnn.compiled import CompiledGradient
 from pyrogrove.models.tensors import HoldsArrays
 from pyrogrove.models.whitened import WhitenedModel
 
@@ -55,15 +54,36 @@ class SVNN(WhitenedModel, HoldsArrays):
     outcome, 8 for classes and 0.5 for counts. Dense layers after the first have standard normal biases, and
     weights of variance one over their inputs.
 
-    Without an `activation` this is the linear STGP of Kang, Reich and Staicu (2018): σ_ζ u takes the
-    network's place, and the prior has one unit an output. `covariates` is their number; with none, leave that
-    argument out of the call. `image_scale` is a number, or the table that `SpatialPrior.image_scale` gives.
-    With random `intercepts`, the covariates are followed by a column of levels for each grouping.
-    A `diffuse` effect adds a linear path from every voxel to the predictor. With a `volume`, the prior of the last
-    covariates has a learnt scale.
+    Without an `activation` this is the linear STGP of Kang, Reich and Staicu (2018): σ_ζ u takes the network's place,
+    and the prior has one unit for each output. A subclass may add sites in `predictor_sites`, and override `predictor`
+    or `head`.
 
-    A subclass may add sites in `predictor_sites`, and override `predictor` or `head`. The constants above are
-    the internal `softplus_beta`, `bias_deviation` and `typical_scale` (s; left out, the likelihood's).
+    Parameters
+    ----------
+    prior : SpatialPrior or JointPrior
+        The prior of the units' weight maps.
+    likelihood : Likelihood
+        The distribution of the outcome given the predictor.
+    image_scale : float or ndarray, default=1.0
+        The factor on the products u: a number, or the table that `SpatialPrior.image_scale` gives.
+    activation : {"relu", "tanh", "sigmoid"} or None, default="relu"
+        The function h. None gives the linear model.
+    dense_layers : tuple of int, default=()
+        The widths of any dense layers after the first.
+    covariates : int, default=0
+        The number of covariates. If there are none, call the model with the images alone.
+    intercepts : Intercepts, default=None
+        Random intercepts. The covariates are then followed by a column of levels for each grouping.
+    diffuse : Diffuse, default=None
+        A linear path from every voxel to the predictor.
+    volume : VolumeScale, default=None
+        A learnt scale for the prior of the last covariates, which describe a lesion's volume.
+    softplus_beta : float, default=0.7
+        The sharpness of the softplus in σ_b and σ_ζ. This argument is internal.
+    bias_deviation : float, default=0.5
+        The prior standard deviation of the biases. This argument is internal.
+    typical_scale : float, default=None
+        The constant s, which by default is the likelihood's. This argument is internal.
     """
 
     prior: SpatialPrior | JointPrior
@@ -113,12 +133,36 @@ class SVNN(WhitenedModel, HoldsArrays):
         return self.head(latent, self.project(latent, inputs[0]), *inputs[1:])
 
     def weights(self, latent: Latent) -> Tensor:
-        """The units' weight maps and then those of any diffuse effect, (chains, voxels, maps)."""
+        """Compute the weight maps.
+
+        Parameters
+        ----------
+        latent : mapping of str to Tensor
+            The value of each site, with the shape (chains, *site).
+
+        Returns
+        -------
+        Tensor of shape (chains, voxels, maps)
+            The units' weight maps, followed by those of any diffuse effect.
+        """
         weights = self.prior.weights(latent)
         return torch.cat([weights, self.diffuse.weights(latent)], 2) if self.diffuse else weights
 
     def project(self, latent: Latent, images: Any) -> Tensor:
-        """The product of each of the `weights` with each centred image, (chains, maps, rows)."""
+        """Multiply each of the `weights` with each centred image.
+
+        Parameters
+        ----------
+        latent : mapping of str to Tensor
+            The value of each site, with the shape (chains, *site).
+        images : Images
+            The images, one for each row.
+
+        Returns
+        -------
+        Tensor of shape (chains, maps, rows)
+            The products.
+        """
         products = self.prior.project(latent, images)
         return torch.cat([products, self.diffuse.project(latent, images)], 1) if self.diffuse else products
 
@@ -154,7 +198,8 @@ class SVNN(WhitenedModel, HoldsArrays):
 
     def _check_covariates(self, inputs: tuple[Any, ...]) -> None:
         columns = self.covariates + (len(self.intercepts.levels) if self.intercepts else 0)
-        if (given := inputs[1].shape[-1] if len(inputs) > 1 else 0) != columns:
+        given = inputs[1].shape[-1] if len(inputs) > 1 else 0
+        if given != columns:
             raise ValueError(f"The model has {columns} covariates, and {given} came after the images.")
 
     @property
@@ -169,7 +214,7 @@ class SVNN(WhitenedModel, HoldsArrays):
     def hidden(self, latent: Latent, projected: Tensor) -> Tensor:
         """Internal: what the output layer reads, (chains, width, rows); in the linear model, the scaled products.
 
-        Constants ride along in fused operations: on small data a step's cost is its number of operations.
+        Constants are folded into fused operations, because on small data a step's cost is its number of operations.
         """
         scales = self.tensor(self._image_scales, projected)
         scale = self.prior.at_length_scale(scales, latent).unsqueeze(-1)
@@ -190,8 +235,8 @@ class SVNN(WhitenedModel, HoldsArrays):
             softplus(latent["output_scale_z"].view(-1, 1, 1), beta=self.softplus_beta) * self._typical_scale
         )
 
-    def covariate_deviations(self, latent: Latent) -> Tensor:
-        """Internal: of each covariate's prior, (..., covariates)."""
+    def covariate_sds(self, latent: Latent) -> Tensor:
+        """Internal: the standard deviation of each covariate's prior, (..., covariates)."""
         ones = torch.ones_like(latent["output_scale_z"]).unsqueeze(-1).repeat_interleave(self.covariates, -1)
         if self.volume is None:
             return ones
@@ -201,10 +246,25 @@ class SVNN(WhitenedModel, HoldsArrays):
     def covariate_effects(self, latent: Latent) -> Tensor:
         """Internal: α, (..., outputs, covariates)."""
         z = latent["covariate_z"]
-        return z * self.covariate_deviations(latent).unsqueeze(-2) if self.volume else z
+        return z * self.covariate_sds(latent).unsqueeze(-2) if self.volume else z
 
     def head(self, latent: Latent, projected: Tensor, covariates: Tensor | None = None) -> Tensor:
-        """The predictor (chains, rows, outputs) from the products that `project` gives."""
+        """Compute the predictor from the images' products with the weight maps.
+
+        Parameters
+        ----------
+        latent : mapping of str to Tensor
+            The value of each site, with the shape (chains, *site).
+        projected : Tensor of shape (chains, maps, rows)
+            The products that `project` gives.
+        covariates : Tensor of shape (rows, columns), default=None
+            The covariates, followed by any columns of levels.
+
+        Returns
+        -------
+        Tensor of shape (chains, rows, outputs)
+            The predictor.
+        """
         units = self.prior.units
         intercept, hidden = latent["intercept_z"].unsqueeze(-1), self.hidden(latent, projected[:, :units])
         weight = latent.get("output_weight_z")
@@ -238,26 +298,22 @@ class SVNN(WhitenedModel, HoldsArrays):
     def likelihood_gradient(
         self, position: Tensor, *inputs: Any, y: Tensor, weights: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Internal: the samplers' fast path."""
-        if self._twin is None or position.device.type != "cpu":
+        if self._compiled is None or position.device.type != "cpu":
             return super().likelihood_gradient(position, *inputs, y=y, weights=weights)
         self._check_covariates(inputs)
-        return self._twin(position, inputs, y, weights)
+        return self._compiled(position, inputs, y, weights)
 
     @cached_property
-    def _twin(self) -> Twin | None:
-        return self.twin_over(self.sites)
+    def _compiled(self) -> CompiledGradient | None:
+        return self.compiled_gradient(self.sites)
 
-    def twin_over(self, sites: Sites) -> Twin | None:
+    def compiled_gradient(self, sites: Sites) -> CompiledGradient | None:
         """Internal: the compiled gradient, if this model has one. `sites` may lack the output layer's."""
-        family = family_of(self.likelihood)
-        usual = self.activation in ("relu", None) and not self.dense_layers
+        usual = type(self) is SVNN and self.activation in ("relu", None) and not self.dense_layers
         fusable = self.prior.fusable and (self.diffuse is None or self.diffuse.fusable)
-        if family is None or not usual or type(self) is not SVNN or not fusable:
+        if not usual or not fusable or self.likelihood.compiled_kernel() is None:
             return None
-        constants = (self._typical_scale, self.softplus_beta, self.bias_deviation)
-        form = Form(self.activation is None, self.likelihood.outputs, *family, *map(float, constants))
-        return Twin(self, self._image_scales, form, sites)
+        return CompiledGradient(self, self._image_scales, self._typical_scale, sites)
 
 
 def _dense(bias: Tensor, weight: Tensor, hidden: Tensor) -> Tensor:

@@ -1,15 +1,15 @@
 """The SV-NN for an outcome that is not Gaussian, with its output layer in coordinates that follow the rest.
 
-The predictor is o + Fᵀβ. The family's `stand_in` gives normal observations ỹ with precisions W that tell about as much
-as y. With A = I + FWFᵀ = LLᵀ, the chains move ε in the place of
+The predictor is o + Fᵀβ. The family's working response is normal observations ỹ with precisions W that tell about as
+much as y. With A = I + FWFᵀ = LLᵀ, the chains move ε in the place of
 
     β = L⁻ᵀ(L⁻¹FW(ỹ - o) + ε)
 
-This is a change of variables, so the posterior is exact whatever ỹ is. The better the stand-in, the nearer ε is to a
+This is a change of variables, so the posterior is exact whatever ỹ is. The better ỹ is, the nearer ε is to a
 standard normal that depends on nothing, as if β were integrated out.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from pyrogrove.models.likelihoods import Latent
-from pyrogrove.models.likelihoods.compiled import compiled_family
 from pyrogrove.models.likelihoods.noisy import Noisy
 from pyrogrove.models.sites import Sites, gradient_in_sites, site_sizes, split_sites
 from pyrogrove.models.svnn.marginal import OutputLayer
@@ -25,10 +24,12 @@ from pyrogrove.models.svnn.model import SVNN
 
 
 def working_response_for(model: Any, y: Tensor) -> Tensor | None:
-    """ỹ and its weights, (2, *y's shape), if the model can be decoupled. A subclass may be no longer linear."""
-    if type(model) is not SVNN or compiled_family(model.likelihood) is None:
+    """ỹ and its weights, (2, *y's shape), if the model has a non-centred form. A subclass may not be linear in β."""
+    if type(model) is not SVNN or model.likelihood.compiled_kernel() is None:
         return None
-    lines = [model.likelihood.stand_in(line) for line in np.atleast_2d(y.cpu().double().numpy())]
+    lines = [
+        model.likelihood.initial_working_response(line) for line in np.atleast_2d(y.cpu().double().numpy())
+    ]
     if lines[0] is None:
         return None
     return torch.tensor(np.array(lines), device=y.device).transpose(0, 1).reshape(2, *y.shape)
@@ -40,13 +41,15 @@ class NonCentred(OutputLayer):
     def __init__(self, model: SVNN) -> None:
         super().__init__(model)
         self.sites: Sites = self.sites | {"output_z": {"term": sum(site_sizes(self.integrated))}}
-        self._twin = model.twin_over(self.sites)
+        self._compiled = model.compiled_gradient(self.sites)
 
     def _output(self, latent: Latent, inputs: tuple[Any, ...], stand_in: Tensor) -> tuple[Tensor, ...]:
         """β, the predictor, and log det L, in double precision."""
-        (features, offset), (working, weight) = self.features(latent, inputs), stand_in
-        if isinstance(likelihood := self.model.likelihood, Noisy):
-            weight = weight * (-2 * likelihood.log_noise(latent).double()).exp().unsqueeze(-1)
+        features, offset = self.features(latent, inputs)
+        working, weight = stand_in
+        if self.model.likelihood.has_noise:
+            log_noise = cast(Noisy, self.model.likelihood).log_noise(latent)
+            weight = weight * (-2 * log_noise.double()).exp().unsqueeze(-1)
         weighted = features * weight.unsqueeze(-2)
         identity = torch.eye(features.shape[1], dtype=features.dtype, device=features.device)
         lower = torch.linalg.cholesky_ex(identity + weighted @ features.mT).L
@@ -56,7 +59,7 @@ class NonCentred(OutputLayer):
         return beta.squeeze(-1), features.mT @ beta + offset.unsqueeze(-1), determinant
 
     def log_likelihood(self, latent: Latent, *inputs: Any, y: Tensor, stand_in: Tensor) -> Tensor:
-        """With β's prior and the Jacobian, less the standard normal density that a target gives ε: (chains,)."""
+        """The log-likelihood with β's prior and the Jacobian, less the normal density that a target gives ε."""
         beta, predictor, determinant = self._output(latent, inputs, stand_in)
         likelihood, whitened = self.model.likelihood, latent["output_z"]
         density = likelihood.log_prob(
@@ -69,8 +72,8 @@ class NonCentred(OutputLayer):
         self, position: Tensor, *inputs: Any, y: Tensor, stand_in: Tensor
     ) -> tuple[Tensor, Tensor]:
         """`log_likelihood` and its gradient, at the sites laid end to end."""
-        if self._twin is not None and position.device.type == "cpu":
-            return self._twin(position, inputs, y, stand_in=stand_in)
+        if self._compiled is not None and position.device.type == "cpu":
+            return self._compiled(position, inputs, y, working=stand_in)
         return gradient_in_sites(
             lambda latent: self.log_likelihood(latent, *inputs, y=y, stand_in=stand_in), position, self.sites
         )

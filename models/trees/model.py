@@ -15,18 +15,12 @@ import torch
 from torch import Tensor
 
 from pyrogrove.models.intercepts import Intercepts
-from pyrogrove.models.likelihoods import Bernoulli, Likelihood, NegativeBinomial
-from pyrogrove.models.likelihoods.poisson import Counts
+from pyrogrove.models.likelihoods import Bernoulli, Likelihood
+from pyrogrove.models.likelihoods.compiled import Augmentation
 from pyrogrove.models.pooling import FEWEST_ROWS, pooled
 from pyrogrove.models.sites import sample_site
 
 MAX_CUTS = 255  # so that a row's place among a feature's thresholds fits in a byte
-_LARGE_COUNT = 15.0
-
-
-def leaf_sign(likelihood: Likelihood | None) -> float:
-    """-1 where minus a leaf is log-gamma, which is conjugate to the latent rates of large counts."""
-    return -1.0 if isinstance(likelihood, NegativeBinomial) and likelihood.baseline > _LARGE_COUNT else 1.0
 
 
 def split_points(x: np.ndarray, min_samples_leaf: int = 1) -> list[np.ndarray]:
@@ -61,30 +55,40 @@ class BayesianTrees:
 
     Parameters
     ----------
-    noise
-        "shared": one variance. "leaf": one a leaf, with that leaf's mean N(0, σ² τ² / λ²); one tree only.
-        "probit": a binary outcome.
-    split_probability, depth_penalty
-        α and β.
-    scale
-        The prior deviation of the sum of trees.
-    noise_scale, noise_df
-        λ and ν.
-    offset
-        Added to the sum of trees.
-    sparse
-        Features are drawn with shared Dirichlet probabilities of total concentration 1 (Linero 2018), and
-        α is `split_probability` times the fourth power of a uniform variable. A forest can then use few
-        features, and one of 20 trees uses none about half the time. Trees that draw a feature with no
-        threshold left are conditioned away.
-    source
-        For each column, the feature it encodes. Under the sparse prior a factor's columns count as one.
-    likelihood
+    n_trees : int, default=1
+        The number of trees in the sum.
+    noise : {"shared", "leaf", "probit"}, default="shared"
+        "shared" gives all rows one variance. "leaf", which needs a single tree, gives each leaf its own variance σ²,
+        and that leaf's mean the prior N(0, σ² τ² / λ²). "probit" is for a binary outcome.
+    split_probability : float, default=0.95
+        α, the probability that the root splits.
+    depth_penalty : float, default=2.0
+        β, which makes deeper splits less likely.
+    scale : float, default=1.0
+        The prior standard deviation of the sum of trees.
+    noise_scale : float, default=0.5
+        λ, the scale of the noise's prior.
+    noise_df : float, default=3.0
+        ν, the degrees of freedom of the noise's prior.
+    offset : float, default=0.0
+        A constant that is added to the sum of trees.
+    sparse : bool, default=False
+        If True, features are drawn with shared Dirichlet probabilities of total concentration 1 (Linero 2018), and
+        α is `split_probability` times the fourth power of a uniform variable. A forest can then use few features, and
+        one of 20 trees uses none about half the time. Trees that draw a feature with no threshold left are
+        conditioned away.
+    source : tuple of int, default=None
+        For each column, the feature that it encodes. Under the sparse prior a factor's columns count as one.
+    min_samples_leaf : int, default=1
+        The fewest rows that a leaf may hold.
+    max_depth : int, default=10
+        The depth at which no node splits, from 1 to 14.
+    likelihood : Likelihood, default=None
         A family of one output, whose predictor is the sum of trees, in the place of `noise`. For counts, the
-        exponential of a leaf is Gamma(1 / τ² + 1 / 2, 1 / τ²), which is conjugate and nearly the same. For a negative
-        binomial with a large baseline, that of minus the leaf is.
-    intercepts
-        Random intercepts, beside a `likelihood`. The rows then end with a column of levels for each grouping.
+        exponential of a leaf is Gamma(1 / τ² + 1 / 2, 1 / τ²), which is conjugate and nearly the same as the normal
+        prior. For a negative binomial with a large baseline, the exponential of minus the leaf has that prior.
+    intercepts : Intercepts, default=None
+        Random intercepts, which need a `likelihood`. The rows then end with a column of levels for each grouping.
     """
 
     n_trees: int = 1
@@ -121,7 +125,7 @@ class BayesianTrees:
 
     @property
     def leaf_variance(self) -> float:
-        """τ²."""
+        """The prior variance τ² of a leaf's mean."""
         return self.scale**2 / self.n_trees
 
     @property
@@ -129,13 +133,18 @@ class BayesianTrees:
         """Internal: how many of the rows' columns hold levels."""
         return len(self.intercepts.levels) if self.intercepts else 0
 
-    @property
-    def of_counts(self) -> bool:
-        """Internal: whether the leaves are log-gamma."""
-        return isinstance(self.likelihood, Counts)
+    def _leaf_prior(self, variance: Tensor) -> dist.TorchDistribution:
+        """A normal distribution, or the log-gamma one that is conjugate to counts."""
+        if self.likelihood is None or self.likelihood.augmentation is not Augmentation.COUNTS:
+            return dist.Normal(0 * variance, variance.sqrt())
+        steps = [
+            dist.transforms.ExpTransform().inv,
+            dist.transforms.AffineTransform(0, self.likelihood.leaf_sign),
+        ]
+        return dist.TransformedDistribution(dist.Gamma(1 / variance + 0.5, 1 / variance), steps)
 
     def concentration(self, cuts: np.ndarray) -> np.ndarray:
-        """The sparse prior's Dirichlet parameter for columns with `cuts` thresholds each."""
+        """Internal: the sparse prior's Dirichlet parameter for columns with `cuts` thresholds each."""
         source = np.arange(len(cuts)) if self.source is None else np.array(self.source)
         weight = (cuts > 0) / np.bincount(source, cuts > 0).clip(1)[source]
         return weight / max(weight.sum(), 1)
@@ -145,6 +154,18 @@ class BayesianTrees:
 
         Node k of tree t has the sites "t/k/split" and then either "t/k/feature" and "t/k/cut", a position in
         that feature's `split_points`, or "t/k/mean" and, if it has its own, "t/k/variance".
+
+        Parameters
+        ----------
+        x : Tensor of shape (rows, columns)
+            The features, followed by any columns of levels.
+        y : Tensor of shape (rows,), default=None
+            The observed outcomes. Without them, the program samples outcomes.
+
+        Returns
+        -------
+        Tensor of shape (rows,)
+            The outcomes.
         """
         points = split_points(x.numpy()[:, : x.shape[1] - self.groupings], self.min_samples_leaf)
         cuts = torch.tensor([len(p) for p in points])
@@ -181,28 +202,18 @@ class BayesianTrees:
             if self.noise == "leaf":
                 variance = pyro.sample(f"{site}/variance", variances)
                 spread = spread * variance / self.noise_scale**2
-            leaves = dist.Normal(0 * one, spread.sqrt())
-            if self.of_counts:
-                factors = dist.Gamma(1 / spread + 0.5, 1 / spread)
-                steps = [
-                    dist.transforms.ExpTransform().inv,
-                    dist.transforms.AffineTransform(0, leaf_sign(self.likelihood)),
-                ]
-                leaves = dist.TransformedDistribution(factors, steps)
-            return pyro.sample(f"{site}/mean", leaves) * rows, variance * rows
+            return pyro.sample(f"{site}/mean", self._leaf_prior(spread)) * rows, variance * rows
 
         everyone = torch.ones(len(x), dtype=torch.bool)
         trees = [grow(tree, 1, everyone, torch.zeros_like(cuts), cuts) for tree in range(self.n_trees)]
         total = sum((mean for mean, _ in trees), start=self.offset * one)
-        sites = (self.intercepts.sites(1) if self.intercepts else {}) | (
-            self.likelihood.site_axes if self.likelihood else {}
-        )
+        sites = self.intercepts.sites(1) if self.intercepts else {}
+        sites |= self.likelihood.site_axes if self.likelihood else {}
         latent = {name: sample_site(name, tuple(axes.values()), 0 * one) for name, axes in sites.items()}
         if self.intercepts:
             total = total + self.intercepts.added(latent, x)[..., 0, :]
+        likelihood = Bernoulli("probit") if self.noise == "probit" else self.likelihood
         with pyro.plate("rows", len(x), dim=-1):
-            if self.likelihood:
-                return pyro.sample("y", self.likelihood.distribution(total.unsqueeze(-1), latent), obs=y)
-            if self.noise == "probit":
-                return pyro.sample("y", Bernoulli("probit").distribution(total.unsqueeze(-1), {}), obs=y)
+            if likelihood:
+                return pyro.sample("y", likelihood.distribution(total.unsqueeze(-1), latent), obs=y)
             return pyro.sample("y", dist.Normal(total, trees[0][1].sqrt()), obs=y)

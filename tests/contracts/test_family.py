@@ -14,7 +14,8 @@ from scipy import stats
 import pyrogrove
 from pyrogrove import STGPRegressor, SVNNRegressor
 from pyrogrove.analysis.posterior.loo import leave_one_out
-from pyrogrove.models import Gaussian, Likelihood
+from pyrogrove.models import Gaussian, Likelihood, Poisson
+from pyrogrove.models.likelihoods.outcome import Outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 # On eight independent voxels with a strong signal, a chain of any family can stall with a true voxel below the
@@ -160,6 +161,37 @@ def test_a_subclass_of_a_built_in_family_is_not_taken_for_its_parent():
     data = STGPRegressor(family=Laplace(), **TINY).fit(X, Y).to_arviz(log_likelihood=True)
     expected = stats.laplace.logpdf(Y, data.posterior["fitted"], data.posterior["noise"].values[..., None])
     np.testing.assert_allclose(data.log_likelihood["y"], expected, atol=1e-4)
+
+
+class Median(Likelihood):
+    def distribution(self, predictor, latent):
+        return dist.Cauchy(predictor[..., 0], 1.0)
+
+    def mean(self, predictor):
+        return predictor[..., 0]
+
+
+class Cauchy(Gaussian):
+    def distribution(self, predictor, latent):
+        return dist.Cauchy(predictor[..., 0], 1.0)
+
+
+class Doubled(Poisson):
+    def distribution(self, predictor, latent):
+        return dist.Poisson(2 * self.mean(predictor))
+
+
+class Tripled(Poisson):
+    def mean(self, predictor):
+        return 3 * super().mean(predictor)
+
+
+@pytest.mark.parametrize(("family", "mean"), [(Median, 0.5), (Cauchy, 0.5), (Doubled, 2), (Tripled, 3)])
+def test_a_mean_may_take_the_predictor_alone_or_build_on_its_parents(family, mean):
+    outcome = Outcome.of_numbers([1, 2, 3], 3, family())
+    predictor, latent = outcome.likelihood.at_zero(3)
+    predictor += 0 if issubclass(family, Poisson) else 0.5
+    assert outcome.expected(predictor, latent).tolist() == [[mean] * 3]
 
 
 @pytest.mark.parametrize(

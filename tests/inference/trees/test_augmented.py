@@ -18,11 +18,20 @@ from pyrogrove.models.likelihoods import (
 )
 from pyrogrove.models.trees.model import BayesianTrees
 
+
+class Unaugmented(StudentT):
+    """The trees get only its density. With an outlier, that is far from the quadratic which their proposals assume."""
+
+    compiled_kernel = StudentT.compiled_kernel
+    augmentation = None
+
+
 X = np.array([[0, 0, 0, 0, 1, 1, 1, 1], [0, 1, 2, 0, 1, 2, 0, 1], [0, 0, 1, 1, 0, 0, 1, 1]], dtype=float).T
 COUNTS, DRAWS = [1, 0, 3, 0, 4, 9, 1, 3], 300_000
 CASES = {
     "gaussian": (Gaussian(), [0.5, -0.9, 0.4, -1.0, -0.5, 1.6, 0.9, 0.3]),
     "student_t": (StudentT(), [-0.5, -0.9, 0.4, 4.0, 0.5, 1.6, 0.1, 0.3]),
+    "density alone": (Unaugmented(), [-0.5, -0.9, 0.4, 4.0, 0.5, 1.6, 0.1, 0.3]),
     "ordinal": (Ordinal(), [1, 0, 3, 0, 3, 4, 1, 3]),
     "survival": (Survival(), [0.5, 0.3, -1.2, 0.4, -2.0, 4.0, 1.0, -0.5]),
     "probit": (Bernoulli("probit"), [0, 0, 1, 0, 1, 1, 0, 1]),
@@ -76,3 +85,36 @@ def test_a_tree_has_the_programs_posterior(name, grouped):
     # Intercepts have heavy tails, so their deviations are far less sure.
     light = slice(3 + terms.sites.shape[1] + terms.deviations.shape[1])
     np.testing.assert_allclose(draws.std(0)[light], deviation[light], rtol=4 * error)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_forest_has_one_posterior_with_and_without_its_augmentation(sparse):
+    """Blocks of several deep trees are accepted or restored together, and share the sparse prior's counts."""
+    rng = np.random.default_rng(0)
+    x = rng.random((30, 3))
+    y = np.sign(x[:, 0] - 0.5) + x[:, 1] + 0.4 * rng.standard_t(3, 30)
+
+    def batch_means(likelihood):
+        model = BayesianTrees(n_trees=6, depth_penalty=1.0, sparse=sparse, likelihood=likelihood)
+        chain = sample_trees(model, x, y, warmup=1000, draws=4000, thin=50, seed=0)
+        np.testing.assert_allclose(chain.forest.predict(x)[..., 0], chain.fitted, atol=0.01)
+        draws = np.column_stack([chain.fitted[:, :5], chain.terms.sites, chain.forest.split_counts(3)])
+        return np.column_stack([draws, draws**2]).reshape(40, 100, -1).mean(1), draws.std(0)
+
+    (conjugate, sd), (generic, _) = batch_means(StudentT()), batch_means(Unaugmented())
+    error = np.sqrt((conjugate.var(0) + generic.var(0)) / 39)
+    assert np.all(error[: len(sd)] < 0.1 * sd)
+    np.testing.assert_allclose((generic.mean(0) - conjugate.mean(0)) / error, 0, atol=4)
+
+
+def test_a_subclass_does_not_get_its_parents_kernel():
+    class Other(NegativeBinomial):
+        pass
+
+    assert (Other(100.0).compiled_kernel(), Other(100.0).augmentation, Other(100.0).leaf_sign) == (
+        None,
+        None,
+        1,
+    )
+    with pytest.raises(ValueError, match="need a family with a compiled kernel"):
+        sample_trees(BayesianTrees(likelihood=Other()), X, np.array(COUNTS), warmup=1, draws=1, seed=0)

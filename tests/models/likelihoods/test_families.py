@@ -1,4 +1,4 @@
-"""Each family against scipy's distribution, and its compiled twin against autograd."""
+"""Each family against scipy's distribution, and its compiled kernel against autograd."""
 
 import numpy as np
 import pandas as pd
@@ -6,12 +6,18 @@ import pytest
 import torch
 from scipy import stats
 
-from pyrogrove.models.likelihoods import NegativeBinomial, Ordinal, Poisson, StudentT, Survival
-from pyrogrove.models.likelihoods.compiled import compiled_family, score
-from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.models.likelihoods import (
+    Bernoulli,
+    Categorical,
+    NegativeBinomial,
+    Ordinal,
+    Poisson,
+    StudentT,
+    Survival,
+)
+from pyrogrove.models.likelihoods.outcome import FAMILIES, Outcome
 from pyrogrove.models.likelihoods.regression import as_latent, most_probable
 from pyrogrove.models.pooling import pooled
-from pyrogrove.models.sites import site_sizes
 
 PREDICTOR = np.array([-1.2, -0.1, 0.0, 0.7, 2.0])
 SITES = np.array([0.4, -0.7, 0.9, 0.2])
@@ -26,7 +32,7 @@ CASES = {
 
 
 def draw(family, predictor=PREDICTOR):
-    sites = torch.tensor(SITES[None, : sum(site_sizes(family.site_axes))], requires_grad=True)
+    sites = torch.tensor(SITES[None, : family.site_count], requires_grad=True)
     return torch.tensor(predictor, requires_grad=True), sites
 
 
@@ -64,7 +70,7 @@ def test_an_ordinal_level_is_where_a_normal_falls_among_the_cutpoints():
     cuts = np.concatenate([[-np.inf], family.cutpoints(given[1])[0], [np.inf]])
     expected = np.diff(stats.norm(PREDICTOR[:, None], NOISE).cdf(cuts))
     np.testing.assert_allclose(family.probabilities(*given), expected, atol=1e-9)
-    np.testing.assert_allclose(family.expected(*given)[0], expected @ family.levels)
+    np.testing.assert_allclose(family.mean(*given)[0], expected @ family.levels)
     levels = family.simulate(given[0].expand(20_000, -1, -1), given[1], np.random.default_rng(0))
     np.testing.assert_allclose(np.eye(5)[levels.astype(int)].mean(0), expected, atol=0.02)
 
@@ -77,10 +83,16 @@ def test_the_compiled_density_and_its_slopes_are_autograds(name, reach):
     counts = np.array([1.0, 2, 1, 3, 0.5])
     expected = log_prob(family, predictor, sites, y) @ torch.tensor(counts)
     by_rows, by_sites = torch.autograd.grad(expected, [predictor, sites], materialize_grads=True)
-    slopes, own = reach * PREDICTOR, np.empty(sites.numel())
-    value = score(*compiled_family(family), sites.detach().numpy()[0], slopes, y, counts, own)
-    for found, right in ((value, expected.item()), (slopes, by_rows), (own, by_sites[0])):
+    kernel = family.compiled_kernel()
+    values, slopes, own = kernel.log_density(sites.detach().numpy()[0], reach * PREDICTOR, y, counts)
+    for found, right in ((values @ counts, expected.item()), (slopes * counts, by_rows), (own, by_sites[0])):
         np.testing.assert_allclose(found, right, rtol=1e-7, atol=1e-7)
+
+
+def test_every_kernel_has_a_name_of_its_own():
+    """numba tells the kernels apart by the names of their classes."""
+    families = [*FAMILIES.values(), Bernoulli("logit"), Bernoulli("probit"), Categorical(3)]
+    assert len({type(family.compiled_kernel()).__name__ for family in families}) == len(families)
 
 
 def test_a_regression_under_a_family_recovers_its_weights_despite_censoring():

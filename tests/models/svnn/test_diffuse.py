@@ -43,9 +43,9 @@ def target_of(kind, voxels, repeated):
 def test_the_compiled_gradient_is_autograds(kind, repeated, voxels):
     target = target_of(kind, voxels, repeated)
     position = target.noise((3, target.size), torch.Generator().manual_seed(0))
-    density, compiled = getattr(target, "_decoupled", target._density), target.value_and_gradient(position)
-    assert density._twin is not None
-    vars(density)["_twin"] = None
+    density, compiled = target._density, target.value_and_gradient(position)
+    assert density._compiled is not None
+    vars(density)["_compiled"] = None
     torch.testing.assert_close(compiled, target.value_and_gradient(position))
 
 

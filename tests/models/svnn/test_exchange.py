@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from pyrogrove.inference import SGHMC, sample
+from pyrogrove.inference.state import flatten
 from pyrogrove.inference.targets import MarginalTarget, ModelTarget, NonCentredTarget
 from pyrogrove.models import SVNN, Gaussian, Images, Poisson, SpatialPrior
 from pyrogrove.models.spatial.joint import JointPrior
@@ -50,8 +51,8 @@ def test_only_chains_whose_output_layer_follows_exchange_and_none_reads_the_devi
         assert target.exchanged(target.initial(2, generator), generator) is None
     meta = NonCentredTarget(*counts).to(torch.device("meta"))
     state = SGHMC().start(meta, torch.zeros(2, meta.size, device="meta"), generator)
-    assert meta.exchanged(state["position"], generator)[1].shape == (2,)
-    assert SGHMC().jump(state, meta, generator)["position"].device.type == "meta"
+    assert meta.exchanged(flatten(state)["position"], generator)[1].shape == (2,)
+    assert flatten(SGHMC().jump(state, meta, generator))["position"].device.type == "meta"
 
 
 def test_chains_pass_between_one_unit_and_two_far_more_often_by_it(monkeypatch):

@@ -75,11 +75,10 @@ def test_the_compiled_marginal_equals_autograds(network):
     model, inputs, y = build(**NETWORKS[network])
     marginal, outcomes = Marginal(model), torch.stack([y, -y, y.flip(0)])
     position = MarginalTarget(model, inputs, y).initial(3, torch.Generator().manual_seed(0))
-    assert marginal._twin is not None
-    torch.testing.assert_close(
-        marginal.likelihood_gradient(position, *inputs, y=outcomes),
-        marginal.likelihood_gradient(position, *inputs, y=outcomes, weights=torch.ones_like(y)),
-    )
+    assert marginal._compiled is not None
+    compiled = marginal.likelihood_gradient(position, *inputs, y=outcomes)
+    marginal._compiled = None
+    torch.testing.assert_close(compiled, marginal.likelihood_gradient(position, *inputs, y=outcomes))
 
 
 def test_both_targets_have_one_posterior():

@@ -10,6 +10,7 @@ from pyro.infer import Predictive
 from scipy.ndimage import gaussian_filter
 
 from pyrogrove.inference import NUTS, SGHMC, SGLD
+from pyrogrove.inference.state import flatten
 from pyrogrove.inference.targets import ModelTarget, NonCentredTarget
 from pyrogrove.models import SVNN, Bernoulli, Categorical, Gaussian, Images, Poisson, SpatialPrior
 from pyrogrove.models import ModifiedSquaredExponential as Hermite
@@ -92,7 +93,7 @@ def test_fast_path_equals_pyros_log_joint(outcome, options, rows, monkeypatch):
 
 @pytest.mark.parametrize("options", ["default", "linear", "random intercepts", "tanh", "lesion volume"])
 @pytest.mark.parametrize("outcome", [*FAMILIES, "poisson"])
-def test_decoupling_is_a_change_of_variables(outcome, options, monkeypatch):
+def test_the_non_centred_form_is_a_change_of_variables(outcome, options, monkeypatch):
     """The density that the chains see is the model's own times the Jacobian, and so is its gradient."""
     model, inputs, y = build(outcome, **OPTIONS[options])
     plain, target = ModelTarget(model, inputs, y), NonCentredTarget(model, inputs, y)
@@ -197,10 +198,10 @@ def test_a_langevin_step_never_reads_the_device(sampler, batch_size, monkeypatch
     state = sampler.start(target, target.initial(2, generator), generator)
     for t in range(3):
         state = sampler.step(state, target, t, 2, generator)
-    assert {x.device.type for x in state.values()} == {"meta"}
+    assert {x.device.type for x in flatten(state).values()} == {"meta"}
     if batch_size is None:  # Pyro's NUTS does read it, which shows that this test can fail
         with pytest.raises((RuntimeError, NotImplementedError), match="meta"):
-            NUTS().step(NUTS().start(target, state["position"], generator), target, 0, 1, generator)
+            NUTS().step(NUTS().start(target, flatten(state)["position"], generator), target, 0, 1, generator)
 
 
 @pytest.mark.parametrize("z", [-2.0, 0.0, 2.0])
