@@ -11,12 +11,12 @@ from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.sites import Sites
 from pyrogrove.models.tensors import HoldsArrays
 
-MEDIAN = 0.35  # of a grouping's deviation, as a share of the outcome's spread
+MEDIAN = 0.35  # the prior median of a grouping's standard deviation, as a share of the outcome's spread
 
 
 @dataclass(frozen=True)
 class Intercepts(HoldsArrays):
-    """Normal intercepts, whose deviation in each grouping is log-normal about `median`.
+    """Normal intercepts, whose standard deviation in each grouping is log-normal about `median`.
 
     A grouping of so many `levels` has one slot more, for a level that no training row had. A model's table of inputs
     ends with one column for each grouping, which holds each row's position among those slots.
@@ -68,8 +68,8 @@ class Intercepts(HoldsArrays):
     def values(self, latent: Latent) -> Tensor:
         """The intercepts, (..., outputs, slots)."""
         z = latent["group_z"]
-        deviations = self.median * latent["group_scale_z"].exp()
-        return z * deviations[..., self.tensor(self.owners, z)].unsqueeze(-2)
+        sds = self.median * latent["group_scale_z"].exp()
+        return z * sds[..., self.tensor(self.owners, z)].unsqueeze(-2)
 
     def added(self, latent: Latent, x: Tensor) -> Tensor:
         """What they add to each row, (..., outputs, rows)."""
@@ -78,9 +78,10 @@ class Intercepts(HoldsArrays):
     def evenly(self, draws: int, outputs: int) -> np.ndarray:
         """Standard normal values for the new levels, (draws, outputs, groupings), in opposite pairs.
 
-        No data bear on those slots, so even quantiles stand in for their draws, and add no sampling error.
+        No data bear on those slots, so evenly spaced quantiles replace their draws, and add no sampling error.
         """
-        half = special.ndtri((np.arange(pairs := (draws + 1) // 2) + 0.5) / (2 * pairs))
+        pairs = (draws + 1) // 2
+        half = special.ndtri((np.arange(pairs) + 0.5) / (2 * pairs))
         rng, shape = np.random.default_rng(0), (pairs, outputs, len(self.levels))
         mixed = rng.permuted(np.broadcast_to(half[:, None, None], shape), axis=0) * rng.choice([-1, 1], shape)
         return np.stack([mixed, -mixed], axis=1).reshape(2 * pairs, *shape[1:])[:draws]

@@ -19,17 +19,23 @@ from pyrogrove.models.whitened import WhitenedModel
 
 @dataclass(frozen=True)
 class Network(WhitenedModel):
-    """f(x) = c + tanh(x W + b) V, with zero-mean Gaussian weights whose deviations are learnt.
+    """f(x) = c + tanh(x W + b) V, with zero-mean Gaussian weights whose standard deviations are learnt.
 
     All weights form one vector: the rows of W, then b, the rows of V, and c. Each belongs to a group, whose
-    deviation is log-normal around `base_scales`.
+    standard deviation is log-normal around `base_scales`.
 
     Parameters
     ----------
-    scales
+    inputs : int
+        The number of input columns.
+    units : int
+        The number of hidden units.
+    likelihood : Likelihood, default=Gaussian()
+        The distribution of the outcome given f(x).
+    scales : {"shared", "layer", "input"}, default="input"
         The groups. "shared": one for all weights, as in the paper. "layer": W, b and V with c. "input": as
         "layer", with one for each row of W, so that the network can ignore an input.
-    intercepts
+    intercepts : Intercepts, default=None
         Random intercepts. They are further weights, (slots, outputs), in a group for each grouping.
     """
 
@@ -52,7 +58,7 @@ class Network(WhitenedModel):
 
     @property
     def layers_size(self) -> int:
-        """Internal: that of the weights before the intercepts."""
+        """Internal: the number of weights before the intercepts."""
         return (self.inputs + 1) * self.units + (self.units + 1) * self.likelihood.outputs
 
     @property
@@ -60,18 +66,17 @@ class Network(WhitenedModel):
         """Internal: the group of each weight."""
         rows = np.arange(self.inputs + 1) if self.scales == "input" else np.append([0] * self.inputs, 1)
         first = np.repeat(rows, self.units)
-        groups = np.append(first, np.full(self.layers_size - len(first), rows[-1] + 1)) * (
-            self.scales != "shared"
-        )
+        groups = np.append(first, np.full(self.layers_size - len(first), rows[-1] + 1))
+        if self.scales == "shared":
+            groups[:] = 0
         if self.intercepts:
-            groups = np.append(
-                groups, groups[-1] + 1 + self.intercepts.owners.repeat(self.likelihood.outputs)
-            )
+            owners = self.intercepts.owners.repeat(self.likelihood.outputs)
+            groups = np.append(groups, groups[-1] + 1 + owners)
         return groups.astype(np.int64)
 
     @property
     def base_scales(self) -> np.ndarray:
-        """Each group's median deviation, which gives standardised inputs an output of about unit size."""
+        """The prior median of each group's scale, which gives standardised inputs an output of about unit size."""
         medians = [self.intercepts.median] * len(self.intercepts.levels) if self.intercepts else []
         if self.scales == "shared":
             return np.append(1.0, medians)
@@ -82,7 +87,18 @@ class Network(WhitenedModel):
         return {"weights_z": {"weight": self.size}, "scales_z": {"group": len(self.base_scales)}}
 
     def weights(self, latent: Latent) -> Tensor:
-        """The weights of whitened sites, (..., size)."""
+        """Compute the weights from the standard normal sites.
+
+        Parameters
+        ----------
+        latent : mapping of str to Tensor
+            The values of "weights_z" and "scales_z", with any leading axes.
+
+        Returns
+        -------
+        Tensor of shape (..., size)
+            The weights.
+        """
         scales = latent["scales_z"].exp() * latent["scales_z"].new_tensor(self.base_scales)
         return latent["weights_z"] * scales[..., torch.as_tensor(self.groups, device="cpu")]
 
@@ -90,7 +106,20 @@ class Network(WhitenedModel):
         return self.forward(self.weights(latent), inputs[0])
 
     def forward(self, weights: Any, x: Any) -> Any:
-        """The output (..., rows, outputs) for weights (..., size); both numpy arrays or both tensors."""
+        """Compute the network's output.
+
+        Parameters
+        ----------
+        weights : ndarray or Tensor of shape (..., size)
+            The weights.
+        x : ndarray or Tensor of shape (rows, columns)
+            The inputs, followed by any columns of levels. It must be of the same type as `weights`.
+
+        Returns
+        -------
+        ndarray or Tensor of shape (..., rows, outputs)
+            The output.
+        """
         first, second = self._layers(weights)
         output = self._hidden(first, x[:, : self.inputs]) @ second[..., :-1, :] + second[..., -1:, :]
         if self.intercepts is None:
@@ -100,10 +129,8 @@ class Network(WhitenedModel):
 
     def random_part(self, weights: Any) -> Any:
         """Internal: the intercepts among the weights, (..., slots, outputs)."""
-        outputs = self.likelihood.outputs
-        return weights[..., self.layers_size :].reshape(
-            *weights.shape[:-1], (self.size - self.layers_size) // outputs, outputs
-        )
+        slots = self.intercepts.slots if self.intercepts else 0
+        return weights[..., self.layers_size :].reshape(*weights.shape[:-1], slots, self.likelihood.outputs)
 
     def jacobian(self, weights: np.ndarray, x: np.ndarray, mix: np.ndarray) -> np.ndarray:
         """Internal: the derivatives by the weights of linear mixtures of the outputs, (rows * mixtures, size).
@@ -129,12 +156,11 @@ class Network(WhitenedModel):
         return result.T
 
     def _layers(self, weights: Any) -> tuple[Any, Any]:
-        """(W; b) and (V; c)."""
+        """Split the weights into the matrices (W; b) and (V; c)."""
         split, lead = (self.inputs + 1) * self.units, weights.shape[:-1]
         first = weights[..., :split].reshape(*lead, self.inputs + 1, self.units)
-        return first, weights[..., split : self.layers_size].reshape(
-            *lead, self.units + 1, self.likelihood.outputs
-        )
+        second = weights[..., split : self.layers_size]
+        return first, second.reshape(*lead, self.units + 1, self.likelihood.outputs)
 
     def _hidden(self, first: Any, x: Any) -> Any:
         total = x @ first[..., :-1, :] + first[..., -1:, :]

@@ -16,17 +16,18 @@ class Scaling:
 
     @classmethod
     def standard(cls, x: np.ndarray) -> "Scaling":
-        """To mean 0 and deviation 1."""
+        """Scale to a mean of 0 and a standard deviation of 1."""
         return cls(np.asarray(x.mean(0)), np.where(np.ptp(x, axis=0) > 0, x.std(0), 1.0))
 
     @classmethod
     def min_max(cls, x: np.ndarray) -> "Scaling":
-        """To the range from -1 to 1, whose ends are those of the pooled values, and so no single row's."""
-        half = np.ptp(x := pooled(x), axis=0) / 2
+        """Scale to the range from -1 to 1. The ends are those of the pooled values, so they reveal no single row."""
+        x = pooled(x)
+        half = np.ptp(x, axis=0) / 2
         return cls(np.asarray(x.min(0) + half), np.where(half > 0, half, 1.0))
 
     def leaving(self, first: int) -> "Scaling":
-        """The same, but for the columns from `first` on, which stay as they are."""
+        """Return this scaling, changed so that it leaves the columns from `first` on as they are."""
         scaled = np.arange(len(self.centre)) < first
         return Scaling(np.where(scaled, self.centre, 0.0), np.where(scaled, self.spread, 1.0))
 

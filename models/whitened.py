@@ -23,11 +23,30 @@ class WhitenedModel(ABC):
 
     @abstractmethod
     def predictor_sites(self) -> Sites:
-        """The sites that `predictor` reads."""
+        """List the sites that `predictor` reads.
+
+        Returns
+        -------
+        dict of str to dict
+            Each site's named axes, as ``{name: {axis: length}}``. A scalar has no axes.
+        """
 
     @abstractmethod
     def predictor(self, latent: Latent, *inputs: Any) -> Tensor:
-        """Map sites of shape (chains, *site) and the inputs to (chains, rows, outputs)."""
+        """Compute the predictor for all chains at once.
+
+        Parameters
+        ----------
+        latent : mapping of str to Tensor
+            The value of each site, with the shape (chains, *site).
+        *inputs : Tensor or Images
+            The model's inputs, each with one entry for each row.
+
+        Returns
+        -------
+        Tensor of shape (chains, rows, outputs)
+            The predictor, which the likelihood turns into the outcome's distribution.
+        """
 
     @property
     def sites(self) -> Sites:
@@ -35,15 +54,44 @@ class WhitenedModel(ABC):
         return self.predictor_sites() | self.likelihood.site_axes
 
     def log_likelihood(self, latent: Latent, *inputs: Any, y: Tensor) -> Tensor:
-        """The log density of each row, (chains, rows)."""
+        """Compute the log density of each row.
+
+        Parameters
+        ----------
+        latent : mapping of str to Tensor
+            The value of each site, with the shape (chains, *site).
+        *inputs : Tensor or Images
+            The model's inputs, each with one entry for each row.
+        y : Tensor of shape (rows,)
+            The outcomes.
+
+        Returns
+        -------
+        Tensor of shape (chains, rows)
+            The log densities.
+        """
         return self.likelihood.log_prob(self.predictor(latent, *inputs), latent, y)
 
     def likelihood_gradient(
         self, position: Tensor, *inputs: Any, y: Tensor, weights: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Each chain's log-likelihood and its gradient, at the sites laid end to end in (chains, size).
+        """Compute each chain's log-likelihood and its gradient.
 
-        A row counts `weights` times.
+        Parameters
+        ----------
+        position : Tensor of shape (chains, size)
+            The sites, laid end to end.
+        *inputs : Tensor or Images
+            The model's inputs, each with one entry for each row.
+        y : Tensor of shape (rows,)
+            The outcomes.
+        weights : Tensor of shape (rows,), default=None
+            How many times each row counts. By default each counts once.
+
+        Returns
+        -------
+        value, gradient : Tensor
+            The shapes are (chains,) and (chains, size).
         """
 
         def total(latent: Latent) -> Tensor:
@@ -61,12 +109,11 @@ class WhitenedModel(ABC):
                 trace = pyro.poutine.trace(self.log_likelihood).get_trace(latent, *inputs, y=y)
             else:
                 trace = pyro.poutine.trace(self).get_trace(*inputs, y=y)
-        sites = {
-            name: site
+        random = {
+            name
             for name, site in prune_subsample_sites(trace).nodes.items()
-            if site["type"] == "sample"
+            if site["type"] == "sample" and not (site["infer"] or {}).get("_deterministic")
         }
-        random = {name for name, site in sites.items() if not (site["infer"] or {}).get("_deterministic")}
         if unlisted := random - {*self.sites, "y"}:
             raise ValueError(
                 f"{type(self).__name__} has the site {min(unlisted)!r}, which `predictor_sites` does not list. "
@@ -94,7 +141,22 @@ class WhitenedModel(ABC):
         return {}
 
     def __call__(self, *inputs: Any, y: Tensor | None = None, rows: Tensor | None = None) -> Tensor:
-        """Run the Pyro program. `rows` picks a minibatch, whose likelihood is scaled up to all the rows."""
+        """Run the Pyro program.
+
+        Parameters
+        ----------
+        *inputs : Tensor or Images
+            The model's inputs, each with one entry for each row.
+        y : Tensor of shape (rows,), default=None
+            The observed outcomes. Without them, the program samples outcomes.
+        rows : Tensor of int, default=None
+            A minibatch, whose likelihood is scaled up to all the rows.
+
+        Returns
+        -------
+        Tensor
+            The outcomes.
+        """
         zero = torch.zeros((), dtype=inputs[0].dtype, device=inputs[0].device)
         shapes = {name: tuple(axes.values()) for name, axes in self.sites.items()}
         starts = self._starts(inputs, y)

@@ -14,8 +14,8 @@ from pyrogrove.models.pooling import pooled
 
 FEW_LEVELS = 12
 _FEWEST_ROWS = 10
-#: Rows pile up at an end from this many. From the first share that makes a score, and from the second a measurement,
-#: so coarse that the ordinal family serves it better than a warp.
+#: A pile is at least `_PILE` rows at one end of the outcome. From the first of these shares of the rows for a score,
+#: and from the second for a measurement, the ordinal family serves better than a warp.
 _PILE, _PILE_OF_SCORES, _PILE_OF_MEASUREMENTS = 4, 0.02, 0.05
 #: A bound is believed if no row passes it, where a Gaussian would have so many do, or this share of them.
 _SPILL, _SPILT_SHARE = 4.0, 0.02
@@ -60,7 +60,8 @@ def choose_family(y: np.ndarray) -> Choice:
     natural = _natural_bounds(y)
     floor, ceiling = np.where(shares > 0, values[[0, -1]], natural).tolist()
     spills = len(y) * stats.norm.sf(np.abs(natural - y.mean()) / y.std())
-    reasons = [f"has {piles}"] * bool(piles) + [
+    reasons = [f"has {piles}"] if piles else []
+    reasons += [
         f"is never {side} {bound:g}, as a Gaussian would be in {spill / len(y):.1%} of the rows"
         for side, bound, spill, share in zip(("below", "above"), natural, spills, shares, strict=True)
         if spill >= min(_SPILL, _SPILT_SHARE * len(y)) and not share
@@ -77,7 +78,7 @@ def choose_family(y: np.ndarray) -> Choice:
 
 
 def _natural_bounds(y: np.ndarray) -> np.ndarray:
-    """Zero for an outcome of one sign. What crowds below 1 or 100 is taken for a proportion or a percentage."""
+    """The outcome's likely floor and ceiling: 0 if it keeps one sign, and 1 or 100 if it crowds below those."""
     if y.max() <= 0:
         return np.array([-math.inf, 0.0])
     if y.min() < 0:
@@ -87,7 +88,7 @@ def _natural_bounds(y: np.ndarray) -> np.ndarray:
 
 
 def _skewness(y: np.ndarray) -> float:
-    """0 unless it is large, beyond chance, and also there without the outer 5% at either end."""
+    """The skewness if it is large, beyond chance, and also there without the outer 5% at each end; otherwise 0."""
     z = stats.zscore(y)
     skew, inner = float(stats.skew(z)), float(stats.skew(stats.trimboth(z, 0.05)))
     least = _SKEW_OF_BOTH_SIGNS if y.min() < 0 < y.max() else _SKEW

@@ -12,7 +12,7 @@ _NO_ENTRY = "Late entry (left truncation), intervals of time and weights are not
 
 
 def ordered_categories(y: Any) -> pd.Index | None:
-    """Those of an ordered Categorical; None for any other outcome."""
+    """The categories of an ordered Categorical, or None for any other outcome."""
     dtype = getattr(y, "dtype", None)
     return dtype.categories if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else None
 
@@ -24,7 +24,7 @@ def holds_times(y: Any) -> bool:
 
 
 def times_and_events(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """From a frame with `time` and `event`, or a structured array of the two in either order."""
+    """Read the times and events from a frame with `time` and `event`, or from a structured array of the two."""
     time, event = _survival_fields(y)
     events = _one_per_row(y[event], n)
     if len(wrong := np.flatnonzero((events != 0) & (events != 1))):
@@ -32,14 +32,16 @@ def times_and_events(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
             f"An event is 1 or True, and a censored row 0 or False, but row {wrong[0]} holds "
             f"{str(events[wrong[0]])!r}. Recode the events."
         )
-    if len(given := np.asarray(y[time])[censored := np.flatnonzero(events == 0)]):
-        zeros = len(given) > 2 and given.dtype.kind in "iuf" and not given.any()
-        if (untimed := pd.isna(given) | pd.Series(given).isin([np.inf]).to_numpy() | zeros).any():
-            raise ValueError(
-                f"{untimed.sum()} censored rows have no time, first row {censored[untimed.argmax()]}, which holds "
-                f"{given[untimed.argmax()]}. Give each the time of its last follow-up: without the censored rows, "
-                "every predicted time would be too short."
-            )
+    censored = np.flatnonzero(events == 0)
+    given = np.asarray(y[time])[censored]
+    all_zero = len(given) > 2 and given.dtype.kind in "iuf" and not given.any()
+    untimed = pd.isna(given) | pd.Series(given).isin([np.inf]).to_numpy() | all_zero
+    if untimed.any():
+        raise ValueError(
+            f"{untimed.sum()} censored rows have no time, first row {censored[untimed.argmax()]}, which holds "
+            f"{given[untimed.argmax()]}. Give each the time of its last follow-up: without the censored rows, "
+            "every predicted time would be too short."
+        )
     times = _finite_numbers(y[time], n, "Times must be numbers.")
     if times.min() < 0:
         raise ValueError(f"A time cannot be negative, but row {times.argmin()} holds {times.min():g}.")
@@ -66,12 +68,8 @@ def _survival_fields(y: Any) -> tuple[str, str]:
 
     def like_events(name: str) -> tuple[bool, ...]:
         values = pd.Series(np.asarray(y[name]))
-        return (
-            name != "time",
-            values.dtype == bool,
-            values.dropna().isin([0, 1]).all(),
-            name in ("event", "status"),
-        )
+        binary = values.dropna().isin([0, 1]).all()
+        return name != "time", values.dtype == bool, binary, name in ("event", "status")
 
     event = max(fields, key=like_events)
     return fields[fields[0] == event], event

@@ -34,10 +34,11 @@ class Warp:
 
     @classmethod
     def to_normal_scores(cls, y: np.ndarray, floor: float, ceiling: float) -> "Warp":
-        """Through some quantiles of the pooled y, and their normal scores."""
+        """Make the warp that takes some quantiles of the pooled y to their normal scores."""
         reach, segments = stats.norm.isf(0.5 / len(y)), min(round(1.2 * len(y) ** (1 / 3)), _MOST_SEGMENTS)
         places = (special.ndtr(np.linspace(-reach, reach, segments + 1)) * len(y)).astype(int)
-        values = np.unique((ordered := np.sort(pooled(y)))[places])
+        ordered = np.sort(pooled(y))
+        values = np.unique(ordered[places])
         below, up_to = np.searchsorted(ordered, values), np.searchsorted(ordered, values, side="right")
         # The rows at a bound lie anywhere beyond it, so its own score is that of their inner edge.
         ranks = np.select(
@@ -47,14 +48,14 @@ class Warp:
         return cls(values, scores, floor, ceiling).at_strength(1.0, y)
 
     def at_strength(self, strength: float, y: np.ndarray) -> "Warp":
-        """With its slopes raised to that power, so that 0 is a straight line. It keeps y's mean and spread."""
+        """Raise the slopes to the power `strength`, so that 0 is a straight line. y keeps its mean and spread."""
         widths = np.diff(self.values)
         heights = np.append(0, np.cumsum(widths * (np.diff(self.warped) / widths) ** strength))
         each = _along(y, self.values, heights)
         return replace(self, warped=y.mean() + y.std() * (heights - each.mean()) / each.std())
 
     def tuned(self, y: np.ndarray, rows: np.ndarray, log_evidence: Callable[[np.ndarray], float]) -> "Warp":
-        """At the posterior mean of its strength, given a quick model's `log_evidence` of those rows of a warped y.
+        """Set the strength to its posterior mean, given a quick model's `log_evidence` of those rows of a warped y.
 
         An outcome may be skewed because its inputs are, and then needs less of a warp than it shows by itself.
         """
@@ -77,7 +78,7 @@ class Warp:
         return _along(warped, self.warped, self.values).clip(self.floor, self.ceiling)
 
     def log_density(self, y: np.ndarray, mean: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Of y, if its warped value is normal. At a bound it is the probability of lying there."""
+        """The log density of y, if its warped value is normal. At a bound it is the probability of lying there."""
         z = (self.apply(y.clip(self.floor, self.ceiling)) - mean) / noise
         density, bound = self.log_slope(y) - z**2 / 2 - np.log(noise * math.sqrt(2 * math.pi)), self.side(y)
         density[..., bound != 0] = special.log_ndtr((z * -bound)[..., bound != 0])
@@ -96,18 +97,18 @@ class Warp:
 
         `undo` is a straight line plus hinges, and a hinge of a normal has a known mean.
         """
-        low, high = ([bound] * math.isfinite(bound) for bound in (self.floor, self.ceiling))
-        values = np.unique([*low, *self.values, *high])
+        values = np.unique([self.floor, *self.values, self.ceiling])
+        values = values[np.isfinite(values)]
         knots = self.apply(values)
         slopes = np.diff(values) / np.diff(knots)
-        slopes = np.concatenate([[0 if low else slopes[0]], slopes, [0 if high else slopes[-1]]])
+        beyond = np.where(np.isfinite([self.floor, self.ceiling]), 0, slopes[[0, -1]])
+        slopes = np.concatenate([beyond[:1], slopes, beyond[1:]])
         warped, noise = warped.double(), noise.double()
         total = values[0] + slopes[0] * (warped - knots[0])
         for knot, bend in zip(knots.tolist(), np.diff(slopes).tolist(), strict=True):
             z = (warped - knot) / noise
-            total = total + bend * noise * (
-                z * torch.special.ndtr(z) + (-z * z / 2).exp() / math.sqrt(2 * math.pi)
-            )
+            hinge = z * torch.special.ndtr(z) + (-z * z / 2).exp() / math.sqrt(2 * math.pi)
+            total = total + bend * noise * hinge
         return total.clamp(self.floor, self.ceiling)
 
 
