@@ -368,11 +368,11 @@ class NonCentredTarget(ModelTarget):
         return NonCentred(model)
 
     def _derived_from(self, y: Tensor) -> dict[str, Any]:
-        return {"stand_in": working_response_for(self.model, y)}
+        return {"working_response": working_response_for(self.model, y)}
 
     def _completed(self, position: Tensor, generator: Generator) -> Tensor:
-        working_response = self._observed(len(position))["stand_in"]
-        return self._density.completed(position, *self.inputs, stand_in=working_response)
+        working_response = self._observed(len(position))["working_response"]
+        return self._density.completed(position, *self.inputs, working_response=working_response)
 
 
 def _on_principal_axes(model: WhitenedModel, inputs: Sequence[Any]) -> WhitenedModel:

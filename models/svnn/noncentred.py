@@ -43,10 +43,12 @@ class NonCentred(OutputLayer):
         self.sites: Sites = self.sites | {"output_z": {"term": sum(site_sizes(self.integrated))}}
         self._compiled = model.compiled_gradient(self.sites)
 
-    def _output(self, latent: Latent, inputs: tuple[Any, ...], stand_in: Tensor) -> tuple[Tensor, ...]:
+    def _output(
+        self, latent: Latent, inputs: tuple[Any, ...], working_response: Tensor
+    ) -> tuple[Tensor, ...]:
         """β, the predictor, and log det L, in double precision."""
         features, offset = self.features(latent, inputs)
-        working, weight = stand_in
+        working, weight = working_response
         if self.model.likelihood.has_noise:
             log_noise = cast(Noisy, self.model.likelihood).log_noise(latent)
             weight = weight * (-2 * log_noise.double()).exp().unsqueeze(-1)
@@ -58,9 +60,9 @@ class NonCentred(OutputLayer):
         determinant = lower.diagonal(dim1=1, dim2=2).log().sum(1)
         return beta.squeeze(-1), features.mT @ beta + offset.unsqueeze(-1), determinant
 
-    def log_likelihood(self, latent: Latent, *inputs: Any, y: Tensor, stand_in: Tensor) -> Tensor:
+    def log_likelihood(self, latent: Latent, *inputs: Any, y: Tensor, working_response: Tensor) -> Tensor:
         """The log-likelihood with β's prior and the Jacobian, less the normal density that a target gives ε."""
-        beta, predictor, determinant = self._output(latent, inputs, stand_in)
+        beta, predictor, determinant = self._output(latent, inputs, working_response)
         likelihood, whitened = self.model.likelihood, latent["output_z"]
         density = likelihood.log_prob(
             predictor, {name: latent[name].double() for name in likelihood.sites}, y
@@ -69,16 +71,18 @@ class NonCentred(OutputLayer):
         return value.to(whitened.dtype)
 
     def likelihood_gradient(
-        self, position: Tensor, *inputs: Any, y: Tensor, stand_in: Tensor
+        self, position: Tensor, *inputs: Any, y: Tensor, working_response: Tensor
     ) -> tuple[Tensor, Tensor]:
         """`log_likelihood` and its gradient, at the sites laid end to end."""
         if self._compiled is not None and position.device.type == "cpu":
-            return self._compiled(position, inputs, y, working=stand_in)
+            return self._compiled(position, inputs, y, working=working_response)
         return gradient_in_sites(
-            lambda latent: self.log_likelihood(latent, *inputs, y=y, stand_in=stand_in), position, self.sites
+            lambda latent: self.log_likelihood(latent, *inputs, y=y, working_response=working_response),
+            position,
+            self.sites,
         )
 
-    def completed(self, position: Tensor, *inputs: Any, stand_in: Tensor) -> Tensor:
+    def completed(self, position: Tensor, *inputs: Any, working_response: Tensor) -> Tensor:
         """All the model's sites end to end."""
         latent = split_sites(position, self.sites)
-        return self.joined(latent, self._output(latent, inputs, stand_in)[0])
+        return self.joined(latent, self._output(latent, inputs, working_response)[0])
