@@ -37,6 +37,7 @@ FAMILIES: dict[str, Likelihood] = {
     "poisson": _family("poisson:Poisson"),
     "negative_binomial": _family("negative_binomial:NegativeBinomial"),
     "survival": _family("survival:Survival"),
+    "beta": _family("beta:Beta"),
 }
 #: Arrays with one leading axis of draws, in the outcome's units, as `Outcome.summarise` names them.
 Summary = Mapping[str, np.ndarray]
