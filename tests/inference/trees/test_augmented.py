@@ -16,6 +16,7 @@ from pyrogrove.models.likelihoods import (
     StudentT,
     Survival,
 )
+from pyrogrove.models.likelihoods.beta import Beta
 from pyrogrove.models.trees.model import BayesianTrees
 
 
@@ -34,6 +35,7 @@ CASES = {
     "density alone": (Unaugmented(), [-0.5, -0.9, 0.4, 4.0, 0.5, 1.6, 0.1, 0.3]),
     "ordinal": (Ordinal(), [1, 0, 3, 0, 3, 4, 1, 3]),
     "survival": (Survival(), [0.5, 0.3, -1.2, 0.4, -2.0, 4.0, 1.0, -0.5]),
+    "beta": (Beta(0.4), [0.3, 0.05, 0.5, 0.2, 0.6, 0.95, 0.4, 0.7]),
     "probit": (Bernoulli("probit"), [0, 0, 1, 0, 1, 1, 0, 1]),
     "poisson": (Poisson(2.0), COUNTS),
     "negative_binomial": (NegativeBinomial(2.0), COUNTS),

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import stats
+from scipy import special, stats
 
 from pyrogrove.models.likelihoods import (
     Bernoulli,
@@ -15,6 +15,7 @@ from pyrogrove.models.likelihoods import (
     StudentT,
     Survival,
 )
+from pyrogrove.models.likelihoods.beta import Beta
 from pyrogrove.models.likelihoods.outcome import FAMILIES, Outcome
 from pyrogrove.models.likelihoods.regression import as_latent, most_probable
 from pyrogrove.models.pooling import pooled
@@ -28,6 +29,7 @@ CASES = {
     "poisson": (Poisson(3.0), [0, 1, 2, 40, 9]),
     "negative_binomial": (NegativeBinomial(3.0), [0, 1, 2, 40, 9]),
     "survival": (Survival(1.0), [0.5, -3, 2, -40, 900]),
+    "beta": (Beta(0.3), [1e-4, 0.2, 0.5, 0.9, 0.999]),
 }
 
 
@@ -42,7 +44,9 @@ def log_prob(family, predictor, sites, y):
 
 def scipys(name):
     mean, shape = 3 * np.exp(PREDICTOR), np.exp(1 + 1.5 * SITES[0])
+    share, precision = special.expit(special.logit(0.3) + PREDICTOR), 1 / (NOISE**2 * 0.3 * 0.7)
     return {
+        "beta": stats.beta(precision * share, precision * (1 - share)),
         "student_t": stats.t(1 + 4 * np.exp(SITES[1]), PREDICTOR, NOISE),
         "poisson": stats.poisson(mean),
         "negative_binomial": stats.nbinom(shape, shape / (shape + mean)),

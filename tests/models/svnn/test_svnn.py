@@ -16,6 +16,7 @@ from pyrogrove.models import SVNN, Bernoulli, Categorical, Gaussian, Images, Poi
 from pyrogrove.models import ModifiedSquaredExponential as Hermite
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import NegativeBinomial, Ordinal, StudentT, Survival
+from pyrogrove.models.likelihoods.beta import Beta
 from pyrogrove.models.spatial import fused
 from pyrogrove.models.spatial.tables import table_nodes
 from pyrogrove.models.svnn.model import VolumeScale
@@ -32,6 +33,7 @@ FAMILIES = {
     "student_t": (StudentT(), lambda rng: rng.standard_t(2, size=ROWS)),
     "ordinal": (Ordinal(), lambda rng: rng.integers(5, size=ROWS)),
     "negative_binomial": (NegativeBinomial(2.0), lambda rng: rng.geometric(0.3, size=ROWS) - 1),
+    "beta": (Beta(0.3), lambda rng: rng.beta(2, 4, size=ROWS)),
     "survival": (Survival(0.4), lambda rng: rng.lognormal(size=ROWS) * rng.choice([-1, 1], ROWS)),
 }
 OPTIONS = {
