@@ -4,10 +4,9 @@ from pyrogrove.estimators.bayesian_trees import BayesianTreeClassifier, Bayesian
 from pyrogrove.estimators.loading import load
 from pyrogrove.estimators.networks import BNNClassifier, BNNRegressor
 from pyrogrove.estimators.neural_trees import BNTClassifier, BNTRegressor
+from pyrogrove.estimators.permutation_selection import select_by_permutation
 from pyrogrove.estimators.published_trees import BNT1Regressor, BNT2Regressor
-from pyrogrove.estimators.stgp import STGPClassifier, STGPRegressor
-from pyrogrove.estimators.svnn import SVNNClassifier, SVNNRegressor
-from pyrogrove.estimators.tree_selection import select_by_permutation
+from pyrogrove.estimators.svnn import STGPClassifier, STGPRegressor, SVNNClassifier, SVNNRegressor
 from pyrogrove.validation.calibration import check_calibration
 from pyrogrove.validation.cross_validation import cross_validate
 from pyrogrove.validation.permutation import permutation_test

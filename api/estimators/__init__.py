@@ -1,1 +1,1 @@
-"""The scikit-learn estimators. They check input and delegate; the algorithms are in the layers below."""
+"""The scikit-learn estimators. Each holds settings and, once it is fitted, a masker, a model and a posterior."""

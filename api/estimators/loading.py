@@ -15,9 +15,16 @@ def load(path: str | os.PathLike[str], *, private: bool | str | os.PathLike[str]
 
     Parameters
     ----------
-    private
+    path : path
+        The model's file, such as "model.nc".
+    private : bool or path, default=True
         True takes the model's private part too, if that lies beside it or in the folder `private` there. False opens
         the model alone, as those see it with whom you share it. Or give the path of the private part.
+
+    Returns
+    -------
+    estimator
+        The fitted estimator, of the class that was saved.
     """
     file = Path(path).expanduser()
     part = find_private(file) if private is True else Path(private).expanduser() if private else None

@@ -1,33 +1,21 @@
-"""The one-hidden-layer Bayesian network as scikit-learn estimators."""
+"""The Bayesian network with one hidden layer, as scikit-learn estimators."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
-
-from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.estimators.outcomes import intercepts_for
-from pyrogrove.estimators.pipelines import PipelineEstimator
-from pyrogrove.estimators.table_outcomes import FamilyRegressor, TabularClassifier
-from pyrogrove.estimators.tabular import GroupedEstimator
-from pyrogrove.inference.stack.networks import (
-    LAPLACE_DRAWS,
-    Networks,
-    check_success_probability,
-)
-from pyrogrove.inference.stack.pipeline import Feed, Pipeline
-from pyrogrove.inference.trees.forests import standardised
-from pyrogrove.inference.trees.mixed import Mixed
-from pyrogrove.models.likelihoods.outcome import Outcome
-from pyrogrove.models.network import Network
-from pyrogrove.models.scaling import Scaling
+from pyrogrove.estimators.base import Classifier, Regressor
+from pyrogrove.estimators.tables import TableEstimator
+from pyrogrove.fitting.tables import Sampler
+from pyrogrove.inference.tables.networks import check_success_probability, fit_network
+from pyrogrove.inference.tables.problem import TableProblem, TableRun
+from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.utils.settings import check_counts
 
 _WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 
 @dataclass(eq=False, repr=False)
-class _BayesianNetwork(GroupedEstimator, PipelineEstimator):
+class _BayesianNetwork(TableEstimator):
     hidden_units: int | str = "average"
     _: KW_ONLY
     p: float = 0.3
@@ -37,87 +25,73 @@ class _BayesianNetwork(GroupedEstimator, PipelineEstimator):
     warmup: int | None = None
     draws: int | None = None
     thin: int | None = None
+    random_effects: Any = None
 
-    def _widths(self, rng: np.random.Generator) -> tuple[int, ...]:
+    def _sampler(self) -> Sampler:
         check_success_probability(self.p)
-        if self.hidden_units == "average":
-            return _WIDTHS
-        units: Any = rng.geometric(self.p) if self.hidden_units == "draw" else self.hidden_units
-        check_counts(1, **{"hidden_units, unless 'average' or 'draw',": units})
-        return (int(units),)
+        check_counts(1, chains=self.chains, draws=1 if self.draws is None else self.draws)
+        if self.hidden_units not in ("average", "draw"):
+            check_counts(1, **{"hidden_units, unless 'average' or 'draw',": self.hidden_units})
+        return self._sample
 
-    def _fit_rows(self, x: np.ndarray, outcome: Outcome, rng: np.random.Generator) -> Fit:
-        widths, draws = self._widths(rng), LAPLACE_DRAWS if self.draws is None else self.draws
-        check_counts(1, draws=draws, chains=self.chains)
-        count, units, mixed = len(self._source), widths[0], self._is_mixed(outcome)
-        features, likelihood = Scaling.standard(x).leaving(count), outcome.likelihood
-        scaling, y = (None, outcome.coded) if mixed else standardised(outcome.observed, outcome.class_count)
-        z, intercepts = features.apply(x), intercepts_for(self._encoding, likelihood, y)
-
-        def finish(networks: Networks, p: float | None, chains: int = 1) -> Fit:
-            pipeline = Pipeline(features, scaling, None, networks)
-            if not mixed:
-                return self._finish(pipeline, Feed(z), outcome, rng, p, chains)
-            whole = Mixed(outcome, (pipeline,), (networks.terms.with_even_new_levels(),))
-            return self._finish_mixed(whole, [Feed(z)], x, rng, p, chains)
-
-        if self.inference == "evidence" or len(widths) > 1:
-            networks = Networks.by_evidence(
-                z,
-                y,
-                likelihood,
-                widths,
-                rng,
-                draws=draws,
-                p=self.p,
-                scales=self.scales,
-                intercepts=intercepts,
-            )
-            if self.inference == "evidence":
-                return finish(networks, self.p if isinstance(self.hidden_units, str) else None)
-            units = int(np.bincount(networks.hidden_units).argmax())
-        options = {
-            name: getattr(self, name)
-            for name in ("inference", "chains", "warmup", "draws", "thin", "progress")
-        }
-        network = Network(count, units, likelihood, self.scales, intercepts)
-        networks, run = Networks.by_sampling(network, z, y, seed=int(rng.integers(2**31)), **options)
-        fit = finish(networks, None, self.chains)
-        return replace(fit, sample_stats=run.stats, backend=run.backend, markov=run.markov)
+    def _sample(self, problem: TableProblem) -> TableRun:
+        units = problem.rng.geometric(self.p) if self.hidden_units == "draw" else self.hidden_units
+        widths = _WIDTHS if units == "average" else (int(units),)
+        names = ("inference", "chains", "warmup", "draws", "thin", "progress")
+        sampling = {name: getattr(self, name) for name in names}
+        fixed_width = not isinstance(self.hidden_units, str)
+        return fit_network(problem, widths, self.p, self.scales, fixed_width, **sampling)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class BNNRegressor(FamilyRegressor, _BayesianNetwork):
+class BNNRegressor(Regressor, _BayesianNetwork):
     """A Bayesian network with one hidden layer, on standardised inputs.
 
     The `fitted` values in `to_arviz()` are in-sample. The network selects no features.
 
     Parameters
     ----------
-    hidden_units
-        A width; "draw" for one draw of the geometric prior, as in the paper; or "average" to weigh widths
-        from 1 to 16 by their posterior. A gradient back end then samples the most probable width.
-    p
-        The geometric prior's success probability: the mean width is 1 / p.
-    scales
-        Which weights share a learnt prior deviation: "shared" for all, as in the paper; "layer"; or "input",
-        which lets the network ignore inputs.
-    inference
-        "evidence" for MacKay's method with a Laplace posterior, or a gradient back end's name or object.
-    chains, warmup, draws, thin
-        As the back end reads them; None is its default. The evidence method reads `draws` alone (200).
-    family
-        "auto" chooses from the training outcome, and keeps results in its units. Or "gaussian", "student_t",
-        "ordinal", "poisson", "negative_binomial" or "survival"; or a `Likelihood`.
-    random_effects
-        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that
-        repeat get one without being named, unless this is an empty list.
-    keep_columns
-        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
-    allow_odd_rows
-        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
-    random_state, n_jobs, progress
-        The seed, and whether a gradient back end shows progress. A network is fitted in one process.
+    hidden_units : int, "draw" or "average", default="average"
+        The width. "draw" takes one draw of its geometric prior, as in the paper. "average" weighs widths from 1 to 16
+        by their posterior probability; a gradient back end then samples the most probable one.
+    p : float, default=0.3
+        The success probability of the geometric prior, whose mean width is 1 / p.
+    scales : {"input", "layer", "shared"}, default="input"
+        Which weights share a learnt prior standard deviation. "shared" is the paper's choice, and "input" lets the
+        network ignore inputs.
+    inference : str or back end object, default="evidence"
+        "evidence" is MacKay's method with a Laplace approximation. Otherwise give a gradient back end.
+    chains : int, default=4
+        The number of chains of a gradient back end.
+    warmup, draws, thin : int, default=None
+        The length of those chains; None takes the back end's. The evidence method reads `draws` alone, and takes 200.
+    family : str or Likelihood, default="auto"
+        The distribution of the outcome. "auto" chooses it from the training outcome, and keeps results in the
+        outcome's units. Otherwise give the name of a family, such as "gaussian", "student_t", "ordinal", "poisson",
+        "negative_binomial" or "survival", or a `pyrogrove.models.Likelihood`.
+    random_effects : list of str, default=None
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
+        get one without being named, unless this is an empty list.
+    keep_columns : list of str, default=None
+        The names of columns to use as they are, although they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool, default=False
+        Whether only to warn of input that is otherwise refused, such as a missing-value code of 9999 or a row of
+        totals.
+    random_state : int, RandomState or Generator, default=None
+        The seed. The same seed gives the same draws.
+    n_jobs : int, default=None
+        Not used: a network is fitted in one process.
+    progress : bool, default=True
+        Whether to show progress bars.
+
+    Attributes
+    ----------
+    masker_ : object
+        What was learnt about the inputs, by which new rows are read.
+    model_ : object
+        The fitted trees or networks.
+    posterior_ : object
+        The draws, which give every answer.
 
     Examples
     --------
@@ -133,40 +107,55 @@ class BNNRegressor(FamilyRegressor, _BayesianNetwork):
     True
     """
 
+    family: str | Likelihood = "auto"
 
-class BNNClassifier(TabularClassifier, _BayesianNetwork):
+
+class BNNClassifier(Classifier, _BayesianNetwork):
     """A Bayesian network with one hidden layer, on standardised inputs, under a logit or softmax link.
 
     The `fitted` values in `to_arviz()` are in-sample. The network selects no features.
 
     Parameters
     ----------
-    hidden_units
-        A width; "draw" for one draw of the geometric prior, as in the paper; or "average" to weigh widths
-        from 1 to 16 by their posterior. A gradient back end then samples the most probable width.
-    p
-        The geometric prior's success probability: the mean width is 1 / p.
-    scales
-        Which weights share a learnt prior deviation: "shared" for all, as in the paper; "layer"; or "input",
-        which lets the network ignore inputs.
-    inference
-        "evidence" for MacKay's method with a Laplace posterior, or a gradient back end's name or object.
-    chains, warmup, draws, thin
-        As the back end reads them; None is its default. The evidence method reads `draws` alone (200).
-    random_effects
-        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that
-        repeat get one without being named, unless this is an empty list.
-    keep_columns
-        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
-    allow_odd_rows
-        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
-    random_state, n_jobs, progress
-        The seed, and whether a gradient back end shows progress. A network is fitted in one process.
+    hidden_units : int, "draw" or "average", default="average"
+        The width. "draw" takes one draw of its geometric prior, as in the paper. "average" weighs widths from 1 to 16
+        by their posterior probability; a gradient back end then samples the most probable one.
+    p : float, default=0.3
+        The success probability of the geometric prior, whose mean width is 1 / p.
+    scales : {"input", "layer", "shared"}, default="input"
+        Which weights share a learnt prior standard deviation. "shared" is the paper's choice, and "input" lets the
+        network ignore inputs.
+    inference : str or back end object, default="evidence"
+        "evidence" is MacKay's method with a Laplace approximation. Otherwise give a gradient back end.
+    chains : int, default=4
+        The number of chains of a gradient back end.
+    warmup, draws, thin : int, default=None
+        The length of those chains; None takes the back end's. The evidence method reads `draws` alone, and takes 200.
+    random_effects : list of str, default=None
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
+        get one without being named, unless this is an empty list.
+    keep_columns : list of str, default=None
+        The names of columns to use as they are, although they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool, default=False
+        Whether only to warn of input that is otherwise refused, such as a missing-value code of 9999 or a row of
+        totals.
+    random_state : int, RandomState or Generator, default=None
+        The seed. The same seed gives the same draws.
+    n_jobs : int, default=None
+        Not used: a network is fitted in one process.
+    progress : bool, default=True
+        Whether to show progress bars.
 
     Attributes
     ----------
-    classes_
+    classes_ : array of shape (n_classes,)
         The labels, in the order of `predict_proba`'s columns.
+    masker_ : object
+        What was learnt about the inputs, by which new rows are read.
+    model_ : object
+        The fitted trees or networks.
+    posterior_ : object
+        The draws, which give every answer.
 
     Examples
     --------

@@ -1,99 +1,79 @@
 """The neural tree that we recommend, as scikit-learn estimators."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
 
-import numpy as np
-
-from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.estimators.pipelines import PipelineEstimator
-from pyrogrove.estimators.table_outcomes import FamilyRegressor, TabularClassifier
-from pyrogrove.estimators.tabular import GroupedEstimator
-from pyrogrove.estimators.tree_selection import SelectingEstimator
-from pyrogrove.inference.stack.bands import centred_on, with_learners_errors
-from pyrogrove.inference.stack.cross_fitted import WIDTH_P, fit_stack
-from pyrogrove.inference.stack.learners import LEARNERS, Recipe
-from pyrogrove.inference.stack.mixed import fit_mixed_stack
-from pyrogrove.inference.trees.mixed import Mixed
-from pyrogrove.models.likelihoods import Gaussian
-from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.estimators.base import Classifier, Regressor, fitted_attribute
+from pyrogrove.estimators.tables import TableEstimator
+from pyrogrove.fitting.tables import Sampler
+from pyrogrove.inference.tables.neural_tree import fit_neural_tree
+from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.utils.settings import check_counts
+
+_LEARNER_WEIGHTS = fitted_attribute("learner_weights", "Each learner's weight in the blend, by its name.")
+
+
+def _neural_tree_sampler(self: Any) -> Sampler:
+    check_counts(1, n_trees=self.n_trees, sweeps=self.sweeps)
+    check_counts(2, folds=self.folds)
+    return partial(fit_neural_tree, n_trees=self.n_trees, sweeps=self.sweeps, folds=self.folds)
 
 
 @dataclass(eq=False, repr=False)
-class _NeuralTree(GroupedEstimator, SelectingEstimator, PipelineEstimator):
-    n_trees: int = 100
-    _: KW_ONLY
-    sweeps: int = 900
-    folds: int = 5
-
-    def _fit_rows(self, x: np.ndarray, outcome: Outcome, rng: np.random.Generator) -> Fit:
-        check_counts(1, n_trees=self.n_trees, sweeps=self.sweeps)
-        check_counts(2, folds=self.folds)
-        self._fit_inclusion(x, outcome, rng)
-        source = tuple(self._source.tolist())
-        recipe = Recipe(outcome.class_count, source, self.n_trees, self.sweeps, self.folds)
-        if self._is_mixed(outcome):
-            each = replace(recipe, classes=0)
-            stacks = [fit_mixed_stack(x, task, each, rng, self._workers) for task in self._tasks(x, outcome)]
-            pipelines, terms, feeds, blends = zip(*stacks, strict=True)
-            weights = np.mean([blend.weights for blend in blends], axis=0)
-            self.learner_weights_ = dict(zip(LEARNERS, weights.tolist(), strict=True))
-            mixed = Mixed(outcome, pipelines, terms, bool(outcome.class_count))
-            return self._finish_mixed(mixed, feeds, x, rng, WIDTH_P)
-        pipeline, feed, blend = fit_stack(x, outcome.observed, recipe, rng, self._workers)
-        self.learner_weights_ = dict(zip(LEARNERS, blend.weights.tolist(), strict=True))
-        return self._finish(pipeline, feed, outcome, rng, WIDTH_P)
-
-    def _expected(self, x: np.ndarray) -> np.ndarray:
-        """With the learners' errors. Through a link those would move the mean, which has been calibrated."""
-        outcome = self._fit.outcome
-        draws = outcome.unwarped(with_learners_errors(self._fitted_pipeline).draws(x))["fitted"]
-        linear = type(outcome.likelihood) is Gaussian and outcome.warp is None
-        return draws if linear else centred_on(draws, super()._expected(x).mean(0))
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class BNTRegressor(FamilyRegressor, _NeuralTree):
+class BNTRegressor(Regressor, TableEstimator):
     """A Bayesian neural tree for a numeric outcome, meant to be used at its defaults.
 
     Two kinds of BART, extremely randomised trees and a Gaussian process each predict every training row
     without having seen it. Those predictions are blended, and Bayesian networks, averaged over their width,
     learn from them and from the features what the blend still gets wrong. Intervals rest on out-of-fold
     errors, and are wider where the learners disagree. Draws of the expected outcome, and so bands and the
-    deviations of explanations, carry the uncertainty of the learners and of the networks.
+    standard deviations of explanations, carry the uncertainty of the learners and of the networks.
 
     The `fitted` values in `to_arviz()` are out-of-fold for the learners and in-sample for the blend and the
     networks, which have few parameters.
 
     Parameters
     ----------
-    n_trees
-        The trees in the deep BART; the sparse one has half as many.
-    sweeps
+    n_trees : int, default=100
+        The number of trees in the deep BART. The sparse one has half as many.
+    sweeps : int, default=900
         The length of each BART chain. Time grows in proportion, and accuracy a little.
-    folds
-        The folds of the cross-fitting, and the number of chains then fitted to all rows.
-    selection_sweeps
-        The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
-    family
-        "auto" chooses from the training outcome, and keeps results in its units. Or "gaussian", "student_t",
-        "ordinal", "poisson", "negative_binomial" or "survival".
-    random_effects
-        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that
-        repeat get one without being named, unless this is an empty list.
-    keep_columns
-        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
-    allow_odd_rows
-        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
-    random_state, n_jobs, progress
-        The seed, the number of processes (which changes no result), and whether to show progress bars.
+    folds : int, default=5
+        The folds of the cross-fitting, and the number of chains that are then fitted to all rows.
+    selection_sweeps : int, default=3000
+        The length of the chains behind `inclusion_probability_` and `select`. With 0, no features are selected.
+    family : str, default="auto"
+        The distribution of the outcome. "auto" chooses it from the training outcome, and keeps results in the
+        outcome's units. Otherwise give the name of a family, such as "gaussian", "student_t", "ordinal", "poisson",
+        "negative_binomial" or "survival".
+    random_effects : list of str, default=None
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
+        get one without being named, unless this is an empty list.
+    keep_columns : list of str, default=None
+        The names of columns to use as they are, although they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool, default=False
+        Whether only to warn of input that is otherwise refused, such as a missing-value code of 9999 or a row of
+        totals.
+    random_state : int, RandomState or Generator, default=None
+        The seed. The same seed gives the same draws.
+    n_jobs : int, default=None
+        The number of processes. No result depends on it.
+    progress : bool, default=True
+        Whether to show progress bars.
 
     Attributes
     ----------
-    inclusion_probability_
+    inclusion_probability_ : array of shape (n_features,)
         For each input column, the posterior probability that a separate, sparse forest of 20 trees uses it.
-    learner_weights_
-        Each learner's weight in the blend, by name.
+    learner_weights_ : dict
+        Each learner's weight in the blend, by its name.
+    masker_ : object
+        What was learnt about the inputs, by which new rows are read.
+    model_ : object
+        The fitted trees or networks.
+    posterior_ : object
+        The draws, which give every answer.
 
     Examples
     --------
@@ -109,8 +89,20 @@ class BNTRegressor(FamilyRegressor, _NeuralTree):
     [True, True, False, False]
     """
 
+    n_trees: int = 100
+    _: KW_ONLY
+    sweeps: int = 900
+    folds: int = 5
+    selection_sweeps: int = 3000
+    random_effects: Any = None
+    family: str | Likelihood = "auto"
 
-class BNTClassifier(TabularClassifier, _NeuralTree):
+    learner_weights_ = _LEARNER_WEIGHTS
+    _sampler = _neural_tree_sampler
+
+
+@dataclass(eq=False, repr=False)
+class BNTClassifier(Classifier, TableEstimator):
     """A Bayesian neural tree for two or more classes, meant to be used at its defaults.
 
     It is built as `BNTRegressor` is. The learners are blended on the scale of log odds, which calibrates the
@@ -118,32 +110,43 @@ class BNTClassifier(TabularClassifier, _NeuralTree):
 
     Parameters
     ----------
-    n_trees
-        The trees in the deep BART; the sparse one has half as many.
-    sweeps
+    n_trees : int, default=100
+        The number of trees in the deep BART. The sparse one has half as many.
+    sweeps : int, default=900
         The length of each BART chain. Time grows in proportion, and accuracy a little.
-    folds
-        The folds of the cross-fitting, and the number of chains then fitted to all rows.
-    selection_sweeps
-        The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
-    random_effects
-        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that
-        repeat get one without being named, unless this is an empty list.
-    keep_columns
-        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
-    allow_odd_rows
-        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
-    random_state, n_jobs, progress
-        The seed, the number of processes (which changes no result), and whether to show progress bars.
+    folds : int, default=5
+        The folds of the cross-fitting, and the number of chains that are then fitted to all rows.
+    selection_sweeps : int, default=3000
+        The length of the chains behind `inclusion_probability_` and `select`. With 0, no features are selected.
+    random_effects : list of str, default=None
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
+        get one without being named, unless this is an empty list.
+    keep_columns : list of str, default=None
+        The names of columns to use as they are, although they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool, default=False
+        Whether only to warn of input that is otherwise refused, such as a missing-value code of 9999 or a row of
+        totals.
+    random_state : int, RandomState or Generator, default=None
+        The seed. The same seed gives the same draws.
+    n_jobs : int, default=None
+        The number of processes. No result depends on it.
+    progress : bool, default=True
+        Whether to show progress bars.
 
     Attributes
     ----------
-    inclusion_probability_
-        For each input column, the posterior probability that a separate, sparse forest of 20 trees uses it.
-    learner_weights_
-        Each learner's weight in the blend, by name.
-    classes_
+    classes_ : array of shape (n_classes,)
         The labels, in the order of `predict_proba`'s columns.
+    inclusion_probability_ : array of shape (n_features,)
+        For each input column, the posterior probability that a separate, sparse forest of 20 trees uses it.
+    learner_weights_ : dict
+        Each learner's weight in the blend, by its name.
+    masker_ : object
+        What was learnt about the inputs, by which new rows are read.
+    model_ : object
+        The fitted trees or networks.
+    posterior_ : object
+        The draws, which give every answer.
 
     Examples
     --------
@@ -158,3 +161,13 @@ class BNTClassifier(TabularClassifier, _NeuralTree):
     >>> model.select(fdr=0.05).mask.tolist()
     [True, True, False, False]
     """
+
+    n_trees: int = 100
+    _: KW_ONLY
+    sweeps: int = 900
+    folds: int = 5
+    selection_sweeps: int = 3000
+    random_effects: Any = None
+
+    learner_weights_ = _LEARNER_WEIGHTS
+    _sampler = _neural_tree_sampler

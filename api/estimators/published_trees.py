@@ -2,46 +2,27 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import ClassVar
 
 import numpy as np
 
-from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.selection.features import Rule
-from pyrogrove.estimators.pipelines import PipelineEstimator
-from pyrogrove.estimators.table_outcomes import TabularRegressor
-from pyrogrove.estimators.tree_selection import SelectingEstimator, against_permutations
-from pyrogrove.inference.stack.networks import check_success_probability
-from pyrogrove.inference.stack.published import PLAIN_SCALE, fit_bayesian_cart, fit_cart, fit_published
-from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.estimators.base import Regressor, fitted_attribute
+from pyrogrove.estimators.permutation_selection import against_permutations
+from pyrogrove.estimators.tables import TableEstimator
+from pyrogrove.fitting.tables import Sampler
+from pyrogrove.inference.tables.networks import check_success_probability
+from pyrogrove.inference.tables.problem import TableProblem
+from pyrogrove.inference.tables.published import PLAIN_SCALE, fit_bayesian_cart, fit_cart, fit_published
 from pyrogrove.models.network import consistent_width
 from pyrogrove.models.trees.forest import Forest
 from pyrogrove.utils.settings import check_counts
 
-
-class _PublishedTree(TabularRegressor, SelectingEstimator, PipelineEstimator):
-    #: The prior deviation of the network's weights, if that is not to be learnt.
-    _weight_scale: ClassVar[float | None] = None
-
-    def _grow(self, rng: np.random.Generator, x: np.ndarray, y: np.ndarray) -> tuple[Forest, np.ndarray]:
-        """Draws of the tree, and which encoded columns it selects."""
-        raise NotImplementedError
-
-    def _width(self, rng: np.random.Generator, rows: int, inputs: int) -> int:
-        """The network's."""
-        raise NotImplementedError
-
-    def _fit_rows(self, x: np.ndarray, outcome: Outcome, rng: np.random.Generator) -> Fit:
-        self._fit_inclusion(x, outcome, rng)
-        grow, width = partial(self._grow, rng), partial(self._width, rng)
-        pipeline, feed, columns = fit_published(x, outcome.observed, grow, width, self._weight_scale, rng)
-        self.support_ = np.isin(np.arange(self.n_features_in_), self._encoding.source[columns])
-        self.hidden_units_ = int(pipeline.networks.hidden_units[0])
-        return self._finish(pipeline, feed, outcome, rng, None)
+_SUPPORT = fitted_attribute("support", "Which input columns the tree stage passes to the network.")
+_HIDDEN_UNITS = fitted_attribute("width", "The width of the network.")
 
 
 @dataclass(eq=False, repr=False)
-class BNT1Regressor(_PublishedTree):
+class BNT1Regressor(Regressor, TableEstimator):
     """Algorithm 1: CART's features and prediction feed a Bayesian network whose width is drawn once.
 
     All is min–max scaled on the training rows. If CART makes no split, the prediction is a constant near the
@@ -50,28 +31,39 @@ class BNT1Regressor(_PublishedTree):
 
     Parameters
     ----------
-    p
+    p : float, default=0.3
         The success probability of the geometric prior on the width k ≥ 1.
-    min_split
-        The share of the training rows that a node needs to be split.
-    selection_sweeps
-        The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
-    keep_columns
-        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
-    allow_odd_rows
-        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
-    random_state, n_jobs, progress
-        The seed, the number of processes (which changes no result), and whether to show progress bars.
+    min_split : float, default=0.1
+        The proportion of the training rows that a node needs to be split.
+    selection_sweeps : int, default=3000
+        The length of the chains behind `inclusion_probability_` and `select`. With 0, no features are selected.
+    keep_columns : list of str, default=None
+        The names of columns to use as they are, although they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool, default=False
+        Whether only to warn of input that is otherwise refused, such as a missing-value code of 9999 or a row of
+        totals.
+    random_state : int, RandomState or Generator, default=None
+        The seed. The same seed gives the same draws.
+    n_jobs : int, default=None
+        The number of processes. No result depends on it.
+    progress : bool, default=True
+        Whether to show progress bars.
 
     Attributes
     ----------
-    support_
+    support_ : boolean array of shape (n_features,)
         Which input columns CART splits on, and so passes to the network.
-    hidden_units_
+    hidden_units_ : int
         The width that was drawn.
-    inclusion_probability_
-        For each input column, the probability that a separate, sparse forest uses it.
+    inclusion_probability_ : array of shape (n_features,)
+        For each input column, the posterior probability that a separate, sparse forest of 20 trees uses it.
         It plays no part in the algorithm.
+    masker_ : object
+        What was learnt about the inputs, by which new rows are read.
+    model_ : object
+        The fitted trees or networks.
+    posterior_ : object
+        The draws, which give every answer.
 
     Examples
     --------
@@ -90,20 +82,27 @@ class BNT1Regressor(_PublishedTree):
     p: float = 0.3
     _: KW_ONLY
     min_split: float = 0.1
+    selection_sweeps: int = 3000
 
-    def _grow(self, rng: np.random.Generator, x: np.ndarray, y: np.ndarray) -> tuple[Forest, np.ndarray]:
+    support_ = _SUPPORT
+    hidden_units_ = _HIDDEN_UNITS
+
+    def _sampler(self) -> Sampler:
         if not 0 <= self.min_split <= 1:
             raise ValueError(f"min_split is a share of the rows, from 0 to 1; got {self.min_split!r}.")
-        tree = Forest.from_sklearn([fit_cart(x, y, self.min_split, int(rng.integers(2**31)))])
-        return tree, tree.split_counts(x.shape[1])[0] > 0
-
-    def _width(self, rng: np.random.Generator, rows: int, inputs: int) -> int:
         check_success_probability(self.p)
-        return int(rng.geometric(self.p))
+        return lambda problem: fit_published(
+            problem, self._grow, lambda *_: int(problem.rng.geometric(self.p))
+        )
+
+    def _grow(self, problem: TableProblem) -> tuple[Forest, np.ndarray]:
+        seed = int(problem.rng.integers(2**31))
+        tree = Forest.from_sklearn([fit_cart(problem.x, problem.outcome.observed, self.min_split, seed)])
+        return tree, tree.split_counts(problem.x.shape[1])[0] > 0
 
 
 @dataclass(eq=False, repr=False)
-class BNT2Regressor(_PublishedTree):
+class BNT2Regressor(Regressor, TableEstimator):
     """Algorithm 2: Bayesian CART's prediction, and features chosen by permutation, feed a plain network.
 
     The network's width is √(n / (d log n)), and at least 1. All is min–max scaled on the training rows. If no
@@ -113,32 +112,43 @@ class BNT2Regressor(_PublishedTree):
 
     Parameters
     ----------
-    rule
-        "local" tests each feature at the 5% level. "global_max" and "global_se" hold that for all at once.
-    permutations
-        How many permuted outcomes make up the null of `select_by_permutation`.
-    chains
+    rule : {"local", "global_max", "global_se"}, default="local"
+        "local" tests each feature at the 5% level. The other two hold that level for all features at once.
+    permutations : int, default=100
+        How many permuted outcomes make up the null distribution of `select_by_permutation`.
+    chains : int, default=20
         How many searches for a single tree are averaged.
-    sweeps
+    sweeps : int, default=600
         The length of each search, and of each chain of the permutation test.
-    selection_sweeps
-        The length of the chains behind `inclusion_probability_` and `select`; 0 leaves them out.
-    keep_columns
-        The names of columns to use as they are, though they look like ids or their labels differ only in spelling.
-    allow_odd_rows
-        Only warn of what is otherwise refused, such as a code of 9999 or a row of totals.
-    random_state, n_jobs, progress
-        The seed, the number of processes (which changes no result), and whether to show progress bars.
+    selection_sweeps : int, default=3000
+        The length of the chains behind `inclusion_probability_` and `select`. With 0, no features are selected.
+    keep_columns : list of str, default=None
+        The names of columns to use as they are, although they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool, default=False
+        Whether only to warn of input that is otherwise refused, such as a missing-value code of 9999 or a row of
+        totals.
+    random_state : int, RandomState or Generator, default=None
+        The seed. The same seed gives the same draws.
+    n_jobs : int, default=None
+        The number of processes. No result depends on it.
+    progress : bool, default=True
+        Whether to show progress bars.
 
     Attributes
     ----------
-    support_
+    support_ : boolean array of shape (n_features,)
         Which input columns the permutation test passes to the network.
-    hidden_units_
-        The width.
-    inclusion_probability_
-        For each input column, the probability that a separate, sparse forest uses it.
+    hidden_units_ : int
+        The width of the network.
+    inclusion_probability_ : array of shape (n_features,)
+        For each input column, the posterior probability that a separate, sparse forest of 20 trees uses it.
         It plays no part in the algorithm.
+    masker_ : object
+        What was learnt about the inputs, by which new rows are read.
+    model_ : object
+        The fitted trees or networks.
+    posterior_ : object
+        The draws, which give every answer.
 
     Examples
     --------
@@ -159,16 +169,16 @@ class BNT2Regressor(_PublishedTree):
     permutations: int = 100
     chains: int = 20
     sweeps: int = 600
+    selection_sweeps: int = 3000
 
-    _weight_scale: ClassVar[float | None] = PLAIN_SCALE
+    support_ = _SUPPORT
+    hidden_units_ = _HIDDEN_UNITS
 
-    def _grow(self, rng: np.random.Generator, x: np.ndarray, y: np.ndarray) -> tuple[Forest, np.ndarray]:
+    def _sampler(self) -> Sampler:
         check_counts(1, chains=self.chains)
-        selection = against_permutations(
-            self._encoding, x, y, 0, self.rule, 0.95, self.permutations, self.sweeps, rng, self._workers
-        )
-        tree = fit_bayesian_cart(x, y, self.chains, self.sweeps, rng, self._workers)
-        return tree, selection.mask[self._encoding.source]
+        return partial(fit_published, grow=self._grow, width=consistent_width, scale=PLAIN_SCALE)
 
-    def _width(self, rng: np.random.Generator, rows: int, inputs: int) -> int:
-        return consistent_width(rows, inputs)
+    def _grow(self, problem: TableProblem) -> tuple[Forest, np.ndarray]:
+        names = tuple(map(str, range(problem.columns)))
+        selection = against_permutations(problem, names, self.rule, 0.95, self.permutations, self.sweeps)
+        return fit_bayesian_cart(problem, self.chains, self.sweeps), selection.mask[problem.source]

@@ -1,128 +1,119 @@
-"""The spatially varying neural network as scikit-learn estimators."""
+"""The spatially varying neural network, and its linear case, as scikit-learn estimators."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from pyrogrove.estimators.image_model import ImageModel
-from pyrogrove.estimators.image_outcomes import ImageClassifier, ImageRegressor
-from pyrogrove.models.svnn.model import ACTIVATIONS
-from pyrogrove.utils.settings import check_counts
+from pyrogrove.estimators.base import Classifier, Regressor
+from pyrogrove.estimators.images import ImageEstimator
+from pyrogrove.models.likelihoods import Likelihood
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _Network(ImageModel):
-    hidden_units: int | None = None
-    dense_layers: Sequence[int] = ()
-    activation: str = "relu"
-
-    def _network(self, outputs: int) -> tuple[int, str | None, tuple[int, ...]]:
-        if self.activation not in ACTIVATIONS:
-            raise ValueError(f"activation must be one of {list(ACTIVATIONS)}; got {self.activation!r}.")
-        units = max(8, 2 * outputs) if self.hidden_units is None else self.hidden_units
-        if np.ndim(self.dense_layers) != 1:
-            raise ValueError(
-                f"dense_layers must be a sequence of widths, such as (64,); got {self.dense_layers!r}."
-            )
-        check_counts(
-            1, hidden_units=units, **{f"dense_layers[{at}]": w for at, w in enumerate(self.dense_layers)}
-        )
-        return int(units), self.activation, tuple(map(int, self.dense_layers))
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class SVNNRegressor(ImageRegressor, _Network):
-    """A number from images, by a spatially varying neural network (Wu, Wu and Kang 2025).
+class SVNNRegressor(Regressor, ImageEstimator):
+    """Predict a number from images, by a spatially varying neural network (Wu, Wu and Kang 2025).
 
     Parameters
     ----------
-    hidden_units : int, optional
-        The number of spatial units (K). Left out, 8, or two a class if that is more.
-    dense_layers : sequence of int
+    hidden_units : int, default=None
+        The number of spatial units (K in the paper). None gives 8, or two for each class if that is more.
+    dense_layers : sequence of int, default=()
         The widths of ordinary layers after the spatial one.
-    activation : {"relu", "tanh", "sigmoid"}
-        Of every hidden layer.
-    family : str or Likelihood
-        "auto" chooses from the training outcome, and keeps results in its units. Or "gaussian", "student_t",
-        "ordinal", "poisson", "negative_binomial" or "survival"; or a `pyrogrove.models.Likelihood`.
-    kernel : str or kernel object
-        "matern" (ν = 1.5), "squared_exponential", "exponential", "modified_squared_exponential", or an
-        object of `pyrogrove.models`.
-    length_scale : float, optional
-        In millimetres for images (along a mesh), voxels for arrays, and the coordinates' units for points.
-        Learnt if left out.
-    prior_inclusion, threshold : float, optional
-        The prior probability that any unit uses a voxel, or else the soft threshold (ṽ) in deviations of the
-        field. Learnt if both are left out.
-    diffuse : "auto" or bool
-        Add a linear effect of all voxels, whose size is learnt. "auto" does so for all images but lesion maps.
-    scaling_power : "auto" or float
-        Each voxel is divided by its standard deviation to this power, from 0 to 1. "auto" learns it, and takes 0
-        for lesion maps.
-    mask : array, image or path, optional
-        The voxels to use. Left out, those that vary and are finite.
-    coordinates : array (p, d), optional
-        Where the columns of X lie, if not on a grid.
-    mesh : "fsaverage5", nilearn mesh, or mesh files, optional
-        The surface that the images lie on, the left hemisphere first. A `SurfaceImage` brings its own.
-    profiles : "auto" or bool
+    activation : {"relu", "tanh", "sigmoid"}, default="relu"
+        The activation function of every hidden layer.
+    family : str or Likelihood, default="auto"
+        The distribution of the outcome. "auto" chooses it from the training outcome, and keeps results in the
+        outcome's units. Otherwise give the name of a family, such as "gaussian", "student_t", "ordinal", "poisson",
+        "negative_binomial" or "survival", or a `pyrogrove.models.Likelihood`.
+    kernel : str or kernel object, default="matern"
+        The covariance of the spatial prior: "matern" (ν = 1.5), "squared_exponential", "exponential",
+        "modified_squared_exponential", or a kernel of `pyrogrove.models`.
+    length_scale : float, default=None
+        The kernel's length scale: in millimetres for images (along the mesh for a surface), in voxels for arrays, and
+        in the coordinates' units for points. None learns it.
+    prior_inclusion : float, default=None
+        The prior probability that any unit uses a voxel. It is learnt if both this and `threshold` are None.
+    threshold : float, default=None
+        The soft threshold (ṽ in the paper) in standard deviations of the field, in the place of `prior_inclusion`.
+    diffuse : "auto" or bool, default="auto"
+        Whether to add a linear effect of all voxels, whose size is learnt. "auto" does so unless the images are
+        lesion maps.
+    scaling_power : "auto" or float, default="auto"
+        Each voxel is divided by its standard deviation to this power, from 0 to 1. "auto" learns the power, and takes
+        0 for lesion maps.
+    mask : array, image or path, default=None
+        The voxels to use. None takes those that vary and are finite.
+    coordinates : array of shape (n_voxels, n_dimensions), default=None
+        Where the columns of X lie, if they are not on a grid.
+    mesh : "fsaverage5", nilearn mesh, or mesh files, default=None
+        The surface that the images lie on, with the left hemisphere first. A `SurfaceImage` brings its own.
+    profiles : "auto" or bool, default="auto"
         Whether an array's last axis runs along curves, such as tracts, which its other axes only number.
-    image_columns : list of str, optional
-        The data frame's columns that hold images. With several, every map gains a leading axis in that order.
-    voxel_mm : float, optional
-        Average images down to voxels of this size.
-    grid : {"auto", "voxels"}
-        "auto" samples large images' weights on a grid as fine as their prior, and interpolates them to the voxels.
-        Where the residuals show finer detail, it refines that grid and samples again.
-    impute : bool
-        Fill in missing voxels and covariates from the training rows, rather than refuse them.
-    lesion_volume : "auto" or bool
-        Adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size. "auto" does
-        so for lesion maps.
-    random_effects : list of str, optional
-        The names of covariates, such as a site or a subject, whose levels each get a random intercept. Ids that
-        repeat get one without being named, unless this is an empty list.
-    within_between : bool
-        For repeated scans with a random intercept, let the diffuse effect differ within and between people.
-    keep_columns : list of str, optional
-        Covariates to use as they are, though they look like ids or their labels differ only in spelling.
-    allow_odd_rows : bool
-        Only warn of what is otherwise refused, such as a code of 9999 or an image on another scale.
-    inference : str or object of `pyrogrove.inference`
-        "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
-    chains, warmup, draws, thin : int
-        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it
-        has converged, for at most 120,000 steps; a named back end has its own counts.
-    batch_size : int, optional
-        Rows in a minibatch. Left out, all rows; "auto" inference takes minibatches of very large data.
-    device : {"auto", "cpu", "cuda"}
+    image_columns : list of str, default=None
+        The columns of a data frame that hold images. With several, every map gains a leading axis in that order.
+    voxel_mm : float, default=None
+        The size of the voxels to which the images are averaged down. None keeps their own.
+    grid : {"auto", "voxels"}, default="auto"
+        "auto" samples the weights of large images on a grid as fine as their prior, and interpolates them to the
+        voxels. Where the residuals show finer detail, it refines that grid and samples again.
+    impute : bool, default=False
+        Whether to fill in missing voxels and covariates from the training rows, rather than refuse them.
+    lesion_volume : "auto" or bool, default="auto"
+        Whether to adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size.
+        "auto" does so for lesion maps.
+    random_effects : list of str, default=None
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
+        get one without being named, unless this is an empty list.
+    within_between : bool, default=True
+        Whether the diffuse effect may differ within and between people, for repeated scans with a random intercept.
+    keep_columns : list of str, default=None
+        The names of columns to use as they are, although they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool, default=False
+        Whether only to warn of input that is otherwise refused, such as a missing-value code of 9999 or an image on
+        another scale.
+    inference : str or back end object, default="auto"
+        "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map", or an object of `pyrogrove.inference`.
+    chains : int, default=4
+        The number of Markov chains.
+    warmup, draws, thin : int, default=None
+        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it has
+        converged, for at most 120,000 steps. A named back end has counts of its own.
+    batch_size : int, default=None
+        The rows in a minibatch. None takes all rows, except that "auto" inference takes minibatches of very large
+        data.
+    device : {"auto", "cpu", "cuda"}, default="auto"
         Where to sample, and to make predictions and maps.
-    checkpoint : path, optional
+    checkpoint : path, default=None
         A file in which sampling keeps its progress, and from which the same fit resumes.
-    random_state : int, optional
-        Fixes the draws.
-    n_jobs : int, optional
-        Threads over the chains of a large model. The draws do not depend on it.
-    progress : bool
-        Show a progress bar.
+    random_state : int, RandomState or Generator, default=None
+        The seed. The same seed gives the same draws.
+    n_jobs : int, default=None
+        The number of threads over the chains of a large model. No result depends on it.
+    progress : bool, default=True
+        Whether to show progress bars.
 
     Attributes
     ----------
-    inclusion_probability_ : array in the image's shape
+    inclusion_probability_ : array in the images' shape
         The posterior probability that a voxel has an effect of some size; see `select`.
-    weight_probability_ : array in the image's shape
+    weight_probability_ : array in the images' shape
         The posterior probability that any unit gives the voxel a weight, however small.
-    effect_, effect_sd_ : arrays in the image's shape
-        The posterior mean and deviation of the change in the predictor (the outcome; a log rate or log time
-        under a named count or survival family)
-        for one unit more of the voxel, averaged over the training images.
-    model_ : SVNN
-        The Pyro program.
+    effect_, effect_sd_ : arrays in the images' shape
+        The posterior mean and standard deviation of the change for one unit more of the voxel, averaged over the
+        training images. That is a change in the outcome, or under a family with a link in its log rate, log time, log
+        odds or probit. With more than two classes it is for the class that the voxel moves most, and `class_effect_`
+        has them all.
+    selection_caveats_ : tuple of Finding
+        What a reader of the selected regions must know about this fit.
     draws_ : xarray.Dataset
-        Its whitened sites, on (chain, draw, ...).
+        The model's standard normal sites, on (chain, draw, ...).
     space_ : Space
         The mask and geometry in use.
+    masker_ : object
+        What was learnt about the inputs, by which new rows are read.
+    model_ : SVNN
+        The Pyro program.
+    posterior_ : object
+        The draws, which give every answer.
 
     Examples
     --------
@@ -138,100 +129,118 @@ class SVNNRegressor(ImageRegressor, _Network):
     [[1, 1], [1, 2], [2, 1], [2, 2]]
     """
 
+    hidden_units: int | None = None
+    dense_layers: Sequence[int] = ()
+    activation: str = "relu"
+    family: str | Likelihood = "auto"
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class SVNNClassifier(ImageClassifier, _Network):
-    """A class from images, by a spatially varying neural network (Wu, Wu and Kang 2025).
+class SVNNClassifier(Classifier, ImageEstimator):
+    """Predict a class from images, by a spatially varying neural network (Wu, Wu and Kang 2025).
 
     Parameters
     ----------
-    hidden_units : int, optional
-        The number of spatial units (K). Left out, 8, or two a class if that is more.
-    dense_layers : sequence of int
+    hidden_units : int, default=None
+        The number of spatial units (K in the paper). None gives 8, or two for each class if that is more.
+    dense_layers : sequence of int, default=()
         The widths of ordinary layers after the spatial one.
-    activation : {"relu", "tanh", "sigmoid"}
-        Of every hidden layer.
-    link : {"logit", "probit"}
-        More than two classes take "logit", which is then the softmax.
-    kernel : str or kernel object
-        "matern" (ν = 1.5), "squared_exponential", "exponential", "modified_squared_exponential", or an
-        object of `pyrogrove.models`.
-    length_scale : float, optional
-        In millimetres for images (along a mesh), voxels for arrays, and the coordinates' units for points.
-        Learnt if left out.
-    prior_inclusion, threshold : float, optional
-        The prior probability that any unit uses a voxel, or else the soft threshold (ṽ) in deviations of the
-        field. Learnt if both are left out.
-    diffuse : "auto" or bool
-        Add a linear effect of all voxels, whose size is learnt. "auto" does so for all images but lesion maps.
-    scaling_power : "auto" or float
-        Each voxel is divided by its standard deviation to this power, from 0 to 1. "auto" learns it, and takes 0
-        for lesion maps.
-    mask : array, image or path, optional
-        The voxels to use. Left out, those that vary and are finite.
-    coordinates : array (p, d), optional
-        Where the columns of X lie, if not on a grid.
-    mesh : "fsaverage5", nilearn mesh, or mesh files, optional
-        The surface that the images lie on, the left hemisphere first. A `SurfaceImage` brings its own.
-    profiles : "auto" or bool
+    activation : {"relu", "tanh", "sigmoid"}, default="relu"
+        The activation function of every hidden layer.
+    link : {"logit", "probit"}, default="logit"
+        The link function. More than two classes need "logit", which is then the softmax.
+    kernel : str or kernel object, default="matern"
+        The covariance of the spatial prior: "matern" (ν = 1.5), "squared_exponential", "exponential",
+        "modified_squared_exponential", or a kernel of `pyrogrove.models`.
+    length_scale : float, default=None
+        The kernel's length scale: in millimetres for images (along the mesh for a surface), in voxels for arrays, and
+        in the coordinates' units for points. None learns it.
+    prior_inclusion : float, default=None
+        The prior probability that any unit uses a voxel. It is learnt if both this and `threshold` are None.
+    threshold : float, default=None
+        The soft threshold (ṽ in the paper) in standard deviations of the field, in the place of `prior_inclusion`.
+    diffuse : "auto" or bool, default="auto"
+        Whether to add a linear effect of all voxels, whose size is learnt. "auto" does so unless the images are
+        lesion maps.
+    scaling_power : "auto" or float, default="auto"
+        Each voxel is divided by its standard deviation to this power, from 0 to 1. "auto" learns the power, and takes
+        0 for lesion maps.
+    mask : array, image or path, default=None
+        The voxels to use. None takes those that vary and are finite.
+    coordinates : array of shape (n_voxels, n_dimensions), default=None
+        Where the columns of X lie, if they are not on a grid.
+    mesh : "fsaverage5", nilearn mesh, or mesh files, default=None
+        The surface that the images lie on, with the left hemisphere first. A `SurfaceImage` brings its own.
+    profiles : "auto" or bool, default="auto"
         Whether an array's last axis runs along curves, such as tracts, which its other axes only number.
-    image_columns : list of str, optional
-        The data frame's columns that hold images. With several, every map gains a leading axis in that order.
-    voxel_mm : float, optional
-        Average images down to voxels of this size.
-    grid : {"auto", "voxels"}
-        "auto" samples large images' weights on a grid as fine as their prior, and interpolates them to the voxels.
-        Where the residuals show finer detail, it refines that grid and samples again.
-    impute : bool
-        Fill in missing voxels and covariates from the training rows, rather than refuse them.
-    lesion_volume : "auto" or bool
-        Adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size. "auto" does
-        so for lesion maps.
-    random_effects : list of str, optional
-        The names of covariates, such as a site or a subject, whose levels each get a random intercept. Ids that
-        repeat get one without being named, unless this is an empty list.
-    within_between : bool
-        For repeated scans with a random intercept, let the diffuse effect differ within and between people.
-    keep_columns : list of str, optional
-        Covariates to use as they are, though they look like ids or their labels differ only in spelling.
-    allow_odd_rows : bool
-        Only warn of what is otherwise refused, such as a code of 9999 or an image on another scale.
-    inference : str or object of `pyrogrove.inference`
-        "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map".
-    chains, warmup, draws, thin : int
-        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it
-        has converged, for at most 120,000 steps; a named back end has its own counts.
-    batch_size : int, optional
-        Rows in a minibatch. Left out, all rows; "auto" inference takes minibatches of very large data.
-    device : {"auto", "cpu", "cuda"}
+    image_columns : list of str, default=None
+        The columns of a data frame that hold images. With several, every map gains a leading axis in that order.
+    voxel_mm : float, default=None
+        The size of the voxels to which the images are averaged down. None keeps their own.
+    grid : {"auto", "voxels"}, default="auto"
+        "auto" samples the weights of large images on a grid as fine as their prior, and interpolates them to the
+        voxels. Where the residuals show finer detail, it refines that grid and samples again.
+    impute : bool, default=False
+        Whether to fill in missing voxels and covariates from the training rows, rather than refuse them.
+    lesion_volume : "auto" or bool, default="auto"
+        Whether to adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size.
+        "auto" does so for lesion maps.
+    random_effects : list of str, default=None
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
+        get one without being named, unless this is an empty list.
+    within_between : bool, default=True
+        Whether the diffuse effect may differ within and between people, for repeated scans with a random intercept.
+    keep_columns : list of str, default=None
+        The names of columns to use as they are, although they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool, default=False
+        Whether only to warn of input that is otherwise refused, such as a missing-value code of 9999 or an image on
+        another scale.
+    inference : str or back end object, default="auto"
+        "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map", or an object of `pyrogrove.inference`.
+    chains : int, default=4
+        The number of Markov chains.
+    warmup, draws, thin : int, default=None
+        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it has
+        converged, for at most 120,000 steps. A named back end has counts of its own.
+    batch_size : int, default=None
+        The rows in a minibatch. None takes all rows, except that "auto" inference takes minibatches of very large
+        data.
+    device : {"auto", "cpu", "cuda"}, default="auto"
         Where to sample, and to make predictions and maps.
-    checkpoint : path, optional
+    checkpoint : path, default=None
         A file in which sampling keeps its progress, and from which the same fit resumes.
-    random_state : int, optional
-        Fixes the draws.
-    n_jobs : int, optional
-        Threads over the chains of a large model. The draws do not depend on it.
-    progress : bool
-        Show a progress bar.
+    random_state : int, RandomState or Generator, default=None
+        The seed. The same seed gives the same draws.
+    n_jobs : int, default=None
+        The number of threads over the chains of a large model. No result depends on it.
+    progress : bool, default=True
+        Whether to show progress bars.
 
     Attributes
     ----------
-    inclusion_probability_ : array in the image's shape
-        The posterior probability that a voxel has an effect of some size; see `select`.
-    weight_probability_ : array in the image's shape
-        The posterior probability that any unit gives the voxel a weight, however small.
-    effect_, effect_sd_ : arrays in the image's shape
-        The posterior mean and deviation of the change in the predictor (log odds or probit)
-        for one unit more of the voxel, averaged over the training images. With more than two classes, this is
-        for the class that the voxel moves most, and `class_effect_` has them all.
-    classes_ : array
+    classes_ : array of shape (n_classes,)
         The labels, in the order of `predict_proba`'s columns.
-    model_ : SVNN
-        The Pyro program.
+    inclusion_probability_ : array in the images' shape
+        The posterior probability that a voxel has an effect of some size; see `select`.
+    weight_probability_ : array in the images' shape
+        The posterior probability that any unit gives the voxel a weight, however small.
+    effect_, effect_sd_ : arrays in the images' shape
+        The posterior mean and standard deviation of the change for one unit more of the voxel, averaged over the
+        training images. That is a change in the outcome, or under a family with a link in its log rate, log time, log
+        odds or probit. With more than two classes it is for the class that the voxel moves most, and `class_effect_`
+        has them all.
+    selection_caveats_ : tuple of Finding
+        What a reader of the selected regions must know about this fit.
     draws_ : xarray.Dataset
-        Its whitened sites, on (chain, draw, ...).
+        The model's standard normal sites, on (chain, draw, ...).
     space_ : Space
         The mask and geometry in use.
+    masker_ : object
+        What was learnt about the inputs, by which new rows are read.
+    model_ : SVNN
+        The Pyro program.
+    posterior_ : object
+        The draws, which give every answer.
 
     Examples
     --------
@@ -246,3 +255,244 @@ class SVNNClassifier(ImageClassifier, _Network):
     >>> model.score(X[80:], y[80:]) > 0.8
     True
     """
+
+    hidden_units: int | None = None
+    dense_layers: Sequence[int] = ()
+    activation: str = "relu"
+    link: str = "logit"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class STGPRegressor(Regressor, ImageEstimator):
+    """Predict a number from images, linearly, by a soft-thresholded Gaussian process (Kang, Reich and Staicu 2018).
+
+    Parameters
+    ----------
+    family : str or Likelihood, default="auto"
+        The distribution of the outcome. "auto" chooses it from the training outcome, and keeps results in the
+        outcome's units. Otherwise give the name of a family, such as "gaussian", "student_t", "ordinal", "poisson",
+        "negative_binomial" or "survival", or a `pyrogrove.models.Likelihood`.
+    kernel : str or kernel object, default="matern"
+        The covariance of the spatial prior: "matern" (ν = 1.5), "squared_exponential", "exponential",
+        "modified_squared_exponential", or a kernel of `pyrogrove.models`.
+    length_scale : float, default=None
+        The kernel's length scale: in millimetres for images (along the mesh for a surface), in voxels for arrays, and
+        in the coordinates' units for points. None learns it.
+    prior_inclusion : float, default=None
+        The prior probability that any unit uses a voxel. It is learnt if both this and `threshold` are None.
+    threshold : float, default=None
+        The soft threshold (ṽ in the paper) in standard deviations of the field, in the place of `prior_inclusion`.
+    diffuse : "auto" or bool, default="auto"
+        Whether to add a linear effect of all voxels, whose size is learnt. "auto" does so unless the images are
+        lesion maps.
+    scaling_power : "auto" or float, default="auto"
+        Each voxel is divided by its standard deviation to this power, from 0 to 1. "auto" learns the power, and takes
+        0 for lesion maps.
+    mask : array, image or path, default=None
+        The voxels to use. None takes those that vary and are finite.
+    coordinates : array of shape (n_voxels, n_dimensions), default=None
+        Where the columns of X lie, if they are not on a grid.
+    mesh : "fsaverage5", nilearn mesh, or mesh files, default=None
+        The surface that the images lie on, with the left hemisphere first. A `SurfaceImage` brings its own.
+    profiles : "auto" or bool, default="auto"
+        Whether an array's last axis runs along curves, such as tracts, which its other axes only number.
+    image_columns : list of str, default=None
+        The columns of a data frame that hold images. With several, every map gains a leading axis in that order.
+    voxel_mm : float, default=None
+        The size of the voxels to which the images are averaged down. None keeps their own.
+    grid : {"auto", "voxels"}, default="auto"
+        "auto" samples the weights of large images on a grid as fine as their prior, and interpolates them to the
+        voxels. Where the residuals show finer detail, it refines that grid and samples again.
+    impute : bool, default=False
+        Whether to fill in missing voxels and covariates from the training rows, rather than refuse them.
+    lesion_volume : "auto" or bool, default="auto"
+        Whether to adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size.
+        "auto" does so for lesion maps.
+    random_effects : list of str, default=None
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
+        get one without being named, unless this is an empty list.
+    within_between : bool, default=True
+        Whether the diffuse effect may differ within and between people, for repeated scans with a random intercept.
+    keep_columns : list of str, default=None
+        The names of columns to use as they are, although they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool, default=False
+        Whether only to warn of input that is otherwise refused, such as a missing-value code of 9999 or an image on
+        another scale.
+    inference : str or back end object, default="auto"
+        "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map", or an object of `pyrogrove.inference`.
+    chains : int, default=4
+        The number of Markov chains.
+    warmup, draws, thin : int, default=None
+        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it has
+        converged, for at most 120,000 steps. A named back end has counts of its own.
+    batch_size : int, default=None
+        The rows in a minibatch. None takes all rows, except that "auto" inference takes minibatches of very large
+        data.
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        Where to sample, and to make predictions and maps.
+    checkpoint : path, default=None
+        A file in which sampling keeps its progress, and from which the same fit resumes.
+    random_state : int, RandomState or Generator, default=None
+        The seed. The same seed gives the same draws.
+    n_jobs : int, default=None
+        The number of threads over the chains of a large model. No result depends on it.
+    progress : bool, default=True
+        Whether to show progress bars.
+
+    Attributes
+    ----------
+    inclusion_probability_ : array in the images' shape
+        The posterior probability that a voxel has an effect of some size; see `select`.
+    weight_probability_ : array in the images' shape
+        The posterior probability that any unit gives the voxel a weight, however small.
+    effect_, effect_sd_ : arrays in the images' shape
+        The posterior mean and standard deviation of the change for one unit more of the voxel, averaged over the
+        training images. That is a change in the outcome, or under a family with a link in its log rate, log time, log
+        odds or probit. With more than two classes it is for the class that the voxel moves most, and `class_effect_`
+        has them all.
+    selection_caveats_ : tuple of Finding
+        What a reader of the selected regions must know about this fit.
+    draws_ : xarray.Dataset
+        The model's standard normal sites, on (chain, draw, ...).
+    space_ : Space
+        The mask and geometry in use.
+    masker_ : object
+        What was learnt about the inputs, by which new rows are read.
+    model_ : SVNN
+        The Pyro program.
+    posterior_ : object
+        The draws, which give every answer.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pyrogrove import STGPRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((100, 6, 6))
+    >>> y = X[:, 1:3, 1:3].sum((1, 2)) + 0.5 * rng.standard_normal(100)
+    >>> model = STGPRegressor(length_scale=1, prior_inclusion=0.2, random_state=0, progress=False).fit(X, y)
+    >>> model.predict_interval(X[:3], level=0.9).shape
+    (3, 2)
+    >>> np.argwhere(model.select(fdr=0.05).mask).tolist()
+    [[1, 1], [1, 2], [2, 1], [2, 2]]
+    """
+
+    family: str | Likelihood = "auto"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class STGPClassifier(Classifier, ImageEstimator):
+    """Predict a class from images, linearly, by a soft-thresholded Gaussian process (Kang, Reich and Staicu 2018).
+
+    Parameters
+    ----------
+    link : {"logit", "probit"}, default="logit"
+        The link function. More than two classes need "logit", which is then the softmax.
+    kernel : str or kernel object, default="matern"
+        The covariance of the spatial prior: "matern" (ν = 1.5), "squared_exponential", "exponential",
+        "modified_squared_exponential", or a kernel of `pyrogrove.models`.
+    length_scale : float, default=None
+        The kernel's length scale: in millimetres for images (along the mesh for a surface), in voxels for arrays, and
+        in the coordinates' units for points. None learns it.
+    prior_inclusion : float, default=None
+        The prior probability that any unit uses a voxel. It is learnt if both this and `threshold` are None.
+    threshold : float, default=None
+        The soft threshold (ṽ in the paper) in standard deviations of the field, in the place of `prior_inclusion`.
+    diffuse : "auto" or bool, default="auto"
+        Whether to add a linear effect of all voxels, whose size is learnt. "auto" does so unless the images are
+        lesion maps.
+    scaling_power : "auto" or float, default="auto"
+        Each voxel is divided by its standard deviation to this power, from 0 to 1. "auto" learns the power, and takes
+        0 for lesion maps.
+    mask : array, image or path, default=None
+        The voxels to use. None takes those that vary and are finite.
+    coordinates : array of shape (n_voxels, n_dimensions), default=None
+        Where the columns of X lie, if they are not on a grid.
+    mesh : "fsaverage5", nilearn mesh, or mesh files, default=None
+        The surface that the images lie on, with the left hemisphere first. A `SurfaceImage` brings its own.
+    profiles : "auto" or bool, default="auto"
+        Whether an array's last axis runs along curves, such as tracts, which its other axes only number.
+    image_columns : list of str, default=None
+        The columns of a data frame that hold images. With several, every map gains a leading axis in that order.
+    voxel_mm : float, default=None
+        The size of the voxels to which the images are averaged down. None keeps their own.
+    grid : {"auto", "voxels"}, default="auto"
+        "auto" samples the weights of large images on a grid as fine as their prior, and interpolates them to the
+        voxels. Where the residuals show finer detail, it refines that grid and samples again.
+    impute : bool, default=False
+        Whether to fill in missing voxels and covariates from the training rows, rather than refuse them.
+    lesion_volume : "auto" or bool, default="auto"
+        Whether to adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size.
+        "auto" does so for lesion maps.
+    random_effects : list of str, default=None
+        The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
+        get one without being named, unless this is an empty list.
+    within_between : bool, default=True
+        Whether the diffuse effect may differ within and between people, for repeated scans with a random intercept.
+    keep_columns : list of str, default=None
+        The names of columns to use as they are, although they look like ids or their labels differ only in spelling.
+    allow_odd_rows : bool, default=False
+        Whether only to warn of input that is otherwise refused, such as a missing-value code of 9999 or an image on
+        another scale.
+    inference : str or back end object, default="auto"
+        "auto", "sghmc", "sgld", "psgld", "hmc", "nuts", "svi" or "map", or an object of `pyrogrove.inference`.
+    chains : int, default=4
+        The number of Markov chains.
+    warmup, draws, thin : int, default=None
+        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it has
+        converged, for at most 120,000 steps. A named back end has counts of its own.
+    batch_size : int, default=None
+        The rows in a minibatch. None takes all rows, except that "auto" inference takes minibatches of very large
+        data.
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        Where to sample, and to make predictions and maps.
+    checkpoint : path, default=None
+        A file in which sampling keeps its progress, and from which the same fit resumes.
+    random_state : int, RandomState or Generator, default=None
+        The seed. The same seed gives the same draws.
+    n_jobs : int, default=None
+        The number of threads over the chains of a large model. No result depends on it.
+    progress : bool, default=True
+        Whether to show progress bars.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+        The labels, in the order of `predict_proba`'s columns.
+    inclusion_probability_ : array in the images' shape
+        The posterior probability that a voxel has an effect of some size; see `select`.
+    weight_probability_ : array in the images' shape
+        The posterior probability that any unit gives the voxel a weight, however small.
+    effect_, effect_sd_ : arrays in the images' shape
+        The posterior mean and standard deviation of the change for one unit more of the voxel, averaged over the
+        training images. That is a change in the outcome, or under a family with a link in its log rate, log time, log
+        odds or probit. With more than two classes it is for the class that the voxel moves most, and `class_effect_`
+        has them all.
+    selection_caveats_ : tuple of Finding
+        What a reader of the selected regions must know about this fit.
+    draws_ : xarray.Dataset
+        The model's standard normal sites, on (chain, draw, ...).
+    space_ : Space
+        The mask and geometry in use.
+    masker_ : object
+        What was learnt about the inputs, by which new rows are read.
+    model_ : SVNN
+        The Pyro program.
+    posterior_ : object
+        The draws, which give every answer.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pyrogrove import STGPClassifier
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((100, 6, 6))
+    >>> y = np.where(X[:, 1:3, 1:3].sum((1, 2)) > 0, "case", "control")
+    >>> model = STGPClassifier(length_scale=1, prior_inclusion=0.2, random_state=0, progress=False).fit(X[:80], y[:80])
+    >>> model.predict_proba(X[80:]).shape
+    (20, 2)
+    >>> model.score(X[80:], y[80:]) > 0.8
+    True
+    """
+
+    link: str = "logit"

@@ -7,6 +7,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -16,16 +17,21 @@ import numpy as np
 import xarray as xr
 
 from pyrogrove import __version__
-from pyrogrove.storage import format1, format2
+from pyrogrove.storage import format1, format2, format3
 from pyrogrove.storage.arrays import SPARE_ARRAYS, SPARE_DOCUMENT, StoredArrays, document_size
-from pyrogrove.storage.records import Node, from_node, rebuild
+from pyrogrove.storage.records import from_node, rebuild
 from pyrogrove.storage.schema import FORMAT
 from pyrogrove.storage.values import Encoder, decode
 from pyrogrove.utils.memory import MEMORY_VARIABLE
 from pyrogrove.utils.writing import atomic, atomic_pair
 
-#: For each earlier format, what makes a node of it one of the next.
-_MIGRATIONS: dict[int, Callable[[Node], Any]] = {1: format1.upgrade, 2: format2.upgrade}
+#: For each earlier format, the function that turns a document of it into one of the next.
+_MIGRATIONS: dict[int, Callable[[Any], Any]] = {
+    1: partial(rebuild, make=format1.upgrade),
+    2: partial(rebuild, make=format2.upgrade),
+    3: format3.upgrade,
+}
+
 _GROUP, _PART_OF = "pyrogrove", "private_part_of"
 _FIRST_WITH_PARTS, _SEAL_LENGTH = 3, 82
 
@@ -55,20 +61,20 @@ def write_parts(shared: Contents, path: Path, private: tuple[Contents, Path] | N
     """Write a file and any private part: both or neither. The second holds no array that the first has."""
     content, encoder = _packed(shared)
     if private is None:
-        with atomic(path) as partial:
-            partial.write_bytes(content)
+        with atomic(path) as draft:
+            draft.write_bytes(content)
         return path
     hidden = _packed(private[0], encoder, bytes(content[-_SEAL_LENGTH:]))[0]
-    with atomic_pair(path, private[1]) as partials:
-        for partial, own in zip(partials, (content, hidden), strict=True):
-            partial.write_bytes(own)
+    with atomic_pair(path, private[1]) as drafts:
+        for draft, own in zip(drafts, (content, hidden), strict=True):
+            draft.write_bytes(own)
     return path
 
 
 def _packed(
     contents: Contents, shared: Encoder | None = None, seal: bytes = b""
 ) -> tuple[memoryview, Encoder]:
-    """A sealed file. It is built in memory, because HDF5 can crash the process when a write to disk fails."""
+    """Make a sealed file. It is built in memory, because HDF5 can crash the process when a write to disk fails."""
     value, groups = contents
     placed = {f"/{g}/{name}": v.values for g in groups for name, v in groups[g].data_vars.items()}
     encoder, content = Encoder(placed, shared), io.BytesIO()
@@ -95,7 +101,7 @@ def _packed(
 
 
 def _packs_well(array: np.ndarray) -> bool:
-    """Masks, indices and maps that are mostly empty do. Draws hardly compress."""
+    """Masks, indices and maps that are mostly empty compress well, and draws hardly do."""
     if array.nbytes <= 4096 or array.dtype.kind != "f":
         return array.nbytes > 4096
     sample = array.flat[array.size // 2 : array.size // 2 + 2**14].tobytes()
@@ -103,7 +109,7 @@ def _packs_well(array: np.ndarray) -> bool:
 
 
 def read_state(path: str | os.PathLike[str], private: Path | None = None) -> Any:
-    """The value in a file of this release or an earlier one; or that in its `private` part."""
+    """Read the value in a file of this release or an earlier one, or the value in its `private` part."""
     with ExitStack() as files:
         opened = files.enter_context(_opened(path := Path(path).expanduser()))
         if opened.part_of is not None:
@@ -120,7 +126,7 @@ def read_state(path: str | os.PathLike[str], private: Path | None = None) -> Any
         with refusing(path):
             value = decode(json.loads(opened.arrays.document("state")), opened.arrays)
             for earlier in range(opened.version, FORMAT):
-                value = rebuild(value, _MIGRATIONS[earlier])
+                value = _MIGRATIONS[earlier](value)
             return rebuild(value, from_node)
 
 
@@ -187,7 +193,7 @@ def _checked_format(file: h5py.File, path: Path, sealed: bool) -> int:
 
 
 def _write_group(group: h5netcdf.Group, data: xr.Dataset) -> None:
-    """As xarray would, whose own writer takes locks on whichever Dask cluster is connected."""
+    """Write a group as xarray would, whose own writer takes locks on whichever Dask cluster is connected."""
     group.attrs.update(
         {name: value for name, value in data.attrs.items() if type(value) in (int, float, str)}
     )
@@ -213,12 +219,12 @@ def _write_array(
 
 
 def _seal(digest: Any) -> bytes:
-    """The checksum that ends a file. netCDF readers ignore such a tail."""
+    """Give the checksum that ends a file. netCDF readers ignore such a tail."""
     return b"\npyrogrove sha256 " + digest.hexdigest().encode()
 
 
 def _seal_of(source: BinaryIO) -> bytes:
-    """Empty unless it fits the file."""
+    """Give the file's seal, or no bytes if it does not fit the file's content."""
     digest = hashlib.sha256()
     left = os.fstat(source.fileno()).st_size - _SEAL_LENGTH
     while left > 0 and (block := source.read(min(left, 2**22))):

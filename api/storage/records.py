@@ -31,7 +31,7 @@ class Node:
 
 
 def to_node(value: Any) -> Node | None:
-    """The parts of an object that has a record or extends a contract; None for any other."""
+    """Take apart an object that has a record or extends a contract. Any other gives None."""
     cls = type(value)
     for kind, record in RECORDS.items():
         if record.cls is cls:
@@ -47,7 +47,7 @@ def to_node(value: Any) -> Node | None:
 
 
 def rebuild(value: Any, make: Any) -> Any:
-    """`value` with `make(node)` in place of every node in it, from the inside out."""
+    """Put `make(node)` in the place of every node in `value`, from the inside out."""
     if isinstance(value, Node):
         return make(Node(value.kind, rebuild(value.parts, make)))
     if isinstance(value, dict):
@@ -55,19 +55,24 @@ def rebuild(value: Any, make: Any) -> Any:
     return type(value)(rebuild(item, make) for item in value) if isinstance(value, list | tuple) else value
 
 
-def instances(value: Any, cls: type) -> Iterator[Any]:
-    """The instances of a class among the records in `value`."""
-    if isinstance(value, cls):
-        yield value
-    elif isinstance(value, list | tuple):
+def walk(value: Any, stop_at: tuple[str, ...] = ()) -> Iterator[tuple[Any, Node]]:
+    """Yield every object in `value` with its node, without going into the kinds of record to `stop_at`."""
+    if isinstance(value, list | tuple):
         for item in value:
-            yield from instances(item, cls)
+            yield from walk(item, stop_at)
     elif not isinstance(value, str | float | int) and (node := to_node(value)):
-        yield from instances(list(node.parts.values()), cls)
+        yield value, node
+        if node.kind not in stop_at:
+            yield from walk(list(node.parts.values()), stop_at)
+
+
+def instances(value: Any, cls: type) -> Iterator[Any]:
+    """Yield the instances of a class among the records in `value`."""
+    return (own for own, _ in walk(value) if isinstance(own, cls))
 
 
 def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
-    """`value` with `change` applied to every record in it, from the inside out. What does not change is not copied."""
+    """Apply `change` to every record in `value`, from the inside out. What does not change is not copied."""
     if type(value) in (list, tuple):
         items = [replaced(item, change) for item in value]
         return value if all(map(operator.is_, items, value)) else type(value)(items)
@@ -79,7 +84,7 @@ def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def from_node(node: Node) -> Any:
-    """The inverse of `to_node`, given built parts."""
+    """Build the object of a node whose parts have been built, after checking their types."""
     if node.kind == "own":
         own: Any = object.__new__(
             _defined_class(node.parts["contract"], node.parts["module"], node.parts["name"])
@@ -103,7 +108,7 @@ def _annotations(cls: type) -> dict[str, Any]:
 
 
 def _is_a(value: Any, annotation: Any) -> bool:
-    """Loosely: any number is a float, a list is a tuple, and what a dictionary or a protocol holds is not asked."""
+    """Check a type loosely: any number is a float, a list is a tuple, and a dictionary may hold anything."""
     origin, inner = get_origin(annotation) or annotation, get_args(annotation)
     if origin in (Union, UnionType):
         return any(_is_a(value, option) for option in inner)
@@ -123,7 +128,7 @@ def _is_a(value: Any, annotation: Any) -> bool:
 
 
 def _defined_class(contract: str, module: str, name: str) -> type:
-    """The latest class of that name that this process has defined. A file never makes it import anything."""
+    """Find the latest class of that name that this process has defined. A file never causes an import."""
     found = [
         cls
         for cls in _subclasses(EXTENSIBLE[contract])

@@ -29,23 +29,15 @@ from pyrogrove.datasets.tables.volumes import VolumeTerms
 from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.runs import FinalState
-from pyrogrove.inference.stack.blending import Blend, NoiseShape
-from pyrogrove.inference.stack.cross_fitted import Stack
-from pyrogrove.inference.stack.gaussian_process import GaussianProcess
-from pyrogrove.inference.stack.learners import Learners, TreeLearners
-from pyrogrove.inference.stack.networks import Member, Networks
-from pyrogrove.inference.stack.noise import NoiseByFeature
-from pyrogrove.inference.stack.pipeline import Pipeline
-from pyrogrove.inference.stack.published import SingleTree
-from pyrogrove.inference.trees.forests import Forests
-from pyrogrove.inference.trees.mixed import Mixed
-from pyrogrove.inference.trees.posterior import TreeDraws
 from pyrogrove.inference.trees.terms import TermDraws
+from pyrogrove.inputs.images import ImageMasker
+from pyrogrove.inputs.tables import TableMasker
 from pyrogrove.models import SVNN, BayesianTrees, Network, SpatialPrior
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import Bernoulli, Categorical, Likelihood
 from pyrogrove.models.likelihoods.outcome import FAMILIES, Outcome
 from pyrogrove.models.likelihoods.warp import Warp
+from pyrogrove.models.noise import NoiseByFeature
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.spatial.basis import Basis
 from pyrogrove.models.spatial.coarsening import Interpolation
@@ -60,14 +52,22 @@ from pyrogrove.models.spatial.kernels import (
 )
 from pyrogrove.models.spatial.spectral import SpectralBasis
 from pyrogrove.models.svnn.model import VolumeScale
+from pyrogrove.models.tables.forests import Forests
+from pyrogrove.models.tables.gaussian_process import GaussianProcess
+from pyrogrove.models.tables.model import TableModel
+from pyrogrove.models.tables.networks import NetworkDraws, Networks
+from pyrogrove.models.tables.pipeline import Pipeline, SingleTree
+from pyrogrove.models.tables.stack import Blend, Learners, NoiseShape, Stack, TreeLearners
 from pyrogrove.models.trees.forest import Forest
+from pyrogrove.posteriors.images import ImagePosterior
+from pyrogrove.posteriors.tables import TablePosterior
 from pyrogrove.utils.findings import Finding
 
-FORMAT = 3
+FORMAT = 4
 
 
 def attributes(fields: str) -> dict[str, str]:
-    """Each field's name in a file, and its attribute."""
+    """Map each field's name in a file to its attribute."""
     return {field.split("=")[0]: field.split("=")[-1] for field in fields.split()}
 
 
@@ -104,6 +104,15 @@ RECORDS = {
     "bernoulli": Record(Bernoulli, "link"),
     "categorical": Record(Categorical, "classes"),
     # Images
+    "image_posterior": Record(
+        ImagePosterior,
+        "masker model fit prior noise_by_feature draws slopes rule inclusion weight effect effect_sd class_effect "
+        "missed final_state training",
+    ),
+    "image_masker": Record(
+        ImageMasker,
+        "space covariates centre varying sd nonzero image_range odd_rows n_features feature_names",
+    ),
     "svnn": Record(
         SVNN,
         "prior likelihood image_scale activation dense_layers covariates intercepts softplus_beta bias_deviation "
@@ -136,13 +145,18 @@ RECORDS = {
     "slopes": Record(Slopes, "mean products"),
     "effect_rule": Record(EffectRule, "smallest_effect cluster_floor"),
     # Trees and networks
-    "pipeline": Record(Pipeline, "features outcome trees networks"),
-    "mixed": Record(Mixed, "outcome stages terms against_rest"),
+    "table_posterior": Record(
+        TablePosterior,
+        "masker model fit prior noise_by_feature inclusion_by_chain learner_weights support width mixture_size",
+    ),
+    "table_masker": Record(TableMasker, "encoding odd_rows"),
+    "table_model": Record(TableModel, "outcome stages terms against_rest"),
+    "pipeline": Record(Pipeline, "features trees networks"),
     "term_draws": Record(TermDraws, "sites intercepts values deviations"),
     "noise_by_feature": Record(NoiseByFeature, "columns knots heights"),
     "scaling": Record(Scaling, "centre spread"),
     "networks": Record(Networks, "members unsettled"),
-    "network_draws": Record(Member, "network weights noise mode terms"),
+    "network_draws": Record(NetworkDraws, "network weights mode"),
     "network": Record(Network, "inputs units likelihood scales intercepts"),
     "single_tree": Record(SingleTree, "tree columns scaling"),
     "stack": Record(Stack, "learners blend scaling features_feed noise_shape spread"),
@@ -151,7 +165,6 @@ RECORDS = {
     "gaussian_process": Record(GaussianProcess, "rates centres weights on_rows"),
     "blend": Record(Blend, "weights intercept"),
     "noise_shape": Record(NoiseShape, "quantiles coefficients"),
-    "tree_draws": Record(TreeDraws, "forests noise outcome"),
     "forests": Record(Forests, "models forests"),
     "forest": Record(Forest, "roots feature threshold child value"),
     "tree_prior": Record(
@@ -183,28 +196,12 @@ EXTENSIBLE: dict[str, type] = {
     "geometry": Geometry,
 }
 
-_ANY = (
-    "fit=_fit prior=_prior n_features=n_features_in_ feature_names=feature_names_in_ layout=_layout run=_run "
-    "odd_rows=_odd_rows"
-)
-_IMAGES = (
-    f"{_ANY} model=model_ draws=draws_ space=space_ covariates=_covariates centre=_centre varying=_varying "
-    "slopes=_slopes rule=_rule inclusion=inclusion_probability_ weight=weight_probability_ effect=effect_ "
-    "effect_sd=effect_sd_ class_effect=class_effect_ ending=_ending missed=_missed "
-    "deviation=_deviation nonzero=_nonzero image_range=_image_range training=_training "
-    "noise_by_feature=_noise_by_feature"
-)
-_TABLES = f"{_ANY} encoding=_encoding classes=classes_ mixture_size=_mixture_size noise_by_feature=_noise_by_feature"
-_SELECTING = f"{_TABLES} inclusion_by_chain=_inclusion inclusion=inclusion_probability_"
-#: What each estimator holds beside its parameters. One that has no such attribute leaves it out.
+#: What an estimator may hold beside its parameters. The command line adds how its table was read, and the run's name.
+HELD = "posterior=_posterior layout=_layout run=_run"
+
+#: The record of each estimator's posterior.
 ESTIMATORS = {
-    name: fields
-    for names, fields in {
-        "SVNNRegressor SVNNClassifier STGPRegressor STGPClassifier": _IMAGES,
-        "BNNRegressor BNNClassifier": f"{_TABLES} pipeline=_pipeline",
-        "BNTRegressor BNTClassifier": f"{_SELECTING} pipeline=_pipeline learner_weights=learner_weights_",
-        "BNT1Regressor BNT2Regressor": f"{_SELECTING} pipeline=_pipeline support=support_ width=hidden_units_",
-        "BayesianTreeRegressor BayesianTreeClassifier": f"{_SELECTING} trees=_trees",
-    }.items()
-    for name in names.split()
-}
+    f"{model}{task}": "image_posterior" if model in ("SVNN", "STGP") else "table_posterior"
+    for model in ("SVNN", "STGP", "BNN", "BNT", "BayesianTree")
+    for task in ("Regressor", "Classifier")
+} | dict.fromkeys(("BNT1Regressor", "BNT2Regressor"), "table_posterior")

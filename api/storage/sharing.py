@@ -15,25 +15,27 @@ from pyrogrove.datasets.tables.disclosure import without_people
 from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.study import Layout
 from pyrogrove.inference.runs import FinalState
-from pyrogrove.inference.stack.gaussian_process import GaussianProcess
 from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods.outcome import Outcome
+from pyrogrove.models.tables.gaussian_process import GaussianProcess
+from pyrogrove.posteriors.images import ImagePosterior
 from pyrogrove.storage.records import instances, replaced
 from pyrogrove.utils.findings import Finding, anonymous
 
 _MAPS = ("inclusion", "weight", "effect", "effect_sd", "class_effect")
 
 
-def holds_rows(fitted: dict[str, Any]) -> bool:
-    """Whether it is a neural tree of format 1 or 2, whose learners are made of training rows."""
-    return any(process.on_rows for process in instances(fitted.get("pipeline"), GaussianProcess))
+def holds_rows(posterior: Any) -> bool:
+    """Tell whether this is a neural tree of format 1 or 2, whose learners are made of training rows."""
+    return any(process.on_rows for process in instances(posterior.model, GaussianProcess))
 
 
 def shared_part(fitted: dict[str, Any]) -> dict[str, Any]:
-    """Of an estimator's `fitted` attributes, by their names in the schema."""
-    encoding = next(instances([fitted.get("encoding"), fitted.get("covariates")], Encoding), None)
-    fit = digested(fitted["fit"], encoding)
+    """Take the participants out of what an estimator holds, which goes by the names in the schema."""
+    posterior = fitted["posterior"]
+    encoding = posterior.masker.encoding
+    fit = digested(posterior.fit, encoding)
     shown = None if encoding is None else without_people(encoding, fit.rows)
     before, after = (list(own.groupings.values()) if own else [] for own in (encoding, shown))
     kept = [np.isin(levels, staying) for levels, staying in zip(before, after, strict=True)]
@@ -61,22 +63,25 @@ def shared_part(fitted: dict[str, Any]) -> dict[str, Any]:
                 )
         return value
 
-    # The first is a hash of the data, and the second the images themselves.
-    part = {name: value for name, value in fitted.items() if name not in ("run", "training")}
-    part |= {"fit": fit, "prior": without_names(without_rows(fitted["prior"]), encoding, fit.rows)}
-    if holds_rows(fitted):
-        part["pipeline"] = None
-    if "draws" in fitted:
-        people = {"person": kept[fitted["model"].diffuse.column]} if "person" in fitted["draws"].dims else {}
-        part["draws"] = fitted["draws"].isel({"slot": slots, **people}, missing_dims="ignore")
-        part |= _without_lone_voxels(fitted, fit.rows)
+    posterior = replace(
+        posterior, fit=fit, prior=without_names(without_rows(posterior.prior), encoding, fit.rows)
+    )
+    if holds_rows(posterior):
+        posterior = replace(posterior, model=None)
+    if isinstance(posterior, ImagePosterior):
+        diffuse = posterior.model.diffuse
+        people = {} if diffuse is None or diffuse.column is None else {"person": kept[diffuse.column]}
+        draws = posterior.draws.isel({"slot": slots, **people}, missing_dims="ignore")
+        posterior = _without_lone_voxels(replace(posterior, draws=draws, training=None))
+    part = fitted | {"posterior": posterior}
+    part.pop("run", None)  # it is a hash of the data
     return {name: replaced(value, redacted) for name, value in part.items()}
 
 
 def _shared_rules(
     layout: Layout, encoding: Encoding | None, shown: Encoding | None
 ) -> dict[str, dict[str, str]]:
-    """The recodings of predictors that name no withheld level."""
+    """Keep the recodings of predictors that name no withheld level."""
     if encoding is None or shown is None:
         return {}
     rules = layout.recode if layout.common_recode is None else layout.common_recode
@@ -87,19 +92,20 @@ def _shared_rules(
     }
 
 
-def _without_lone_voxels(fitted: dict[str, Any], rows: int) -> dict[str, Any]:
+def _without_lone_voxels(posterior: ImagePosterior) -> ImagePosterior:
     """Fits of formats 1 and 2 kept the voxels of a given mask that one patient alone had lesioned."""
-    space, counts = fitted["space"], fitted["nonzero"]
+    masker, space = posterior.masker, posterior.masker.space
+    counts = masker.nonzero
     if counts is None:
-        counts = np.ceil(fitted["centre"] * rows - 1e-3) * (space.sparse and space.mask_given)
-    if not (lone := counts == 1).any():
-        return {}
+        counts = np.ceil(masker.centre * posterior.fit.rows - 1e-3) * (space.sparse and space.mask_given)
+    lone = counts == 1
+    if not lone.any():
+        return posterior
 
-    def blank(values: np.ndarray | None, where: np.ndarray) -> np.ndarray | None:
-        return None if values is None else np.where(where, values.dtype.type(0), values)
+    def blanked(record: Any, names: tuple[str, ...], where: np.ndarray) -> Any:
+        arrays = {name: x for name in names if (x := getattr(record, name)) is not None}
+        return replace(record, **{name: np.where(where, x.dtype.type(0), x) for name, x in arrays.items()})
 
-    return (
-        {name: blank(fitted[name], lone) for name in ("centre", "varying", "deviation", "nonzero")}
-        | {name: blank(fitted[name], space.unmask(lone) > 0) for name in _MAPS if name in fitted}
-        | {"space": replace(space, means=blank(space.means, lone))}
-    )
+    masker = blanked(masker, ("centre", "varying", "sd", "nonzero"), lone)
+    masker = replace(masker, space=blanked(space, ("means",), lone))
+    return replace(blanked(posterior, _MAPS, space.unmask(lone) > 0), masker=masker)

@@ -12,10 +12,11 @@ import pytest
 
 import pyrogrove
 from pyrogrove.analysis.selection.inclusion import EffectRule
-from pyrogrove.inference.stack.learners import Learners
 from pyrogrove.models import SVNN, Bernoulli, Categorical, Gaussian, Poisson, SpatialPrior
 from pyrogrove.models.spatial.basis import Basis
 from pyrogrove.models.spatial.kernels import Kernel
+from pyrogrove.models.tables.stack import Learners
+from pyrogrove.posteriors.tables import TablePosterior
 from pyrogrove.storage.schema import ESTIMATORS, FORMAT, RECORDS, Record, attributes
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -58,11 +59,11 @@ def retune(monkeypatch):
         monkeypatch.setattr(cls.__init__, "__defaults__", defaults)
     for cls in (Gaussian, Poisson, Bernoulli, Categorical):
         monkeypatch.setattr(cls, "typical_scale", 3.0)
-    monkeypatch.setattr("pyrogrove.estimators.table_outcomes._MIXTURE_SIZE", 7)
+    monkeypatch.setitem(TablePosterior.__init__.__kwdefaults__, "mixture_size", 7)
 
 
 def answers(model, name):
-    found = [SCRIPT["predictions"](model, name), model._fit.log_likelihood()]
+    found = [SCRIPT["predictions"](model, name), model.posterior_.fit.log_likelihood()]
     if hasattr(model, "space_"):
         return [*found, model.select(0.3, smallest_effect=0.2).probability, model.select(0.3).statement]
     unseen = SCRIPT["example"](name)[0][:2].assign(site="west")
@@ -97,7 +98,7 @@ def test_a_class_and_its_fields_can_be_renamed(monkeypatch):
     before = [SCRIPT["predictions"](pyrogrove.load(path), path.stem) for path in paths]
     monkeypatch.setitem(RECORDS, "blend", Record(Mixture, "weights=shares intercept=shift"))
     for path, expected in zip(paths, before, strict=True):
-        assert isinstance((model := pyrogrove.load(path))._pipeline.trees.blend, Mixture)
+        assert isinstance((model := pyrogrove.load(path)).model_.stages[0].trees.blend, Mixture)
         np.testing.assert_array_equal(SCRIPT["predictions"](model, path.stem), expected)
 
 

@@ -50,7 +50,7 @@ def test_a_saved_model_predicts_selects_and_reports_as_it_did(path, tmp_path):
     expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
     model = pyrogrove.load(path)
     saved = xr.load_dataset(find_private(path) or path, group="log_likelihood", engine="h5netcdf")["y"]
-    np.testing.assert_allclose(model._fit.log_likelihood(), saved, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(model.posterior_.fit.log_likelihood(), saved, rtol=1e-6, atol=1e-6)
     found = SCRIPT["answers"](model, path.stem)
     assert set(expected.pop("parameters")) <= set(found.pop("parameters"))
     assert len(found.pop("report")) > len(expected.pop("report")) / 2

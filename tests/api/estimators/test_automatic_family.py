@@ -95,7 +95,7 @@ def test_an_outcome_that_is_skewed_by_its_images_alone_is_hardly_warped():
     x = np.exp(X)
     y = 5 + x[:, 0] + 0.2 * NOISE
     model = MODELS["images"]().fit(x[:200], y[:200])
-    assert model._fit.outcome.warp is not None and model.score(x[200:], y[200:]) > 0.97
+    assert model.posterior_.fit.outcome.warp is not None and model.score(x[200:], y[200:]) > 0.97
 
 
 @pytest.mark.parametrize(

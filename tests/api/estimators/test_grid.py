@@ -62,7 +62,7 @@ def test_the_grid_is_refined_about_a_small_nucleus(tmp_path):
 
 
 def test_a_signal_that_is_still_blurred_after_the_last_refinement_is_named(monkeypatch):
-    monkeypatch.setattr("pyrogrove.estimators.image_model._REFINEMENTS", 0)
+    monkeypatch.setattr("pyrogrove.fitting.images._REFINEMENTS", 0)
     with pytest.warns(UserWarning, match="finer detail"):
         model = STGPRegressor(**SETTINGS | {"warmup": 60, "thin": 1}).fit(X, outcome(X, np.s_[71:72, 33:35]))
     assert np.abs(np.subtract(model.selection_caveats_[-1].facts["place"], (71, 33.5))).max() < 2
@@ -83,8 +83,8 @@ def test_weak_detail_counts_only_where_the_fit_has_an_effect():
     images[:, 71, 33] += 0.35 * NOISE - NOISE * (X[:, 71, 33] @ NOISE) / (NOISE @ NOISE)  # a z of 4.3
     beside[70:73, 32:35] = 1
     rest = Images.of(images.reshape(ROWS, -1)), model.model_.prior.interpolation, model.space_
-    assert 71 * SHAPE[1] + 33 in missed_detail(model._fit, beside.ravel(), *rest).voxels
-    assert missed_detail(model._fit, beside.T.ravel(), *rest) is None
+    assert 71 * SHAPE[1] + 33 in missed_detail(model.posterior_.fit, beside.ravel(), *rest).voxels
+    assert missed_detail(model.posterior_.fit, beside.T.ravel(), *rest) is None
 
 
 def test_every_voxel_can_be_asked_for():

@@ -64,7 +64,7 @@ def test_selection_finds_the_region_within_the_first_stages_screen(fitted):
 def test_a_row_is_predicted_alone_as_among_others(fitted, monkeypatch):
     together = fitted.predict(X[:9], COVARIATES[:9])
     assert fitted.predict(X[4:5], COVARIATES[4:5])[0] == pytest.approx(together[4], rel=1e-6)
-    monkeypatch.setattr("pyrogrove.estimators.image_predictions._ROWS_AT_ONCE", 4)
+    monkeypatch.setattr("pyrogrove.posteriors.images._ROWS_AT_ONCE", 4)
     np.testing.assert_allclose(fitted.predict(X[:9], COVARIATES[:9][["sex", "age"]]), together, rtol=1e-6)
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(fitted)).predict(X[:4], COVARIATES[:4]), together[:4]
@@ -212,7 +212,7 @@ def test_the_progress_bar(capsys):
 
 
 def test_large_draws_are_bounded_without_shortening_the_chain(monkeypatch):
-    monkeypatch.setattr("pyrogrove.estimators.image_budget._DRAW_BYTES", 1)
+    monkeypatch.setattr("pyrogrove.fitting.run_length._DRAW_BYTES", 1)
     monkeypatch.setattr(
         "pyrogrove.inference.samplers.sghmc.SGHMC.default_length", SGLD.default_length._replace(thin=1)
     )
@@ -254,7 +254,7 @@ def test_ctrl_c_after_sampling_keeps_the_draws_and_no_mixture_of_fits(monkeypatc
     before = model.predict(X[:2])
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pyrogrove.estimators.image_run.summary_and_slopes", interrupt)
+        patch.setattr("pyrogrove.fitting.images.summary_and_slopes", interrupt)
         model.fit(X[:40], Y[:40])
     np.testing.assert_array_equal(model.predict(X[:2]), before)
     monkeypatch.setattr("pyrogrove.inference.samplers.langevin.Langevin.step", interrupt)

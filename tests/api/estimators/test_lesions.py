@@ -96,12 +96,12 @@ def test_a_lesion_is_whole_whatever_marks_it(model):
     marked = STGPRegressor(**SHORT | {"thin": 2}).fit(as_images(MAPS, 255), Y)
     found, expected = (own.region_effects(ATLAS)["effect"][0] for own in (marked, model))
     assert found == pytest.approx(expected, rel=0.1)
-    assert marked._image_facts(0.05).lesioned.max() == pytest.approx(MAPS.sum(0).max())
+    assert marked.posterior_.image_facts(0.05).lesioned.max() == pytest.approx(MAPS.sum(0).max())
 
 
 def test_the_map_of_lesions_counts_no_more_than_any_point_has():
     model = STGPRegressor(**SHORT | {"warmup": 4, "draws": 2, "thin": 1}, voxel_mm=16).fit(as_images(MAPS), Y)
-    assert 0.8 < model._image_facts(0.05).lesioned.max() / MAPS.sum(0).max() <= 1
+    assert 0.8 < model.posterior_.image_facts(0.05).lesioned.max() / MAPS.sum(0).max() <= 1
 
 
 def test_a_lesion_where_nobody_had_one_is_flagged_and_gets_a_wider_interval(model, tmp_path):

@@ -105,7 +105,7 @@ def test_the_command_line_leaves_a_serial_number_out(keep, tmp_path):
         str(tmp_path / "out"),
     ]
     assert main(["fit", str(tmp_path / "t.csv"), "--outcome", "y", *keep, *options]) == 0
-    assert ("PATNO" in pyrogrove.load(tmp_path / "out/model.nc")._encoding.names) == bool(keep)
+    assert ("PATNO" in pyrogrove.load(tmp_path / "out/model.nc").masker_.encoding.names) == bool(keep)
 
 
 @pytest.mark.parametrize(

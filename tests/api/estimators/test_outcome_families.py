@@ -116,7 +116,7 @@ def test_ordered_words_are_ordinal_unasked_and_a_classifier_says_that_it_ignores
 def test_cross_validation_has_baselines_of_the_same_family_and_the_report_shows_them(name, family, tmp_path):
     model = fitted(name, family)
     result = pg.cross_validate(model, inputs(name)[:SEEN], OUTCOMES[family][:SEEN], cv=2)
-    scores, known_as = result.scores(), model._family.known_as
+    scores, known_as = result.scores(), model.posterior_.outcome.likelihood.known_as
     rival = next(method for method in scores.index if method.startswith(known_as))
     assert scores["log_score"][["model", rival]].min() > scores["log_score"]["no predictors"] + 0.2
     assert abs(scores["log_score"]["model"] - scores["log_score"][rival]) < 0.2  # the truth is linear
@@ -156,7 +156,7 @@ def test_gross_outliers_do_not_move_a_student_t(name):
 @pytest.mark.filterwarnings("ignore")
 def test_a_gaussian_fits_verdict_names_the_family_that_suits(y, advice):
     verdicts = family_verdict(
-        clone(ESTIMATORS["BNN"]).set_params(family="gaussian").fit(inputs("BNN"), y)._fit, 0.9
+        clone(ESTIMATORS["BNN"]).set_params(family="gaussian").fit(inputs("BNN"), y).posterior_.fit, 0.9
     )
     assert [verdict.facts["family"] for verdict in verdicts] == [advice] * bool(advice)
 

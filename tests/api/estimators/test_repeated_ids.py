@@ -89,7 +89,7 @@ def test_the_command_line_takes_a_long_table_as_it_is(tmp_path):
     )
     scores, report = pd.read_csv(out / "scores.csv"), (out / "report.html").read_text(encoding="utf-8")
     assert scores["r2"][0] < 0.1 and scores["level"][0] == 0.8
-    assert "80% from" in report and not {"90%", "95%"} & set(
+    assert "lower 80% limit" in report and not {"90%", "95%"} & set(
         report.partition("<body>")[2].replace(">", " ").split()
     )
     MARKERS[:3].to_csv(tmp_path / "new.csv", index=False)

@@ -8,7 +8,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from pyrogrove import STGPClassifier, STGPRegressor, SVNNRegressor, load
-from pyrogrove.estimators.image_run import ImageRun
+from pyrogrove.fitting.images import ImageSampler
 from pyrogrove.inference import NUTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -22,36 +22,38 @@ SHORT = {"chains": 2, "warmup": 30, "draws": 6, "thin": 2, "progress": False, "r
 @pytest.fixture
 def early_looks(monkeypatch):
     """A first look after 16 draws 2 steps apart, and a budget of 200 steps beyond warm-up."""
-    monkeypatch.setattr("pyrogrove.estimators.image_budget._FIRST_STEPS", 32)
-    monkeypatch.setattr("pyrogrove.estimators.image_budget._FIRST_DRAWS", 16)
-    monkeypatch.setattr("pyrogrove.estimators.image_model.MOST_STEPS", 200)
+    monkeypatch.setattr("pyrogrove.fitting.run_length._FIRST_STEPS", 32)
+    monkeypatch.setattr("pyrogrove.fitting.run_length._FIRST_DRAWS", 16)
+    monkeypatch.setattr("pyrogrove.fitting.run_length.MOST_STEPS", 200)
 
 
 def steps_of(model):
-    return model._ending.warmup + model._ending.thin * model.draws_.sizes["draw"]
+    return (
+        model.posterior_.final_state.warmup + model.posterior_.final_state.thin * model.draws_.sizes["draw"]
+    )
 
 
 def test_a_default_fit_goes_on_until_it_has_converged_and_says_for_what(monkeypatch, capsys):
-    monkeypatch.setattr("pyrogrove.estimators.image_budget._FIRST_STEPS", 200)
+    monkeypatch.setattr("pyrogrove.fitting.run_length._FIRST_STEPS", 200)
     with warnings.catch_warnings(action="error", category=ConvergenceWarning):
         model = STGPRegressor(warmup=500, random_state=0).fit(X, Y, AGE)
     table = model.diagnostics()
     assert table["r_hat"].max() <= 1.05 and table["ess_bulk"].min() >= 100
     assert 500 + 200 < steps_of(model) < 20_000 and 200 < model.draws_.sizes["draw"] <= 400
     shown = capsys.readouterr().err
-    assert "of 100 effective draws); at most 120,500 steps" in shown and "converged" in shown
+    assert "of 100); at most 120,500 steps" in shown and "converged" in shown
 
 
 def test_it_gives_up_at_its_budget_and_warns(early_looks):
     with pytest.warns(ConvergenceWarning, match="extend"):
         model = SVNNRegressor(**SHORT | {"draws": None, "thin": None}).fit(X, Y)
-    assert (model._ending.thin, model.draws_.sizes["draw"]) == (8, 24)
+    assert (model.posterior_.final_state.thin, model.draws_.sizes["draw"]) == (8, 24)
 
 
 def test_the_earlier_half_counts_as_warm_up_if_the_later_would_do_alone(early_looks, monkeypatch):
     whole = STGPClassifier(**SHORT | {"draws": 16}).fit(X, Y > 0)
     monkeypatch.setattr(
-        ImageRun, "waiting_for", lambda _, run: "a late chain" * (run.draws.sizes["draw"] > 8)
+        ImageSampler, "waiting_for", lambda _, run: "a late chain" * (run.draws.sizes["draw"] > 8)
     )
     model = STGPClassifier(**SHORT | {"draws": None, "thin": None}).fit(X, Y > 0)
     np.testing.assert_array_equal(model.draws_["coefficients"], whole.draws_["coefficients"][:, 8:])
@@ -76,7 +78,7 @@ def test_counts_that_are_given_are_obeyed(given, steps, capsys):
 
 def test_a_stopped_default_fit_resumes_to_the_same_draws(early_looks, monkeypatch, tmp_path):
     model = SVNNRegressor(**SHORT | {"draws": None, "thin": None})
-    whole, looks, judge = model.fit(X, Y).draws_, [], ImageRun.waiting_for
+    whole, looks, judge = model.fit(X, Y).draws_, [], ImageSampler.waiting_for
 
     def interrupted(*arguments):
         looks.append(1)
@@ -84,7 +86,7 @@ def test_a_stopped_default_fit_resumes_to_the_same_draws(early_looks, monkeypatc
             raise KeyboardInterrupt
         return judge(*arguments)
 
-    monkeypatch.setattr(ImageRun, "waiting_for", interrupted)
+    monkeypatch.setattr(ImageSampler, "waiting_for", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(checkpoint=tmp_path / "run.pt").fit(X, Y)
     assert model.fit(X, Y).draws_.equals(whole) and len(looks) < 26
@@ -106,7 +108,7 @@ def test_extending_gives_the_draws_of_one_longer_run_also_after_loading(model, t
     assert model.extend(X, y, AGE, draws=9) is model and model.draws_.equals(extended.draws_)
     model.set_params(draws=15).fit(X, y, AGE)
     assert extended.draws_.equals(model.draws_) and extended.diagnostics().equals(model.diagnostics())
-    assert extended._fit.sample_stats.equals(model._fit.sample_stats)
+    assert extended.posterior_.fit.sample_stats.equals(model.posterior_.fit.sample_stats)
     np.testing.assert_array_equal(extended.inclusion_probability_, model.inclusion_probability_)
 
 

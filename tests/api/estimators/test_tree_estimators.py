@@ -14,7 +14,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
 
 import pyrogrove as pg
-from pyrogrove.estimators.published_trees import fit_cart
+from pyrogrove.inference.tables.published import fit_cart
 from pyrogrove.models.trees.forest import Forest
 
 SHORT = {"n_trees": 20, "sweeps": 300, "folds": 3, "random_state": 0}

@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pyrogrove
 from pyrogrove import load
-from pyrogrove.inference.stack.gaussian_process import GaussianProcess
 from pyrogrove.models.pooling import pooled
+from pyrogrove.models.tables.gaussian_process import GaussianProcess
 from pyrogrove.models.trees.forest import Forest
 from pyrogrove.storage.records import instances
 
@@ -118,8 +118,8 @@ def test_with_its_private_part_a_model_is_whole(saved):
     again = load(path)
     for found, expected in zip(answers(again, X), answers(model, X), strict=True):
         assert_array_equal(found, expected)
-    assert_array_equal(again._fit.log_likelihood(), model._fit.log_likelihood())
-    assert again.patients_ == model.patients_ and again._odd_rows == model._odd_rows
+    assert_array_equal(again.posterior_.fit.log_likelihood(), model.posterior_.fit.log_likelihood())
+    assert again.patients_ == model.patients_ and again.masker_.odd_rows == model.masker_.odd_rows
 
 
 def test_alone_it_answers_the_same_and_takes_a_person_for_a_new_one(saved):
@@ -171,10 +171,10 @@ def test_what_needs_the_private_part_says_so(saved, tmp_path):
 def test_no_tree_has_a_leaf_for_one_row_and_no_kernel_lies_on_one(saved):
     model, path, X, _ = saved
     alone = load(path, private=False)
-    stages = getattr(alone, "_pipeline", None) or getattr(alone, "_trees", None)
+    stages = getattr(alone.model_, "stages", ())
     if not (forests := list(instances(stages, Forest))):
         pytest.skip("it has no trees")
-    x, first = model._encoding.apply(X), getattr(stages, "stages", [stages])[0]
+    x, first = model.masker_.encoding.apply(X), stages[0]
     x = first.features.apply(x) if hasattr(first, "features") else x
     for forest in forests:
         numbered = np.arange(len(forest.value), dtype=float)[:, None]
@@ -266,10 +266,10 @@ def test_large_draws_take_under_a_byte_a_number_and_come_back_the_same(tmp_path)
 def test_saving_a_released_model_again_separates_it(path, tmp_path):
     model = load(path)
     alone = load(model.save(tmp_path / "model.nc"), private=False)
-    assert not len(alone._fit.observed) and "observation" not in alone._fit.posterior.dims
+    assert not len(alone.posterior_.fit.observed) and "observation" not in alone.posterior_.fit.posterior.dims
     if not hasattr(model, "space_"):  # these images have as many voxels as rows
         arrays, _ = contents(tmp_path / "model.nc")
-        assert not [name for name, x in arrays.items() if x.ndim == 2 and len(x) == model._fit.rows]
+        assert not [name for name, x in arrays.items() if x.ndim == 2 and len(x) == model.posterior_.fit.rows]
     if type(model).__name__ in ("BNTRegressor", "BNTClassifier"):
         with pytest.raises(ValueError, match="fit it again"):
             alone.predict(pd.DataFrame({"age": [0.0], "site": ["north"], "ward": [0]}))

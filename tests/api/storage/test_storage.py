@@ -46,7 +46,7 @@ def test_a_reloaded_model_is_the_same(tmp_path, name):
     again = load(model.save(tmp_path / "model.nc"))
     assert type(again) is type(model) and clone(again).get_params() == model.get_params()
     assert_array_equal(answers(again), answers(model))
-    xr.testing.assert_identical(again._fit.posterior, model._fit.posterior)
+    xr.testing.assert_identical(again.posterior_.fit.posterior, model.posterior_.fit.posterior)
     for attribute in ("classes_", "feature_names_in_", "inclusion_probability_"):
         assert_array_equal(getattr(again, attribute, None), getattr(model, attribute, None), strict=True)
 
@@ -69,15 +69,15 @@ def test_arviz_opens_the_file(tmp_path, name):
 
     model = fitted(name)
     data = arviz.from_netcdf(model.save(tmp_path / "model.nc").with_suffix(".private.nc"))
-    xr.testing.assert_equal(xr.Dataset(dict(data.posterior.data_vars)), model._fit.posterior)
-    assert_array_equal(data.log_likelihood["y"], model._fit.log_likelihood())
+    xr.testing.assert_equal(xr.Dataset(dict(data.posterior.data_vars)), model.posterior_.fit.posterior)
+    assert_array_equal(data.log_likelihood["y"], model.posterior_.fit.log_likelihood())
     assert np.isfinite(arviz.ess(data, var_names=["fitted"])["fitted"]).all()
 
 
 def test_the_file_holds_draws_once_and_no_subjects_image(tmp_path):
     model = fitted("SVNNRegressor")
     raw = model.save(tmp_path / "model.nc").read_bytes() + (tmp_path / "model.private.nc").read_bytes()
-    for draws in (model._fit.posterior["fitted"], model.draws_["coefficients"]):
+    for draws in (model.posterior_.fit.posterior["fitted"], model.draws_["coefficients"]):
         assert raw.count(draws.to_numpy().tobytes()) == 1
     held = []
     with h5py.File(tmp_path / "model.nc") as saved:

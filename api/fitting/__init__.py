@@ -1,0 +1,1 @@
+"""The way from a masker's arrays to a posterior: build the model, sample it, and summarise its draws."""

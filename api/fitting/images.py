@@ -1,0 +1,274 @@
+"""The way from an image study to its posterior: bind the model to a target, sample it, and summarise the draws."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import xarray as xr
+
+from pyrogrove.analysis import messages
+from pyrogrove.analysis.effects import (
+    Slopes,
+    for_new_rows,
+    identified,
+    summarise,
+    summary_and_slopes,
+    with_contributions,
+)
+from pyrogrove.analysis.explanations.debiasing import TrainingInputs
+from pyrogrove.analysis.posterior.diagnostics import diagnose, furthest_behind
+from pyrogrove.analysis.posterior.fit import Fit
+from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
+from pyrogrove.analysis.selection.resolution import MissedDetail, missed_detail
+from pyrogrove.fitting.image_models import build_model
+from pyrogrove.fitting.noise import with_varying_noise
+from pyrogrove.fitting.run_length import check_memory, choose_batch_size, plan_run
+from pyrogrove.inference.backend import Backend
+from pyrogrove.inference.devices import resolve_device
+from pyrogrove.inference.loop import Loop
+from pyrogrove.inference.runs import Run, label
+from pyrogrove.inference.sampling import resolve_backend
+from pyrogrove.inference.targets import MarginalTarget, ModelTarget, NonCentredTarget, gradient_error
+from pyrogrove.inputs.images import ImageStudy
+from pyrogrove.models.likelihoods.outcome import Summary
+from pyrogrove.models.sites import site_sizes, split_sites
+from pyrogrove.models.spatial.coarsening import NO_VOXELS
+from pyrogrove.models.svnn.marginal import has_marginal
+from pyrogrove.models.svnn.model import SVNN
+from pyrogrove.models.svnn.noncentred import working_response_for
+from pyrogrove.posteriors.images import ImagePosterior
+from pyrogrove.utils.findings import Finding, warn
+from pyrogrove.utils.workers import one_thread
+
+_PRIOR_DRAWS = 100
+_REFINEMENTS = 3  # of the sampling grid, at most
+_MOST_DEVICE_ERROR = 1e-3
+_MONITORED = (
+    "covariate_effect",
+    "length_scale",
+    "prior_inclusion",
+    "diffuse_scale",
+    "group_deviation",
+    "image_contribution",
+)
+
+
+def fit_images(study: ImageStudy, settings: Any, draw_seed: Callable[[], int | None]) -> ImagePosterior:
+    """Sample, and sample again on a finer grid for as long as the residuals show detail that the grid cannot hold.
+
+    `settings` has an image estimator's parameters.
+    """
+    checkpoints = [settings.checkpoint] + [
+        settings.checkpoint and Path(f"{settings.checkpoint}.{turn + 1}").expanduser()
+        for turn in range(_REFINEMENTS)
+    ]
+    fine = NO_VOXELS
+    for turn, checkpoint in enumerate(checkpoints):
+        sampler = ImageSampler.for_study(study, settings, fine)
+        backend = resolve_backend(settings.inference)
+        length, until = plan_run(settings, backend, sampler.model, sampler.target, sampler.waiting_for)
+        with one_thread():
+            run = Loop(sampler.target, backend, settings.progress, checkpoint).start(
+                settings.chains, length, draw_seed(), until
+            )
+        with _checkpoint_on_interrupt(run):
+            missed = sampler.missed_detail(run)
+        if missed is None or turn == _REFINEMENTS:
+            break
+        fine = missed.voxels
+    for path in filter(None, checkpoints[1 : turn + 1]):
+        path.unlink(missing_ok=True)
+    with _checkpoint_on_interrupt(run):
+        return sampler.posterior(run, missed)
+
+
+def extend_chains(
+    before: ImagePosterior, study: ImageStudy, draws: int, settings: Any, checkpoint: Any
+) -> ImagePosterior:
+    """Add so many `draws` to each chain, on the same grid."""
+    state, chains = before.final_state, before.draws.sizes["chain"]
+    assert state is not None
+    with one_thread():
+        _check_same_data(before, study)
+        sampler = ImageSampler(replace(study, outcome=before.outcome), before.model, before.rule)
+        sampler.bind(state.backend, state.batch_size, settings.device, chains)
+        sampler.target.batch_size = state.batch_size  # it has been evened out once already
+        check_memory(before.model, sampler.target, chains, before.draws.sizes["draw"] + draws)
+        loop = Loop(sampler.target, state.backend, settings.progress, checkpoint)
+        run = loop.extend(state, before.draws, before.fit.sample_stats, draws)
+    with _checkpoint_on_interrupt(run):
+        return sampler.posterior(run, sampler.missed_detail(run))
+
+
+@contextmanager
+def _checkpoint_on_interrupt(run: Run) -> Iterator[None]:
+    """Work on the draws on one thread. If the user interrupts that, the draws are kept in the checkpoint."""
+    try:
+        with one_thread():
+            yield
+    except KeyboardInterrupt as interrupt:
+        run._rescue(interrupt)
+        raise
+
+
+def _check_same_data(before: ImagePosterior, study: ImageStudy) -> None:
+    """The fitted values of the last draws show whether these are the images of the fit."""
+    given, fitted = study.outcome, before.outcome
+    advice = "`extend` needs the rows that were fitted, in the same order."
+    if len(given.observed) != len(fitted.observed):
+        raise ValueError(
+            f"X has {len(given.observed)} rows, and the fit had {len(fitted.observed)}. {advice}"
+        )
+    same_classes = np.array_equal(np.asarray(given.classes), np.asarray(fitted.classes))
+    if not (same_classes and np.array_equal(given.observed, fitted.observed)):
+        raise ValueError(f"y is not the outcome of the fit. {advice}")
+    found = summarise(before.model, fitted, before.draws.isel(draw=[-1]), study.inputs)["fitted"]
+    kept = before.fit.posterior["fitted"].isel(draw=-1).to_numpy()
+    if not np.allclose(found, kept, rtol=1e-6, atol=1e-3 * kept.std()):
+        raise ValueError(f"The images or covariates are not those of the fit. {advice}")
+
+
+class _Summaries(NamedTuple):
+    """The draws of a run, reduced to what later needs no images."""
+
+    fit: Fit
+    slopes: Slopes
+    maps: Maps
+
+
+@dataclass(eq=False)
+class ImageSampler:
+    """A `model` with its `study`. Once `bind` has set the `target`, it judges and summarises runs of that target."""
+
+    study: ImageStudy
+    model: SVNN
+    rule: EffectRule
+    target: ModelTarget = field(init=False)
+    _problems: tuple[Finding, ...] = ()
+    _latest: tuple[bytes, _Summaries] | None = None
+
+    @classmethod
+    def for_study(cls, study: ImageStudy, settings: Any, fine: np.ndarray = NO_VOXELS) -> "ImageSampler":
+        """Build the model that the `settings` describe, with a node of its grid at each of the `fine` voxels."""
+        batch_size = choose_batch_size(settings, study)
+        with one_thread():
+            model, outcome = build_model(study, settings, fine, batch_size)
+            sampler = cls(replace(study, outcome=outcome), model, EffectRule())
+            sampler.bind(resolve_backend(settings.inference), batch_size, settings.device, settings.chains)
+        return sampler
+
+    def bind(self, backend: Backend, batch_size: int | None, device: str, chains: int) -> None:
+        """Set the target that suits the back end. On a GPU, one of its gradients is checked against the CPU's."""
+        prior, y = self.model.prior, torch.tensor(self.study.outcome.coded, dtype=torch.float32)
+        inputs = [prior.pool(self.study.inputs[0]), *self.study.inputs[1:]]
+        exact = batch_size is None or batch_size >= len(y)
+        # A step size that the user has fixed is meant for the model as it is written.
+        tuned = backend.markov and getattr(backend, "step_size", None) is None
+        if exact and tuned and has_marginal(self.model):
+            self.target = MarginalTarget(self.model, inputs, y)
+        elif exact and tuned and working_response_for(self.model, y) is not None:
+            self.target = NonCentredTarget(self.model, inputs, y)
+        else:
+            self.target = ModelTarget(self.model, inputs, y, batch_size)
+        # A GPU holds the images, and autograd's copies of every chain's field.
+        where = resolve_device(device, inputs[0].values.nbytes + 32 * chains * prior.units * prior.nodes)
+        if where.type != "cpu":
+            reference, self.target = self.target, self.target.to(where)
+            if not (error := gradient_error(self.target, reference)) <= _MOST_DEVICE_ERROR:
+                self._problems = (messages.device_differs(error),)
+                warn(self._problems[0], RuntimeWarning)
+
+    def waiting_for(self, run: Run) -> str:
+        """Say what has not converged. The maps cost most, so they are made only when all else has."""
+        awaited = furthest_behind(diagnose(self._fit(run, self._summary(run.draws))))
+        return awaited or furthest_behind(diagnose(self._summaries(run).fit))
+
+    def missed_detail(self, run: Run) -> MissedDetail | None:
+        """Test the residuals for a signal that is finer than the sampling grid."""
+        grid = self.model.prior.interpolation
+        if grid is None:
+            return None
+        fit, _, maps = self._summaries(run)
+        return missed_detail(fit, maps.inclusion, self.study.inputs[0], grid, self.study.masker.space)
+
+    def posterior(self, run: Run, missed: MissedDetail | None) -> ImagePosterior:
+        study, space = self.study, self.study.masker.space
+        fit, slopes, maps = self._summaries(run)
+        fit, noise = with_varying_noise(fit, self._noise_features())
+        effect = study.outcome.scale * maps.effect / space.voxel_units
+        effect_sd = study.outcome.scale * maps.effect_sd / space.voxel_units
+        strongest = np.abs(effect).argmax(0), np.arange(effect.shape[1])
+        return ImagePosterior(
+            masker=study.masker,
+            model=self.model,
+            fit=fit,
+            prior=self._prior_draws(),
+            noise_by_feature=noise,
+            draws=for_new_rows(self.model, run.draws, study.inputs),
+            slopes=slopes,
+            rule=self.rule,
+            inclusion=space.unmask(maps.inclusion),
+            weight=space.unmask(maps.weight),
+            effect=space.unmask(effect[strongest]),
+            effect_sd=space.unmask(effect_sd[strongest]),
+            class_effect=space.unmask(effect) if len(effect) > 1 else None,
+            missed=() if missed is None else (missed.finding,),
+            final_state=run._ending if run.markov else None,
+            training=TrainingInputs.of(self.model, *study.inputs),
+        )
+
+    def _noise_features(self) -> np.ndarray:
+        """Give the covariates that the noise may follow. Of the terms in lesion volume, its root stands for all."""
+        covariates = self.study.masker.covariates
+        if covariates is None:
+            return self.study.fixed
+        terms = covariates.of_volume
+        return self.study.fixed * ~np.isin(covariates.names, terms[:1] + terms[2:])
+
+    def _summary(self, draws: xr.Dataset) -> Summary:
+        return summarise(self.model, self.study.outcome, draws, self.target.inputs)
+
+    def _summaries(self, run: Run) -> _Summaries:
+        """The last convergence check has made these already, so the latest are kept."""
+        key = run.draws["output_scale_z"].to_numpy().tobytes()
+        if self._latest is not None and self._latest[0] == key:
+            return self._latest[1]
+        model, outcome, masker = self.model, self.study.outcome, self.study.masker
+        summary, slopes = summary_and_slopes(model, outcome, run.draws, self.target.inputs)
+        maps = summarise_maps(
+            model, run.draws, slopes, masker.space, masker.varying, self.rule, str(self.target.device)
+        )
+        agreement = {"inclusion_agreement": maps.agreement} if run.draws.sizes["chain"] > 1 else {}
+        fit = self._fit(run, summary)
+        fit = replace(
+            fit,
+            posterior=with_contributions(fit.posterior, model, outcome, run.draws, self.target.inputs[0]),
+            sample_stats=run.stats.assign_attrs(agreement),
+            problems=(
+                *self._problems,
+                *(messages.dead_chain(chain, run.markov) for chain in maps.dead_chains),
+            ),
+        )
+        self._latest = key, _Summaries(fit, slopes, maps)
+        return self._latest[1]
+
+    def _prior_draws(self) -> xr.Dataset:
+        sites, generator = self.model.sites, torch.Generator().manual_seed(0)
+        flat = torch.randn(
+            (1, _PRIOR_DRAWS, sum(site_sizes(sites))), generator=generator, dtype=self.target.dtype
+        )
+        draws = label(sites, split_sites(flat, sites))
+        return identified(
+            self.model, self.study.outcome, self.study.masker.covariates, draws, self._summary(draws)
+        )
+
+    def _fit(self, run: Run, summary: Summary) -> Fit:
+        outcome, masker = self.study.outcome, self.study.masker
+        posterior = identified(self.model, outcome, masker.covariates, run.draws, summary)
+        if masker.space.image_names:
+            posterior = posterior.assign_coords(image=list(masker.space.image_names))
+        return Fit(outcome, posterior, run.stats, run.backend, run.markov, _MONITORED, extendable=run.markov)

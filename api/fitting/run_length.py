@@ -1,0 +1,90 @@
+"""The length and the minibatches of an image fit, which follow from its settings and the size of its data."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pyrogrove.inference.backend import Backend, Length
+from pyrogrove.inference.loop import Until
+from pyrogrove.inference.runs import Run
+from pyrogrove.inference.sampling import resolve_length
+from pyrogrove.inference.targets import Target
+from pyrogrove.inputs.images import ImageStudy
+from pyrogrove.models.svnn.model import SVNN
+from pyrogrove.utils.memory import available_memory
+from pyrogrove.utils.settings import check_counts
+
+#: Unless `draws` is given, the stored draws stay within this many bytes, down to `_FEWEST_DRAWS` a chain.
+_DRAW_BYTES, _FEWEST_DRAWS = 192 * 2**20, 25
+#: A default fit first checks convergence this many steps after warm-up, and gives up at `MOST_STEPS` in all.
+_FIRST_STEPS, MOST_STEPS = 3400, 120_000
+#: By then it has this many draws a chain, or down to the second number where twice as many would be large.
+_FIRST_DRAWS, _FEWEST_FIRST_DRAWS = 200, 50
+_MOST_ROWS_AT_ONCE = 20_000
+
+
+def choose_batch_size(settings: Any, study: ImageStudy) -> int | None:
+    """Exact gradients allow far longer steps, so by default minibatches are for very many rows, or rows on disk."""
+    if settings.batch_size is not None:
+        check_counts(1, batch_size=settings.batch_size)
+    if settings.batch_size is not None or settings.inference != "auto":
+        return settings.batch_size
+    if study.on_disk and study.inputs[0].values.nbytes > 0.6 * available_memory():
+        return 128
+    return 2048 if len(study.inputs[0]) > _MOST_ROWS_AT_ONCE else None
+
+
+def plan_run(
+    settings: Any, backend: Backend, model: SVNN, target: Target, waiting_for: Callable[[Run], str]
+) -> tuple[Length, Until | None]:
+    """A default fit runs until it has converged. Any other has the counts that were given, or its back end's."""
+    chains, warmup, draws, thin = settings.chains, settings.warmup, settings.draws, settings.thin
+    length, until = resolve_length(backend, chains, warmup, draws, thin), None
+    automatic = settings.inference == "auto" and thin is None
+    if automatic and warmup is None:
+        length = automatic_length(length, target.rows)
+    if automatic and draws is None:
+        length, until = (
+            first_length(length.warmup, target, chains),
+            Until(waiting_for, MOST_STEPS + (warmup or 0)),
+        )
+    elif draws is None:
+        length = _bounded_length(length, backend, target, chains, keep_thin=thin is not None)
+    check_memory(model, target, chains, length.draws * (1 if until is None else 4))
+    return length, until
+
+
+def automatic_length(length: Length, rows: int) -> Length:
+    """Fewer rows make a gentler posterior, which allows longer steps and so needs fewer."""
+    share = float(np.clip(math.sqrt(rows / 200), 0.7, 1))
+    return Length(round(length.warmup * share), length.draws, round(length.thin * share))
+
+
+def _bounded_length(length: Length, backend: Backend, target: Target, chains: int, keep_thin: bool) -> Length:
+    """Keep fewer draws where they would be large, and thin them further so that the chains are as long."""
+    draws = min(length.draws, max(_FEWEST_DRAWS, _DRAW_BYTES // (4 * chains * target.recorded_size)))
+    thin = length.thin if keep_thin or not backend.markov else math.ceil(length.thin * length.draws / draws)
+    return Length(length.warmup, draws, thin)
+
+
+def first_length(warmup: int, target: Target, chains: int) -> Length:
+    """Give the length at which a fit that runs until it has converged is first checked."""
+    draws = int(
+        np.clip(_DRAW_BYTES // (8 * chains * target.recorded_size), _FEWEST_FIRST_DRAWS, _FIRST_DRAWS)
+    )
+    return Length(warmup, draws, max(1, round(_FIRST_STEPS / draws)))
+
+
+def check_memory(model: SVNN, target: Target, chains: int, draws: int) -> None:
+    """Refuse a fit whose draws and working arrays, beside the images, cannot be held."""
+    stored = chains * draws * (target.recorded_size + 4 * target.rows * model.likelihood.outputs)
+    working = 16 * chains * target.size + 6 * model.prior.units * (
+        model.prior.nodes + chains * target.batch_size
+    )
+    if (needed := 4 * (stored + working)) > (free := available_memory()):
+        raise MemoryError(
+            f"This fit needs about {needed / 1e9:.3g} GB beside its images, and {free / 1e9:.3g} GB are free. "
+            "Use fewer `draws`, `chains` or `hidden_units`, a longer `length_scale`, or a larger `voxel_mm`."
+        )

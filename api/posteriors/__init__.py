@@ -1,0 +1,1 @@
+"""The posteriors that estimators hold. They give every answer of a fitted model."""

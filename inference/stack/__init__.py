@@ -1,1 +1,0 @@
-"""Neural trees: tree stages, and the pipeline in which they feed a network."""

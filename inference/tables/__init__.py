@@ -1,0 +1,1 @@
+"""How the models of tables are fitted: Bayesian trees, networks, neural trees and feature selection."""

@@ -1,0 +1,1 @@
+"""Fitted models of tables: trees, networks and neural trees, which predict from encoded rows."""
