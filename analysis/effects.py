@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, label_draws
 from pyrogrove.analysis.posterior.groups import with_groups
-from pyrogrove.datasets.tables.covariates import Covariates
+from pyrogrove.datasets.features.covariates import Covariates
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.spatial.diffuse import Diffuse
 from pyrogrove.models.spatial.images import Images

@@ -147,22 +147,6 @@ def refined_grid(count: int, noun: str) -> str:
 
 
 @finding
-def coarse_grid(nodes: int, steps: tuple[int, ...]) -> str:
-    return (
-        f"The weights are sampled at {nodes:,} nodes, {' × '.join(map(str, steps))} voxels apart, and interpolated "
-        "between them. This matches the finest detail that their prior allows."
-    )
-
-
-@finding
-def coarse_mesh(nodes: int) -> str:
-    return (
-        f"The weights are sampled at {nodes:,} evenly spread nodes, and interpolated between them along the surface. "
-        "This matches the finest detail that their prior allows."
-    )
-
-
-@finding
 def fine_signal(place: tuple[float, ...], unit: str, score: float) -> str:
     return (
         f"At ({', '.join(f'{x:g}' for x in place)}), {unit}, the residuals are associated with finer detail than the "

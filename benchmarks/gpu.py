@@ -16,6 +16,7 @@ from harness import SHORT_CHAINS, options
 import pyrogrove
 from pyrogrove.analysis.selection.fdr import fdp_and_power
 from pyrogrove.datasets.simulation import plant_outcome, simulate_regions
+from pyrogrove.fitting.images import ImageSampler
 from pyrogrove.inference import SGHMC
 from pyrogrove.inference.replay import replay_of
 from pyrogrove.inference.targets import gradient_error
@@ -50,7 +51,8 @@ def brain(quick):
 
 def steps(args):
     X, y, mask, _ = brain(args.quick)
-    target = pyrogrove.SVNNRegressor(hidden_units=32, mask=mask, device="cpu")._prepare(X, y, None).target
+    model = pyrogrove.SVNNRegressor(hidden_units=32, mask=mask, device="cpu")
+    target = ImageSampler.for_study(model._read_study(X, y, None), model).target
     on_device, sampler = target.to(torch.device(DEVICE)), SGHMC()
     yield "gradient: error against the CPU's", gradient_error(on_device, target)
     generator = torch.Generator(DEVICE).manual_seed(0)

@@ -72,7 +72,9 @@ def fit_summary(model, *data):
 
 def steps_run(model):
     """The steps that each chain of a fitted image model made, with its warm-up."""
-    return model._ending.warmup + model._ending.thin * model.draws_.sizes["draw"]
+    return (
+        model.posterior_.final_state.warmup + model.posterior_.final_state.thin * model.draws_.sizes["draw"]
+    )
 
 
 def cpu_seconds(function, *arguments, **keywords):

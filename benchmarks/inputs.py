@@ -18,9 +18,10 @@ from real_studies import emotion_study, stroke_study
 
 from pyrogrove import BNTRegressor, SVNNClassifier, SVNNRegressor
 from pyrogrove.datasets import load_haxby_slice, load_mnist, read_study, simulate_planted, simulate_regions
-from pyrogrove.datasets.images.stacks import stack_images
-from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.estimators import image_model, tabular
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.maskers.stacks import stack_images
+from pyrogrove.inputs import images as image_inputs
+from pyrogrove.inputs import tables as table_inputs
 from pyrogrove.utils.findings import Finding
 from pyrogrove.validation.cases import Cases
 
@@ -129,8 +130,8 @@ def cost(args):
 
         return run
 
-    image_model.check_study = timed(image_model.check_study)
-    tabular.check_table_rows = timed(tabular.check_table_rows)
+    image_inputs.check_study = timed(image_inputs.check_study)
+    table_inputs.check_features = timed(table_inputs.check_features)
     study = stroke_study()
     power = pd.read_csv(data_path("tabular/power.csv"))
     small = simulate_regions(random_state=0)

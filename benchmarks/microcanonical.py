@@ -17,6 +17,7 @@ from harness import main, show
 from real_studies import stroke_study
 
 from pyrogrove import SVNNRegressor
+from pyrogrove.fitting.images import ImageSampler
 from pyrogrove.inference import SGHMC
 from pyrogrove.inference.runs import label
 from pyrogrove.utils.workers import one_thread
@@ -81,7 +82,7 @@ def judged(work, positions, generator):
     start = time.process_time()
     kept = torch.stack([work.target.recorded(x, generator) for x in positions], dim=1)
     seconds, draws = time.process_time() - start, label(work.target.axes, work.target.constrain(kept))
-    density = work.outcome.log_density(work.summary(draws)).sum(1).reshape(CHAINS, -1)
+    density = work.study.outcome.log_density(work._summary(draws)).sum(1).reshape(CHAINS, -1)
     found = {"log_likelihood": density} | {
         name: draws[f"{name}_z"].values for name in ("length_scale", "inclusion")
     }
@@ -92,7 +93,8 @@ def judged(work, positions, generator):
 
 def stroke(args):
     study, generator = stroke_study(), torch.Generator().manual_seed(0)
-    work = SVNNRegressor(voxel_mm=12 if args.quick else 4, device="cpu")._prepare(study.X, study.y, None)
+    model = SVNNRegressor(voxel_mm=12 if args.quick else 4, device="cpu")
+    work = ImageSampler.for_study(model._read_study(study.X, study.y, None), model)
     target, warmup, thin = work.target, SGHMC.default_length.warmup, 2 if args.quick else 30
     with one_thread():
         state = SGHMC().start(target, target.initial(CHAINS, generator), generator)

@@ -13,7 +13,7 @@ from scipy import stats
 
 from pyrogrove import SVNNClassifier, SVNNRegressor
 from pyrogrove.datasets.images.atlases import read_atlas
-from pyrogrove.datasets.images.reading import learn_images
+from pyrogrove.datasets.maskers.reading import learn_images
 from pyrogrove.datasets.simulation import smooth_noise
 
 FAMILIES = ("gaussian", "binary", "ordinal")

@@ -29,9 +29,9 @@ def problem(inputs, outcome, rng):
 def log_score(model, X, y):
     """The mean log score. A whole number that is no level of an ordinal fit shares the nearest one's probability."""
     if not hasattr(model, "predict_proba"):
-        return model._log_scores(X, y).mean()
+        return model.posterior_.log_scores(X, y).mean()
     nearest = np.abs(np.arange(y.max() + 1)[:, None] - model.levels_).argmin(1)
-    return (model._log_scores(X, y) - np.log(np.bincount(nearest)[nearest[y.astype(int)]])).mean()
+    return (model.posterior_.log_scores(X, y) - np.log(np.bincount(nearest)[nearest[y.astype(int)]])).mean()
 
 
 @cached

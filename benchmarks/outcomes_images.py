@@ -13,8 +13,8 @@ from sklearn.model_selection import KFold
 
 from pyrogrove import SVNNClassifier, SVNNRegressor
 from pyrogrove.analysis.selection.fdr import size_ratios
-from pyrogrove.datasets.images.reading import learn_images, read_training_images
-from pyrogrove.datasets.images.stacks import stack_images
+from pyrogrove.datasets.maskers.reading import learn_images, read_training_images
+from pyrogrove.datasets.maskers.stacks import stack_images
 from pyrogrove.datasets.simulation import smooth_noise
 
 SIDE = 20
@@ -32,7 +32,10 @@ def stroke_data(outcome, voxel_mm):
 
 def as_levels(model, X, covariates, y, top):
     """A Gaussian's log probability of each whole number, with its tails added to the scale's ends."""
-    means, noise = model.predict_draws(X, covariates), model._fit.posterior["noise"].to_numpy().reshape(-1, 1)
+    means, noise = (
+        model.predict_draws(X, covariates),
+        model.posterior_.fit.posterior["noise"].to_numpy().reshape(-1, 1),
+    )
     low, high = np.where(y > 0, y - 0.5, -np.inf), np.where(y < top, y + 0.5, np.inf)
     return np.log((special.ndtr((means - low) / noise) - special.ndtr((means - high) / noise)).mean(0))
 
@@ -131,7 +134,9 @@ def cohort_run(random, seed, settings, n=1855, sites=21):
     with warnings.catch_warnings(action="ignore"):
         ratios = size_ratios(labels := model.find_regions(0.05).labels, region.astype(int))
     counts = {"reported": len(ratios), "false": np.sum(~np.isfinite(ratios)), "found": labels[region].any()}
-    shares = model._fit.posterior["group_share"].mean(("chain", "draw")).to_series() if random else {}
+    shares = (
+        model.posterior_.fit.posterior["group_share"].mean(("chain", "draw")).to_series() if random else {}
+    )
     return counts | facts | dict(shares)
 
 

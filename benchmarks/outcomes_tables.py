@@ -95,7 +95,7 @@ def survival_fold(name, method, fold):
         peer, x = CoxPHSurvivalAnalysis(1e-4) if method == "Cox" else forest, dummies(X, train)
         return {"concordance": concordance(signed, -peer.fit(x[train], y[train]).predict(x[test]))}
     facts, new = fit_summary(model := ours(method, family="survival"), X.iloc[train], y[train]), X.iloc[test]
-    log_scores, interval = model._log_scores(new, signed), model.predict_interval(new)
+    log_scores, interval = model.posterior_.log_scores(new, signed), model.predict_interval(new)
     return facts | {
         "concordance": model.score(new, y[test]),
         "coverage": covered(signed, interval, log_scores, 0.9).mean(),
@@ -141,7 +141,7 @@ def count_fold(name, method, fold):
         count_scores(y[test], model.predict(new := X.iloc[test]), shape)
         | facts
         | {
-            "log score": model._log_scores(new, y[test].astype(float)).mean(),
+            "log score": model.posterior_.log_scores(new, y[test].astype(float)).mean(),
             "coverage": inside(model.predict_interval(new), y[test]).mean(),
             "Gaussian's seconds": timed_fit(ours(method), X.iloc[train], y[train]),
         }

@@ -9,8 +9,8 @@ from real_studies import stroke_study
 from scipy import ndimage, stats
 
 from pyrogrove.datasets import Space
-from pyrogrove.datasets.images.reading import read_training_images
-from pyrogrove.datasets.images.stacks import stack_images
+from pyrogrove.datasets.maskers.reading import read_training_images
+from pyrogrove.datasets.maskers.stacks import stack_images
 from pyrogrove.datasets.simulation import smooth_noise
 
 R2 = 0.4

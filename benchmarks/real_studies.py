@@ -23,8 +23,8 @@ from sklearn.svm import SVC, SVR
 
 from pyrogrove import SVNNClassifier, SVNNRegressor
 from pyrogrove.datasets import find_soop, load_haxby_slice, load_subcortex, load_tract_profiles, read_study
-from pyrogrove.datasets.images.reading import learn_images, read_images
-from pyrogrove.datasets.images.stacks import stack_images
+from pyrogrove.datasets.maskers.reading import learn_images, read_images
+from pyrogrove.datasets.maskers.stacks import stack_images
 
 OURS, LINEAR, SVM, DECODER = METHODS = "SV-NN", "ridge or logistic", "RBF SVM", "Decoder"
 
@@ -133,7 +133,7 @@ def ours(study, train, test, settings):
     X, y = study.X[test], study.y[test]
     if study.measure == "R²":
         low, high = model.predict_interval(X, new).T
-        found |= {"coverage": (low <= y) & (y <= high), "log score": model._log_scores(X, y, new)}
+        found |= {"coverage": (low <= y) & (y <= high), "log score": model.posterior_.log_scores(X, y, new)}
         found |= {"lowest bound": low, "highest bound": high}
     return found | {
         "predicted": model.predict_proba(X, new)[:, 1] if study.measure == "AUC" else model.predict(X, new)

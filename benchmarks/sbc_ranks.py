@@ -13,7 +13,7 @@ from pyro import poutine
 from pyro.infer import Predictive
 from scipy import stats
 
-from pyrogrove.estimators.image_budget import automatic_length, first_length
+from pyrogrove.fitting.run_length import automatic_length, first_length
 from pyrogrove.inference import SGHMC, sample
 from pyrogrove.inference.targets import MarginalTarget, ModelTarget, NonCentredTarget
 from pyrogrove.inference.trees.chains import sample_trees

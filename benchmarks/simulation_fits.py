@@ -23,7 +23,7 @@ def fit_simulation(estimator, seed, n, settings):
     X, y, X_test, y_test, truth = split(seed, n, continuous)
     model = getattr(pyrogrove, estimator)(random_state=seed, progress=False, **settings)
     result = {"seconds": timed_fit(model, X, y), "truth": truth}
-    if model._ending:  # SVI and MAP run no chains
+    if model.posterior_.final_state:  # SVI and MAP run no chains
         result["steps"] = steps_run(model)
     result |= fdp_and_power(model.select().mask, truth) if settings == {} else {}
     table = model.diagnostics()

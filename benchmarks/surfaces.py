@@ -20,10 +20,10 @@ from pyrogrove import SVNNClassifier, SVNNRegressor, cross_validate
 from pyrogrove.analysis.selection.fdr import fdp_and_power
 from pyrogrove.datasets import load_subcortex
 from pyrogrove.datasets.geometry.spectra import path_lengths
-from pyrogrove.datasets.geometry.surface import Surface
-from pyrogrove.datasets.geometry.surface_maps import cifti_of
 from pyrogrove.datasets.images.meshes import read_mesh
-from pyrogrove.datasets.images.stacks import stack_images, whole_space
+from pyrogrove.datasets.images.surface_maps import cifti_of
+from pyrogrove.datasets.maskers.stacks import stack_images, whole_space
+from pyrogrove.datasets.maskers.surfaces import SurfaceMasker
 from pyrogrove.datasets.public.download import require_local
 from pyrogrove.datasets.simulation import plant_outcome, surface_noise, surface_patch
 
@@ -31,7 +31,7 @@ TRAIN, TEST = 300, 1000
 PATCH = 150  # vertices
 #: A vertex faces a patch, across a sulcus or the midline, if it is so far along the cortex and so near in space.
 FAR_MM, FACING_MM = 10, 6
-CORTEX = Surface(read_mesh("fsaverage5"))
+CORTEX = SurfaceMasker(read_mesh("fsaverage5"))
 LENGTHS = path_lengths(CORTEX.links, CORTEX.positions())
 
 

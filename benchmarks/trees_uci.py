@@ -24,8 +24,8 @@ from threadpoolctl import threadpool_limits
 
 import pyrogrove as pg
 from pyrogrove.datasets.public.uci import load_uci
-from pyrogrove.inference.stack.networks import Networks
-from pyrogrove.inference.stack.published import PLAIN_SCALE, fit_cart
+from pyrogrove.inference.tables.networks import fit_by_evidence
+from pyrogrove.inference.tables.published import PLAIN_SCALE, fit_cart
 from pyrogrove.models import Gaussian
 from pyrogrove.models.scaling import Scaling
 
@@ -41,7 +41,7 @@ def cart(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int) -> Result:
 def bcart(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int) -> Result:
     """One chain of one tree, as in the paper. Its features are those that most draws split on."""
     model = pg.BayesianTreeRegressor(1, chains=1, warmup=250, thin=10, selection_sweeps=0, random_state=seed)
-    used = (model.fit(x, y)._forests.forests[0].split_counts(x.shape[1]) > 0).mean(0) > 0.5
+    used = (model.fit(x, y).model_.stages[0].forests[0].split_counts(x.shape[1]) > 0).mean(0) > 0.5
     return model.predict(new), used.sum(), model.predict_interval(new)
 
 
@@ -50,7 +50,7 @@ def two_units(scale: float | None) -> Callable[..., Result]:
 
     def run(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int) -> Result:
         inputs, outcome, rng = Scaling.min_max(x), Scaling.min_max(y), np.random.default_rng(seed)
-        fit = Networks.by_evidence(
+        fit, _ = fit_by_evidence(
             inputs.apply(x),
             outcome.apply(y),
             Gaussian(),
@@ -60,7 +60,7 @@ def two_units(scale: float | None) -> Callable[..., Result]:
             scales="shared",
             scale=scale,
         )
-        return outcome.undo(fit.expected(inputs.apply(new)).mean(0)), x.shape[1], None
+        return outcome.undo(fit.outputs(inputs.apply(new))[..., 0].mean(0)), x.shape[1], None
 
     return run
 

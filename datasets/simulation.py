@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from pyrogrove.datasets.geometry.surface import Surface
 from pyrogrove.datasets.images.meshes import TEMPLATE, read_mesh
+from pyrogrove.datasets.maskers.surfaces import SurfaceMasker
 
 
 class Simulation(NamedTuple):
@@ -127,7 +127,7 @@ def simulate_planted(
     return Simulation(images, y, (effect != 0) & (r2 > 0))
 
 
-def surface_noise(n: int, surface: Surface, steps: int, rng: np.random.Generator) -> np.ndarray:
+def surface_noise(n: int, surface: SurfaceMasker, steps: int, rng: np.random.Generator) -> np.ndarray:
     """Return Gaussian maps (n, elements) of unit variance, after so many `steps` of averaging with the neighbours."""
     inside = surface.usable
     step = surface.links[inside][:, inside] + sparse.eye_array(inside.sum())
@@ -140,7 +140,7 @@ def surface_noise(n: int, surface: Surface, steps: int, rng: np.random.Generator
     return maps
 
 
-def surface_patch(surface: Surface, size: int, centre: int) -> np.ndarray:
+def surface_patch(surface: SurfaceMasker, size: int, centre: int) -> np.ndarray:
     """Return the mask of the `size` elements that are nearest to `centre`, along the surface."""
     inside = surface.usable
     distance = np.full(len(inside), np.inf)
@@ -167,7 +167,7 @@ def simulate_surface(n: int = 300, *, r2: float = 0.8, random_state: int | None 
     Simulation
         The `images` (n, 20484) with the left hemisphere first, the outcomes `y`, and the patch as `truth`.
     """
-    rng, surface = np.random.default_rng(random_state), Surface(read_mesh(TEMPLATE))
+    rng, surface = np.random.default_rng(random_state), SurfaceMasker(read_mesh(TEMPLATE))
     truth = surface_patch(surface, 150, int(rng.choice(np.flatnonzero(surface.usable))))
     images = surface_noise(n, surface, 6, rng)
     return Simulation(images, plant_outcome(images, truth.astype(float), r2, rng), truth & (r2 > 0))

@@ -71,7 +71,6 @@ class Loop:
         progress: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
         resumable: bool = True,
-        as_finding: Any = None,
     ) -> None:
         self.target, self.backend, self.progress, self.resumable = target, backend, progress, resumable
         self.path = None if checkpoint is None else Path(checkpoint).expanduser()

@@ -48,10 +48,10 @@ class Run:
     markov: bool
     #: Writes the checkpoint, for a caller that is interrupted while it works on the draws.
     _rescue: Callable[[KeyboardInterrupt], None] = field(repr=False, compare=False)
-    _ending: FinalState | None = field(default=None, repr=False, compare=False)
+    _final_state: FinalState | None = field(default=None, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_rescue": None, "_ending": None}
+        return self.__dict__ | {"_rescue": None, "_final_state": None}
 
 
 def label(sites: dict[str, dict[str, int]], values: dict[str, Any]) -> xr.Dataset:

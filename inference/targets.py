@@ -382,7 +382,7 @@ def _on_principal_axes(model: WhitenedModel, inputs: Sequence[Any]) -> WhitenedM
     shape = len(inputs[0]), len(model.diffuse.gains)
     if inputs[0].device.type != "cpu" or not 0 < min(shape) <= _MOST_AXES or math.prod(shape) > _MOST_VALUES:
         return model
-    return replace(model, diffuse=PrincipalAxes.of_path(model.diffuse, inputs))
+    return replace(model, diffuse=PrincipalAxes.of_effect(model.diffuse, inputs))
 
 
 def gradient_error(target: ModelTarget, reference: ModelTarget) -> float:

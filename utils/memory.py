@@ -52,7 +52,7 @@ def scratch_folder() -> Path:
 
 
 @contextmanager
-def writing_in(folder: Path) -> Iterator[None]:
+def scratch_errors(folder: Path) -> Iterator[None]:
     """Add the folder and a remedy to any error in writing a scratch file."""
     try:
         yield
@@ -73,7 +73,7 @@ def allocate(images: int, voxels: int, *, by_voxel: bool) -> np.ndarray:
     if size <= _MOST_MEMORY * available_memory():
         return np.empty((images, voxels), np.float32, order="F" if by_voxel else "C")
     folder = scratch_folder()
-    with writing_in(folder):
+    with scratch_errors(folder):
         free = shutil.disk_usage(folder).free
     if size > free:
         raise MemoryError(
@@ -81,7 +81,7 @@ def allocate(images: int, voxels: int, *, by_voxel: bool) -> np.ndarray:
             f"{folder} has {free / 1e9:.3g} GB free. Use a larger `voxel_mm` or a smaller mask, or set "
             f"{CACHE_VARIABLE} to a folder on a larger disk."
         )
-    with writing_in(folder):
+    with scratch_errors(folder):
         handle, name = tempfile.mkstemp(".voxels", dir=folder)
         try:
             with os.fdopen(handle, "wb") as file:

@@ -37,11 +37,11 @@ class Workers:
     progress: bool = False
 
     def run(self, title: str, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        results = as_they_finish([delayed(_on_one_thread)(task) for task in tasks], self.n_jobs)
+        results = run_parallel([delayed(_on_one_thread)(task) for task in tasks], self.n_jobs)
         return list(tqdm(results, title, len(tasks), leave=False, disable=None) if self.progress else results)
 
 
-def as_they_finish(
+def run_parallel(
     calls: Sequence[Any], n_jobs: int | None, return_as: str = "generator", **options: Any
 ) -> Iterator[Any]:
     """The results of joblib's delayed `calls`. A back end that gives only lists gets a round of them at a time."""

@@ -13,9 +13,9 @@ from scipy import sparse
 from pyrogrove.analysis.effects import Slopes, projections
 from pyrogrove.analysis.explanations.debiasing import TrainingInputs, corrections, field_root
 from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.features.covariates import Covariates
 from pyrogrove.datasets.images.atlases import read_atlas
-from pyrogrove.datasets.tables.covariates import Covariates
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.likelihoods.outcome import central
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.svnn.model import SVNN
@@ -116,4 +116,4 @@ class RegionEffects:
             return []
         volumes = regions.T @ np.broadcast_to(self.space.voxel_units, len(self.centre))
         volumes *= (self.space.geometry.millilitres or 1.0) * (layers == covariates.volume.layer)
-        return [torch.tensor(covariates.usual(volumes), dtype=torch.float32)]
+        return [torch.tensor(covariates.average_rows(volumes), dtype=torch.float32)]

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from pyrogrove.analysis.effects import in_chunks, summarise
 from pyrogrove.analysis.explanations.results import Explanation, explained_classes
-from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.tables.covariates import Covariates
+from pyrogrove.datasets.features.covariates import Covariates
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.svnn.model import SVNN
@@ -45,7 +45,7 @@ def explain_images(
     reference = images.centre * torch.tensor(~lesions[space.voxel_layers])
     given = inputs[1] if covariates is not None else torch.zeros(rows, 0)
     empty = np.zeros(1) if covariates and covariates.volume and lesions[covariates.volume.layer] else None
-    usual = torch.tensor([] if covariates is None else covariates.usual(empty)).to(given)
+    usual = torch.tensor([] if covariates is None else covariates.average_rows(empty)).to(given)
 
     count = draws.sizes["chain"] * draws.sizes["draw"]
     every, seen, sampled = max(1, count // _SD_DRAWS), 0, 0

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from nibabel import Nifti1Image
 
-from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.utils.writing import write_image
 

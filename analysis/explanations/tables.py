@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pyrogrove.analysis.explanations.results import Explanation, PartialDependence, explained_classes
-from pyrogrove.datasets.tables.cells import spell
-from pyrogrove.datasets.tables.encoding import Column, Encoding
+from pyrogrove.datasets.features.encoding import Column, Encoding
+from pyrogrove.datasets.tables.cells import cell_text
 from pyrogrove.models.likelihoods.outcome import Outcome, central
 
 #: A function from encoded rows to each draw's expected outcomes (draws, rows), or probabilities (draws, rows, classes).
@@ -72,7 +72,7 @@ def partial_dependence(
     name, own = encoding.columns[column.position], encoding.source == column.position
     x, _, weights = encoding.scenarios(X)
     if column.levels:
-        grid = np.array(column.levels if grid is None else [spell(value) for value in np.ravel(grid)])
+        grid = np.array(column.levels if grid is None else [cell_text(value) for value in np.ravel(grid)])
         if unknown := set(grid.tolist()) - set(column.levels):
             raise ValueError(f"{name!r} has the levels {list(column.levels)}, and not {min(unknown)!r}.")
         values = np.array([column.levels.index(value) for value in grid])

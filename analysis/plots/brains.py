@@ -19,9 +19,9 @@ from pyrogrove.analysis.plots.maps import picture_of, plot_maps
 from pyrogrove.analysis.plots.panels import Outline, Panel
 from pyrogrove.analysis.plots.slices import paint_brain_coverage
 from pyrogrove.datasets.geometry.grids import Grid, nearest
-from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.agreement import check_handedness, check_overlay
 from pyrogrove.datasets.images.files import open_image
+from pyrogrove.datasets.maskers.space import Space
 
 _WIDTH, _ROW = 7.2, 1.55  # inches; the width is that of two columns of a journal
 _IN_TEMPLATE = 0.75  # the share of the voxels that must lie in the template's brain

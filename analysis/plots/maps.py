@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from pyrogrove.analysis.plots import panels, slices, surfaces
 from pyrogrove.analysis.plots.canvas import NotebookFigure
 from pyrogrove.analysis.plots.panels import OUTSIDE, Panel, colour_scale
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.maskers.space import Space
 
 _SURFACE_ZERO = "#f0f0f0"
 

@@ -17,7 +17,7 @@ from nibabel.affines import apply_affine
 from numpy.typing import ArrayLike
 
 from pyrogrove.analysis.plots.panels import HALO, OUTSIDE, TRUTH, Outline, Panel, strongest_slices
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.maskers.space import Space
 
 _SLICES = 5
 _FAINT = 0.1  # below this share of the largest value, the anatomy shows through

@@ -14,7 +14,7 @@ from nibabel.affines import voxel_sizes
 
 from pyrogrove.analysis.plots.panels import HALO, TRUTH, Outline, Panel
 from pyrogrove.datasets.geometry.mesh import Mesh
-from pyrogrove.datasets.geometry.surface import Surface
+from pyrogrove.datasets.maskers.surfaces import SurfaceMasker
 
 _GREY = 0.62  # the shade of what the mask leaves out
 _STRIDE = 1.06  # from one view to the next, each of which is one unit wide
@@ -76,7 +76,7 @@ def paint_surface(axes: Axes, panel: Panel) -> None:
 
 def paint_surface_effects(rows: Sequence[Axes], panel: Panel, regions: Sequence[Outline], under: Any) -> None:
     """Draw a map and outline its regions, in one row. No image lies `under` it, since the mesh is its background."""
-    axes, surface = rows[0], cast(Surface, panel.space.geometry)
+    axes, surface = rows[0], cast(SurfaceMasker, panel.space.geometry)
     coloured = panel.space.mask | (panel.numbers != 0)
     shades = np.where(coloured[:, None], panel.colours.to_rgba(panel.numbers)[:, :3], _GREY)
     by_side = surface.on_vertices(shades.T - _GREY)
@@ -118,7 +118,7 @@ def _from_above(
     axes: Axes, panel: Panel, shades: np.ndarray, regions: Sequence[Outline], foot: float
 ) -> None:
     """Draw the strongest voxel of each column, with the front at the top and the left on the left."""
-    surface = cast(Surface, panel.space.geometry)
+    surface = cast(SurfaceMasker, panel.space.geometry)
     strength = np.abs(panel.numbers) + 1e-30 * panel.space.mask
     assert surface.grayordinates is not None
     own, width = np.flatnonzero(surface.vertices < 0), voxel_sizes(surface.grayordinates.affine).max()

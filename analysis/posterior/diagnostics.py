@@ -50,7 +50,7 @@ def mixing(fit: Fit) -> dict[str, tuple[float, float]]:
     }
 
 
-def furthest_behind(table: pd.DataFrame) -> str:
+def least_converged(table: pd.DataFrame) -> str:
     """For a progress bar, the row of `diagnose` that needs the longest run. It is empty if all have converged."""
     failed = table[~table["ok"]]
     if failed.empty:

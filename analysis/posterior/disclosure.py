@@ -7,15 +7,15 @@ import xarray as xr
 
 from pyrogrove.analysis.posterior.diagnostics import mixing
 from pyrogrove.analysis.posterior.fit import Digest, Fit
-from pyrogrove.datasets.tables.disclosure import withheld_columns, without_people
-from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.features.disclosure import deidentify_levels, withheld_columns
+from pyrogrove.datasets.features.encoding import Encoding
 
 
 def without_names(draws: xr.Dataset, encoding: Encoding | None, rows: int) -> xr.Dataset:
     """The draws without the names of levels that might identify people, in a study of so many `rows`."""
     if encoding is None:
         return draws
-    shown = without_people(encoding, rows)
+    shown = deidentify_levels(encoding, rows)
     if "covariate" in draws.coords:
         names = dict(zip(encoding.names, shown.names, strict=True))
         renamed = [names.get(name, name) for name in draws["covariate"].values]
@@ -31,7 +31,7 @@ def without_rows(draws: xr.Dataset) -> xr.Dataset:
     return draws.drop_dims("observation", errors="ignore")
 
 
-def digested(fit: Fit, encoding: Encoding | None) -> Fit:
+def with_digest(fit: Fit, encoding: Encoding | None) -> Fit:
     """The fit with a `Digest` instead of its training rows."""
     if fit.digest is not None:
         return fit

@@ -25,7 +25,7 @@ from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
 from pyrogrove.analysis.validation import without
-from pyrogrove.datasets.tables.disclosure import PRIVATE_LEVEL
+from pyrogrove.datasets.features.disclosure import PRIVATE_LEVEL
 
 #: Some verdicts, and the sections that support them, by heading.
 Part = tuple[list[Verdict], dict[str, list[Block]]]

@@ -11,8 +11,8 @@ from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.report.tables import in_words_of, listing, long_listing
 from pyrogrove.analysis.report.verdict import Verdict, claim
 from pyrogrove.analysis.selection.stability import Stability
-from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images.masking import fewest_lesioned
+from pyrogrove.datasets.maskers.masking import fewest_lesioned
+from pyrogrove.datasets.maskers.space import Space
 
 _NAMED = 6  # The verdict names so many regions at most.
 

@@ -21,7 +21,7 @@ from pyrogrove.analysis.report.regions import region_sections
 from pyrogrove.analysis.report.subject import Request, Subject
 from pyrogrove.analysis.report.tables import listing
 from pyrogrove.analysis.validation import CrossValidation
-from pyrogrove.datasets.tables.study import Study
+from pyrogrove.datasets.studies.study import Study
 from pyrogrove.utils.findings import Finding
 
 _LIBRARIES = ("pyro-ppl", "torch", "numpy", "scipy", "scikit-learn", "numba", "arviz", "nibabel", "nilearn")

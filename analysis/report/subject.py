@@ -13,7 +13,7 @@ from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
 from pyrogrove.analysis.validation import CrossValidation, PermutationTest
 from pyrogrove.datasets.images.atlases import Atlas
-from pyrogrove.datasets.tables.study import Study
+from pyrogrove.datasets.studies.study import Study
 from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.utils.findings import Finding
 

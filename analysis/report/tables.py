@@ -9,7 +9,7 @@ import xarray as xr
 from pyrogrove.analysis.messages import percent
 from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS
 from pyrogrove.analysis.report.page import Block, Listing
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.likelihoods.outcome import central
 
 SHOWN_ROWS = 15

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.atlases import read_atlas
+from pyrogrove.datasets.maskers.space import Space
 
 _ONE_SIGN = 0.9  # A cluster has a sign if this proportion of its absolute effect points one way.
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from nibabel import Nifti1Image
 
-from pyrogrove.datasets.geometry.base import as_labels
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.maskers.base import as_labels
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.utils.writing import write_image
 
 

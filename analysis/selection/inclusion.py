@@ -16,7 +16,7 @@ import xarray as xr
 
 from pyrogrove.analysis.effects import Slopes, voxel_effects
 from pyrogrove.analysis.selection.clusters import clusters_by_draw
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.svnn.model import SVNN
 
 

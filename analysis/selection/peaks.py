@@ -12,7 +12,7 @@ import xarray as xr
 
 from pyrogrove.analysis.effects import Slopes, voxel_effects
 from pyrogrove.analysis.selection.clusters import clusters_by_draw, components
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.spatial.coarsening import NO_VOXELS
 from pyrogrove.models.svnn.model import SVNN
 

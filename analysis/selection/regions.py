@@ -10,8 +10,8 @@ from pyrogrove.analysis.messages import counted, percent
 from pyrogrove.analysis.selection.exports import Exports
 from pyrogrove.analysis.selection.growth import Grown, grow_regions
 from pyrogrove.analysis.selection.peaks import Peaks
-from pyrogrove.datasets.geometry.space import Space
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.likelihoods.outcome import Outcome
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from scipy import sparse, special
 
 from pyrogrove.analysis import messages
 from pyrogrove.analysis.posterior.fit import Fit
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.spatial.coarsening import Interpolation
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.utils.findings import Finding

@@ -11,7 +11,7 @@ from pyrogrove.analysis.selection.clusters import atlas_table, cluster_table
 from pyrogrove.analysis.selection.exports import Exports
 from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.analysis.selection.inclusion import EffectRule
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.utils.findings import Finding
 
 if TYPE_CHECKING:

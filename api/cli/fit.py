@@ -19,8 +19,8 @@ from pyrogrove.cli.parsing import read_patterns, read_recodings, read_settings
 from pyrogrove.cli.results import HELD_OUT, LEFT_OUT, ODD_ROWS, REPORT, Results
 from pyrogrove.cli.resuming import fit_or_resume
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
-from pyrogrove.datasets.images.stacks import map_file_names, whole_space
-from pyrogrove.datasets.tables.study import Study, read_study
+from pyrogrove.datasets.maskers.stacks import map_file_names, whole_space
+from pyrogrove.datasets.studies.study import Study, read_study
 from pyrogrove.models.likelihoods.checks import ordered_categories
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
 from pyrogrove.utils.findings import warn
@@ -137,7 +137,7 @@ def _analyse(estimator: Any, study: Study, options: FitOptions, results: Results
     with _parallel_settings(options) as parallel:
         model, same_fit = fit_or_resume(estimator, cases, study, results, options.extend)
         results.table(LEFT_OUT, study.left_out)
-        odd = [(name, found.kind) for found in model._odd_rows for name in found.facts["names"]]
+        odd = [(name, found.kind) for found in model.masker_.odd_rows for name in found.facts["names"]]
         results.table(ODD_ROWS, pd.DataFrame(odd, columns=["case", "finding"]))
         if options.images:
             regions = _write_image_results(model, options, atlas, results)
@@ -200,7 +200,7 @@ def _write_image_results(model: Any, options: FitOptions, atlas: Atlas | None, r
     results.maps(selection.space, inclusion=selection.probability, selected=selection.mask)
     results.maps(selection.space, effect=selection.effect, effect_sd=model.effect_sd_)
     results.table("clusters.csv", selection.table())
-    regions = model._regions(options.fdr)  # `find_regions` would repeat the selection's warnings
+    regions = model.posterior_.regions(options.fdr)  # `find_regions` would repeat the selection's warnings
     results.table("region_table.csv", regions.table(atlas))
     results.maps(regions.space, region_labels=regions.labels)
     if atlas is not None:

@@ -38,7 +38,7 @@ def read_patterns(
 
     A lone `sub={id}.nii` counts as a whole pattern, and not as NAME=PATTERN, if such files exist in `folder`.
     """
-    from pyrogrove.datasets.tables.patterns import Pattern  # it imports pandas
+    from pyrogrove.datasets.studies.patterns import Pattern  # it imports pandas
 
     if not given:
         return None

@@ -20,12 +20,12 @@ from pyrogrove.cli.locking import LOCKS
 from pyrogrove.cli.options import PredictOptions
 from pyrogrove.cli.parsing import read_patterns, read_recodings
 from pyrogrove.cli.results import recorded_results
+from pyrogrove.datasets.features.covariates import image_column_names, split_frame
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
-from pyrogrove.datasets.images.stacks import stack_new_images
+from pyrogrove.datasets.maskers.stacks import stack_new_images
 from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
-from pyrogrove.datasets.tables.cells import spell
-from pyrogrove.datasets.tables.covariates import image_column_names, split_frame
-from pyrogrove.datasets.tables.study import Layout, read_new_cases
+from pyrogrove.datasets.studies.study import Layout, read_new_cases
+from pyrogrove.datasets.tables.cells import cell_text
 from pyrogrove.estimators.loading import load
 from pyrogrove.models.likelihoods.automatic import FEW_LEVELS
 from pyrogrove.storage.estimators import private_names
@@ -50,7 +50,7 @@ def run(options: PredictOptions) -> None:
     if atlas is not None:
         atlas.labels_in(model.space_)
     columns = image_column_names(model.image_columns) if takes_images(model) else []
-    optional = model._table_encoding.optional if model._table_encoding else ()
+    optional = model.masker_.encoding.optional if model.masker_.encoding else ()
     layout = _layout(model, options, columns)
     frame, left_out, notes = read_new_cases(
         options.table, layout, recode=recode, decimal=options.decimal, optional=optional
@@ -68,7 +68,9 @@ def run(options: PredictOptions) -> None:
         X, covariates = frame, None
         if columns:  # the images are read once, for all that follows
             X, covariates = split_frame(frame, None, columns)
-            X = stack_new_images(X, model.space_, whole=model._adjusts_for_volume or model.space_.has_lesions)
+            X = stack_new_images(
+                X, model.space_, whole=model.masker_.adjusts_for_volume or model.space_.has_lesions
+            )
         with warnings.catch_warnings(record=True, action="always") as caught:
             predictions = _predictions(model, X, covariates, options)
         predictions = _flagged(predictions, caught)
@@ -104,7 +106,7 @@ def _layout(model: Any, options: PredictOptions, image_columns: list[str]) -> La
     A model that was fitted in Python knows only the names of its columns.
     """
     layout = getattr(model, "_layout", None) or Layout("", None, None, {}, {})
-    if (encoding := model._table_encoding) is not None:
+    if (encoding := model.masker_.encoding) is not None:
         if encoding.given and not encoding.named:
             raise ValueError("This model was fitted to columns without names, so predict with it in Python.")
         used = {
@@ -159,10 +161,10 @@ def _predictions(model: Any, X: Any, covariates: Any, options: PredictOptions) -
     table = prediction_table(model.predict(X, **keywords), interval, None)
     few = hasattr(model, "predict_proba") and model.family != "auto" and len(model.levels_) <= FEW_LEVELS
     if options.probabilities or few:
-        names = [f"probability_{spell(level)}" for level in model.levels_]
+        names = [f"probability_{cell_text(level)}" for level in model.levels_]
         return table.join(pd.DataFrame(model.predict_proba(X, **keywords), columns=names))
     if options.times:
-        names = [f"survival_{spell(time)}" for time in options.times]
+        names = [f"survival_{cell_text(time)}" for time in options.times]
         return table.join(pd.DataFrame(model.predict_survival(X, options.times, **keywords), columns=names))
     return table
 

@@ -15,7 +15,7 @@ import pandas as pd
 
 from pyrogrove.analysis import messages
 from pyrogrove.cli.drafts import Draft
-from pyrogrove.datasets.geometry.space import Space
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
 from pyrogrove.utils.findings import finding, warn
 from pyrogrove.utils.writing import atomic, write_csv

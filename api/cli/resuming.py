@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from pyrogrove.cli.console import tell
 from pyrogrove.cli.results import MODEL, PRIVATE_PART, Results
-from pyrogrove.datasets.tables.study import Study
+from pyrogrove.datasets.studies.study import Study
 from pyrogrove.estimators.loading import load
 from pyrogrove.utils.findings import warn
 from pyrogrove.validation.cases import Cases
@@ -52,7 +52,7 @@ def _refuse_without_private_part(path: Path) -> None:
     """Refuse to replace a model whose private part is absent, since only that part shows whether it is this fit."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            alone = load(path)._fit.digest is not None
+            alone = load(path).posterior_.fit.digest is not None
     except (FileNotFoundError, ValueError):
         return
     if alone:

@@ -22,10 +22,10 @@ from pyrogrove.analysis.report.subject import Request
 from pyrogrove.analysis.selection.fdr import check_fdr
 from pyrogrove.analysis.selection.voxels import Selection
 from pyrogrove.analysis.validation import CrossValidation, PermutationTest
+from pyrogrove.datasets.features.labels import unify_spellings
+from pyrogrove.datasets.features.matching import match_rows
 from pyrogrove.datasets.images.atlases import read_atlas
-from pyrogrove.datasets.tables.labels import one_spelling
-from pyrogrove.datasets.tables.matching import match_rows
-from pyrogrove.datasets.tables.study import Study
+from pyrogrove.datasets.studies.study import Study
 from pyrogrove.models.likelihoods.checks import ordered_categories
 from pyrogrove.models.likelihoods.outcome import FAMILIES, Outcome, central
 from pyrogrove.posteriors.base import Options, Posterior
@@ -338,7 +338,7 @@ class Regressor(RegressorMixin, BayesianEstimator):
         y, sample_weight, covariates = match_rows(X, y=y, sample_weight=sample_weight, covariates=covariates)
         predicted, family = self.predict(X, covariates), self.posterior_.outcome.likelihood
         if family.level_names:
-            y = one_spelling(y, "the outcome", tuple(family.level_names.values()))
+            y = unify_spellings(y, "the outcome", tuple(family.level_names.values()))
         return family.score(y, predicted, sample_weight)
 
     @property
@@ -461,5 +461,5 @@ class Classifier(ClassifierMixin, BayesianEstimator):
         """
         y, sample_weight, covariates = match_rows(X, y=y, sample_weight=sample_weight, covariates=covariates)
         predicted = self.predict(X, covariates)
-        y = one_spelling(y, "the outcome", self.classes_)
+        y = unify_spellings(y, "the outcome", self.classes_)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from pyrogrove.analysis.explanations.results import PartialDependence
 from pyrogrove.analysis.posterior.fit import outcome_caveats
 from pyrogrove.analysis.selection.features import FeatureSelection
-from pyrogrove.datasets.tables.limits import BYTES_A_NUMBER
+from pyrogrove.datasets.tables.limits import BYTES_PER_NUMBER
 from pyrogrove.estimators.base import BayesianEstimator, fitted_attribute
 from pyrogrove.fitting.tables import Sampler, fit_table, table_problem
 from pyrogrove.inference.tables.networks import LAPLACE_DRAWS
@@ -79,7 +79,7 @@ class TableEstimator(BayesianEstimator):
         masker, x, outcome = read_table(
             X, y, self._read_outcome, groupings, self.keep_columns, self.allow_odd_rows
         )
-        needed = BYTES_A_NUMBER * len(x) * (self._kept_draws() * max(outcome.class_count, 1) + x.shape[1])
+        needed = BYTES_PER_NUMBER * len(x) * (self._kept_draws() * max(outcome.class_count, 1) + x.shape[1])
         if needed > (free := available_memory()):
             raise MemoryError(
                 f"Fitting {len(x):,} rows needs about {needed / 1e9:.3g} GB, and {free / 1e9:.3g} GB is free. "

@@ -46,7 +46,7 @@ def build_model(
         study.fixed.shape[1],
         intercepts=intercepts_for(levels, likelihood, outcome.coded),
         diffuse=_diffuse_effect(study, settings, prior, by_person),
-        volume=VolumeScale(len(covariates.of_volume)) if covariates and covariates.volume else None,
+        volume=VolumeScale(len(covariates.volume_names)) if covariates and covariates.volume else None,
         typical_scale=likelihood.typical_scale,
     )
     return model, outcome

@@ -20,7 +20,7 @@ from pyrogrove.analysis.effects import (
     with_contributions,
 )
 from pyrogrove.analysis.explanations.debiasing import TrainingInputs
-from pyrogrove.analysis.posterior.diagnostics import diagnose, furthest_behind
+from pyrogrove.analysis.posterior.diagnostics import diagnose, least_converged
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
 from pyrogrove.analysis.selection.resolution import MissedDetail, missed_detail
@@ -184,8 +184,8 @@ class ImageSampler:
 
     def waiting_for(self, run: Run) -> str:
         """Say what has not converged. The maps cost most, so they are made only when all else has."""
-        awaited = furthest_behind(diagnose(self._fit(run, self._summary(run.draws))))
-        return awaited or furthest_behind(diagnose(self._summaries(run).fit))
+        awaited = least_converged(diagnose(self._fit(run, self._summary(run.draws))))
+        return awaited or least_converged(diagnose(self._summaries(run).fit))
 
     def missed_detail(self, run: Run) -> MissedDetail | None:
         """Test the residuals for a signal that is finer than the sampling grid."""
@@ -217,7 +217,7 @@ class ImageSampler:
             effect_sd=space.unmask(effect_sd[strongest]),
             class_effect=space.unmask(effect) if len(effect) > 1 else None,
             missed=() if missed is None else (missed.finding,),
-            final_state=run._ending if run.markov else None,
+            final_state=run._final_state if run.markov else None,
             training=TrainingInputs.of(self.model, *study.inputs),
         )
 
@@ -226,7 +226,7 @@ class ImageSampler:
         covariates = self.study.masker.covariates
         if covariates is None:
             return self.study.fixed
-        terms = covariates.of_volume
+        terms = covariates.volume_names
         return self.study.fixed * ~np.isin(covariates.names, terms[:1] + terms[2:])
 
     def _summary(self, draws: xr.Dataset) -> Summary:

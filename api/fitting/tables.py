@@ -9,7 +9,7 @@ import xarray as xr
 from pyrogrove.analysis import messages
 from pyrogrove.analysis.posterior.fit import Fit, label_draws
 from pyrogrove.analysis.posterior.groups import with_groups
-from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.fitting.noise import with_varying_noise
 from pyrogrove.inference.tables.problem import Draws, TableProblem, TableRun
 from pyrogrove.inference.tables.usage import inclusion_by_chain
@@ -74,7 +74,7 @@ def fit_table(
 def _labelled(draws: Draws, chains: int, encoding: Encoding) -> xr.Dataset:
     """Name the axes of the draws, and keep what has a value for each row in single precision."""
     outcome = draws.model.outcome
-    shrink = _compact if outcome.classes is None else np.float32
+    shrink = _compact if outcome.classes is None else lambda x: x.astype(np.float32)
     summary = {name: shrink(x) if x.ndim > 1 else x for name, x in draws.summary.items()}
     labelled = label_draws(outcome, chains, summary)
     return (

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets.images.reading import TrainingImages
-from pyrogrove.datasets.images.sources import ImageStack
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.features.groupings import unmodelled_ids
 from pyrogrove.datasets.images.surface_files import by_side
 from pyrogrove.datasets.layers import named_images
+from pyrogrove.datasets.maskers.reading import TrainingImages
+from pyrogrove.datasets.maskers.sources import ImageStack
 from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import (
     InputCheck,
@@ -23,8 +25,6 @@ from pyrogrove.datasets.rows.check import (
     refuse,
     row_names,
 )
-from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.datasets.tables.groupings import unmodelled_ids
 from pyrogrove.inference.tables.repeated_measures import rows_to_fit
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.utils.findings import Finding, warn
@@ -89,7 +89,7 @@ def check_features(
     table: Any, encoding: Encoding, x: np.ndarray, outcome: Outcome, labels: pd.Index
 ) -> InputCheck:
     """`x` is the table's matrix."""
-    ids = [table.iloc[:, at] for at in encoding.left_out] if isinstance(table, pd.DataFrame) else []
+    ids = [table.iloc[:, at] for at in encoding.unused] if isinstance(table, pd.DataFrame) else []
     check = check_table_rows(x, encoding.names, *_numbers(outcome), labels, ids)
     return check._replace(
         findings=(*check.findings, *unmodelled_ids(table, labels, x[:, encoding.features.stop :]))

@@ -9,21 +9,21 @@ import pandas as pd
 import torch
 from joblib import effective_n_jobs
 
-from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images.masking import blanked, lone_voxels
-from pyrogrove.datasets.images.reading import read_new_images, read_training_images
-from pyrogrove.datasets.images.stacks import Stack, lesion_volumes, stack_images
+from pyrogrove.datasets.features.covariates import Covariates, learn_covariates, split_frame
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.features.groupings import with_ids
+from pyrogrove.datasets.features.labels import unify_spellings
+from pyrogrove.datasets.features.matching import match_rows
+from pyrogrove.datasets.features.scenarios import NewRows
 from pyrogrove.datasets.layers import withheld_layer
+from pyrogrove.datasets.maskers.masking import blanked, lone_voxels
+from pyrogrove.datasets.maskers.reading import read_new_images, read_training_images
+from pyrogrove.datasets.maskers.space import Space
+from pyrogrove.datasets.maskers.stacks import Stack, lesion_volumes, stack_images
 from pyrogrove.datasets.rows import messages
-from pyrogrove.datasets.rows.check import named_rows, refuse, refuse_drowning, row_labels
-from pyrogrove.datasets.rows.images import TELLING, ImageRange, Measures
-from pyrogrove.datasets.tables.covariates import Covariates, learn_covariates, split_frame
-from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.rows.check import named_rows, refuse, refuse_huge_voxel, row_labels
+from pyrogrove.datasets.rows.images import MIN_NONZERO_VOXELS, ImageRange, Measures
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.datasets.tables.groupings import with_ids
-from pyrogrove.datasets.tables.labels import one_spelling
-from pyrogrove.datasets.tables.matching import match_rows
-from pyrogrove.datasets.tables.scenarios import NewRows
 from pyrogrove.inputs.checks import (
     check_study,
     fitted_rows,
@@ -145,9 +145,9 @@ class ImageMasker:
         span, names = self.space.spans[layer], new.names[layer]
         voxels, unit = new.voxels[:, span], np.ravel(self.space.voxel_units)[span.start]
         measures = Measures.of(voxels, self.centre[span])
-        refuse_drowning(voxels, measures.size / usual.largest, names)
+        refuse_huge_voxel(voxels, measures.size / usual.largest, names)
         scaled = usual.on_another_scale(measures, unit)
-        if scaled.any() and voxels.shape[1] >= TELLING and not allow_odd_rows:
+        if scaled.any() and voxels.shape[1] >= MIN_NONZERO_VOXELS and not allow_odd_rows:
             refuse([messages.new_images_on_another_scale(*named_rows(np.flatnonzero(scaled), names))])
         excess = usual.excess(measures)
         if len(unlike := np.flatnonzero(scaled | (excess > 0))):
@@ -198,7 +198,7 @@ def read_study(
     X: Any, y: Any, covariates: Any, read_outcome: Callable[[Any, int], Outcome], settings: Any
 ) -> ImageStudy:
     """Read and check the training data, and learn the masker. `settings` has an image estimator's parameters."""
-    y, covariates = match_rows(X, y=one_spelling(y, "the outcome"), covariates=covariates)
+    y, covariates = match_rows(X, y=unify_spellings(y, "the outcome"), covariates=covariates)
     given, table = split_frame(X, covariates, settings.image_columns)
     table = with_ids(table, X, y)
     images = read_training_images(given, **reading_settings(settings), by_voxel=settings.batch_size is None)
@@ -255,7 +255,7 @@ def read_study_again(
     settings: Any,
 ) -> ImageStudy:
     """Read the training data of a model that has been fitted, through its own masker."""
-    y, covariates = match_rows(X, y=one_spelling(y, "the outcome"), covariates=covariates)
+    y, covariates = match_rows(X, y=unify_spellings(y, "the outcome"), covariates=covariates)
     new = masker.read(X, covariates, settings.image_columns, y)
     rows = fitted_rows(masker.odd_rows, len(new.voxels))
     outcome = read_outcome(y, len(new.voxels)).take(rows)

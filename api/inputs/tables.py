@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.features.groupings import with_ids
+from pyrogrove.datasets.features.labels import unify_spellings
+from pyrogrove.datasets.features.matching import match_rows
 from pyrogrove.datasets.rows.check import row_labels
-from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.datasets.tables.groupings import with_ids
-from pyrogrove.datasets.tables.labels import one_spelling
-from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.inputs.checks import check_features, fitted_rows, warn_or_refuse, with_repeats_left_out
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.utils.findings import Finding
@@ -52,7 +52,7 @@ def read_table(
             "all the same, name it in `keep_columns`."
         )
     encoding, x = encoding.with_ranges(X)
-    outcome, labels = read_outcome(one_spelling(y, "the outcome"), len(x)), row_labels(len(x), X, y)
+    outcome, labels = read_outcome(unify_spellings(y, "the outcome"), len(x)), row_labels(len(x), X, y)
     check = check_features(X, encoding, x, outcome, labels)
     check = with_repeats_left_out(check, x[:, encoding.features], encoding, x, outcome, labels)
     warn_or_refuse(check, allow_odd_rows)

@@ -15,12 +15,12 @@ from pyrogrove.analysis.explanations.debiasing import TrainingInputs
 from pyrogrove.analysis.explanations.images import explain_images
 from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.analysis.report.subject import ImageFacts
-from pyrogrove.analysis.selection.caveats import own_caveats, standing_caveats
+from pyrogrove.analysis.selection.caveats import general_caveats, settings_caveats
 from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
 from pyrogrove.analysis.selection.peaks import find_peaks
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import VoxelEvidence
-from pyrogrove.datasets.images.masking import fewest_lesioned
+from pyrogrove.datasets.maskers.masking import fewest_lesioned
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.runs import FinalState
 from pyrogrove.inputs.images import ImageMasker, NewImages
@@ -178,11 +178,11 @@ class ImagePosterior(Posterior):
     @property
     def avoidable_caveats(self) -> tuple[Finding, ...]:
         """The caveats on a selection that other settings would remove."""
-        return (*own_caveats(self.fit, self.model.prior), *self.missed)
+        return (*settings_caveats(self.fit, self.model.prior), *self.missed)
 
     @property
     def caveats(self) -> tuple[Finding, ...]:
-        return (*standing_caveats(self.masker.space), *self.avoidable_caveats)
+        return (*general_caveats(self.masker.space), *self.avoidable_caveats)
 
     def image_facts(self, fdr: float) -> ImageFacts:
         masker, state, lesioned = self.masker, self.final_state, None
@@ -195,7 +195,7 @@ class ImagePosterior(Posterior):
             self.regions(fdr),
             self.region_effects,
             self.training is not None,
-            masker.covariates.of_volume if masker.covariates else [],
+            masker.covariates.volume_names if masker.covariates else [],
             lesioned,
             None if state is None else (state.warmup, state.thin, state.batch_size),
             self.avoidable_caveats,

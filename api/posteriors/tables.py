@@ -53,7 +53,7 @@ class TablePosterior(Posterior):
     def answer(self, question: Question, X: Any, covariates: Any) -> np.ndarray:
         parts, first, size = [], 0, self.mixture_size
         by_row = {*BY_ROW, "noise"} if self.outcome.likelihood.is_normal else set(BY_ROW)
-        for starts, weights, draws in self._in_blocks(X, covariates, rare_gaps=True):
+        for starts, weights, draws in self._in_blocks(X, covariates, rarely_missing=True):
             rows = first + np.arange(len(starts))
             found = question({name: x[:, starts] if name in by_row else x for name, x in draws.items()}, rows)
             counts = np.diff(starts, append=len(weights))
@@ -107,11 +107,11 @@ class TablePosterior(Posterior):
         return self.model
 
     def _in_blocks(
-        self, X: Any, covariates: Any, rare_gaps: bool = False
+        self, X: Any, covariates: Any, rarely_missing: bool = False
     ) -> Iterator[tuple[np.ndarray, np.ndarray, Summary]]:
         """For each block of the table's rows, yield where their scenarios start, their weights and their draws."""
         _refuse(covariates)
-        new = self.masker.encoding.read(X, rare_gaps=rare_gaps)
+        new = self.masker.encoding.read(X, rarely_missing=rarely_missing)
         for x, rows, weights in new.in_blocks():
             with one_thread():
                 draws = self._summary(x, new.excess[rows])

@@ -233,7 +233,7 @@ def _forest(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     )
 
 
-def _ending(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
+def _final_state(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     state = parts["state"]
     return (not state and not lengths["ROWS"]) or (
         all(isinstance(x, np.ndarray) and x.dtype.kind in "biuf" for x in state.values())
@@ -267,7 +267,7 @@ def _scaling(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
 _RULES = SPATIAL_RULES | {
     "encoding": _encoding,
     "forest": _forest,
-    "ending": _ending,
+    "ending": _final_state,
     "scaling": _scaling,
     "term_draws": _term_draws,
     "noise_by_feature": _noise_by_feature,

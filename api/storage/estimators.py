@@ -178,6 +178,6 @@ def _probe(likelihood: Likelihood, y: np.ndarray | None = None) -> dict[str, np.
     """Give made-up outcomes `y` and their log densities at fixed values, in the place of the training rows'."""
     predictor, latent = likelihood.at_zero(16)
     draw = predictor + torch.linspace(-1, 1, 16).unsqueeze(1), {name: x + 0.3 for name, x in latent.items()}
-    y = likelihood.expected(*draw)[0].flip(0).numpy() if y is None else y
+    y = likelihood.mean(*draw)[0].flip(0).numpy() if y is None else y
     with validation_enabled(False):  # the mean of counts is no count
         return {"y": y, "log_density": likelihood.log_prob(*draw, torch.tensor(y)).numpy()}

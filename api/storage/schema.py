@@ -12,20 +12,21 @@ from pyrogrove.analysis.effects import Slopes
 from pyrogrove.analysis.explanations.debiasing import TrainingInputs
 from pyrogrove.analysis.posterior.fit import Digest, Fit
 from pyrogrove.analysis.selection.inclusion import EffectRule
-from pyrogrove.datasets.geometry.base import Geometry
-from pyrogrove.datasets.geometry.frames import Frame
+from pyrogrove.datasets.features.columns import Column
+from pyrogrove.datasets.features.covariates import Covariates
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.features.volumes import VolumeTerms
 from pyrogrove.datasets.geometry.grayordinates import Grayordinates
-from pyrogrove.datasets.geometry.layered import LayeredSpace
+from pyrogrove.datasets.geometry.grids import Frame
 from pyrogrove.datasets.geometry.mesh import Mesh
-from pyrogrove.datasets.geometry.profiles import Profiles
-from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.geometry.surface import Surface
+from pyrogrove.datasets.maskers.base import Masker
+from pyrogrove.datasets.maskers.layered import LayeredSpace
+from pyrogrove.datasets.maskers.profiles import ProfileMasker
+from pyrogrove.datasets.maskers.space import Space
+from pyrogrove.datasets.maskers.surfaces import SurfaceMasker
 from pyrogrove.datasets.rows.images import ImageRange
 from pyrogrove.datasets.rows.ranges import Ranges
-from pyrogrove.datasets.tables.covariates import Covariates
-from pyrogrove.datasets.tables.encoding import Column, Encoding
-from pyrogrove.datasets.tables.study import Layout
-from pyrogrove.datasets.tables.volumes import VolumeTerms
+from pyrogrove.datasets.studies.study import Layout
 from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.runs import FinalState
@@ -126,15 +127,15 @@ RECORDS = {
     "diffuse": Record(Diffuse, "gains outputs typical_scale interpolation column reliability sharpness"),
     "basis": Record(Basis, "factors length_scales index voxel_scale kept reach"),
     "spectral_basis": Record(
-        SpectralBasis, "blocks deviations node_scales length_scales index voxel_scale reach"
+        SpectralBasis, "blocks deviations=coefficient_sds node_scales length_scales index voxel_scale reach"
     ),
     "joint_prior": Record(JointPrior, "parts scales share_spread"),
     "interpolation": Record(Interpolation, "corners shares steps fine"),
     "ending": Record(FinalState, "backend warmup thin batch_size device state generator"),
     "space": Record(Space, _SPACE),
     "layered_space": Record(LayeredSpace, f"{_SPACE} names scales lesions"),
-    "surface": Record(Surface, "mesh format grayordinates"),
-    "profiles": Record(Profiles, "shape"),
+    "surface": Record(SurfaceMasker, "mesh format grayordinates"),
+    "profiles": Record(ProfileMasker, "shape"),
     "mesh": Record(Mesh, "sides sizes coordinates faces cortex inflated"),
     "grayordinates": Record(Grayordinates, "names structure vertex voxel sizes affine shape"),
     "frame_of_space": Record(Frame, "sform qform oriented to_qform"),
@@ -193,7 +194,7 @@ EXTENSIBLE: dict[str, type] = {
     "likelihood": Likelihood,
     "kernel": Kernel,
     "backend": Backend,
-    "geometry": Geometry,
+    "geometry": Masker,
 }
 
 #: What an estimator may hold beside its parameters. The command line adds how its table was read, and the run's name.

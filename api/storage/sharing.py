@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.analysis.posterior.disclosure import digested, without_names, without_rows
+from pyrogrove.analysis.posterior.disclosure import with_digest, without_names, without_rows
+from pyrogrove.datasets.features.disclosure import deidentify_levels
+from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.datasets.rows.ranges import Ranges
-from pyrogrove.datasets.tables.disclosure import without_people
-from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.datasets.tables.study import Layout
+from pyrogrove.datasets.studies.study import Layout
 from pyrogrove.inference.runs import FinalState
 from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.intercepts import Intercepts
@@ -35,8 +35,8 @@ def shared_part(fitted: dict[str, Any]) -> dict[str, Any]:
     """Take the participants out of what an estimator holds, which goes by the names in the schema."""
     posterior = fitted["posterior"]
     encoding = posterior.masker.encoding
-    fit = digested(posterior.fit, encoding)
-    shown = None if encoding is None else without_people(encoding, fit.rows)
+    fit = with_digest(posterior.fit, encoding)
+    shown = None if encoding is None else deidentify_levels(encoding, fit.rows)
     before, after = (list(own.groupings.values()) if own else [] for own in (encoding, shown))
     kept = [np.isin(levels, staying) for levels, staying in zip(before, after, strict=True)]
     slots = np.flatnonzero([stays for own in kept for stays in (*own, True)])  # each ends with a new level's
@@ -48,7 +48,7 @@ def shared_part(fitted: dict[str, Any]) -> dict[str, Any]:
             case Finding():
                 return anonymous(value)
             case Encoding():
-                return without_people(value, fit.rows)
+                return deidentify_levels(value, fit.rows)
             case Ranges(exact=True):
                 return replace(Ranges.of(value.values), limits=value.limits, deviation=value.deviation)
             case Intercepts():

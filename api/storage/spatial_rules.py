@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pyrogrove.datasets.geometry.grayordinates import CORTICES
-from pyrogrove.datasets.geometry.profiles import Profiles
-from pyrogrove.datasets.geometry.surface_maps import FORMATS
+from pyrogrove.datasets.images.surface_maps import FORMATS
+from pyrogrove.datasets.maskers.profiles import ProfileMasker
 from pyrogrove.storage.predicates import is_array, within
 
 #: A basis's box has at most so many nodes a voxel, or so many in all; its products, so many a coefficient.
@@ -70,7 +70,7 @@ def _surface(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
 
 def _space(parts: dict[str, Any], lengths: dict[str, int]) -> bool:
     own, shape = parts["own_geometry"], parts["mask"].shape["names" in parts :]
-    if isinstance(own, Profiles) and not (tuple(own.shape) == shape and 1 <= len(shape) <= 3):
+    if isinstance(own, ProfileMasker) and not (tuple(own.shape) == shape and 1 <= len(shape) <= 3):
         return False
     return parts["affine"] is None or np.allclose(parts["affine"][3], [0, 0, 0, 1])
 

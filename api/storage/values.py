@@ -17,8 +17,8 @@ from nibabel.spatialimages import SpatialImage
 from nilearn.surface import InMemoryMesh, PolyMesh, SurfaceImage, SurfaceMesh
 
 from pyrogrove.datasets.geometry.grayordinates import Grayordinates
-from pyrogrove.datasets.geometry.surface_maps import cifti_of
 from pyrogrove.datasets.images.files import open_image
+from pyrogrove.datasets.images.surface_maps import cifti_of
 from pyrogrove.inference.targets import DRAW_STEP
 from pyrogrove.storage.arrays import StoredArrays
 from pyrogrove.storage.records import Node, to_node

@@ -13,8 +13,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import gen_batches
 
 from pyrogrove.analysis.validation import COVARIATES, NO_PREDICTORS
-from pyrogrove.datasets.images.reading import read_new_images
-from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.maskers.reading import read_new_images
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.likelihoods.regression import Mode, as_latent, most_probable
 from pyrogrove.utils.torch_defaults import torch_defaults
@@ -47,7 +47,9 @@ def predict_baselines(model: Any, train: Cases, test: Cases) -> tuple[ByName, By
             return predictions, log_scores, (ridge,)
         glm = f"{family.known_as or type(family).__name__} regression{inputs}"
         for name, features in (reduced | {glm: full}).items():
-            predictions[name], log_scores[name] = _predict_by_glm(model._fit.outcome, features, train, test)
+            predictions[name], log_scores[name] = _predict_by_glm(
+                model.posterior_.fit.outcome, features, train, test
+            )
         if family.compared_by != "r2":  # squared errors say little about censored times or heavy tails
             return predictions, log_scores, (glm,)
         return predictions | {ridge: _predict_by_ridge(full, train, test)}, log_scores, (ridge, glm)

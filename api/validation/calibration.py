@@ -13,10 +13,11 @@ from sklearn.utils import gen_batches
 
 from pyrogrove.analysis.selection.clusters import label_clusters
 from pyrogrove.analysis.selection.fdr import fdp_and_power, score_regions
-from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images.reading import learn_images
+from pyrogrove.datasets.features.covariates import split_frame
+from pyrogrove.datasets.maskers.reading import learn_images
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.datasets.simulation import plant_outcome
-from pyrogrove.datasets.tables.covariates import split_frame
+from pyrogrove.inputs.images import stacked
 from pyrogrove.models.likelihoods import Bernoulli
 from pyrogrove.models.likelihoods.outcome import resolve_family
 from pyrogrove.validation.cases import Cases, takes_images
@@ -92,7 +93,7 @@ def check_calibration(
     proportions = [*levels, float(region)] if np.ndim(region) == 0 else levels
     if not (all(0 < value < 1 for value in proportions) and 0 <= r2 <= 1 and repeats > 0):
         raise ValueError("fdr, r2 and a region's size must lie between 0 and 1, and repeats be positive.")
-    images = estimator._stacked(split_frame(X, None, estimator.image_columns)[0])
+    images = stacked(estimator, split_frame(X, None, estimator.image_columns)[0])
     cases = Cases(images, images=True, y=np.zeros(len(images)), ids=np.arange(len(images)))
     seeds = np.random.default_rng(random_state).integers(2**31, size=repeats).tolist()
     tasks = [(seed, region, r2, levels) for seed in seeds]
@@ -121,7 +122,7 @@ def _repeat(fit: Fitter, cases: Cases, seed: int, region: Any, r2: float, levels
     for level in levels:
         significant = space.unmask(q_values <= level)
         for method, mask, labels in (
-            ("model", model.select(level).mask, model._regions(level).labels),
+            ("model", model.select(level).mask, model.posterior_.regions(level).labels),
             ("t-tests", significant, label_clusters(significant, space)),
         ):
             row = {"method": method, "fdr": level, "selected": int(mask.sum())} | fdp_and_power(mask, truth)

@@ -8,19 +8,20 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from pyrogrove.datasets.images.reading import read_training_images
-from pyrogrove.datasets.images.stacks import take_images
+from pyrogrove.datasets.features.covariates import learn_covariates, split_frame
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.features.groupings import is_nested, participant_codes, with_ids
+from pyrogrove.datasets.features.identifiers import is_participant_id
+from pyrogrove.datasets.features.labels import unify_spellings
+from pyrogrove.datasets.features.matching import match_rows
+from pyrogrove.datasets.maskers.reading import read_training_images
+from pyrogrove.datasets.maskers.stacks import take_images
 from pyrogrove.datasets.rows.check import InputCheck, row_labels
 from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
-from pyrogrove.datasets.tables.covariates import learn_covariates, split_frame
-from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.datasets.tables.groupings import lies_within, people_of, with_ids
-from pyrogrove.datasets.tables.identifiers import names_people
-from pyrogrove.datasets.tables.labels import one_spelling
-from pyrogrove.datasets.tables.matching import match_rows
 from pyrogrove.estimators.base import BayesianEstimator
-from pyrogrove.estimators.input_checks import check_features, check_study, warn_or_refuse
+from pyrogrove.inputs.checks import check_features, check_study, warn_or_refuse
+from pyrogrove.inputs.images import reading_settings, stacked
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
 from pyrogrove.models.likelihoods.checks import holds_times, ordered_categories
 from pyrogrove.models.likelihoods.outcome import Outcome
@@ -78,13 +79,13 @@ class Cases:
     @classmethod
     def prepare(cls, estimator: Any, X: Any, y: Any, covariates: Any, groups: Any) -> "Cases":
         """Read the images and run the input checks, before anything is fitted."""
-        y, groups = one_spelling(y, "the outcome"), one_spelling(groups, "the groups")
+        y, groups = unify_spellings(y, "the outcome"), unify_spellings(groups, "the groups")
         y, covariates, groups = match_rows(X, y=y, covariates=covariates, groups=groups)
         X, given_images = as_pandas(X), None
         if images := takes_images(estimator):
             given_images, covariates = split_frame(X, covariates, estimator.image_columns)
             covariates = with_ids(None if covariates is None else pd.DataFrame(covariates), X, y)
-            inputs = estimator._stacked(given_images)
+            inputs = stacked(estimator, given_images)
         elif any(name.endswith("__voxel_mm") for name in estimator.get_params()):
             raise ValueError(
                 "Give the image estimator itself, since the baselines share its voxels. To score a search or a "
@@ -116,8 +117,8 @@ class Cases:
         elif encoding is not None:
             cases = cases._encoded_by(encoding, matrix)
         allowed = all(x for name, x in estimator.get_params().items() if name.endswith("allow_odd_rows"))
-        warn_or_refuse(check, allowed, stacklevel=3)
-        people = people_of(covariates if images else inputs)
+        warn_or_refuse(check, allowed)
+        people = participant_codes(covariates if images else inputs)
         copies = check.copies if (check.copies != np.arange(count)).any() else None
         return replace(cases, groups=groups, copies=copies, people=people and people[1], checked=True)
 
@@ -129,7 +130,7 @@ class Cases:
         keep = _our_setting(estimator, "keep_columns")
         if self.images:
             encoding, matrix = learn_covariates(self.covariates, estimator.impute, len(self), groupings, keep)
-            images = read_training_images(self.X, **estimator._reading, by_voxel=False)
+            images = read_training_images(self.X, **reading_settings(estimator), by_voxel=False)
             check = check_study(images, given_images, (self.covariates, encoding, matrix), outcome, labels)
             return check, encoding, matrix
         try:
@@ -146,7 +147,7 @@ class Cases:
         """Add the `levels`, and turn serial numbers into text, as a split may have too few rows to detect them."""
         levels = matrix[:, encoding.features.stop :].astype(int) if encoding.groupings else None
         # A column whose name marks it as an id is detected in any split, and must still show which rows repeat.
-        serial = [at for at in encoding.left_out if not names_people(encoding.columns[at], len(self))]
+        serial = [at for at in encoding.unused if not is_participant_id(encoding.columns[at], len(self))]
         if not serial:
             return replace(self, levels=levels)
         table = pd.DataFrame(self.covariates if self.images else self.X).copy()
@@ -195,7 +196,7 @@ class Cases:
         people = [] if self.people is None else [self.people]
         effects = [] if self.levels is None else list(self.levels.T)
         for codes in effects + people:
-            if len(np.unique(codes)) >= fewest and all(lies_within(person, codes) for person in people):
+            if len(np.unique(codes)) >= fewest and all(is_nested(person, codes) for person in people):
                 return replace(self, groups=codes)
         return self
 

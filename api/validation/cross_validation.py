@@ -8,7 +8,7 @@ import numpy as np
 
 from pyrogrove.analysis import messages
 from pyrogrove.analysis.validation import MODEL, CrossValidation, without
-from pyrogrove.datasets.images.stacks import has_uneven_gaps, shows_profiles
+from pyrogrove.datasets.maskers.stacks import has_uneven_gaps, shows_profiles
 from pyrogrove.estimators.base import BayesianEstimator
 from pyrogrove.models.likelihoods.outcome import central
 from pyrogrove.utils.findings import Finding, warn
@@ -138,9 +138,9 @@ def _fold(fit: Fitter, cases: Cases, train_rows: np.ndarray, test_rows: np.ndarr
     variants = {MODEL: test}
     for name in model.space_.image_names if cases.images else ():
         variants[without(name)] = replace(test, X=replace(test.X, withheld=name))
-    transformed = isinstance(model, BayesianEstimator) and model._fit.outcome.effects_on_outcome
+    transformed = isinstance(model, BayesianEstimator) and model.posterior_.fit.outcome.effects_on_outcome
     if cases.family is not None or transformed:  # family="auto" may have chosen more than a plain Gaussian
-        scores = {name: model._log_scores(x.X, x.y, x.covariates) for name, x in variants.items()}
+        scores = {name: model.posterior_.log_scores(x.X, x.y, x.covariates) for name, x in variants.items()}
         log_scores = scores | log_scores
     predictions = {name: x.predict(model) for name, x in variants.items()} | predictions
     return predictions, interval, rivals, log_scores

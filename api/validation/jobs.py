@@ -18,12 +18,12 @@ from tqdm.auto import tqdm
 from pyrogrove import __version__
 from pyrogrove.analysis import messages
 from pyrogrove.datasets.images.meshes import read_mesh
-from pyrogrove.datasets.images.stacks import mask_contents
+from pyrogrove.datasets.maskers.stacks import mask_contents
 from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.storage.container import read_state, write_state
 from pyrogrove.utils.findings import Finding, finding, finding_of, warn
-from pyrogrove.utils.workers import as_they_finish
+from pyrogrove.utils.workers import run_parallel
 from pyrogrove.utils.writing import check_writable
 from pyrogrove.validation.cases import Cases
 
@@ -101,7 +101,7 @@ def run_jobs(
                 if index not in done
             ]
             try:
-                for index, result in as_they_finish(calls, n_jobs, **_parallel_options()):
+                for index, result in run_parallel(calls, n_jobs, **_parallel_options()):
                     if index in files:
                         _save_result(result, files[index])
                     done[index] = result

@@ -102,5 +102,5 @@ def _select(fit: Fitter, cases: Cases, rows: np.ndarray, fdr: float) -> tuple:
     model = fit(cases.take(rows))
     selection = model.select(fdr=fdr)
     space = replace(selection.space, means=None)
-    places = np.flatnonzero(model._regions(fdr).labels)
+    places = np.flatnonzero(model.posterior_.regions(fdr).labels)
     return space, selection.mask[space.mask], selection.effect[space.mask], places

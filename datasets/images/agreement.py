@@ -7,7 +7,7 @@ from nibabel.affines import apply_affine
 from nibabel.orientations import aff2axcodes
 
 from pyrogrove.datasets.geometry.grids import Grid
-from pyrogrove.datasets.images import file_messages as messages
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.files import ImageFile
 from pyrogrove.utils.findings import Finding, warn
 

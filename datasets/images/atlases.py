@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pyrogrove.datasets.geometry.grids import Grid
-from pyrogrove.datasets.images import file_messages as messages
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.agreement import check_handedness
 from pyrogrove.datasets.images.files import is_image, open_image
 from pyrogrove.datasets.images.headers import NotAVolumeError

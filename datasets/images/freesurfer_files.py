@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from nibabel import freesurfer
 
-from pyrogrove.datasets.images import file_messages as messages
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.files import contents, is_gzipped
 from pyrogrove.datasets.images.headers import Refusal
 from pyrogrove.datasets.images.labels import is_no_region

@@ -15,7 +15,7 @@ from nibabel.nifti1 import intent_codes
 from nibabel.parrec import PARRECImage
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 
-from pyrogrove.datasets.geometry.frames import Frame
+from pyrogrove.datasets.geometry.grids import Frame
 
 _MILLIMETRES = {"m": 1e3, "meter": 1e3, "cm": 10.0, "um": 1e-3, "micron": 1e-3, "microns": 1e-3, "nm": 1e-6}
 _NIFTI_UNITS = {1: "meter", 3: "micron"}  # in the lowest three bits; the next three are the fourth axis's

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.datasets.images import file_messages as messages
+from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.label_tables import read_names
 from pyrogrove.datasets.images.labels import given_names
 from pyrogrove.utils.findings import warn

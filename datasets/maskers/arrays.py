@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 from nibabel import Nifti1Image
 
-from pyrogrove.datasets.geometry.base import Geometry, Settings, View
-from pyrogrove.datasets.images.sources import Arrays, Source
+from pyrogrove.datasets.maskers.base import Masker, Settings, View
+from pyrogrove.datasets.maskers.sources import Arrays, Source
 
 
 @dataclass(frozen=True, eq=False)
-class ArrayMasker(Geometry):
+class ArrayMasker(Masker):
     """A grid of this `shape`, with no physical size."""
 
     shape: tuple[int, ...]
@@ -21,7 +21,7 @@ class ArrayMasker(Geometry):
     _views: ClassVar[tuple[View, ...]] = ("curve", "curve", "image", "slices")
 
     @classmethod
-    def open(cls, X: Any, settings: Settings) -> tuple[Geometry, Source]:
+    def open(cls, X: Any, settings: Settings) -> tuple[Masker, Source]:
         source = Arrays(X, settings.voxel_mm)
         return cls(source.grid.shape if settings.mask is None else np.shape(settings.mask)), source
 

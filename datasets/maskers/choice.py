@@ -3,21 +3,21 @@
 import math
 from typing import Any
 
-from pyrogrove.datasets.geometry.base import Geometry, Settings
-from pyrogrove.datasets.geometry.profiles import Profiles, shows_curves
-from pyrogrove.datasets.geometry.surface import Surface
-from pyrogrove.datasets.images import messages
-from pyrogrove.datasets.images.sources import ImageStack, Source, as_items
 from pyrogrove.datasets.layers import named_images
+from pyrogrove.datasets.maskers import messages
 from pyrogrove.datasets.maskers.arrays import ArrayMasker
+from pyrogrove.datasets.maskers.base import Masker, Settings
 from pyrogrove.datasets.maskers.points import PointMasker
+from pyrogrove.datasets.maskers.profiles import ProfileMasker, shows_curves
+from pyrogrove.datasets.maskers.sources import ImageStack, Source, as_items
+from pyrogrove.datasets.maskers.surfaces import SurfaceMasker
 from pyrogrove.datasets.maskers.volumes import VolumeMasker
 
 #: The first masker that recognises the images reads them. Images that none recognises are plain arrays.
-MASKERS: list[type[Geometry]] = [Surface, PointMasker, VolumeMasker]
+MASKERS: list[type[Masker]] = [SurfaceMasker, PointMasker, VolumeMasker]
 
 
-def choose_masker(X: Any, settings: Settings) -> tuple[Geometry, dict[str, Source]]:
+def choose_masker(X: Any, settings: Settings) -> tuple[Masker, dict[str, Source]]:
     """Return the masker of training images, and each of a subject's images by name, opened but not yet read.
 
     The first of a subject's images decides, and the others must lie where it does. Only their values can show that
@@ -55,4 +55,4 @@ def choose_masker(X: Any, settings: Settings) -> tuple[Geometry, dict[str, Sourc
         )
     for source in sources.values():
         source.notes = (messages.taken_as_profiles(math.prod(masker.shape[:-1]), masker.shape[-1]),)
-    return Profiles(masker.shape), sources
+    return ProfileMasker(masker.shape), sources

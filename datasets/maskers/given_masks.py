@@ -7,10 +7,10 @@ import numpy as np
 from scipy import ndimage
 
 from pyrogrove.datasets.geometry.grids import Grid
-from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.agreement import check_handedness, check_overlay, check_training, warned
 from pyrogrove.datasets.images.files import ImageFile
 from pyrogrove.datasets.images.labels import whole_numbers
+from pyrogrove.datasets.maskers import messages
 from pyrogrove.utils.findings import Finding
 
 _RINGING = 0.35  # a spline overshoots an edge by less than this share of its height

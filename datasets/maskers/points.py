@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from pyrogrove.datasets.geometry.base import Geometry, Settings, View, pairs_within
-from pyrogrove.datasets.images.sources import Arrays, Source, holds_files
+from pyrogrove.datasets.maskers.base import Masker, Settings, View, pairs_within
+from pyrogrove.datasets.maskers.sources import Arrays, Source, holds_files
 
 _CORNER = 1.8  # points touch within this many typical spacings, as a grid's diagonals do
 
 
 @dataclass(frozen=True, eq=False)
-class PointMasker(Geometry):
+class PointMasker(Masker):
     """Points at `coordinates` (p, d). Each has as many nearest neighbours as it would have on a grid."""
 
     coordinates: np.ndarray
@@ -23,10 +23,10 @@ class PointMasker(Geometry):
         return settings.coordinates is not None
 
     @classmethod
-    def open(cls, X: Any, settings: Settings) -> tuple[Geometry, Source]:
+    def open(cls, X: Any, settings: Settings) -> tuple[Masker, Source]:
         """`coordinates` may also be a masker of the user's own, which is then used as it is."""
         masker = settings.coordinates
-        if not isinstance(masker, Geometry):
+        if not isinstance(masker, Masker):
             points = np.array(masker, dtype=float)
             masker = cls(points[:, None] if points.ndim == 1 else points)
         points = masker.positions()

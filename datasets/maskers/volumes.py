@@ -9,16 +9,16 @@ import numpy as np
 from nibabel import Nifti1Image, orientations
 from nibabel.affines import apply_affine, voxel_sizes
 
-from pyrogrove.datasets.geometry.base import Geometry, Settings, View
-from pyrogrove.datasets.geometry.frames import Frame
-from pyrogrove.datasets.geometry.grids import Grid, average, nearest, reorient, with_voxel_size
-from pyrogrove.datasets.images import agreement, messages
+from pyrogrove.datasets.geometry.grids import Frame, Grid, average, nearest, reorient, with_voxel_size
+from pyrogrove.datasets.images import agreement
 from pyrogrove.datasets.images.atlases import Atlas
 from pyrogrove.datasets.images.files import ImageFile, is_image, open_image, open_images
 from pyrogrove.datasets.images.labels import whole_numbers
-from pyrogrove.datasets.images.sources import Arrays, Source, as_float32, holds_files
+from pyrogrove.datasets.maskers import messages
 from pyrogrove.datasets.maskers.arrays import ArrayMasker
+from pyrogrove.datasets.maskers.base import Masker, Settings, View
 from pyrogrove.datasets.maskers.given_masks import Mask
+from pyrogrove.datasets.maskers.sources import Arrays, Source, as_float32, holds_files
 from pyrogrove.utils.findings import Finding, warn
 from pyrogrove.utils.memory import available_memory
 
@@ -44,7 +44,7 @@ class VolumeMasker(ArrayMasker):
         return holds_files(X) or is_image(settings.mask)
 
     @classmethod
-    def open(cls, X: Any, settings: Settings) -> tuple[Geometry, Source]:
+    def open(cls, X: Any, settings: Settings) -> tuple[Masker, Source]:
         """Files give their own grid, and arrays take the grid of the mask."""
         source = _training_source(X, settings)
         grid = source.grid if holds_files(X) else open_image(settings.mask, "the mask").grid

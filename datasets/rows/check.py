@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.duplicates import duplicate_cases
-from pyrogrove.datasets.rows.images import TELLING, ImageRange, Measures
+from pyrogrove.datasets.rows.images import MIN_NONZERO_VOXELS, ImageRange, Measures
 from pyrogrove.datasets.rows.outliers import coded_cells, far_cells, far_values, gross_cells
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
 from pyrogrove.utils.findings import Finding
@@ -113,14 +113,14 @@ def check_image_rows(
     if sparse and (marked := measures.with_another_mark(unit)).any():
         scaled = marked
     # A lesion may lie outside the mask, and many empty maps are a group, such as controls.
-    may_be_empty = sparse or np.median(measures.nonzero) < TELLING
+    may_be_empty = sparse or np.median(measures.nonzero) < MIN_NONZERO_VOXELS
     empty = blank & (blank.mean() <= 0.1) if may_be_empty else blank | ~filled
     far = (measures.inverted(voxels.shape[1]) if sparse else measures.far_from_the_mean()) & ~(scaled | empty)
     if (incomplete := mostly_missing & ~empty).any():
         found.append(messages.mostly_missing_images(*named_rows(incomplete, names)))
     if scaled.any():
         factors = measures.size / np.median(measures.size[filled & ~scaled])
-        refuse_drowning(voxels, factors, names)
+        refuse_huge_voxel(voxels, factors, names)
         found.append(messages.images_on_another_scale(*named_rows(scaled, names), factors[scaled].tolist()))
         refusals.append(found[-1])
     if far.any():
@@ -132,7 +132,7 @@ def check_image_rows(
         found.append(messages.empty_images(*named_rows(empty, names), len(empty)))
     copies, odd = measures.copies(), scaled | far | empty
     usual = None if odd.all() else ImageRange.of(measures, ~odd, sparse, unit)
-    certain = voxels.shape[1] >= TELLING  # in a few voxels, two groups may differ as two scales do
+    certain = voxels.shape[1] >= MIN_NONZERO_VOXELS  # in a few voxels, two groups may differ as two scales do
     return InputCheck(
         (*found, *_duplicate_findings(copies, names)), copies, usual, tuple(refusals) if certain else ()
     )
@@ -151,7 +151,7 @@ def joined_checks(checks: Sequence[Any]) -> InputCheck:
     return InputCheck(findings, copies, tuple(check.image_range for check in checks), refusals)
 
 
-def refuse_drowning(voxels: np.ndarray, factors: np.ndarray, names: Sequence[str]) -> None:
+def refuse_huge_voxel(voxels: np.ndarray, factors: np.ndarray, names: Sequence[str]) -> None:
     """Refuse an image so large that the others would be lost in rounding. `factors` are sizes over the usual one."""
     row = int(factors.argmax())
     if factors[row] > _PRECISION_LIMIT:

@@ -16,7 +16,7 @@ _EXCESS = 0.5, 2.0  # the least and most uncertainty that an unusual image adds,
 _GROSSLY = 3  # times the limit of distance, beyond which a new image is on another scale
 _HIGH_MARK = 50  # lesions are marked by 1, or else by a value above this, such as 100 or 255
 _ROUNDING = 1e-7  # the relative error of single precision
-TELLING = 8  # non-zero voxels. Images with fewer can be equal by chance, or be small by chance.
+MIN_NONZERO_VOXELS = 8  # non-zero voxels. Images with fewer can be equal by chance, or be small by chance.
 
 
 class Measures(NamedTuple):
@@ -58,7 +58,11 @@ class Measures(NamedTuple):
         """
         odd, filled = np.zeros(len(self.size), bool), self.nonzero > 0
         odd[filled] = far_larger(self.size[filled], _OTHER_SCALE)
-        judged = filled & ~odd & (self.nonzero >= max(TELLING, np.median(self.nonzero) if sparse else 0))
+        judged = (
+            filled
+            & ~odd
+            & (self.nonzero >= max(MIN_NONZERO_VOXELS, np.median(self.nonzero) if sparse else 0))
+        )
         odd[judged] = far_larger(1 / self.size[judged], _OTHER_SCALE)
         return odd
 
@@ -68,7 +72,7 @@ class Measures(NamedTuple):
         A sliver of a lesion coded as 255 may be as faint, but it has few voxels.
         """
         peak = self.peak * unit
-        return np.isclose(peak, 1) | ((peak < 1) & (self.nonzero >= TELLING))
+        return np.isclose(peak, 1) | ((peak < 1) & (self.nonzero >= MIN_NONZERO_VOXELS))
 
     def with_another_mark(self, unit: float) -> np.ndarray:
         """If some lesions are coded as 1 and others as a value such as 255, mark the maps of the rarer kind."""
@@ -90,7 +94,7 @@ class Measures(NamedTuple):
 
     def copies(self) -> np.ndarray:
         """For each image, return the first that it duplicates, or itself. Images imputed as the mean do not count."""
-        telling = (self.nonzero >= TELLING) & (self.distance > _ROUNDING * self.size)
+        telling = (self.nonzero >= MIN_NONZERO_VOXELS) & (self.distance > _ROUNDING * self.size)
         return np.where(telling, first_occurrence(self.fingerprint), np.arange(len(self.size)))
 
 
@@ -115,7 +119,11 @@ class ImageRange:
         A lesion may be of any extent, so its scale is judged by its values alone.
         """
         size, distance = measures.size[ordinary], measures.distance[ordinary]
-        smallest = 0 if sparse or measures.nonzero[ordinary].min() < TELLING else size.min() / _OTHER_SCALE
+        smallest = (
+            0
+            if sparse or measures.nonzero[ordinary].min() < MIN_NONZERO_VOXELS
+            else size.min() / _OTHER_SCALE
+        )
         farthest = np.inf if sparse else _FAR * distance.max()
         # With all their digits, these would identify the images that they come from.
         sums = measures.total[ordinary] if sparse else np.array([np.inf])

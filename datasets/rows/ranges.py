@@ -8,7 +8,7 @@ from scipy import stats
 from pyrogrove.datasets.rows.outliers import TAIL
 
 #: A number that a model keeps must pool so many rows, so that it discloses no single participant's value.
-FEWEST_ROWS = 3
+MIN_POOLED_ROWS = 3
 _STRATA = 32
 _BY_CHANCE = 1e-4  # how often a row of normal values may pass a limit
 
@@ -44,13 +44,13 @@ class Ranges:
         ordered = np.sort(matrix, axis=0)
         ends, width = ordered[[0, -1]], ordered[-1] - ordered[0]
         tails = np.array([_tail(ordered), _tail(-ordered[::-1])])
-        strata = np.array_split(ordered, np.clip(len(ordered) // FEWEST_ROWS, 1, _STRATA))
+        strata = np.array_split(ordered, np.clip(len(ordered) // MIN_POOLED_ROWS, 1, _STRATA))
         values = np.array([stratum.mean(0) for stratum in strata])
         deviation = width * (ordered / np.where(width > 0, width, 1)).std(0)  # no square overflows
         reach = deviation * stats.t.isf(_BY_CHANCE / 2 / max(len(width), 1), max(len(matrix) - 1, 1))
         normal = reach - np.abs(ends - np.median(ordered, axis=0))
         limits = ends + [[-1], [1]] * np.clip(np.maximum(4 * tails, normal), width / 2, 2 * width)
-        ends = np.array([ordered[:FEWEST_ROWS].mean(0), ordered[-FEWEST_ROWS:].mean(0)])
+        ends = np.array([ordered[:MIN_POOLED_ROWS].mean(0), ordered[-MIN_POOLED_ROWS:].mean(0)])
         step = np.where(width > 0, deviation / 4, 1) * [[-1], [1]]
         limits = np.where(width > 0, ends + step * np.ceil((limits - ends) / step), limits)
         mixed = np.random.default_rng(0).permuted(values, axis=0)

@@ -1,1 +1,1 @@
-"""From table files and data frames to a study, and to a matrix of numbers."""
+"""From table files and data frames to columns of numbers and labels."""

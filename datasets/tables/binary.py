@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from pyrogrove.datasets.tables.cells import Levels, spell
+from pyrogrove.datasets.tables.cells import Levels, cell_text
 from pyrogrove.datasets.tables.files import reading
 from pyrogrove.datasets.tables.limits import check_room
 
@@ -64,13 +64,13 @@ def read_statistical(
     labelled = _catalogue_labels(path, metadata) if kind == "SAS" else metadata.variable_value_labels
     levels, codes = {}, {}
     for name, given in labelled.items():
-        labels = {code: spell(label) or spell(code) for code, label in given.items()}
+        labels = {code: cell_text(label) or cell_text(code) for code, label in given.items()}
         used = set(frame[name].dropna()) - {""}
         if used.isdisjoint(labels):
             continue
         frame[name] = frame[name].astype(object).map(lambda code, labels=labels: labels.get(code, code))
         same_type = sorted(code for code in labels if isinstance(code, str) == isinstance(min(used), str))
-        codes[name] = {labels[code]: spell(code) for code in same_type if code in used}
+        codes[name] = {labels[code]: cell_text(code) for code in same_type if code in used}
         if used <= labels.keys():
             low, high = min(used), max(used)
             values = list(dict.fromkeys(labels[code] for code in same_type if low <= code <= high))

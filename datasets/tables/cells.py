@@ -46,7 +46,7 @@ class Levels(NamedTuple):
     ordered: bool | None
 
 
-def spell(value: Any, decimal: str = ".") -> str:
+def cell_text(value: Any, decimal: str = ".") -> str:
     """A value as text, the same for 2 and 2.0, since pandas makes floats of whole numbers beside a gap."""
     if isinstance(value, str):
         return value.strip()
@@ -59,7 +59,7 @@ def spell(value: Any, decimal: str = ".") -> str:
 
 def as_label(value: Any) -> str:
     """A cell as recodings and levels match it, where 1.0 is 1. Three zeros may be a thousand, and stay."""
-    return _ZERO_FRACTION.sub(r"\1", spell(value))
+    return _ZERO_FRACTION.sub(r"\1", cell_text(value))
 
 
 def truth_as_digits(text: pd.Series) -> pd.Series:

@@ -10,7 +10,7 @@ _BYTES_PER_CELL = 150  # its text as a Python object, its places in lists, and i
 _BYTES_PER_COLUMN = 1_500
 _BYTES_PER_LINE = 700
 _BYTES_PER_CHARACTER = 8
-BYTES_A_NUMBER = 40  # a float64 and the working copies of it
+BYTES_PER_NUMBER = 40  # a float64 and the working copies of it
 
 
 def check_room(path: Path, *, characters: int = 0, cells: int = 0, columns: int = 0, lines: int = 0) -> None:
@@ -40,7 +40,7 @@ def check_levels(levels: int, label: str) -> None:
 
 def check_encoded(rows: int, columns: int, widest: str, levels: int) -> None:
     """Refuse a matrix that would not fit in memory, and blame the factor `widest` if it makes half the columns."""
-    if (needed := BYTES_A_NUMBER * rows * columns) > (free := available_memory()):
+    if (needed := BYTES_PER_NUMBER * rows * columns) > (free := available_memory()):
         remedy = f"{widest} has {levels:,} levels: merge its rare ones, or leave it out."
         raise MemoryError(
             f"{rows:,} rows of {columns:,} encoded columns need about {needed / 1e9:.3g} GB, and {free / 1e9:.3g} GB "

@@ -14,7 +14,7 @@ import pandas as pd
 
 from pyrogrove.datasets import messages
 from pyrogrove.datasets.tables import binary
-from pyrogrove.datasets.tables.cells import MISSING, Levels, Rows, spell
+from pyrogrove.datasets.tables.cells import MISSING, Levels, Rows, cell_text
 from pyrogrove.datasets.tables.delimited import read_delimited
 from pyrogrove.datasets.tables.files import read_content
 from pyrogrove.datasets.tables.frames import as_pandas
@@ -82,7 +82,7 @@ def _frame_sheet(frame: Any, decimal: str, first_line: int = 2) -> Sheet:
     names = pd.Index([str(name) for name in frame.columns])
     if names.has_duplicates:
         raise ValueError(f"Two columns of the table are named {names[names.duplicated()][0]!r}. Rename one.")
-    cells = np.frompyfunc(lambda cell: spell(cell, decimal), 1, 1)(frame.astype(object).to_numpy())
+    cells = np.frompyfunc(lambda cell: cell_text(cell, decimal), 1, 1)(frame.astype(object).to_numpy())
     levels = {
         name: Levels(dtype.categories.tolist(), bool(dtype.ordered))
         for name, dtype in zip(names, frame.dtypes, strict=True)

@@ -22,7 +22,6 @@ from pyrogrove.datasets.tables.cells import (
     mostly_distinct,
     recoding,
     recoding_for,
-    spell,
 )
 from pyrogrove.datasets.tables.sheets import Sheet
 from pyrogrove.utils.findings import shortened
@@ -68,13 +67,13 @@ class Table:
         written = np.array([as_label(cell) for cell in self.cells(name)], object)
         for old, new in changes.items():
             found = written == as_label(old)
-            self._cells[found, self.columns[name]] = spell(new)
+            self._cells[found, self.columns[name]] = cell_text(new)
             if found.any():
                 self.notes.append(messages.recoded(name, old, new, int(found.sum())))
             else:
                 self.notes.append(messages.nothing_to_recode(name, old))
         renamed = {as_label(old): new for old, new in changes.items()}
-        scored = any(_is_number(spell(new)) and not _is_number(old) for old, new in renamed.items())
+        scored = any(_is_number(cell_text(new)) and not _is_number(old) for old, new in renamed.items())
         if (levels := self.levels.pop(name, None)) and not scored:  # words that get scores are numbers
             self.levels[name] = levels._replace(values=[renamed.get(as_label(x), x) for x in levels.values])
 
@@ -110,7 +109,7 @@ class Table:
         if name not in self.levels:
             return None
         values, ordered = self.levels[name]
-        known = {as_label(spell(value, self.sheet.decimal or ".")): value for value in values}
+        known = {as_label(cell_text(value, self.sheet.decimal or ".")): value for value in values}
         known = {label: value for label, value in known.items() if label.lower() not in MISSING}
         labels = self.labels(name)
         positions = pd.Index(list(known), dtype=object).get_indexer(pd.Index(labels, dtype=object))

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from zipfile import ZipFile
 
 from pyrogrove.datasets import messages
-from pyrogrove.datasets.tables.cells import Rows, spell
+from pyrogrove.datasets.tables.cells import Rows, cell_text
 from pyrogrove.datasets.tables.files import reading
 from pyrogrove.datasets.tables.limits import check_room
 from pyrogrove.utils.findings import Finding
@@ -42,7 +42,9 @@ def read_workbook(content: bytes, path: Path, decimal: str) -> tuple[Rows, list[
             sheet = book.get_sheet_by_name(name)
             last_row, last_column = sheet.end or (0, 0)
             check_room(path, cells=(last_row + 1) * (last_column + 1))
-            cells = ([spell(cell, decimal) for cell in row] for row in sheet.to_python(skip_empty_area=False))
+            cells = (
+                [cell_text(cell, decimal) for cell in row] for row in sheet.to_python(skip_empty_area=False)
+            )
             if rows := {line: row for line, row in enumerate(cells, start=1) if any(row)}:
                 others = " or ".join(map(repr, names[at + 1 :]))
                 hint = f" Only the sheet {name!r} was read. If the table is in {others}, move that sheet to the front."

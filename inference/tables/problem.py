@@ -9,7 +9,6 @@ import xarray as xr
 from pyrogrove.inference.trees.tasks import Task, standardised, tree_tasks
 from pyrogrove.models.intercepts import MEDIAN, Intercepts
 from pyrogrove.models.likelihoods import Likelihood
-from pyrogrove.models.likelihoods.compiled import compiled_family
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.tables.model import PROBIT, TableModel
@@ -70,7 +69,7 @@ class TableProblem:
         if classes:
             probits = tree_tasks(x, self.outcome.observed, classes)
             return [self._task(PROBIT, y, offset=model.offset, **prior) for model, y in probits]
-        if compiled_family(self.outcome.likelihood) is None:
+        if self.outcome.likelihood.compiled_kernel() is None:
             raise ValueError(
                 "Trees take a family by its name. For a `Likelihood` of your own, use `BNNRegressor`."
             )

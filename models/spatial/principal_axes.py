@@ -33,7 +33,7 @@ class PrincipalAxes(Diffuse):
     owners: np.ndarray
 
     @classmethod
-    def of_path(cls, path: Diffuse, inputs: Any) -> "PrincipalAxes":
+    def of_effect(cls, path: Diffuse, inputs: Any) -> "PrincipalAxes":
         """Rotate a diffuse effect, given a model's training inputs on a CPU."""
         scaled = path.scaled(inputs[0])
         parts = [scaled]

@@ -42,7 +42,7 @@ class SpectralBasis(FieldOperator):
     ----------
     blocks
         The eigenfunctions of one or a few parts each, (nodes, functions). Nodes and functions follow their order.
-    deviations, node_scales
+    coefficient_sds, node_scales
         At each of the `length_scales`: the standard deviation of each function's coefficient, and the factor that gives
         the field unit variance at each node.
     index, voxel_scale, reach
@@ -50,7 +50,7 @@ class SpectralBasis(FieldOperator):
     """
 
     blocks: tuple[np.ndarray, ...]
-    deviations: np.ndarray
+    coefficient_sds: np.ndarray
     node_scales: np.ndarray
     length_scales: np.ndarray
     index: np.ndarray
@@ -62,7 +62,7 @@ class SpectralBasis(FieldOperator):
 
     @property
     def size(self) -> int:
-        return self.deviations.shape[1]
+        return self.coefficient_sds.shape[1]
 
     @property
     def nodes(self) -> int:
@@ -82,7 +82,7 @@ class SpectralBasis(FieldOperator):
     def field(self, coefficients: Tensor, length_scale_z: Tensor | None = None) -> Tensor:
         """Turn coefficients (chains, units, size) into the field (chains, voxels, units)."""
         chains, units = coefficients.shape[:2]
-        sd = self._at_length_scale(self.deviations, length_scale_z, coefficients)
+        sd = self._at_length_scale(self.coefficient_sds, length_scale_z, coefficients)
         scale = self._at_length_scale(self.node_scales, length_scale_z, coefficients)
         x = (coefficients * sd.unsqueeze(1)).reshape(chains * units, -1)
         x = torch.cat([self.tensor(block, x) @ x[:, functions].mT for block, _, functions in self._layout])
@@ -93,7 +93,7 @@ class SpectralBasis(FieldOperator):
     ) -> FieldAndPullback:
         """Do what `Basis.at_nodes` does. All chains and units go through a block together, so it is read once."""
         (chains, units), dtype = coefficients.shape[:2], coefficients.dtype
-        sd, sd_slope = look_up(self.deviations, length_scale_z, self.reach, chains, dtype)
+        sd, sd_slope = look_up(self.coefficient_sds, length_scale_z, self.reach, chains, dtype)
         scale, scale_slope = look_up(self.node_scales, length_scale_z, self.reach, chains, dtype)
         x = (coefficients * sd[:, None]).reshape(chains * units, -1)
         raw = np.empty((self.nodes, chains * units), dtype)

@@ -89,13 +89,13 @@ def test_its_densities_replicates_and_leave_one_out(model):
     np.testing.assert_allclose(data.log_likelihood["y"], stats.t.logpdf(Y, 3, fitted, spread), atol=1e-4)
     errors = (data.posterior_predictive["y"].values - fitted) / spread
     assert stats.kstest(errors.ravel(), "t", (3,)).pvalue > 0.001
-    loo = leave_one_out(model._fit)
+    loo = leave_one_out(model.posterior_.fit)
     assert loo.reliable and loo.gain > 5 * loo.error
 
 
 def test_a_fitting_family_does_not_pass_for_skill():
     noise = np.random.default_rng(0).standard_t(2, 120)
-    loo = leave_one_out(STGPRegressor(family=StudentT(), **SHORT).fit(X, noise)._fit)
+    loo = leave_one_out(STGPRegressor(family=StudentT(), **SHORT).fit(X, noise).posterior_.fit)
     assert -8 < loo.gain < 1
 
 

@@ -9,16 +9,16 @@ from scipy import ndimage
 import pyrogrove
 from pyrogrove.analysis.selection.clusters import components
 from pyrogrove.datasets import Space
-from pyrogrove.datasets.geometry.base import Geometry, pairs_within
-from pyrogrove.datasets.images.reading import learn_images, read_images
-from pyrogrove.datasets.images.sources import Arrays
 from pyrogrove.datasets.maskers import choice
+from pyrogrove.datasets.maskers.base import Masker, pairs_within
+from pyrogrove.datasets.maskers.reading import learn_images, read_images
+from pyrogrove.datasets.maskers.sources import Arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 @dataclass(frozen=True)
-class Ring(Geometry):
+class Ring(Masker):
     """Sectors around a circle, such as the nerve fibre layer's around the optic disc."""
 
     sectors: int

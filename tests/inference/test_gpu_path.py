@@ -9,6 +9,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from pyrogrove import STGPRegressor, SVNNClassifier, SVNNRegressor
+from pyrogrove.fitting.images import ImageSampler
 from pyrogrove.inference import HMC, NUTS, SGHMC, SGLD, Cyclical, sample
 from pyrogrove.inference.replay import record, replay_of
 from pyrogrove.inference.targets import ModelTarget, gradient_error
@@ -22,8 +23,12 @@ Y = X[:, 3:6].sum(1) + RNG.standard_normal(80)
 LENGTH = {"chains": 2, "warmup": 20, "draws": 6, "thin": 3, "random_state": 0}
 
 
+def target_of(model, X, y, covariates=None):
+    return ImageSampler.for_study(model._read_study(X, y, covariates), model).target
+
+
 def target(device="cpu", images=X):
-    return SVNNRegressor(device=device)._prepare(images, Y, None).target
+    return target_of(SVNNRegressor(device=device), images, Y)
 
 
 def imitate_capture(function, generator):
@@ -50,7 +55,7 @@ def grouped_target(family, device="cpu"):
     y = pd.DataFrame({"time": 1 + counts, "event": X[:, 0] < 1}) if family == "survival" else counts
     model = SVNNRegressor(family=family, random_effects=0, device=device)
     with warnings.catch_warnings(action="ignore"):
-        return model._prepare(X, y, np.arange(80) % 7).target
+        return target_of(model, X, y, np.arange(80) % 7)
 
 
 @pytest.mark.parametrize("family", [None, *FAMILIES])
@@ -74,7 +79,7 @@ def test_a_device_whose_gradient_differs_gives_a_warning(monkeypatch):
         moved.y = 1.01 * moved.y
         return moved
 
-    monkeypatch.setattr("pyrogrove.estimators.image_run.resolve_device", lambda *_: torch.device("meta"))
+    monkeypatch.setattr("pyrogrove.fitting.images.resolve_device", lambda *_: torch.device("meta"))
     monkeypatch.setattr(ModelTarget, "to", lambda self, _: move(self, torch.device("cpu")))
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         SVNNRegressor(progress=False, **LENGTH).fit(X, Y)
@@ -136,8 +141,10 @@ def test_every_back_ends_posterior_agrees_with_the_cpus(inference, length):
 def test_maps_and_predictions_on_the_gpu_are_the_cpus_and_its_chains_go_on_there():
     images = np.random.default_rng(0).standard_normal((30, 160, 160), dtype=np.float32)
     model = SVNNClassifier(length_scale=16.0, device="cuda", progress=False, **LENGTH).fit(images, Y[:30] > 0)
-    there = model.predict_proba(images), model._maps(model._rule).effect
+    there = model.predict_proba(images), model.posterior_.maps(model.posterior_.rule).effect
     model.set_params(device="cpu")
     np.testing.assert_allclose(model.predict_proba(images), there[0], atol=1e-3)
-    np.testing.assert_allclose(model._maps(model._rule).effect, there[1], atol=1e-3 * np.abs(there[1]).max())
+    np.testing.assert_allclose(
+        model.posterior_.maps(model.posterior_.rule).effect, there[1], atol=1e-3 * np.abs(there[1]).max()
+    )
     assert model.extend(images, Y[:30] > 0).draws_.sizes["draw"] == 12

@@ -57,7 +57,7 @@ def test_minibatch_chains_mix_and_find_a_posterior_known_by_quadrature():
     target = ModelTarget(Logistic(), [X], Y, batch_size=200)
     run = sample(target, SGHMC(), chains=40, warmup=1500, draws=60, thin=20, random_state=0)
     white = (run.draws["w"].to_numpy() - mean) @ np.linalg.inv(np.linalg.cholesky(covariance)).T
-    assert run._ending.state["uneven"] and np.abs(white.mean((0, 1))).max() < 0.15
+    assert run._final_state.state["uneven"] and np.abs(white.mean((0, 1))).max() < 0.15
     np.testing.assert_allclose(
         white.var(1).mean(0), 1, atol=0.2
     )  # within each chain, so each has been everywhere

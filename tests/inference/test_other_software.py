@@ -50,7 +50,10 @@ def work(name, folder):
     model = pyrogrove.load(SCRIPT["fit"](name).save(folder / "model.nc"))
     data = model.to_arviz(log_likelihood=True, posterior_predictive=True)
     found = [SCRIPT["predictions"](model, name), data.log_likelihood["y"], data.posterior_predictive["y"]]
-    found += [model._fit.outcome.log_density_without_predictors(), model._fit.outcome.likelihood.probe()]
+    found += [
+        model.posterior_.fit.outcome.log_density_without_predictors(),
+        model.posterior_.fit.outcome.likelihood.probe(),
+    ]
     if hasattr(model, "extend"):
         found += [model.explain(X[:2]).maps, model.extend(X, y).effect_]
     return found
@@ -121,7 +124,7 @@ def test_energy_is_saved_and_extended_and_older_chains_go_on_without_it(tmp_path
     stats = model.extend(*SCRIPT["example"](name), draws=1).to_arviz().sample_stats
     assert_array_equal(stats["energy"][:, :-1], before)
     assert (stats["energy"] + stats["lp"] > 0).all()
-    del model._fit.sample_stats["energy"], model._ending.state["energy"]
+    del model.posterior_.fit.sample_stats["energy"], model.posterior_.final_state.state["energy"]
     assert "energy" not in model.extend(*SCRIPT["example"](name), draws=1).to_arviz().sample_stats
 
 

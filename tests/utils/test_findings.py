@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 import pyrogrove
 from pyrogrove.analysis import Finding
 from pyrogrove.datasets import read_study
-from pyrogrove.datasets.images import messages
+from pyrogrove.datasets.maskers import messages
 from pyrogrove.utils.findings import finding_of, warn
 
 TINY = {"chains": 2, "warmup": 20, "draws": 4, "thin": 1, "random_state": 0, "progress": False}

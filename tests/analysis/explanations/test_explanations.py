@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import pyrogrove
 from pyrogrove.analysis.explanations.tables import explain_rows, partial_dependence
-from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.models.likelihoods.outcome import Outcome
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -66,7 +66,7 @@ def test_a_networks_map_is_the_integral_of_its_numerical_slopes():
 def test_a_patient_is_explained_by_their_own_lesion(tmp_path):
     model, X = saved("STGPRegressor-strong-lesions")
     why = model.explain(X[:5])
-    lesioned = model.space_.unmask(model._new_inputs(X[:5], None)[0].values.T.numpy() > 0)
+    lesioned = model.space_.unmask(model.masker_.read(X[:5], None, None).voxels > 0)
     assert why.maps[lesioned].any() and not why.maps[~lesioned].any()
     halves = why.table((1 + np.indices(model.space_.mask.shape)[0] // 3, {1: "near"}))
     assert_allclose(halves["near"], why.maps[:, :3].reshape(5, -1).sum(1), 1e-4, 1e-6)

@@ -7,7 +7,7 @@ import pytest
 from pyrogrove.analysis.plots.brains import on_template, plot_coverage, plot_effects
 from pyrogrove.analysis.plots.maps import plot_maps
 from pyrogrove.datasets import Space
-from pyrogrove.datasets.images.reading import learn_images
+from pyrogrove.datasets.maskers.reading import learn_images
 
 SPOT = np.zeros((8, 8, 6), bool)
 SPOT[2:4, 3, 3] = True

@@ -110,7 +110,7 @@ def test_a_validation_of_other_data_is_refused(tmp_path):
 
 
 def test_a_fit_without_chains_is_not_said_to_have_unconverged_ones():
-    fit = replace(SCRIPT["fit"]("BNNRegressor")._fit, problems=(messages.unsettled_network(3),))
+    fit = replace(SCRIPT["fit"]("BNNRegressor").posterior_.fit, problems=(messages.unsettled_network(3),))
     finding = convergence(fit, diagnose(fit))
     assert (finding.answer, finding.tone) == ("There are none to judge.", "warning")
     assert finding.details[1].kind == "unsettled_network"

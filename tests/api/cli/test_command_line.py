@@ -115,7 +115,7 @@ def test_lesion_volume_and_a_background_are_options(folder):
     assert main([*words.split(), "--background", "atlas.nii.gz"]) == 0
     assert "is adjusted for lesion volume" in (folder / "sized" / "report.html").read_text()
     assert main(["predict", "sized/model.nc", "lesions.csv", "--out", "sized.csv"]) == 0
-    fitted = load("sized/model.nc")._fit.posterior["fitted"].mean(("chain", "draw"))
+    fitted = load("sized/model.nc").posterior_.fit.posterior["fitted"].mean(("chain", "draw"))
     assert_allclose(pd.read_csv("sized.csv")["prediction"], fitted, 1e-4)
 
 
@@ -167,7 +167,8 @@ def test_one_site_stability_and_permutations(folder, capsys):
     runs = "--groups site --train-on-one 12 --stability 2 --permutations 2 --model stgp --inference sgld"
     assert main(f"{FIT} {runs} --voxel-mm 4 --out more".split()) == 0
     assert (
-        nib.load("more/stability.nii.gz").shape == (3, 3, 2) and load("more/model.nc")._fit.backend == "sgld"
+        nib.load("more/stability.nii.gz").shape == (3, 3, 2)
+        and load("more/model.nc").posterior_.fit.backend == "sgld"
     )
     assert pd.read_csv("more/private/held_out.csv")["split"].max() == 2
     assert "of 2 runs with the images shuffled within groups" in capsys.readouterr().out

@@ -9,7 +9,7 @@ import pytest
 
 from pyrogrove import STGPRegressor, SVNNRegressor, load
 from pyrogrove.cli.app import main
-from pyrogrove.datasets.tables.volumes import VolumeTerms
+from pyrogrove.datasets.features.volumes import VolumeTerms
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 SHORT = {"chains": 2, "warmup": 300, "draws": 100, "thin": 5, "random_state": 0, "progress": False}

@@ -8,7 +8,7 @@ import pytest
 from scipy.ndimage import gaussian_filter1d
 
 from pyrogrove import SVNNRegressor, cross_validate, load
-from pyrogrove.datasets.geometry.profiles import Profiles
+from pyrogrove.datasets.maskers.profiles import ProfileMasker
 
 SHORT = {"chains": 2, "warmup": 100, "draws": 20, "thin": 2, "random_state": 0, "progress": False}
 SHAPE = (2, 4, 20)
@@ -40,7 +40,7 @@ def model(study):
 
 
 def test_no_region_or_cluster_joins_the_end_of_a_tract_to_the_next(model):
-    assert isinstance(model.space_.geometry, Profiles) and model.space_.mask.all()
+    assert isinstance(model.space_.geometry, ProfileMasker) and model.space_.mask.all()
     regions = model.find_regions(0.1)
     assert all(len(set(TRACTS[regions.labels == label])) == 1 for label in range(1, len(regions) + 1))
     for table in (regions.table(), model.select(0.1).table()):
@@ -65,7 +65,7 @@ def test_a_missing_tract_that_matters_widens_the_interval(model, study):
 def test_a_saved_model_keeps_its_profiles_and_reports_on_them(model, study, tmp_path):
     model.save(tmp_path / "model.zip")
     loaded = load(tmp_path / "model.zip")
-    assert isinstance(loaded.space_.geometry, Profiles)
+    assert isinstance(loaded.space_.geometry, ProfileMasker)
     np.testing.assert_array_equal(*(kinds_said(each.predict, study[0][:8])[0] for each in (loaded, model)))
     kinds_said(loaded.report, tmp_path / "report.html")
     text = (tmp_path / "report.html").read_text()

@@ -7,7 +7,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from pyrogrove import BayesianTreeRegressor, BNNRegressor, STGPRegressor, cross_validate, load
 from pyrogrove.cli.app import main
-from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.features.encoding import Encoding
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 QUICK = {"random_state": 0, "progress": False}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pyrogrove.datasets.images.atlases import read_atlas
-from pyrogrove.datasets.images.reading import learn_images, read_images
+from pyrogrove.datasets.maskers.reading import learn_images, read_images
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SEEDED = settings(derandomize=True, deadline=None, max_examples=40, database=None)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pyrogrove.datasets.images.atlases import read_atlas
-from pyrogrove.datasets.images.reading import learn_images
+from pyrogrove.datasets.maskers.reading import learn_images
 
 VALUES = (np.random.default_rng(0).random((4, 5, 6)) < 0.5).astype(np.uint8)
 IMAGE = nib.Nifti1Image(VALUES, np.diag([2.0, 3, 4, 1]))

@@ -15,8 +15,8 @@ from sklearn.exceptions import ConvergenceWarning
 import pyrogrove
 from pyrogrove.analysis.plots.brains import anatomy
 from pyrogrove.datasets.images.atlases import read_atlas
-from pyrogrove.datasets.images.reading import learn_images, read_images
-from pyrogrove.datasets.images.stacks import stack_images
+from pyrogrove.datasets.maskers.reading import learn_images, read_images
+from pyrogrove.datasets.maskers.stacks import stack_images
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 SAMPLES = Path(nib.__file__).parent / "tests" / "data"

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pyrogrove
-from pyrogrove.datasets.images.reading import learn_images
-from pyrogrove.datasets.images.stacks import stack_images, whole_space
+from pyrogrove.datasets.maskers.reading import learn_images
+from pyrogrove.datasets.maskers.stacks import stack_images, whole_space
 
 AFFINE = nib.affines.from_matvec(nib.eulerangles.euler2mat(0.2, 0.1) @ np.diag([-2.0, 2, 3]), [10, -8, 4])
 DATA = np.random.default_rng(0).normal(size=(12, 4, 3, 2)).astype(np.float32)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pyrogrove.datasets.images.atlases import read_atlas
 from pyrogrove.datasets.images.meshes import read_mesh
-from pyrogrove.datasets.images.reading import learn_images, read_images
+from pyrogrove.datasets.maskers.reading import learn_images, read_images
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 DATA = np.random.default_rng(0).standard_normal((3, 120)).astype(np.float32)

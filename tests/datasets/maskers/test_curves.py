@@ -7,10 +7,15 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 from pyrogrove.datasets import simulate_regions
-from pyrogrove.datasets.geometry.profiles import Profiles
-from pyrogrove.datasets.images.reading import learn_images, read_images, read_new_images, read_training_images
-from pyrogrove.datasets.images.stacks import has_uneven_gaps, shows_profiles
 from pyrogrove.datasets.layers import Layers
+from pyrogrove.datasets.maskers.profiles import ProfileMasker
+from pyrogrove.datasets.maskers.reading import (
+    learn_images,
+    read_images,
+    read_new_images,
+    read_training_images,
+)
+from pyrogrove.datasets.maskers.stacks import has_uneven_gaps, shows_profiles
 from pyrogrove.datasets.rows.check import check_image_rows
 from pyrogrove.models.spatial.coarsening import coarsen
 from pyrogrove.models.spatial.decomposition import FEWEST_A_CURVE, build_basis
@@ -71,8 +76,8 @@ def test_the_choice_is_noted_and_can_be_overruled():
     assert space.geometry.shape == (2, 6, 30) and facts(space) == {
         "taken_as_profiles": {"curves": 12, "nodes": 30}
     }
-    assert not isinstance(learn_images(tracts(), profiles=False)[1].geometry, Profiles)
-    assert isinstance(learn_images(PICTURES["noise"], profiles=True)[1].geometry, Profiles)
+    assert not isinstance(learn_images(tracts(), profiles=False)[1].geometry, ProfileMasker)
+    assert isinstance(learn_images(PICTURES["noise"], profiles=True)[1].geometry, ProfileMasker)
     for wrong in ("yes", 1, None):
         with pytest.raises(ValueError, match="profiles must be"):
             learn_images(tracts(), profiles=wrong)
@@ -80,7 +85,7 @@ def test_the_choice_is_noted_and_can_be_overruled():
 
 def test_arrays_with_an_affine_are_never_profiles():
     mask = nib.Nifti1Image(np.ones((2, 6, 30), np.uint8), np.eye(4))
-    assert not isinstance(learn_images(tracts(), mask=mask)[1].geometry, Profiles)
+    assert not isinstance(learn_images(tracts(), mask=mask)[1].geometry, ProfileMasker)
     with pytest.raises(ValueError, match="plain arrays"):
         learn_images(tracts(), mask=mask, profiles=True)
 
@@ -125,7 +130,7 @@ def test_subjects_who_lack_the_same_column_are_filled_and_are_not_odd():
 
 def test_neighbours_distances_and_units_keep_to_a_curve():
     mask = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 0]], bool)
-    geometry = Profiles(mask.shape)
+    geometry = ProfileMasker(mask.shape)
     assert geometry.neighbours(mask, corners=True).T.tolist() == [[0, 1], [1, 2], [5, 6]]
     assert geometry.distances(mask, 3).tolist() == [np.inf] * 3 + [0, 2] + [np.inf] * 2
     assert {name: x[4] for name, x in geometry.peaks(mask).items()} == {"peak_curve": 1, "peak_node": 2}
@@ -138,7 +143,7 @@ def test_the_field_is_independent_between_curves_and_smooth_along_them(z):
     mask[0, 1] = mask[1, 0, 15:] = False
     basis = build_basis(Matern(), Lattice.from_curves(mask))
     root = basis.field(torch.eye(basis.size)[None], torch.tensor([z]))[0].numpy()
-    covariance, curves = root @ root.T, Profiles(mask.shape).unit_groups(mask)
+    covariance, curves = root @ root.T, ProfileMasker(mask.shape).unit_groups(mask)
     assert not covariance[curves[:, None] != curves].any()
     np.testing.assert_allclose(covariance.diagonal(), 1, atol=0.01)
     expected = Matern().correlation(1 / np.interp(z, np.linspace(-4, 4, 33), basis.length_scales))

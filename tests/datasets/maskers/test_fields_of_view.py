@@ -4,8 +4,8 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from pyrogrove.datasets.images.reading import learn_images, read_images
-from pyrogrove.datasets.images.stacks import stack_images, stack_new_images
+from pyrogrove.datasets.maskers.reading import learn_images, read_images
+from pyrogrove.datasets.maskers.stacks import stack_images, stack_new_images
 
 DATA = np.random.default_rng(0).normal(size=(5, 12, 12, 12))
 

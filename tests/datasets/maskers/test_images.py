@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 from pyrogrove.datasets import load_haxby_slice
-from pyrogrove.datasets.images.reading import learn_images, read_images
-from pyrogrove.datasets.images.stacks import stack_images
+from pyrogrove.datasets.maskers.reading import learn_images, read_images
+from pyrogrove.datasets.maskers.stacks import stack_images
 from pyrogrove.utils import memory
 
 AFFINE = np.array([[-2.0, 0, 0, 10], [0, 2, 0, -8], [0, 0, 3, 4], [0, 0, 0, 1]])

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import ndimage
 
-from pyrogrove.datasets.images.reading import learn_images
+from pyrogrove.datasets.maskers.reading import learn_images
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 BOX = np.pad(np.ones((6, 6, 6), bool), 4)

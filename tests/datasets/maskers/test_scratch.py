@@ -8,7 +8,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from pyrogrove.datasets.images.reading import learn_images
+from pyrogrove.datasets.maskers.reading import learn_images
 from pyrogrove.utils import memory
 
 resource = pytest.importorskip("resource")

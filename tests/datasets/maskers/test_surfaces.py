@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyrogrove.analysis.selection.clusters import components
 from pyrogrove.datasets import load_subcortex, load_tract_profiles, read_study
 from pyrogrove.datasets.images.atlases import read_atlas
-from pyrogrove.datasets.images.reading import learn_images, read_images
-from pyrogrove.datasets.images.stacks import stack_images
+from pyrogrove.datasets.maskers.reading import learn_images, read_images
+from pyrogrove.datasets.maskers.stacks import stack_images
 from pyrogrove.utils.paths import side_in_name
 
 DATA = np.random.default_rng(0).standard_normal((4, 120)).astype(np.float32)

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 from pyrogrove.datasets.geometry import spectra
-from pyrogrove.datasets.geometry.surface import Surface
 from pyrogrove.datasets.images.meshes import read_mesh
+from pyrogrove.datasets.maskers.surfaces import SurfaceMasker
 from pyrogrove.inference.targets import MarginalTarget, ModelTarget, gradient_error
 from pyrogrove.models import SVNN, Bernoulli, Gaussian, Images, SpatialPrior
 from pyrogrove.models.sites import gradient_in_sites
@@ -18,7 +18,7 @@ from pyrogrove.models.svnn.marginal import Marginal
 
 
 def prior_on(mesh, mask=None, **settings):
-    surface = Surface(read_mesh(mesh))
+    surface = SurfaceMasker(read_mesh(mesh))
     mask = surface.usable if mask is None else mask
     return SpatialPrior.on(mask, **surface.prior_layout(mask), **settings)
 
@@ -35,7 +35,7 @@ def few_nodes(monkeypatch):
 
 @pytest.mark.parametrize("vertices", [1500, 8000])
 def test_a_spheres_eigenvalues_are_found_whole_and_among_nodes(ball, vertices):
-    surface = Surface(read_mesh(ball(vertices)))
+    surface = SurfaceMasker(read_mesh(ball(vertices)))
     (part,) = surface.prior_layout(surface.usable)["spectra"]
     degree = np.floor(np.sqrt(np.arange(49)))
     assert len(part.nodes) == pytest.approx(min(vertices, 1600), rel=0.02)

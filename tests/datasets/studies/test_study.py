@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from pyrogrove.datasets import find_soop, read_study
-from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.datasets.tables.study import read_new_cases
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.studies.study import read_new_cases
 
 CLEAN = "id,site,age,score\nsub-10,Zürich,61.5,3\nsub-2,Genève,48.25,1\n007,Zürich,70,2.5\n"
 EXPECTED = pd.DataFrame(

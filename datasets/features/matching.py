@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrogrove.datasets.features.identifiers import is_participant_id
 from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.datasets.tables.identifiers import names_people
 from pyrogrove.utils.findings import warn
 
 
@@ -90,7 +90,7 @@ def _ids(part: Any, other: Any) -> pd.Index:
             in_both = isinstance(other, pd.DataFrame) and name in other.columns
             if (
                 name == theirs.name
-                or (in_both and names_people(str(name), len(part)) and part[name].is_unique)
+                or (in_both and is_participant_id(str(name), len(part)) and part[name].is_unique)
                 or (kind.kind == theirs.dtype.kind == "O" and set(map(str, part[name])) == set(theirs))
             ):
                 return pd.Index(part[name])

@@ -15,11 +15,11 @@ import numpy as np
 from nibabel import Nifti1Image
 
 from pyrogrove.datasets.geometry.grids import Grid
-from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.atlases import Atlas
 from pyrogrove.datasets.images.files import is_image, open_image
-from pyrogrove.datasets.images.sources import Arrays, Source, holds_files
+from pyrogrove.datasets.maskers import messages
 from pyrogrove.datasets.maskers.given_masks import Mask, binarise, on_grid
+from pyrogrove.datasets.maskers.sources import Arrays, Source, holds_files
 from pyrogrove.utils.findings import Finding
 from pyrogrove.utils.writing import write_image
 
@@ -49,7 +49,7 @@ class Settings:
             raise ValueError("Give either `mask` or `coordinates`, not both.")
 
 
-class Geometry(ABC):
+class Masker(ABC):
     """Reads the images of one geometry, and answers every question about where their elements lie.
 
     A subclass needs `positions`, `neighbours` and `view`, and an instance of it can then be given as `coordinates`.
@@ -75,7 +75,7 @@ class Geometry(ABC):
         return False
 
     @classmethod
-    def open(cls, X: Any, settings: Settings) -> tuple["Geometry", Source]:
+    def open(cls, X: Any, settings: Settings) -> tuple["Masker", Source]:
         """Return the masker of training images that this class recognises, and the images, not yet read."""
         raise NotImplementedError
 

@@ -9,15 +9,15 @@ import pandas as pd
 from scipy import sparse
 
 from pyrogrove.datasets import messages
+from pyrogrove.datasets.features.columns import Cells, Column, as_text, learn_factor, learn_grouping
+from pyrogrove.datasets.features.groupings import id_columns, id_level, named_positions, same_groups
+from pyrogrove.datasets.features.identifiers import is_identifier, is_site_name
+from pyrogrove.datasets.features.scenarios import NewRows, Scenarios, Unknown
 from pyrogrove.datasets.rows import messages as row_messages
 from pyrogrove.datasets.rows.check import named_cells, named_rows, row_names
-from pyrogrove.datasets.rows.ranges import FEWEST_ROWS, Ranges
-from pyrogrove.datasets.tables.columns import Cells, Column, as_text, learn_factor, learn_grouping
+from pyrogrove.datasets.rows.ranges import MIN_POOLED_ROWS, Ranges
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.datasets.tables.groupings import id_columns, id_level, named_positions, same_groups
-from pyrogrove.datasets.tables.identifiers import is_identifier, is_site_name
 from pyrogrove.datasets.tables.limits import check_encoded
-from pyrogrove.datasets.tables.scenarios import NewRows, Scenarios, Unknown
 from pyrogrove.utils.findings import Finding, warn
 
 _RARELY_MISSING = 0.1  # as a proportion of the training rows
@@ -86,7 +86,7 @@ class Encoding:
             labels = cells.holds_labels()
             if labels or (not exact and cells.holds_site_numbers()):
                 column = learn_factor(cells, at, reference=covariates, exact=exact, inferred=not labels)
-            elif impute and 0 < len(cells.observed) < FEWEST_ROWS < len(frame) / 3:
+            elif impute and 0 < len(cells.observed) < MIN_POOLED_ROWS < len(frame) / 3:
                 warn(messages.nearly_empty_column(noun, name, len(cells.observed)))
                 continue
             elif not (exact or alone) and is_identifier(name, cells.observed, len(columns)):
@@ -131,7 +131,7 @@ class Encoding:
         return slice(0, len(self.names) - len(self.groupings))
 
     @property
-    def left_out(self) -> list[int]:
+    def unused(self) -> list[int]:
         """The positions of the columns that are not used: identifiers, free text and nearly empty columns."""
         return sorted({*range(len(self.columns))} - {column.position for column in self.used})
 
@@ -139,7 +139,7 @@ class Encoding:
     def notes(self) -> tuple[Finding, ...]:
         """Notes on the columns that are not used, or have imputed cells, merged spellings or an inferred role."""
         found = {
-            messages.unused_columns: [self.columns[at] for at in self.left_out],
+            messages.unused_columns: [self.columns[at] for at in self.unused],
             messages.imputed_cells: self._columns_where(lambda column: column.indicator),
             messages.merged_spellings: self._columns_where(lambda column: column.merged),
             messages.ids_as_random_effects: self.optional,
@@ -169,10 +169,10 @@ class Encoding:
         """Like `apply`, but a row with a cell that the model cannot know is repeated with each value it may have."""
         return Scenarios(*map(np.concatenate, zip(*self.read(table).in_blocks(), strict=True)))
 
-    def read(self, table: Any, *, rare_gaps: bool = False) -> NewRows:
+    def read(self, table: Any, *, rarely_missing: bool = False) -> NewRows:
         """Encode rows, and warn of those that are unlike the training rows.
 
-        A missing number counts as unknown if no training row lacked it. With `rare_gaps` it also does if few lacked
+        A missing number counts as unknown if no training row lacked it. With `rarely_missing` it does if few lacked
         it, since those are too few to learn how much less certain such a prediction is.
         """
         frame, named = _as_frame(table, self.noun)
@@ -192,7 +192,7 @@ class Encoding:
             if missing.any() and not column.indicator:
                 newly_missing[name] = missing
             if unknown_rows.any():
-                unknown += self._possible_values(column, unknown_rows, start, rare_gaps)
+                unknown += self._possible_values(column, unknown_rows, start, rarely_missing)
             matrix[:, start : start + block.shape[1]] = block
             start += block.shape[1]
         if newly_missing:
@@ -222,7 +222,7 @@ class Encoding:
             check_encoded(len(frame), len(self.names), title, len(widest.levels))
 
     def _possible_values(
-        self, column: Column, rows: np.ndarray, start: int, rare_gaps: bool
+        self, column: Column, rows: np.ndarray, start: int, rarely_missing: bool
     ) -> list[Unknown]:
         """What the unknown cells of a column may hold. The list is empty if predictions need not average over them."""
         if column.levels:
@@ -230,7 +230,7 @@ class Encoding:
         if self.ranges is None:
             return []
         values = self.ranges.values[:, start : start + 1 + column.indicator].copy()
-        if column.indicator and not (rare_gaps and values[:, 1].mean() <= _RARELY_MISSING):
+        if column.indicator and not (rarely_missing and values[:, 1].mean() <= _RARELY_MISSING):
             return []
         values[:, 1:] = np.arange(len(values))[:, None] % 2  # being missing may be informative, or not
         return [Unknown(rows, start, np.linspace(0, 1, len(values) + 1)[1:], values)]

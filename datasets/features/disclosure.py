@@ -5,16 +5,16 @@ from itertools import compress
 
 import numpy as np
 
-from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
-from pyrogrove.datasets.tables.columns import Column
-from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.datasets.tables.identifiers import is_site_name, may_identify_people
+from pyrogrove.datasets.features.columns import Column
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.features.identifiers import is_site_name, may_identify_people
+from pyrogrove.datasets.rows.ranges import MIN_POOLED_ROWS
 
 PRIVATE_LEVEL = "(private level "
 _MANY_LEVELS, _MOST_VISITS = 16, 8
 
 
-def without_people(encoding: Encoding, rows: int) -> Encoding:
+def deidentify_levels(encoding: Encoding, rows: int) -> Encoding:
     """Remove the levels that may identify a person from an encoding of so many training rows.
 
     A grouping loses them, so that their rows belong to a new level. A factor keeps their columns under other names.
@@ -25,14 +25,14 @@ def without_people(encoding: Encoding, rows: int) -> Encoding:
 
 
 def withheld_columns(encoding: Encoding, rows: int) -> tuple[str, ...]:
-    """The names of the columns whose levels `without_people` changes."""
-    pairs = zip(encoding.used, without_people(encoding, rows).used, strict=True)
+    """The names of the columns whose levels `deidentify_levels` changes."""
+    pairs = zip(encoding.used, deidentify_levels(encoding, rows).used, strict=True)
     return tuple(encoding.columns[own.position] for own, shown in pairs if own.levels != shown.levels)
 
 
 def _anonymous(column: Column, name: str, rows: int) -> Column:
     counts = np.round(np.array(column.shares) * (column.rows or rows))
-    shown = counts >= FEWEST_ROWS
+    shown = counts >= MIN_POOLED_ROWS
     if column.grouping:  # counts cannot tell a site from a person with many visits
         shown &= is_site_name(name)
         levels, shares = tuple(compress(column.levels, shown)), tuple(compress(column.shares, shown))

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pyrogrove.datasets.geometry.base import View, pairs_within
-from pyrogrove.datasets.images.sources import BLOCK, Source
 from pyrogrove.datasets.maskers.arrays import ArrayMasker
+from pyrogrove.datasets.maskers.base import View, pairs_within
+from pyrogrove.datasets.maskers.sources import BLOCK, Source
 
 #: Correlation falls at least so many times faster across curves than along them, and at most so many in a picture.
 _CURVES, _PICTURE = 20, 4
@@ -20,7 +20,7 @@ _MEASURES = 4  # so short an axis may list measures that are nearly the same, su
 
 
 @dataclass(frozen=True, eq=False)
-class Profiles(ArrayMasker):
+class ProfileMasker(ArrayMasker):
     """The last axis of `shape` holds the nodes along a curve, and the other axes only number the curves.
 
     No node is near any node of another curve.

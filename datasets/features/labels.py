@@ -94,7 +94,7 @@ def respelt(text: pd.Series, spellings: dict[str, str], name: str) -> pd.Series:
     return text.map(lambda label: spellings.get(label, label)).astype(object)
 
 
-def one_spelling(labels: Any, name: str, levels: Any = None) -> Any:
+def unify_spellings(labels: Any, name: str, levels: Any = None) -> Any:
     """Spell each label of an outcome or of groups in one way: as among the `levels`, or as most rows do.
 
     Anything but text is returned as it is.

@@ -9,19 +9,19 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from pyrogrove.datasets import messages
-from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
-from pyrogrove.datasets.tables.cells import holds_dates
-from pyrogrove.datasets.tables.groupings import id_columns, people_of
-from pyrogrove.datasets.tables.identifiers import names_people
-from pyrogrove.datasets.tables.participants import Participants, by_column
-from pyrogrove.datasets.tables.patterns import Pattern
-from pyrogrove.datasets.tables.sheets import read_sheet
-from pyrogrove.datasets.tables.study_checks import (
+from pyrogrove.datasets.features.groupings import id_columns, participant_codes
+from pyrogrove.datasets.features.identifiers import is_participant_id
+from pyrogrove.datasets.rows.ranges import MIN_POOLED_ROWS
+from pyrogrove.datasets.studies.participants import Participants, by_column
+from pyrogrove.datasets.studies.patterns import Pattern
+from pyrogrove.datasets.studies.study_checks import (
     refuse_computed_summaries,
     refuse_long_format,
     refuse_repeats,
 )
-from pyrogrove.datasets.tables.survival import check_follow_up, read_events
+from pyrogrove.datasets.studies.survival import check_follow_up, read_events
+from pyrogrove.datasets.tables.cells import holds_dates
+from pyrogrove.datasets.tables.sheets import read_sheet
 from pyrogrove.datasets.tables.table import Recode, Table
 from pyrogrove.utils.findings import Finding
 
@@ -90,7 +90,7 @@ class Study:
         tuple of Finding
             One finding if the rows of each group share an outcome and no random effect models that; otherwise empty.
         """
-        if self.groups is None or self._random or people_of(self.X) or self.groups.is_unique:
+        if self.groups is None or self._random or participant_codes(self.X) or self.groups.is_unique:
             return ()
         varies_within_groups = (self.y.groupby(self.groups.to_numpy()).nunique() > 1).any(axis=None)
         return () if varies_within_groups else (messages.repeated_measures(),)
@@ -261,7 +261,9 @@ def _without_dates(source: Table, names: list[str], categorical: Sequence[str]) 
 
 def _repeated_ids(source: Table, taken: set[str | None]) -> list[str]:
     """The other columns of participants' ids that repeat. They go into X, so that they get random intercepts."""
-    named = (source.text(n) for n in source.columns if n not in taken and names_people(n, len(source.lines)))
+    named = (
+        source.text(n) for n in source.columns if n not in taken and is_participant_id(n, len(source.lines))
+    )
     return [ids.name for ids in named if id_columns(ids.to_frame()) and not ids.hasnans]
 
 
@@ -279,6 +281,10 @@ def _common_rules(source: Table, columns: set[str]) -> dict[str, dict[str, str]]
     """The recodings of those `columns` that changed several rows, and so disclose nothing about one person."""
     rules: dict[str, dict[str, str]] = {}
     for name, old, new, rows in (note.facts.values() for note in source.notes if note.kind == "recoded"):
-        if name in columns and rows >= FEWEST_ROWS and not names_people(name, source.text(name).nunique()):
+        if (
+            name in columns
+            and rows >= MIN_POOLED_ROWS
+            and not is_participant_id(name, source.text(name).nunique())
+        ):
             rules.setdefault(name, {})[str(old)] = str(new)
     return rules

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from pyrogrove.datasets.features.groupings import id_level
 from pyrogrove.datasets.rows.summaries import computed_summaries
-from pyrogrove.datasets.tables.groupings import id_level
-from pyrogrove.datasets.tables.participants import Participants
+from pyrogrove.datasets.studies.participants import Participants
 from pyrogrove.datasets.tables.table import Table
 from pyrogrove.utils.findings import shortened
 

@@ -7,17 +7,16 @@ import numpy as np
 import pandas as pd
 
 from pyrogrove.datasets import messages
+from pyrogrove.datasets.features.identifiers import are_site_numbers, is_site_name
+from pyrogrove.datasets.features.labels import commonest_spellings, known_spellings, respelt
 from pyrogrove.datasets.tables.cells import (
     MISSING,
     holds_codes,
     meant_as_numbers,
     mostly_distinct,
     recoding_for,
-    spell,
     truth_as_digits,
 )
-from pyrogrove.datasets.tables.identifiers import are_site_numbers, is_site_name
-from pyrogrove.datasets.tables.labels import commonest_spellings, known_spellings, respelt
 from pyrogrove.datasets.tables.limits import check_levels
 from pyrogrove.utils.findings import warn
 
@@ -199,7 +198,7 @@ def learn_grouping(cells: Cells, position: int, *, exact: bool, inferred: bool) 
 
 def as_text(values: pd.Series) -> pd.Series:
     """The values as trimmed text, with NaN for every spelling of a missing value."""
-    text = values.astype(object).map(spell, na_action="ignore").astype(object)
+    text = values.astype(object).map(cell_text, na_action="ignore").astype(object)
     return text.mask(text.map(str.lower, na_action="ignore").isin(MISSING))
 
 

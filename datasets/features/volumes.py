@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pyrogrove.datasets.rows.ranges import FEWEST_ROWS
+from pyrogrove.datasets.rows.ranges import MIN_POOLED_ROWS
 
 #: The first is the volume below which its logarithm is flattened, and the others end the pieces.
 _QUANTILES = (0.02, 0.25, 0.5, 0.7, 0.87, 0.98)
@@ -27,9 +27,9 @@ class VolumeTerms:
     @classmethod
     def of(cls, volumes: np.ndarray, layer: int) -> "VolumeTerms":
         """Place the knots. Each pools several lesions and has two digits, so that none is a patient's own volume."""
-        if len(ordered := np.sort(volumes[volumes > 0])) < FEWEST_ROWS:
+        if len(ordered := np.sort(volumes[volumes > 0])) < MIN_POOLED_ROWS:
             return cls((), layer)
-        means = np.convolve(ordered, np.full(FEWEST_ROWS, 1 / FEWEST_ROWS), "valid")
+        means = np.convolve(ordered, np.full(MIN_POOLED_ROWS, 1 / MIN_POOLED_ROWS), "valid")
         return cls(tuple(sorted({float(f"{x:.2g}") for x in np.quantile(means, _QUANTILES)})), layer)
 
     @property

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from pyrogrove.datasets.geometry.base import Geometry
-from pyrogrove.datasets.images import messages
-from pyrogrove.datasets.images.sources import Source, in_blocks
+from pyrogrove.datasets.maskers import messages
+from pyrogrove.datasets.maskers.base import Masker
+from pyrogrove.datasets.maskers.sources import Source, in_blocks
 from pyrogrove.utils.findings import Finding
 from pyrogrove.utils.memory import allocate
 
@@ -79,7 +79,7 @@ def fewest_lesioned(images: int) -> int:
 
 
 def automatic_mask(
-    tally: Tally, masker: Geometry, name: Callable[[int], str], *, fills_gaps: bool
+    tally: Tally, masker: Masker, name: Callable[[int], str], *, fills_gaps: bool
 ) -> tuple[np.ndarray, list[Finding]]:
     """Return the flat mask of informative voxels, and a note on each kind of voxel that it leaves out.
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.datasets.tables.identifiers import is_identifier
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.features.identifiers import is_identifier
 
 RNG = np.random.default_rng(0)
 SERIAL = np.arange(1001, 1121)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.datasets.geometry.base import Geometry, Settings
-from pyrogrove.datasets.geometry.profiles import Profiles
-from pyrogrove.datasets.geometry.space import Space, map_name
-from pyrogrove.datasets.images.masking import Tally, survey
-from pyrogrove.datasets.images.reading import fills_curves, new_source
-from pyrogrove.datasets.images.sources import Arrays, ImageStack, Source
 from pyrogrove.datasets.layers import Layers, from_named_images, named_images
+from pyrogrove.datasets.maskers.base import Masker, Settings
 from pyrogrove.datasets.maskers.choice import choose_masker
+from pyrogrove.datasets.maskers.masking import Tally, survey
+from pyrogrove.datasets.maskers.profiles import ProfileMasker
+from pyrogrove.datasets.maskers.reading import fills_curves, new_source
+from pyrogrove.datasets.maskers.sources import Arrays, ImageStack, Source
+from pyrogrove.datasets.maskers.space import Space, map_name
 from pyrogrove.utils.memory import allocate
 
 #: Each kind of stack has a length and `nbytes`, and an estimator takes any of them as X.
@@ -53,7 +53,7 @@ def stack_new_images(X: Any, space: Space, *, whole: bool = False) -> Stack:
     return from_named_images({name: stacked(named_images(X)[name], x) for name, x in space.layers.items()})
 
 
-def _stack_varying(masker: Geometry, source: Source, tally: Tally, blocks: Any) -> ImageStack:
+def _stack_varying(masker: Masker, source: Source, tally: Tally, blocks: Any) -> ImageStack:
     """Store only the voxels that differ between the images."""
     keep = (tally.low < tally.high) | ((tally.missing > 0) & (tally.missing < len(source)))
     background = np.where(tally.missing > 0, np.nan, tally.low)
@@ -74,7 +74,7 @@ def take_images(stack: Stack, rows: np.ndarray) -> Stack:
 
 def shows_profiles(stack: Stack) -> bool:
     """Return whether `profiles="auto"` takes these images as profiles."""
-    return isinstance(choose_masker(stack, Settings())[0], Profiles)
+    return isinstance(choose_masker(stack, Settings())[0], ProfileMasker)
 
 
 def has_uneven_gaps(stack: Stack, profiles: bool | str = "auto") -> bool:

@@ -13,7 +13,7 @@ from sklearn.utils import gen_batches
 from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.images.files import is_image
 from pyrogrove.utils.findings import Finding
-from pyrogrove.utils.memory import allocate, scratch_folder, writing_in
+from pyrogrove.utils.memory import allocate, scratch_errors, scratch_folder
 
 BLOCK = 2**22  # the number of values that are handled at once
 
@@ -61,7 +61,7 @@ class Source(ABC):
 
         def spooled() -> Iterator[Any]:
             folder = scratch_folder()
-            with writing_in(folder), tempfile.TemporaryFile(dir=folder) as spool:
+            with scratch_errors(folder), tempfile.TemporaryFile(dir=folder) as spool:
                 for block in self.blocks():
                     visit(block)
                     nonzero = block[0] != 0

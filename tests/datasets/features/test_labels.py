@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from pyrogrove.datasets.tables.encoding import Encoding
-from pyrogrove.datasets.tables.labels import one_spelling
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.features.labels import unify_spellings
 
 
 def learn(labels, dtype=None, **options):
@@ -48,7 +48,7 @@ def test_two_spellings_are_one_level_in_training_and_after(labels, options):
 def test_genotypes_keep_their_case(labels):
     encoding, table = learn(labels)
     assert len(np.unique(encoding.apply(table), axis=0)) == len(labels)
-    assert one_spelling(labels, "the outcome") is labels
+    assert unify_spellings(labels, "the outcome") is labels
 
 
 def test_a_new_genotype_is_no_known_one():
@@ -66,5 +66,5 @@ def test_case_that_may_have_a_meaning_is_refused_unless_the_column_is_kept(label
 def test_ordered_levels_keep_their_order():
     order = ["none", "mild", "Mild", "grave"]
     with pytest.warns(UserWarning, match="read 'Mild' as 'mild'"):
-        y = one_spelling(pd.Categorical([*order, "mild"], order, ordered=True), "the outcome")
+        y = unify_spellings(pd.Categorical([*order, "mild"], order, ordered=True), "the outcome")
     assert y.ordered and list(y.categories) == ["none", "mild", "grave"] and list(y.codes) == [0, 1, 1, 2, 1]

@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from pyrogrove.datasets import messages
+from pyrogrove.datasets.features.identifiers import is_participant_id
 from pyrogrove.datasets.rows.summaries import labelled_summaries
-from pyrogrove.datasets.tables.identifiers import names_people
-from pyrogrove.datasets.tables.patterns import ROW, Pattern
+from pyrogrove.datasets.studies.patterns import ROW, Pattern
 from pyrogrove.datasets.tables.table import Table
 from pyrogrove.utils.paths import SIDES, exists
 
@@ -74,7 +74,9 @@ class Participants:
         table = self.table
         free = {re.sub(r"[\W_]", "", name.lower()): name for name in table.columns if name not in taken}
         named = [free[name] for name in _ID_NAMES if name in free]
-        named += [n for n in free.values() if names_people(n, len(table.lines)) and table.text(n).is_unique]
+        named += [
+            n for n in free.values() if is_participant_id(n, len(table.lines)) and table.text(n).is_unique
+        ]
         if not named and _UNNAMED in free.values() and table.text(_UNNAMED).is_unique:
             table.notes.append(messages.unnamed_id())
             return _UNNAMED

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pyrogrove.datasets.tables.encoding import Encoding
+from pyrogrove.datasets.features.encoding import Encoding
 
 
 @pytest.fixture

@@ -11,10 +11,9 @@ from nibabel import Nifti1Image
 from nibabel.affines import voxel_sizes
 from numpy.typing import ArrayLike
 
-from pyrogrove.datasets.geometry.base import Geometry
-from pyrogrove.datasets.geometry.frames import Frame
-from pyrogrove.datasets.geometry.grids import Grid
+from pyrogrove.datasets.geometry.grids import Frame, Grid
 from pyrogrove.datasets.maskers.arrays import ArrayMasker
+from pyrogrove.datasets.maskers.base import Masker
 from pyrogrove.datasets.maskers.points import PointMasker
 from pyrogrove.datasets.maskers.volumes import VolumeMasker
 from pyrogrove.utils.findings import Finding
@@ -69,7 +68,7 @@ class Space:
     spacing: tuple[float, ...] = ()
     notes: tuple[Finding, ...] = ()
     frame: Frame = field(default=Frame(), repr=False)
-    own_geometry: Geometry | None = field(default=None, repr=False)
+    own_geometry: Masker | None = field(default=None, repr=False)
     means: np.ndarray | None = None
     resampled: bool = False
     mask_given: bool = False
@@ -81,7 +80,7 @@ class Space:
             object.__setattr__(self, "spacing", tuple(sizes.tolist()))
 
     @property
-    def geometry(self) -> Geometry:
+    def geometry(self) -> Masker:
         """Internal: the masker, which answers every question about where the voxels lie."""
         if self.own_geometry is not None:
             return self.own_geometry
@@ -94,8 +93,7 @@ class Space:
     @property
     def grid(self) -> Grid:
         """Internal: the grid on which new images must lie."""
-        surface = self.own_geometry if self.geometry.view() == "surface" else None
-        return Grid(self.mask.shape, self.affine, self.frame, surface)
+        return Grid(self.mask.shape, self.affine, self.frame)
 
     @property
     def layers(self) -> dict[str, "Space"]:

@@ -43,7 +43,7 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+|#", parted.lower()))
 
 
-def names_people(name: str, distinct: int) -> bool:
+def is_participant_id(name: str, distinct: int) -> bool:
     """Whether a column of that name, with so many values, holds the ids of participants, which may repeat."""
     return distinct > _FLAG and bool(_PERSON.fullmatch(_words(name)))
 
@@ -97,7 +97,7 @@ def is_identifier(name: str, values: np.ndarray, columns: int) -> bool:
     if not len(values) or (values != values.round()).any():
         return False
     distinct, words = np.unique(values), _words(name)
-    if names_people(name, len(distinct)):
+    if is_participant_id(name, len(distinct)):
         return True
     if not mostly_distinct(len(distinct), len(values)):
         return False

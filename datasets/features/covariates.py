@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from pyrogrove.datasets import messages
+from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.features.groupings import named_positions
+from pyrogrove.datasets.features.scenarios import NewRows
+from pyrogrove.datasets.features.volumes import VolumeTerms
 from pyrogrove.datasets.layers import Layers
-from pyrogrove.datasets.tables.encoding import Encoding
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.datasets.tables.groupings import named_positions
-from pyrogrove.datasets.tables.scenarios import NewRows
-from pyrogrove.datasets.tables.volumes import VolumeTerms
 from pyrogrove.utils.findings import warn
 
 
@@ -102,10 +102,10 @@ class Covariates:
     @property
     def names(self) -> np.ndarray:
         own = self.encoding.names[self._features] if self.encoding else ()
-        return np.array([*own, *self.of_volume], str)
+        return np.array([*own, *self.volume_names], str)
 
     @property
-    def of_volume(self) -> list[str]:
+    def volume_names(self) -> list[str]:
         """The names of the lesion volume's terms, kept distinct from the table's own columns."""
         taken = self.encoding.names if self.encoding else ()
         terms = self.volume.names if self.volume else []
@@ -116,7 +116,7 @@ class Covariates:
         """The mean volume of the training lesions."""
         return float(self.mean[self._features.stop])
 
-    def usual(self, volumes: np.ndarray | None = None) -> np.ndarray:
+    def average_rows(self, volumes: np.ndarray | None = None) -> np.ndarray:
         """Standardised rows with average covariates and new levels: one row, or one for each of the `volumes`."""
         rows = np.zeros((1 if volumes is None else len(volumes), len(self.mean)))
         if volumes is not None and self.volume:
@@ -136,7 +136,7 @@ class Covariates:
         table = _two_dimensional(table if self.encoding.given else np.zeros(len(labels)))
         if self.encoding.indexed and self.encoding.columns[-1] in labels.names and len(table) == len(labels):
             table = pd.DataFrame(table).set_axis(labels)
-        return self.encoding.read(table, rare_gaps=True)
+        return self.encoding.read(table, rarely_missing=True)
 
     def standardised(self, encoded: np.ndarray | None, rows: int, volumes: np.ndarray | None) -> np.ndarray:
         """Return the float32 matrix that a model takes: features, volume terms, then the groupings' levels."""

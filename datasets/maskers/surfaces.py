@@ -15,20 +15,20 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
-from pyrogrove.datasets.geometry import surface_maps
-from pyrogrove.datasets.geometry.base import Geometry, Settings, View, pairs_within
 from pyrogrove.datasets.geometry.grayordinates import CORTICES, Grayordinates
 from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.geometry.mesh import UNSIDED, Mesh
 from pyrogrove.datasets.geometry.spectra import Operator, decompose, mesh_laplacian, path_lengths
-from pyrogrove.datasets.images import messages
+from pyrogrove.datasets.images import surface_maps
 from pyrogrove.datasets.images.atlases import Atlas
 from pyrogrove.datasets.images.files import is_image
 from pyrogrove.datasets.images.labels import only_regions
 from pyrogrove.datasets.images.meshes import TEMPLATE, hemispheres_under, place_on_mesh, read_mesh
-from pyrogrove.datasets.images.sources import Arrays, Source, as_float32, holds_files
 from pyrogrove.datasets.images.surface_files import SurfaceFile, by_side, is_pair, is_surface, open_surface
+from pyrogrove.datasets.maskers import messages
+from pyrogrove.datasets.maskers.base import Masker, Settings, View, pairs_within
 from pyrogrove.datasets.maskers.given_masks import Mask, binarise
+from pyrogrove.datasets.maskers.sources import Arrays, Source, as_float32, holds_files
 from pyrogrove.utils.findings import Finding
 from pyrogrove.utils.writing import atomic, write_image
 
@@ -37,7 +37,7 @@ _SMALL = 0.5  # a mask of less than this share of the cortex gets a basis of its
 
 
 @dataclass(frozen=True, eq=False)
-class Surface(Geometry):
+class SurfaceMasker(Masker):
     """Its elements are the vertices of `mesh`, left and then right, or else a CIFTI file's `grayordinates`.
 
     Maps are written in `format`, which is that of the training images.
@@ -63,7 +63,7 @@ class Surface(Geometry):
         return settings.mesh is not None or is_surface(first)
 
     @classmethod
-    def open(cls, X: Any, settings: Settings) -> tuple[Geometry, Source]:
+    def open(cls, X: Any, settings: Settings) -> tuple[Masker, Source]:
         if settings.voxel_mm is not None:
             raise ValueError("`voxel_mm` resamples volumes, and these images lie on a surface. Leave it out.")
         if settings.coordinates is not None:
@@ -307,7 +307,7 @@ class SurfaceFiles(Source):
     A `series` is one item, whose maps are the rows. `training` images may have no hemisphere that the first lacks.
     """
 
-    masker: Surface
+    masker: SurfaceMasker
     items: list[Any]
     first: list[SurfaceFile]
     series: bool

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyrogrove.datasets.geometry.base import Geometry, Settings
-from pyrogrove.datasets.geometry.layered import LayeredSpace
-from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images import messages
-from pyrogrove.datasets.images.masking import Tally, automatic_mask, survey
-from pyrogrove.datasets.images.sources import ImageStack, Source, as_items, in_blocks
 from pyrogrove.datasets.layers import named_images
+from pyrogrove.datasets.maskers import messages
+from pyrogrove.datasets.maskers.base import Masker, Settings
 from pyrogrove.datasets.maskers.choice import choose_masker
+from pyrogrove.datasets.maskers.layered import LayeredSpace
+from pyrogrove.datasets.maskers.masking import Tally, automatic_mask, survey
+from pyrogrove.datasets.maskers.sources import ImageStack, Source, as_items, in_blocks
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.utils.findings import Finding
 from pyrogrove.utils.memory import allocate
 
@@ -75,13 +75,13 @@ def read_training_images(X: Any, *, by_voxel: bool = True, **options: Any) -> Tr
     return TrainingImages(space.join(matrices, by_voxel), space, blank, mostly_missing, sums)
 
 
-def fills_curves(masker: Geometry, sources: dict[str, Source], settings: Settings) -> bool:
+def fills_curves(masker: Masker, sources: dict[str, Source], settings: Settings) -> bool:
     """Return whether each subject has several curves, whose gaps get the training means even without `impute`."""
     return bool(settings.profiles) and masker.holds_curves([x.grid.shape for x in sources.values()])
 
 
 def _learn(
-    masker: Geometry, source: Source, settings: Settings, curves: bool, by_voxel: bool
+    masker: Masker, source: Source, settings: Settings, curves: bool, by_voxel: bool
 ) -> TrainingImages:
     """Mask and read one of a subject's images."""
     notes = list(source.notes)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import train_test_split
 
-from pyrogrove.datasets.tables.matching import match_rows
+from pyrogrove.datasets.features.matching import match_rows
 
 N = 40
 TRUE = np.arange(N) / 2

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from nibabel import Nifti1Image
 
-from pyrogrove.datasets.geometry.base import Geometry
-from pyrogrove.datasets.geometry.space import Space
-from pyrogrove.datasets.images import messages
 from pyrogrove.datasets.images.atlases import Atlas
-from pyrogrove.datasets.images.sources import in_blocks
+from pyrogrove.datasets.maskers import messages
+from pyrogrove.datasets.maskers.base import Masker
+from pyrogrove.datasets.maskers.sources import in_blocks
+from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.utils.memory import allocate
 
 
@@ -22,7 +22,7 @@ class LayeredMasker:
     has a prior of its own, so `prior_layout` and `unit_groups` are asked of the `Space.layers`.
     """
 
-    base: Geometry
+    base: Masker
     names: tuple[str, ...]
 
     def __getattr__(self, name: str) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrogrove.datasets.features.identifiers import are_repeated_ids, is_id_name, is_site_name
 from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import named_rows, row_names
-from pyrogrove.datasets.tables.cells import MISSING, spell
-from pyrogrove.datasets.tables.identifiers import are_repeated_ids, is_id_name, is_site_name
+from pyrogrove.datasets.tables.cells import MISSING, cell_text
 from pyrogrove.utils.findings import Finding, shortened
 
 
@@ -65,7 +65,7 @@ def id_columns(table: pd.DataFrame) -> list[int]:
     return found
 
 
-def people_of(table: Any) -> tuple[str, np.ndarray] | None:
+def participant_codes(table: Any) -> tuple[str, np.ndarray] | None:
     """Return the name and the integer codes of the first ids that repeat, in a table's index or its columns."""
     if not isinstance(table, pd.DataFrame):
         return None
@@ -75,27 +75,27 @@ def people_of(table: Any) -> tuple[str, np.ndarray] | None:
         name, cells = str(table.columns[found[0]]), table.iloc[:, found[0]]
     else:
         return None
-    codes = pd.factorize(cells.map(spell, na_action="ignore").replace("", None), sort=True)[0]
+    codes = pd.factorize(cells.map(cell_text, na_action="ignore").replace("", None), sort=True)[0]
     return name, np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
 
 
 def unmodelled_ids(table: Any, labels: pd.Index, levels: np.ndarray) -> tuple[Finding, ...]:
     """Return a finding if ids repeat and no grouping models them. `levels` has the shape (rows, groupings)."""
-    if (found := people_of(table)) is None or any(same_groups(found[1], codes) for codes in levels.T):
+    if (found := participant_codes(table)) is None or any(same_groups(found[1], codes) for codes in levels.T):
         return ()
     name, codes = found
     rows = named_rows(np.bincount(codes)[codes] > 1, row_names(labels))
     return (messages.repeated_ids(*rows, name, len(np.unique(codes)), len(labels)),)
 
 
-def lies_within(inner: Any, outer: Any) -> bool:
+def is_nested(inner: Any, outer: Any) -> bool:
     """Whether the `inner` levels are nested in the `outer` ones."""
     return bool(pd.Series(np.asarray(outer)).groupby(np.asarray(inner)).nunique().max() <= 1)
 
 
 def same_groups(one: Any, other: Any) -> bool:
-    return lies_within(one, other) and lies_within(other, one)
+    return is_nested(one, other) and is_nested(other, one)
 
 
 def _labels(cells: Any) -> list[str]:
-    return [label for label in map(spell, cells.dropna()) if label.lower() not in MISSING]
+    return [label for label in map(cell_text, cells.dropna()) if label.lower() not in MISSING]

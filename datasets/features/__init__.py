@@ -1,0 +1,1 @@
+"""From the columns of a data frame to the features, covariates and random effects of a model."""

@@ -1,0 +1,1 @@
+"""A study: a table of participants, checked and joined by id to their images."""
