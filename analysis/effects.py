@@ -193,7 +193,7 @@ def for_new_rows(model: SVNN, draws: xr.Dataset, inputs: Sequence[Any]) -> xr.Da
         draws = draws.assign(person_effects=(("chain", "draw", "output", "person"), by_chain))
     site = draws["group_z"].copy()
     chains, count, outputs, _ = site.shape
-    even = model.intercepts.evenly(chains * count, outputs)
+    even = model.intercepts.new_level_quantiles(chains * count, outputs)
     site.values[..., model.intercepts.new] = even.reshape(chains, count, outputs, -1)
     return draws.assign(group_z=site)
 

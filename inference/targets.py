@@ -226,7 +226,7 @@ class ModelTarget(Target):
             if site.dim() == 1:  # a scale that starts in its prior's tail wastes the warm-up
                 site.mul_(0.3)
         if self.rows and self.y.dim() == 1:
-            self.model.lead(latent, self.inputs, self.y)
+            self.model.initialise(latent, self.inputs, self.y)
         return position
 
     def value_and_gradient(

@@ -75,7 +75,7 @@ class Intercepts(HoldsArrays):
         """What they add to each row, (..., outputs, rows)."""
         return self.values(latent)[..., self.rows_slots(x)].sum(-1)
 
-    def evenly(self, draws: int, outputs: int) -> np.ndarray:
+    def new_level_quantiles(self, draws: int, outputs: int) -> np.ndarray:
         """Standard normal values for the new levels, (draws, outputs, groupings), in opposite pairs.
 
         No data bear on those slots, so evenly spaced quantiles replace their draws, and add no sampling error.

@@ -132,7 +132,7 @@ class WhitenedModel(ABC):
         """
         raise NotImplementedError
 
-    def lead(self, latent: Latent, inputs: tuple[Any, ...], y: Tensor) -> None:
+    def initialise(self, latent: Latent, inputs: tuple[Any, ...], y: Tensor) -> None:
         """Internal: move random starting sites, in place, where chains could not find their way from those."""
         return
 

@@ -82,7 +82,7 @@ def corrections(
     total = draws.sizes["chain"] * draws.sizes["draw"]
     scores = special.ndtri((np.array([rng.permutation(total), rng.permutation(total)]) + 0.5) / total)
     centre, sites = outcome.ask(_posterior_mean, fit.summary)
-    found = (x[:, inputs.rows] for x in outcome.likelihood.working(centre, sites, outcome.coded))
+    found = (x[:, inputs.rows] for x in outcome.likelihood.working_response(centre, sites, outcome.coded))
     for at, (working, information) in enumerate(zip(*found, strict=True)):
         scale = np.sqrt(information)[:, None]
         others = scale * np.hstack([fixed, members])

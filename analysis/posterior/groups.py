@@ -13,20 +13,20 @@ def with_groups(
     draws: xr.Dataset,
     outcome: Outcome,
     groupings: dict[str, tuple[str, ...]],
-    deviations: np.ndarray,
+    group_sds: np.ndarray,
     values: np.ndarray,
     residual: torch.Tensor | float,
 ) -> xr.Dataset:
     """Add `group_deviation`, `group_share` where it is known, and for one output each level's `group_intercept`.
 
-    `groupings` gives the levels of each grouping. The intercepts' standard `deviations` have the shape (draws,
-    groupings), and their `values` (draws, outputs, slots). Both are in the predictor's units, as is each draw's
-    `residual` variance. A share is an intraclass correlation: a proportion of the variance that the inputs leave.
+    `groupings` gives the levels of each grouping. The intercepts' standard deviations, `group_sds`, have the shape
+    (draws, groupings), and their `values` (draws, outputs, slots). Both are in the predictor's units, as is each
+    draw's `residual` variance. A share is an intraclass correlation: a proportion of the unexplained variance.
     """
     layout = Intercepts(tuple(map(len, groupings.values())))
-    variances = deviations.astype(float) ** 2
+    variances = group_sds.astype(float) ** 2
     shares = variances / (variances.sum(1) + np.asarray(residual))[:, None]
-    found = {"group_deviation": ("grouping", outcome.scale * deviations.astype(float))}
+    found = {"group_deviation": ("grouping", outcome.scale * group_sds.astype(float))}
     coords = {"grouping": np.array(list(groupings))}
     if not np.isnan(shares).all():
         found["group_share"] = "grouping", shares

@@ -30,7 +30,6 @@ from pyrogrove.datasets.studies.study import Layout
 from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.runs import FinalState
-from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.inputs.images import ImageMasker
 from pyrogrove.inputs.tables import TableMasker
 from pyrogrove.models import SVNN, BayesianTrees, Network, SpatialPrior
@@ -59,6 +58,7 @@ from pyrogrove.models.tables.model import TableModel
 from pyrogrove.models.tables.networks import NetworkDraws, Networks
 from pyrogrove.models.tables.pipeline import Pipeline, SingleTree
 from pyrogrove.models.tables.stack import Blend, Learners, NoiseShape, Stack, TreeLearners
+from pyrogrove.models.tables.terms import TermDraws
 from pyrogrove.models.trees.forest import Forest
 from pyrogrove.posteriors.images import ImagePosterior
 from pyrogrove.posteriors.tables import TablePosterior
@@ -116,8 +116,8 @@ RECORDS = {
     ),
     "svnn": Record(
         SVNN,
-        "prior likelihood image_scale activation dense_layers covariates intercepts softplus_beta bias_deviation "
-        "typical_scale diffuse volume",
+        "prior likelihood image_scale activation dense_layers covariates intercepts softplus_beta "
+        "bias_deviation=bias_sd typical_scale diffuse volume",
     ),
     "volume_scale": Record(VolumeScale, "terms sharpness"),
     "spatial_prior": Record(
@@ -153,7 +153,7 @@ RECORDS = {
     "table_masker": Record(TableMasker, "encoding odd_rows"),
     "table_model": Record(TableModel, "outcome stages terms against_rest"),
     "pipeline": Record(Pipeline, "features trees networks"),
-    "term_draws": Record(TermDraws, "sites intercepts values deviations"),
+    "term_draws": Record(TermDraws, "sites intercepts values deviations=group_sds"),
     "noise_by_feature": Record(NoiseByFeature, "columns knots heights"),
     "scaling": Record(Scaling, "centre spread"),
     "networks": Record(Networks, "members unsettled"),

@@ -15,10 +15,10 @@ from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.datasets.rows.ranges import Ranges
 from pyrogrove.datasets.studies.study import Layout
 from pyrogrove.inference.runs import FinalState
-from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.tables.gaussian_process import GaussianProcess
+from pyrogrove.models.tables.terms import TermDraws
 from pyrogrove.posteriors.images import ImagePosterior
 from pyrogrove.storage.records import instances, replaced
 from pyrogrove.utils.findings import Finding, anonymous

@@ -11,6 +11,7 @@ from pyrogrove.datasets.features.identifiers import are_site_numbers, is_site_na
 from pyrogrove.datasets.features.labels import commonest_spellings, known_spellings, respelt
 from pyrogrove.datasets.tables.cells import (
     MISSING,
+    cell_text,
     holds_codes,
     meant_as_numbers,
     mostly_distinct,

@@ -15,6 +15,7 @@ from pyrogrove.datasets.tables.cells import (
     MISSING,
     TRUTH,
     as_label,
+    cell_text,
     holds_codes,
     holds_dates,
     is_date,

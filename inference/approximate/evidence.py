@@ -35,7 +35,7 @@ class Laplace:
     ----------
     mode
         (size,): the most probable weights.
-    deviations
+    centred_draws
         (draws, size): draws less the mode.
     scales, noise
         The prior standard deviation of each group of weights, and that of normal noise (1 for any other family).
@@ -52,7 +52,7 @@ class Laplace:
     """
 
     mode: np.ndarray
-    deviations: np.ndarray
+    centred_draws: np.ndarray
     scales: np.ndarray
     noise: float
     determined: float
@@ -195,13 +195,13 @@ def fit_evidence(
     log_evidence = float(symmetry - value - log_det / 2 - sites @ sites / 2)
     if normal:
         log_evidence -= len(x) * math.log(noise * math.sqrt(2 * math.pi))
-    deviations = hessian.sample(draws, rng) * scales[groups]
+    centred_draws = hessian.sample(draws, rng) * scales[groups]
     drawn = rng.standard_normal((2 * draws, len(sites)))
     if len(sites):
         drawn = sites_about(likelihood, y, plausible(hessian), sites, drawn)
     by_group = np.bincount(groups, determined)
     return Laplace(
-        weights, deviations, scales, noise, float(determined.sum()), log_evidence, settled, by_group, drawn
+        weights, centred_draws, scales, noise, float(determined.sum()), log_evidence, settled, by_group, drawn
     )
 
 

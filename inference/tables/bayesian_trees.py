@@ -9,8 +9,8 @@ from pyrogrove.inference.tables.networks import noise_sites
 from pyrogrove.inference.tables.problem import PRIOR_DRAWS, Draws, TableProblem, TableRun
 from pyrogrove.inference.trees.chains import TreeChain, sample_trees
 from pyrogrove.inference.trees.tasks import Task, forests_of, run_chains
-from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.tables.model import Prediction, TableModel
+from pyrogrove.models.tables.terms import TermDraws
 
 
 def fit_trees(problem: TableProblem, prior: dict[str, Any], chains: int, **lengths: int) -> TableRun:

@@ -16,11 +16,11 @@ from sklearn.tree import ExtraTreeRegressor
 
 from pyrogrove.inference.tables.gaussian_process import condition, fit_hyperparameters, inducing_points
 from pyrogrove.inference.trees.tasks import Task, forests_of, run_chains, spread_over, tree_tasks
-from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.models.likelihoods.regression import as_latent
 from pyrogrove.models.pooling import FEWEST_ROWS, pooled
 from pyrogrove.models.tables.stack import Learners, TreeLearners
+from pyrogrove.models.tables.terms import TermDraws
 from pyrogrove.models.trees.forest import Forest
 from pyrogrove.models.trees.model import BayesianTrees
 from pyrogrove.utils.workers import Workers

@@ -13,7 +13,6 @@ from pyrogrove.inference.approximate.evidence import Laplace, fit_evidence
 from pyrogrove.inference.sampling import run_backend
 from pyrogrove.inference.tables.problem import PRIOR_DRAWS, Draws, TableProblem, TableRun, intercepts_for
 from pyrogrove.inference.targets import ModelTarget
-from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.models.likelihoods.regression import best_shift
@@ -21,6 +20,7 @@ from pyrogrove.models.network import Network, log_width_prior
 from pyrogrove.models.tables.model import TableModel
 from pyrogrove.models.tables.networks import NetworkDraws, Networks
 from pyrogrove.models.tables.pipeline import Feed, Pipeline
+from pyrogrove.models.tables.terms import TermDraws
 
 LAPLACE_DRAWS = 200
 _PATIENCE = 3  # widths in a row that must be worse before the search over widths ends
@@ -188,7 +188,7 @@ def _from_laplace(
     """Draw antithetic pairs, whose mean is exactly the mode's output. The noise and scales are uncertain too."""
     freedom = max(rows - fit.determined, 3.0)
     noise = fit.noise * np.sqrt(freedom / rng.chisquare(freedom, 2 * pairs))
-    half = fit.deviations[:pairs]
+    half = fit.centred_draws[:pairs]
     weights = np.stack([half, -half], axis=1).reshape(2 * pairs, -1).astype(np.float32)
     scales = np.tile(fit.scales, (2 * pairs, 1))
     if network.intercepts:

@@ -16,13 +16,14 @@ from pyrogrove.inference.tables.learners import CrossFitting, working_response
 from pyrogrove.inference.tables.networks import fit_by_evidence, recentred, run_of_pipelines
 from pyrogrove.inference.tables.problem import TableProblem, TableRun
 from pyrogrove.inference.trees.tasks import Task
-from pyrogrove.inference.trees.terms import TermDraws, sample_terms
+from pyrogrove.inference.trees.terms import sample_terms
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
 from pyrogrove.models.scaling import Scaling
 from pyrogrove.models.tables.model import TableModel
 from pyrogrove.models.tables.networks import Networks
 from pyrogrove.models.tables.pipeline import Feed, Pipeline
 from pyrogrove.models.tables.stack import LEARNERS, Blend, Learners, Stack, network_inputs
+from pyrogrove.models.tables.terms import TermDraws
 
 _WIDTH_P = 0.3  # of the geometric prior on the networks' width
 _WIDTHS = range(1, 5)

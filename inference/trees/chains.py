@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyrogrove.inference.trees import sweep
-from pyrogrove.inference.trees.terms import TermChain, TermDraws
+from pyrogrove.inference.trees.terms import TermChain
 from pyrogrove.models.likelihoods.compiled import Augmentation
+from pyrogrove.models.tables.terms import TermDraws
 from pyrogrove.models.trees.forest import Forest
 from pyrogrove.models.trees.model import BayesianTrees, split_points
 

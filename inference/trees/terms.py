@@ -1,8 +1,6 @@
-"""What a table's model has beside its predictor: the family's sites, and random intercepts."""
+"""Sample what a table's model has beside its trees: the family's sites, and random intercepts."""
 
-from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,58 +10,9 @@ from pyrogrove.inference.trees import augmented, auxiliary, sweep
 from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.models.likelihoods.compiled import Augmentation
+from pyrogrove.models.tables.terms import TermDraws
 
 _WARMUP, _THIN = 300, 10  # rounds without trees
-
-
-@dataclass(frozen=True)
-class TermDraws:
-    """Draws of the family's `sites`, laid end to end, and of any random `intercepts`.
-
-    `values` (draws, outputs, slots) are the intercepts, and `deviations` (draws, groupings) their standard deviations.
-    """
-
-    sites: np.ndarray
-    intercepts: Intercepts | None
-    values: np.ndarray
-    deviations: np.ndarray
-
-    @classmethod
-    def join(cls, parts: Sequence["TermDraws"]) -> "TermDraws":
-        """The draws of all `parts`, in order."""
-        each = ((part.sites, part.values, part.deviations) for part in parts)
-        sites, values, deviations = map(np.concatenate, zip(*each, strict=True))
-        return cls(sites, parts[0].intercepts, values, deviations)
-
-    @classmethod
-    def prior(
-        cls, likelihood: Likelihood, intercepts: Intercepts | None, draws: int, rng: np.random.Generator
-    ) -> "TermDraws":
-        """Draw from the prior."""
-        sites = rng.standard_normal((draws, likelihood.site_count))
-        if intercepts is None:
-            return cls(sites, None, np.zeros((draws, 1, 0)), np.zeros((draws, 0)))
-        deviations = intercepts.median * np.exp(rng.standard_normal((draws, len(intercepts.levels))))
-        values = rng.standard_normal((draws, likelihood.outputs, intercepts.slots))
-        return cls(sites, intercepts, values * deviations[:, None, intercepts.owners], deviations)
-
-    def with_even_new_levels(self) -> "TermDraws":
-        """Give the slots of new levels evenly spaced quantiles in the place of their random draws."""
-        if self.intercepts is None:
-            return self
-        values, quantiles = self.values.copy(), self.intercepts.evenly(*self.values.shape[:2])
-        values[..., self.intercepts.new] = self.deviations[:, None] * quantiles
-        return replace(self, values=values)
-
-    def mean_added(self, x: np.ndarray) -> np.ndarray | float:
-        """The first output's mean of `added`, (rows,)."""
-        return 0.0 if self.intercepts is None else self.values[:, 0].mean(0)[self.intercepts.places(x)].sum(0)
-
-    def added(self, x: np.ndarray) -> np.ndarray | float:
-        """What the intercepts add to encoded rows, (draws, rows, outputs)."""
-        if self.intercepts is None:
-            return 0.0
-        return self.values[..., self.intercepts.places(x)].sum(2).swapaxes(1, 2)
 
 
 class TermChain:

@@ -77,7 +77,7 @@ class Likelihood(ABC):
     #: Internal: whether effects are stated on the expected outcome, since the predictor has no units of its own.
     effects_on_outcome: ClassVar[bool] = False
     #: Internal: whether the convergence checks include its sites, beside its `parameters`.
-    judges_sites: ClassVar[bool] = True
+    monitors_sites: ClassVar[bool] = True
     #: Internal: the score by which cross-validation compares methods.
     compared_by: ClassVar[str] = "r2"
     #: Internal: the name of what `score` gives.
@@ -189,10 +189,6 @@ class Likelihood(ABC):
             The expected outcomes, or the class probabilities.
         """
         return self.distribution(predictor, latent or {}).mean
-
-    def expected(self, predictor: Tensor, latent: Latent) -> Tensor:
-        """Internal: `mean`."""
-        return self.mean(predictor, latent)
 
     def cdf(self, predictor: Tensor, latent: Latent, y: Tensor) -> Tensor:
         """Compute the distribution function, from which intervals are solved.
@@ -472,7 +468,7 @@ class Likelihood(ABC):
                 curvature = -torch.autograd.grad(slope.sum(), predictor, materialize_grads=True)[0]
         return slope.detach().numpy()[..., 0], curvature.numpy()[..., 0]
 
-    def working(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, ...]:
+    def working_response(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, ...]:
         """Internal: the working response about one draw's `contrasts`, and its precision, as (contrasts, rows)."""
         slope, information = self.row_slopes(predictor, latent, y)
         if not information.min() >= 0 or not information.any():  # as for heavy tails, or a corner

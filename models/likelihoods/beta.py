@@ -70,7 +70,7 @@ class Beta(Noisy):
     sites: ClassVar[tuple[str, ...]] = ("noise_z",)
     known_as: ClassVar[str] = "beta"
     effect_ratio: ClassVar[str] = "odds ratio"
-    judges_sites: ClassVar[bool] = False
+    monitors_sites: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not 0 < self.baseline < 1:

@@ -74,7 +74,7 @@ class Categorical(Likelihood):
         """Internal: the predictor less its mean over the classes, which changes no probability."""
         return predictor - predictor.mean(-1)[..., None]
 
-    def working(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, ...]:
+    def working_response(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, ...]:
         """Internal: each class is set against the rest. Its log odds move by `gain` times its contrast."""
         p, gain = self.mean(predictor).numpy()[0], self.classes / (self.classes - 1)
         information = (p * (1 - p)).clip(1e-8)

@@ -44,11 +44,6 @@ class Augmentation(Enum):
     COUNTS = auto()  # a Poisson rate in the place of the residual, and a count in the place of the weight
 
 
-def compiled_family(likelihood: Any) -> Any:
-    """The family's kernel, or None."""
-    return likelihood.compiled_kernel()
-
-
 def log_density(kernel: Any, sites: ndarray, predictor: ndarray, y: ndarray, counts: ndarray) -> Density:
     """Call the kernel's method of this name, from compiled code too."""
     return kernel.log_density(sites, predictor, y, counts)

@@ -91,7 +91,7 @@ class NegativeBinomial(Counts):
 
     sites: ClassVar[tuple[str, ...]] = ("shape_z",)
     known_as: ClassVar[str] = "negative binomial"
-    judges_sites: ClassVar[bool] = False
+    monitors_sites: ClassVar[bool] = False
     compared_by: ClassVar[str] = "log_score"
 
     def log_shape(self, latent: Latent) -> Tensor:

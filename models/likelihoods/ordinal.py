@@ -146,7 +146,7 @@ class Ordinal(Noisy, HoldsArrays):
     gap_deviation: float = field(default=0.5, kw_only=True, repr=False)
 
     known_as: ClassVar[str] = "ordered probit"
-    judges_sites: ClassVar[bool] = False
+    monitors_sites: ClassVar[bool] = False
     effects_on_outcome: ClassVar[bool] = True
 
     def __post_init__(self) -> None:

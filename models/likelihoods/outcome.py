@@ -165,7 +165,7 @@ class Outcome:
     @torch_defaults()
     def monitored(self) -> tuple[str, ...]:
         """The arrays of a summary that describe the family, and not a row."""
-        omitted = {*BY_ROW, *(() if self.likelihood.judges_sites else self.likelihood.sites)}
+        omitted = {*BY_ROW, *(() if self.likelihood.monitors_sites else self.likelihood.sites)}
         return tuple(name for name in self.summarise(*self.likelihood.at_zero(1)) if name not in omitted)
 
     def effect_scale(self, name: str | None = None) -> str:

@@ -84,7 +84,7 @@ class StudentT(Noisy):
 
     sites: ClassVar[tuple[str, ...]] = ("noise_z", "freedom_z")
     known_as: ClassVar[str] = "Student-t"
-    judges_sites: ClassVar[bool] = False
+    monitors_sites: ClassVar[bool] = False
     compared_by: ClassVar[str] = "log_score"
     heavy_tailed: ClassVar[bool] = True
 

@@ -90,7 +90,7 @@ class Survival(Noisy):
 
     sites: ClassVar[tuple[str, ...]] = ("noise_z",)
     known_as: ClassVar[str] = "log-normal survival"
-    judges_sites: ClassVar[bool] = False
+    monitors_sites: ClassVar[bool] = False
     compared_by: ClassVar[str] = "log_score"
     effect_ratio: ClassVar[str] = "time ratio"
     scored_by: ClassVar[str] = "concordance"

@@ -38,7 +38,7 @@ class CompiledGradient:
             int(likelihood.outputs),
             typical_scale,
             float(model.softplus_beta),
-            float(model.bias_deviation),
+            float(model.bias_sd),
             float(likelihood.log_noise_centre) if likelihood.has_noise else np.nan,
             family[0].start,
             family[-1].stop,

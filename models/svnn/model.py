@@ -80,7 +80,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         A learnt scale for the prior of the last covariates, which describe a lesion's volume.
     softplus_beta : float, default=0.7
         The sharpness of the softplus in σ_b and σ_ζ. This argument is internal.
-    bias_deviation : float, default=0.5
+    bias_sd : float, default=0.5
         The prior standard deviation of the biases. This argument is internal.
     typical_scale : float, default=None
         The constant s, which by default is the likelihood's. This argument is internal.
@@ -98,7 +98,7 @@ class SVNN(WhitenedModel, HoldsArrays):
     # Scales of this form are about 1 at z = 0, free to vanish, and without the long upper tail in which a
     # log-normal scale makes the posterior many times stiffer.
     softplus_beta: float = field(default=0.7, kw_only=True, repr=False)
-    bias_deviation: float = field(default=0.5, kw_only=True, repr=False)
+    bias_sd: float = field(default=0.5, kw_only=True, repr=False)
     typical_scale: float | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
@@ -169,7 +169,7 @@ class SVNN(WhitenedModel, HoldsArrays):
     def _starts(self, inputs: tuple[Any, ...], y: Tensor | None) -> dict[str, Start]:
         return {"coefficients": lambda: self._first_coefficients(inputs[0], y)}
 
-    def lead(self, latent: Latent, inputs: tuple[Any, ...], y: Tensor) -> None:
+    def initialise(self, latent: Latent, inputs: tuple[Any, ...], y: Tensor) -> None:
         """Internal: a weight of zero has no gradient, so a lone field can search long for what many units find."""
         for name, axes in self.prior.sites.items():
             if "image" in axes:  # as every other scale, these start near their medians
@@ -222,7 +222,7 @@ class SVNN(WhitenedModel, HoldsArrays):
             return projected * scale
         activate = ACTIVATIONS[self.activation]
         gain = softplus(latent["input_scale_z"].view(-1, 1, 1), beta=self.softplus_beta)
-        bias = latent["bias_z"].unsqueeze(-1) * self.bias_deviation
+        bias = latent["bias_z"].unsqueeze(-1) * self.bias_sd
         hidden = activate(torch.addcmul(bias, projected, gain * scale))
         for layer in range(1, len(self.dense_layers) + 1):
             bias = latent[f"dense_{layer}_bias_z"].unsqueeze(-1)
@@ -290,7 +290,7 @@ class SVNN(WhitenedModel, HoldsArrays):
             turned["output_weight_z"], scale = chosen.unsqueeze(1), self.output_scale(latent)[:, 0]
             heights = (latent["output_weight_z"] * (latent["bias_z"] * chosen).unsqueeze(1)).sum(2)
             latent["intercept_z"].add_(
-                heights * scale / (1 + scale), alpha=2 * self.bias_deviation / self.prior.units**0.5
+                heights * scale / (1 + scale), alpha=2 * self.bias_sd / self.prior.units**0.5
             )
         for name, where in turned.items():
             latent[name].mul_(signs[name].masked_fill_(where, -1))

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from scipy import special
 
-from pyrogrove.inference.trees.terms import TermDraws
 from pyrogrove.models.likelihoods import Bernoulli, Likelihood
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.likelihoods.regression import as_latent
+from pyrogrove.models.tables.terms import TermDraws
 from pyrogrove.utils.torch_defaults import torch_defaults
 
 PROBIT = Bernoulli("probit")
@@ -74,7 +74,7 @@ class TableModel:
         """
         likelihood = self.stage_likelihood
         return (
-            np.sqrt(np.mean([terms.deviations**2 for terms in self.terms], axis=0)),
+            np.sqrt(np.mean([terms.group_sds**2 for terms in self.terms], axis=0)),
             np.concatenate([terms.values for terms in self.terms], axis=1),
             likelihood.residual_variance(as_latent(likelihood, self.terms[0].sites)),
         )

@@ -53,6 +53,7 @@ def test_only_fixed_transitions_are_replayable():
 def grouped_target(family, device="cpu"):
     counts = Y if family == "student_t" else np.round(np.exp(Y / 4))
     y = pd.DataFrame({"time": 1 + counts, "event": X[:, 0] < 1}) if family == "survival" else counts
+    y = 1 / (1 + np.exp(-Y)) if family == "beta" else y
     model = SVNNRegressor(family=family, random_effects=0, device=device)
     with warnings.catch_warnings(action="ignore"):
         return target_of(model, X, y, np.arange(80) % 7)

@@ -56,7 +56,7 @@ def test_the_laplace_posterior_is_that_of_the_models_own_density(likelihood, row
         torch.autograd.functional.jacobian(energy, mode).numpy(),
     )
     assert fit.settled and gradient @ np.linalg.solve(hessian, gradient) < 0.2
-    whitened = fit.deviations @ np.linalg.cholesky(hessian)
+    whitened = fit.centred_draws @ np.linalg.cholesky(hessian)
     assert_allclose(np.cov(whitened.T), np.eye(network.size), atol=0.05)
     assert fit.determined == pytest.approx(network.size - np.trace(np.linalg.inv(hessian)) / 1.5**2)
     one_mode = -float(energy(mode)) - np.linalg.slogdet(hessian * 1.5**2)[1] / 2

@@ -79,13 +79,13 @@ def test_a_tree_has_the_programs_posterior(name, grouped):
 
     chain = sample_trees(model, x, y, warmup=500, draws=5000, thin=200, seed=0)
     terms, split = chain.terms, chain.forest.split_counts(1)
-    groups = [np.log(terms.deviations / intercepts.median), terms.values[:, 0]] if grouped else []
+    groups = [np.log(terms.group_sds / intercepts.median), terms.values[:, 0]] if grouped else []
     draws = np.column_stack([chain.fitted[:, [0, -1]], split, terms.sites, *groups])
     error = np.sqrt(weights @ weights + 2 / len(draws))
     assert error < 0.04
     np.testing.assert_allclose((draws.mean(0) - mean) / deviation, 0, atol=4 * error)
     # Intercepts have heavy tails, so their deviations are far less sure.
-    light = slice(3 + terms.sites.shape[1] + terms.deviations.shape[1])
+    light = slice(3 + terms.sites.shape[1] + terms.group_sds.shape[1])
     np.testing.assert_allclose(draws.std(0)[light], deviation[light], rtol=4 * error)
 
 
