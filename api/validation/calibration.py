@@ -17,7 +17,7 @@ from pyrogrove.datasets.features.covariates import split_frame
 from pyrogrove.datasets.maskers.reading import learn_images
 from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.datasets.simulation import plant_outcome
-from pyrogrove.inputs.images import stacked
+from pyrogrove.inputs.images import reading_settings, stacked
 from pyrogrove.models.likelihoods import Bernoulli
 from pyrogrove.models.likelihoods.outcome import resolve_family
 from pyrogrove.validation.cases import Cases, takes_images
@@ -106,7 +106,7 @@ def check_calibration(
 def _repeat(fit: Fitter, cases: Cases, seed: int, region: Any, r2: float, levels: list[float]) -> list[dict]:
     """Simulate one outcome, and return the table's rows for each method and false discovery rate."""
     rng = np.random.default_rng(seed)
-    voxels, space = learn_images(cases.X, **fit.estimator._reading)
+    voxels, space = learn_images(cases.X, **reading_settings(fit.estimator))
     planted = _planted(region, voxels, space, rng)
     named = getattr(fit.estimator, "family", "auto")
     family = (

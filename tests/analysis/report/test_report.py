@@ -55,9 +55,9 @@ def test_a_fit_sure_of_no_voxel_shows_the_screen_as_no_finding(tmp_path):
     X, y = SCRIPT["example"]("SVNNClassifier")
     model = SCRIPT["fit"]("SVNNClassifier").set_params(warmup=200, draws=50, thin=4).fit(X, np.roll(y, 1))
     assert not len(model.find_regions())
-    model.inclusion_probability_ = 0.5 * model.space_.mask
+    model._posterior.inclusion = 0.5 * model.space_.mask
     for screened in (0.5, 1.0):
-        model.weight_probability_ = screened * model.space_.mask
+        model._posterior.weight = screened * model.space_.mask
         page = model.report(tmp_path / "report.html").read_text()
         assert "selected? <strong>Nothing." in page and ("not as findings" in page) == (screened == 1)
 

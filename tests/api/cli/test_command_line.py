@@ -250,4 +250,4 @@ def test_extend_doubles_the_chains_of_the_same_command(folder, capsys):
     after = load(folder / "longer" / "model.nc")
     assert after.draws_.sizes["draw"] == 40 and after.draws_.isel(draw=slice(20)).equals(before.draws_)
     assert_allclose(nib.load(folder / "longer" / "effect.nii.gz").get_fdata(), after.effect_, rtol=1e-6)
-    assert "2 × 40 draws" in (folder / "longer" / "report.html").read_text(encoding="utf-8")
+    assert "2 × 40 posterior draws" in (folder / "longer" / "report.html").read_text(encoding="utf-8")

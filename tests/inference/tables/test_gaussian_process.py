@@ -3,7 +3,7 @@ from numpy.testing import assert_allclose
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from pyrogrove.inference.tables.gaussian_process import (
-    GaussianProcess,
+    condition,
     fit_hyperparameters,
     negative_log_evidence,
 )
@@ -19,9 +19,7 @@ def test_evidence_gradient_and_mean_match_scikit_learn():
     value, gradient = negative_log_evidence(theta, x, y)
     assert_allclose(value + y.size / 2 * np.log(2 * np.pi), -expected)
     assert_allclose(gradient, [-slope[0], -slope[4], *slope[1:4]], rtol=1e-6)
-    assert_allclose(
-        GaussianProcess.condition(theta, x, y, x).predict(x + 1), reference.predict(x + 1), atol=1e-6
-    )
+    assert_allclose(condition(theta, x, y, x).predict(x + 1), reference.predict(x + 1), atol=1e-6)
 
 
 def test_an_idle_input_gets_a_long_length_scale():
