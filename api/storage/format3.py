@@ -58,7 +58,8 @@ def _conjugate_model(model: Node, outcome: Node) -> dict[str, Any]:
     if scaling is not None:
         sites = np.log(noise.astype(float))[:, None] - outcome.parts["likelihood"].parts["log_noise_centre"]
         units = {"offset": float(scaling.parts["centre"]), "scale": float(scaling.parts["spread"])}
-        outcome = Node("outcome", outcome.parts | units)
+        # The model was fitted to the outcome after any warp, which the posterior undoes.
+        outcome = Node("outcome", outcome.parts | units | {"warp": None, "effects_on_outcome": False})
     empty = {
         "intercepts": None,
         "values": np.zeros((len(noise), 1, 0)),
