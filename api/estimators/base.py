@@ -37,18 +37,25 @@ if TYPE_CHECKING:
     from pyrogrove.analysis.report.verdict import Verdict
 
 
-def fitted_attribute(path: str, doc: str) -> Any:
-    """Make a property that reads from the posterior. Like scikit-learn's, it is absent where a fit has no value."""
+class FittedAttribute:
+    """An attribute that is read from the posterior. Like scikit-learn's, it is absent where a fit has no value.
 
-    def get(estimator: Any) -> Any:
-        value = attrgetter(path)(estimator.posterior_)
+    Unlike a property it can be assigned, as scikit-learn's `validate_data` does, and that holds until the next fit.
+    """
+
+    def __init__(self, path: str, doc: str) -> None:
+        self.path, self.__doc__ = path, doc
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, estimator: Any, owner: type) -> Any:
+        if estimator is None:
+            return self
+        value = attrgetter(self.path)(estimator.posterior_)
         if value is None:
-            raise AttributeError(
-                f"This {type(estimator).__name__} was fitted without a {path.split('.')[-1]}."
-            )
+            raise AttributeError(f"This {owner.__name__} was fitted without `{self.name}`.")
         return value
-
-    return property(get, doc=doc)
 
 
 class BayesianEstimator(BaseEstimator):
@@ -57,22 +64,27 @@ class BayesianEstimator(BaseEstimator):
     random_state: Any
     _posterior: Posterior
 
-    masker_ = fitted_attribute("masker", "What was learnt about the inputs, by which new rows are read.")
-    model_ = fitted_attribute("model", "The fitted model.")
-    n_features_in_ = fitted_attribute("masker.n_features", "The number of columns of the training X.")
-    feature_names_in_ = fitted_attribute(
-        "masker.feature_names", "The names of the columns of the training X."
-    )
+    masker_ = FittedAttribute("masker", "What was learnt about the inputs, by which new rows are read.")
+    model_ = FittedAttribute("model", "The fitted model.")
+    n_features_in_ = FittedAttribute("masker.n_features", "The number of columns of the training X.")
+    feature_names_in_ = FittedAttribute("masker.feature_names", "The names of the columns of the training X.")
 
     @property
     def posterior_(self) -> Any:
         """The posterior, which answers under the estimator's present `device`, `n_jobs` and input settings."""
         check_is_fitted(self)
-        options = {name: getattr(self, name) for name in Options._fields if hasattr(self, name)}
+        options = {name: self._setting(name, default) for name, default in Options._field_defaults.items()}
         return self._posterior.with_options(Options(**options))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_posterior")
+
+    def _setting(self, name: str, default: Any = None) -> Any:
+        """Give a parameter that only some estimators take. An attribute that a user has added is not one."""
+        return getattr(self, name) if self._takes(name) else default
+
+    def _takes(self, name: str) -> bool:
+        return name in getattr(self, "__dataclass_fields__", ())
 
     def _read_outcome(self, y: Any, rows: int) -> Outcome:
         """Check y, and choose its likelihood."""
@@ -86,6 +98,9 @@ class BayesianEstimator(BaseEstimator):
 
     def _keep(self, posterior: Posterior, caveats: tuple[Finding, ...]) -> None:
         """End a fit. Its result is this one attribute, so that no failure can leave a mixture of two fits."""
+        for name in list(vars(self)):
+            if isinstance(getattr(type(self), name, None), FittedAttribute):
+                delattr(self, name)
         self._posterior = posterior
         for caveat in caveats:
             warn(caveat)
@@ -265,7 +280,7 @@ def _family_has(method: str) -> Callable[[Any], bool]:
         if model.__sklearn_is_fitted__():
             family = model.posterior_.outcome.likelihood
         else:
-            family = FAMILIES.get(str(getattr(model, "family", "")))
+            family = FAMILIES.get(str(model._setting("family")))
         if not hasattr(family, method):
             names = " or ".join(repr(name) for name, own in FAMILIES.items() if hasattr(own, method))
             raise AttributeError(f"That is for a model with family={names}.")
@@ -278,7 +293,7 @@ class Regressor(RegressorMixin, BayesianEstimator):
     """An estimator of a numeric outcome, whose family decides what a prediction and a score are."""
 
     def _read_outcome(self, y: Any, rows: int) -> Outcome:
-        return Outcome.of_numbers(y, rows, getattr(self, "family", "gaussian"))
+        return Outcome.of_numbers(y, rows, self._setting("family", "gaussian"))
 
     def predict(self, X: Any, covariates: Any = None) -> np.ndarray:
         """Predict each row's outcome.
@@ -397,10 +412,10 @@ class Regressor(RegressorMixin, BayesianEstimator):
 class Classifier(ClassifierMixin, BayesianEstimator):
     """An estimator of two or more unordered classes."""
 
-    classes_ = fitted_attribute("outcome.classes", "The labels, in the order of `predict_proba`'s columns.")
+    classes_ = FittedAttribute("outcome.classes", "The labels, in the order of `predict_proba`'s columns.")
 
     def _read_outcome(self, y: Any, rows: int) -> Outcome:
-        outcome = Outcome.of_classes(y, rows, getattr(self, "link", "logit"))
+        outcome = Outcome.of_classes(y, rows, self._setting("link", "logit"))
         if outcome.class_count > 2 and (categories := ordered_categories(y)) is not None:
             warn(messages.ordered_classes(list(map(str, categories))))
         return outcome

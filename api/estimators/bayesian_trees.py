@@ -15,6 +15,7 @@ from pyrogrove.inference.tables.bayesian_trees import fit_trees
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.pooling import FEWEST_ROWS
+from pyrogrove.models.trees.model import BayesianTrees
 from pyrogrove.utils.settings import check_counts
 
 if TYPE_CHECKING:
@@ -40,10 +41,11 @@ class _BayesianTrees(TableEstimator):
         check_counts(1, n_trees=self.n_trees, min_samples_leaf=self.min_samples_leaf)
         check_counts(1, chains=self.chains, draws=self.draws, thin=self.thin)
         check_counts(0, warmup=self.warmup)
-        if getattr(self, "noise", "shared") not in ("shared", "leaf"):
-            raise ValueError(f"noise must be 'shared' or 'leaf'; got {self.get_params()['noise']!r}.")
+        if (noise := self._setting("noise", "shared")) not in ("shared", "leaf"):
+            raise ValueError(f"noise must be 'shared' or 'leaf'; got {noise!r}.")
         names = ("n_trees", "split_probability", "depth_penalty", "min_samples_leaf", "sparse", "noise")
-        prior = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        prior = {name: getattr(self, name) for name in names if self._takes(name)}
+        BayesianTrees(**prior)  # it refuses a bad prior now, before the selection has run
         return partial(
             fit_trees, prior=prior, chains=self.chains, warmup=self.warmup, draws=self.draws, thin=self.thin
         )
@@ -55,13 +57,13 @@ class _BayesianTrees(TableEstimator):
         raise NotImplementedError
 
     def _read_tree(self, tree: int, draw: int | None) -> trees.Node:
-        forests = [stage.forests[0] for stage in self.model_.stages]
+        forests = [stage.forests[0] for stage in self.posterior_.model.stages]
         draws, each = forests[0].roots.shape
         draw = self.posterior_.fit.typical_draw if draw is None else draw
         if not (0 <= tree < each * len(forests) and 0 <= draw < draws):
             raise ValueError(f"There are {each * len(forests)} trees and {draws} draws, counted from 0.")
         stage, tree = divmod(tree, each)
-        forest, names = forests[stage], self.masker_.encoding.names
+        forest, names = forests[stage], self.posterior_.masker.encoding.names
         return trees.Node.read(
             forest, forest.roots[draw, tree], names, partial(self._leaf_label, stage=stage)
         )
@@ -186,7 +188,7 @@ class BayesianTreeRegressor(Regressor, _BayesianTrees):
         return Outcome.of_numbers(y, rows, "gaussian" if by_leaf else self.family)
 
     def _leaf_label(self, value: np.ndarray, stage: int) -> str:
-        prior, scaled = self.model_.stages[0].models[0], self.model_.outcome
+        prior, scaled = self.posterior_.model.stages[0].models[0], self.posterior_.model.outcome
         if prior.n_trees > 1 or prior.likelihood is not None:
             return f"{scaled.scale * value[0]:+.4g}"
         noise = f" ± {scaled.scale * value[1]:.3g}" if len(value) == 2 else ""
@@ -258,7 +260,7 @@ class BayesianTreeClassifier(Classifier, _BayesianTrees):
 
     def _leaf_label(self, value: np.ndarray, stage: int) -> str:
         prior, label = (
-            self.model_.stages[stage].models[0],
+            self.posterior_.model.stages[stage].models[0],
             self.classes_[1 if len(self.classes_) == 2 else stage],
         )
         if prior.n_trees > 1:

@@ -13,7 +13,7 @@ from pyrogrove.analysis.posterior.fit import outcome_caveats
 from pyrogrove.analysis.selection.fdr import check_fdr
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection
-from pyrogrove.estimators.base import BayesianEstimator, fitted_attribute
+from pyrogrove.estimators.base import BayesianEstimator, FittedAttribute
 from pyrogrove.fitting.images import extend_chains, fit_images
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import resolve_device
@@ -63,14 +63,14 @@ class ImageEstimator(BayesianEstimator):
     n_jobs: int | None = None
     progress: bool = True
 
-    space_ = fitted_attribute("masker.space", "The mask and geometry in use.")
-    draws_ = fitted_attribute("draws", "The model's standard normal sites, on (chain, draw, ...).")
-    inclusion_probability_ = fitted_attribute("inclusion", "Each voxel's posterior probability of an effect.")
-    weight_probability_ = fitted_attribute("weight", "Each voxel's posterior probability of any weight.")
-    effect_ = fitted_attribute("effect", "The posterior mean of each voxel's effect.")
-    effect_sd_ = fitted_attribute("effect_sd", "The posterior standard deviation of each voxel's effect.")
-    class_effect_ = fitted_attribute("class_effect", "With more than two classes, the mean effect on each.")
-    selection_caveats_ = fitted_attribute("caveats", "What a reader of the selected regions must know.")
+    space_ = FittedAttribute("masker.space", "The mask and geometry in use.")
+    draws_ = FittedAttribute("draws", "The model's standard normal sites, on (chain, draw, ...).")
+    inclusion_probability_ = FittedAttribute("inclusion", "Each voxel's posterior probability of an effect.")
+    weight_probability_ = FittedAttribute("weight", "Each voxel's posterior probability of any weight.")
+    effect_ = FittedAttribute("effect", "The posterior mean of each voxel's effect.")
+    effect_sd_ = FittedAttribute("effect_sd", "The posterior standard deviation of each voxel's effect.")
+    class_effect_ = FittedAttribute("class_effect", "With more than two classes, the mean effect on each.")
+    selection_caveats_ = FittedAttribute("caveats", "What a reader of the selected regions must know.")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

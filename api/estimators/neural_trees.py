@@ -4,14 +4,14 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
-from pyrogrove.estimators.base import Classifier, Regressor, fitted_attribute
+from pyrogrove.estimators.base import Classifier, FittedAttribute, Regressor
 from pyrogrove.estimators.tables import TableEstimator
 from pyrogrove.fitting.tables import Sampler
 from pyrogrove.inference.tables.neural_tree import fit_neural_tree
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.utils.settings import check_counts
 
-_LEARNER_WEIGHTS = fitted_attribute("learner_weights", "Each learner's weight in the blend, by its name.")
+_LEARNER_WEIGHTS = FittedAttribute("learner_weights", "Each learner's weight in the blend, by its name.")
 
 
 def _neural_tree_sampler(self: Any) -> Sampler:

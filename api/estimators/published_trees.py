@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from pyrogrove.analysis.selection.features import Rule
-from pyrogrove.estimators.base import Regressor, fitted_attribute
+from pyrogrove.estimators.base import FittedAttribute, Regressor
 from pyrogrove.estimators.permutation_selection import against_permutations
 from pyrogrove.estimators.tables import TableEstimator
 from pyrogrove.fitting.tables import Sampler
@@ -17,8 +17,8 @@ from pyrogrove.models.network import consistent_width
 from pyrogrove.models.trees.forest import Forest
 from pyrogrove.utils.settings import check_counts
 
-_SUPPORT = fitted_attribute("support", "Which input columns the tree stage passes to the network.")
-_HIDDEN_UNITS = fitted_attribute("width", "The width of the network.")
+_SUPPORT = FittedAttribute("support", "Which input columns the tree stage passes to the network.")
+_HIDDEN_UNITS = FittedAttribute("width", "The width of the network.")
 
 
 @dataclass(eq=False, repr=False)

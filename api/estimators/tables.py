@@ -12,7 +12,7 @@ from pyrogrove.analysis.explanations.results import PartialDependence
 from pyrogrove.analysis.posterior.fit import outcome_caveats
 from pyrogrove.analysis.selection.features import FeatureSelection
 from pyrogrove.datasets.tables.limits import BYTES_PER_NUMBER
-from pyrogrove.estimators.base import BayesianEstimator, fitted_attribute
+from pyrogrove.estimators.base import BayesianEstimator, FittedAttribute
 from pyrogrove.fitting.tables import Sampler, fit_table, table_problem
 from pyrogrove.inference.tables.networks import LAPLACE_DRAWS
 from pyrogrove.inputs.tables import read_table
@@ -35,7 +35,7 @@ class TableEstimator(BayesianEstimator):
     n_jobs: int | None = None
     progress: bool = True
 
-    inclusion_probability_ = fitted_attribute(
+    inclusion_probability_ = FittedAttribute(
         "inclusion", "Each input column's posterior inclusion probability."
     )
 
@@ -54,7 +54,7 @@ class TableEstimator(BayesianEstimator):
 
     def _noise_may_vary(self) -> bool:
         """Tell whether the noise may follow the features, which it does not in the published models."""
-        return hasattr(self, "family")
+        return self._takes("family")
 
     def fit(self, X: Any, y: Any) -> Self:
         """Sample the posterior, given a table and its outcomes.
@@ -71,11 +71,11 @@ class TableEstimator(BayesianEstimator):
         self
             The fitted estimator.
         """
-        sampler, selection_sweeps = self._sampler(), None
-        if hasattr(self, "selection_sweeps"):
-            selection_sweeps = self.selection_sweeps
+        vars(self).pop("_posterior", None)  # so that a refit that fails leaves no fit of other settings
+        sampler, selection_sweeps = self._sampler(), self._setting("selection_sweeps")
+        if self._takes("selection_sweeps"):
             check_counts(0, selection_sweeps=selection_sweeps)
-        groupings = getattr(self, "random_effects", ())
+        groupings = self._setting("random_effects", ())
         masker, x, outcome = read_table(
             X, y, self._read_outcome, groupings, self.keep_columns, self.allow_odd_rows
         )
@@ -91,7 +91,7 @@ class TableEstimator(BayesianEstimator):
         self._keep(posterior, outcome_caveats(posterior.outcome))
         return self
 
-    @available_if(lambda self: hasattr(self, "selection_sweeps"))
+    @available_if(lambda self: self._takes("selection_sweeps"))
     def select(self, fdr: float = 0.05) -> FeatureSelection:
         """Select as many input columns as the false discovery rate allows.
 

@@ -54,7 +54,7 @@ def build_model(
 
 def _architecture(settings: Any, outputs: int) -> tuple[int, str | None, tuple[int, ...]]:
     """Give the number of spatial units, the activation and the dense layers. A linear model has a unit an output."""
-    if not hasattr(settings, "activation"):
+    if "activation" not in settings.get_params(deep=False):
         return outputs, None, ()
     activation, layers = settings.activation, settings.dense_layers
     if activation not in ACTIVATIONS:
