@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pyrogrove.analysis import messages
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.utils.findings import Finding
 
@@ -33,7 +32,10 @@ def diagnose(fit: Fit) -> pd.DataFrame:
     table = pd.DataFrame(list(rows.values()), list(rows), ["r_hat", "ess_bulk", "agreement"])
     mixed = (table["r_hat"] <= MAX_R_HAT) & (table["ess_bulk"] >= MIN_ESS)
     table["ok"] = mixed | (table["agreement"] >= MIN_AGREEMENT)
-    table.attrs["problems"] = (*fit.problems, *_divergences(fit), *_unmixed(fit, table))
+    problems = (*fit.problems, *_divergences(fit))
+    if not table["ok"].all():
+        problems += (_not_converged(fit, table, problems),)
+    table.attrs["problems"] = problems
     return table
 
 
@@ -62,10 +64,14 @@ def least_converged(table: pd.DataFrame) -> str:
     return f"{name} (R-hat {row['r_hat']:.2f}, effective sample size {row['ess_bulk']:.0f} of {MIN_ESS})"
 
 
-def only_scales_lag(fit: Fit, table: pd.DataFrame) -> bool:
-    """Whether the run's only fault is slow mixing of quantities other than fitted values, effects and maps."""
-    failed = set(table.index[~table["ok"]])
-    return bool(failed) and not (failed & _REPORTED or fit.problems or _divergences(fit))
+def run_longer(fit: Fit) -> str:
+    """The advice for chains that have not converged."""
+    if fit.extendable:
+        return (
+            "Run the chains for longer: `model.extend(X, y)`, or --extend, doubles their length. For the fits of a "
+            "cross-validation, raise `thin`."
+        )
+    return "Run the chains for longer by raising `thin` and `warmup`, for example fourfold."
 
 
 def _identified(fit: Fit) -> dict[str, np.ndarray]:
@@ -98,14 +104,35 @@ def _mixing(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _divergences(fit: Fit) -> list[Finding]:
     diverging = np.asarray(fit.sample_stats.get("diverging", False))
-    return [messages.divergences(int(diverging.sum()), diverging.size)] if diverging.any() else []
+    diverged, draws = int(diverging.sum()), diverging.size
+    text = (
+        f"The sampler diverged in {diverged} of {draws} draws, so the results may be biased. Try a longer `warmup`, "
+        "or pass an `inference` object with a smaller step size."
+    )
+    return [Finding(text, "divergences", {"diverged": diverged, "draws": draws})] if diverged else []
 
 
-def _unmixed(fit: Fit, table: pd.DataFrame) -> list[Finding]:
-    failed = table[~table["ok"]]
-    if failed.empty:
-        return []
+def _not_converged(fit: Fit, table: pd.DataFrame, other_problems: tuple[Finding, ...]) -> Finding:
+    """Describe the failed checks. The fact `only_scales` holds if fitted values, effects and maps can be trusted."""
     if table["r_hat"].isna().all():
-        return [messages.too_few_draws(fit.posterior.sizes["draw"])]
-    numbers, only_scales = failed.drop(columns="ok").to_dict("index"), only_scales_lag(fit, table)
-    return [messages.not_converged(numbers, only_scales, MAX_R_HAT, MIN_ESS, MIN_AGREEMENT, fit.extendable)]
+        draws = fit.posterior.sizes["draw"]
+        text = f"{draws} draws per chain are too few to judge convergence. Raise `draws`."
+        return Finding(text, "too_few_draws", {"draws": draws})
+    failed = table[~table["ok"]].drop(columns="ok").to_dict("index")
+    details = [
+        f"the chains' inclusion maps have an agreement of {found['agreement']:.2f}, below {MIN_AGREEMENT}"
+        if name == "inclusion_map"
+        else f"{name} has R-hat {found['r_hat']:.2f} and an effective sample size of {found['ess_bulk']:.0f}"
+        for name, found in failed.items()
+    ]
+    only_scales = not other_problems and _REPORTED.isdisjoint(failed)
+    opening = "The chains have not converged"
+    if only_scales:
+        opening = "The chains agree on fitted values and effects, but have not converged on everything"
+    text = (
+        f"{opening}: {'; '.join(details)}. Every quantity should have an R-hat of at most {MAX_R_HAT} and an "
+        f"effective sample size of at least {MIN_ESS}. {run_longer(fit)}"
+    )
+    limits = {"most_r_hat": MAX_R_HAT, "fewest_draws": MIN_ESS, "least_agreement": MIN_AGREEMENT}
+    facts = {"failed": failed, "only_scales": only_scales, **limits, "extendable": fit.extendable}
+    return Finding(text, "not_converged", facts)

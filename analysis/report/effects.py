@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.analysis import messages
 from pyrogrove.analysis.messages import counted, percent, with_article
 from pyrogrove.analysis.plots.maps import Share, plot_maps
 from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, Fit
@@ -83,11 +82,17 @@ def _voxels(fit: Fit, evidence: VoxelEvidence, selection: Selection, request: Re
         f"A {one}'s effect is the change in {fit.outcome.effect_scale()} when its value rises by one unit, averaged "
         "over the training images. It is an association, not a cause."
     )
-    caveats = [*evidence.caveats, *request.caveats]
+    caveats: list[str] = [*evidence.caveats, *request.caveats]
     if fit.posterior.sizes.get("category", 0) > 2:
-        caveats.append(messages.strongest_class())
+        caveats.append(
+            "Each voxel shows its effect on the class that it affects most, and that class can differ between "
+            "neighbouring voxels. The model's `class_effect_` has a map for each class."
+        )
     if not space.mask_given and space.geometry.overfills(space.mask):
-        caveats.append(messages.wide_mask(float(space.mask.mean())))
+        caveats.append(
+            f"The automatic mask fills {space.mask.mean():.0%} of the image, so it probably reaches beyond the brain. "
+            "Give a `mask` to keep the model inside the brain."
+        )
     found = f"The selection holds {counted(count, one, several)}. {selection.statement}"
     blocks: list[Block] = [found if count else f"No {one} was selected.", *map(Caveat, caveats)]
     blocks.append(Picture(plot_maps(maps, space), caption))

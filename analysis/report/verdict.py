@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from pyrogrove.analysis.messages import percent, run_longer
-from pyrogrove.analysis.posterior.diagnostics import only_scales_lag
+from pyrogrove.analysis.messages import percent
+from pyrogrove.analysis.posterior.diagnostics import run_longer
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.loo import leave_one_out
 from pyrogrove.analysis.validation import COVARIATES, NO_PREDICTORS, WITHOUT, CrossValidation, PermutationTest
@@ -68,15 +68,16 @@ def convergence(fit: Fit, table: pd.DataFrame) -> Verdict:
         text = f"The draws come from an approximation ({fit.backend}), which may understate uncertainty."
         return answer("There are none to judge.", "warning" if problems else "plain", text, *problems)
     failed = table[~table["ok"]]
+    only_scales = any(problem.facts.get("only_scales") for problem in problems)
     if failed["r_hat"].notna().any():
         text = (
             f"The checks fail for: {', '.join(failed.index).replace('_', ' ')}. R-hat reaches "
             f"{failed['r_hat'].max():.2f}, and the effective sample size falls to {failed['ess_bulk'].min():.0f}. "
-            f"{run_longer(fit.extendable)}"
+            f"{run_longer(fit)}"
         )
         # The finding spells out the whole table, which the report shows anyway.
         problems = [text if problem.kind == "not_converged" else problem for problem in problems]
-    if only_scales_lag(fit, table):
+    if only_scales:
         agreed = "The chains agree on the fitted values, and on any covariate effects and maps."
         return answer("In part.", "warning", agreed, *problems)
     if problems:

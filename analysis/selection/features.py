@@ -6,7 +6,6 @@ from typing import Literal, get_args
 import numpy as np
 import pandas as pd
 
-from pyrogrove.analysis import messages
 from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.utils.findings import Finding
 
@@ -73,7 +72,12 @@ class FeatureEvidence:
         error = float(self.by_chain[:, mask].mean(1).std(ddof=1) / root) if mask.any() else 0.0
         errors = self.by_chain.std(0, ddof=1) / root
         scores = {"inclusion_probability": probability, "monte_carlo_error": errors}
-        caveats = (messages.chains_disagree(error, fdr),) if error > fdr / 2 else ()
+        text = (
+            "The chains disagree about the selected features: the expected false discovery proportion has a Monte "
+            f"Carlo standard error of {error:.2f}, against a level of {fdr:g}. This happens when features carry the "
+            "same information. Raise `selection_sweeps`, for example tenfold."
+        )
+        caveats = (Finding(text, "chains_disagree", {"error": error, "fdr": fdr}),) if error > fdr / 2 else ()
         return FeatureSelection(self.names, mask, scores), caveats
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from pyrogrove.analysis import messages
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.spatial.coarsening import Interpolation
@@ -59,7 +58,13 @@ def missed_detail(
         near |= touching @ near > 0
     voxel = int(z.argmax())
     place = tuple(float(x[voxel]) for name, x in space.geometry.peaks(space.mask).items() if "peak_" in name)
-    finding = messages.fine_signal(place, space.geometry.peak_unit, float(z.max()))
+    unit, score = space.geometry.peak_unit, float(z.max())
+    text = (
+        f"At ({', '.join(f'{x:g}' for x in place)}), {unit}, the residuals are associated with finer detail than the "
+        f"sampling grid resolves (z = {score:.1f}), so a small structure there may be blurred or missed. Fit with "
+        "`grid='voxels'`, ideally with a `mask` around that place, which also allows shorter length scales."
+    )
+    finding = Finding(text, "fine_signal", {"place": place, "unit": unit, "score": score})
     return MissedDetail(np.union1d(np.flatnonzero(near), interpolation.fine), finding)
 
 

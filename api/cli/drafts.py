@@ -10,15 +10,10 @@ from pathlib import Path
 from pyrogrove.cli.inputs import spare_inputs
 from pyrogrove.cli.locking import hold
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
-from pyrogrove.utils.findings import finding, warn
+from pyrogrove.utils.findings import Finding, warn
 
 _REPLACED = "replaced"
 _EDITED = "pyrogrove-edited"
-
-
-@finding
-def edited_result(file: str, kept: str) -> str:
-    return f"{file} was not as pyrogrove wrote it, so it was moved to {kept}."
 
 
 class Draft:
@@ -88,7 +83,8 @@ class Draft:
         for place in filter(Path.exists, self.places):
             shutil.rmtree(place)
         for file, kept in aside:
-            warn(edited_result(str(file), str(kept)))
+            text = f"{file} was not as pyrogrove wrote it, so it was moved to {kept}."
+            warn(Finding(text, "edited_result", {"file": str(file), "kept": str(kept)}))
 
 
 @contextmanager

@@ -13,11 +13,10 @@ from typing import Any
 
 import pandas as pd
 
-from pyrogrove.analysis import messages
 from pyrogrove.cli.drafts import Draft
 from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
-from pyrogrove.utils.findings import finding, warn
+from pyrogrove.utils.findings import Finding, warn
 from pyrogrove.utils.writing import atomic, write_csv
 
 MODEL, REPORT = "model.nc", "report.html"
@@ -43,11 +42,6 @@ _FILES = {
 }
 #: This finds a result's name in a file's, where a map may add a hemisphere in front, and an image's name behind.
 _A_RESULT = re.compile(rf"\b({'|'.join(Path(name).stem for names in _FILES.values() for name in names)})[._]")
-
-
-@finding
-def removed_results(folder: str, files: list[str]) -> str:
-    return f"Removed {', '.join(files)} from {folder}: an earlier run wrote them, and this one does not."
 
 
 def recorded_results(folder: Path) -> dict[str, str]:
@@ -118,9 +112,11 @@ class Results:
         if all_private and (folder / "resume").is_dir():
             shutil.move(folder / "resume", tempfile.mkdtemp(prefix="earlier-", dir=self.resume.parent))
         if removed := [name for name in dropped if name not in edited]:
-            warn(removed_results(str(folder), removed))
+            text = f"Removed {', '.join(removed)} from {folder}: an earlier run wrote them, and this one does not."
+            warn(Finding(text, "removed_results", {"folder": str(folder), "files": removed}))
         if stale := [name for name in kept if name not in (MODEL, PRIVATE_PART)]:
-            warn(messages.stale_files(str(folder), stale))
+            text = f"{folder} also holds {', '.join(stale)} from an earlier run."
+            warn(Finding(text, "stale_files", {"folder": str(folder), "files": stale}))
 
     def _files_of(self, parts: Iterable[str]) -> list[str]:
         files: list[str] = []

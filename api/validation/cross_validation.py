@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.analysis import messages
 from pyrogrove.analysis.validation import MODEL, CrossValidation, without
 from pyrogrove.datasets.maskers.stacks import has_uneven_gaps, shows_profiles
 from pyrogrove.estimators.base import BayesianEstimator
@@ -85,7 +84,11 @@ def cross_validate(
     folds, design = make_folds(cv, cases, random_state)
     estimator, notes = for_splits(estimator, cases, random_state)
     if cases.levels is not None and cases.groups is None and isinstance(cv, Integral):
-        notes += (messages.too_few_levels(int(cv)),)
+        text = (
+            f"No random effect has {cv} levels, so the folds share their levels, and the scores describe new rows of "
+            "known levels. To score new levels, use fewer folds."
+        )
+        notes += (Finding(text, "too_few_levels", {"folds": int(cv)}),)
         warn(notes[-1])
     tasks = [(train, test, level) for train, test in folds]
     results, problems = run_jobs(_fold, estimator, cases, tasks, "fold", n_jobs, resume)
@@ -123,7 +126,8 @@ def for_splits(estimator: Any, cases: Cases, seed: int) -> tuple[Any, tuple[Find
         return estimator.set_params(profiles=True), ()
     if not has_uneven_gaps(cases.X, estimator.profiles):
         return estimator, ()
-    warn(note := messages.held_out_gaps())
+    text = "Voxels that a held-out image lacks, but all of its training images have, are imputed by the training mean."
+    warn(note := Finding(text, "held_out_gaps"))
     return estimator.set_params(impute=True), (note,)
 
 

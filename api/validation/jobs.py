@@ -16,13 +16,12 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from pyrogrove import __version__
-from pyrogrove.analysis import messages
 from pyrogrove.datasets.images.meshes import read_mesh
 from pyrogrove.datasets.maskers.stacks import mask_contents
 from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.storage.container import read_state, write_state
-from pyrogrove.utils.findings import Finding, finding, finding_of, warn
+from pyrogrove.utils.findings import Finding, finding_of, warn
 from pyrogrove.utils.workers import run_parallel
 from pyrogrove.utils.writing import check_writable
 from pyrogrove.validation.cases import Cases
@@ -130,19 +129,16 @@ def _run_task(job: Any, estimator: Any, cases: Cases, task: tuple, index: int, f
     return index, (result, [pair for pair in found if pair[1].kind not in ABOUT_ROWS])
 
 
-@finding
-def unwritten_result(folder: str, cause: str) -> str:
-    return (
-        f"Could not write a result in {folder} ({cause}). The run goes on, but would repeat that fit if it were "
-        "resumed. Make room there, or give `resume` another folder."
-    )
-
-
 def _save_result(result: Any, file: Path) -> None:
     try:
         write_state(result, file)
     except OSError as error:
-        warn(unwritten_result(str(file.parent), getattr(error.__cause__, "strerror", None) or str(error)))
+        cause = getattr(error.__cause__, "strerror", None) or str(error)
+        text = (
+            f"Could not write a result in {file.parent} ({cause}). The run goes on, but would repeat that fit if it "
+            "were resumed. Make room there, or give `resume` another folder."
+        )
+        warn(Finding(text, "unwritten_result", {"folder": str(file.parent), "cause": cause}))
 
 
 def _parallel_options() -> dict[str, Any]:
@@ -174,7 +170,10 @@ def _summarise_warnings(caught: Sequence[list[tuple[bool, Finding]]], label: str
             groups.setdefault(None if convergence else found, {})[index] = found
     summary = []
     for key, group in groups.items():
-        alike = len(set(group.values())) == 1
-        summary.append(messages.in_several_fits(group[min(group)], len(group), len(caught), label, alike))
+        first, alike = group[min(group)], len(set(group.values())) == 1
+        note = "" if alike else " (the numbers are from the first)"
+        text = f"In {len(group)} of {len(caught)} {label}s{note}: {first}"
+        facts = {"first": first, "count": len(group), "fits": len(caught), "label": label, "alike": alike}
+        summary.append(Finding(text, "in_several_fits", facts))
         warn(summary[-1], ConvergenceWarning if key is None else UserWarning)
     return tuple(summary)
