@@ -9,25 +9,25 @@ from pyrogrove.analysis.messages import counted, percent, with_article
 from pyrogrove.analysis.plots.maps import Share, plot_maps
 from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, Fit
 from pyrogrove.analysis.report import figures, verdict
-from pyrogrove.analysis.report.page import Block, Caveat, Picture
-from pyrogrove.analysis.report.subject import Request, Subject
-from pyrogrove.analysis.report.tables import (
+from pyrogrove.analysis.report.blocks import (
     SHOWN_ROWS,
-    in_words_of,
+    Block,
+    Caveat,
+    Listing,
+    Picture,
     inline,
-    listing,
     long_listing,
     summarised,
+    with_element_name,
 )
-from pyrogrove.analysis.report.verdict import Verdict
+from pyrogrove.analysis.report.subject import Request, Subject
+from pyrogrove.analysis.report.verdict import Part, Verdict
 from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
 from pyrogrove.analysis.validation import without
 from pyrogrove.datasets.features.disclosure import PRIVATE_LEVEL
 
-#: Some verdicts, and the sections that support them, by heading.
-Part = tuple[list[Verdict], dict[str, list[Block]]]
 _CLAIMS = {"better": "helps", "unclear": "is not shown to help", "worse": "harms"}
 
 
@@ -66,7 +66,7 @@ def _places(selection: Selection, atlas: Any, caption: str, measure: str = "prob
     """A selection's table, by atlas region or else by cluster. `measure` names what it was selected by."""
     table = selection.table(atlas).drop(columns="label", errors="ignore")
     table = table.rename(columns=lambda name: name.replace("probability", measure))
-    return long_listing(in_words_of(selection.space, table), caption)
+    return long_listing(with_element_name(selection.space, table), caption)
 
 
 def _voxels(fit: Fit, evidence: VoxelEvidence, selection: Selection, request: Request) -> list[Block]:
@@ -152,7 +152,7 @@ def _features(evidence: FeatureEvidence, fit: Fit, request: Request, earlier: li
     probability = pd.Series(selection.scores["inclusion_probability"], selection.names)
     blocks: list[Block] = [
         Picture(figures.feature_inclusion(probability, selection.mask), caption),
-        listing(selection.table(selected_only=False), "All features", folded=True),
+        Listing(selection.table(selected_only=False), "All features", folded=True),
     ]
     found = verdict.selection(len(chosen), answer, details if len(chosen) else [], earlier)
     return [found], {"Features": blocks}
@@ -170,11 +170,9 @@ def image_sections(fit: Fit, request: Request) -> Part:
         f"following standard deviations, with {percent(request.level)} credible intervals: {sizes}. A standard "
         "deviation is never zero, so by itself it is no evidence that an image matters."
     ]
-    facts = {"contributions": table["contribution"].to_dict()}
     reduced = [without(name) for name in table.index]
     if request.validation is not None and set(reduced) <= set(request.validation.predictions):
         gains = request.validation.compare().loc[reduced].set_axis(table.index)
-        facts["gains"] = gains["gain"].to_dict()
         answer = f"On new cases, {'; '.join(f'{name} {_CLAIMS[x]}' for name, x in gains['verdict'].items())}."
         found = inline(gains, "{gain:+.3f} ({low:+.3f} to {high:+.3f})")
         details.insert(0, f"Compared with its training mean, each image adds to the held-out score: {found}.")
@@ -188,8 +186,8 @@ def image_sections(fit: Fit, request: Request) -> Part:
         f"A contribution is the standard deviation of what an image adds to {scale}. The model is not refitted without "
         "the image, so images that carry the same information share the credit, and either might suffice alone."
     )
-    found_verdict = Verdict("images", "What does each image add?", answer, "plain", tuple(details), facts)
-    return [found_verdict], {"Images": [listing(table.reset_index(), caption, request.level)]}
+    found_verdict = Verdict("images", "What does each image add?", answer, "plain", details)
+    return [found_verdict], {"Images": [Listing(table.reset_index(), caption, request.level)]}
 
 
 def covariate_effects(subject: Subject, level: float) -> list[Block]:
@@ -204,9 +202,9 @@ def covariate_effects(subject: Subject, level: float) -> list[Block]:
         f"The change in {fit.outcome.effect_scale()} when a covariate rises by one unit and the image is held fixed, "
         "as a posterior mean with its credible interval."
     )
-    blocks: list[Block] = [listing(table.reset_index(), caption, level)]
+    blocks: list[Block] = [Listing(table.reset_index(), caption, level)]
     if ratio := fit.outcome.likelihood.effect_ratio:
         ratios = table.apply(np.exp).rename(columns={"effect": ratio}).reset_index()
         caption = f"Each effect as {with_article(ratio)}, which is 1 if there is no effect."
-        blocks.append(listing(ratios, caption, level))
+        blocks.append(Listing(ratios, caption, level))
     return blocks

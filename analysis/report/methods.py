@@ -9,8 +9,8 @@ import pandas as pd
 
 from pyrogrove.analysis.messages import counted, percent, with_article
 from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS
+from pyrogrove.analysis.report.blocks import Block
 from pyrogrove.analysis.report.outcomes import family_name
-from pyrogrove.analysis.report.page import Block
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.models.likelihoods.outcome import central

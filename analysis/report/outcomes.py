@@ -5,8 +5,7 @@ from scipy import stats
 
 from pyrogrove.analysis.messages import percent, with_article
 from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, Fit
-from pyrogrove.analysis.report.page import Block
-from pyrogrove.analysis.report.tables import inline, listing, long_listing, summarised
+from pyrogrove.analysis.report.blocks import Block, Listing, inline, long_listing, summarised
 from pyrogrove.analysis.report.verdict import Verdict
 from pyrogrove.models.likelihoods.outcome import Outcome
 
@@ -36,20 +35,20 @@ def _choice(outcome: Outcome) -> list[Verdict]:
     if not outcome.reason:
         return []
     if outcome.warp is not None:
-        family, answer = "warped_gaussian", "As a Gaussian, after a transformation."
+        answer = "As a Gaussian, after a transformation."
         how = "It was transformed monotonically towards normal scores. All results are given in its original units."
     elif levels := list(outcome.likelihood.level_names.values()):
-        family, answer = "ordinal", "As ordered levels."
+        answer = "As ordered levels."
         how = (
             f"It has {with_article(family_name(outcome))} likelihood. Results are given in its original units, and "
             f"stay between {levels[0]} and {levels[-1]}."
         )
     else:
-        family, answer = family_name(outcome).lower(), f"As {with_article(family_name(outcome))}."
+        answer = f"As {with_article(family_name(outcome))}."
         how = "Predictions may fall outside the range of the training outcome."
     off = "The likelihood was chosen from the training outcome alone. Name a `family` to choose it yourself."
-    details, facts = (f"{outcome.reason} {how}", off), {"family": family}
-    return [Verdict("chosen_family", "How was the outcome modelled?", answer, "plain", details, facts)]
+    details = (f"{outcome.reason} {how}", off)
+    return [Verdict("chosen_family", "How was the outcome modelled?", answer, "plain", details)]
 
 
 def _gaussian_check(fit: Fit, level: float) -> list[Verdict]:
@@ -86,9 +85,9 @@ def _gaussian_check(fit: Fit, level: float) -> list[Verdict]:
         family, why = "student_t", f"The residuals have heavy tails (excess kurtosis {kurtosis:.1f})."
     else:
         return []
-    facts = {"family": family, "leaving": leaving, "skewness": skew, "kurtosis": kurtosis}
     text = f"{why} {_ADVICE[family]}"
-    return [Verdict("family", "Does a Gaussian suit this outcome?", "No.", "warning", (text,), facts)]
+    facts = {"family": family}
+    return [Verdict("family", "Does a Gaussian suit this outcome?", "No.", "warning", (text,), facts=facts)]
 
 
 def group_verdict(fit: Fit, level: float) -> list[Verdict]:
@@ -102,8 +101,7 @@ def group_verdict(fit: Fit, level: float) -> list[Verdict]:
         "Each percentage is an intraclass correlation, which is a proportion of the variance that the predictors leave "
         f"unexplained ({percent(level)} credible intervals: {ranges})."
     )
-    facts = {"shares": shares["share"].to_dict()}
-    return [Verdict("groups", "How much do the groups differ?", f"{answer}.", "plain", (text,), facts)]
+    return [Verdict("groups", "How much do the groups differ?", f"{answer}.", "plain", (text,))]
 
 
 def groups(fit: Fit, level: float) -> list[Block]:
@@ -118,7 +116,7 @@ def groups(fit: Fit, level: float) -> list[Block]:
         f"The standard deviation of the random intercepts, on the scale of {scale}. A row of a known level is "
         "predicted with that level's intercept, and a row of a new level gets a wider interval."
     )
-    blocks: list[Block] = [listing(table.reset_index(), caption, level)]
+    blocks: list[Block] = [Listing(table.reset_index(), caption, level)]
     if "group_intercept" in fit.posterior:
         levels = summarised(fit.posterior["group_intercept"], "intercept", level).reset_index()
         levels = levels.sort_values("intercept", key=abs, ascending=False)
@@ -135,4 +133,4 @@ def family_parameters(fit: Fit, level: float) -> list[Block]:
     caption = f"The parameters of the {family_name(fit.outcome)} likelihood."
     if "noise" in names:
         caption += f" The noise is on the scale of {fit.outcome.predictor_scale}."
-    return [listing(table.rename(lambda name: name.replace("_", " ")).reset_index(), caption, level)]
+    return [Listing(table.rename(lambda name: name.replace("_", " ")).reset_index(), caption, level)]

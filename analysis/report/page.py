@@ -2,18 +2,16 @@
 
 import base64
 import io
-import os
 import warnings
-from dataclasses import dataclass
-from importlib import resources
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 
+from pyrogrove.analysis.report.blocks import Sections
 from pyrogrove.analysis.report.verdict import Verdict
 from pyrogrove.utils.findings import Finding, anonymous
 from pyrogrove.utils.writing import atomic
@@ -21,56 +19,16 @@ from pyrogrove.utils.writing import atomic
 _PIXELS = 1200  # The least width of a figure.
 
 
-@dataclass(frozen=True)
-class Picture:
-    """A figure and its caption."""
-
-    figure: Figure
-    caption: str
-
-
-@dataclass(frozen=True)
-class Listing:
-    """A table. A `folded` one opens on a click on its caption. `fixed` columns get three decimals."""
-
-    table: pd.DataFrame
-    caption: str
-    folded: bool = False
-    fixed: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Caveat:
-    """A sentence that stands out."""
-
-    text: str
-
-
-Block = str | Picture | Listing | Caveat
-
-
-def write_report(
-    path: str | os.PathLike[str],
-    title: str,
-    summary: str,
-    verdicts: list[Verdict],
-    lead: Picture | None,
-    sections: dict[str, list[Block]],
-) -> None:
-    """Write the page, with `lead` after the first verdict. It runs no script, loads nothing, and escapes all text.
-
-    Every finding in it is made `anonymous`.
-    """
+def write_report(path: Path, title: str, summary: str, verdicts: list[Verdict], sections: Sections) -> None:
+    """Write the page, which runs no script, loads nothing, escapes all text, and makes every finding `anonymous`."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"png": _png, "cell": _cell, "kind": lambda block: type(block).__name__}
     environment.filters["anonymous"] = lambda text: anonymous(text) if isinstance(text, Finding) else text
-    template = resources.files("pyrogrove.analysis.report").joinpath("page.html").read_text(encoding="utf-8")
+    template = environment.from_string(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"))
     sections = {heading: blocks for heading, blocks in sections.items() if blocks}
-    page = environment.from_string(template).render(
-        title=title, summary=summary, verdicts=verdicts, lead=lead, sections=sections
-    )
+    page = template.render(title=title, summary=summary, verdicts=verdicts, sections=sections)
     with atomic(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
 

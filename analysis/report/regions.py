@@ -6,10 +6,9 @@ import pandas as pd
 
 from pyrogrove.analysis.messages import counted, percent
 from pyrogrove.analysis.plots.brains import check_background, on_template, plot_coverage
-from pyrogrove.analysis.report.page import Block, Caveat, Picture
+from pyrogrove.analysis.report.blocks import Block, Caveat, Listing, Picture, long_listing, with_element_name
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
-from pyrogrove.analysis.report.tables import in_words_of, listing, long_listing
-from pyrogrove.analysis.report.verdict import Verdict, claim
+from pyrogrove.analysis.report.verdict import Part, Verdict, qualified
 from pyrogrove.analysis.selection.stability import Stability
 from pyrogrove.datasets.maskers.masking import fewest_lesioned
 from pyrogrove.datasets.maskers.space import Space
@@ -17,25 +16,17 @@ from pyrogrove.datasets.maskers.space import Space
 _NAMED = 6  # The verdict names so many regions at most.
 
 
-def region_sections(
-    subject: Subject, request: Request, earlier: list[Verdict]
-) -> tuple[list[Verdict], Picture | None, dict[str, list[Block]]]:
-    """The verdict on any regions in the light of the `earlier` ones, the figure that follows it, and the sections."""
+def region_sections(subject: Subject, request: Request, earlier: list[Verdict]) -> Part:
+    """The verdict on any regions in the light of the `earlier` ones, with their figure, and the sections behind it."""
     if (images := subject.images) is None:
-        return [], None, {}
+        return [], {}
     regions, scale = images.regions, subject.fit.outcome.effect_scale(request.outcome)
     table = regions.table(request.atlas)
     overlays = _overlay_warnings(regions.space, request)
-    sections = {
-        "Regions": [
-            *map(Caveat, overlays),
-            *_found(images, table, request),
-            *_by_atlas(images, request, scale),
-        ],
-        "Lesions": _lesions(images, request, subject.fit.rows),
-    }
+    blocks = [*map(Caveat, overlays), *_found(images, table, request), *_by_atlas(images, request, scale)]
+    sections = {"Regions": blocks, "Lesions": _lesions(images, request, subject.fit.rows)}
     if not len(regions):
-        return [], None, sections
+        return [], sections
     places = "; ".join(_place(row) for _, row in table.head(_NAMED).iterrows())
     details = [f"The regions lie at: {places}{'; …' if len(table) > _NAMED else '.'}", regions.statement]
     if regions.space.has_lesions:
@@ -45,9 +36,9 @@ def region_sections(
     if on_template(regions.space, request.background):
         caption += " The background is the MNI152 template, which assumes that the images are in MNI space."
     figure = regions.plot(request.atlas, background=request.background, outcome=request.outcome)
-    answer, facts = f"{counted(len(regions), 'region')}.", {"regions": len(regions)}
-    verdict = claim("regions", "Which regions matter?", answer, details, facts, earlier)
-    return [verdict], Picture(figure, caption), sections
+    answer = f"{counted(len(regions), 'region')}."
+    verdict = Verdict("regions", "Which regions matter?", answer, "good", details, Picture(figure, caption))
+    return [qualified(verdict, earlier)], sections
 
 
 def _place(region: pd.Series) -> str:
@@ -71,7 +62,7 @@ def _overlay_warnings(space: Space, request: Request) -> list[str]:
 
 
 def _found(images: ImageFacts, table: pd.DataFrame, request: Request) -> list[Block]:
-    regions, table = images.regions, in_words_of(images.regions.space, table)
+    regions, table = images.regions, with_element_name(images.regions.space, table)
     if not len(regions):
         return [f"No region holds an effect with a posterior probability of {1 - regions.fdr:g} or more."]
     caption = f"The regions, strongest first, with peaks {regions.space.geometry.peak_unit}."
@@ -81,7 +72,7 @@ def _found(images: ImageFacts, table: pd.DataFrame, request: Request) -> list[Bl
     return [
         f"{regions.statement} Each region is grown until its posterior probability reaches {1 - regions.fdr:g}, so its "
         "size shows how precisely the effect is located, not how far the effect extends.",
-        listing(table, caption),
+        Listing(table, caption),
     ]
 
 
@@ -89,7 +80,9 @@ def _by_atlas(images: ImageFacts, request: Request, scale: str) -> list[Block]:
     if request.atlas is None:
         return []
     space = images.regions.space
-    table = in_words_of(space, images.region_effects(request.atlas, request.level).drop(columns="label"))
+    table = with_element_name(
+        space, images.region_effects(request.atlas, request.level).drop(columns="label")
+    )
     change = "an increase of one unit throughout an atlas region"
     if space.sparse:
         change = "a lesion of exactly one whole atlas region, compared with no lesion"

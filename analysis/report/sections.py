@@ -14,12 +14,12 @@ from pyrogrove.analysis.messages import counted, percent
 from pyrogrove.analysis.posterior.diagnostics import MAX_R_HAT, MIN_AGREEMENT, MIN_ESS, diagnose
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report import figures, outcomes, verdict
+from pyrogrove.analysis.report.blocks import Block, Caveat, Listing, Picture, Sections, heading
 from pyrogrove.analysis.report.effects import covariate_effects, image_sections, selection_sections
 from pyrogrove.analysis.report.methods import methods
-from pyrogrove.analysis.report.page import Block, Caveat, Listing, Picture, write_report
+from pyrogrove.analysis.report.page import write_report
 from pyrogrove.analysis.report.regions import region_sections
 from pyrogrove.analysis.report.subject import Request, Subject
-from pyrogrove.analysis.report.tables import listing
 from pyrogrove.analysis.validation import CrossValidation
 from pyrogrove.datasets.studies.study import Study
 from pyrogrove.utils.findings import Finding
@@ -51,12 +51,12 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
         verdicts += verdict.held_out_skill(validation)
     if request.permutation is not None:
         verdicts.append(verdict.permuted_skill(request.permutation))
-    on_regions, lead, regions = region_sections(subject, request, verdicts)
+    on_regions, regions = region_sections(subject, request, verdicts)
     on_selection, selection = selection_sections(subject, request, verdicts)
     on_images, images = image_sections(fit, request)
     verdicts = [*on_regions, *verdicts, *on_images, *on_selection, *outcomes.group_verdict(fit, level)]
 
-    sections: dict[str, list[Block]] = {
+    sections: Sections = {
         **regions,
         "Prediction": _prediction(validation) if validation else [],
         **images,
@@ -74,26 +74,26 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
         f"{subject.name} was fitted to {fit.rows:,} rows and {subject.inputs}, with {fit.posterior.sizes['chain']} × "
         f"{fit.posterior.sizes['draw']} posterior draws ({fit.backend}). All intervals are {percent(level)} intervals."
     )
-    write_report(path, title, summary, verdicts, lead, sections)
+    write_report(path, title, summary, verdicts, sections)
     return verdicts
 
 
 def _prediction(validation: CrossValidation) -> list[Block]:
     caption = (
         f"The scores are pooled over the held-out rows of {validation.design}. The model's gain is in "
-        f"{verdict.MEASURES[validation.measure]}, which is {_DEFINITIONS[validation.measure]}, and its confidence "
+        f"{heading(validation.measure)}, which is {_DEFINITIONS[validation.measure]}, and its confidence "
         "interval is approximate. The baselines are linear, and are tuned within each split's training rows."
     )
     about_figure = "Each row is predicted by a fit that never saw it. Dashed lines mark perfect calibration."
     blocks: list[Block] = [
-        listing(validation.scores().join(validation.compare()).reset_index(), caption, validation.level),
+        Listing(validation.scores().join(validation.compare()).reset_index(), caption, validation.level),
         *map(Caveat, validation.problems),
         Picture(figures.held_out(validation), about_figure),
     ]
     # The scores of a very small split would give away its rows' outcomes.
     if np.unique(validation.splits, return_counts=True)[1].min() >= figures.ROWS_A_POINT:
         by_split = validation.scores(by_split=True).rename(lambda split: split + 1, level=0)
-        blocks.append(listing(by_split.reset_index(), "Scores by split", folded=True))
+        blocks.append(Listing(by_split.reset_index(), "Scores by split", folded=True))
     return blocks
 
 
@@ -109,7 +109,7 @@ def _convergence(fit: Fit, checks: pd.DataFrame) -> list[Block]:
         "Each chain has its own colour. The traces should overlap, the rank histograms should be flat, and the "
         "effective sample size should grow steadily with the number of draws."
     )
-    return [listing(table, about_table), Picture(figures.chains(fit), about_figure)]
+    return [Listing(table, about_table), Picture(figures.chains(fit), about_figure)]
 
 
 def _predictive_check(fit: Fit, level: float) -> Block:
@@ -141,14 +141,11 @@ def _without_cells(note: Finding, common: dict[str, dict[str, str]]) -> str:
 
 def _settings(subject: Subject) -> list[Block]:
     settings = [(name, _describe(value)) for name, value in subject.settings.items()]
+    table = pd.DataFrame(settings, columns=["argument", "value"])
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     return [
         f"{subject.maker} on Python {platform.python_version()}, with {libraries}.",
-        Listing(
-            pd.DataFrame(settings, columns=["argument", "value"]),
-            f"The arguments of {subject.name}",
-            folded=True,
-        ),
+        Listing(table, f"The arguments of {subject.name}", folded=True),
     ]
 
 

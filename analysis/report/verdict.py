@@ -1,6 +1,7 @@
 """The report's opening: what the fit shows and what it does not, in plain words."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import pandas as pd
@@ -9,11 +10,11 @@ from pyrogrove.analysis.messages import percent
 from pyrogrove.analysis.posterior.diagnostics import run_longer
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.loo import leave_one_out
+from pyrogrove.analysis.report.blocks import Picture, Sections, heading
 from pyrogrove.analysis.validation import COVARIATES, NO_PREDICTORS, WITHOUT, CrossValidation, PermutationTest
 from pyrogrove.utils.findings import Finding, anonymous
 
 Tone = Literal["good", "warning", "bad", "plain"]
-MEASURES = {"r2": "R²", "brier_skill": "Brier skill score", "log_score": "log score"}
 _PREDICTS = "Does the model predict new cases?"
 _ASK_FOR_FOLDS = "Cross-validate to find out: use `--cv 5`, or `pyrogrove.cross_validate` in Python."
 _ANSWERS: dict[str, tuple[str, Tone]] = {
@@ -26,7 +27,7 @@ _ANSWERS: dict[str, tuple[str, Tone]] = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """A question, its short answer, and the sentences and `facts` behind the answer.
+    """A question, its short answer, the sentences behind the answer, and any `picture` that follows them.
 
     The `kind` is "rows", "convergence", "family", "chosen_family", "groups", "images", "skill", "explanation", "rival",
     "permutation", "selection" or "regions". An explanation is a simpler account of the outcome, such as the covariates
@@ -37,8 +38,13 @@ class Verdict:
     question: str
     answer: str
     tone: Tone
-    details: tuple[str, ...]
+    details: Sequence[str]
+    picture: Picture | None = None
     facts: dict[str, Any] = field(default_factory=dict)
+
+
+#: Some verdicts, and the sections that support them.
+Part = tuple[list[Verdict], Sections]
 
 
 def odd_rows(findings: tuple[Finding, ...], total: int) -> list[Verdict]:
@@ -53,16 +59,15 @@ def odd_rows(findings: tuple[Finding, ...], total: int) -> list[Verdict]:
     answer = f"{rows:,} {'needs' if rows == 1 else 'need'} a look."
     where = "The fit's warnings name these rows. On the command line, private/odd_rows.csv lists them too."
     tone: Tone = "plain" if mild else "warning"
-    return [Verdict("rows", "Are the rows sound?", answer, tone, (*counts, where), {"rows": rows})]
+    return [Verdict("rows", "Are the rows sound?", answer, tone, (*counts, where))]
 
 
 def convergence(fit: Fit, table: pd.DataFrame) -> Verdict:
     """Whether the chains converged, according to the `table` of `diagnose`."""
     problems = table.attrs["problems"]
-    facts = {"r_hat": table["r_hat"].max(), "ess_bulk": table["ess_bulk"].min(), "problems": problems}
 
     def answer(text: str, tone: Tone, *details: str) -> Verdict:
-        return Verdict("convergence", "Did the chains converge?", text, tone, details, facts)
+        return Verdict("convergence", "Did the chains converge?", text, tone, details)
 
     if not fit.markov:
         text = f"The draws come from an approximation ({fit.backend}), which may understate uncertainty."
@@ -83,8 +88,8 @@ def convergence(fit: Fit, table: pd.DataFrame) -> Verdict:
     if problems:
         return answer("No.", "bad", *problems, "Until the chains converge, treat all results as provisional.")
     text = (
-        f"R-hat is at most {facts['r_hat']:.2f}, and the effective sample size is at least {facts['ess_bulk']:.0f}, "
-        "for the quantities that the model identifies."
+        f"R-hat is at most {table['r_hat'].max():.2f}, and the effective sample size is at least "
+        f"{table['ess_bulk'].min():.0f}, for the quantities that the model identifies."
     )
     return answer("Yes.", "good", text)
 
@@ -112,22 +117,21 @@ def held_out_skill(validation: CrossValidation) -> list[Verdict]:
     if validation.problems:
         details.append("The fits behind these scores gave warnings, which are listed under “Prediction”.")
     answer, tone = _ANSWERS["better" if predicts else "unclear" if above_nothing else "worse"]
-    verdicts = [Verdict("skill", _PREDICTS, answer, tone, tuple(details), own.to_dict())]
+    verdicts = [Verdict("skill", _PREDICTS, answer, tone, details)]
     for name, row in gains.drop(NO_PREDICTORS).iterrows():
         if name.startswith(WITHOUT):  # The verdict on the images reports these.
             continue
         text = (
-            f"The model's {MEASURES[measure]} is {own[measure]:z.3f} against {scores.loc[name, measure]:z.3f}, a "
+            f"The model's {heading(measure)} is {own[measure]:z.3f} against {scores.loc[name, measure]:z.3f}, a "
             f"difference of {row['gain']:+.3f} ({level} confidence interval {row['low']:+.3f} to {row['high']:+.3f})."
         )
         answer, tone = _ANSWERS["unclear" if row["verdict"] == "better" and not predicts else row["verdict"]]
-        facts = {"baseline": name, **row.to_dict()}
         if name in validation.rivals:  # A tie with another method is no cause for a warning.
             tone = "plain" if tone == "warning" else tone
-            verdicts.append(Verdict("rival", f"Is it better than {name}?", answer, tone, (text,), facts))
+            verdicts.append(Verdict("rival", f"Is it better than {name}?", answer, tone, (text,)))
         else:
             question = f"Do the images predict better than {f'the {name}' if name == COVARIATES else name}?"
-            verdicts.append(Verdict("explanation", question, answer, tone, (text,), facts))
+            verdicts.append(Verdict("explanation", question, answer, tone, (text,)))
     return verdicts
 
 
@@ -136,7 +140,7 @@ def permuted_skill(test: PermutationTest) -> Verdict:
     answer, tone = _ANSWERS["better" if test.p_value <= 0.05 else "unclear"]
     question = "Does it predict better than with shuffled data?"
     few = ("It takes at least 19 permutations to reach p = 0.05.",) if len(test.null_scores) < 19 else ()
-    return Verdict("permutation", question, answer, tone, (repr(test), *few), {"p_value": test.p_value})
+    return Verdict("permutation", question, answer, tone, (repr(test), *few))
 
 
 def estimated_skill(fit: Fit, *, converged: bool, covariates: bool) -> list[Verdict]:
@@ -158,7 +162,7 @@ def estimated_skill(fit: Fit, *, converged: bool, covariates: bool) -> list[Verd
         )
         clear = loo.gain > max(2 * loo.error, 4)  # The standard error is too small for similar models.
         answer, tone = _ANSWERS["likely" if clear else "unclear"]
-        verdicts = [Verdict("skill", _PREDICTS, answer, tone, (text, _ASK_FOR_FOLDS), asdict(loo))]
+        verdicts = [Verdict("skill", _PREDICTS, answer, tone, (text, _ASK_FOR_FOLDS))]
     if covariates:
         question = "Do the images predict better than the covariates alone?"
         text = "This comparison needs cross-validation."
@@ -173,19 +177,18 @@ def _untested(reason: str) -> Verdict:
 
 def selection(selected: int, summary: str, details: list[str], earlier: list[Verdict]) -> Verdict:
     """How many voxels or features were `selected`, with a warning if any `earlier` verdict gives one."""
-    question, facts = "What was selected?", {"selected": selected}
+    question = "What was selected?"
     if not selected:
         text = "This is a lack of evidence for any one place or feature, not evidence that none matters."
-        return Verdict("selection", question, "Nothing.", "plain", (*details, text), facts)
-    return claim("selection", question, summary, details, facts, earlier)
+        return Verdict("selection", question, "Nothing.", "plain", (*details, text))
+    return qualified(Verdict("selection", question, summary, "good", details), earlier)
 
 
-def claim(
-    kind: str, question: str, answer: str, details: list[str], facts: dict[str, Any], earlier: list[Verdict]
-) -> Verdict:
-    """A verdict that reports a discovery. It inherits the warnings of the `earlier` verdicts that undermine it."""
+def qualified(discovery: Verdict, earlier: list[Verdict]) -> Verdict:
+    """Add a warning to the verdict on a `discovery`, if any of the `earlier` verdicts undermine it."""
     failed = [x for x in earlier if x.tone in ("warning", "bad") and x.kind not in ("rival", "family")]
-    if failed:
-        questions = " and ".join(f"“{x.question}”" for x in failed)
-        details = [*details, f"Do not report this selection as established: see {questions}"]
-    return Verdict(kind, question, answer, "warning" if failed else "good", tuple(details), facts)
+    if not failed:
+        return discovery
+    questions = " and ".join(f"“{x.question}”" for x in failed)
+    warning = f"Do not report this selection as established: see {questions}"
+    return replace(discovery, tone="warning", details=(*discovery.details, warning))

@@ -11,7 +11,6 @@ _LESIONS = (
     "Neighbouring voxels tend to be lesioned together, so the data can hardly tell them apart and few single "
     "voxels are selected. Regions have more power. `pyrogrove.check_calibration` tests both on your own maps."
 )
-_APPROXIMATE = "These draws come from an approximation to the posterior, whose inclusion probabilities are not calibrated."
 _DENSE_PRIOR = (
     "This prior gives nearly every voxel a non-zero weight, so it can select voxels even from pure noise. To "
     "select voxels, keep `threshold` and `prior_inclusion` at their defaults."
@@ -31,7 +30,8 @@ def general_caveats(space: Space) -> tuple[Finding, ...]:
 
 def settings_caveats(fit: Fit, prior: SpatialPrior | JointPrior) -> tuple[Finding, ...]:
     """The caveats that other settings would remove, and that are therefore worth a warning."""
-    found = [] if fit.markov else [Finding(_APPROXIMATE, "approximate")]
+    text = "These draws come from an approximation to the posterior, whose inclusion probabilities are not calibrated."
+    found = [] if fit.markov else [Finding(text, "approximate")]
     if prior.threshold is not None and (share := float(inclusion_for(prior.threshold, prior.units))) > _DENSE:
         found.append(Finding(_DENSE_PRIOR, "dense_prior", {"prior_inclusion": share}))
     return (*found, *fit.caveats)

@@ -84,7 +84,7 @@ def test_a_tie_with_a_rival_method_casts_no_doubt_whatever_it_is_called(rng):
     tied = result(signal + noise, predictions)
     for rivals, kind, tone in ((("boosting",), "rival", "good"), ((), "explanation", "warning")):
         verdicts = verdict.held_out_skill(replace(tied, rivals=rivals))
-        assert verdicts[1].kind == kind and verdicts[1].facts["low"] < 0 < verdicts[1].facts["high"]
+        assert (verdicts[1].kind, verdicts[1].answer) == (kind, "Not shown.")
         assert verdict.selection(9, "9 voxels.", [], verdicts).tone == tone
 
 
