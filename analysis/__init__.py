@@ -4,8 +4,7 @@ from pyrogrove.analysis.explanations.results import Explanation, PartialDependen
 from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.analysis.selection.features import FeatureSelection
 from pyrogrove.analysis.selection.regions import Regions
-from pyrogrove.analysis.selection.stability import Stability
-from pyrogrove.analysis.selection.voxels import Selection
+from pyrogrove.analysis.selection.voxels import Selection, Stability
 from pyrogrove.analysis.validation import CrossValidation, PermutationTest
 from pyrogrove.utils.findings import Finding
 

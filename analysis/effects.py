@@ -5,7 +5,7 @@ Draws hold basis coefficients, not maps. So both are computed for a few draws at
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, label_draws
 from pyrogrove.analysis.posterior.groups import with_groups
 from pyrogrove.datasets.features.covariates import Covariates
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
-from pyrogrove.models.spatial.diffuse import Diffuse
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.svnn.model import SVNN
@@ -77,11 +76,15 @@ def in_chunks(
             yield {name: torch.tensor(values[chain, some], device=device) for name, values in arrays.items()}
 
 
+def _numbers_a_draw(model: SVNN, rows: int, parts: int = 1) -> int:
+    """About how many numbers it takes to predict from one draw, with each unit's input kept in so many `parts`."""
+    widest = max(model.prior.units * parts * model.likelihood.outputs, *model.dense_layers, 0)
+    return max(16 * widest * rows, model.prior.units * model.prior.functions)
+
+
 def projections(model: SVNN, draws: xr.Dataset, images: Images) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
     """A few draws at a time, each with the products of its weight maps and the images."""
-    widest = max(model.prior.units * model.likelihood.outputs, *model.dense_layers, 0)
-    numbers = max(16 * widest * len(images), model.prior.units * model.prior.functions)
-    for latent in in_chunks(draws, numbers, images.device):
+    for latent in in_chunks(draws, _numbers_a_draw(model, len(images)), images.device):
         yield latent, model.project(latent, images)
 
 
@@ -158,14 +161,18 @@ def with_contributions(
     That is the standard deviation, over the training rows, of the change in the response when the image is replaced by
     its mean.
     """
-    if not isinstance(prior := model.prior, JointPrior):
+    if len(model.prior.parts) == 1:
         return posterior
-    widest = max(prior.units * len(prior.parts) * model.likelihood.outputs, *model.dense_layers, 0)
-    numbers, found = max(16 * widest * len(images), prior.units * prior.functions), []
-    for latent in in_chunks(draws, numbers, images.device):
+    prior, found = cast(JointPrior, model.prior), []
+    for latent in in_chunks(draws, _numbers_a_draw(model, len(images), len(prior.parts)), images.device):
         products = prior.products(latent, images)
-        if model.diffuse:
-            products = torch.cat([products, _diffuse_by_image(model.diffuse, prior, latent, images)], 2)
+        if (
+            model.diffuse
+        ):  # An image's part of the diffuse effect is what remains with the others' weights at zero.
+            each = latent["diffuse_z"].split([len(part.basis.index) for part in prior.parts], 2)
+            alone = (torch.cat([x * (x is own) for x in each], 2) for own in each)
+            diffuse = torch.stack([model.diffuse.project(latent | {"diffuse_z": z}, images) for z in alone])
+            products = torch.cat([products, diffuse], 2)
         whole, *without = (
             outcome.response(model.head(latent, products.sum(0) - own), latent) for own in (0, *products)
         )
@@ -173,13 +180,6 @@ def with_contributions(
         found.append(lost.var(2, correction=0).mean(2).sqrt().cpu().numpy())
     sizes = outcome.scale * np.concatenate(found).reshape(draws.sizes["chain"], -1, len(prior.parts))
     return posterior.assign(image_contribution=(("chain", "draw", "image"), sizes))
-
-
-def _diffuse_by_image(path: Diffuse, prior: JointPrior, latent: dict[str, Tensor], images: Images) -> Tensor:
-    """What each image adds to the diffuse effect, (images, draws, outputs, rows)."""
-    each = latent["diffuse_z"].split([len(part.basis.index) for part in prior.parts], 2)
-    alone = (torch.cat([x * (x is own) for x in each], 2) for own in each)
-    return torch.stack([path.project(latent | {"diffuse_z": z}, images) for z in alone])
 
 
 def for_new_rows(model: SVNN, draws: xr.Dataset, inputs: Sequence[Any]) -> xr.Dataset:

@@ -84,7 +84,7 @@ class RegionEffects:
         root = field_root(model, self.space.geometry.neighbours(self.space.mask), self.sizes)
         slope = outcome.mean_slope(self.fit.summary)[:, None]
         each = enumerate(corrections(model, self.fit, self.draws, self.inputs, at_nodes, root))
-        found = np.dstack([self._mean_effects(own.images)[..., at] / slope + own.added for at, own in each])
+        found = np.dstack([self._mean_effects(x)[..., at] / slope + added for at, (x, added) in each])
         if not (self.space.sparse and outcome.effects_on_outcome):
             return found * slope[..., None]
         table, start = self._held_fixed(regions, layers), 0

@@ -13,7 +13,6 @@ region. For a family that is not Gaussian, ε follows the likelihood itself alon
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -56,13 +55,6 @@ class TrainingInputs:
         return cls(rows, np.take(values, rows, 1), table[rows])
 
 
-class Correction(NamedTuple):
-    """The images u - Xᵀα, (nodes, regions), and all that is `added` to their effects, (draws, regions)."""
-
-    images: np.ndarray
-    added: np.ndarray
-
-
 def corrections(
     model: SVNN,
     fit: Fit,
@@ -70,8 +62,11 @@ def corrections(
     inputs: TrainingInputs,
     regions: np.ndarray,
     root: sparse.csr_array,
-) -> Iterator[Correction]:
-    """Each contrast's correction for the images of `regions`, (nodes, regions), given the field's covariance `root`."""
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield each contrast's correction for the images of `regions`, given the field's covariance `root`.
+
+    A correction is the images u - Xᵀα, (nodes, regions), and all that is added to their effects, (draws, regions).
+    """
     count, grid, outcome = len(inputs.rows), model.prior.interpolation, fit.outcome
     images = inputs.images - inputs.images.mean(1, keepdims=True, dtype=float)
     throughout = regions if grid is None else regions / grid.pooling.sum(1)[:, None]
@@ -100,7 +95,7 @@ def corrections(
         step = (working - outcome.likelihood.contrasts(centre.numpy())[0, inputs.rows, at]) @ weights / error
         noise = [_quantiles(outcome, centre, sites, *own, scores[0]) for own in zip(moves, step, strict=True)]
         added = working @ weights + error * np.column_stack(noise) + shared * scores[1, :, None]
-        yield Correction(regions - images @ weights, added)
+        yield regions - images @ weights, added
 
 
 def _posterior_mean(predictor: Tensor, latent: Latent) -> tuple[Tensor, Latent]:

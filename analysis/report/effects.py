@@ -23,8 +23,7 @@ from pyrogrove.analysis.report.blocks import (
 from pyrogrove.analysis.report.subject import Request, Subject
 from pyrogrove.analysis.report.verdict import Part, Verdict
 from pyrogrove.analysis.selection.features import FeatureEvidence
-from pyrogrove.analysis.selection.stability import Stability
-from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
+from pyrogrove.analysis.selection.voxels import Selection, Stability, VoxelEvidence
 from pyrogrove.analysis.validation import without
 from pyrogrove.datasets.features.disclosure import PRIVATE_LEVEL
 

@@ -9,7 +9,7 @@ from pyrogrove.analysis.plots.brains import check_background, on_template, plot_
 from pyrogrove.analysis.report.blocks import Block, Caveat, Listing, Picture, long_listing, with_element_name
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.report.verdict import Part, Verdict, qualified
-from pyrogrove.analysis.selection.stability import Stability
+from pyrogrove.analysis.selection.voxels import Stability
 from pyrogrove.datasets.maskers.masking import fewest_lesioned
 from pyrogrove.datasets.maskers.space import Space
 

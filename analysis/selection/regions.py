@@ -67,24 +67,23 @@ class Regions(Exports):
     ) -> "Regions":
         """Grow the regions. `effects` are the posterior mean effects, (outputs, *shape)."""
         grown = grow_regions(peaks, space.geometry.neighbours(space.mask), fdr, space.sparse)
-        held = [np.isin(peaks.voxel, region.voxels) for region in grown]
-        order = np.argsort([-peaks.mass[own].sum() for own in held], kind="stable")
+        grown.sort(key=lambda region: -peaks.mass[np.isin(peaks.voxel, region.voxels)].sum())
         effects, labels = effects[:, space.mask], np.zeros(len(peaks.voxel_sd), np.int32)
         shown, signs, outputs = np.abs(effects).argmax(0), [], []
-        for number, at in enumerate(order, start=1):
-            output, sign = _direction(grown[at], peaks, held[at])
-            labels[grown[at].voxels], shown[grown[at].voxels] = number, output
+        for number, region in enumerate(grown, start=1):
+            output, sign = _direction(region, peaks)
+            labels[region.voxels], shown[region.voxels] = number, output
             signs.append(sign)
             outputs.append(output)
         return cls(
             space.unmask(labels),
-            np.array([grown[at].probability for at in order]),
+            np.array([region.probability for region in grown]),
             np.array(signs, str),
             outcome.classes[outputs] if outcome.classes is not None and len(effects) > 1 else None,
             space.unmask(effects[shown, np.arange(len(shown))]),
             fdr,
             space,
-            _peaks=np.array([grown[at].peak for at in order], int),
+            _peaks=np.array([region.peak for region in grown], int),
             _outcome=outcome,
         )
 
@@ -180,8 +179,9 @@ class Regions(Exports):
         )
 
 
-def _direction(region: Grown, peaks: Peaks, held: np.ndarray) -> tuple[int, str]:
+def _direction(region: Grown, peaks: Peaks) -> tuple[int, str]:
     """The output that a region's sign refers to, and that sign."""
+    held = np.isin(peaks.voxel, region.voxels)
     net = peaks.effect[held].sum(0) / peaks.mass[held].sum()
     if not region.sign:
         return int(np.abs(net).argmax()), "mixed"

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pyrogrove.analysis.selection.stability import Stability
-from pyrogrove.analysis.selection.voxels import Selection
+from pyrogrove.analysis.selection.voxels import Selection, Stability
 from pyrogrove.validation.cases import Cases, takes_images
 from pyrogrove.validation.jobs import Fitter, Folder, run_jobs, seeded
 from pyrogrove.validation.splits import make_subsamples
