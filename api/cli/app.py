@@ -1,4 +1,4 @@
-"""The entry point of the command line. Each command's module is imported late, so that `--help` is quick."""
+"""The entry point of the command line."""
 
 import functools
 import io
@@ -7,14 +7,12 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
 
 import typer
 from typer import Option
 
 from pyrogrove import __version__
-from pyrogrove.cli.options import FitOptions, PredictOptions
+from pyrogrove.cli.options import DemoOptions, FitOptions, PredictOptions
 from pyrogrove.cli.parsing import Command
 
 #: These errors describe a mistake in the input, so their messages are shown without advice on debugging.
@@ -37,33 +35,14 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _run(options: FitOptions | PredictOptions | None, version: bool) -> None:
-    """Run the command whose options the parser has returned."""
-    if isinstance(options, FitOptions):
-        from pyrogrove.cli import fit
-
-        fit.run(options)
-    elif isinstance(options, PredictOptions):
-        from pyrogrove.cli import predict
-
-        predict.run(options)
-
-
-@app.callback(result_callback=_run)
+@app.callback()
 def _top(
     version: bool = Option(False, "--version", callback=_show_version, help="Show the version."),
 ) -> None:
     """Fit Bayesian models to small, wide data, such as brain maps and tables."""
 
 
-@app.command(cls=Command)
-def demo(out: Annotated[Path, Option(metavar="DIR", help="Write the figures in this folder.")]) -> None:
-    """Fit three examples that need no download."""
-    from pyrogrove.cli.demo import run
-
-    run(out)
-
-
+app.command("demo", cls=Command)(DemoOptions)
 app.command("fit", cls=Command)(FitOptions)
 app.command("predict", cls=Command)(PredictOptions)
 

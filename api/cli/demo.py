@@ -11,16 +11,17 @@ from sklearn.model_selection import train_test_split
 from pyrogrove.analysis.plots.maps import Share, plot_maps
 from pyrogrove.analysis.selection.fdr import fdp_and_power
 from pyrogrove.cli.drafts import drafting
+from pyrogrove.cli.options import DemoOptions
 from pyrogrove.datasets.simulation import simulate_regions
 from pyrogrove.estimators.neural_trees import BNTRegressor
 from pyrogrove.estimators.svnn import SVNNClassifier
 
 
-def run(out: Path) -> None:
-    """Print held-out scores, and save figures and a report in the folder `out`."""
+def run(options: DemoOptions) -> None:
+    """Print held-out scores, and save figures and a report in the folder `options.out`."""
     examples = {"simulation.png": _simulation, "digits.png": _digits, "diabetes.html": _diabetes}
-    with drafting(out, "demo") as draft:
-        # The report names its maker, which examples that the files here are those of an earlier demo.
+    with drafting(options.out, "demo") as draft:
+        # The report names its maker, which shows that the files here are those of an earlier demo.
         report = draft.folder / "diabetes.html"
         ours = report.is_file() and re.search(rb"pyrogrove \S+ on Python", report.read_bytes())
         earlier = [name for name in examples if ours and (draft.folder / name).is_file()]

@@ -7,11 +7,14 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
+
 from pyrogrove.cli.inputs import spare_inputs
-from pyrogrove.cli.locking import hold
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
 from pyrogrove.utils.findings import Finding, warn
+from pyrogrove.utils.writing import check_writable
 
+LOCKS = (".pyrogrove.lock", ".pyrogrove.held")
 _REPLACED = "replaced"
 _EDITED = "pyrogrove-edited"
 
@@ -89,15 +92,37 @@ class Draft:
 
 @contextmanager
 def drafting(folder: Path, command: str) -> Iterator[Draft]:
-    """Lock a folder for one run of a command, and yield its draft."""
-    draft = Draft(folder.expanduser(), command)
-    with hold(draft.folder):
-        try:
-            yield draft
-        finally:
-            for place in (*draft.places, draft.folder / PRIVATE_FOLDER):
-                with suppress(OSError):  # a stopped run leaves what it drafted, if anything
-                    place.rmdir()
+    """Make the folder, keep other runs out of it until the block ends or this process dies, and yield the draft."""
+    folder = folder.expanduser()
+    try:
+        lock = _acquire(folder)
+    except Timeout as error:
+        raise BlockingIOError(
+            f"Another run is writing in {folder}. Wait for it to end, or choose another folder. If that run was "
+            f"killed on another machine, delete {error.lock_file}."
+        ) from error
+    draft = Draft(folder, command)
+    try:
+        yield draft
+    finally:
+        for place in (*draft.places, folder / PRIVATE_FOLDER):
+            with suppress(OSError):  # a stopped run leaves what it drafted, if anything
+                place.rmdir()
+        with suppress(OSError):  # Windows cannot delete an open file
+            (folder / LOCKS[0]).unlink()  # once released, the file might be the next run's lock
+        lock.release()
+
+
+def _acquire(folder: Path) -> BaseFileLock:
+    lock: BaseFileLock = FileLock(check_writable(folder / LOCKS[0]))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise
+    except (OSError, NotImplementedError):  # some network disks have no locks
+        lock = SoftFileLock(folder / LOCKS[1])
+        lock.acquire(timeout=1)  # it takes a moment to clear away the file of a dead process
+    return lock
 
 
 def _move_all(moves: list[tuple[Path, Path]]) -> None:
@@ -108,9 +133,8 @@ def _move_all(moves: list[tuple[Path, Path]]) -> None:
             begun.append((source, target))
             source.replace(target)
     except BaseException:
-        for source, target in reversed(
-            begun
-        ):  # a failure here ends the undoing, since going on would mix two runs
+        # A failure here ends the undoing, since going on would mix two runs.
+        for source, target in reversed(begun):
             if not os.path.lexists(source):
                 target.replace(source)
         raise

@@ -12,10 +12,9 @@ import pyrogrove
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.cli.console import tell, tell_rows
 from pyrogrove.cli.drafts import drafting
-from pyrogrove.cli.families import family_files, read_family
 from pyrogrove.cli.inputs import atlas_files, image_files
 from pyrogrove.cli.options import FitOptions
-from pyrogrove.cli.parsing import read_patterns, read_recodings, read_settings
+from pyrogrove.cli.parsing import family_files, read_family, read_patterns, read_recodings, read_settings
 from pyrogrove.cli.results import HELD_OUT, LEFT_OUT, ODD_ROWS, REPORT, Results
 from pyrogrove.cli.resuming import fit_or_resume
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas

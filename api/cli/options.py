@@ -1,4 +1,4 @@
-"""The options of `pyrogrove fit` and `pyrogrove predict`. Each class's docstring and fields are its `--help`."""
+"""The options of the commands. Each class's docstring and fields are its `--help`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from typer import Argument, Option
 
-from pyrogrove.cli.families import family_names
+from pyrogrove.cli.parsing import family_names
 
 
 def _option(metavar: str | None, text: str, default: Any = None, **limits: Any) -> Any:
@@ -30,6 +30,14 @@ _ATLAS = _option("FILE", "Name the regions by this image of labels.")
 _ODD_ROWS = _flag(
     "--allow-odd-rows", "Only warn about implausible values and images, such as a code of 9999."
 )
+_FOR_IMAGES = ("mask", "voxel_mm", "grid", "atlas", "stability", "extend", "lesion_volume", "background")
+
+
+@dataclass(frozen=True)
+class DemoOptions:
+    """Fit three examples that need no download."""
+
+    out: Path = _option("DIR", "Write the figures in this folder.", ...)
 
 
 @dataclass(frozen=True)
@@ -103,16 +111,7 @@ class FitOptions:
             raise ValueError("--level must lie between 0 and 1, such as 0.9.")
         if self.jobs == 0:
             raise ValueError("--jobs must be a number of cores, or -1 for all.")
-        for name in (
-            "mask",
-            "voxel_mm",
-            "grid",
-            "atlas",
-            "stability",
-            "extend",
-            "lesion_volume",
-            "background",
-        ):
+        for name in _FOR_IMAGES:
             if getattr(self, name) and not self.images:
                 raise ValueError(f"Options for images, such as --{name.replace('_', '-')}, need --images.")
         if self.mesh and (not self.images or len(self.mesh) > 2):

@@ -13,12 +13,10 @@ from sklearn.utils import gen_batches
 
 from pyrogrove.analysis.validation import prediction_table
 from pyrogrove.cli.console import tell_rows
-from pyrogrove.cli.drafts import Draft, drafting
-from pyrogrove.cli.families import family_files, read_family
+from pyrogrove.cli.drafts import LOCKS, Draft, drafting
 from pyrogrove.cli.inputs import atlas_files, image_files, spare_inputs
-from pyrogrove.cli.locking import LOCKS
 from pyrogrove.cli.options import PredictOptions
-from pyrogrove.cli.parsing import read_patterns, read_recodings
+from pyrogrove.cli.parsing import family_files, read_family, read_patterns, read_recodings
 from pyrogrove.cli.results import recorded_results
 from pyrogrove.datasets.features.covariates import image_column_names, split_frame
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
@@ -181,10 +179,8 @@ def _write_explanations(
     """Write the contributions to each prediction and their standard deviations, as tables and any maps."""
     if not takes_images(model):
         explanation = model.explain(X)
-        for name, table in {
-            _SD_TABLE: pd.DataFrame(explanation.maps_sd, columns=explanation.names),
-            _TABLE: explanation.table(),
-        }.items():
+        sds = pd.DataFrame(explanation.maps_sd, columns=explanation.names)
+        for name, table in ((_SD_TABLE, sds), (_TABLE, explanation.table())):
             write_csv(table.set_axis(ids).reset_index(allow_duplicates=True), folder / name)
         return
     names, tables = _map_names(ids), []

@@ -295,8 +295,8 @@ def test_a_second_run_is_refused_until_the_first_is_killed(failure, monkeypatch,
         "import fcntl, pathlib, sys\n"
         f"def flock(*_): raise OSError({failure}, 'no locks')\n"
         f"if {failure}: fcntl.flock = flock\n"
-        "from pyrogrove.cli.locking import hold\n"
-        "with hold(pathlib.Path('out')): print('held', flush=True); sys.stdin.read()"
+        "from pyrogrove.cli.drafts import drafting\n"
+        "with drafting(pathlib.Path('out'), 'fit'): print('held', flush=True); sys.stdin.read()"
     )
     if failure:
         monkeypatch.setattr("fcntl.flock", raising(OSError(failure, "no locks")))
