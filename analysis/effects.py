@@ -67,7 +67,7 @@ class VoxelEffects(NamedTuple):
 def in_chunks(
     draws: xr.Dataset, numbers_a_draw: int, device: torch.device = _CPU
 ) -> Iterator[dict[str, Tensor]]:
-    """All chains' draws in order, as sites with one leading axis, so few at a time that memory is bounded."""
+    """Yield all chains' draws in order, as sites with one leading axis, in chunks that bound the memory."""
     size = max(1, _NUMBERS_AT_ONCE // numbers_a_draw)
     arrays = {str(name): site.to_numpy() for name, site in draws.data_vars.items()}
     for chain in range(draws.sizes["chain"]):
@@ -77,13 +77,13 @@ def in_chunks(
 
 
 def _numbers_a_draw(model: SVNN, rows: int, parts: int = 1) -> int:
-    """About how many numbers it takes to predict from one draw, with each unit's input kept in so many `parts`."""
+    """Estimate how many numbers one draw's predictions take, if each unit's input is kept in so many `parts`."""
     widest = max(model.prior.units * parts * model.likelihood.outputs, *model.dense_layers, 0)
     return max(16 * widest * rows, model.prior.units * model.prior.functions)
 
 
 def projections(model: SVNN, draws: xr.Dataset, images: Images) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
-    """A few draws at a time, each with the products of its weight maps and the images."""
+    """Yield a few draws at a time, together with the products of their weight maps and the images."""
     for latent in in_chunks(draws, _numbers_a_draw(model, len(images)), images.device):
         yield latent, model.project(latent, images)
 
@@ -99,7 +99,7 @@ def _joined(parts: list[Summary]) -> Summary:
 def summarise(
     model: SVNN, outcome: Outcome, draws: xr.Dataset, inputs: Sequence[Any], shift: Any = 0.0
 ) -> Summary:
-    """`Outcome.summarise` of all chains' draws in order, at the rows of `inputs`, with a `shift` of their predictor."""
+    """Apply `Outcome.summarise` to all draws at the rows of `inputs`, after adding `shift` to their predictor."""
     parts = []
     for latent, projected in projections(model, draws, inputs[0]):
         predictor = model.head(latent, projected, *inputs[1:]).cpu()
@@ -111,7 +111,7 @@ def summarise(
 def summary_and_slopes(
     model: SVNN, outcome: Outcome, draws: xr.Dataset, inputs: Sequence[Any]
 ) -> tuple[Summary, Slopes]:
-    """`summarise` at the training rows and the slopes there, in one pass over the images."""
+    """Summarise the draws at the training rows and compute the slopes there, in one pass over the images."""
     summaries, slopes = [], []
     for latent, projected in projections(model, draws, inputs[0]):
         predictor = model.head(latent, projected, *inputs[1:])
@@ -123,7 +123,7 @@ def summary_and_slopes(
 def identified(
     model: SVNN, outcome: Outcome, covariates: Covariates | None, draws: xr.Dataset, summary: Summary
 ) -> xr.Dataset:
-    """The quantities that mean the same in every chain: the `summary`, estimated scales and covariate effects."""
+    """Label the quantities that mean the same in every chain: the `summary`, scales and covariate effects."""
     latent = {str(name): site.to_numpy() for name, site in draws.items()}
     found = label_draws(outcome, draws.sizes["chain"], summary)
     for name, values in model.prior.hyperparameters(latent).items():
@@ -201,7 +201,7 @@ def for_new_rows(model: SVNN, draws: xr.Dataset, inputs: Sequence[Any]) -> xr.Da
 def _slopes(
     model: SVNN, outcome: Outcome, latent: dict[str, Tensor], projected: Tensor, predictor: Tensor
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The two fields of `Slopes` for a few draws, at the training rows' `predictor`."""
+    """Return the two fields of `Slopes` for a few draws, at the training rows' `predictor`."""
     with torch.enable_grad():
         projected = projected.detach().requires_grad_()
         alone = model.head(latent, projected)  # The slopes are those for a new person.

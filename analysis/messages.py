@@ -4,17 +4,17 @@ from pyrogrove.utils.findings import Finding, finding
 
 
 def percent(level: float) -> str:
-    """A level such as 0.9 as "90%", without needless decimals."""
+    """Write a level such as 0.9 as "90%", without needless decimals."""
     return f"{100 * level:g}%"
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """A count with its noun, such as "1 region" or "1,200 voxels"."""
+    """Write a count with its noun, such as "1 region" or "1,200 voxels"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def with_article(noun: str) -> str:
-    """A noun after "a" or "an"."""
+    """Put "a" or "an" before a noun."""
     return f"{'an' if noun[0] in 'aeiouAEIOU' else 'a'} {noun}"
 
 

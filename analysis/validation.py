@@ -18,17 +18,17 @@ _LEAST_LEVEL = 0.9  # A verdict rests on an interval of at least this level, whi
 
 
 def without(image: str) -> str:
-    """The name of the model's predictions when one of a subject's images is set to its training mean."""
+    """Return the name of the model's predictions when one of a subject's images is set to its training mean."""
     return f"{WITHOUT}{image}"
 
 
 def skill(observed: np.ndarray, predicted: np.ndarray) -> float:
-    """1 - SSE / SST, which is R² for numbers, and the Brier skill score for class probabilities."""
+    """Return 1 - SSE / SST, which is R² for numbers, and the Brier skill score for class probabilities."""
     return float(1 - _relative_losses(observed, predicted).mean())
 
 
 def _relative_losses(observed: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """Each row's squared error or Brier score, divided by the mean loss of the best constant prediction."""
+    """Return each row's squared error or Brier score, divided by the mean loss of the best constant prediction."""
     target = observed if predicted.ndim == 1 else np.eye(predicted.shape[1])[observed]
     losses = np.square(predicted - target).reshape(len(target), -1).sum(1)
     return losses / (target.var(0).sum() or np.nan)
@@ -212,7 +212,7 @@ class CrossValidation:
         return table.iloc[np.argsort(self.rows, kind="stable")].reset_index(drop=True)
 
     def _row_scores(self, method: str) -> np.ndarray:
-        """Each prediction's term in the `measure`, up to a constant. Higher is better."""
+        """Return each prediction's term in the `measure`, up to a constant. Higher is better."""
         if self.measure == "log_score":
             return self.log_scores[method]
         return -_relative_losses(self.observed, self.predictions[method])
@@ -234,7 +234,7 @@ class CrossValidation:
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
 
     def _margin(self, gains: np.ndarray, level: float) -> float:
-        """Half the width of the confidence interval of the mean gain, from a cluster-robust variance."""
+        """Return half the width of the confidence interval of the mean gain, from a cluster-robust variance."""
         totals = pd.Series(gains - gains.mean()).groupby(self.clusters[self.rows]).sum()
         by_split = pd.Series(gains).groupby(self.splits).mean()
         units, splits = len(totals), len(by_split)
@@ -252,7 +252,7 @@ class CrossValidation:
 def prediction_table(
     predicted: np.ndarray, interval: np.ndarray | None, classes: np.ndarray | None
 ) -> pd.DataFrame:
-    """The column `prediction`, with its `lower` and `upper` bounds or with each class's probability."""
+    """Return the column `prediction`, with its `lower` and `upper` bounds or with each class's probability."""
     if classes is not None:
         probabilities = {f"probability_{label}": predicted[:, at] for at, label in enumerate(classes)}
         return pd.DataFrame({"prediction": classes[predicted.argmax(1)], **probabilities})

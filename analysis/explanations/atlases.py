@@ -41,7 +41,7 @@ class RegionEffects:
     sizes: np.ndarray
 
     def table(self, atlas: Any, level: float) -> pd.DataFrame:
-        """A row for each region. Without the training `inputs` there is no correction, and so no credible interval."""
+        """List each region's effect. Without the training `inputs` it is uncorrected, and has no interval."""
         ends, atlas = central(level), read_atlas(atlas)
         space, outcome = self.space, self.fit.outcome
         own, count = atlas.labels_in(space)[space.mask], len(space.layers)
@@ -73,7 +73,7 @@ class RegionEffects:
         )
 
     def _draws(self, regions: sparse.csr_array, layers: np.ndarray) -> np.ndarray:
-        """The posterior draws of the regions' effects, (draws, regions, contrasts).
+        """Return the posterior draws of the regions' effects, (draws, regions, contrasts).
 
         Where effects are stated on the outcome through a non-linear link, a lesion's effect is the change from an empty
         lesion map. Any other effect is scaled by the link's mean slope.
@@ -100,18 +100,18 @@ class RegionEffects:
         return images if grid is None else grid.pooling @ images
 
     def _projections(self, changes: np.ndarray) -> Iterator[tuple[dict[str, torch.Tensor], torch.Tensor]]:
-        """The `projections` of images that differ from the mean image by `changes`, (nodes, images)."""
+        """Return the `projections` of images that differ from the mean image by `changes`, (nodes, images)."""
         images = Images.of(changes.T.astype(self.centre.dtype), np.zeros(len(changes)))
         pooled = self.model.prior.interpolation is not None
         return projections(self.model, self.draws, replace(images, pooled=pooled))
 
     def _mean_effects(self, changes: np.ndarray) -> np.ndarray:
-        """The effects of some `changes` under each draw's mean slopes, (draws, images, contrasts)."""
+        """Return the effects of some `changes` under each draw's mean slopes, (draws, images, contrasts)."""
         products = torch.cat([x for _, x in self._projections(changes)])
         return products.mT.double().numpy() @ self.slopes.mean
 
     def _held_fixed(self, regions: sparse.csr_array, layers: np.ndarray) -> list[torch.Tensor]:
-        """The covariates of an average patient, whose lesion has each region's volume."""
+        """Return the covariates of an average patient, whose lesion has each region's volume."""
         if (covariates := self.covariates) is None or covariates.volume is None:
             return []
         volumes = regions.T @ np.broadcast_to(self.space.voxel_units, len(self.centre))

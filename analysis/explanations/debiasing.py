@@ -99,12 +99,12 @@ def corrections(
 
 
 def _posterior_mean(predictor: Tensor, latent: Latent) -> tuple[Tensor, Latent]:
-    """The posterior mean as a single draw. Residuals averaged over draws would carry overfitting into the effects."""
+    """Return the posterior mean as one draw. Averaging residuals over draws would let overfitting bias the effects."""
     return predictor.mean(0, keepdim=True), {name: x.mean(0, keepdim=True) for name, x in latent.items()}
 
 
 def field_root(model: SVNN, neighbours: np.ndarray, sizes: np.ndarray) -> sparse.csr_array:
-    """A root of the field's covariance at the nodes, given the `neighbours` and the `sizes` of the voxels' effects."""
+    """Return a root of the field's covariance at the nodes. `sizes` are the sizes of the voxels' effects."""
     gains = model.prior.voxel_gains
     if (grid := model.prior.interpolation) is None:
         links = sparse.csr_array((np.ones(neighbours.shape[1]), tuple(neighbours)), (len(gains),) * 2)
@@ -117,7 +117,7 @@ def field_root(model: SVNN, neighbours: np.ndarray, sizes: np.ndarray) -> sparse
 
 
 def _members(model: SVNN, draws: xr.Dataset, covariates: np.ndarray) -> np.ndarray:
-    """A root of the covariance of the rows' random intercepts, which count as noise: (rows, levels)."""
+    """Return a root of the covariance of the rows' random intercepts, which count as noise: (rows, levels)."""
     if (intercepts := model.intercepts) is None:
         return np.zeros((len(covariates), 0))
     variances = np.exp(2 * draws["group_scale_z"].to_numpy()).mean((0, 1))
@@ -138,7 +138,7 @@ def _field_variance(variances: np.ndarray, along: np.ndarray) -> float:
 def _quantiles(
     outcome: Outcome, centre: Tensor, sites: Latent, move: np.ndarray, step: float, scores: np.ndarray
 ) -> np.ndarray:
-    """Quantiles of the likelihood along the direction `move`, measured from Newton's `step`, at the normal `scores`.
+    """Return the likelihood's quantiles along the direction `move`, from Newton's `step`, at the normal `scores`.
 
     For a Gaussian they equal the `scores`. If all patients with a lesion in a region have one class, the upper tail is
     much longer.

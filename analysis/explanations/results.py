@@ -261,7 +261,7 @@ class PartialDependence:
 def explained_classes(
     outcome: Outcome, label: Any, rows: int, predict: Callable[[], np.ndarray]
 ) -> np.ndarray | None:
-    """For each row, the position of the class to explain, or None for a numeric outcome."""
+    """Return the position of the class to explain for each row, or None for a numeric outcome."""
     if outcome.classes is None:
         if label is not None:
             raise ValueError("`label` picks a class, and this model predicts a number.")

@@ -19,7 +19,7 @@ _GRID_POINTS, _GRID_RANGE = 20, (0.025, 0.975)
 
 
 def explain_rows(predict: Predict, encoding: Encoding, outcome: Outcome, X: Any, label: Any) -> Explanation:
-    """Shapley values against one typical row (Sundararajan and Najmi 2020), from a fixed sample of orders.
+    """Estimate Shapley values against one typical row (Sundararajan and Najmi 2020), from a fixed sample of orders.
 
     Each order's steps add up to the prediction, so their mean does. A pair of opposite orders is exact where
     features interact two at a time at most.
@@ -67,7 +67,7 @@ def partial_dependence(
     grid: Any,
     level: float,
 ) -> PartialDependence:
-    """Each draw's mean prediction over the rows of X, at each value of the feature."""
+    """Return each draw's mean prediction over the rows of X, at each value of the feature."""
     ends, column = central(level), _column(encoding, feature)
     name, own = encoding.columns[column.position], encoding.source == column.position
     x, _, weights = encoding.scenarios(X)
@@ -101,7 +101,7 @@ def _column(encoding: Encoding, feature: str | int) -> Column:
 
 
 def _typical(column: Column) -> Any:
-    """A column's reference value: its median, its commonest level, or a new level if it defines random intercepts."""
+    """Return a column's reference value: its median, its commonest level, or a new level of a random effect."""
     if column.grouping:
         return len(column.levels)
     return np.argmax(column.shares) if column.levels else column.fill
@@ -115,7 +115,7 @@ def _encoded(column: Column, value: Any) -> np.ndarray:
 
 
 def _spread_over(encoded: np.ndarray, column: Column) -> np.ndarray:
-    """A numeric feature's default grid: its values if they are few, or even steps over their central 95%."""
+    """Return a numeric feature's default grid: its values if they are few, or even steps over their central 95%."""
     known = encoded[encoded[:, 1] == 0, 0] if column.indicator else encoded[:, 0]
     if len(few := np.unique(known)) <= _GRID_POINTS:
         return few

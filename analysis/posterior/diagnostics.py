@@ -21,7 +21,7 @@ _REPORTED = {"fitted", "covariate_effect", "inclusion_map"}
 
 
 def diagnose(fit: Fit) -> pd.DataFrame:
-    """A row for each identified quantity, with `r_hat`, `ess_bulk`, `agreement`, and whether it is `ok`.
+    """Return a row for each identified quantity, with `r_hat`, `ess_bulk`, `agreement`, and whether it is `ok`.
 
     The row of fitted values gives medians over the training rows, and other vectors give their worst element.
     `.attrs["problems"]` says what is wrong with the run and what to try. It is empty if the run passes all checks.
@@ -40,7 +40,7 @@ def diagnose(fit: Fit) -> pd.DataFrame:
 
 
 def mixing(fit: Fit) -> dict[str, tuple[float, float]]:
-    """The R-hat and effective sample size that `diagnose` shows for each quantity."""
+    """Return the R-hat and effective sample size that `diagnose` shows for each quantity."""
     if not fit.markov:
         return {}
     if fit.digest is not None:
@@ -53,7 +53,7 @@ def mixing(fit: Fit) -> dict[str, tuple[float, float]]:
 
 
 def least_converged(table: pd.DataFrame) -> str:
-    """For a progress bar, the row of `diagnose` that needs the longest run. It is empty if all have converged."""
+    """Describe the row of `diagnose` that needs the longest run, for a progress bar. Return "" if all converged."""
     failed = table[~table["ok"]]
     if failed.empty:
         return ""
@@ -65,7 +65,7 @@ def least_converged(table: pd.DataFrame) -> str:
 
 
 def run_longer(fit: Fit) -> str:
-    """The advice for chains that have not converged."""
+    """Return the advice for chains that have not converged."""
     if fit.extendable:
         return (
             "Run the chains for longer: `model.extend(X, y)`, or --extend, doubles their length. For the fits of a "
@@ -75,7 +75,7 @@ def run_longer(fit: Fit) -> str:
 
 
 def _identified(fit: Fit) -> dict[str, np.ndarray]:
-    """The draws of each identified quantity, as (chain, draw, element)."""
+    """Return the draws of each identified quantity, as (chain, draw, element)."""
     rows = np.linspace(0, fit.rows - 1, min(fit.rows, _ROWS_JUDGED)).astype(int)
     some = fit.posterior.isel(observation=rows)
     fitted = some["fitted"]
@@ -87,7 +87,7 @@ def _identified(fit: Fit) -> dict[str, np.ndarray]:
 
 
 def _mixing(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rank-normalised split R-hat and bulk ESS of each element."""
+    """Return the rank-normalised split R-hat and the bulk effective sample size of each element."""
     from pyrogrove.analysis.posterior.libraries import arviz
 
     chains, draws = values.shape[:2]

@@ -12,7 +12,7 @@ from pyrogrove.datasets.features.encoding import Encoding
 
 
 def without_names(draws: xr.Dataset, encoding: Encoding | None, rows: int) -> xr.Dataset:
-    """The draws without the names of levels that might identify people, in a study of so many `rows`."""
+    """Return the draws without the names of levels that might identify people, in a study of so many `rows`."""
     if encoding is None:
         return draws
     shown = deidentify_levels(encoding, rows)
@@ -27,12 +27,12 @@ def without_names(draws: xr.Dataset, encoding: Encoding | None, rows: int) -> xr
 
 
 def without_rows(draws: xr.Dataset) -> xr.Dataset:
-    """The draws without any variable that has a value for each training row."""
+    """Return the draws without any variable that has a value for each training row."""
     return draws.drop_dims("observation", errors="ignore")
 
 
 def with_digest(fit: Fit, encoding: Encoding | None) -> Fit:
-    """The fit with a `Digest` instead of its training rows."""
+    """Return the fit with a `Digest` instead of its training rows."""
     if fit.digest is not None:
         return fit
     withheld = withheld_columns(encoding, fit.rows) if encoding else ()

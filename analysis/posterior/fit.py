@@ -111,7 +111,7 @@ class Fit:
         return int(np.sum((fitted - fitted.mean(0)) ** 2, axis=1).argmin())
 
     def log_likelihood(self) -> xr.DataArray:
-        """The log density of each observed outcome, (chain, draw, observation).
+        """Return the log density of each observed outcome, (chain, draw, observation).
 
         The array is too large to keep, but its sum is kept, so that `total_log_likelihood` need not compute it again.
         """
@@ -127,12 +127,12 @@ class Fit:
         return self.log_likelihood().sum("observation").to_numpy()
 
     def simulate(self, draws: xr.Dataset, rng: np.random.Generator) -> xr.DataArray:
-        """One new outcome for each draw and training row, from prior or posterior draws laid out as `posterior`."""
+        """Simulate an outcome for each draw and training row. The `draws` are laid out as `posterior` is."""
         return _by_observation(lambda summary: self.outcome.simulate(summary, rng), draws)
 
 
 def outcome_caveats(outcome: Outcome) -> tuple[Finding, ...]:
-    """The family's caveats about an outcome, as findings."""
+    """Return the family's caveats about an outcome, as findings."""
     return tuple(Finding(d.text, d.kind, d.facts) for d in outcome.likelihood.caveats(outcome.observed))
 
 

@@ -9,7 +9,7 @@ from pyrogrove.analysis.posterior.fit import Fit
 
 
 def arviz_groups(fit: Fit, *, log_likelihood: bool) -> dict[str, xr.Dataset]:
-    """The groups that involve no simulation, by their ArviZ names."""
+    """Return the groups that involve no simulation, by their ArviZ names."""
     groups = {"posterior": fit.posterior}
     if fit.digest is None:
         observed = fit.outcome.likelihood.observed_columns(fit.observed)

@@ -15,7 +15,7 @@ __all__ = ["arviz"]
 
 
 def _cache_folder(appname: str | None = None, *args: Any, **kwargs: Any) -> str:
-    """The libraries that ArviZ imports keep their usual folders."""
+    """Give ArviZ the private folder, while the libraries that it imports keep their usual folders."""
     return _private if appname == "arviz" else user_cache_dir(appname, *args, **kwargs)
 
 

@@ -26,7 +26,7 @@ class LeaveOneOut:
 
 
 def leave_one_out(fit: Fit) -> LeaveOneOut | None:
-    """The estimate, or None where the draws are too few or only an approximation of the posterior."""
+    """Estimate the gain, or return None if the draws are too few or only approximate the posterior."""
     from pyrogrove.analysis.posterior.libraries import arviz
 
     draws, rows = fit.posterior.sizes["chain"] * fit.posterior.sizes["draw"], len(fit.observed)

@@ -78,17 +78,17 @@ Sections = dict[str, list[Block]]  # by heading
 
 
 def heading(name: str, level: float = math.nan) -> str:
-    """What people call a column or a score. The limits of an interval name its `level`."""
+    """Return what people call a column or a score. The limits of an interval name its `level`."""
     return _HEADINGS.get(name, "").format(percent(level)) or name.replace("_", " ")
 
 
 def with_element_name(space: Space, table: pd.DataFrame) -> pd.DataFrame:
-    """A table of places, with its column `voxels` named after the geometry's own elements, such as vertices."""
+    """Rename a table's column `voxels` after the geometry's own elements, such as vertices."""
     return table.rename(columns={"voxels": space.geometry.noun[1]})
 
 
 def long_listing(table: pd.DataFrame, caption: str, level: float = math.nan) -> list[Block]:
-    """A table whose first rows are in view, and whose other rows open on a click."""
+    """Return a table whose first rows are in view, and whose other rows open on a click."""
     blocks: list[Block] = [Listing(table.iloc[:SHOWN_ROWS], caption, level)] if len(table) else []
     if len(rest := table.iloc[SHOWN_ROWS:]):
         blocks.append(Listing(rest, f"{len(rest):,} more rows", level, folded=True))
@@ -96,11 +96,11 @@ def long_listing(table: pd.DataFrame, caption: str, level: float = math.nan) -> 
 
 
 def inline(table: pd.DataFrame, template: str) -> str:
-    """A small table within a sentence: each row's name, followed by the `template` filled with its values."""
+    """Write a small table as text: each row's name, followed by the `template` filled with its values."""
     return "; ".join(f"{name} {template.format(**row)}" for name, row in table.iterrows())
 
 
 def summarised(draws: xr.DataArray, name: str, level: float) -> pd.DataFrame:
-    """Each element's posterior mean in the column `name`, and its credible interval from `low` to `high`."""
+    """Return each element's posterior mean in the column `name`, and its credible interval from `low` to `high`."""
     low, high = (limit.to_series() for limit in draws.quantile(central(level), SAMPLE_DIMS))
     return pd.DataFrame({name: draws.mean(SAMPLE_DIMS).to_series(), "low": low, "high": high})

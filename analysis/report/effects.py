@@ -31,7 +31,7 @@ _CLAIMS = {"better": "helps", "unclear": "is not shown to help", "worse": "harms
 
 
 def selection_sections(subject: Subject, request: Request, earlier: list[Verdict]) -> Part:
-    """The verdict on what was selected, in the light of the `earlier` ones, and the sections behind it."""
+    """Return the verdict on what was selected, in the light of the `earlier` ones, and the sections behind it."""
     evidence = subject.evidence
     if evidence is None:
         return [], {}
@@ -62,7 +62,7 @@ def selection_sections(subject: Subject, request: Request, earlier: list[Verdict
 
 
 def _places(selection: Selection, atlas: Any, caption: str, measure: str = "probability") -> list[Block]:
-    """A selection's table, by atlas region or else by cluster. `measure` names what it was selected by."""
+    """Return a selection's table, by atlas region or else by cluster. `measure` names what it was selected by."""
     table = selection.table(atlas).drop(columns="label", errors="ignore")
     table = table.rename(columns=lambda name: name.replace("probability", measure))
     return long_listing(with_element_name(selection.space, table), caption)
@@ -102,7 +102,7 @@ def _voxels(fit: Fit, evidence: VoxelEvidence, selection: Selection, request: Re
 
 
 def _screen(screen: Selection, atlas: Any) -> list[Block]:
-    """Where the signal lies, for a fit that selects no single voxel and no region."""
+    """Show where the signal lies, for a fit that selects no single voxel and no region."""
     one, several = screen.space.geometry.noun
     maps: dict[str, Any] = {"Probability of a weight": Share(screen.probability), "Screened in": screen.mask}
     caption = f"The posterior probability that any unit gives a {one} a non-zero weight, and the {several} screened in."
@@ -158,7 +158,7 @@ def _features(evidence: FeatureEvidence, fit: Fit, request: Request, earlier: li
 
 
 def image_sections(fit: Fit, request: Request) -> Part:
-    """What each of a subject's several images adds to the prediction. There is nothing to say of a single image."""
+    """Report what each of a subject's images adds to the prediction, if a subject has several."""
     if "image_contribution" not in fit.posterior:
         return [], {}
     table = summarised(fit.posterior["image_contribution"], "contribution", request.level)
@@ -190,7 +190,7 @@ def image_sections(fit: Fit, request: Request) -> Part:
 
 
 def covariate_effects(subject: Subject, level: float) -> list[Block]:
-    """An image model's covariate effects. The terms of lesion volume are omitted, as none has a meaning by itself."""
+    """List an image model's covariate effects, except the terms of lesion volume, which mean nothing singly."""
     fit, terms = subject.fit, subject.images.volume_terms if subject.images else []
     if "covariate_effect" not in fit.posterior or fit.posterior.sizes["covariate"] <= len(terms):
         return []

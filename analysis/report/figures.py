@@ -38,7 +38,7 @@ def _labels(values: Iterable[Any]) -> list[str]:
 
 
 def chains(fit: Fit) -> Figure:
-    """For each scalar: its trace, each chain's ranks among all draws, and how its effective sample size grows."""
+    """Plot each scalar's trace, each chain's ranks among all draws, and the growth of the effective sample size."""
     from pyrogrove.analysis.posterior.libraries import arviz
 
     scalars = {"log-likelihood": fit.total_log_likelihood}
@@ -70,7 +70,7 @@ def chains(fit: Fit) -> Figure:
 
 
 def predictive_check(fit: Fit, level: float) -> Figure:
-    """The training outcome beside outcomes simulated from the fit, and beside its fitted values."""
+    """Plot the training outcome beside outcomes simulated from the fit, and beside its fitted values."""
     y, family, classes = fit.observed, fit.outcome.likelihood, fit.outcome.classes
     step = max(1, fit.posterior.sizes["chain"] * fit.posterior.sizes["draw"] // _REPLICATES)
     simulated = fit.simulate(fit.posterior.isel(draw=slice(None, None, step)), np.random.default_rng(0))
@@ -106,7 +106,7 @@ def predictive_check(fit: Fit, level: float) -> Figure:
 
 
 def held_out(validation: CrossValidation) -> Figure:
-    """Held-out predictions against the observed outcomes, and whether their stated uncertainty is calibrated."""
+    """Plot the held-out predictions against the observed outcomes, and the calibration of their uncertainty."""
     y, predicted, level = validation.observed, validation.predictions[MODEL], validation.level
     figure, ((versus, calibration),) = _panels(1, 2, 3.9)
     versus.set_title("Held-out predictions")
@@ -126,7 +126,7 @@ def held_out(validation: CrossValidation) -> Figure:
 
 
 def feature_inclusion(probability: pd.Series, selected: np.ndarray) -> Figure:
-    """The most probable features, with the selected ones in colour."""
+    """Plot the most probable features, with the selected ones in colour."""
     order = np.argsort(-probability.to_numpy(), kind="stable")[:25][::-1]
     figure, ((axes,),) = _panels(1, 1, 0.9 + 0.24 * len(order))
     axes.barh(range(len(order)), probability.iloc[order], color=np.where(selected[order], _BLUE, "#c8c8c8"))
@@ -136,12 +136,12 @@ def feature_inclusion(probability: pd.Series, selected: np.ndarray) -> Figure:
 
 
 def _few_levels(family: Likelihood) -> dict[float, str]:
-    """The values that the outcome can take, with their names, if they are few enough to label."""
+    """Return the values that the outcome can take, with their names, if they are few enough to label."""
     return family.level_names if len(family.level_names) <= _MOST_BARS else {}
 
 
 def _bin_edges(y: np.ndarray, replicates: np.ndarray) -> np.ndarray:
-    """Histogram bins that span the observed outcomes and nearly all the simulated ones."""
+    """Return histogram bins that span the observed outcomes and nearly all the simulated ones."""
     low, high = np.quantile(replicates, [0.005, 0.995])
     edges = np.linspace(min(low, y.min()), max(high, y.max()), int(np.clip(np.sqrt(len(y)), 8, 30)))
     if np.all(y == np.round(y)) and np.ptp(y) > 5:  # Whole numbers would fill bins of other widths unevenly.
@@ -158,7 +158,7 @@ def _observed_against(
     classes: np.ndarray | None,
     label: str,
 ) -> None:
-    """Rows with similar predictions are grouped, since a point for each row would reveal that person's outcome."""
+    """Plot outcomes against predictions in groups of rows, since a single point would reveal a person's outcome."""
     if classes is not None:
         _confusion(axes, y, predicted.argmax(1), classes, label)
     elif "event" in (columns := family.observed_columns(y)):
@@ -179,7 +179,7 @@ def _observed_against(
 
 
 def _quantile_groups(values: np.ndarray, count: int) -> list[np.ndarray]:
-    """The rows in so many groups of equal size, from the lowest values to the highest."""
+    """Split the rows into so many groups of equal size, from the lowest values to the highest."""
     return np.array_split(np.argsort(values, kind="stable"), count)
 
 
@@ -206,7 +206,7 @@ def _confusion(axes: Axes, y: np.ndarray, predicted: np.ndarray, classes: np.nda
 
 
 def _rates(axes: Axes, by: np.ndarray, hits: np.ndarray, level: float) -> None:
-    """The proportion of `hits`, with its Wilson interval, in quantile groups of `by`."""
+    """Plot the proportion of `hits`, with its Wilson interval, in quantile groups of `by`."""
     for rows in _quantile_groups(by, np.clip(len(by) // 30, 1, 8)):
         interval = stats.binomtest(round(float(hits[rows].sum())), len(rows)).proportion_ci(level, "wilson")
         axes.vlines(by[rows].mean(), *interval, color=_BLUE)

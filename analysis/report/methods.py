@@ -49,7 +49,7 @@ _BACK_ENDS = {
 
 
 def methods(subject: Subject, request: Request, checks: pd.DataFrame) -> list[Block]:
-    """The paragraph, and a line for each work that it cites. `checks` is the table of `diagnose`."""
+    """Return the paragraph, and a line for each work that it cites. `checks` is the table of `diagnose`."""
     images = subject.images
     model = _table_model(subject) if images is None else _image_model(subject, images)
     sentences = [
@@ -86,7 +86,7 @@ def _outcome_and_groups(subject: Subject) -> Iterator[str]:
 
 
 def _image_model(subject: Subject, images: ImageFacts) -> str:
-    """The end of the first sentence, which names the model, and the sentences on its covariates."""
+    """Return the end of the first sentence, which names the model, and the sentences on its covariates."""
     model, space = images.model, images.regions.space
     text = f" (voxel size {space.geometry.voxel_size})" if space.geometry.voxel_size else ""
     if model.activation is None:
@@ -160,7 +160,7 @@ def _image_priors(subject: Subject, images: ImageFacts, level: float) -> Iterato
 
 
 def _table_model(subject: Subject) -> str:
-    """The end of the first sentence, which names the model."""
+    """Return the end of the first sentence, which names the model."""
     settings, name = subject.settings, subject.name
     model = "a Bayesian neural network with one hidden layer and zero-mean normal priors on its weights"
     if name.startswith("BNT"):

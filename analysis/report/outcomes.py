@@ -21,13 +21,13 @@ _ADVICE = {
 
 
 def family_name(outcome: Outcome) -> str:
-    """What the field calls the outcome's likelihood."""
+    """Return what the field calls the outcome's likelihood."""
     family = outcome.likelihood
     return "warped Gaussian" if outcome.warp else family.known_as or type(family).__name__
 
 
 def family_verdict(fit: Fit, level: float) -> list[Verdict]:
-    """What `family="auto"` chose and why, and a warning if a plain Gaussian does not suit the outcome."""
+    """Say what `family="auto"` chose and why, and warn if a plain Gaussian does not suit the outcome."""
     return [*_choice(fit.outcome), *_gaussian_check(fit, level)]
 
 
@@ -52,7 +52,7 @@ def _choice(outcome: Outcome) -> list[Verdict]:
 
 
 def _gaussian_check(fit: Fit, level: float) -> list[Verdict]:
-    """Which family to use, if a plain Gaussian fit's outcome is clearly bounded, counted, skewed or heavy-tailed."""
+    """Advise another family if a plain Gaussian fit's outcome is clearly bounded, counted, skewed or heavy-tailed."""
     y = fit.observed
     if not fit.outcome.likelihood.is_normal or fit.outcome.warp or len(y) < _FEWEST_ROWS:
         return []
@@ -91,7 +91,7 @@ def _gaussian_check(fit: Fit, level: float) -> list[Verdict]:
 
 
 def group_verdict(fit: Fit, level: float) -> list[Verdict]:
-    """The proportion of variance that lies between the levels of each grouping."""
+    """Report the proportion of variance that lies between the levels of each grouping."""
     if "group_share" not in fit.posterior:
         return []
     shares = summarised(fit.posterior["group_share"], "share", level)
@@ -105,7 +105,7 @@ def group_verdict(fit: Fit, level: float) -> list[Verdict]:
 
 
 def groups(fit: Fit, level: float) -> list[Block]:
-    """Tables of each grouping's standard deviation and share of the variance, and of each level's intercept."""
+    """List each grouping's standard deviation and share of the variance, and each level's intercept."""
     if "group_deviation" not in fit.posterior:
         return []
     table = summarised(fit.posterior["group_deviation"], "standard deviation", level)
@@ -125,7 +125,7 @@ def groups(fit: Fit, level: float) -> list[Block]:
 
 
 def family_parameters(fit: Fit, level: float) -> list[Block]:
-    """A table of the scalar parameters of a family that is not Gaussian."""
+    """List the scalar parameters of a family that is not Gaussian."""
     names = [x for x in fit.outcome.monitored if x in fit.posterior and fit.posterior[x].ndim == 2]
     if fit.outcome.likelihood.is_normal or not names:
         return []

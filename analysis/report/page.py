@@ -42,7 +42,7 @@ def _png(figure: Figure) -> str:
 
 
 def _cell(value: Any, fixed: bool) -> str:
-    """The text of a table's cell. A number has three significant digits, or three decimals if it is `fixed`."""
+    """Return the text of a table's cell. A number has three significant digits, or three decimals if it is `fixed`."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if not isinstance(value, Real):

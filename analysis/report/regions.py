@@ -17,7 +17,7 @@ _NAMED = 6  # The verdict names so many regions at most.
 
 
 def region_sections(subject: Subject, request: Request, earlier: list[Verdict]) -> Part:
-    """The verdict on any regions in the light of the `earlier` ones, with their figure, and the sections behind it."""
+    """Return the verdict on any regions in the light of the `earlier` ones, and the sections behind it."""
     if (images := subject.images) is None:
         return [], {}
     regions, scale = images.regions, subject.fit.outcome.effect_scale(request.outcome)
@@ -42,7 +42,7 @@ def region_sections(subject: Subject, request: Request, earlier: list[Verdict]) 
 
 
 def _place(region: pd.Series) -> str:
-    """Where a row of `Regions.table` lies, by the atlas's names or else by its peak, with its sign."""
+    """Say where a row of `Regions.table` lies, by the atlas's names or else by its peak, and give its sign."""
     if "name" in region:
         place = f"{region['overlap']} ({region['sign']})"
     else:
@@ -52,7 +52,7 @@ def _place(region: pd.Series) -> str:
 
 
 def _overlay_warnings(space: Space, request: Request) -> list[str]:
-    """The warnings that the atlas or the background may not be aligned with the images."""
+    """Return the warnings that the atlas or the background may not be aligned with the images."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         if request.atlas is not None:
             request.atlas.labels_in(space)

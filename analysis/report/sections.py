@@ -123,7 +123,7 @@ def _predictive_check(fit: Fit, level: float) -> Block:
 
 
 def _study(study: Study | None) -> list[str]:
-    """How many of the table's rows were used, and the notes on reading it."""
+    """Say how many of the table's rows were used, and give the notes on reading it."""
     if study is None:
         return []
     text = f"The analysis used {len(study.y):,} of {len(study.y) + len(study.left_out):,} rows."
@@ -133,7 +133,7 @@ def _study(study: Study | None) -> list[str]:
 
 
 def _without_cells(note: Finding, common: dict[str, dict[str, str]]) -> str:
-    """A note without the values of a recoding, which may be one person's unless it is among the `common` ones."""
+    """Remove a recoding's values from a note, since they may be one person's unless they are `common`."""
     if "old" not in note.facts or str(note.facts["old"]) in common.get(note.facts["column"], {}):
         return note
     return f"A rule to recode {note.facts['column']!r} changed {counted(note.facts.get('rows', 0), 'row')}."
@@ -150,7 +150,7 @@ def _settings(subject: Subject) -> list[Block]:
 
 
 def _describe(value: Any) -> str:
-    """A setting in one short line, and never an array's contents."""
+    """Describe a setting in one short line, which never shows an array's contents."""
     if isinstance(value, np.ndarray | pd.DataFrame | SpatialImage):
         return f"{type(value).__name__} of shape {value.shape}"
     if isinstance(value, tuple | list) and any(isinstance(item, np.ndarray) for item in value):

@@ -48,7 +48,7 @@ Part = tuple[list[Verdict], Sections]
 
 
 def odd_rows(findings: tuple[Finding, ...], total: int) -> list[Verdict]:
-    """What the input checks found among the rows. A few duplicates or empty images do not discredit the results."""
+    """Report what the input checks found. A few duplicates or empty images do not discredit the results."""
     if not findings:
         return []
     counts = tuple(map(anonymous, findings))
@@ -63,7 +63,7 @@ def odd_rows(findings: tuple[Finding, ...], total: int) -> list[Verdict]:
 
 
 def convergence(fit: Fit, table: pd.DataFrame) -> Verdict:
-    """Whether the chains converged, according to the `table` of `diagnose`."""
+    """Say whether the chains converged, according to the `table` of `diagnose`."""
     problems = table.attrs["problems"]
 
     def answer(text: str, tone: Tone, *details: str) -> Verdict:
@@ -95,7 +95,7 @@ def convergence(fit: Fit, table: pd.DataFrame) -> Verdict:
 
 
 def held_out_skill(validation: CrossValidation) -> list[Verdict]:
-    """Whether the model predicts at all, and then whether it beats each baseline."""
+    """Say whether the model predicts at all, and then whether it beats each baseline."""
     scores, gains = validation.scores(), validation.compare()
     own, measure, level = scores.iloc[0], validation.measure, percent(validation.level)
     if "concordance" in own:
@@ -136,7 +136,7 @@ def held_out_skill(validation: CrossValidation) -> list[Verdict]:
 
 
 def permuted_skill(test: PermutationTest) -> Verdict:
-    """Whether the permutation test is significant at the 5% level."""
+    """Say whether the permutation test is significant at the 5% level."""
     answer, tone = _ANSWERS["better" if test.p_value <= 0.05 else "unclear"]
     question = "Does it predict better than with shuffled data?"
     few = ("It takes at least 19 permutations to reach p = 0.05.",) if len(test.null_scores) < 19 else ()
@@ -144,7 +144,7 @@ def permuted_skill(test: PermutationTest) -> Verdict:
 
 
 def estimated_skill(fit: Fit, *, converged: bool, covariates: bool) -> list[Verdict]:
-    """What leave-one-out says in the absence of cross-validation. A close fit to the training rows is no evidence."""
+    """Judge the model's skill by leave-one-out, since a close fit to the training rows is no evidence of skill."""
     if fit.digest:
         verdicts = [_untested("it needs the model's private part")]
     elif "group_deviation" in fit.posterior:
@@ -176,7 +176,7 @@ def _untested(reason: str) -> Verdict:
 
 
 def selection(selected: int, summary: str, details: list[str], earlier: list[Verdict]) -> Verdict:
-    """How many voxels or features were `selected`, with a warning if any `earlier` verdict gives one."""
+    """Say how many voxels or features were `selected`, with a warning if any `earlier` verdict gives one."""
     question = "What was selected?"
     if not selected:
         text = "This is a lack of evidence for any one place or feature, not evidence that none matters."

@@ -18,7 +18,7 @@ _DENSE_PRIOR = (
 
 
 def general_caveats(space: Space) -> tuple[Finding, ...]:
-    """The caveats that hold for any fit to such images."""
+    """Return the caveats that hold for any fit to such images."""
     element = space.geometry.noun[0]
     text = (
         f"A selected {element} helps to predict the outcome given all the others. This is an association, and no "
@@ -29,7 +29,7 @@ def general_caveats(space: Space) -> tuple[Finding, ...]:
 
 
 def settings_caveats(fit: Fit, prior: SpatialPrior | JointPrior) -> tuple[Finding, ...]:
-    """The caveats that other settings would remove, and that are therefore worth a warning."""
+    """Return the caveats that other settings would remove, and that are therefore worth a warning."""
     text = "These draws come from an approximation to the posterior, whose inclusion probabilities are not calibrated."
     found = [] if fit.markov else [Finding(text, "approximate")]
     if prior.threshold is not None and (share := float(inclusion_for(prior.threshold, prior.units))) > _DENSE:

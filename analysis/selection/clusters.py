@@ -9,14 +9,14 @@ from pyrogrove.datasets.maskers.space import Space
 
 
 def label_clusters(selected: np.ndarray, space: Space) -> np.ndarray:
-    """A map in which the clusters of voxels that touch, if only at a corner, are numbered from 1."""
+    """Return a map in which the clusters of voxels that touch, if only at a corner, are numbered from 1."""
     labels = np.zeros(selected.shape, np.int32)
     labels[selected] = 1 + components(space.geometry.neighbours(selected, corners=True), int(selected.sum()))
     return labels
 
 
 def components(pairs: Any, voxels: int) -> np.ndarray:
-    """The cluster of each of so many voxels, given the (2, pairs) that are linked."""
+    """Return the cluster of each of so many voxels, given the (2, pairs) that are linked."""
     graph = sparse.coo_array((np.ones(len(pairs[0]), bool), tuple(pairs)), shape=(voxels, voxels))
     return sparse.csgraph.connected_components(graph, directed=False)[1]
 

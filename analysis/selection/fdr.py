@@ -46,7 +46,7 @@ def select_fdr(probability: ArrayLike, fdr: float) -> np.ndarray:
 
 
 def fdp_and_power(selected: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    """A selection's false discovery proportion, which is 0 if it is empty, and its power against a known `truth`."""
+    """Return a selection's false discovery proportion, which is 0 if it is empty, and its power against `truth`."""
     return {
         "false_share": float((selected & ~truth).sum() / max(selected.sum(), 1)),
         "power": float((selected & truth).sum() / max(truth.sum(), 1)),
@@ -54,7 +54,7 @@ def fdp_and_power(selected: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 
 
 def size_ratios(labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Each region's size divided by that of the true region it overlaps most, or NaN. Both maps count from 1."""
+    """Return each region's size divided by that of the true region it overlaps most, or NaN. Both maps count from 1."""
     shared = np.zeros((labels.max() + 1, truth.max() + 1), int)
     np.add.at(shared, (labels, truth), 1)
     sizes, true_sizes = shared.sum(1), np.append(np.nan, shared.sum(0)[1:])
@@ -63,7 +63,7 @@ def size_ratios(labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def score_regions(labels: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    """The numbers of regions and of false ones, the proportion of true regions found, and the median size ratio."""
+    """Count the regions and the false ones, and give the proportion of true ones found and the median size ratio."""
     ratios = size_ratios(labels, truth)
     true = ratios[np.isfinite(ratios)]
     return {

@@ -66,7 +66,7 @@ class FeatureEvidence:
     by_chain: np.ndarray
 
     def select(self, fdr: float) -> tuple[FeatureSelection, tuple[Finding, ...]]:
-        """The selection at a Bayesian false discovery rate, and a caveat if the chains disagree about it."""
+        """Select at a Bayesian false discovery rate, and add a caveat if the chains disagree about the selection."""
         probability, root = self.by_chain.mean(0), np.sqrt(len(self.by_chain))
         mask = select_fdr(probability, fdr)
         error = float(self.by_chain[:, mask].mean(1).std(ddof=1) / root) if mask.any() else 0.0
@@ -90,7 +90,7 @@ def check_rule(rule: Rule, level: float) -> None:
 def select_above_null(
     names: tuple[str, ...], share: np.ndarray, null: np.ndarray, rule: Rule, level: float
 ) -> FeatureSelection:
-    """The rules of Bleich, Kapelner, George and Jensen (2014) for features' shares of all splits.
+    """Select features by their shares of all splits, under a rule of Bleich, Kapelner, George and Jensen (2014).
 
     `null` holds the shares under permuted outcomes, (permutations, features). "local" asks for more than the
     feature's own `level` quantile; "global_max" for that quantile of each permutation's largest share; and

@@ -71,14 +71,14 @@ class _Graph:
         return maps
 
     def seeds(self, density: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        """The highest local maxima among the `allowed` voxels."""
+        """Return the highest local maxima among the `allowed` voxels."""
         top = allowed & (density > 0)
         for one, other in (self.pairs, self.pairs[::-1]):
             top[one[density[one] < density[other]]] = False
         return np.flatnonzero(top)[np.argsort(-density[top], kind="stable")[:_SEEDS]]
 
     def flood(self, density: list[float], seed: int) -> Iterator[int]:
-        """Voxels in the order in which a region takes them in. It never enters those of negative density."""
+        """Yield voxels in the order in which a region takes them in. It never enters those of negative density."""
         waiting, met = [(0.0, seed)], {seed}
         while waiting:
             yield (voxel := heapq.heappop(waiting)[1])
@@ -89,7 +89,7 @@ class _Graph:
 
 
 def grow_regions(peaks: Peaks, pairs: np.ndarray, fdr: float, lesions: bool = False) -> list[Grown]:
-    """Regions whose claims each have a probability of at least 1 - `fdr`. The (2, pairs) are neighbours.
+    """Grow regions whose claims each have a probability of at least 1 - `fdr`. The (2, pairs) are neighbours.
 
     The level applies to each region by itself. Applied only to the regions' mean, it found 35 of 40 planted regions in
     lesion maps instead of 31, but 3 of 33 regions were then false there, and 7 of 24 in smooth images.
@@ -116,12 +116,12 @@ def grow_regions(peaks: Peaks, pairs: np.ndarray, fdr: float, lesions: bool = Fa
 
 
 def _votes(peaks: Peaks, output: int, sign: int) -> np.ndarray:
-    """How strongly each peak supports a claim. A negative value counts against it."""
+    """Return how strongly each peak supports a claim. A negative value counts against it."""
     return peaks.effect[:, output] * sign if sign else 1.0 * (peaks.height >= _STRONG)
 
 
 def _noise_floor(peaks: Peaks, unused: np.ndarray) -> np.ndarray:
-    """The mass of each draw's median peak among the `unused` ones, capped in case that is near the largest peak's.
+    """Return the median mass of each draw's `unused` peaks, capped in case that is near the largest mass.
 
     A dense map has many small peaks, and one of them often keeps its sign by chance, so a region must exceed them.
     Without this floor, 7 of 130 regions in simulated smooth images were false.
@@ -140,7 +140,7 @@ def _smallest(
     fdr: float,
     lesions: bool,
 ) -> Grown | None:
-    """The smallest region, among the voxels that are not `taken`, in which one of the `claims` reaches the level."""
+    """Find the smallest region, among the voxels not yet `taken`, in which one of the `claims` reaches the level."""
     every = [_votes(peaks, *claim) for claim in claims]
     largest = max(_LARGEST_SHARE * np.count_nonzero(peaks.voxel_sd), _ALWAYS_ALLOWED, peaks.cell)
     size, best = _FIRST_SIZE * peaks.cell, None
@@ -174,7 +174,7 @@ def _smallest(
 
 
 def _agreement(peaks: Peaks, votes: np.ndarray, order: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """For each length of `order`, the proportion of draws whose `votes` in those voxels add up to over `least`."""
+    """Return, for each prefix of `order`, the proportion of draws whose `votes` there add up to over `least`."""
     place = np.full(len(peaks.voxel_sd), -1)
     place[order] = np.arange(len(order))
     inside = np.flatnonzero((place[peaks.voxel] >= 0) & (votes != 0))
@@ -187,7 +187,7 @@ def _agreement(peaks: Peaks, votes: np.ndarray, order: np.ndarray, least: np.nda
 
 
 def _chance(peaks: Peaks, votes: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """For each length of `order`, the chance of holding a voting peak, if peaks fell in proportion to variance."""
+    """Return each prefix's chance of holding a voting peak, if peaks fell in proportion to the voxels' variance."""
     variance = np.square(peaks.voxel_sd / peaks.voxel_sd.max())
     share = (variance[order].cumsum() / variance.sum()).clip(max=1)
     return 1 - (1 - share) ** max(np.count_nonzero(votes) / peaks.draws, 1)

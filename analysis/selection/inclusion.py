@@ -48,7 +48,7 @@ class Maps(NamedTuple):
 
 
 def share_of_cluster_peak(variation: np.ndarray, pairs: np.ndarray, floor: float) -> np.ndarray:
-    """Each of (draws, voxels) divided by its cluster's peak, or 0 outside clusters. A draw's largest value is 1."""
+    """Divide each of (draws, voxels) by its cluster's peak, or give 0 outside clusters. A draw's maximum is 1."""
     above, share = variation > floor, np.zeros_like(variation)
     share[above] = variation[above] / clusters_by_draw(variation, above, pairs)[1]
     return share

@@ -59,7 +59,7 @@ class Peaks(NamedTuple):
 def find_peaks(
     model: SVNN, draws: xr.Dataset, slopes: Slopes, space: Space, voxel_sd: np.ndarray, device: torch.device
 ) -> Peaks:
-    """The peaks of at most a thousand draws, evenly spaced in each chain. A voxel that never varies has no peak."""
+    """Find the peaks of at most a thousand draws, evenly spaced in each chain. A constant voxel has no peak."""
     chains, each = draws.sizes["chain"], draws.sizes["draw"]
     every = -(-chains * each // _MOST_DRAWS)
     kept = np.arange(chains * each).reshape(chains, each)[:, ::every].ravel()
@@ -80,7 +80,7 @@ def find_peaks(
 
 
 def local_maxima(maps: np.ndarray, effects: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The first six fields of `Peaks`, from `maps` (draws, voxels), signed `effects` and the neighbouring `pairs`."""
+    """Return the first six fields of `Peaks`, from `maps` (draws, voxels), signed `effects` and neighbour `pairs`."""
     largest = maps.max(1)
     above = maps > FLOOR * largest[:, None]
     draw, voxel = np.nonzero(above)
@@ -95,7 +95,7 @@ def local_maxima(maps: np.ndarray, effects: np.ndarray, pairs: np.ndarray) -> tu
 
 
 def summits(height: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The local maximum that each node reaches by steepest ascent."""
+    """Return the local maximum that each node reaches by steepest ascent."""
     order = np.argsort(height)
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order))

@@ -180,7 +180,7 @@ class Regions(Exports):
 
 
 def _direction(region: Grown, peaks: Peaks) -> tuple[int, str]:
-    """The output that a region's sign refers to, and that sign."""
+    """Return the output that a region's sign refers to, and that sign."""
     held = np.isin(peaks.voxel, region.voxels)
     net = peaks.effect[held].sum(0) / peaks.mass[held].sum()
     if not region.sign:
@@ -191,7 +191,7 @@ def _direction(region: Grown, peaks: Peaks) -> tuple[int, str]:
 
 
 def _names(labels: np.ndarray, atlas: Atlas) -> tuple[str, str]:
-    """The commonest name among some voxels' atlas labels, and a list of all the names with their percentages."""
+    """Return the commonest name among some voxels' atlas labels, and a list of all the names with their percentages."""
     shares = pd.Series(labels).value_counts(normalize=True)
     listed = ", ".join(f"{atlas.name(label)} {max(share, 0.01):.0%}" for label, share in shares.items())
     return atlas.name(next((label for label in shares.index if label), 0)), listed

@@ -69,7 +69,7 @@ def missed_detail(
 
 
 def _residuals(fit: Fit) -> np.ndarray:
-    """The posterior mean residuals, (rows, 1 or classes), scaled so that the largest is 1."""
+    """Return the posterior mean residuals, (rows, 1 or classes), scaled so that the largest is 1."""
     fitted = fit.posterior["fitted"].mean(("chain", "draw")).to_numpy()
     if fitted.ndim == 1:
         residuals = fit.outcome.likelihood.residuals(fit.observed, fitted)[:, None]

@@ -92,7 +92,7 @@ class Selection(Exports):
         return table
 
     def _by_label(self, labels: np.ndarray) -> pd.DataFrame:
-        """A row for each of the `labels` of selected voxels. Its peak is its most probable, then strongest, voxel."""
+        """Summarise the selected voxels by label. A label's peak is its most probable, then strongest, voxel."""
         mask, geometry = self.mask, self.space.geometry
         found, group, counts = np.unique(labels[mask], return_inverse=True, return_counts=True)
         probability, effect = self.probability[mask].astype(float), self.effect[mask].astype(float)
