@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from matplotlib.colors import BoundaryNorm, ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from nibabel import Nifti1Image
-from nilearn import datasets
+from nilearn.datasets import load_mni152_template
 
 from pyrogrove.analysis.plots.canvas import NotebookFigure, plain
 from pyrogrove.analysis.plots.maps import picture_of, plot_maps
@@ -31,11 +30,6 @@ _FINEST_MM = 0.45  # a mouse's brain lies within the template too, but in smalle
 _REGION_COLOURS = ("#009e73", "#e6c700", "#cc29a0", "#000000", "#00c5d4", "#8c510a", "#7b4fd6", "#7fbf00")
 
 
-@cache
-def _template() -> Nifti1Image:
-    return datasets.load_mni152_template(resolution=1)
-
-
 def _is_auto(background: Any) -> bool:
     return isinstance(background, str) and background == "auto"
 
@@ -47,14 +41,14 @@ def on_template(space: Space, background: Any) -> bool:
         and picture_of(space).on_background
         and space.frame.code not in _NOT_MNI
         and min(space.spacing) >= _FINEST_MM
-        and _share_inside(space.first_layer, _template()) >= _IN_TEMPLATE
+        and _share_inside(space.first_layer, load_mni152_template(resolution=1)) >= _IN_TEMPLATE
     )
 
 
 def anatomy(space: Space, background: Any) -> Nifti1Image:
     """Return the image to draw on. None, or "auto" for images outside the template, gives the mask."""
     if on_template(space, background):
-        return _template()
+        return load_mni152_template(resolution=1)
     if space.affine is None:
         raise ValueError("`background` is for volumes. Surfaces are drawn on their own mesh.")
     if background is None or _is_auto(background):

@@ -12,7 +12,6 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
-from pyrogrove.datasets.maskers.profiles import ProfileMasker
 from pyrogrove.datasets.maskers.space import Space
 
 TRUTH, OUTSIDE = "#00a050", "#d9d9d9"
@@ -81,7 +80,7 @@ def by_measure(panel: Panel) -> list[Panel]:
     panels = []
     for at, values in enumerate(numbers):
         title = f"{panel.title}: measure {at}"
-        space = Space(panel.space.mask[at], own_geometry=ProfileMasker(values.shape))
+        space = Space(panel.space.mask[at])
         panels.append(Panel(title, values, colour_scale(values), space, panel.truth[at], panel.focus[at]))
     return panels
 

@@ -17,11 +17,11 @@ from sklearn.utils import gen_batches
 from pyrogrove.utils.memory import cache_folder
 from pyrogrove.utils.writing import atomic
 
-#: Nodes lie as close as keeps one part, and all together, within these counts. A part keeps half as many functions.
+#: The most nodes of one part, and of all parts together. A part keeps half as many eigenfunctions as it has nodes.
 MOST_NODES_A_PART, MOST_NODES = 1600, 4400
 _CORNERS = 7  # the nodes that a vertex lies between
-_REACH = 3.0  # within which they are sought, in the greatest distance from a vertex to its nearest node
-_VERSION = b"1"  # of the cached files
+_REACH = 3.0  # they are sought within this many times the greatest distance from a vertex to its nearest node
+_VERSION = b"1"  # raise it to make the cached files obsolete
 
 
 class Operator(NamedTuple):

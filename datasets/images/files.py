@@ -29,6 +29,7 @@ _CHUNK = 2**16
 
 #: How FreeSurfer's files begin: those of thickness and the like, and meshes of triangles or quadrangles.
 MORPHOMETRY, MESHES = b"\xff\xff\xff", (b"\xff\xff\xfe", b"\xff\xff\xfd")
+A_MESH = "is a mesh, and holds no values on its vertices. Give it as `mesh`."
 _GZIP = b"\x1f\x8b\x08"
 _POINTERS = (b"version https://git-lfs", b"/annex/objects/")
 #: Gzipped images that nibabel does not know by their names. MRIcron saves drawn lesions as .voi.
@@ -45,25 +46,18 @@ def is_image(item: object) -> bool:
 
 @dataclass(frozen=True)
 class ImageFile:
-    """`count` volumes on one grid, not yet read. `name` is what errors call it.
-
-    `compressed` are those of its files whose checksum reading the volumes would not reach.
-    """
+    """A nibabel `image` of `count` volumes on one grid, which are not yet read. `name` is what errors call it."""
 
     name: str
-    data: Any
+    image: Any
     grid: Grid
     count: int
     header: Header
-    compressed: tuple[str, ...] = ()
 
     def volumes(self) -> Iterator[np.ndarray]:
         """Yield each 3-D volume in turn, with its scale factor applied."""
         series = self.header.series
-        with naming(self.name), _streamed(self.data) as data:
-            for path in self.compressed:
-                with ImageOpener(path) as file:
-                    _read_to_end(file)
+        with naming(self.name), _verified(self.image) as data:
             for index in np.ndindex(*(data.shape[axis] for axis in series)):
                 at = dict(zip(series, index, strict=True))
                 volume = data[tuple(at.get(axis, slice(None)) for axis in range(len(data.shape)))]
@@ -81,8 +75,9 @@ class ImageFile:
     @property
     def step(self) -> float:
         """The distance between the values that the file's scaled integers can hold, or 0 if it stores none."""
-        scaled = isinstance(self.data, ArrayProxy) and self.data.dtype.kind in "iu" and self.data.slope != 1
-        return abs(float(self.data.slope)) if scaled else 0.0
+        data = self.image.dataobj
+        scaled = isinstance(data, ArrayProxy) and data.dtype.kind in "iu" and data.slope != 1
+        return abs(float(data.slope)) if scaled else 0.0
 
 
 def open_image(item: Any, fallback_name: str) -> ImageFile:
@@ -99,14 +94,14 @@ def open_image(item: Any, fallback_name: str) -> ImageFile:
             raise Refusal(f"holds {dtype} values; expected one real number a voxel.")
         shape = tuple(map(int, data.shape))
         check_length(image, math.prod(shape) * dtype.itemsize)
-    space = header.space_of(shape)
+    space = (*(length for axis, length in enumerate(shape) if axis not in header.series), 1, 1)[:3]
     if nibabel.is_proxy(data) and (needed := 8 * math.prod(space)) > available_memory():
         raise MemoryError(
             f"One volume of {name}, of shape {space}, needs {needed / 1e9:.3g} GB, more than the free "
             "memory. Check its header, or store it at a coarser resolution."
         )
     grid, count = Grid(space, header.affine, header.frame), math.prod(shape) // math.prod(space)
-    return ImageFile(name, data, grid, count, header, _unverified(image))
+    return ImageFile(name, image, grid, count, header)
 
 
 def open_images(X: Any) -> list[ImageFile]:
@@ -132,21 +127,6 @@ def _path(data: Any) -> Path | None:
     return Path(source) if isinstance(source, str | os.PathLike) else None
 
 
-def _streams(data: Any) -> bool:
-    return type(data) is ArrayProxy and _path(data) is not None
-
-
-def _unverified(image: Any) -> tuple[str, ...]:
-    """Return the image's compressed files whose checksum reading the volumes would not reach."""
-    if not nibabel.is_proxy(data := image.dataobj):
-        return ()
-    paths = {Path(holder.filename) for holder in image.file_map.values() if holder.filename}
-    paths -= {_path(data)} if _streams(data) else set()
-    return tuple(
-        str(path) for path in paths if path.suffix.lower() in _MOST_BYTES_PER_BYTE and path.is_file()
-    )
-
-
 def check_length(image: Any, size: int) -> None:
     """Refuse a file that cannot hold the `size` bytes that its header claims."""
     if (path := _path(image.dataobj)) is None:
@@ -162,9 +142,19 @@ def check_length(image: Any, size: int) -> None:
 
 
 @contextmanager
-def _streamed(data: Any) -> Iterator[Any]:
-    """Keep a file open across its volumes, since a compressed one would restart for each."""
-    if not _streams(data):
+def _verified(image: Any) -> Iterator[Any]:
+    """Yield an image's data, and verify the checksum of each of its compressed files.
+
+    The file of voxels stays open across its volumes where that is possible, so that it is unpacked only once.
+    """
+    data = image.dataobj
+    streamed = _path(data) if type(data) is ArrayProxy else None
+    paths = {Path(holder.filename) for holder in image.file_map.values() if holder.filename}
+    for path in paths - {streamed}:
+        if nibabel.is_proxy(data) and path.suffix.lower() in _MOST_BYTES_PER_BYTE and path.is_file():
+            with ImageOpener(path) as file:
+                _read_to_end(file)
+    if streamed is None:
         yield data
         return
     with ImageOpener(data.file_like) as file:
@@ -218,10 +208,6 @@ def ending(path: Path) -> str:
     return Path(name.stem).suffix if name.suffix in (".gz", ".bz2", ".zst") else name.suffix
 
 
-def a_mesh() -> Refusal:
-    return Refusal("is a mesh, and holds no values on its vertices. Give it as `mesh`.")
-
-
 def load_image(path: Path) -> Any:
     """Open a file with nibabel, without reading its voxels. A sound file of another kind is refused by name."""
     start, gzipped, name = contents(path, 32), is_gzipped(path), path.name.lower()
@@ -237,7 +223,7 @@ def load_image(path: Path) -> Any:
         if start.startswith(MORPHOMETRY):
             raise on_a_surface()
         if start.startswith(MESHES):
-            raise a_mesh()
+            raise Refusal(A_MESH)
         raise Refusal(
             "is not an image in a format that can be read, by its name. Convert a volume to NIfTI (.nii.gz), and "
             "values on a surface to GIFTI (.gii)."

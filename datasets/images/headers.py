@@ -35,6 +35,7 @@ _LONGEST_LINE = 1000  # voxels; a longer line is the vertices of some other mesh
 _VOXEL_MM, _FARTHEST_MM = (1e-6, 1e4), 1e7
 _FLATTEST = 1e-2  # a voxel's volume over the product of its edges
 _NO_PLACE = Frame(0, 0, oriented=False)
+_NO_AFFINE = "has no usable affine, so its voxels have no position. Repair its header."
 
 
 class Refusal(ValueError):
@@ -69,9 +70,6 @@ class Header:
     def millimetres(self) -> float:
         """The millimetres in one `unit`. A unit that is not stated counts as a millimetre."""
         return _MILLIMETRES.get(self.unit, 1.0)
-
-    def space_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (*(length for axis, length in enumerate(shape) if axis not in self.series), 1, 1)[:3]
 
 
 def read_header(image: Any) -> Header:
@@ -133,12 +131,8 @@ def _usable(affine: Any) -> bool:
 
 def _checked(affine: Any) -> np.ndarray:
     if not _usable(affine):
-        raise _no_affine()
+        raise Refusal(_NO_AFFINE)
     return np.array(affine, float)
-
-
-def _no_affine() -> Refusal:
-    return Refusal("has no usable affine, so its voxels have no position. Repair its header.")
 
 
 def _as_written(image: Any, dtype: np.dtype) -> Any:
@@ -176,10 +170,10 @@ def _nifti(image: Any, header: Header) -> Header:
     if not sform:
         sizes = _written_sizes(image)
         if not sizes.all() or (code and (sizes < 0).any()):
-            raise _no_affine()
+            raise Refusal(_NO_AFFINE)
         return replace(header, frame=Frame(0, code, oriented=bool(code)))
     qform = None
-    with suppress(ValueError, HeaderDataError):  # a spoilt qform does no harm beside an sform
+    with suppress(ValueError, HeaderDataError):  # a damaged qform does no harm beside an sform
         qform = fields.get_qform(coded=True)[0]
     if qform is None or not _usable(qform):
         return replace(header, frame=Frame(sform, 0))
@@ -198,7 +192,7 @@ def _analyze(image: Any, header: Header) -> Header:
     if not np.allclose(header.affine, fields.get_best_affine()):
         return header
     if not _written_sizes(image).all():
-        raise _no_affine()
+        raise Refusal(_NO_AFFINE)
     placed = "origin" in image.header and image.header["origin"][:3].any()
     frame = Frame(oriented=False) if placed else _NO_PLACE
     return replace(header, frame=frame, unit=_unit(image.header["vox_units"].item()))

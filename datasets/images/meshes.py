@@ -79,10 +79,9 @@ def _parts(item: Any, side: str | None) -> list[Mesh]:
     with naming(name):
         if is_image(item):
             item, stated, kind = _read(item, name)
-        coordinates, faces = _checked(*item)
-    side = check_side(name, stated, side) or UNSIDED
-    mesh = Mesh((side,), (len(coordinates),), coordinates, faces, np.ones(len(coordinates), bool))
-    parts = _hemispheres(mesh) if side == UNSIDED else [mesh]
+        mesh = _checked(*item)
+    side = check_side(name, stated, side)
+    parts = [replace(mesh, sides=(side,))] if side else _hemispheres(mesh)
     if any(_has_lost_shape(part, kind) for part in parts):
         raise ValueError(
             f"{name} is a sphere, or an inflated or flattened surface, so its millimetres are not the cortex's. Give "
@@ -122,7 +121,7 @@ def _read(item: Any, name: str) -> tuple[Any, str | None, str]:
     return arrays, side_of(item, name), " ".join([path.name, *kinds])
 
 
-def _checked(coordinates: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _checked(coordinates: np.ndarray, faces: np.ndarray, side: str = UNSIDED) -> Mesh:
     in_threes = coordinates.shape[1:] == faces.shape[1:] == (3,)
     if not in_threes or faces.dtype.kind not in "iu" or len(coordinates) < 3:
         raise Refusal(
@@ -135,7 +134,8 @@ def _checked(coordinates: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np
         )
     if not np.isfinite(coordinates).all() or not np.ptp(coordinates, axis=0).any():
         raise Refusal("has coordinates that are not finite, or are all the same.")
-    return coordinates.astype(np.float32), faces.astype(np.int32)
+    cortex = np.ones(len(coordinates), bool)
+    return Mesh((side,), (len(cortex),), coordinates.astype(np.float32), faces.astype(np.int32), cortex)
 
 
 @cache
@@ -146,8 +146,7 @@ def _template() -> Mesh:
     surfaces, parts = load_fsaverage(TEMPLATE), []
     for side in SIDES:
         white, pial, inflated = (surfaces[name].parts[side] for name in ("white_matter", "pial", "inflated"))
-        middle, faces = _checked((white.coordinates + pial.coordinates) / 2, pial.faces)
-        part = Mesh((side,), (len(middle),), middle, faces, np.ones(len(middle), bool))
+        part = _checked((white.coordinates + pial.coordinates) / 2, pial.faces, side)
         unfolded = inflated.coordinates.astype(np.float32)
         parts.append(replace(part, cortex=~medial_wall(part), inflated=unfolded))
     return Mesh.joined(parts)

@@ -16,8 +16,8 @@ from nilearn.surface import SurfaceImage
 from pyrogrove.datasets.geometry.grayordinates import CORTICES, Grayordinates
 from pyrogrove.datasets.images import freesurfer_files
 from pyrogrove.datasets.images.files import (
+    A_MESH,
     MORPHOMETRY,
-    a_mesh,
     check_length,
     contents,
     ending,
@@ -199,9 +199,8 @@ def _read(source: Any, name: str) -> SurfaceFile:
         raise Refusal(f"is a volume of the shape {shape}, and not values on a surface.")
     values = np.asarray(source.dataobj).reshape(int(np.prod(shape[:3])), -1, order="F").T
     mgh = "mgz" if name.endswith("z") else "mgh"
-    return SurfaceFile(
-        name, mgh if isinstance(source, nibabel.MGHImage) else "nifti", values, side_in_name(name)
-    )
+    kind = mgh if isinstance(source, nibabel.MGHImage) else "nifti"
+    return SurfaceFile(name, kind, values, side_in_name(name))
 
 
 def _read_freesurfer(path: Path, name: str) -> SurfaceFile | None:
@@ -223,7 +222,7 @@ def _from_gifti(image: gifti.GiftiImage, name: str) -> SurfaceFile:
     arrays = [x for x in image.darrays if x.intent not in (*_GEOMETRY, _NODE_INDEX)]
     arrays = [x for x in arrays if x.intent not in _COMPONENTS or x.data.squeeze().ndim == 1]
     if not arrays and any(x.intent in _GEOMETRY for x in image.darrays):
-        raise a_mesh()
+        raise Refusal(A_MESH)
     if not arrays:
         raise Refusal("does not hold one number a vertex. Vectors, tensors and colours cannot be used.")
     if len({len(np.atleast_1d(x.data.squeeze())) for x in arrays}) > 1:

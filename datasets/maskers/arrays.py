@@ -33,9 +33,6 @@ class ArrayMasker(Masker):
     def holds_curves(self, shapes: list[tuple[int, ...]]) -> bool:
         return len(shapes) > 1 and len(shapes[0]) == 1
 
-    def space_fields(self) -> dict[str, Any]:
-        return {}
-
     @property
     def spacing(self) -> tuple[float, ...]:
         """The distance between neighbours along each axis."""

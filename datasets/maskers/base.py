@@ -122,10 +122,6 @@ class Masker(ABC):
         """Return whether a subject's images, of these shapes, are several curves, of which some may be missing."""
         return False
 
-    def space_fields(self) -> dict[str, Any]:
-        """Return the fields of a `Space` from which `Space.geometry` gives this masker back."""
-        return {"own_geometry": self}
-
     def atlas_labels(self, atlas: Atlas, mask: np.ndarray) -> np.ndarray:
         """Return the labels of an atlas in the maps' shape."""
         if atlas.files:

@@ -34,11 +34,9 @@ def choose_masker(X: Any, settings: Settings) -> tuple[Masker, dict[str, Source]
     sources = {first_name: first}
     for name, images in others:
         try:
-            own = (
-                images
-                if isinstance(images, ImageStack)
-                else masker.open_beside(as_items(images), first, settings)
-            )
+            own = as_items(images)
+            if not isinstance(own, ImageStack):
+                own = masker.open_beside(own, first, settings)
             if not own.grid.matches(first.grid) or (own.grid.affine is None) != (first.grid.affine is None):
                 raise ValueError(f"They are of another shape or kind ({own.grid}, against {first.grid}).")
         except ValueError as error:

@@ -44,7 +44,7 @@ class Mask:
 
 
 def on_grid(core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `Morphology` of a grid."""
+    """Return a region of a grid eroded by one voxel, and the region dilated by two."""
     cube = np.ones((3,) * core.ndim, bool)
     return ndimage.binary_erosion(core), ndimage.binary_dilation(core, cube, iterations=2)
 

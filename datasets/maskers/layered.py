@@ -10,7 +10,7 @@ from pyrogrove.datasets.images.atlases import Atlas
 from pyrogrove.datasets.maskers import messages
 from pyrogrove.datasets.maskers.base import Masker
 from pyrogrove.datasets.maskers.sources import in_blocks
-from pyrogrove.datasets.maskers.space import Space
+from pyrogrove.datasets.maskers.space import Space, with_columns
 from pyrogrove.utils.memory import allocate
 
 
@@ -32,12 +32,12 @@ class LayeredMasker:
         return np.stack([self.base.atlas_labels(atlas, own) for own in mask])
 
     def neighbours(self, mask: np.ndarray, *, corners: bool = False) -> np.ndarray:
-        pairs = [self.base.neighbours(own, corners=corners) + span.start for own, span in _split(mask)]
+        pairs = [self.base.neighbours(own, corners=corners) + span.start for own, span in with_columns(mask)]
         return np.hstack(pairs)
 
     def distances(self, mask: np.ndarray, voxel: int) -> np.ndarray:
         found = np.full(int(mask.sum()), np.inf)
-        for own, span in _split(mask):
+        for own, span in with_columns(mask):
             if span.start <= voxel < span.stop:
                 found[span] = self.base.distances(own, voxel - span.start)
         return found
@@ -48,7 +48,7 @@ class LayeredMasker:
         return {"image": images} | {name: np.concatenate([own[name] for own in each]) for name in each[0]}
 
     def sizes(self, mask: np.ndarray, groups: np.ndarray, count: int) -> dict[str, np.ndarray]:
-        each = [self.base.sizes(own, groups[span], count) for own, span in _split(mask)]
+        each = [self.base.sizes(own, groups[span], count) for own, span in with_columns(mask)]
         return {name: np.sum([own[name] for own in each], axis=0) for name in each[0]}
 
     def overfills(self, mask: np.ndarray) -> bool:
@@ -94,33 +94,20 @@ class LayeredSpace(Space):
     def layers(self) -> dict[str, Space]:
         joined = Space(**{x.name: getattr(self, x.name) for x in fields(Space)})
         layers = {}
-        for name, (mask, span), sparse in zip(self.names, _split(self.mask), self.lesions, strict=True):
+        for name, (mask, span), sparse in zip(self.names, with_columns(self.mask), self.lesions, strict=True):
             means = None if self.means is None else self.means[span]
             layers[name] = replace(joined, mask=mask, notes=(), means=means, sparse=sparse)
         return layers
 
     @property
-    def spans(self) -> list[slice]:
-        return [span for _, span in _split(self.mask)]
-
-    @property
     def voxel_units(self) -> np.ndarray | float:
         return self.scales[self.voxel_layers]
-
-    def by_layer(self, array: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(zip(self.names, array, strict=True))
 
     def join(self, matrices: list[np.ndarray], by_voxel: bool = True) -> np.ndarray:
         voxels = allocate(len(matrices[0]), int(self.mask.sum()), by_voxel=by_voxel)
         for span, scale in zip(self.spans, self.scales, strict=True):
             np.divide(matrices.pop(0), scale, out=voxels[:, span], casting="same_kind")
         return voxels
-
-
-def _split(mask: np.ndarray) -> list[tuple[np.ndarray, slice]]:
-    """Return each image's own mask, and its columns in the joined matrix."""
-    ends = np.cumsum([0, *map(np.count_nonzero, mask)]).tolist()
-    return list(zip(mask, map(slice, ends[:-1], ends[1:]), strict=True))
 
 
 def _typical_sd(name: str, voxels: np.ndarray) -> float:

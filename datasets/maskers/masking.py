@@ -1,7 +1,7 @@
 """The automatic mask: the voxels that the training images inform."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -79,7 +79,7 @@ def fewest_lesioned(images: int) -> int:
 
 
 def automatic_mask(
-    tally: Tally, masker: Masker, name: Callable[[int], str], *, fills_gaps: bool
+    tally: Tally, masker: Masker, names: list[str], *, fills_gaps: bool
 ) -> tuple[np.ndarray, list[Finding]]:
     """Return the flat mask of informative voxels, and a note on each kind of voxel that it leaves out.
 
@@ -102,7 +102,7 @@ def automatic_mask(
         keep &= ~found
     if not keep.any() and tally.mostly_missing.any():
         raise ValueError(
-            f"No voxel is left to fit: most or all are NaN or infinite in {name(int(np.argmin(tally.present)))}. "
+            f"No voxel is left to fit: most or all are NaN or infinite in {names[np.argmin(tally.present)]}. "
             "Replace that image, or leave it out."
         )
     if not keep.any():

@@ -40,9 +40,6 @@ class PointMasker(Masker):
             raise ValueError(f"Row {np.argwhere(~np.isfinite(points))[0, 0]} of `coordinates` is not finite.")
         return masker, source
 
-    def space_fields(self) -> dict[str, Any]:
-        return {"coordinates": self.coordinates}
-
     def positions(self) -> np.ndarray:
         return self.coordinates
 

@@ -31,9 +31,6 @@ class ProfileMasker(ArrayMasker):
     def holds_curves(self, shapes: list[tuple[int, ...]]) -> bool:
         return True
 
-    def space_fields(self) -> dict[str, Any]:
-        return {"own_geometry": self}
-
     def positions(self) -> np.ndarray:
         return super().positions()[:, -1:]
 

@@ -15,7 +15,7 @@ from pyrogrove.datasets.maskers.choice import choose_masker
 from pyrogrove.datasets.maskers.layered import LayeredSpace
 from pyrogrove.datasets.maskers.masking import Tally, automatic_mask, survey
 from pyrogrove.datasets.maskers.sources import ImageStack, Source, as_items, in_blocks
-from pyrogrove.datasets.maskers.space import Space
+from pyrogrove.datasets.maskers.space import Space, space_of
 from pyrogrove.utils.findings import Finding
 from pyrogrove.utils.memory import allocate
 
@@ -100,7 +100,7 @@ def _learn(
         means, missing = tally.means, int(tally.missing.sum())
     else:
         tally, blocks = survey(source)
-        keep, left_out = automatic_mask(tally, masker, source.name, fills_gaps=curves)
+        keep, left_out = automatic_mask(tally, masker, source.names, fills_gaps=curves)
         notes += left_out
         inside = keep.reshape(source.grid.shape)
         voxels = source.gather(inside, blocks, by_voxel)
@@ -113,9 +113,9 @@ def _learn(
     if curves:  # a subject who lacks this image altogether has other curves, and so is not odd
         held = np.array(tally.present) > 0
         blank, mostly_missing = blank & held, mostly_missing & held
-    space = Space(
+    space = space_of(
+        masker,
         inside,
-        **masker.space_fields(),
         notes=tuple(notes),
         means=means if imputes else None,
         resampled=settings.voxel_mm is not None,
@@ -145,32 +145,28 @@ def read_images(X: Any, space: Space) -> np.ndarray:
 
 def read_new_images(X: Any, space: Space) -> NewImages:
     """Read new images as the training images were read."""
-    each = [_read_one(named_images(X)[name], layer) for name, layer in space.layers.items()]
+    matrices, sums, spans = [], [], space.spans
     gaps: dict[int, np.ndarray] = {}
-    spans = space.spans
-    for own, span in zip(each, spans, strict=True):
-        for row in list(own.gaps):
-            gaps.setdefault(row, np.zeros(spans[-1].stop, bool))[span] = own.gaps.pop(row)
+    for (name, layer), span in zip(space.layers.items(), spans, strict=True):
+        source = new_source(named_images(X)[name], layer)
+        totals: list[float] = []
+        voxels = source.gather(layer.mask, None if layer.mask_given else _summed(source, totals))
+        for rows in in_blocks(*voxels.shape) if layer.means is not None else ():
+            missing = ~np.isfinite(voxels[rows])
+            for row in np.flatnonzero(missing.any(1)).tolist():
+                gaps.setdefault(rows.start + row, np.zeros(spans[-1].stop, bool))[span] = missing[row]
+        matrices.append(_complete(voxels, source, layer.means))
+        sums.append(totals or matrices[-1].sum(1, dtype=float))
     if space.geometry.holds_curves([layer.mask.shape for layer in space.layers.values()]):
         _refuse_empty([row for row, missing in gaps.items() if missing.all()])
-    return NewImages(space.join([x.voxels for x in each]), gaps, np.vstack([x.sums for x in each]))
+    return NewImages(space.join(matrices), gaps, np.array(sums))
 
 
-def _read_one(X: Any, space: Space) -> NewImages:
-    source, sums = new_source(X, space), []
-
-    def summed() -> Iterator[np.ndarray]:
-        for block in source.blocks():
-            sums.extend(block.sum(1, float, where=np.isfinite(block)))
-            yield block
-
-    voxels = source.gather(space.mask, None if space.mask_given else summed())
-    gaps: dict[int, np.ndarray] = {}
-    for rows in in_blocks(*voxels.shape) if space.means is not None else ():
-        missing = ~np.isfinite(voxels[rows])
-        gaps |= {rows.start + row: missing[row] for row in np.flatnonzero(missing.any(1)).tolist()}
-    voxels = _complete(voxels, source, space.means)
-    return NewImages(voxels, gaps, np.array([sums or voxels.sum(1, dtype=float)]))
+def _summed(source: Source, sums: list[float]) -> Iterator[np.ndarray]:
+    """Yield the source's blocks, and on the way add the sum of each whole image to `sums`."""
+    for block in source.blocks():
+        sums.extend(block.sum(1, float, where=np.isfinite(block)))
+        yield block
 
 
 def new_source(X: Any, space: Space) -> Source:
@@ -198,7 +194,7 @@ def _complete(voxels: np.ndarray, source: Source, means: np.ndarray | None) -> n
             row = int(np.argmin(finite.all(1)))
             raise ValueError(
                 f"There are {(~finite[row]).sum():,} NaN or infinite voxels inside the mask in "
-                f"{source.name(rows.start + row)}. Fit with `impute=True` to use their training means, or with a "
+                f"{source.names[rows.start + row]}. Fit with `impute=True` to use their training means, or with a "
                 "mask that leaves them out."
             )
         users = source.as_matrix()

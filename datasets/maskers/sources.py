@@ -24,18 +24,18 @@ def in_blocks(rows: int, width: int) -> Iterator[slice]:
 
 
 class Source(ABC):
-    """Images on `grid`. `native` is the first one's grid before any resampling, and `notes` are about the headers."""
+    """Images on `grid`, which errors call by their `names`.
+
+    `native` is the first image's grid before any resampling, and `notes` are about the headers.
+    """
 
     grid: Grid
     native: Grid
+    names: list[str]
     notes: tuple[Finding, ...] = ()
 
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def name(self, row: int) -> str:
-        """Return what an error calls one image."""
+    def __len__(self) -> int:
+        return len(self.names)
 
     @abstractmethod
     def blocks(self) -> Iterator[np.ndarray]:
@@ -117,6 +117,7 @@ class Arrays(Source):
                 "`voxel_mm` needs images with an affine; plain arrays have no size in millimetres."
             )
         self.rows = rows
+        self.names = [f"image {row}" for row in range(len(rows))]
         self.grid = self.native = Grid(np.shape(rows[0]))
         for index, row in enumerate(rows if isinstance(rows, list) else ()):
             if np.shape(row) != self.grid.shape:
@@ -128,12 +129,6 @@ class Arrays(Source):
                 f"X has the shape {(len(rows), *self.grid.shape)}; expected (n, *shape), with one to three "
                 "spatial axes. For one image, pass X[None]."
             )
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def name(self, row: int) -> str:
-        return f"image {row}"
 
     def blocks(self) -> Iterator[np.ndarray]:
         for span in in_blocks(len(self), self.grid.size):
@@ -155,16 +150,12 @@ class ImageStack(Source):
     """
 
     def __init__(
-        self, masker: Any, source: Source, keep: np.ndarray, values: np.ndarray, background: Any = np.nan
+        self, masker: Any, source: Source, keep: np.ndarray, blocks: Any = None, background: Any = np.nan
     ) -> None:
         self.masker, self.grid, self.native, self.notes = masker, source.grid, source.native, source.notes
-        self.columns, self.values = np.flatnonzero(keep), values
+        self.columns, self.values = np.flatnonzero(keep), source.gather(keep, blocks, by_voxel=False)
         self.background = np.full(self.grid.size, background, np.float32)
-        self.names = tuple(map(source.name, range(len(source))))
-        self.rows = np.arange(len(source))
-
-    def __len__(self) -> int:
-        return len(self.rows)
+        self.names, self.rows = source.names, np.arange(len(source))
 
     @property
     def nbytes(self) -> int:
@@ -173,10 +164,11 @@ class ImageStack(Source):
     def __getitem__(self, rows: np.ndarray | slice) -> "ImageStack":
         some = copy.copy(self)
         some.rows = self.rows[rows]
+        some.names = np.array(self.names, object)[rows].tolist()
         return some
 
     def name(self, row: int) -> str:
-        return self.names[self.rows[row]]
+        return self.names[row]
 
     def blocks(self) -> Iterator[np.ndarray]:
         for span in in_blocks(len(self), self.grid.size):

@@ -125,7 +125,7 @@ class Space:
     @property
     def spans(self) -> list[slice]:
         """Internal: the columns of each of the `layers`."""
-        return [slice(0, int(self.mask.sum()))]
+        return [span for _, span in with_columns(self.mask.reshape(len(self.layers), -1))]
 
     @property
     def voxel_layers(self) -> np.ndarray:
@@ -139,7 +139,7 @@ class Space:
 
     def by_layer(self, array: np.ndarray) -> dict[str, np.ndarray]:
         """Internal: split a map as the `layers` are split."""
-        return {"": array}
+        return dict(zip(self.layers, array if self.image_names else [array], strict=True))
 
     def join(self, matrices: list[np.ndarray], by_voxel: bool = True) -> np.ndarray:
         """Internal: set the layers' matrices side by side in `voxel_units`. It empties the list to free memory."""
@@ -266,6 +266,22 @@ class Space:
         if array.shape != self.mask.shape:
             raise ValueError(f"Expected an array of shape {self.mask.shape}; got {array.shape}.")
         return array
+
+
+def space_of(masker: Masker, mask: np.ndarray, **fields: Any) -> Space:
+    """Return a space, with these further `fields`, whose `geometry` gives the masker back."""
+    if isinstance(masker, VolumeMasker):
+        fields |= {"affine": masker.affine, "frame": masker.frame}
+    if isinstance(masker, PointMasker):
+        fields["coordinates"] = masker.coordinates
+    described = type(masker) in (ArrayMasker, PointMasker, VolumeMasker)
+    return Space(mask, own_geometry=None if described else masker, **fields)
+
+
+def with_columns(masks: np.ndarray) -> list[tuple[np.ndarray, slice]]:
+    """Pair the mask of each of a subject's images with its columns in the joined matrix."""
+    ends = np.cumsum([0, *map(np.count_nonzero, masks)]).tolist()
+    return list(zip(masks, map(slice, ends[:-1], ends[1:]), strict=True))
 
 
 def map_name(stem: str, image: str) -> str:

@@ -13,7 +13,7 @@ from pyrogrove.datasets.maskers.masking import Tally, survey
 from pyrogrove.datasets.maskers.profiles import ProfileMasker
 from pyrogrove.datasets.maskers.reading import fills_curves, new_source
 from pyrogrove.datasets.maskers.sources import Arrays, ImageStack, Source
-from pyrogrove.datasets.maskers.space import Space, map_name
+from pyrogrove.datasets.maskers.space import Space, map_name, space_of
 from pyrogrove.utils.memory import allocate
 
 #: Each kind of stack has a length and `nbytes`, and an estimator takes any of them as X.
@@ -32,7 +32,7 @@ def stack_images(X: Any, *, mask: Any = None, voxel_mm: float | None = None, mes
         if mask is None:
             return _stack_varying(masker, source, *survey(source))
         inside, _ = masker.place_mask(masker.open_mask(mask), source)
-        return ImageStack(masker, source, inside, source.gather(inside, by_voxel=False))
+        return ImageStack(masker, source, inside)
 
     return from_named_images({name: stacked(source) for name, source in sources.items()})
 
@@ -45,7 +45,7 @@ def stack_new_images(X: Any, space: Space, *, whole: bool = False) -> Stack:
         if isinstance(source, Arrays):
             return np.asanyarray(source.rows)
         if layer.mask_given or not whole:
-            return ImageStack(masker, source, layer.mask, source.gather(layer.mask))
+            return ImageStack(masker, source, layer.mask)
         # There is no survey: a new image is judged by the model's mask, and not by the images beside it.
         tally = Tally(source.grid.size)
         return _stack_varying(masker, source, tally, source.scan(tally.add))
@@ -57,7 +57,7 @@ def _stack_varying(masker: Masker, source: Source, tally: Tally, blocks: Any) ->
     """Store only the voxels that differ between the images."""
     keep = (tally.low < tally.high) | ((tally.missing > 0) & (tally.missing < len(source)))
     background = np.where(tally.missing > 0, np.nan, tally.low)
-    return ImageStack(masker, source, keep, source.gather(keep, blocks, by_voxel=False), background)
+    return ImageStack(masker, source, keep, blocks, background)
 
 
 def take_images(stack: Stack, rows: np.ndarray) -> Stack:
@@ -99,7 +99,7 @@ def lesion_volumes(sums: np.ndarray, space: Space, layer: int) -> np.ndarray:
 def whole_space(stack: Stack) -> Space:
     """Return the space of every voxel of the images' grid."""
     masker, sources = choose_masker(stack, Settings(profiles=False))
-    return Space(np.ones(next(iter(sources.values())).grid.shape, bool), **masker.space_fields())
+    return space_of(masker, np.ones(next(iter(sources.values())).grid.shape, bool))
 
 
 def mask_contents(stack: Stack, mask: Any) -> Any:

@@ -92,12 +92,12 @@ class SurfaceMasker(Masker):
 
     def open_new(self, X: Any, grid: Grid, *, resample: bool, training: bool = False) -> Source:
         items, first = _open_first(X)
-        return (
-            SurfaceFiles(self, items, first, series=items is not X, training=training) if first else Arrays(X)
-        )
+        if not first:
+            return Arrays(X)
+        return SurfaceFiles(self, items, first, series=items is not X, training=training)
 
     def open_mask(self, mask: Any) -> Mask:
-        """Of a file of labels, the regions are inside, and labels such as the medial wall's are not."""
+        """If the mask is a file of labels, its regions are inside, and labels such as the medial wall are outside."""
         if is_image(mask) or is_surface(mask):
             files = open_surface(mask, "the mask")
             name = files[0].name
@@ -315,15 +315,13 @@ class SurfaceFiles(Source):
 
     def __post_init__(self) -> None:
         self.grid = self.native = Grid(self.masker.vertices.shape)
-
-    def __len__(self) -> int:
-        return len(self.first[0].values) if self.series else len(self.items)
-
-    def name(self, row: int) -> str:
-        if len(self) > len(self.items):
-            return f"map {row} of {self.first[0].name}"
-        item = next(iter(by_side(self.items[row]).values()))
-        return os.fspath(item) if isinstance(item, str | os.PathLike) else f"image {row}"
+        firsts = [next(iter(by_side(item).values())) for item in self.items]
+        self.names = [
+            os.fspath(item) if isinstance(item, str | os.PathLike) else f"image {row}"
+            for row, item in enumerate(firsts)
+        ]
+        if self.series and (maps := len(self.first[0].values)) > 1:
+            self.names = [f"map {row} of {self.first[0].name}" for row in range(maps)]
 
     def blocks(self) -> Iterator[np.ndarray]:
         sides = self.masker.mesh.sides

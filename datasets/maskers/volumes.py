@@ -85,9 +85,6 @@ class VolumeMasker(ArrayMasker):
     def holds_curves(self, shapes: list[tuple[int, ...]]) -> bool:
         return False
 
-    def space_fields(self) -> dict[str, Any]:
-        return {"affine": self.affine, "frame": self.frame}
-
     def atlas_labels(self, atlas: Atlas, mask: np.ndarray) -> np.ndarray:
         grid = Grid(self.shape, self.affine, self.frame)
         agreement.check_overlay(atlas.source, atlas.grid, grid)
@@ -154,6 +151,9 @@ class Files(Source):
         self, files: list[ImageFile], grid: Grid, *, resample: bool, notes: tuple[Finding, ...]
     ) -> None:
         self.files, self.grid, self.native, self.notes = files, grid, files[0].grid, notes
+        self.names = [file.name for file in files]
+        if files[0].count > 1:
+            self.names = [f"volume {row} of {files[0].name}" for row in range(files[0].count)]
         self._resample, self._warned = resample, False
         self._turns = [reorient(file.grid, grid) for file in files]
         for file, (_, turned) in zip(files, self._turns, strict=True):
@@ -163,12 +163,6 @@ class Files(Source):
                     f"{file.name} lies on another grid ({file.grid}) than the first training image{first} ({grid}). "
                     "If they are registered to one space, fit with `voxel_mm` to resample them."
                 )
-
-    def __len__(self) -> int:
-        return sum(file.count for file in self.files)
-
-    def name(self, row: int) -> str:
-        return f"volume {row} of {self.files[0].name}" if self.files[0].count > 1 else self.files[row].name
 
     def blocks(self) -> Iterator[np.ndarray]:
         for file, (turn, turned) in zip(self.files, self._turns, strict=True):
