@@ -30,8 +30,8 @@ class ArrayMasker(Masker):
         """A curve has none, and keeping its constant points lets the user's array be used without a copy."""
         return len(self.shape) > 1
 
-    def holds_curves(self, shapes: list[tuple[int, ...]]) -> bool:
-        return len(shapes) > 1 and len(shapes[0]) == 1
+    def holds_curves(self, images: int) -> bool:
+        return images > 1 and len(self.shape) == 1
 
     @property
     def spacing(self) -> tuple[float, ...]:

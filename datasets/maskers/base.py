@@ -118,8 +118,8 @@ class Masker(ABC):
         """Return the elements that no automatic mask takes, each kind under the message that counts it."""
         return {}
 
-    def holds_curves(self, shapes: list[tuple[int, ...]]) -> bool:
-        """Return whether a subject's images, of these shapes, are several curves, of which some may be missing."""
+    def holds_curves(self, images: int) -> bool:
+        """Return whether so many `images` a subject make several curves, of which some may be missing."""
         return False
 
     def atlas_labels(self, atlas: Atlas, mask: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ class ProfileMasker(ArrayMasker):
 
     peak_unit: ClassVar[str] = "as positions in the array, of the curve and then of the node"
 
-    def holds_curves(self, shapes: list[tuple[int, ...]]) -> bool:
+    def holds_curves(self, images: int) -> bool:
         return True
 
     def positions(self) -> np.ndarray:

@@ -77,7 +77,7 @@ def read_training_images(X: Any, *, by_voxel: bool = True, **options: Any) -> Tr
 
 def fills_curves(masker: Masker, sources: dict[str, Source], settings: Settings) -> bool:
     """Return whether each subject has several curves, whose gaps get the training means even without `impute`."""
-    return bool(settings.profiles) and masker.holds_curves([x.grid.shape for x in sources.values()])
+    return bool(settings.profiles) and masker.holds_curves(len(sources))
 
 
 def _learn(
@@ -157,7 +157,7 @@ def read_new_images(X: Any, space: Space) -> NewImages:
                 gaps.setdefault(rows.start + row, np.zeros(spans[-1].stop, bool))[span] = missing[row]
         matrices.append(_complete(voxels, source, layer.means))
         sums.append(totals or matrices[-1].sum(1, dtype=float))
-    if space.geometry.holds_curves([layer.mask.shape for layer in space.layers.values()]):
+    if space.geometry.holds_curves(len(spans)):
         _refuse_empty([row for row, missing in gaps.items() if missing.all()])
     return NewImages(space.join(matrices), gaps, np.array(sums))
 

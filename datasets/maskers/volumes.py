@@ -82,9 +82,6 @@ class VolumeMasker(ArrayMasker):
         source.check_cover(inside, "the mask")
         return inside, notes
 
-    def holds_curves(self, shapes: list[tuple[int, ...]]) -> bool:
-        return False
-
     def atlas_labels(self, atlas: Atlas, mask: np.ndarray) -> np.ndarray:
         grid = Grid(self.shape, self.affine, self.frame)
         agreement.check_overlay(atlas.source, atlas.grid, grid)

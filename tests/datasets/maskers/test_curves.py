@@ -150,6 +150,14 @@ def test_the_field_is_independent_between_curves_and_smooth_along_them(z):
     assert covariance[9, 10] == pytest.approx(expected, abs=0.1)
 
 
+def test_pictures_given_as_the_voxels_of_their_mask_are_no_curves():
+    mask = np.arange(20).reshape(4, 5) > 4
+    first, second = smooth((4, 5), (1, 1))[:, mask], smooth((4, 5), (0, 0))[:, mask]
+    first[2, 7] = np.nan
+    with pytest.raises(ValueError, match="In first: There are 1 NaN .* image 2"):
+        learn_images(Layers({"first": first, "second": second}), mask=mask)
+
+
 def test_hundreds_of_curves_stay_apart_on_a_coarser_grid():
     lattice = Lattice.from_curves(np.ones((300, 100), bool))
     basis, interpolation = coarsen(build_basis(Matern(), lattice), lattice)
