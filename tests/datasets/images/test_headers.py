@@ -49,8 +49,8 @@ def patch(path, offset, layout, *values):
     return path
 
 
-def doubt(call):
-    """The result, and the one warning that came with it."""
+def with_warning(call):
+    """Return the result, and the one warning that came with it."""
     with pytest.warns(UserWarning) as caught:
         result = call()
     (found,) = [item.message.args[0] for item in caught]
@@ -86,7 +86,7 @@ def test_a_file_with_no_orientation_among_others_is_named(tmp_path, kind, use):
 
 def test_images_that_all_lack_an_orientation_fit_as_stored_and_claim_none():
     images = [nifti(volume, 0, 0) for volume in DATA]
-    (voxels, space), found = doubt(lambda: learn_images(images, mask=nifti(LEFT, 0, 0)))
+    (voxels, space), found = with_warning(lambda: learn_images(images, mask=nifti(LEFT, 0, 0)))
     assert (found.kind, found.facts["count"]) == ("no_orientation", 4) and found in space.notes
     assert_array_equal(voxels, DATA[:, LEFT])
     assert_array_equal(read_images(images, space), voxels)
@@ -118,12 +118,12 @@ def two_handed(values):
 @pytest.mark.parametrize("use", USES)
 def test_opposite_handedness_is_a_warning_that_names_the_file(tmp_path, use):
     path = save(two_handed(LEFT), tmp_path / "two.nii")
-    found = doubt(lambda: USES[use](path, [nifti(volume) for volume in DATA]))[1]
+    found = with_warning(lambda: USES[use](path, [nifti(volume) for volume in DATA]))[1]
     assert (found.kind, found.facts) == ("opposite_handedness", {"file": str(path), "count": 1})
 
 
 def test_many_such_files_get_one_warning_and_maps_of_one_hand():
-    stack, found = doubt(lambda: stack_images([two_handed(volume) for volume in DATA]))
+    stack, found = with_warning(lambda: stack_images([two_handed(volume) for volume in DATA]))
     voxels, space = learn_images(stack[1:])
     assert found.facts["count"] == 4 and space.notes == (found,)
     assert_array_equal(space.unmask(voxels), DATA[1:])
@@ -151,21 +151,10 @@ def test_metres_and_microns_become_millimetres(code, size, codes):
     assert [note.kind for note in space.notes] == ["converted_units"]
 
 
-def test_a_first_image_on_another_grid_is_named_too():
-    with pytest.raises(ValueError, match="another grid.*image 0"):
-        learn_images([nifti(DATA[0], affine=np.eye(4)), *map(nifti, DATA[1:])])
-
-
-def test_tiny_voxels_that_are_one_apart_are_another_grid():
-    here, there = (nib.affines.from_matvec(np.eye(3) * 5e-4, [x, 0, 0]) for x in (0, 5e-4))
-    with pytest.raises(ValueError, match="image 1 lies on another grid"):
-        learn_images([nifti(DATA[0], affine=here), nifti(DATA[1], affine=there)])
-
-
 @pytest.mark.parametrize("use", USES)
-def test_talairach_against_mni_gets_a_word(tmp_path, use):
+def test_talairach_against_mni_gets_a_warning(tmp_path, use):
     path = save(nifti(LEFT, 3), tmp_path / "other.nii")
-    found = doubt(lambda: USES[use](path, [nifti(volume, 4) for volume in DATA]))[1]
+    found = with_warning(lambda: USES[use](path, [nifti(volume, 4) for volume in DATA]))[1]
     assert found.kind == "different_spaces" and found.facts["examples"]["Talairach"] == str(path)
 
 
@@ -199,14 +188,6 @@ def test_colours_are_refused(tmp_path):
     image = nib.Nifti1Image(np.zeros((3, 3, 3), [(band, "u1") for band in "RGB"]), AFFINE)
     with pytest.raises(ValueError, match=r"colour\.nii"):
         learn_images([save(image, tmp_path / "colour.nii")])
-
-
-def test_labels_are_no_measurements_but_one_label_is_a_lesion():
-    with pytest.raises(ValueError, match="image 0 holds labels"):
-        learn_images([nifti(np.abs(volume * 3).round(), intent_code=1002) for volume in DATA])
-    assert learn_images([nifti(volume > 0, intent_code=1002) for volume in DATA])[1].sparse
-    found = doubt(lambda: learn_images([nifti(volume, intent_code=1002) for volume in DATA]))[1]
-    assert found.kind == "not_labels"
 
 
 @pytest.mark.parametrize("name", ["minc1_4d.mnc", "minc2_4d.mnc"])
@@ -309,7 +290,7 @@ def test_real_atlases_on_real_lesions(data_dir):
     assert space.to_nifti(space.mask).header["qform_code"] == 2
     aal = read_atlas(TEMPLATES / "aal.nii.gz")
     assert aal.name(1) == "Precentral_L" and aal.labels_in(space).any()
-    tracts, found = doubt(lambda: read_atlas(TEMPLATES / "JHU-WhiteMatter-labels-2mm.nii.gz"))
+    tracts, found = with_warning(lambda: read_atlas(TEMPLATES / "JHU-WhiteMatter-labels-2mm.nii.gz"))
     assert found.kind == "opposite_handedness" and tracts.name(1) == "Middle_cerebellar_peduncle"
 
 

@@ -162,17 +162,6 @@ def test_the_wall_and_unlabelled_vertices_are_outside_a_mask(tmp_path, mesh):
         assert_array_equal(learn_images(DATA, mesh=mesh, mask=mask)[1].mask, np.tile(inside, 2))
 
 
-@pytest.mark.parametrize("height", [1, 255])
-def test_an_interpolated_mask_is_cut_at_half_its_height(tmp_path, ball, height):
-    points, faces = ball(600)
-    values = height * np.clip(0.5 + points[:, 2] / 6, 0, 1)
-    for mask in (values, write_gifti(tmp_path / "cortex.shape.gii", (values, "shape"))):
-        with pytest.warns(UserWarning, match="graded"):
-            space = learn_images(np.tile(DATA, 5), mesh=(points, faces), mask=mask)[1]
-        assert_array_equal(space.mask, points[:, 2] > 0)
-        assert space.notes[0].kind == "thresholded_mask"
-
-
 def test_freesurfers_files_may_be_gzipped(tmp_path, mesh, sizes):
     for side, part, values in zip(("lh", "rh"), mesh, DATA[0].reshape(2, 60), strict=True):
         freesurfer.write_geometry(tmp_path / f"{side}.white", *part)

@@ -1,3 +1,5 @@
+"""Volumes and arrays in each of their forms: how they are read, resampled, masked and stacked."""
+
 import gc
 import gzip
 import tracemalloc
@@ -13,7 +15,9 @@ from sklearn.datasets import load_digits
 
 from pyrogrove.datasets import load_haxby_slice
 from pyrogrove.datasets.maskers.reading import learn_images, read_images
+from pyrogrove.datasets.maskers.space import space_of
 from pyrogrove.datasets.maskers.stacks import stack_images
+from pyrogrove.datasets.maskers.volumes import VolumeMasker
 from pyrogrove.utils import memory
 
 AFFINE = np.array([[-2.0, 0, 0, 10], [0, 2, 0, -8], [0, 0, 3, 4], [0, 0, 0, 1]])
@@ -108,6 +112,33 @@ def test_another_grid_is_named_unless_resampled(tmp_path, data):
     voxels, space = learn_images(paths, voxel_mm=2)
     assert not space.mask[:, :2].any() and space.mask[:, 2:].all()  # the last image has no data there
     assert_allclose(space.unmask(voxels[6])[:, 2:, 0], data[6, :, :3, 0])
+
+
+def test_a_first_image_on_another_grid_is_named_too(data):
+    with pytest.raises(ValueError, match="another grid.*image 0"):
+        learn_images(images(data[:1], np.eye(4)) + images(data[1:]))
+
+
+def test_tiny_voxels_that_are_one_apart_are_another_grid(data):
+    here, there = (nib.affines.from_matvec(np.eye(3) * 5e-4, [x, 0, 0]) for x in (0, 5e-4))
+    with pytest.raises(ValueError, match="image 1 lies on another grid"):
+        learn_images(images(data[:1], here) + images(data[1:2], there))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_labels_are_no_measurements_but_one_label_is_a_lesion(data):
+    def as_labels(volumes):
+        marked = images(volumes.astype(np.float32))
+        for image in marked:
+            image.header.set_intent("label")
+        return marked
+
+    with pytest.raises(ValueError, match="image 0 holds labels"):
+        learn_images(as_labels(np.abs(data).round()))
+    assert learn_images(as_labels(data > 0))[1].sparse
+    with pytest.warns(UserWarning) as caught:
+        learn_images(as_labels(data))
+    assert [item.message.args[0].kind for item in caught] == ["not_labels"]
 
 
 def test_downsampling_takes_block_means():
@@ -291,6 +322,15 @@ def test_maps_are_float32_volumes_with_the_inputs_affine(data):
 def test_mistakes_get_a_clear_error(X, options, message):
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         learn_images(X, **options)
+
+
+def test_a_space_gives_back_a_subclass_of_a_built_in_masker():
+    class OwnVolume(VolumeMasker):
+        pass
+
+    masker = OwnVolume(SHAPE, AFFINE)
+    space = space_of(masker, np.ones(SHAPE, bool))
+    assert space.geometry is masker and space.spacing == (2, 2, 3)
 
 
 def test_real_analyze_files_with_nan(data_dir):

@@ -27,6 +27,20 @@ def test_an_interpolated_mask_is_cut_at_half_its_height(order, height, dtype):
     assert space.notes == (caught[0].message.args[0],) and space.notes[0].kind == "thresholded_mask"
 
 
+@pytest.mark.parametrize("height", [1, 255])
+def test_so_is_one_on_a_surface(tmp_path, ball, height):
+    points, faces = ball(600)
+    values = height * np.clip(0.5 + points[:, 2] / 6, 0, 1)
+    array, path = nib.gifti.GiftiDataArray(values.astype(np.float32), "shape"), tmp_path / "cortex.shape.gii"
+    nib.GiftiImage(darrays=[array]).to_filename(path)
+    X = np.random.default_rng(0).normal(size=(3, 600))
+    for mask in (values, path):
+        with pytest.warns(UserWarning, match="graded"):
+            space = learn_images(X, mesh=(points, faces), mask=mask)[1]
+        assert_array_equal(space.mask, points[:, 2] > 0)
+        assert space.notes[0].kind == "thresholded_mask"
+
+
 def test_so_are_probabilities_given_as_an_array():
     chances = np.random.default_rng(0).random(BOX.shape)
     with pytest.warns(UserWarning):
@@ -44,7 +58,7 @@ def test_every_region_of_an_atlas_is_inside(count):
 
 
 @pytest.mark.parametrize(("low", "high"), [(3.1, 8), (-1, 1), (0.01, 0.3)])
-def test_a_map_of_statistics_keeps_what_is_not_zero_and_says_so(low, high):
+def test_a_map_of_statistics_keeps_what_is_not_zero_with_a_warning(low, high):
     with pytest.warns(UserWarning) as caught:
         space = space_with(BOX * np.random.default_rng(0).uniform(low, high, BOX.shape))
     assert_array_equal(space.mask, BOX)
