@@ -152,7 +152,7 @@ def _verified(image: Any) -> Iterator[Any]:
     paths = {Path(holder.filename) for holder in image.file_map.values() if holder.filename}
     for path in paths - {streamed}:
         if nibabel.is_proxy(data) and path.suffix.lower() in _MOST_BYTES_PER_BYTE and path.is_file():
-            with ImageOpener(path) as file:
+            with ImageOpener(str(path)) as file:
                 _read_to_end(file)
     if streamed is None:
         yield data
