@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets import messages
 from pyrogrove.datasets.features.identifiers import are_site_numbers, is_site_name
 from pyrogrove.datasets.features.labels import commonest_spellings, known_spellings, respelt
 from pyrogrove.datasets.tables.cells import (
@@ -19,7 +18,7 @@ from pyrogrove.datasets.tables.cells import (
     truth_as_digits,
 )
 from pyrogrove.datasets.tables.limits import check_levels
-from pyrogrove.utils.findings import warn
+from pyrogrove.utils.findings import Finding, warn
 
 
 @dataclass(frozen=True)
@@ -92,6 +91,15 @@ class Cells:
     def holds_site_numbers(self) -> bool:
         return is_site_name(self.name) and are_site_numbers(self.name, self.observed)
 
+    def warn_unseen(self, unseen: np.ndarray) -> None:
+        levels, rows = self.text[unseen].unique().tolist(), np.flatnonzero(unseen).tolist()
+        shown = ", ".join(map(repr, levels[:5]))
+        text = (
+            f"{self.title} has levels that the training rows lacked ({shown}). They get its average effect."
+        )
+        facts = {"noun": self.noun, "column": self.name, "levels": levels, "rows": rows}
+        warn(Finding(text, "unseen_levels", facts))
+
     def refuse_missing(self, missing: np.ndarray) -> None:
         if missing.any():
             raise ValueError(
@@ -138,8 +146,7 @@ class Column:
             missing = cells.text.isna().to_numpy()
             unseen = (codes < 0) & ~missing
             if unseen.any():
-                levels = cells.text[unseen].unique().tolist()
-                warn(messages.unseen_levels(cells.noun, cells.name, levels, np.flatnonzero(unseen).tolist()))
+                cells.warn_unseen(unseen)
             one_hot = codes[:, None] == np.arange(len(self.levels))
             block = np.where(codes[:, None] < 0, self.shares, one_hot)[:, self.skip :]
             unknown = unseen if self.indicator else codes < 0

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets import messages
 from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.datasets.features.groupings import named_positions
 from pyrogrove.datasets.features.scenarios import NewRows
 from pyrogrove.datasets.features.volumes import VolumeTerms
 from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.tables.frames import as_pandas
-from pyrogrove.utils.findings import warn
+from pyrogrove.utils.findings import Finding, warn
 
 
 def image_column_names(columns: Any) -> list[str]:
@@ -85,8 +84,9 @@ class Covariates:
         plain = cls(encoding, np.zeros(0), np.zeros(0), terms)
         matrix = plain._joined(encoded[:, plain._features], volumes)
         varies = np.ptp(matrix, axis=0) > 0
-        if len(constant := plain.names[plain._features][~varies[plain._features]]):
-            warn(messages.constant_covariates(constant.tolist()))
+        if constant := plain.names[plain._features][~varies[plain._features]].tolist():
+            text = f"The covariates {constant} are constant, so their effects cannot be estimated."
+            warn(Finding(text, "constant_covariates", {"columns": constant}))
         scale = np.where(varies, matrix.std(0), np.inf)  # which keeps a constant out of every prediction
         scale[plain._features.stop :] /= terms.prior_sd if terms else 1
         return replace(plain, mean=matrix.mean(0), scale=scale)

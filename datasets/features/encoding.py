@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pyrogrove.datasets import messages
 from pyrogrove.datasets.features.columns import Cells, Column, as_text, learn_factor, learn_grouping
 from pyrogrove.datasets.features.groupings import id_columns, id_level, named_positions, same_groups
 from pyrogrove.datasets.features.identifiers import is_identifier, is_site_name
 from pyrogrove.datasets.features.scenarios import NewRows, Scenarios, Unknown
-from pyrogrove.datasets.rows import messages as row_messages
+from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import named_cells, named_rows, row_names
 from pyrogrove.datasets.rows.ranges import MIN_POOLED_ROWS, Ranges
 from pyrogrove.datasets.tables.frames import as_pandas
@@ -21,6 +20,16 @@ from pyrogrove.datasets.tables.limits import check_encoded
 from pyrogrove.utils.findings import Finding, warn
 
 _RARELY_MISSING = 0.1  # as a proportion of the training rows
+#: The wording of each kind of note on an encoding. Its columns are listed as plain `names`, or `quoted`.
+_NOTES = {
+    "unused_columns": "Not used, because they hold identifiers, free text or too few values: {names}.",
+    "imputed_cells": "Missing cells were filled from the training rows in: {names}.",
+    "merged_spellings": "Labels that differ only in case, spaces or Unicode form are one level in: {names}.",
+    "ids_as_random_effects": "The ids in {quoted} repeat, so each got a random intercept. "
+    "`random_effects=[]` takes the rows as independent.",
+    "numbered_sites": "The numbers in {quoted} were taken as the labels of sites. To use them as quantities, name "
+    "them in `keep_columns`.",
+}
 
 
 @dataclass(frozen=True)
@@ -87,7 +96,9 @@ class Encoding:
             if labels or (not exact and cells.holds_site_numbers()):
                 column = learn_factor(cells, at, reference=covariates, exact=exact, inferred=not labels)
             elif impute and 0 < len(cells.observed) < MIN_POOLED_ROWS < len(frame) / 3:
-                warn(messages.nearly_empty_column(noun, name, len(cells.observed)))
+                rows = len(cells.observed)
+                text = f"Left out the {noun} {name!r}, since too few rows have a value to learn from: {rows}."
+                warn(Finding(text, "nearly_empty_column", {"noun": noun, "column": name, "rows": rows}))
                 continue
             elif not (exact or alone) and is_identifier(name, cells.observed, len(columns)):
                 column = None
@@ -104,7 +115,11 @@ class Encoding:
             cells = Cells(frame.iloc[:, at], columns[at], noun)
             used.append(learn_grouping(cells, at, exact=at in kept, inferred=inferred))
         if identifiers:
-            warn(messages.identifiers(noun, identifiers))
+            text = (
+                f"Left out the {noun}s {', '.join(map(repr, identifiers))}: they look like identifiers, serial "
+                "numbers or free text. To use one all the same, name it in `keep_columns`."
+            )
+            warn(Finding(text, "identifiers", {"noun": noun, "columns": identifiers}))
         encoded = [column.names(columns[column.position]) for column in used]
         names = tuple(name for own in encoded for name in own)
         source = np.array([c.position for c, own in zip(used, encoded, strict=True) for _ in own], np.int64)
@@ -139,15 +154,13 @@ class Encoding:
     def notes(self) -> tuple[Finding, ...]:
         """Notes on the columns that are not used, or have imputed cells, merged spellings or an inferred role."""
         found = {
-            messages.unused_columns: [self.columns[at] for at in self.unused],
-            messages.imputed_cells: self._columns_where(lambda column: column.indicator),
-            messages.merged_spellings: self._columns_where(lambda column: column.merged),
-            messages.ids_as_random_effects: self.optional,
-            messages.numbered_sites: self._columns_where(
-                lambda column: column.inferred and not column.grouping
-            ),
+            "unused_columns": [self.columns[at] for at in self.unused],
+            "imputed_cells": self._columns_where(lambda column: column.indicator),
+            "merged_spellings": self._columns_where(lambda column: column.merged),
+            "ids_as_random_effects": self.optional,
+            "numbered_sites": self._columns_where(lambda column: column.inferred and not column.grouping),
         }
-        return tuple(note(columns) for note, columns in found.items() if columns)
+        return tuple(_note(kind, columns) for kind, columns in found.items() if columns)
 
     def sites(self, matrix: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """Return the rows' codes in each factor that is named like a site, and a mask of those factors' features."""
@@ -197,7 +210,7 @@ class Encoding:
             start += block.shape[1]
         if newly_missing:
             rows = named_rows(np.any(list(newly_missing.values()), axis=0), row_names(frame.index))
-            warn(row_messages.never_missing_before(*rows, list(newly_missing), self.ranges is not None))
+            warn(messages.never_missing_before(*rows, list(newly_missing), self.ranges is not None))
         return NewRows(matrix, unknown, self._excess(matrix, frame.index))
 
     def _columns_where(self, condition: Callable[[Column], bool]) -> list[str]:
@@ -239,12 +252,17 @@ class Encoding:
         """Warn of values far outside the training ranges, and return each row's distance in standard deviations."""
         if self.ranges is None or not (excess := self.ranges.excess(self._without_levels(matrix))).any():
             return np.zeros(len(matrix))
-        warn(row_messages.outside_training_range(*named_cells(excess, matrix, self.names, row_names(labels))))
+        warn(messages.outside_training_range(*named_cells(excess, matrix, self.names, row_names(labels))))
         return np.hypot.reduce(excess, axis=1)
 
     def _without_levels(self, matrix: np.ndarray) -> np.ndarray:
         """Set the groupings' columns to zero: a level's position is no quantity, so it has no range."""
         return matrix * (np.arange(len(self.names)) < self.features.stop) if self.groupings else matrix
+
+
+def _note(kind: str, columns: list[str]) -> Finding:
+    text = _NOTES[kind].format(names=", ".join(columns), quoted=", ".join(map(repr, columns)))
+    return Finding(text, kind, {"columns": columns})
 
 
 def _as_frame(table: Any, noun: str) -> tuple[pd.DataFrame, bool]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from pyrogrove.datasets import messages
 from pyrogrove.datasets.features.identifiers import is_participant_id
 from pyrogrove.datasets.rows.summaries import labelled_summaries
 from pyrogrove.datasets.studies.patterns import ROW, Pattern
@@ -29,7 +28,7 @@ class Participants:
     def __init__(self, table: Table, images: Any, id_column: str | None, taken: Collection[str]) -> None:
         self.table = table
         self.patterns = {
-            name: Pattern(text, table.sheet.folder, table.columns) for name, text in by_column(images).items()
+            name: Pattern(text, table.folder, table.columns) for name, text in by_column(images).items()
         }
         self.id_column = id_column or self._find_id(set(taken))
         if self.id_column is None:
@@ -78,7 +77,7 @@ class Participants:
             n for n in free.values() if is_participant_id(n, len(table.lines)) and table.text(n).is_unique
         ]
         if not named and _UNNAMED in free.values() and table.text(_UNNAMED).is_unique:
-            table.notes.append(messages.unnamed_id())
+            table.note("unnamed_id", "Took the unnamed first column as the id.")
             return _UNNAMED
         named += [
             name for pattern in self.patterns.values() for name in pattern.fields if name in table.columns
@@ -115,7 +114,9 @@ class Participants:
                 "at the table's folder."
             )
         if spare := sorted({str(path.absolute()) for path in pattern.all_files()} - used):
-            table.notes.append(messages.spare_images(table.name, len(spare), Path(spare[0]).name))
+            example = Path(spare[0]).name
+            text = f"Images with no row in {table.name}: {len(spare):,}, such as {example}."
+            table.note("spare_images", text, file=table.name, images=len(spare), example=example)
         return files
 
     def _field(self, name: str) -> pd.Series:
@@ -123,9 +124,9 @@ class Participants:
         table = self.table
         if name != ROW or ROW in table.columns:
             return table.text(name)
-        if table.sheet.first_blank:
+        if table.first_blank:
             raise ValueError(
-                f"Line {table.sheet.first_blank} of {table.name} holds no case, so {{row}} could count it or not. "
+                f"Line {table.first_blank} of {table.name} holds no case, so {{row}} could count it or not. "
                 "Remove that line, or name the images by a column of ids."
             )
         return pd.Series(range(1, len(table.lines) + 1), table.lines).map(str)

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from pyrogrove.datasets import messages
 from pyrogrove.datasets.features.groupings import id_columns, participant_codes
 from pyrogrove.datasets.features.identifiers import is_participant_id
 from pyrogrove.datasets.rows.ranges import MIN_POOLED_ROWS
@@ -93,7 +92,12 @@ class Study:
         if self.groups is None or self._random or participant_codes(self.X) or self.groups.is_unique:
             return ()
         varies_within_groups = (self.y.groupby(self.groups.to_numpy()).nunique() > 1).any(axis=None)
-        return () if varies_within_groups else (messages.repeated_measures(),)
+        text = (
+            "The rows of a group share one outcome, like repeated scans of a subject, but the fit takes them as "
+            "independent. Held-out scores are sound; the selection is not, and can find regions in pure noise. "
+            "To select, name the groups in `random_effects`, or average each subject's rows first."
+        )
+        return () if varies_within_groups else (Finding(text, "repeated_measures"),)
 
     def __repr__(self) -> str:
         return f"<Study of {self.layout.outcome!r}: {len(self.y):,} rows used, {len(self.left_out):,} in `left_out`>"
@@ -170,7 +174,8 @@ def read_study(
         [n] if isinstance(n, str) else n for n in (covariates, exclude, categorical, random_effects)
     )
     outcomes = [outcome] if event is None else [outcome, event]
-    source = Table(read_sheet(table, [outcome], decimal), recode or {})
+    source = read_sheet(table, [outcome], decimal)
+    source.clean(recode or {})
     for name in (*outcomes, *covariates, *exclude, *categorical, *random_effects):
         source.cells(name)  # which refuses a column that does not exist
     for name in outcomes:
@@ -222,7 +227,7 @@ def read_study(
         patterns["image"] if list(patterns) == ["image"] else patterns or None,
         kinds,
         {name: {str(old): str(new) for old, new in rules.items()} for name, rules in (recode or {}).items()},
-        source.mark_read,
+        decimal or source.decimal_read,
         _common_rules(source, {*kinds, *outcomes} - {*random_effects}),
     )
     return Study(X, y, grouping, left_out, tuple(source.notes), layout, tuple(random_effects))
@@ -241,10 +246,11 @@ def read_new_cases(
     The rows keep the file's order. The table may lack the `optional` columns.
     """
     fields = [field for text in layout.patterns.values() for field in Pattern(text, Path()).fields]
-    sheet = read_sheet(table, [*layout.kinds, *fields, *filter(None, [layout.id_column])], decimal)
-    rules: dict[str, Any] = {name: own for name, own in layout.recode.items() if name in sheet.names}
+    source = read_sheet(table, [*layout.kinds, *fields, *filter(None, [layout.id_column])], decimal)
+    rules: dict[str, Any] = {name: own for name, own in layout.recode.items() if name in source.columns}
     rules |= {name: {**rules.get(name, {}), **own} for name, own in (recode or {}).items()}
-    source = Table(sheet, rules, layout.decimal)
+    source.clean(rules)
+    source.training_decimal = layout.decimal
     id_column = layout.id_column if layout.id_column in source.columns else None
     rows = Participants(source, layout.images, id_column, layout.kinds)
     left_out = rows.drop_unusable("an image")
@@ -255,7 +261,11 @@ def read_new_cases(
 def _without_dates(source: Table, names: list[str], categorical: Sequence[str]) -> list[str]:
     dates = [name for name in names if name not in categorical and holds_dates(source.cells(name), name)]
     if dates:
-        source.notes.append(messages.date_columns(dates))
+        text = (
+            f"Left out {', '.join(map(repr, dates))}, since dates are not features. To use one, put an age or the "
+            "days since an event in its place."
+        )
+        source.note("date_columns", text, columns=dates)
     return [name for name in names if name not in dates]
 
 
@@ -273,7 +283,12 @@ def _outcome(source: Table, name: str, times: bool) -> Any:
     if times or (categories := source.categories(name)) is None:
         return source.numbers(name) if source.holds_numbers(name) else source.labels(name)
     if source.levels[name].ordered is None:
-        source.notes.append(messages.order_of_codes(name, categories.categories.tolist()))
+        levels = categories.categories.tolist()
+        text = (
+            f"The file does not say whether the labels of {name!r} have an order. An ordinal model takes that of "
+            f"their codes: {', '.join(map(repr, levels))}."
+        )
+        source.note("order_of_codes", text, column=name, levels=levels)
     return categories if categories.ordered else categories.remove_unused_categories()
 
 

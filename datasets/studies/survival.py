@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pyrogrove.datasets import messages
 from pyrogrove.datasets.tables.cells import recoding, truth_as_digits
 from pyrogrove.datasets.tables.table import Table
 
@@ -50,8 +49,9 @@ def check_follow_up(source: Table, time: str, event: str) -> None:
                 f"{source.lines[own & ~timed].min()}. Leaving them out would bias every prediction. Give each "
                 f"{remedy}, in that same column."
             )
-    if lacking := (censored & ~timed).sum():
-        source.notes.append(messages.censored_without_time(time, int(lacking)))
+    if count := int((censored & ~timed).sum()):
+        text = f"Censored rows that are left out for lack of {time!r}: {count:,}. Their last follow-up is their time."
+        source.note("censored_without_time", text, column=time, rows=count)
 
 
 def _digits(source: Table, name: str) -> np.ndarray:
@@ -60,7 +60,7 @@ def _digits(source: Table, name: str) -> np.ndarray:
     Value labels give way to their codes 0 and 1, unless the label of 1 says that there was no event, or some labels
     were recoded.
     """
-    text, codes = pd.Series(source.labels(name), dtype=object), source.sheet.codes.get(name, {})
+    text, codes = pd.Series(source.labels(name), dtype=object), source.codes.get(name, {})
     usual = all(code == "0" or (code == "1" and not _NO_EVENT.search(label)) for label, code in codes.items())
     if usual and text.dropna().isin(list(codes)).all():
         text = text.map(codes)

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets import messages
 from pyrogrove.datasets.tables import binary
 from pyrogrove.datasets.tables.cells import MISSING, Levels, Rows, cell_text
 from pyrogrove.datasets.tables.delimited import read_delimited
 from pyrogrove.datasets.tables.files import read_content
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.limits import check_room
+from pyrogrove.datasets.tables.table import Table
 from pyrogrove.datasets.tables.workbooks import SIGNATURES, read_workbook
 from pyrogrove.utils.findings import Finding
 
@@ -27,26 +27,8 @@ _FOOTNOTE = re.compile(r" |^\W{3,}$")  # several words, or a closing line such a
 _NUMERAL = re.compile(r"[-+\d.,eE]*\d")
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """A table as it was read, with every cell as text."""
-
-    names: list[str]
-    lines: list[int]  # each case's line number in the file
-    cells: np.ndarray  # trimmed text, of shape (cases, names)
-    delimiter: str = ""  # empty unless the file is text
-    notes: list[Finding] = field(default_factory=list)  # on what the reader skipped
-    first_blank: int | None = None  # the first line among the cases that holds no case
-    levels: dict[str, Levels] = field(default_factory=dict)  # the categories that columns declare
-    codes: dict[str, dict[str, str]] = field(default_factory=dict)  # the stored code of each value label
-    other_sheets: str = ""  # sentences that name a workbook's other sheets, to end an error with
-    name: str = "the table"
-    folder: Path = Path()  # where relative image patterns start
-    decimal: str | None = None  # the decimal mark, if the user named one
-
-
-def read_sheet(source: Any, expected: Collection[str], decimal: str | None) -> Sheet:
-    """Read a file or a data frame as text.
+def read_sheet(source: Any, expected: Collection[str], decimal: str | None) -> Table:
+    """Read a file or a data frame as text, which `Table.clean` must then prepare.
 
     A column name in `expected` tells the header from a title above it. `decimal` settles numbers such as 1,234, so
     numbers that are not stored as text are written with that mark too.
@@ -54,19 +36,19 @@ def read_sheet(source: Any, expected: Collection[str], decimal: str | None) -> S
     if decimal not in (None, ".", ","):
         raise ValueError(f"The decimal mark must be '.' or ','; got {decimal!r}.")
     if not isinstance(source, str | os.PathLike):
-        return replace(_frame_sheet(as_pandas(source), decimal or ".", first_line=0), decimal=decimal)
+        return replace(_from_frame(as_pandas(source), decimal or ".", first_line=0), decimal=decimal)
     path = Path(source).expanduser()
-    sheet = _file_sheet(path, expected, decimal or ".")
-    return replace(sheet, name=path.name, folder=path.parent, decimal=decimal)
+    table = _from_file(path, expected, decimal or ".")
+    return replace(table, name=path.name, folder=path.parent, decimal=decimal)
 
 
-def _file_sheet(path: Path, expected: Collection[str], decimal: str) -> Sheet:
+def _from_file(path: Path, expected: Collection[str], decimal: str) -> Table:
     content, suffix = read_content(path)
     if suffix in binary.ARROW:
-        return _frame_sheet(binary.read_arrow(content, path, suffix), decimal)
+        return _from_frame(binary.read_arrow(content, path, suffix), decimal)
     if suffix in binary.STATISTICAL:
         frame, levels, codes = binary.read_statistical(content, path, suffix)
-        return replace(_frame_sheet(frame, decimal), levels=levels, codes=codes)
+        return replace(_from_frame(frame, decimal), levels=levels, codes=codes)
     if not content.startswith(SIGNATURES):
         return _below_header(path, expected, *read_delimited(content, path), [])
     rows, notes, hint = read_workbook(content, path, decimal)
@@ -76,7 +58,7 @@ def _file_sheet(path: Path, expected: Collection[str], decimal: str) -> Sheet:
         raise ValueError(f"{error}{hint}") from None
 
 
-def _frame_sheet(frame: Any, decimal: str, first_line: int = 2) -> Sheet:
+def _from_frame(frame: Any, decimal: str, first_line: int = 2) -> Table:
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"A table is a file's path or a data frame; got a {type(frame).__name__}.")
     names = pd.Index([str(name) for name in frame.columns])
@@ -88,12 +70,12 @@ def _frame_sheet(frame: Any, decimal: str, first_line: int = 2) -> Sheet:
         for name, dtype in zip(names, frame.dtypes, strict=True)
         if isinstance(dtype, pd.CategoricalDtype)
     }
-    return Sheet(list(names), list(range(first_line, first_line + len(frame))), cells, levels=levels)
+    return Table(list(names), pd.Index(first_line + np.arange(len(frame))), cells, levels=levels)
 
 
 def _below_header(
     path: Path, expected: Collection[str], rows: Rows, delimiter: str, notes: list[Finding], hint: str = ""
-) -> Sheet:
+) -> Table:
     """Find the header among a file's rows, and take the rows below it as cases. `hint` names any other sheets."""
     if len(rows) < 2:
         raise ValueError(f"{path} needs a row of column names and at least one row of data.")
@@ -107,7 +89,8 @@ def _below_header(
         )
     body = {line: row for line, row in rows.items() if line > start and row != header}
     if start != min(rows):
-        notes.append(messages.title_lines(path.name, start))
+        text = f"Took line {start} of {path.name} as the header, and skipped the lines above it."
+        notes.append(Finding(text, "title_lines", {"file": path.name, "header_line": start}))
     _check_body(path, header, body, notes)
     if sum(map(len, body.values())) < (size := len(body) * len(header)):
         check_room(path, cells=size)
@@ -120,8 +103,8 @@ def _below_header(
         raise ValueError(f"Two columns of {path} (line {start}) are named {name!r}. Rename one.")
     # A quoted cell may span several lines.
     ends = (line + "".join(rows[line]).count("\n") if delimiter else line for line in (start, *body))
-    blanks = (end + 1 for end, line in zip(ends, body, strict=False) if line > end + 1)
-    return Sheet(names, list(body), cells[:, kept], delimiter, notes, next(blanks, None), other_sheets=hint)
+    blank = next((end + 1 for end, line in zip(ends, body, strict=False) if line > end + 1), None)
+    return Table(names, pd.Index(list(body)), cells[:, kept], delimiter, notes, blank, other_sheets=hint)
 
 
 def _find_header(rows: Rows, expected: Collection[str], *, perhaps_notes: bool) -> int:
@@ -177,8 +160,15 @@ def _check_body(path: Path, header: list[str], body: Rows, notes: list[Finding])
             )
     last = max(body)
     if len(body[last]) == 1 and len(header) > 2 and _FOOTNOTE.search(body[last][0]) and len(body) > 1:
-        notes.append(messages.footnote(path.name, last))
+        text = f"Skipped the footnote in line {last} of {path.name}."
+        notes.append(Finding(text, "footnote", {"file": path.name, "line": last}))
         del body[last]
     named = max(position for position, name in enumerate(header) if name) + 1
     if short := [line for line, row in body.items() if len(row) < named]:
-        notes.append(messages.short_lines(path.name, len(short), short[0]))
+        text = (
+            f"{len(short)} lines of {path.name} are shorter than the header, first line {short[0]}; their last cells "
+            "count as missing."
+        )
+        notes.append(
+            Finding(text, "short_lines", {"file": path.name, "lines": len(short), "first": short[0]})
+        )

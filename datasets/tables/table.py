@@ -3,17 +3,18 @@
 import difflib
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets import messages
 from pyrogrove.datasets.tables.cells import (
     MISSING,
     TRUTH,
+    Levels,
     as_label,
     cell_text,
     holds_codes,
@@ -24,8 +25,7 @@ from pyrogrove.datasets.tables.cells import (
     recoding,
     recoding_for,
 )
-from pyrogrove.datasets.tables.sheets import Sheet
-from pyrogrove.utils.findings import shortened
+from pyrogrove.utils.findings import Finding, shortened
 
 Recode = Mapping[str, Mapping[str, Any]]
 
@@ -43,21 +43,39 @@ _NUMBER = {decimal: _number_pattern(decimal) for decimal in ".,"}
 _LONGEST_MISSING = max(map(len, MISSING))
 
 
+@dataclass(eq=False)
 class Table:
-    """A sheet whose columns are recoded at once, and converted from text only when they are asked for.
+    """A table whose cells are held as text, and converted only when their column is asked for."""
 
-    `recode` maps a column's name to `{text: replacement}`. `earlier_decimal` is the decimal mark of the training table,
-    which counts only as evidence about numbers such as 1,234. `lines` are the rows' line numbers in the file, and
-    `mark_read` is the decimal mark that `numbers` has met.
-    """
+    names: list[str]
+    lines: pd.Index  # each row's line number in the file
+    _cells: np.ndarray  # trimmed text, of shape (lines, names)
+    delimiter: str = ""  # empty unless the file is text
+    notes: list[Finding] = field(default_factory=list)  # on what the reader skipped or changed
+    first_blank: int | None = None  # the first line among the cases that holds no case
+    levels: dict[str, Levels] = field(default_factory=dict)  # the categories that columns declare
+    codes: dict[str, dict[str, str]] = field(default_factory=dict)  # the stored code of each value label
+    other_sheets: str = ""  # sentences that name a workbook's other sheets, to end an error with
+    name: str = "the table"
+    folder: Path = Path()  # where relative image patterns start
+    decimal: str | None = None  # the decimal mark, if the user named one
+    training_decimal: str | None = None  # the training table's mark, as evidence about numbers such as 1,234
+    decimal_read: str | None = None  # the first decimal mark that `numbers` has met
 
-    def __init__(self, sheet: Sheet, recode: Recode, earlier_decimal: str | None = None) -> None:
-        self.sheet, self.name = sheet, sheet.name
-        self.columns = {name: at for at, name in enumerate(sheet.names)}
-        self._cells, self.lines = sheet.cells, pd.Index(sheet.lines)
-        self.notes, self.levels = sheet.notes, sheet.levels
-        self.mark_read, self._earlier = sheet.decimal, earlier_decimal
-        self._last_plain: dict[str, list[float] | None] = {}
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        """The position of each column, by its name."""
+        return {name: at for at, name in enumerate(self.names)}
+
+    def note(self, kind: str, text: str, **facts: Any) -> None:
+        """Add a note on how the table was read."""
+        self.notes.append(Finding(text, kind, facts))
+
+    def clean(self, recode: Recode) -> None:
+        """Apply `recode`, which maps a column to `{text: replacement}`, and then empty the missing cells.
+
+        This comes before any column is read. The order matters, because a rule may replace "NA", or write it.
+        """
         for name, changes in recode.items():
             self._recode(name, changes)
         missing = [len(cell) <= _LONGEST_MISSING and cell.lower() in MISSING for cell in self._cells.flat]
@@ -69,10 +87,13 @@ class Table:
         for old, new in changes.items():
             found = written == as_label(old)
             self._cells[found, self.columns[name]] = cell_text(new)
-            if found.any():
-                self.notes.append(messages.recoded(name, old, new, int(found.sum())))
+            if rows := int(found.sum()):
+                text = f"Recoded {old!r} as {new!r} in {rows} rows of {name!r}."
+                self.note("recoded", text, column=name, old=old, new=new, rows=rows)
             else:
-                self.notes.append(messages.nothing_to_recode(name, old))
+                self.note(
+                    "nothing_to_recode", f"No cell of {name!r} holds {old!r} to recode.", column=name, old=old
+                )
         renamed = {as_label(old): new for old, new in changes.items()}
         scored = any(_is_number(cell_text(new)) and not _is_number(old) for old, new in renamed.items())
         if (levels := self.levels.pop(name, None)) and not scored:  # words that get scores are numbers
@@ -81,16 +102,16 @@ class Table:
     def keep(self, lines: Sequence[int] | pd.Index) -> None:
         """Keep only the rows of these lines, in this order."""
         rows = self.lines.get_indexer(pd.Index(lines))
-        self._cells, self.lines, self._last_plain = self._cells[rows], self.lines[rows], {}
+        self._cells, self.lines = self._cells[rows], self.lines[rows]
 
     def cells(self, name: str) -> list[str]:
         """A column as it is written, with "" where it is missing."""
         if name not in self.columns:
             lower = {column.lower(): column for column in self.columns}
             close = difflib.get_close_matches(name.lower(), lower, n=1)
-            columns = shortened(self.sheet.names, 30)
+            columns = shortened(self.names, 30)
             hint = f"Did you mean {lower[close[0]]!r}?" if close else f"Its columns are: {columns}."
-            raise ValueError(f"There is no column {name!r} in {self.name}. {hint}{self.sheet.other_sheets}")
+            raise ValueError(f"There is no column {name!r} in {self.name}. {hint}{self.other_sheets}")
         return self._cells[:, self.columns[name]].tolist()
 
     def text(self, name: str) -> pd.Series:
@@ -110,7 +131,7 @@ class Table:
         if name not in self.levels:
             return None
         values, ordered = self.levels[name]
-        known = {as_label(cell_text(value, self.sheet.decimal or ".")): value for value in values}
+        known = {as_label(cell_text(value, self.decimal or ".")): value for value in values}
         known = {label: value for label, value in known.items() if label.lower() not in MISSING}
         labels = self.labels(name)
         positions = pd.Index(list(known), dtype=object).get_indexer(pd.Index(labels, dtype=object))
@@ -127,7 +148,7 @@ class Table:
             if not holds_codes(self.cells(name)):
                 return "number"
             # As text, such codes would turn into numbers in a fold that has none with a leading zero.
-            self.notes.append(messages.leading_zeros(name))
+            self.note("leading_zeros", f"Read {name!r} as labels, since it has leading zeros.", column=name)
         text = self.text(name)
         return "text" if mostly_distinct(text.nunique(), text.count()) else "category"
 
@@ -142,25 +163,25 @@ class Table:
 
     def holds_numbers(self, name: str) -> bool:
         """Whether a column is meant as numbers, though some of its cells may not be."""
-        if self._plain(name) is not None:
-            return True
         cells = list(filter(None, self.cells(name)))
+        if _plain_numbers(cells) is not None:
+            return True
         number = np.array([bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells], bool)
-        partly_labelled = name in self.sheet.codes and name not in self.levels and bool(number.any())
+        partly_labelled = name in self.codes and name not in self.levels and bool(number.any())
         return partly_labelled or meant_as_numbers(np.array(cells, object), number)
 
     def numbers(self, name: str) -> np.ndarray:
         """A column as numbers, NaN where missing. Any other text is an error."""
-        cells, values = self.cells(name), self._plain(name)
-        joined = "".join(cells)
-        if values is not None and self.sheet.decimal != ",":
-            marks = ["."] + (_fitting(cells, ",") if "." in joined and not self.sheet.decimal else [])
-        elif not (marks := _fitting(cells, self.sheet.decimal or ".,")):
+        cells = self.cells(name)
+        values, joined = _plain_numbers(cells), "".join(cells)
+        if values is not None and self.decimal != ",":
+            marks = ["."] + (_fitting(cells, ",") if "." in joined and not self.decimal else [])
+        elif not (marks := _fitting(cells, self.decimal or ".,")):
             self.refuse_dates(name)
             raise ValueError(self._stray_text_error(name))
         mark = marks[0] if len(marks) == 1 else self._decimal_mark(name)
         if "," in joined or "." in joined:
-            self.mark_read = self.mark_read or mark
+            self.decimal_read = self.decimal_read or mark
         if values is None or mark == ",":
             thousands = "." if mark == "," else ","
             spelling = str.maketrans({"−": "-", mark: ".", thousands: None, "'": None})
@@ -176,18 +197,10 @@ class Table:
                 f"an age or the days since an event in their place, or read them as labels with --categorical {name}."
             )
 
-    def _plain(self, name: str) -> list[float] | None:
-        """A column's numbers, if all are written as Python writes them. Most are, and that is quick to tell."""
-        if name not in self._last_plain:
-            cells, self._last_plain = self.cells(name), {name: None}
-            with suppress(ValueError):
-                self._last_plain[name] = _floats(cells) if _PLAIN.fullmatch("".join(cells)) else None
-        return self._last_plain[name]
-
     def _stray_text_error(self, name: str) -> str:
         """Word the error for a column of numbers that also holds text, with the recoding that would mend it."""
         cells = list(filter(None, self.cells(name)))
-        marks = self.sheet.decimal or ".,"
+        marks = self.decimal or ".,"
         misfits = ([cell for cell in cells if not _NUMBER[mark].fullmatch(cell)] for mark in marks)
         stray = min(misfits, key=lambda cells: len(set(cells)))
         first, top = stray[0], self._cells[self.lines.argmin()]
@@ -199,7 +212,7 @@ class Table:
             )
         kind = "the date " if is_date(first) else ""
         remedy = recoding_for(name, first)
-        if code := self.sheet.codes.get(name, {}).get(first):
+        if code := self.codes.get(name, {}).get(first):
             kind = f"the code {code} with the value label "
             remedy = f"{recoding(name, first, code)} if it is a number, or else {recoding(name, first, 'NA')}"
         return (
@@ -222,16 +235,17 @@ class Table:
         value = next((cell for cell in self.cells(name) if "," in cell or "." in cell), None)
         if value is None:  # whole numbers read alike under either mark
             return "."
-        if not self.sheet.delimiter and "." in value:  # a workbook's or data frame's own number
+        if not self.delimiter and "." in value:  # a workbook's or data frame's own number
             return "."
         written, other = ",." if "," in value else ".,"
-        shown = self._marks_shown | set(self._earlier or ())
-        usual = "," if self.sheet.delimiter == ";" else "."
-        if shown == {written} or (written == usual and shown != {other} and self._earlier != other):
+        shown = self._marks_shown | set(self.training_decimal or ())
+        usual = "," if self.delimiter == ";" else "."
+        if shown == {written} or (written == usual and shown != {other} and self.training_decimal != other):
             return written
         # One stray cell in any column is too little to multiply these by a thousand against the custom.
-        if shown == {other} and other in (usual, self._earlier):
-            self.notes.append(messages.thousands_separator(name, written, value))
+        if shown == {other} and other in (usual, self.training_decimal):
+            text = f"Read the {written!r} in {name!r}, as in {value}, as a thousands separator."
+            self.note("thousands_separator", text, column=name, mark=written, example=value)
             return other
         raise ValueError(
             f"In column {name!r} of {self.name}, {value!r} ({self._where(name, value)}) may hold a "
@@ -246,6 +260,14 @@ def _is_number(text: str) -> bool:
 
 def _floats(cells: list[str]) -> list[float]:
     return [float(cell) if cell else np.nan for cell in cells]
+
+
+def _plain_numbers(cells: list[str]) -> list[float] | None:
+    """Return the cells as numbers, if all are written as Python writes them. Most are, and that is quick to tell."""
+    try:
+        return _floats(cells) if _PLAIN.fullmatch("".join(cells)) else None
+    except ValueError:
+        return None
 
 
 def _fitting(cells: list[str], marks: str) -> list[str]:

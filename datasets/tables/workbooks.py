@@ -8,7 +8,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
-from pyrogrove.datasets import messages
 from pyrogrove.datasets.tables.cells import Rows, cell_text
 from pyrogrove.datasets.tables.files import reading
 from pyrogrove.datasets.tables.limits import check_room
@@ -36,7 +35,10 @@ def read_workbook(content: bytes, path: Path, decimal: str) -> tuple[Rows, list[
             if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
         ]
         for at, name in enumerate(names):
-            notes = [messages.other_sheets(path.name, name)] if len(book.sheet_names) > 1 else []
+            notes = []
+            if len(book.sheet_names) > 1:
+                text = f"Read only the sheet {name!r} of {path.name}."
+                notes.append(Finding(text, "other_sheets", {"file": path.name, "sheet": name}))
             if archive and "xl/workbook.xml" in archive.namelist():
                 notes += _check_xlsx_sheet(archive, book.sheet_names.index(name), path)
             sheet = book.get_sheet_by_name(name)
@@ -99,4 +101,10 @@ def _check_xlsx_sheet(archive: ZipFile, position: int, path: Path) -> list[Findi
             errors.append(int(cell[2]))
     width = sum((letter - ord("@")) * 26**power for power, letter in enumerate(last[::-1]))
     check_room(path, cells=height * width)
-    return [messages.error_cells(path.name, len(errors), errors[0])] if errors else []
+    if not errors:
+        return []
+    text = (
+        f"Read formula errors, such as #DIV/0! or #N/A, as missing: {len(errors):,} in {path.name}, the first in "
+        f"line {errors[0]}."
+    )
+    return [Finding(text, "error_cells", {"file": path.name, "count": len(errors), "line": errors[0]})]
