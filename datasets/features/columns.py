@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from pyrogrove.datasets.features.identifiers import are_site_numbers, is_site_name
 from pyrogrove.datasets.features.labels import commonest_spellings, known_spellings, respelt
 from pyrogrove.datasets.tables.cells import (
     MISSING,
@@ -71,7 +70,7 @@ class Cells:
             )
         return text
 
-    @property
+    @cached_property
     def observed(self) -> np.ndarray:
         """The numbers that are not missing."""
         return self.numbers[~np.isnan(self.numbers)]
@@ -87,9 +86,6 @@ class Cells:
             return False
         numeric = pd.to_numeric(text.str.replace(",", ".", regex=False), errors="coerce").notna()
         return holds_codes(text) or not meant_as_numbers(text.to_numpy(), numeric.to_numpy())
-
-    def holds_site_numbers(self) -> bool:
-        return is_site_name(self.name) and are_site_numbers(self.name, self.observed)
 
     def warn_unseen(self, unseen: np.ndarray) -> None:
         levels, rows = self.text[unseen].unique().tolist(), np.flatnonzero(unseen).tolist()

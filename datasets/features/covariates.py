@@ -158,8 +158,6 @@ def _of_length(encoded: np.ndarray, rows: int) -> np.ndarray:
 
 
 def _two_dimensional(table: Any) -> Any:
-    if isinstance(table, pd.Series | pd.api.extensions.ExtensionArray):
-        return pd.Series(table).to_frame()
-    if isinstance(table, dict):
+    if isinstance(table, pd.Series | pd.api.extensions.ExtensionArray | dict):
         return pd.DataFrame(table)
     return np.asarray(table)[:, None] if np.ndim(table) == 1 else table

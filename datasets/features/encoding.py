@@ -10,7 +10,7 @@ from scipy import sparse
 
 from pyrogrove.datasets.features.columns import Cells, Column, as_text, learn_factor, learn_grouping
 from pyrogrove.datasets.features.groupings import id_columns, id_level, named_positions, same_groups
-from pyrogrove.datasets.features.identifiers import is_identifier, is_site_name
+from pyrogrove.datasets.features.identifiers import are_site_numbers, is_identifier, is_site_name
 from pyrogrove.datasets.features.scenarios import NewRows, Scenarios, Unknown
 from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import named_cells, named_rows, row_names
@@ -93,7 +93,7 @@ class Encoding:
                 continue
             cells, exact = Cells(frame.iloc[:, at], name, noun), at in kept
             labels = cells.holds_labels()
-            if labels or (not exact and cells.holds_site_numbers()):
+            if labels or (not exact and are_site_numbers(name, cells.observed)):
                 column = learn_factor(cells, at, reference=covariates, exact=exact, inferred=not labels)
             elif impute and 0 < len(cells.observed) < MIN_POOLED_ROWS < len(frame) / 3:
                 rows = len(cells.observed)
@@ -188,17 +188,15 @@ class Encoding:
         A missing number counts as unknown if no training row lacked it. With `rarely_missing` it does if few lacked
         it, since those are too few to learn how much less certain such a prediction is.
         """
-        frame, named = _as_frame(table, self.noun)
-        by_name = named and self.named
-        self._check_columns(frame, by_name)
+        frame = self._named_as_in_training(table)
+        if widest := max(self.used, key=lambda column: len(column.names("")), default=None):
+            title = f"The {self.noun} {self.columns[widest.position]!r}"
+            check_encoded(len(frame), len(self.names), title, len(widest.levels))
         matrix = np.empty((len(frame), len(self.names)))
         unknown, newly_missing, start = [], {}, 0
         for column in self.used:
             name = self.columns[column.position]
-            if by_name or column.position >= len(self.given):
-                cells = Cells(frame[name] if name in frame else _from_index(frame, name), name, self.noun)
-            else:
-                cells = Cells(frame.iloc[:, column.position], name, self.noun)
+            cells = Cells(frame[name] if name in frame else _from_index(frame, name), name, self.noun)
             block, missing, unknown_rows = column.encode(cells)
             if not self.impute:
                 cells.refuse_missing(missing)
@@ -216,30 +214,31 @@ class Encoding:
     def _columns_where(self, condition: Callable[[Column], bool]) -> list[str]:
         return [self.columns[column.position] for column in self.used if condition(column)]
 
-    def _check_columns(self, frame: pd.DataFrame, by_name: bool) -> None:
-        """Refuse a table that lacks some of the training columns, or whose matrix would not fit in memory."""
-        if by_name:
-            needed = self._columns_where(lambda column: not (column.grouping and column.inferred))
-            if absent := [name for name in needed if name not in frame]:
+    def _named_as_in_training(self, table: Any) -> pd.DataFrame:
+        """Return the table under the names of the training columns, and refuse it if it lacks any of them."""
+        frame, named = _as_frame(table, self.noun)
+        if not (named and self.named):
+            if self.given and frame.shape[1] != len(self.given):
                 raise ValueError(
-                    f"The model was fitted with the {self.noun}s {', '.join(map(repr, absent))}, which this "
-                    "table lacks. Add them, under the same names."
+                    f"X has {frame.shape[1]} {self.noun}s, but pyrogrove is expecting {len(self.given)} "
+                    f"{self.noun}s as input, as many as at fit."
                 )
-        elif self.given and frame.shape[1] != len(self.given):
+            return frame.set_axis(self.given, axis=1) if self.given else frame
+        needed = self._columns_where(lambda column: not (column.grouping and column.inferred))
+        if absent := [name for name in needed if name not in frame]:
             raise ValueError(
-                f"X has {frame.shape[1]} {self.noun}s, but pyrogrove is expecting {len(self.given)} "
-                f"{self.noun}s as input, as many as at fit."
+                f"The model was fitted with the {self.noun}s {', '.join(map(repr, absent))}, which this "
+                "table lacks. Add them, under the same names."
             )
-        if widest := max(self.used, key=lambda column: len(column.names("")), default=None):
-            title = f"The {self.noun} {self.columns[widest.position]!r}"
-            check_encoded(len(frame), len(self.names), title, len(widest.levels))
+        return frame
 
     def _possible_values(
         self, column: Column, rows: np.ndarray, start: int, rarely_missing: bool
     ) -> list[Unknown]:
         """What the unknown cells of a column may hold. The list is empty if predictions need not average over them."""
         if column.levels:
-            return [Unknown(rows, start, np.cumsum(column.shares), skip=column.skip)]
+            one_hot = np.eye(len(column.levels), dtype=bool)[:, column.skip :]
+            return [Unknown(rows, start, np.cumsum(column.shares), one_hot)]
         if self.ranges is None:
             return []
         values = self.ranges.values[:, start : start + 1 + column.indicator].copy()

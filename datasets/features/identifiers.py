@@ -32,9 +32,8 @@ _FEWEST_PEOPLE = 10  # needed to recognise ids by anything but their column's na
 _FLAG = 4  # up to so many values are a flag or a factor, such as "patient"
 _EARLIEST_YEAR, _LATEST_YEAR = 1800, 2050
 _WINDOW = 8  # neighbouring values, which show how densely the numbers lie
-_EVIDENCE = (
-    8  # minus the log of the probability that one of a table's measurements is taken for a serial number
-)
+#: This is minus the log of the probability that one of a table's measurements is taken for a serial number.
+_EVIDENCE = 8
 
 
 def _words(name: str) -> str:
@@ -61,14 +60,15 @@ def is_site_name(name: str) -> bool:
 
 def are_site_numbers(name: str, values: np.ndarray) -> bool:
     """Whether the finite `values` are the numbers of sites or the like, and not, say, the days in hospital."""
-    words, distinct = _words(name), len(np.unique(values))
-    named = _SITE.fullmatch(words) and not (_QUANTITY.search(words) or _PREPOSITION.search(words))
-    whole = (values == values.round()).all()
-    return bool(named and whole and distinct > 2 and not mostly_distinct(distinct, len(values)))
+    words = _words(name)
+    if not _SITE.fullmatch(words) or _QUANTITY.search(words) or _PREPOSITION.search(words):
+        return False
+    distinct, whole = len(np.unique(values)), (values == values.round()).all()
+    return bool(whole and distinct > 2 and not mostly_distinct(distinct, len(values)))
 
 
-def are_repeated_ids(name: str, labels: Sequence[str], written: bool) -> bool:
-    """Whether some `labels` repeat, and the column is named like ids, or is text (`written`) numbered like ids."""
+def are_repeated_ids(name: str, labels: Sequence[str], is_text: bool) -> bool:
+    """Whether some `labels` repeat, and the column is named like ids, or is text that is numbered like ids."""
     levels = set(labels)
     if not _FLAG < len(levels) < len(labels) or is_site_name(name):
         return False
@@ -76,7 +76,7 @@ def are_repeated_ids(name: str, labels: Sequence[str], written: bool) -> bool:
         return True
     # A visit's label or a diagnosis has few levels, each with many rows.
     many = len(levels) >= max(_FEWEST_PEOPLE, len(labels) / len(levels))
-    return many and bool(_ANY_ID.fullmatch(words) or (written and _numbered_alike(levels)))
+    return many and bool(_ANY_ID.fullmatch(words) or (is_text and _numbered_alike(levels)))
 
 
 def _numbered_alike(levels: set[str]) -> bool:

@@ -11,24 +11,12 @@ _BLOCK_ROWS = 2000
 
 
 class Unknown(NamedTuple):
-    """A column whose value is unknown in some `rows` (a mask), and the options that it may take there.
-
-    A factor's options are its levels. A number's options are the `values`, of shape (options, encoded columns).
-    """
+    """A column whose value is unknown in some `rows` (a mask), and the options that it may take there."""
 
     rows: np.ndarray
     start: int  # its first encoded column
     ends: np.ndarray  # the cumulative probabilities of its options
-    values: np.ndarray | None = None
-    skip: int = 0
-
-    def fill(self, block: np.ndarray, rows: np.ndarray, quantile: np.ndarray) -> None:
-        """Fill the unknown cells of `block`, which holds these table `rows`, with the option at each `quantile`."""
-        own = self.rows[rows]
-        option = np.searchsorted(self.ends[:-1], quantile[own])
-        levels = np.arange(self.skip, len(self.ends))
-        cells = option[:, None] == levels if self.values is None else self.values[option]
-        block[own, self.start : self.start + cells.shape[1]] = cells
+    values: np.ndarray  # the encoded options, of shape (options, encoded columns)
 
 
 class Scenarios(NamedTuple):
@@ -63,7 +51,8 @@ class NewRows:
         """
         block = self.matrix[rows]
         for column in self.unknown:
-            column.fill(block, rows, quantile)
+            own, span = column.rows[rows], slice(column.start, column.start + column.values.shape[1])
+            block[own, span] = column.values[np.searchsorted(column.ends[:-1], quantile[own])]
         return block
 
     def in_blocks(self) -> Iterator[Scenarios]:

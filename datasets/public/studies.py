@@ -101,11 +101,9 @@ def load_subcortex(nucleus: str = "caudate") -> tuple[pd.DataFrame, pd.DataFrame
         ids, coordinates, faces, left = (held[name] for name in ("ids", "coords", "faces", "n_left"))
     people = pd.read_csv(path.with_name("participants.tsv"), sep="\t", index_col="participant_id").loc[ids]
     right = faces[:, 0] >= left
-    halves = (
-        InMemoryMesh(coordinates[:left], faces[~right]),
-        InMemoryMesh(coordinates[left:], faces[right] - left),
-    )
-    return pd.DataFrame(maps, people.index), people, PolyMesh(*halves)
+    left_mesh = InMemoryMesh(coordinates[:left], faces[~right])
+    right_mesh = InMemoryMesh(coordinates[left:], faces[right] - left)
+    return pd.DataFrame(maps, people.index), people, PolyMesh(left_mesh, right_mesh)
 
 
 def find_soop() -> Path:

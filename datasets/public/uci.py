@@ -8,7 +8,7 @@ from pyrogrove.datasets.public.download import fetch
 
 _ARCHIVE = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 _FOLDER = "tabular/raw"
-#: Of the archive's own files. A copy under `PYROGROVE_DATA` is taken as it is.
+#: These are the checksums of the archive's own files. A copy under `PYROGROVE_DATA` is taken as it is.
 _SHA256 = {
     "auto-mpg.data": "48b830e11feee5572525f8f1691ddb9d38d3d7b7063edcd8fca672c2a5e17d8d",
     "housing.data": "baadf72995725d76efe787b664e1f083388c79ba21ef9a7990d87f774184735a",

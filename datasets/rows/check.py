@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from pyrogrove.datasets.rows import messages
-from pyrogrove.datasets.rows.duplicates import duplicate_cases
+from pyrogrove.datasets.rows.duplicates import duplicate_cases, first_occurrence
 from pyrogrove.datasets.rows.images import MIN_NONZERO_VOXELS, ImageRange, Measures
 from pyrogrove.datasets.rows.outliers import coded_cells, far_cells, far_values, gross_cells
 from pyrogrove.datasets.rows.summaries import computed_summaries, labelled_summaries
@@ -90,9 +90,8 @@ def check_table_rows(
     found = [messages.summary_rows(*named_rows(summaries, names))] if summaries else []
     far, certain = check_numbers(x, columns, y, kind, names, summaries)
     copies = duplicate_cases(whole[:, :-1], whole[:, -1])
-    return InputCheck(
-        (*found, *far, *_duplicate_findings(copies, names)), copies, refusals=(*found, *certain)
-    )
+    findings = (*found, *far, *_duplicate_findings(copies, names))
+    return InputCheck(findings, copies, refusals=(*found, *certain))
 
 
 def check_image_rows(
@@ -133,9 +132,8 @@ def check_image_rows(
     copies, odd = measures.copies(), scaled | far | empty
     usual = None if odd.all() else ImageRange.of(measures, ~odd, sparse, unit)
     certain = voxels.shape[1] >= MIN_NONZERO_VOXELS  # in a few voxels, two groups may differ as two scales do
-    return InputCheck(
-        (*found, *_duplicate_findings(copies, names)), copies, usual, tuple(refusals) if certain else ()
-    )
+    found += _duplicate_findings(copies, names)
+    return InputCheck(tuple(found), copies, usual, tuple(refusals) if certain else ())
 
 
 def joined_checks(checks: Sequence[Any]) -> InputCheck:
@@ -147,8 +145,9 @@ def joined_checks(checks: Sequence[Any]) -> InputCheck:
     sets = connected_components(coo_array((np.ones(len(ends[0])), ends), (len(rows),) * 2), directed=False)[1]
     findings = tuple(found for check in checks for found in check.findings)
     refusals = tuple(found for check in checks for found in check.refusals)
-    copies = np.unique(sets, return_index=True)[1][sets]
-    return InputCheck(findings, copies, tuple(check.image_range for check in checks), refusals)
+    return InputCheck(
+        findings, first_occurrence(sets), tuple(check.image_range for check in checks), refusals
+    )
 
 
 def refuse_huge_voxel(voxels: np.ndarray, factors: np.ndarray, names: Sequence[str]) -> None:

@@ -1,6 +1,6 @@
 """Summary statistics of each image, by which an outlying image is found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ _EXCESS = 0.5, 2.0  # the least and most uncertainty that an unusual image adds,
 _GROSSLY = 3  # times the limit of distance, beyond which a new image is on another scale
 _HIGH_MARK = 50  # lesions are marked by 1, or else by a value above this, such as 100 or 255
 _ROUNDING = 1e-7  # the relative error of single precision
-MIN_NONZERO_VOXELS = 8  # non-zero voxels. Images with fewer can be equal by chance, or be small by chance.
+MIN_NONZERO_VOXELS = 8  # images with fewer can be equal by chance, or be small by chance
 
 
 class Measures(NamedTuple):
@@ -58,11 +58,8 @@ class Measures(NamedTuple):
         """
         odd, filled = np.zeros(len(self.size), bool), self.nonzero > 0
         odd[filled] = far_larger(self.size[filled], _OTHER_SCALE)
-        judged = (
-            filled
-            & ~odd
-            & (self.nonzero >= max(MIN_NONZERO_VOXELS, np.median(self.nonzero) if sparse else 0))
-        )
+        fewest = max(MIN_NONZERO_VOXELS, np.median(self.nonzero) if sparse else 0)
+        judged = ~odd & (self.nonzero >= fewest)
         odd[judged] = far_larger(1 / self.size[judged], _OTHER_SCALE)
         return odd
 
@@ -119,24 +116,20 @@ class ImageRange:
         A lesion may be of any extent, so its scale is judged by its values alone.
         """
         size, distance = measures.size[ordinary], measures.distance[ordinary]
-        smallest = (
-            0
-            if sparse or measures.nonzero[ordinary].min() < MIN_NONZERO_VOXELS
-            else size.min() / _OTHER_SCALE
-        )
+        may_be_faint = sparse or measures.nonzero[ordinary].min() < MIN_NONZERO_VOXELS
+        smallest = 0 if may_be_faint else size.min() / _OTHER_SCALE
         farthest = np.inf if sparse else _FAR * distance.max()
-        # With all their digits, these would identify the images that they come from.
         sums = measures.total[ordinary] if sparse else np.array([np.inf])
         limits = smallest, _OTHER_SCALE * size.max(), farthest, sums.mean(), _UNLIKE * sums.max()
-        mark = float(f"{measures.peak[ordinary].max() * unit:.3g}")
+        # With all their digits, these would identify the images that they come from.
         rounded = [float(f"{limit:.2g}") for limit in limits]
-        return cls(*[*rounded, mark if sparse and mark >= _HIGH_MARK else 1.0])
+        mark = float(f"{measures.peak[ordinary].max() * unit:.3g}")
+        return replace(cls(*rounded), mark=mark if sparse and mark >= _HIGH_MARK else 1.0)
 
     def excess(self, measures: Measures) -> np.ndarray:
         """The uncertainty that each image adds, in standard deviations of the outcome; 0 for an ordinary image."""
-        ratio = np.maximum(
-            measures.distance * _FAR / _UNLIKE / self.farthest, measures.total / self.greatest_sum
-        )
+        by_distance = measures.distance * _FAR / _UNLIKE / self.farthest
+        ratio = np.maximum(by_distance, measures.total / self.greatest_sum)
         unlike = (measures.size < self.smallest) | (measures.size > self.largest) | (ratio > 1)
         return unlike * (_UNLIKE * ratio - 1).clip(*_EXCESS)
 

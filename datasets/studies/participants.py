@@ -14,7 +14,7 @@ from pyrogrove.datasets.studies.patterns import ROW, Pattern
 from pyrogrove.datasets.tables.table import Table
 from pyrogrove.utils.paths import SIDES, exists
 
-#: In order of preference, as letters and digits only.
+#: These names of ids are in order of preference, and are written with letters and digits only.
 _ID_NAMES = ("participantid", "subjectid", "patientid", "participant", "subject", "id")
 _UNNAMED = "column 1"  # the index that R or pandas wrote
 
@@ -60,9 +60,7 @@ class Participants:
     def sort_by_id(self) -> None:
         """Put the rows in natural order, in which sub-2 comes before sub-10."""
         if self.id_column:
-            self.table.keep(
-                [line for line, _ in sorted(self.ids.items(), key=lambda item: _natural(item[1]))]
-            )
+            self.table.keep(self.ids.sort_values(key=lambda ids: ids.map(_natural), kind="stable").index)
 
     def inputs(self, kinds: Mapping[str, str]) -> pd.DataFrame:
         """An estimator's X, indexed by id: the image files, and the columns that `kinds` names."""
@@ -73,16 +71,13 @@ class Participants:
         table = self.table
         free = {re.sub(r"[\W_]", "", name.lower()): name for name in table.columns if name not in taken}
         named = [free[name] for name in _ID_NAMES if name in free]
-        named += [
-            n for n in free.values() if is_participant_id(n, len(table.lines)) and table.text(n).is_unique
-        ]
+        like_ids = (name for name in free.values() if is_participant_id(name, len(table.lines)))
+        named += [name for name in like_ids if table.text(name).is_unique]
         if not named and _UNNAMED in free.values() and table.text(_UNNAMED).is_unique:
             table.note("unnamed_id", "Took the unnamed first column as the id.")
             return _UNNAMED
-        named += [
-            name for pattern in self.patterns.values() for name in pattern.fields if name in table.columns
-        ]
-        return next(iter(named), None)
+        named += [name for pattern in self.patterns.values() for name in pattern.fields]
+        return next((name for name in named if name in table.columns), None)
 
     def _find_images(self, column: str, pattern: Pattern) -> pd.Series:
         """Find each row's file, or pair of files. A row without one gets its reason."""
@@ -100,9 +95,8 @@ class Participants:
                 used.update(names)
             else:
                 absent = found.index(False)
-                self.reasons[line] = (
-                    f"no {SIDES[absent]} hemisphere of the {column}" if any(found) else f"no {column}"
-                )
+                lacking = f"{SIDES[absent]} hemisphere of the {column}" if any(found) else column
+                self.reasons[line] = f"no {lacking}"
                 first_absent = first_absent or paths[absent]
         if not used and first_absent is None:
             raise FileNotFoundError(

@@ -41,9 +41,8 @@ def check_follow_up(source: Table, time: str, event: str) -> None:
     ):
         counts = [[(each & ~timed).sum(), (each & timed).sum()] for each in (own, other)]
         lacking, having = counts[0]
-        if lacking > having or (
-            lacking and stats.fisher_exact(counts, "greater").pvalue < _SIGNIFICANCE_LEVEL
-        ):
+        significant = lacking and stats.fisher_exact(counts, "greater").pvalue < _SIGNIFICANCE_LEVEL
+        if lacking > having or significant:
             raise ValueError(
                 f"{lacking:,} of the {own.sum():,} {rows} in {source.name} have no time in {time!r}, first row "
                 f"{source.lines[own & ~timed].min()}. Leaving them out would bias every prediction. Give each "

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -15,7 +14,7 @@ from pyrogrove.datasets.tables.limits import check_room
 from pyrogrove.utils.text import decode
 
 _DELIMITERS = "\t;|,"  # in a tie the first wins, since commas also occur inside numbers and titles
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 200_000  # enough to show the delimiter
+_SAMPLE_ROWS = 500  # enough to show the delimiter, and to outweigh a title
 _OTHER_FORMATS = (
     " Workbooks are read too, and SPSS, Stata, SAS, Parquet and compressed files by their usual endings."
 )
@@ -32,9 +31,8 @@ def read_delimited(content: bytes, path: Path) -> tuple[Rows, str]:
     if delimiter == " ":
         lines = [line.strip() + "\n" for line in lines]
     widths = [len(line.split()) if delimiter == " " else line.count(delimiter) + 1 for line in lines]
-    check_room(
-        path, characters=len(text), cells=sum(widths), columns=max(widths, default=0), lines=len(lines)
-    )
+    widest = max(widths, default=0)
+    check_room(path, characters=len(text), cells=sum(widths), columns=widest, lines=len(lines))
     rows: Rows = {}
     reader, start = _reader(lines, delimiter), 1
     try:
@@ -85,22 +83,12 @@ def _swallows_cells(row: list[str], lines: list[str], widths: list[int], usual: 
 
 
 def _find_delimiter(lines: list[str]) -> str:
-    sample = list(_first_lines(lines))
+    sample = list(islice((line for line in lines if not line.isspace()), _SAMPLE_ROWS))
     regularity = {delimiter: _regularity(sample, delimiter) for delimiter in _DELIMITERS}
     best = max(regularity, key=regularity.__getitem__)
     if regularity[best] < 0.5 and _regularity([line.strip() + "\n" for line in sample], " ") == 1:
         return " "
     return best
-
-
-def _first_lines(lines: list[str]) -> Iterator[str]:
-    """The first lines that are not blank: enough of them to outweigh a title."""
-    filled, characters = (line for line in lines if not line.isspace()), 0
-    for count, line in enumerate(islice(filled, _SAMPLE_ROWS)):
-        if characters > _SAMPLE_CHARACTERS and count >= 3:
-            return
-        characters += len(line)
-        yield line
 
 
 def _regularity(lines: list[str], delimiter: str) -> float:

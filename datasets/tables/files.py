@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import pyarrow
+
 from pyrogrove.datasets.tables.limits import check_room
 
 _CHUNK = 2**20
@@ -51,16 +53,10 @@ def _only_member(path: Path) -> IO[bytes]:
         return archive.open(names[0])
 
 
-def _open_zstandard(path: Path) -> IO[bytes]:
-    import pyarrow
-
-    return pyarrow.input_stream(path, "zstd")
-
-
 _UNPACKERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": _open_zstandard,
+    ".zst": lambda path: pyarrow.input_stream(path, "zstd"),
     ".zip": _only_member,
 }

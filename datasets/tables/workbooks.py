@@ -16,6 +16,7 @@ from pyrogrove.utils.findings import Finding
 #: How zipped workbooks and xls files start. Endings mislead: many programs call their text exports xls.
 SIGNATURES = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+_XLSB_SHEET = re.compile(r"xl/worksheets/\w+\.bin")
 _XLSB_EXTENT = re.compile(rb"(?s)\x94\x01\x10(.{16})")  # the record BrtWsDim
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
@@ -44,9 +45,8 @@ def read_workbook(content: bytes, path: Path, decimal: str) -> tuple[Rows, list[
             sheet = book.get_sheet_by_name(name)
             last_row, last_column = sheet.end or (0, 0)
             check_room(path, cells=(last_row + 1) * (last_column + 1))
-            cells = (
-                [cell_text(cell, decimal) for cell in row] for row in sheet.to_python(skip_empty_area=False)
-            )
+            values = sheet.to_python(skip_empty_area=False)
+            cells = ([cell_text(cell, decimal) for cell in row] for row in values)
             if rows := {line: row for line, row in enumerate(cells, start=1) if any(row)}:
                 others = " or ".join(map(repr, names[at + 1 :]))
                 hint = f" Only the sheet {name!r} was read. If the table is in {others}, move that sheet to the front."
@@ -65,9 +65,7 @@ def _check_archive(archive: ZipFile, path: Path) -> None:
     for name in archive.namelist():
         if name == "content.xml":
             check_room(path, cells=_ods_cells(archive.read(name)))
-        elif re.fullmatch(r"xl/worksheets/\w+\.bin", name) and (
-            found := _XLSB_EXTENT.search(archive.read(name))
-        ):
+        elif _XLSB_SHEET.fullmatch(name) and (found := _XLSB_EXTENT.search(archive.read(name))):
             _, last_row, _, last_column = struct.unpack("<4I", found[1])
             check_room(path, cells=(last_row + 1) * (last_column + 1))
 
