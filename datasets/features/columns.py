@@ -76,7 +76,7 @@ class Cells:
         return self.numbers[~np.isnan(self.numbers)]
 
     def holds_labels(self) -> bool:
-        """Whether the column is meant as labels and not as numbers. Leading zeros, as in 007, mark labels."""
+        """Return whether the column is meant as labels and not as numbers. Leading zeros, as in 007, mark labels."""
         if self.is_categorical:
             return True
         if self.values.dtype.kind in "biufcmM" or pd.api.types.infer_dtype(self.values) == "boolean":
@@ -121,7 +121,7 @@ class Column:
     inferred: bool = False  # whether it became a grouping for repeated ids, or a factor for site numbers
 
     def names(self, name: str) -> list[str]:
-        """The names of the encoded columns, given the name of the input column."""
+        """Return the names of the encoded columns, given the name of the input column."""
         if self.grouping:
             return [name]
         names = [f"{name}={level}" for level in self.levels[self.skip :]] if self.levels else [name]
@@ -152,7 +152,7 @@ class Column:
         return np.column_stack([block, missing]) if self.indicator else block, missing, unknown
 
     def _codes(self, cells: Cells) -> np.ndarray:
-        """Each row's position among the levels, or -1 for a new or missing label."""
+        """Return each row's position among the levels, or -1 for a new or missing label."""
         spellings = {} if self.exact else known_spellings(cells.text, self.levels)
         text = respelt(cells.text, spellings, repr(cells.name))
         return pd.Index(self.levels, dtype=object).get_indexer(text)
@@ -201,7 +201,7 @@ def learn_grouping(cells: Cells, position: int, *, exact: bool, inferred: bool) 
 
 
 def as_text(values: pd.Series) -> pd.Series:
-    """The values as trimmed text, with NaN for every spelling of a missing value."""
+    """Return the values as trimmed text, with NaN for every spelling of a missing value."""
     text = values.astype(object).map(cell_text, na_action="ignore").astype(object)
     return text.mask(text.map(str.lower, na_action="ignore").isin(MISSING))
 

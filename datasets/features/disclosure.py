@@ -25,7 +25,7 @@ def deidentify_levels(encoding: Encoding, rows: int) -> Encoding:
 
 
 def withheld_columns(encoding: Encoding, rows: int) -> tuple[str, ...]:
-    """The names of the columns whose levels `deidentify_levels` changes."""
+    """Return the names of the columns whose levels `deidentify_levels` changes."""
     pairs = zip(encoding.used, deidentify_levels(encoding, rows).used, strict=True)
     return tuple(encoding.columns[own.position] for own, shown in pairs if own.levels != shown.levels)
 

@@ -179,7 +179,7 @@ class Encoding:
         return self.read(table).matrix
 
     def scenarios(self, table: Any) -> Scenarios:
-        """Like `apply`, but a row with a cell that the model cannot know is repeated with each value it may have."""
+        """Encode rows as `apply` does, but repeat a row that has an unknown cell with each value that it may have."""
         return Scenarios(*map(np.concatenate, zip(*self.read(table).in_blocks(), strict=True)))
 
     def read(self, table: Any, *, rarely_missing: bool = False) -> NewRows:
@@ -235,7 +235,7 @@ class Encoding:
     def _possible_values(
         self, column: Column, rows: np.ndarray, start: int, rarely_missing: bool
     ) -> list[Unknown]:
-        """What the unknown cells of a column may hold. The list is empty if predictions need not average over them."""
+        """Return what a column's unknown cells may hold, or nothing if predictions need not average over them."""
         if column.levels:
             one_hot = np.eye(len(column.levels), dtype=bool)[:, column.skip :]
             return [Unknown(rows, start, np.cumsum(column.shares), one_hot)]
@@ -314,6 +314,6 @@ def _with_groupings(
 
 
 def _from_index(frame: pd.DataFrame, name: str) -> pd.Series:
-    """The index level of that name as a column, which is empty if the index has no such level."""
+    """Return the index level of that name as a column, which is empty if the index has no such level."""
     ids = frame.index.get_level_values(name).to_numpy() if name in frame.index.names else None
     return pd.Series(ids, frame.index, object, name)

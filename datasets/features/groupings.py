@@ -56,7 +56,7 @@ def with_ids(table: Any, *others: Any) -> Any:
 
 
 def id_columns(table: pd.DataFrame) -> list[int]:
-    """The positions of the columns whose ids repeat."""
+    """Return the positions of the columns whose ids repeat."""
     found = []
     for at, (name, cells) in enumerate(table.items()):
         text = cells.dtype.kind not in "biufcmM"
@@ -89,7 +89,7 @@ def unmodelled_ids(table: Any, labels: pd.Index, levels: np.ndarray) -> tuple[Fi
 
 
 def is_nested(inner: Any, outer: Any) -> bool:
-    """Whether the `inner` levels are nested in the `outer` ones."""
+    """Return whether the `inner` levels are nested in the `outer` ones."""
     return bool(pd.Series(np.asarray(outer)).groupby(np.asarray(inner)).nunique().max() <= 1)
 
 

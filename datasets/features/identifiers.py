@@ -43,23 +43,23 @@ def _words(name: str) -> str:
 
 
 def is_participant_id(name: str, distinct: int) -> bool:
-    """Whether a column of that name, with so many values, holds the ids of participants, which may repeat."""
+    """Return whether a column of that name, with so many values, holds participants' ids, which may repeat."""
     return distinct > _FLAG and bool(_PERSON.fullmatch(_words(name)))
 
 
 def is_id_name(name: str) -> bool:
-    """Whether a column of that name holds ids of any kind."""
+    """Return whether a column of that name holds ids of any kind."""
     words = _words(name)
     return bool(_PERSON.fullmatch(words) or _ANY_ID.fullmatch(words))
 
 
 def is_site_name(name: str) -> bool:
-    """Whether a column of that name holds sites or the like."""
+    """Return whether a column of that name holds sites or the like."""
     return bool(_SITE.fullmatch(_words(name)))
 
 
 def are_site_numbers(name: str, values: np.ndarray) -> bool:
-    """Whether the finite `values` are the numbers of sites or the like, and not, say, the days in hospital."""
+    """Return whether the finite `values` are the numbers of sites or the like, and not, say, the days in hospital."""
     words = _words(name)
     if not _SITE.fullmatch(words) or _QUANTITY.search(words) or _PREPOSITION.search(words):
         return False
@@ -68,7 +68,7 @@ def are_site_numbers(name: str, values: np.ndarray) -> bool:
 
 
 def are_repeated_ids(name: str, labels: Sequence[str], is_text: bool) -> bool:
-    """Whether some `labels` repeat, and the column is named like ids, or is text that is numbered like ids."""
+    """Return whether some `labels` repeat, and the column is named like ids, or is text that is numbered like ids."""
     levels = set(labels)
     if not _FLAG < len(levels) < len(labels) or is_site_name(name):
         return False
@@ -80,20 +80,20 @@ def are_repeated_ids(name: str, labels: Sequence[str], is_text: bool) -> bool:
 
 
 def _numbered_alike(levels: set[str]) -> bool:
-    """Whether the levels are a few stems with numbers, such as sub-01, sub-02, … or P1, P2, …."""
+    """Return whether the levels are a few stems with numbers, such as sub-01, sub-02, … or P1, P2, …."""
     stems = {re.sub(r"\d+$", "#", level) for level in levels}
     return len(stems) <= _FLAG and all(re.fullmatch(r"\D+#", stem) for stem in stems)
 
 
 def may_identify_people(name: str, levels: Sequence[str]) -> bool:
-    """Whether a factor's levels are named, or written, as ids are."""
+    """Return whether a factor's levels are named, or written, as ids are."""
     named = is_id_name(name) or re.search(r"\b(sur)?name$", _words(name))
     numbered = len(levels) > 2 * _FLAG and all(re.search(r"\d$", level) for level in levels)
     return len(levels) > _FLAG and not is_site_name(name) and bool(named or numbered)
 
 
 def is_identifier(name: str, values: np.ndarray, columns: int) -> bool:
-    """Whether the finite `values` are ids. The more `columns` a table has, the more evidence that takes."""
+    """Return whether the finite `values` are ids. The more `columns` a table has, the more evidence that takes."""
     if not len(values) or (values != values.round()).any():
         return False
     distinct, words = np.unique(values), _words(name)
@@ -110,7 +110,7 @@ def is_identifier(name: str, values: np.ndarray, columns: int) -> bool:
 
 
 def _evidence(distinct: np.ndarray) -> float:
-    """Minus the log of the chance that measurements lie as densely among the whole numbers, and have no tie.
+    """Return minus the log of the chance that measurements have no tie and lie as densely among whole numbers.
 
     Serial numbers do, also in blocks and with gaps. A design in steps of 5 or 10 has no neighbours one apart.
     """

@@ -38,7 +38,7 @@ def _has_inner_capitals(label: str) -> bool:
 
 
 def _may_differ(spellings: Collection[str], labels: Collection[str]) -> bool:
-    """Whether case may carry a meaning: inside words, as in CcDEe and CcDee, or in a letter that is no initial."""
+    """Return whether case may carry a meaning: inside words (CcDEe, CcDee), or in a letter that is no initial."""
     forms = set(map(_tidy, spellings))
     if len(forms) < 2 or max(map(len, forms)) > 1:
         return sum(map(_has_inner_capitals, forms)) > 1

@@ -103,7 +103,7 @@ def _keys(ids: pd.Index) -> pd.Index:
 
 
 def _is_unnamed_number(index: pd.Index) -> bool:
-    """Whether an index may be no more than row numbers."""
+    """Return whether an index may be no more than row numbers."""
     return index.name is None and index.dtype.kind in "iu"
 
 
@@ -116,7 +116,7 @@ def _holds_ids(X: Any) -> bool:
 
 
 def _unrelated(left: pd.Index, right: pd.Index, overlap: bool) -> bool:
-    """Whether two indexes with different labels are different ways to name rows, and not names of different rows."""
+    """Return whether two indexes with different labels may still name the same rows, each in its own way."""
     if _is_unnamed_number(left) or _is_unnamed_number(right):
         return not overlap or len(left) != len(right) or _renumbered(left, right) or _renumbered(right, left)
     if overlap:
@@ -128,7 +128,7 @@ def _unrelated(left: pd.Index, right: pd.Index, overlap: bool) -> bool:
 
 
 def _renumbered(old: pd.Index, new: pd.Index) -> bool:
-    """Whether `new` is what a reset makes of `old` after rows were dropped, also if both were split since."""
+    """Return whether `new` could be `old` after rows were dropped and the index was reset, also in a later split."""
     if old.dtype.kind not in "iu" or not _is_unnamed_number(new):
         return False
     dropped = (old.to_numpy(np.int64) - new.to_numpy(np.int64))[new.argsort()]
@@ -158,6 +158,6 @@ def _check_file_names(X: Any, name: str, index: pd.Index) -> None:
 
 
 def _parts(text: str, lengths: set[int]) -> set[str]:
-    """The substrings of those lengths that cut no number in two."""
+    """Return the substrings of those lengths that cut no number in two."""
     cuts = {at for at in range(len(text) + 1) if not (0 < at < len(text) and text[at - 1 : at + 1].isdigit())}
     return {text[at : at + length] for at in cuts for length in lengths if at + length in cuts}

@@ -70,7 +70,7 @@ class NewRows:
             yield Scenarios(self.at(rows, quantile), rows, weights)
 
     def _edges(self, row: int) -> np.ndarray:
-        """The quantiles at which any unknown cell of a row changes to its next option."""
+        """Return the quantiles at which any unknown cell of a row changes to its next option."""
         ends = [column.ends for column in self.unknown if column.rows[row]]
         edges = np.unique(np.concatenate([[0.0], *ends]).round(12))
         return edges if len(edges) <= _MOST_SCENARIOS else np.linspace(0, 1, _MOST_SCENARIOS + 1)

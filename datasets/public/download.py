@@ -9,21 +9,21 @@ DATA_VARIABLE = "PYROGROVE_DATA"
 
 
 def find_local(relative_path: str) -> Path | None:
-    """The file or folder of that name under `PYROGROVE_DATA`, if there is one."""
+    """Return the file or folder of that name under `PYROGROVE_DATA`, if there is one."""
     root = os.environ.get(DATA_VARIABLE)
     path = Path(root).expanduser() / relative_path if root else None
     return path if path and path.exists() else None
 
 
 def require_local(relative_path: str, how_to_get: str) -> Path:
-    """As `find_local`, for data that we do not download; `how_to_get` ends the error."""
+    """Find data that we do not download, as `find_local` does. `how_to_get` ends the error if they are absent."""
     if path := find_local(relative_path):
         return path
     raise FileNotFoundError(f"Set {DATA_VARIABLE} to a folder that holds {relative_path}. {how_to_get}")
 
 
 def fetch(relative_path: str, url: str, sha256: str, member: str | None = None) -> Path:
-    """The file `relative_path` under `PYROGROVE_DATA`, else a cached download of `url` with that checksum.
+    """Return the file `relative_path` under `PYROGROVE_DATA`, or else download `url` once and verify its checksum.
 
     With `member`, `url` is a zip archive, and the checksum is of that file in it.
     """

@@ -84,7 +84,7 @@ def _load(folder: str, url: str, checksums: tuple[str, ...], packaged: Path | No
 
 
 def _read_idx(path: Path) -> np.ndarray:
-    """An IDX file of bytes: two zeros, the type 8, the number of axes, their big-endian lengths, the data."""
+    """Read an IDX file: two zeros, the type 8 for bytes, the number of axes, their big-endian lengths, the data."""
     try:
         raw = gzip.decompress(path.read_bytes())
         if raw[:3] != b"\0\0\x08":

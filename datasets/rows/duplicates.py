@@ -73,7 +73,7 @@ def _surprisal(distinct: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _surprisal_among_neighbours(distinct: np.ndarray, rows: np.ndarray, surprisal: np.ndarray) -> np.ndarray:
-    """The surprisal of whole `rows`, if cells are independent only among each row's nearest neighbours.
+    """Return the surprisal of whole `rows`, if cells are independent only among each row's nearest neighbours.
 
     Ratings rise and fall together, so people at the top of a scale can give all the same answers.
     """

@@ -20,14 +20,14 @@ MIN_NONZERO_VOXELS = 8  # images with fewer can be equal by chance, or be small 
 
 
 class Measures(NamedTuple):
-    """Each image's distance from the mean, and the root mean square, count, peak and total of its non-zero voxels."""
+    """Summary statistics of images, with one value for each image."""
 
-    size: np.ndarray
-    nonzero: np.ndarray
-    distance: np.ndarray
-    peak: np.ndarray
-    total: np.ndarray
-    fingerprint: np.ndarray
+    size: np.ndarray  # the root mean square of its non-zero voxels
+    nonzero: np.ndarray  # the number of those voxels
+    distance: np.ndarray  # the root mean square of its difference from the mean image
+    peak: np.ndarray  # its greatest value
+    total: np.ndarray  # the sum of its values
+    fingerprint: np.ndarray  # a hash of its values
 
     @classmethod
     def of(cls, voxels: np.ndarray, centre: np.ndarray) -> "Measures":
@@ -127,14 +127,14 @@ class ImageRange:
         return replace(cls(*rounded), mark=mark if sparse and mark >= _HIGH_MARK else 1.0)
 
     def excess(self, measures: Measures) -> np.ndarray:
-        """The uncertainty that each image adds, in standard deviations of the outcome; 0 for an ordinary image."""
+        """Return the uncertainty that each image adds, in standard deviations of the outcome; 0 if it is ordinary."""
         by_distance = measures.distance * _FAR / _UNLIKE / self.farthest
         ratio = np.maximum(by_distance, measures.total / self.greatest_sum)
         unlike = (measures.size < self.smallest) | (measures.size > self.largest) | (ratio > 1)
         return unlike * (_UNLIKE * ratio - 1).clip(*_EXCESS)
 
     def unseen_excess(self, unseen: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        """Like `excess`, for lesions that lie mostly, or by more than an average lesion, in `unseen` voxels."""
+        """Return the `excess` of lesions that lie mostly, or by more than an average lesion, in `unseen` voxels."""
         mostly_unseen = unseen > np.minimum(sums / 2, self.mean_sum)
         return mostly_unseen * np.sqrt(unseen.clip(0) / self.mean_sum).clip(*_EXCESS)
 

@@ -84,7 +84,7 @@ def _in_a_long_tail(values: np.ndarray, rest: np.ndarray) -> np.ndarray:
 
 
 def _low_end(values: np.ndarray) -> float:
-    """The value at which the bulk starts, whatever outliers lie below it."""
+    """Return the value at which the bulk starts, whatever outliers lie below it."""
     return float(np.quantile(values, _FEW, method="higher"))
 
 

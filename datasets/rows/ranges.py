@@ -38,8 +38,9 @@ class Ranges:
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> "Ranges":
-        """Learn the ranges. A limit lies half a range to two ranges beyond its end: further for few rows or a long
-        tail.
+        """Learn the ranges from the training rows.
+
+        A limit lies between half a range and two ranges beyond its end. Few rows or a long tail move it further out.
         """
         ordered = np.sort(matrix, axis=0)
         ends, width = ordered[[0, -1]], ordered[-1] - ordered[0]
@@ -63,6 +64,6 @@ class Ranges:
 
 
 def _tail(ascending: np.ndarray) -> np.ndarray:
-    """The spread of each column's lowest distinct values."""
+    """Return the spread of each column's lowest distinct values."""
     rank = (np.diff(ascending, axis=0, prepend=ascending[:1]) > 0).cumsum(0)
     return np.take_along_axis(ascending, (rank <= TAIL).sum(0, keepdims=True) - 1, 0)[0] - ascending[0]

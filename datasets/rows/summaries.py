@@ -25,7 +25,7 @@ _TELLING = 0.1  # a cell is no evidence if a larger proportion of the rows have 
 
 
 def labelled_summaries(labels: Sequence[str]) -> list[int]:
-    """The positions of labels such as "Mean": anywhere among numbered ids, or once at a table's foot.
+    """Return the positions of labels such as "Mean": anywhere among numbered ids, or once at a table's foot.
 
     One such as "SD" or "Max" counts only among numbered ids, and there at the foot or beside another summary.
     """
@@ -69,7 +69,7 @@ def computed_summaries(matrix: np.ndarray, suspects: Sequence[int] = ()) -> list
 
 
 def _coincidence(row: np.ndarray, cases: np.ndarray) -> float:
-    """How likely an ordinary row is to agree as well with the statistics of `cases`; 1 if it does not agree."""
+    """Return the chance that an ordinary row agrees as well with the statistics of `cases`, or 1 if `row` does not."""
     filled = ~np.isnan(row)
     row, cases = row[filled], cases[:, filled]
     if len(row) < 2:

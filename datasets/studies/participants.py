@@ -63,7 +63,7 @@ class Participants:
             self.table.keep(self.ids.sort_values(key=lambda ids: ids.map(_natural), kind="stable").index)
 
     def inputs(self, kinds: Mapping[str, str]) -> pd.DataFrame:
-        """An estimator's X, indexed by id: the image files, and the columns that `kinds` names."""
+        """Return an estimator's X, indexed by id: the image files, and the columns that `kinds` names."""
         columns = {name: self.table.column(name, kind) for name, kind in kinds.items()}
         return pd.DataFrame(self.files | columns, self.table.lines).set_axis(pd.Index(self.ids))
 
@@ -114,7 +114,7 @@ class Participants:
         return files
 
     def _field(self, name: str) -> pd.Series:
-        """The text that replaces a pattern's `{name}` in each row."""
+        """Return the text that replaces a pattern's `{name}` in each row."""
         table = self.table
         if name != ROW or ROW in table.columns:
             return table.text(name)
@@ -139,7 +139,7 @@ class Participants:
 
 
 def by_column(images: Any) -> dict[str, str]:
-    """The `images` argument of `read_study`, as a pattern for each image column of X."""
+    """Turn the `images` argument of `read_study` into a pattern for each image column of X."""
     if images is None:
         return {}
     named = images if isinstance(images, Mapping) else {"image": images}

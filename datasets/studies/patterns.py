@@ -32,7 +32,7 @@ class Pattern:
             )
 
     def paths(self, cells: Mapping[str, str]) -> tuple[Path, ...]:
-        """The file of a row, or its left and its right file. They may not exist."""
+        """Return the file of a row, or its left and its right file. They may not exist."""
         if not self.paired:
             return (self._path(cells),)
         return existing_pair(lambda side: self._path({**cells, HEMI: side}))
@@ -46,7 +46,7 @@ class Pattern:
         return found[0] if found else self._folder / Path(literal).expanduser()
 
     def all_files(self) -> list[Path]:
-        """The existing files that some row could name."""
+        """Return the existing files that some row could name."""
         return self._matches(["*"] * len(self._all_fields)) if any(text for text, *_ in self._parts) else []
 
     def _matches(self, values: list[str]) -> list[Path]:

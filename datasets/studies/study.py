@@ -270,7 +270,7 @@ def _without_dates(source: Table, names: list[str], categorical: Sequence[str]) 
 
 
 def _repeated_ids(source: Table, taken: set[str | None]) -> list[str]:
-    """The other columns of participants' ids that repeat. They go into X, so that they get random intercepts."""
+    """Find the other columns of participants' ids that repeat. They go into X, so that they get random intercepts."""
     free = (name for name in source.columns if name not in taken)
     named = (source.text(name) for name in free if is_participant_id(name, len(source.lines)))
     return [ids.name for ids in named if id_columns(ids.to_frame()) and not ids.hasnans]
@@ -292,7 +292,7 @@ def _outcome(source: Table, name: str, times: bool) -> Any:
 
 
 def _common_rules(source: Table, columns: set[str]) -> dict[str, dict[str, str]]:
-    """The recodings of those `columns` that changed several rows, and so disclose nothing about one person."""
+    """Return the recodings of those `columns` that changed several rows, and so disclose nothing about one person."""
     rules: dict[str, dict[str, str]] = {}
     for name, old, new, rows in (note.facts.values() for note in source.notes if note.kind == "recoded"):
         common = name in columns and rows >= MIN_POOLED_ROWS

@@ -75,7 +75,7 @@ def refuse_long_format(source: Table, outcome: str, names: Sequence[str], id_col
 
 
 def _stands_elsewhere(filled: np.ndarray, used: np.ndarray, people: pd.Series) -> bool:
-    """Whether a column is filled almost only in rows without an outcome, or only once for each person."""
+    """Return whether a column is filled almost only in rows without an outcome, or only once for each person."""
     if filled[used].mean() < _EXCEPTIONS and 2 * filled[~used].sum() >= used.sum():
         return True
     holders = people[filled].value_counts()

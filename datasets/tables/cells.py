@@ -47,7 +47,7 @@ class Levels(NamedTuple):
 
 
 def cell_text(value: Any, decimal: str = ".") -> str:
-    """A value as text, the same for 2 and 2.0, since pandas makes floats of whole numbers beside a gap."""
+    """Write a value as text. 2.0 is written as 2, since pandas makes floats of whole numbers beside a missing one."""
     if isinstance(value, str):
         return value.strip()
     if pd.isna(value) is True:
@@ -58,7 +58,7 @@ def cell_text(value: Any, decimal: str = ".") -> str:
 
 
 def as_label(value: Any) -> str:
-    """A cell as recodings and levels match it, where 1.0 is 1. Three zeros may be a thousand, and stay."""
+    """Write a cell as recodings and levels match it, so that 1.0 is 1. 1.000 stays, since it may be a thousand."""
     return _ZERO_FRACTION.sub(r"\1", cell_text(value))
 
 
@@ -68,7 +68,7 @@ def truth_as_digits(text: pd.Series) -> pd.Series:
 
 
 def holds_codes(text: Iterable[str]) -> bool:
-    """Whether a column has leading zeros, as 007 has, which mark a label."""
+    """Return whether a column has leading zeros, as 007 has, which mark a label."""
     return any(map(_CODE.fullmatch, text))
 
 
@@ -77,7 +77,7 @@ def is_date(text: str) -> bool:
 
 
 def holds_dates(text: Iterable[str], name: str = "") -> bool:
-    """Whether most filled cells are dates. Under a date's `name`, a spreadsheet's counts of days are dates too."""
+    """Return whether most filled cells are dates. Under a date's `name`, a spreadsheet's counts of days are too."""
     cells = list(filter(None, text))
     if cells and _DATE_NAME.search(name) and all(map(_DAY_COUNT.fullmatch, cells)):
         return True
@@ -86,18 +86,18 @@ def holds_dates(text: Iterable[str], name: str = "") -> bool:
 
 
 def meant_as_numbers(text: np.ndarray, number: np.ndarray) -> bool:
-    """Whether a column is numeric with some stray text, given the mask of the cells that read as a `number`."""
+    """Return whether a column is numeric with some stray text, given the mask of the cells that read as a `number`."""
     varied = len(set(text[number])) > max(_MANY_VALUES, len(set(text[~number])))
     return bool(2 * number.sum() >= len(number) or varied)
 
 
 def mostly_distinct(distinct: int, rows: int) -> bool:
-    """Whether a column with this many values is an identifier or free text, not a factor."""
+    """Return whether a column with this many values is an identifier or free text, not a factor."""
     return distinct == rows > 3 or distinct > max(_MANY_VALUES, rows / 2)
 
 
 def recoding_for(name: str, stray: str) -> str:
-    """The option that would recode a stray text: as the one number it can mean, or as missing if it holds none."""
+    """Suggest the `--recode` option for a stray text: the one number that it can mean, or NA if it has no number."""
     bound = _BOUND.fullmatch(stray)
     if bound and not _PERHAPS_THOUSANDS.fullmatch(bound[1]):
         return recoding(name, stray, re.sub(r"^(-?)\.", r"\g<1>0.", bound[1]))
@@ -105,5 +105,5 @@ def recoding_for(name: str, stray: str) -> str:
 
 
 def recoding(name: str, old: str, new: str) -> str:
-    """The `--recode` option that replaces `old` by `new` in a column, quoted for a shell."""
+    """Return the `--recode` option that replaces `old` by `new` in a column, quoted for a shell."""
     return "--recode '" + f"{name}:{old}={new}".replace("'", r"'\''") + "'"

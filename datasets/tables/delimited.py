@@ -62,12 +62,12 @@ def read_delimited(content: bytes, path: Path) -> tuple[Rows, str]:
 
 
 def _reader(lines: list[str], delimiter: str) -> Any:
-    """A CSV reader with one blank line appended, which only an unclosed quotation takes into a cell."""
+    """Return a CSV reader with a blank line appended. If that line ends up in a cell, a quotation was never closed."""
     return csv.reader(chain(lines, "\n"), delimiter=delimiter, skipinitialspace=True)
 
 
 def _swallows_cells(row: list[str], lines: list[str], widths: list[int], usual: int, delimiter: str) -> bool:
-    """Whether stray quotation marks, such as ditto marks, joined several cells into one.
+    """Return whether stray quotation marks, such as ditto marks, joined several cells into one.
 
     A quoted cell may hold delimiters and span lines, but not where those lines would be whole rows without the marks.
     """
@@ -92,7 +92,7 @@ def _find_delimiter(lines: list[str]) -> str:
 
 
 def _regularity(lines: list[str], delimiter: str) -> float:
-    """The proportion of rows that this delimiter cuts into the commonest number of cells, above one."""
+    """Return the proportion of rows that this delimiter cuts into the commonest number of cells, above one."""
     if not any(delimiter in line for line in lines):
         return 0
     widths: Counter[int] = Counter()

@@ -108,7 +108,7 @@ def _below_header(
 
 
 def _find_header(rows: Rows, expected: Collection[str], *, perhaps_notes: bool) -> int:
-    """The header is the first row that fills most columns, or a fuller row of words right below it."""
+    """Find the header, which is the first row that fills most columns, or a fuller row of words right below it."""
     filled = {line: len(row) - row.count("") for line, row in islice(rows.items(), _HEADER_WITHIN)}
     widest = sorted(filled.values())[len(filled) * 3 // 4]
     wide = [line for line, count in filled.items() if 2 * count > widest]
@@ -136,7 +136,7 @@ def _columns_from(rows: Rows, start: int) -> list[tuple[str, list[str]]]:
 
 
 def _names_numbers(rows: Rows, line: int) -> bool:
-    """Whether a line has a word above a column of numbers."""
+    """Return whether a line has a word above a column of numbers."""
     return any(
         not re.search(r"^\W*\d", cell) and 2 * sum(map(bool, map(_NUMERAL.fullmatch, below))) > len(below)
         for cell, below in _columns_from(rows, line)
@@ -144,7 +144,7 @@ def _names_numbers(rows: Rows, line: int) -> bool:
 
 
 def _is_a_case(rows: Rows, line: int) -> bool:
-    """Whether a line holds values like those below it, so that it cannot be a header."""
+    """Return whether a line holds values like those below it, so that it cannot be a header."""
     alike = (_NUMERAL.fullmatch(cell) or cell in below for cell, below in _columns_from(rows, line))
     return any(alike) and not _names_numbers(rows, line)
 

@@ -105,7 +105,7 @@ class Table:
         self._cells, self.lines = self._cells[rows], self.lines[rows]
 
     def cells(self, name: str) -> list[str]:
-        """A column as it is written, with "" where it is missing."""
+        """Return a column as it is written, with "" where it is missing."""
         if name not in self.columns:
             lower = {column.lower(): column for column in self.columns}
             close = difflib.get_close_matches(name.lower(), lower, n=1)
@@ -115,19 +115,19 @@ class Table:
         return self._cells[:, self.columns[name]].tolist()
 
     def text(self, name: str) -> pd.Series:
-        """A column as a series indexed by line, with NaN where it is missing."""
+        """Return a column as a series indexed by line, with NaN where it is missing."""
         return pd.Series([cell or np.nan for cell in self.cells(name)], self.lines, object, name)
 
     def labels(self, name: str) -> np.ndarray:
-        """A column as text, with 1.0 written as 1, and NaN where missing."""
+        """Return a column as text, with 1.0 written as 1, and NaN where missing."""
         return np.array([as_label(cell) or np.nan for cell in self.cells(name)], object)
 
     def filled(self, names: Sequence[str]) -> np.ndarray:
-        """A mask (rows, names) of the cells of these columns that are not missing."""
+        """Return a mask (rows, names) of the cells of these columns that are not missing."""
         return self._cells[:, [self.columns[name] for name in names]] != ""
 
     def categories(self, name: str) -> pd.Categorical | None:
-        """A column in the categories that it declares; None if it has none, or a recoding added other values."""
+        """Return a column in its declared categories, or None if it has none or a recoding added other values."""
         if name not in self.levels:
             return None
         values, ordered = self.levels[name]
@@ -162,7 +162,7 @@ class Table:
         return labels.astype("category") if kind == "category" else labels
 
     def holds_numbers(self, name: str) -> bool:
-        """Whether a column is meant as numbers, though some of its cells may not be."""
+        """Return whether a column is meant as numbers, though some of its cells may not be."""
         cells = list(filter(None, self.cells(name)))
         if _plain_numbers(cells) is not None:
             return True
@@ -171,7 +171,7 @@ class Table:
         return partly_labelled or meant_as_numbers(np.array(cells, object), number)
 
     def numbers(self, name: str) -> np.ndarray:
-        """A column as numbers, NaN where missing. Any other text is an error."""
+        """Return a column as numbers, with NaN where it is missing. Any other text is an error."""
         cells = self.cells(name)
         values, joined = _plain_numbers(cells), "".join(cells)
         if values is not None and self.decimal != ",":
@@ -231,7 +231,7 @@ class Table:
         return {marks[0] for marks in readable if len(marks) == 1}
 
     def _decimal_mark(self, name: str) -> str:
-        """The decimal mark of a column that reads both ways, such as one of 1.234 and 5.678."""
+        """Return the decimal mark of a column that reads both ways, such as one of 1.234 and 5.678."""
         value = next((cell for cell in self.cells(name) if "," in cell or "." in cell), None)
         if value is None:  # whole numbers read alike under either mark
             return "."
@@ -271,5 +271,5 @@ def _plain_numbers(cells: list[str]) -> list[float] | None:
 
 
 def _fitting(cells: list[str], marks: str) -> list[str]:
-    """The decimal marks under which every cell is a number."""
+    """Return the decimal marks under which every cell is a number."""
     return [mark for mark in marks if all(map(_NUMBER[mark].fullmatch, filter(None, cells)))]
