@@ -27,6 +27,8 @@ def _series(column: nw.Series[Any]) -> pd.Series:
     name, kind = column.name or None, column.dtype
     if kind.is_integer() or kind.is_float() or kind.is_temporal():
         return pd.Series(column.to_numpy(), name=name)
+    if column.implementation.is_pyarrow() and nw.is_ordered_categorical(column):
+        return column.to_native().to_pandas().rename(name)  # narwhals would fill in the missing values
     if isinstance(kind, nw.Enum):
         return pd.Series(pd.Categorical(column.to_list(), kind.categories), name=name)
     return pd.Series(column.to_list(), name=name, dtype="category" if kind == nw.Categorical else None)

@@ -310,3 +310,12 @@ def test_labelled_events_count_by_their_codes_unless_the_labels_disagree(tmp_pat
     assert study.y["event"].tolist() == CODED["died"].eq(1).tolist()
     with pytest.raises(ValueError, match="Say which is which"):
         read_study(spss(tmp_path, {"died": {0: "dead", 1: "censored"}}), **options)
+
+
+@pytest.mark.parametrize("convert", [pa.table, pa.record_batch])
+def test_an_arrow_table_keeps_the_order_of_its_categories(convert):
+    grade = pd.Categorical(["none", "grave", "mild", None, "moderate", "mild"], GRADES, ordered=True)
+    table = TABLE.assign(grade=grade)
+    study, clean = (read_study(each, outcome="grade") for each in (convert(table), table))
+    assert_frame_equal(study.X.join(study.y), clean.X.join(clean.y))
+    assert study.y.cat.ordered and study.y.cat.categories.tolist() == GRADES
