@@ -171,7 +171,7 @@ def read_study(
     ['no score']
     """
     covariates, exclude, categorical, random_effects = (
-        [n] if isinstance(n, str) else n for n in (covariates, exclude, categorical, random_effects)
+        [n] if isinstance(n, str) else list(n) for n in (covariates, exclude, categorical, random_effects)
     )
     outcomes = [outcome] if event is None else [outcome, event]
     source = read_sheet(table, [outcome], decimal)

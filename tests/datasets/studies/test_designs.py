@@ -185,3 +185,9 @@ def test_a_blank_may_stand_for_censored():
         follow_up([], (None, 1) * 20)
     table = PEOPLE.assign(died=(None, 1) * 20)
     assert read_study(table, outcome="score", event="died", recode={"died": {"": 0}}).y["event"].sum() == 20
+
+
+def test_covariates_may_be_given_as_a_frames_columns():
+    table = PEOPLE.assign(weight=PEOPLE["age"].to_numpy()[::-1])
+    study = read_study(table, outcome="score", covariates=table.columns.drop("score"))
+    assert list(study.X) == ["age", "weight"]
