@@ -8,8 +8,7 @@ import pandas as pd
 
 from pyrogrove.datasets.features.labels import commonest_spellings, known_spellings, respelt
 from pyrogrove.datasets.tables.cells import (
-    MISSING,
-    cell_text,
+    as_text,
     holds_codes,
     meant_as_numbers,
     mostly_distinct,
@@ -198,12 +197,6 @@ def learn_grouping(cells: Cells, position: int, *, exact: bool, inferred: bool) 
     return Column(
         position, levels, shares, grouping=True, merged=bool(spellings), exact=exact, inferred=inferred
     )
-
-
-def as_text(values: pd.Series) -> pd.Series:
-    """Return the values as trimmed text, with NaN for every spelling of a missing value."""
-    text = values.astype(object).map(cell_text, na_action="ignore").astype(object)
-    return text.mask(text.map(str.lower, na_action="ignore").isin(MISSING))
 
 
 def _count_levels(cells: Cells, exact: bool) -> tuple[pd.Series, dict[str, str]]:

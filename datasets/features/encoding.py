@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pyrogrove.datasets.features.columns import Cells, Column, as_text, learn_factor, learn_grouping
+from pyrogrove.datasets.features.columns import Cells, Column, learn_factor, learn_grouping
 from pyrogrove.datasets.features.groupings import id_columns, id_level, named_positions, same_groups
 from pyrogrove.datasets.features.identifiers import are_site_numbers, is_identifier, is_site_name
 from pyrogrove.datasets.features.scenarios import NewRows, Scenarios, Unknown
 from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import named_cells, named_rows, row_names
 from pyrogrove.datasets.rows.ranges import MIN_POOLED_ROWS, Ranges
+from pyrogrove.datasets.tables.cells import as_text
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.datasets.tables.limits import check_encoded
 from pyrogrove.utils.findings import Finding, warn

@@ -10,7 +10,7 @@ import pandas as pd
 from pyrogrove.datasets.features.identifiers import are_repeated_ids, is_id_name, is_site_name
 from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import named_rows, row_names
-from pyrogrove.datasets.tables.cells import MISSING, cell_text
+from pyrogrove.datasets.tables.cells import MISSING, as_text, cell_text
 from pyrogrove.utils.findings import Finding, shortened
 
 
@@ -75,7 +75,7 @@ def participant_codes(table: Any) -> tuple[str, np.ndarray] | None:
         name, cells = str(table.columns[found[0]]), table.iloc[:, found[0]]
     else:
         return None
-    codes = pd.factorize(cells.map(cell_text, na_action="ignore").replace("", None), sort=True)[0]
+    codes = pd.factorize(as_text(cells), sort=True)[0]
     return name, np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
 
 

@@ -57,6 +57,12 @@ def cell_text(value: Any, decimal: str = ".") -> str:
     return str(value).strip()
 
 
+def as_text(values: pd.Series) -> pd.Series:
+    """Return the values as trimmed text, with NaN for every spelling of a missing value."""
+    text = values.astype(object).map(cell_text, na_action="ignore").astype(object)
+    return text.mask(text.map(str.lower, na_action="ignore").isin(MISSING))
+
+
 def as_label(value: Any) -> str:
     """Write a cell as recodings and levels match it, so that 1.0 is 1. 1.000 stays, since it may be a thousand."""
     return _ZERO_FRACTION.sub(r"\1", cell_text(value))

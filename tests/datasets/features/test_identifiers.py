@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.features.groupings import participant_codes
 from pyrogrove.datasets.features.identifiers import is_identifier
 
 RNG = np.random.default_rng(0)
@@ -78,3 +79,9 @@ def test_measurements_of_any_spread_are_no_ids(rows):
     for spread in np.geomspace(2, 1e6, 200):
         for values in (RNG.normal(10 * spread, spread, rows), spread * RNG.lognormal(0, 1.5, rows)):
             assert not is_identifier("x", values.round(), 5)
+
+
+@pytest.mark.parametrize("missing", [None, "", "n/a"])
+def test_rows_without_an_id_are_not_one_person(missing):
+    _, codes = participant_codes(pd.DataFrame({"subject": [*"aabbccddee", missing, missing]}))
+    assert len(set(codes)) == 7
