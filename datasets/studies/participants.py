@@ -60,7 +60,8 @@ class Participants:
     def sort_by_id(self) -> None:
         """Put the rows in natural order, in which sub-2 comes before sub-10."""
         if self.id_column:
-            self.table.keep(self.ids.sort_values(key=lambda ids: ids.map(_natural), kind="stable").index)
+            keys = {line: _natural(text) for line, text in self.ids.items()}
+            self.table.keep(sorted(keys, key=keys.__getitem__))
 
     def inputs(self, kinds: Mapping[str, str]) -> pd.DataFrame:
         """Return an estimator's X, indexed by id: the image files, and the columns that `kinds` names."""
