@@ -5,8 +5,7 @@ Give an estimator's `inference=` a name, or one of these objects to change its s
 """
 
 from pyrogrove.inference.adaptation.schedules import Cyclical, PolynomialDecay
-from pyrogrove.inference.approximate.map import MAP
-from pyrogrove.inference.approximate.svi import SVI
+from pyrogrove.inference.approximate.optimisers import MAP, SVI
 from pyrogrove.inference.pyro_kernel import LangevinKernel
 from pyrogrove.inference.runs import Run
 from pyrogrove.inference.samplers.hamiltonian import HMC, NUTS

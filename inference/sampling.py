@@ -2,8 +2,7 @@
 
 import os
 
-from pyrogrove.inference.approximate.map import MAP
-from pyrogrove.inference.approximate.svi import SVI
+from pyrogrove.inference.approximate.optimisers import MAP, SVI
 from pyrogrove.inference.backend import Backend, Length
 from pyrogrove.inference.loop import Loop
 from pyrogrove.inference.runs import Run
@@ -89,27 +88,11 @@ def sample(
     >>> sample(target, chains=2, warmup=20, draws=10, thin=1, random_state=0).draws["x"].shape
     (2, 10)
     """
-    run = run_backend(target, inference, chains, warmup, draws, thin, random_state, progress, checkpoint)
+    backend = resolve_backend(inference)
+    length = resolve_length(backend, chains, warmup, draws, thin)
+    run = Loop(target, backend, progress, checkpoint).start(chains, length, random_state)
     if "diverging" in run.stats and (count := int(run.stats["diverging"].sum())):
         warn(
             f"The sampler diverged in {count} draws. Try a longer `warmup` or smaller steps.", RuntimeWarning
         )
     return run
-
-
-def run_backend(
-    target: Target,
-    inference: str | Backend,
-    chains: int,
-    warmup: int | None,
-    draws: int | None,
-    thin: int | None,
-    seed: int | None,
-    progress: bool,
-    checkpoint: str | os.PathLike[str] | None = None,
-    resumable: bool = True,
-) -> Run:
-    """Sample for an estimator, which judges the run itself. If it is `resumable`, Ctrl-C writes a checkpoint."""
-    backend = resolve_backend(inference)
-    loop = Loop(target, backend, progress, checkpoint, resumable)
-    return loop.start(chains, resolve_length(backend, chains, warmup, draws, thin), seed)

@@ -341,9 +341,7 @@ class ModelTarget(Target):
     def _observed(self, chains: int) -> dict[str, Tensor]:
         """Return the outcome, and what is derived from it, as so many chains see them."""
         observed = {"y": self.y, **self._from_y}
-        return (
-            observed if self.data_sets == 1 else {k: self.for_chains(x, chains) for k, x in observed.items()}
-        )
+        return {name: self.for_chains(x, chains) for name, x in observed.items()}
 
     def _arbitrary_sites(self) -> dict[str, Tensor]:
         """Return one chain's sites at fixed values that are not special, as zero would be."""

@@ -33,23 +33,24 @@ class TracedTarget(Target):
         self.model, self.args, self.kwargs = model, args, kwargs
         self.rows = self.batch_size = 0
         self._plate: str | None = None
-        given = _GivenBatches()
+        # Before a site runs, it has a value only if the model supplies one, as for a plate's own indices.
+        marked = poutine.infer_config(model, lambda site: {"given": site["value"] is not None})
         with seeded_by(torch.Generator()), poutine.block(), torch.no_grad():
-            trace = poutine.trace(given(model)).get_trace(*args, **kwargs)
+            trace = poutine.trace(marked).get_trace(*args, **kwargs)
         self.sites: Sites = {}
         self._shapes: dict[str, torch.Size] = {}
         for name, site in trace.nodes.items():
             if site["type"] == "sample" and site_is_subsample(site):
-                self._note_plate(name, site, name in given.names)
+                self._note_plate(name, site)
             elif site["type"] == "sample" and not site["is_observed"]:
                 self._note_latent(name, site)
         if not self.sites:
             raise ValueError("The model has no latent site to sample.")
 
-    def _note_plate(self, name: str, site: Any, given: bool) -> None:
+    def _note_plate(self, name: str, site: Any) -> None:
         if len(site["value"]) >= site["fn"].size:
             return
-        if given:
+        if site["infer"]["given"]:
             raise ValueError(
                 f"Plate {name!r} picks its own batch. Give it `subsample_size=`, not `subsample=`."
             )
@@ -107,17 +108,6 @@ class TracedTarget(Target):
 
 def _axes(name: str, shape: Any) -> dict[str, int]:
     return {f"{name}_dim_{axis}": size for axis, size in enumerate(shape)}
-
-
-class _GivenBatches(Messenger):
-    """A handler that notes the plates whose indices the model supplies itself."""
-
-    def __init__(self) -> None:
-        self.names: set[str] = set()
-
-    def _pyro_sample(self, msg: Any) -> None:
-        if site_is_subsample(msg) and msg["value"] is not None:
-            self.names.add(msg["name"])
 
 
 class _Substitute(Messenger):

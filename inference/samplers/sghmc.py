@@ -170,6 +170,4 @@ class SGHMC(Langevin):
 
 def _log_uniform(state: SGHMCState, generator: Generator) -> Tensor:
     """Draw the logarithm of a uniform number for each chain, for a Metropolis test."""
-    return torch.rand(
-        state.lp.shape, generator=generator, dtype=state.lp.dtype, device=state.lp.device
-    ).log_()
+    return torch.rand_like(state.lp, generator=generator).log_()

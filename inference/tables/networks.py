@@ -10,7 +10,8 @@ import torch
 from scipy import special
 
 from pyrogrove.inference.approximate.evidence import Laplace, fit_evidence
-from pyrogrove.inference.sampling import run_backend
+from pyrogrove.inference.loop import Loop
+from pyrogrove.inference.sampling import resolve_backend, resolve_length
 from pyrogrove.inference.tables.problem import PRIOR_DRAWS, Draws, TableProblem, TableRun, intercepts_for
 from pyrogrove.inference.targets import ModelTarget
 from pyrogrove.models.intercepts import Intercepts
@@ -25,7 +26,7 @@ from pyrogrove.models.tables.terms import TermDraws
 LAPLACE_DRAWS = 200
 _PATIENCE = 3  # widths in a row that must be worse before the search over widths ends
 _MAX_WORK = 3e9  # multiplications in one Gauss–Newton matrix, beyond which no wider network is tried
-_NUMBERS_TO_LEVEL = 100_000
+_MOST_OUTPUTS = 100_000  # roughly how many of the draws' outputs `recentred` reads
 
 
 def check_success_probability(p: float) -> None:
@@ -39,7 +40,8 @@ def fit_network(
 ) -> TableRun:
     """Fit a plain network. Its width has a geometric prior with the parameter `p`, unless it is a `fixed_width`.
 
-    `sampling` holds the arguments of `run_backend`. A gradient back end samples the most probable of the `widths`.
+    `sampling` holds `inference`, `chains`, `warmup`, `draws`, `thin` and `progress`, as `sample` takes them. A gradient
+    back end samples the most probable of the `widths`.
     """
     likelihood, features, y, rng = problem.outcome.likelihood, problem.feature_scaling, problem.y, problem.rng
     x, intercepts = features.apply(problem.x), intercepts_for(problem.levels, likelihood, y)
@@ -59,14 +61,15 @@ def fit_network(
             return finish(networks, terms, None if fixed_width else p)
         units = int(np.bincount(networks.hidden_units).argmax())
     network = Network(len(problem.source), units, likelihood, scales, intercepts)
-    target = ModelTarget(
-        network, (torch.tensor(x, dtype=torch.float32),), torch.tensor(y, dtype=torch.float32)
-    )
-    run = run_backend(target, resumable=False, seed=int(rng.integers(2**31)), **sampling)
+    target = ModelTarget(network, [torch.tensor(x).float()], torch.tensor(y).float())
+    backend, chains = resolve_backend(sampling["inference"]), sampling["chains"]
+    length = resolve_length(backend, chains, sampling["warmup"], sampling["draws"], sampling["thin"])
+    loop = Loop(target, backend, sampling["progress"], resumable=False)
+    run = loop.start(chains, length, int(rng.integers(2**31)))
     sites = {name: np.concatenate(run.draws[name].to_numpy()) for name in network.sites}
     member, terms = _from_sites(network, sites)
     found = finish(Networks((member,)), terms, None)
-    return replace(found, chains=sampling["chains"], stats=run.stats, backend=run.backend, markov=run.markov)
+    return replace(found, chains=chains, stats=run.stats, backend=run.backend, markov=run.markov)
 
 
 def run_of_pipelines(
@@ -80,9 +83,8 @@ def run_of_pipelines(
     def draws_of(own: TableModel) -> Draws:
         stages: tuple[Any, ...] = own.stages
         predictions = [stage.predict_from(feed) for stage, feed in zip(stages, feeds, strict=True)]
-        return Draws(
-            own, own.summarise(predictions, problem.x) | {"hidden_units": stages[0].networks.hidden_units}
-        )
+        summary = own.summarise(predictions, problem.x)
+        return Draws(own, summary | {"hidden_units": stages[0].networks.hidden_units})
 
     pipelines: tuple[Any, ...] = model.stages
     networks, terms = zip(*(_from_prior(own.networks, problem.rng, p) for own in pipelines), strict=True)
@@ -144,9 +146,8 @@ def recentred(
 ) -> Networks:
     """Add `best_shift` to each mode's output bias. `offset` is the rest of each draw's predictor."""
     outputs = networks.outputs(x) + offset
-    every = (
-        outputs.size // _NUMBERS_TO_LEVEL + 1
-    ) | 1  # odd, so as to take both sides of the antithetic pairs
+    # This is odd, so that both sides of the antithetic pairs are taken.
+    every = (outputs.size // _MOST_OUTPUTS + 1) | 1
     shift = best_shift(likelihood, y, outputs[::every])
 
     def shifted(member: NetworkDraws) -> NetworkDraws:
@@ -204,11 +205,8 @@ def _split(
     """Separate the layers' weights from the random intercepts, whose prior `scales` come last."""
     values = network.random_part(weights if mode is None else weights + mode).swapaxes(1, 2)
     groupings = len(network.intercepts.levels) if network.intercepts else 0
-    terms = TermDraws(
-        sites, network.intercepts, values.astype(np.float32), scales[:, scales.shape[1] - groupings :]
-    )
+    group_sds = scales[:, scales.shape[1] - groupings :]
+    terms = TermDraws(sites, network.intercepts, values.astype(np.float32), group_sds)
     layers = slice(network.layers_size)
-    plain = replace(network, intercepts=None)
-    return NetworkDraws(
-        plain, weights[:, layers].copy(), None if mode is None else mode[layers].copy()
-    ), terms
+    mode = None if mode is None else mode[layers].copy()
+    return NetworkDraws(replace(network, intercepts=None), weights[:, layers].copy(), mode), terms

@@ -48,10 +48,8 @@ class _Fitted(NamedTuple):
 def fit_neural_tree(problem: TableProblem, n_trees: int, sweeps: int, folds: int) -> TableRun:
     """Fit with the settings that `BNTRegressor` describes."""
     features, classes = problem.feature_scaling, problem.outcome.class_count
-    x, fitting = (
-        features.apply(problem.x),
-        CrossFitting(tuple(problem.source.tolist()), n_trees, sweeps, folds),
-    )
+    x = features.apply(problem.x)
+    fitting = CrossFitting(tuple(problem.source.tolist()), n_trees, sweeps, folds)
     if problem.conjugate:
         fitted = [_fit_conjugate(problem, x, replace(fitting, classes=classes))]
     else:

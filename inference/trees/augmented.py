@@ -13,6 +13,7 @@ from numpy import ndarray
 from numpy.random import Generator
 
 from pyrogrove.inference.trees import sweep
+from pyrogrove.inference.trees.sweep import Data, Prior, State
 from pyrogrove.models.likelihoods.compiled import augment, compiled, log_density
 
 #: The acceptance rate at which tuning aims. It is a little above the best rate for Langevin steps, since the trees
@@ -21,8 +22,8 @@ TARGET_ACCEPTANCE = 0.7
 _DIFFERENCE = 1e-4  # the step of a finite difference
 
 
-class Rows(NamedTuple):
-    """The outcome and the groupings."""
+class Terms(NamedTuple):
+    """All of a chain beside its trees: the outcome and the groupings, and then what the chain changes in place."""
 
     y: ndarray
     places: ndarray  # (groupings, rows): each row's slots
@@ -30,11 +31,6 @@ class Rows(NamedTuple):
     median: float  # the prior median of a grouping's standard deviation
     counts: bool  # whether the family's augmentation gives Poisson counts
     leaf_sign: float
-
-
-class Terms(NamedTuple):
-    """All of a chain beside its trees, changed in place."""
-
     base: ndarray  # (rows,): any offset, and the sum of trees
     sites: ndarray
     widths: ndarray  # about each site's standard deviation, given all else
@@ -45,10 +41,10 @@ class Terms(NamedTuple):
 
 
 @compiled
-def whole_predictor(rows: Rows, terms: Terms) -> ndarray:
+def whole_predictor(terms: Terms) -> ndarray:
     """Each row's predictor, with its random intercepts."""
     predictor = terms.base.copy()
-    for places in rows.places:
+    for places in terms.places:
         for i in range(len(predictor)):
             predictor[i] += terms.intercepts[places[i]]
     return predictor
@@ -66,23 +62,21 @@ def _log_posterior(kernel: Any, y: ndarray, sites: ndarray, predictor: ndarray) 
 
 
 @compiled
-def move_sites(
-    kernel: Any, y: ndarray, terms: Terms, predictor: ndarray, turn: int, tune: bool, rng: Generator
-) -> None:
+def move_sites(kernel: Any, terms: Terms, predictor: ndarray, turn: int, tune: bool, rng: Generator) -> None:
     """Make one Metropolis-adjusted Langevin step. While tuning, each site's width is measured in its turn."""
     sites, at = terms.sites, turn % len(terms.sites)
-    value, slope = _log_posterior(kernel, y, sites, predictor)
+    value, slope = _log_posterior(kernel, terms.y, sites, predictor)
     if tune:
         beside = sites.copy()
         beside[at] += _DIFFERENCE
-        curvature = (slope[at] - _log_posterior(kernel, y, beside, predictor)[1][at]) / _DIFFERENCE
+        curvature = (slope[at] - _log_posterior(kernel, terms.y, beside, predictor)[1][at]) / _DIFFERENCE
         terms.widths[at] = max(curvature, 1.0) ** -0.5
     push, proposal = np.empty(len(sites)), sites.copy()
     for j in range(len(sites)):
         step = terms.step_size[0] * terms.widths[j]
         push[j] = rng.standard_normal()
         proposal[j] += step * (push[j] + step * slope[j] / 2)
-    proposed, slope_there = _log_posterior(kernel, y, proposal, predictor)
+    proposed, slope_there = _log_posterior(kernel, terms.y, proposal, predictor)
     log_ratio = proposed - value
     for j in range(len(sites)):
         back = push[j] + terms.step_size[0] * terms.widths[j] * (slope[j] + slope_there[j]) / 2
@@ -134,17 +128,17 @@ def _level_fit(intercept: float, pull: float, mass: float, counts: bool) -> floa
 
 @compiled
 def _draw_intercepts(
-    rows: Rows, terms: Terms, residual: ndarray, weight: ndarray, variance: float, rng: Generator
+    terms: Terms, residual: ndarray, weight: ndarray, variance: float, rng: Generator
 ) -> None:
     """Update each grouping in turn. The residuals, or for counts the rates, follow the new intercepts."""
-    counts, sign = rows.counts, rows.leaf_sign
-    for j, places in enumerate(rows.places):
+    counts, sign = terms.counts, terms.leaf_sign
+    for j, places in enumerate(terms.places):
         old = sign * terms.intercepts
         new, pull, mass = old.copy(), np.zeros(len(old)), np.zeros(len(old))
         for i, slot in enumerate(places):
             pull[slot] += weight[i] if counts else weight[i] * (residual[i] + old[slot]) / variance
             mass[slot] += residual[i] if counts else weight[i] / variance
-        start, end, prior = rows.starts[j], rows.starts[j + 1], terms.group_sds[j] ** -2
+        start, end, prior = terms.starts[j], terms.starts[j + 1], terms.group_sds[j] ** -2
         for slot in range(start, end):
             if counts:
                 mass[slot] /= math.exp(old[slot])
@@ -156,8 +150,8 @@ def _draw_intercepts(
             else:
                 precision = mass[slot] + prior
                 new[slot] = pull[slot] / precision + rng.standard_normal() / math.sqrt(precision)
-        terms.group_sds[j] = move_group_sd(new[start:end], terms.group_sds[j], rows.median, rng)
-        factor, log_ratio = propose_scaling(terms.group_sds[j], rows.median, rng)
+        terms.group_sds[j] = move_group_sd(new[start:end], terms.group_sds[j], terms.median, rng)
+        factor, log_ratio = propose_scaling(terms.group_sds[j], terms.median, rng)
         for slot in range(start, end):
             log_ratio += _level_fit(factor * new[slot], pull[slot], mass[slot], counts)
             log_ratio -= _level_fit(new[slot], pull[slot], mass[slot], counts)
@@ -173,48 +167,41 @@ def _draw_intercepts(
 
 @compiled
 def _round(
-    kernel: Any, rows: Rows, terms: Terms, every: int, tune: bool, rng: Generator
+    kernel: Any, terms: Terms, every: int, tune: bool, rng: Generator
 ) -> tuple[ndarray, ndarray, float]:
     """Update all but the trees, and the sites only once in `every` rounds. Return what the trees see of the rows."""
-    predictor, done = whole_predictor(rows, terms), terms.rounds[0]
+    predictor, done = whole_predictor(terms), terms.rounds[0]
     if len(terms.sites) and done % every == 0:
-        move_sites(kernel, rows.y, terms, predictor, done // every, tune, rng)
-    residual, weight, variance = augment(kernel, terms.sites, predictor, rows.y, rng)
-    _draw_intercepts(rows, terms, residual, weight, variance, rng)
+        move_sites(kernel, terms, predictor, done // every, tune, rng)
+    residual, weight, variance = augment(kernel, terms.sites, predictor, terms.y, rng)
+    _draw_intercepts(terms, residual, weight, variance, rng)
     terms.rounds[0] += 1
     return residual, weight, variance
 
 
 @compiled
-def advance_terms(kernel: Any, rows: Rows, terms: Terms, rounds: int, tune: bool, rng: Generator) -> None:
+def advance_terms(kernel: Any, terms: Terms, rounds: int, tune: bool, rng: Generator) -> None:
     """Make so many rounds without trees, beside a fixed `base`."""
     for _ in range(rounds):
-        _round(kernel, rows, terms, np.int64(1), tune, rng)
+        _round(kernel, terms, np.int64(1), tune, rng)
 
 
 @compiled
 def advance(
-    kernel: Any,
-    rows: Rows,
-    terms: Terms,
-    state: sweep.State,
-    data: sweep.Data,
-    prior: sweep.Prior,
-    sweeps: int,
-    tune: bool,
-    rng: Generator,
+    kernel: Any, terms: Terms, state: State, data: Data, prior: Prior, sweeps: int, tune: bool, rng: Generator
 ) -> tuple[ndarray, float]:
     """Make so many sweeps. Return the trees' nodes after the last, as `sweep.record` does, and the acceptance rate."""
     work, every, accepted = sweep.scratch(state, data), site_interval(len(state.rule)), 0
     for _ in range(sweeps):
-        residual, weight, state.scalars[sweep.VARIANCE] = _round(kernel, rows, terms, every, tune, rng)
+        residual, weight, state.scalars[sweep.VARIANCE] = _round(kernel, terms, every, tune, rng)
         for i in range(len(residual)):
             state.residual[i], state.weight[i] = residual[i], weight[i]
             residual[i] = state.residual[i]
         accepted += sweep.sweep(state, data, prior, work, rng)
         for i in range(len(residual)):
             after = np.float64(state.residual[i])
-            terms.base[i] += (
-                rows.leaf_sign * math.log(after / residual[i]) if rows.counts else residual[i] - after
-            )
+            if terms.counts:
+                terms.base[i] += terms.leaf_sign * math.log(after / residual[i])
+            else:
+                terms.base[i] += residual[i] - after
     return sweep.record(state, work), accepted / (sweeps * len(state.rule))

@@ -23,7 +23,8 @@ from numpy import ndarray
 from numpy.random import Generator
 
 from pyrogrove.inference.trees import augmented, sweep
-from pyrogrove.inference.trees.augmented import Rows, Terms
+from pyrogrove.inference.trees.augmented import Terms
+from pyrogrove.inference.trees.sweep import Data, Prior, State
 from pyrogrove.models.likelihoods.compiled import compiled, log_density
 
 _LARGEST_RHO = 0.5  # nearer to 1, the errors of h weigh ever more in the acceptance ratio
@@ -40,15 +41,15 @@ class Tuning(NamedTuple):
 
 
 @compiled
-def _by_row(kernel: Any, rows: Rows, terms: Terms, predictor: ndarray) -> tuple[ndarray, ndarray]:
+def _by_row(kernel: Any, terms: Terms, predictor: ndarray) -> tuple[ndarray, ndarray]:
     """Each row's log density, and its slope."""
-    return log_density(kernel, terms.sites, predictor, rows.y, np.ones(len(predictor)))[:2]
+    return log_density(kernel, terms.sites, predictor, terms.y, np.ones(len(predictor)))[:2]
 
 
 @compiled
-def _measure_curvature(kernel: Any, rows: Rows, terms: Terms, tuning: Tuning) -> None:
-    below = _by_row(kernel, rows, terms, tuning.reference - _DIFFERENCE)[1]
-    above = _by_row(kernel, rows, terms, tuning.reference + _DIFFERENCE)[1]
+def _measure_curvature(kernel: Any, terms: Terms, tuning: Tuning) -> None:
+    below = _by_row(kernel, terms, tuning.reference - _DIFFERENCE)[1]
+    above = _by_row(kernel, terms, tuning.reference + _DIFFERENCE)[1]
     curvature = (below - above) / (2 * _DIFFERENCE)
     least = _LEAST_CURVATURE * np.abs(curvature).mean() + 1e-6
     for i in range(len(curvature)):
@@ -56,20 +57,18 @@ def _measure_curvature(kernel: Any, rows: Rows, terms: Terms, tuning: Tuning) ->
 
 
 @compiled
-def _move_intercepts(
-    kernel: Any, rows: Rows, terms: Terms, curvature: ndarray, j: int, rng: Generator
-) -> None:
+def _move_intercepts(kernel: Any, terms: Terms, curvature: ndarray, j: int, rng: Generator) -> None:
     """Make a random-walk step of each intercept of grouping j, and then of its standard deviation."""
-    places, start, end = rows.places[j], rows.starts[j], rows.starts[j + 1]
+    places, start, end = terms.places[j], terms.starts[j], terms.starts[j + 1]
     intercepts, prior = terms.intercepts, terms.group_sds[j] ** -2
-    predictor = augmented.whole_predictor(rows, terms)
+    predictor = augmented.whole_predictor(terms)
     precision, step, gain = np.full(end, prior), np.zeros(end), np.zeros(end)
     for i, slot in enumerate(places):
         precision[slot] += curvature[i]
     for slot in range(start, end):
         step[slot] = 2 * rng.standard_normal() / math.sqrt(precision[slot])
-    values = _by_row(kernel, rows, terms, predictor)[0]
-    proposed = _by_row(kernel, rows, terms, predictor + step[places])[0]
+    values = _by_row(kernel, terms, predictor)[0]
+    proposed = _by_row(kernel, terms, predictor + step[places])[0]
     for i, slot in enumerate(places):
         gain[slot] += proposed[i] - values[i]
     total = values.sum()
@@ -78,42 +77,38 @@ def _move_intercepts(
             intercepts[slot] += step[slot]
             total += gain[slot]
 
-    terms.group_sds[j] = augmented.move_group_sd(intercepts[start:end], terms.group_sds[j], rows.median, rng)
-    factor, log_ratio = augmented.propose_scaling(terms.group_sds[j], rows.median, rng)
-    scaled = augmented.whole_predictor(rows, terms) + (factor - 1) * intercepts[places]
-    if math.log(rng.random()) < log_ratio + _by_row(kernel, rows, terms, scaled)[0].sum() - total:
+    terms.group_sds[j] = augmented.move_group_sd(intercepts[start:end], terms.group_sds[j], terms.median, rng)
+    factor, log_ratio = augmented.propose_scaling(terms.group_sds[j], terms.median, rng)
+    scaled = augmented.whole_predictor(terms) + (factor - 1) * intercepts[places]
+    if math.log(rng.random()) < log_ratio + _by_row(kernel, terms, scaled)[0].sum() - total:
         terms.group_sds[j] *= factor
         intercepts[start:end] *= factor
 
 
 @compiled
-def _round(
-    kernel: Any, rows: Rows, terms: Terms, tuning: Tuning, every: int, tune: bool, rng: Generator
-) -> None:
+def _round(kernel: Any, terms: Terms, tuning: Tuning, every: int, tune: bool, rng: Generator) -> None:
     """Update all but the trees, and the sites only once in `every` rounds."""
-    predictor, done = augmented.whole_predictor(rows, terms), terms.rounds[0]
+    predictor, done = augmented.whole_predictor(terms), terms.rounds[0]
     for i in range(len(predictor) if tune else 0):
         tuning.reference[i] += 0.1 * (predictor[i] - tuning.reference[i])
     if done % every == 0:
         if len(terms.sites):
-            augmented.move_sites(kernel, rows.y, terms, predictor, done // every, tune, rng)
-        _measure_curvature(kernel, rows, terms, tuning)
-    for j in range(len(rows.places)):
-        _move_intercepts(kernel, rows, terms, tuning.curvature, j, rng)
+            augmented.move_sites(kernel, terms, predictor, done // every, tune, rng)
+        _measure_curvature(kernel, terms, tuning)
+    for j in range(len(terms.places)):
+        _move_intercepts(kernel, terms, tuning.curvature, j, rng)
     terms.rounds[0] += 1
 
 
 @compiled
-def advance_terms(
-    kernel: Any, rows: Rows, terms: Terms, tuning: Tuning, rounds: int, tune: bool, rng: Generator
-) -> None:
+def advance_terms(kernel: Any, terms: Terms, tuning: Tuning, rounds: int, tune: bool, rng: Generator) -> None:
     """Make so many rounds without trees, beside a fixed `base`."""
     for _ in range(rounds):
-        _round(kernel, rows, terms, tuning, np.int64(1), tune, rng)
+        _round(kernel, terms, tuning, np.int64(1), tune, rng)
 
 
 @compiled
-def _log_correction(values: ndarray, slopes: ndarray, state: sweep.State, rho: float) -> float:
+def _log_correction(values: ndarray, slopes: ndarray, state: State, rho: float) -> float:
     """The log of p(y | f) q(z | f) over the normal density that the trees see. The `state`'s residuals are z - f."""
     total = 0.0
     for i in range(len(values)):
@@ -125,13 +120,12 @@ def _log_correction(values: ndarray, slopes: ndarray, state: sweep.State, rho: f
 @compiled
 def advance(
     kernel: Any,
-    rows: Rows,
     terms: Terms,
     tuning: Tuning,
-    state: sweep.State,
-    accepted_state: sweep.State,
-    data: sweep.Data,
-    prior: sweep.Prior,
+    state: State,
+    accepted_state: State,
+    data: Data,
+    prior: Prior,
     sweeps: int,
     tune: bool,
     rng: Generator,
@@ -139,13 +133,13 @@ def advance(
     """As `augmented.advance`. `accepted_state` is a copy of the trees, from which a rejected block is restored."""
     trees, work, moves = len(state.rule), sweep.scratch(state, data), 0
     for _ in range(sweeps):
-        _round(kernel, rows, terms, tuning, augmented.site_interval(trees), tune, rng)
+        _round(kernel, terms, tuning, augmented.site_interval(trees), tune, rng)
         # Some sweeps are far more cautious than the tuned one, which frees a chain wherever that one is too bold.
         log_block = tuning.log_block[0] - rng.standard_exponential()
         block, rho = math.ceil(math.exp(log_block)), _LARGEST_RHO * math.exp(min(log_block, 0.0))
 
-        predictor = augmented.whole_predictor(rows, terms)
-        values, slopes = _by_row(kernel, rows, terms, predictor)
+        predictor = augmented.whole_predictor(terms)
+        values, slopes = _by_row(kernel, terms, predictor)
         for i in range(len(predictor)):
             state.weight[i] = tuning.curvature[i] / rho
             noise = math.sqrt((1 - rho) / state.weight[i]) * rng.standard_normal()
@@ -156,7 +150,7 @@ def advance(
         for first in range(0, trees, block):
             end = min(first + block, trees)
             moved = sweep.update_block(first, end, state, data, prior, work, rng)
-            values, slopes = _by_row(kernel, rows, terms, working - state.residual)
+            values, slopes = _by_row(kernel, terms, working - state.residual)
             proposed = _log_correction(values, slopes, state, rho)
             if math.log(rng.random()) < proposed - current:
                 sweep.copy_block(first, end, state, accepted_state, work)

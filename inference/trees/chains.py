@@ -60,7 +60,7 @@ class BinnedRows:
     @classmethod
     def of(cls, x: np.ndarray, groupings: int = 0, min_samples_leaf: int = 1) -> "BinnedRows":
         """Bin the rows of `x`, which end with their levels of so many groupings."""
-        x, levels = np.hsplit(x, [x.shape[1] - groupings])
+        x, levels = np.hsplit(np.asarray(x, float), [x.shape[1] - groupings])
         points = split_points(x, min_samples_leaf)
         bins = np.array([np.searchsorted(p, column) for p, column in zip(points, x.T, strict=True)], np.uint8)
         cuts = np.array([len(p) for p in points], dtype=np.int64)
@@ -80,11 +80,7 @@ def sample_trees(
     seed: int | np.random.SeedSequence | np.random.Generator,
 ) -> TreeChain:
     """Run one chain of `warmup + draws * thin` sweeps from stumps. Without `y` it samples the prior."""
-    rows = (
-        x
-        if isinstance(x, BinnedRows)
-        else BinnedRows.of(np.asarray(x, float), model.groupings, model.min_samples_leaf)
-    )
+    rows = x if isinstance(x, BinnedRows) else BinnedRows.of(x, model.groupings, model.min_samples_leaf)
     if y is not None and (np.shape(y) != rows.bins.shape[1:] or not np.isfinite(y).all()):
         raise ValueError(f"y must hold one finite number for each of the {rows.bins.shape[1]} rows.")
     if warmup < 0 or min(draws, thin) < 1:
@@ -115,10 +111,8 @@ def sample_trees(
     ]
     nodes, fitted, scalars = (np.concatenate(part) for part in zip(*parts, strict=True))
     forest = _as_forest(nodes, rows.points, model)
-    if model.likelihood is None:
-        return TreeChain(forest, fitted + np.float32(model.offset), np.sqrt(scalars[:, 0]), scalars[:, 1])
-    unseen = TermDraws.prior(model.likelihood, model.intercepts, draws, rng)
-    return TreeChain(forest, fitted + np.float32(model.offset), np.ones(draws), scalars[:, 1], unseen)
+    unseen = TermDraws.prior(model.likelihood, model.intercepts, draws, rng) if model.likelihood else None
+    return TreeChain(forest, fitted + np.float32(model.offset), np.sqrt(scalars[:, 0]), scalars[:, 1], unseen)
 
 
 def _start(

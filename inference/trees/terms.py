@@ -36,10 +36,14 @@ class TermChain:
         if intercepts is not None:
             places, starts = intercepts.places(levels), np.append(intercepts.starts, intercepts.slots)
             median = float(intercepts.median)
-        counts = likelihood.augmentation is Augmentation.COUNTS
-        rows = augmented.Rows(np.array(y, float), places, starts, median, counts, likelihood.leaf_sign)
         self.intercepts = intercepts
         self.terms = augmented.Terms(
+            y=np.array(y, float),
+            places=places,
+            starts=starts,
+            median=median,
+            counts=likelihood.augmentation is Augmentation.COUNTS,
+            leaf_sign=likelihood.leaf_sign,
             base=np.zeros(len(y)) + offset,
             sites=np.zeros(sites),
             widths=np.full(sites, len(y) ** -0.5),
@@ -49,7 +53,7 @@ class TermChain:
             rounds=np.zeros(1, np.int64),
         )
         self._sampler: Any = augmented
-        self._chain: tuple[Any, ...] = (kernel, rows, self.terms)
+        self._chain: tuple[Any, ...] = (kernel, self.terms)
         if likelihood.augmentation is None:
             self._sampler = auxiliary
             self._chain += (auxiliary.Tuning(self.terms.base.copy(), np.ones(len(y)), np.ones(1)),)
