@@ -83,11 +83,10 @@ class Backend(ABC):
         if not target.minibatched:
             return state
         known, part = entries(state), t % (target.rows // target.batch_size)
-        order = (
-            known["order"] if part else torch.randperm(target.rows, generator=generator, device=target.device)
-        )
-        rows = order[part * target.batch_size : (part + 1) * target.batch_size]
-        return type(state)(**known | {"order": order, "rows": rows})
+        if part == 0:
+            known = known | {"order": torch.randperm(target.rows, generator=generator, device=target.device)}
+        rows = known["order"][part * target.batch_size : (part + 1) * target.batch_size]
+        return type(state)(**known | {"rows": rows})
 
 
 def evaluated(state: Any, target: Target, **changes: Tensor) -> Any:

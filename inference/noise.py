@@ -12,7 +12,9 @@ _TESTED_KNOTS, _MOST_KNOTS, _ROWS_A_KNOT = 4, 20, 20
 #: The log variance's steps from knot to knot are normal when small and Laplace when large, so that it can jump.
 _STEP_RATE, _SMALL_STEP = 1.5, 0.1
 _MOST_LEVERAGE = 0.9
-_FREEDOM = 8.0  # each line raises the log variance by this over the rows, to allow for its own error
+_ERROR_ALLOWANCE = (
+    8.0  # each fitted curve raises the log variance by this over the rows, to allow for its own error
+)
 _LARGEST_SQUARE = 25.0  # of the mean, so that no outlier passes for a noisy place
 
 
@@ -20,7 +22,8 @@ def fit_noise(x: np.ndarray, errors: np.ndarray) -> NoiseByFeature | None:
     """Add features for as long as Glejser's test finds one. `errors` are each draw's residuals over its noise."""
     leverage = errors.var(0).clip(max=_MOST_LEVERAGE)
     squares = errors.mean(0) ** 2 / (1 - leverage)
-    squares, found, x = squares.clip(max=_LARGEST_SQUARE * squares.mean()), None, np.asarray(x, float)
+    squares = squares.clip(max=_LARGEST_SQUARE * squares.mean())
+    found, x = None, np.asarray(x, float)
     tested = {at: _hat_functions(x[:, at], _knots(own, _TESTED_KNOTS)) for at, own in enumerate(pooled(x).T)}
     tested = {at: own for at, own in tested.items() if own.shape[1] > 1 and own.sum(0).min() >= _FEWEST_ROWS}
     level, chosen, sizes = _LEVEL / max(len(tested), 1), list[int](), np.sqrt(squares)
@@ -43,7 +46,7 @@ def _knots(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _hat_functions(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """Give the basis of piecewise linear functions at those values, (rows, knots)."""
+    """Return the basis of piecewise linear functions at those values, (rows, knots)."""
     return np.column_stack([np.interp(values, knots, unit) for unit in np.eye(len(knots))])
 
 
@@ -62,12 +65,13 @@ def _heights(hats: list[np.ndarray], squares: np.ndarray, leverage: np.ndarray) 
     steps = np.delete(np.diff(np.eye(design.shape[1]), axis=0), ends - 1, axis=0)
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        variance = (own := (1 - leverage) * np.exp(design @ theta)) + leverage
+        own = (1 - leverage) * np.exp(design @ theta)
+        variance = own + leverage
         ratio, lengths = squares / variance, np.hypot(steps @ theta, _SMALL_STEP)
         value = np.sum(np.log(variance) + ratio) / 2 + _STEP_RATE * lengths.sum() + 1e-3 * theta @ theta / 2
-        pull = _STEP_RATE * (steps @ theta / lengths) @ steps + 1e-3 * theta
-        return value, design.T @ ((1 - ratio) * own / variance) / 2 + pull
+        by_penalty = _STEP_RATE * (steps @ theta / lengths) @ steps + 1e-3 * theta
+        return value, design.T @ ((1 - ratio) * own / variance) / 2 + by_penalty
 
     start, bounds = np.zeros(design.shape[1]), [(-10, 10)] * design.shape[1]
     theta = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return tuple(np.split((theta + _FREEDOM / len(squares)) / 2, ends))
+    return tuple(np.split((theta + _ERROR_ALLOWANCE / len(squares)) / 2, ends))

@@ -19,7 +19,7 @@ _MOST_MEMORY = 0.6  # the proportion of the free memory that one matrix may take
 
 
 def available_memory() -> int:
-    """Bytes that we may use: `PYROGROVE_MEMORY_GB`, else what is free within a container's and `ulimit`'s limits."""
+    """Return the bytes that a fit may use: `PYROGROVE_MEMORY_GB`, or what a container and `ulimit` leave free."""
     if given := os.environ.get(MEMORY_VARIABLE):
         try:
             return int(float(given) * 1e9)
@@ -37,14 +37,14 @@ def available_memory() -> int:
 
 
 def cache_folder() -> Path:
-    """`PYROGROVE_CACHE`, else the system's cache folder for this user."""
+    """Return `PYROGROVE_CACHE`, or else the system's cache folder for this user."""
     import pooch
 
     return Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("pyrogrove")).expanduser()
 
 
 def scratch_folder() -> Path:
-    """Where temporary files go. The system's temporary folder is often itself in memory."""
+    """Return the folder for scratch files. The system's temporary folder comes last, as it is often in memory."""
     folder = cache_folder() / "scratch"
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
@@ -64,7 +64,7 @@ def scratch_errors(folder: Path) -> Iterator[None]:
 
 
 def allocate(images: int, voxels: int, *, by_voxel: bool) -> np.ndarray:
-    """An empty float32 (images, voxels) matrix.
+    """Allocate an empty float32 (images, voxels) matrix.
 
     In memory, `by_voxel` makes each voxel's images contiguous. On disk each image is contiguous, since
     images are written, and minibatches read, a row at a time. The file goes when the matrix does.

@@ -15,7 +15,7 @@ _SIDE = re.compile(r"(?:^|[._-])([lr])h(?=[._]|$)|hemi-([LR])|\.([LR])\.")
 
 
 def side_in_name(name: str) -> str | None:
-    """The hemisphere that a file name gives by the conventions of FreeSurfer, BIDS or HCP, if any.
+    """Return the hemisphere that a file name gives by the conventions of FreeSurfer, BIDS or HCP, if any.
 
     The words "left" and "right" do not count, because they name a task just as often.
     """
@@ -33,17 +33,17 @@ def split_map(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
 
 
 def exists(path: str | os.PathLike[str]) -> bool:
-    """Whether the file exists, whatever map its name chooses."""
+    """Say whether the file exists, whatever map its name chooses."""
     return split_map(path)[0].is_file()
 
 
 def existing_pair(path_of: Callable[[str], _Name]) -> tuple[_Name, ...]:
-    """The left and the right path, in the spelling of the hemispheres under which most files exist."""
+    """Return the left and the right path, in the spelling of the hemispheres under which most files exist."""
     pairs = [tuple(map(path_of, spelling)) for spelling in SPELLINGS]
     return max(pairs, key=lambda pair: sum(map(exists, pair)))
 
 
 def both_sides(path: str | os.PathLike[str]) -> tuple[str, ...]:
-    """The left and the right file of a path with `{hemi}`. Any other path is returned alone."""
+    """Return the left and the right file of a path with `{hemi}`. Any other path is returned alone."""
     field, text = f"{{{HEMI}}}", os.fspath(path)
     return existing_pair(lambda side: text.replace(field, side)) if field in text else (text,)

@@ -1,4 +1,4 @@
-"""Bytes to text."""
+"""Decode text files in the encodings that spreadsheets and editors write."""
 
 from pathlib import Path
 

@@ -8,7 +8,7 @@ import torch
 
 @contextmanager
 def torch_defaults() -> Iterator[None]:
-    """New tensors are float32 and on the CPU, gradients are recorded, and nothing is cast to half precision."""
+    """Make new tensors float32 and on the CPU, record gradients, and cast nothing to half precision."""
     with ExitStack() as stack:
         if torch.get_default_device().type != "cpu":  # a device's context slows every operation
             stack.enter_context(torch.device("cpu"))

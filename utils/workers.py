@@ -31,7 +31,7 @@ def one_thread() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Workers:
-    """Runs independent tasks through joblib, each on one thread, and returns their results in order."""
+    """A runner of independent tasks through joblib. Each gets one thread, and the results come in order."""
 
     n_jobs: int | None = None
     progress: bool = False
@@ -44,7 +44,7 @@ class Workers:
 def run_parallel(
     calls: Sequence[Any], n_jobs: int | None, return_as: str = "generator", **options: Any
 ) -> Iterator[Any]:
-    """The results of joblib's delayed `calls`. A back end that gives only lists gets a round of them at a time."""
+    """Yield the results of joblib's delayed `calls`. A back end that returns only lists runs them in batches."""
     if get_active_backend()[0].supports_return_generator:
         yield from Parallel(n_jobs, return_as=return_as, **options)(calls)
         return

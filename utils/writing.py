@@ -50,7 +50,7 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 @contextmanager
 def atomic_pair(path: Path, other: Path) -> Iterator[tuple[Path, Path]]:
-    """`atomic` for two files that belong together. If `path` cannot be replaced, the earlier `other` is put back."""
+    """Write two files as `atomic` writes one. If `path` cannot be replaced, the earlier `other` is put back."""
     target, replacing = check_writable(other).resolve(), False
     earlier = target.with_name(f".earlier-{uuid.uuid4().hex[:8]}-{target.name}")
     try:

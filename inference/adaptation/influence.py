@@ -63,9 +63,8 @@ class RowSampling:
         assert state.order is not None and state.rows is not None
         offset = torch.rand((), generator=generator, dtype=torch.float64, device=target.device)
         points = torch.arange(target.batch_size, device=target.device) + offset
-        places = torch.searchsorted(self.probability[state.order].cumsum(0), points).clamp(
-            max=target.rows - 1
-        )
+        cumulative = self.probability[state.order].cumsum(0)
+        places = torch.searchsorted(cumulative, points).clamp(max=target.rows - 1)
         rows = torch.where(self.in_use, state.order[places].sort().values, state.rows)
         weights = torch.where(self.in_use, 1 / self.probability[rows], target.rows / target.batch_size)
         return replace(state, rows=rows, weights=weights.to(target.dtype))

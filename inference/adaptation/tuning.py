@@ -59,9 +59,8 @@ class Tuning:
     @classmethod
     def cautious(cls, target: Target, gradient: Tensor, precondition: bool, generator: Generator) -> "Tuning":
         """Start from the first gradients. Without `precondition`, all coordinates count as one site."""
-        sizes = torch.tensor(
-            site_sizes(target.sites) if precondition else [target.size], device=target.device
-        )
+        blocks = site_sizes(target.sites) if precondition else [target.size]
+        sizes = torch.tensor(blocks, device=target.device)
         weight = sizes.to(target.dtype) ** (1 / 3)
         return cls(
             site=torch.repeat_interleave(sizes, output_size=target.size),

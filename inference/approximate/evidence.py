@@ -75,21 +75,21 @@ class _Curvature:
         return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
 
     def solve(self, vectors: np.ndarray, ridge: float = 1.0) -> np.ndarray:
-        """H⁻¹ times `vectors`, at c = `ridge`."""
+        """Return H⁻¹ times `vectors`, at c = `ridge`."""
         factor = (self._factor(ridge), True)
         if not self.wide:
             return linalg.cho_solve(factor, vectors, check_finite=False)
         return (vectors - self.a.T @ linalg.cho_solve(factor, self.a @ vectors, check_finite=False)) / ridge
 
     def determined(self) -> tuple[np.ndarray, float]:
-        """Each weight's share of γ, 1 - diag H⁻¹, and log det H, at c = 1."""
+        """Return each weight's share of γ, 1 - diag H⁻¹, and log det H, at c = 1."""
         factor = self._factor(1.0)
         inverse = linalg.lapack.dtrtri(factor, lower=True)[0]
         shares = ((inverse @ self.a) ** 2).sum(0) if self.wide else 1 - (inverse**2).sum(0)
         return shares.clip(0, 1), 2 * float(np.log(factor.diagonal()).sum())
 
     def sample(self, draws: int, rng: np.random.Generator) -> np.ndarray:
-        """(draws, size) from N(0, H⁻¹), at c = 1."""
+        """Draw an array (draws, size) from N(0, H⁻¹), at c = 1."""
         z = rng.standard_normal((self.a.shape[1], draws))
         if self.wide:  # z + Aᵀz' has the covariance H
             return self.solve(z + self.a.T @ rng.standard_normal((len(self.a), draws))).T
@@ -125,14 +125,14 @@ def fit_evidence(
     weights = 0.5 * layered.base_scales[layered.groups] * rng.standard_normal(network.size)
     sites = np.zeros(0 if normal else likelihood.site_count)
 
-    def plausible(hessian: _Curvature) -> np.ndarray:
-        """Each row's predictor, one posterior standard deviation to either side: (2, rows)."""
+    def predictor_range(hessian: _Curvature) -> np.ndarray:
+        """Return each row's predictor, one posterior standard deviation to either side: (2, rows)."""
         jacobian = network.jacobian(weights, x, np.ones((1, 1, 1))) * scales[groups]
         sd = np.sqrt(np.einsum("ij,ji->i", jacobian, hessian.solve(jacobian.T)).clip(0))
         return (network.forward(weights, x) + offset)[:, 0] + [[-1], [1]] * sd
 
     def energy(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """E, and the likelihood's Gauss–Newton terms."""
+        """Return E, and the likelihood's Gauss–Newton terms."""
         predictor = network.forward(weights, x) + offset
         if normal:
             mix, error = np.full((1, 1, 1), 1 / noise), (predictor[:, 0] - y) / noise
@@ -142,7 +142,7 @@ def fit_evidence(
         return misfit + float(np.sum((weights / scales[groups]) ** 2)) / 2, mix, error
 
     def curvature(mix: np.ndarray) -> _Curvature:
-        """The curvature in weights that are divided by their prior scales, where the prior's own is the identity."""
+        """Return the curvature in weights divided by their prior scales, where the prior's is the identity."""
         jacobian = network.jacobian(weights, x, mix)
         jacobian *= scales[groups]
         return _Curvature(jacobian)
@@ -181,7 +181,7 @@ def fit_evidence(
         elif len(sites):
             no_design, start = np.zeros((len(x), 0)), Mode(np.zeros(0), sites)
             sites = most_probable(
-                likelihood, y, no_design, np.zeros(0), offset=plausible(hessian), start=start, steps=3
+                likelihood, y, no_design, np.zeros(0), offset=predictor_range(hessian), start=start, steps=3
             ).sites
         value, mix, error = energy(weights)
         fall = 0.0
@@ -198,7 +198,7 @@ def fit_evidence(
     centred_draws = hessian.sample(draws, rng) * scales[groups]
     drawn = rng.standard_normal((2 * draws, len(sites)))
     if len(sites):
-        drawn = sites_about(likelihood, y, plausible(hessian), sites, drawn)
+        drawn = sites_about(likelihood, y, predictor_range(hessian), sites, drawn)
     by_group = np.bincount(groups, determined)
     return Laplace(
         weights, centred_draws, scales, noise, float(determined.sum()), log_evidence, settled, by_group, drawn

@@ -16,7 +16,7 @@ import torch
 from pyro.infer import mcmc
 from torch import Generator, Tensor
 
-from pyrogrove.inference.adaptation.approach import rprop_step
+from pyrogrove.inference.adaptation.rprop import rprop_step
 from pyrogrove.inference.backend import Backend, Length, evaluated, seeded_by, unevaluated
 from pyrogrove.inference.state import State, saved_as
 from pyrogrove.inference.targets import Target
@@ -106,9 +106,8 @@ class _Hamiltonian(Backend):
     ) -> Any:
         state = self.transition(state, target, generator)
         rate = 1.5 * (1 - t / warmup) ** 2 + 0.1
-        step_size = state.step_size * torch.exp(
-            rate * (state.info.acceptance_rate.mean() - self.target_accept)
-        )
+        excess = state.info.acceptance_rate.mean() - self.target_accept
+        step_size = state.step_size * torch.exp(rate * excess)
         moments = state.moments
         if t < 0.75 * warmup:
             weight = 1 / (2 + t / 4)

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Generator, Tensor
 
-from pyrogrove.inference.adaptation.approach import rprop_step
 from pyrogrove.inference.adaptation.influence import RowSampling
+from pyrogrove.inference.adaptation.rprop import rprop_step
 from pyrogrove.inference.adaptation.schedules import Cyclical, PolynomialDecay
 from pyrogrove.inference.adaptation.tuning import Limits, Tuning, integration_error
 from pyrogrove.inference.backend import Backend, evaluated, unevaluated
@@ -23,7 +23,7 @@ _GRADIENT_CLIP = 12.0
 #: is the start of a blow-up, so that chain backs off: its step size shrinks at once.
 _LARGE_ERROR, _LARGE_GRADIENT = 5.0, 2.5
 #: It then grows back by the first factor a step, and never falls below the second. A chain that backs off lingers in
-#: stiff places, which biases it; the statistic "brake" shows how rare that is.
+#: stiff places, which biases it; the factor is recorded with each draw, as the statistic "brake".
 RECOVERY, SMALLEST_BACKOFF = 1.02, 0.05
 #: On minibatches, the step sizes shrink between these fractions of the warm-up.
 _COOLING = 0.3, 0.8
@@ -167,9 +167,8 @@ class Langevin(Backend):
             recovered = (backoff * RECOVERY).clamp_(max=1.0)
             backoff = recovered.div_(alarm.clamp_(1.0, 2.0)).clamp_(min=SMALLEST_BACKOFF)
         scaled = scaled.mul_(backoff.unsqueeze(1)).nan_to_num_().clamp_(-_GRADIENT_CLIP, _GRADIENT_CLIP)
-        new = evaluated(
-            state, target, **self._move(state, backoff.unsqueeze(1) * step_size, scaled, state.noise)
-        )
+        moved = self._move(state, backoff.unsqueeze(1) * step_size, scaled, state.noise)
+        new = evaluated(state, target, **moved)
         if not target.minibatched:  # minibatches hide the error, and their steps are far shorter anyway
             _, error = integration_error(state, new, state.tolerance)
         divergences = state.info.divergences + ~(peak * backoff <= _GRADIENT_CLIP)

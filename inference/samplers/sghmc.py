@@ -99,9 +99,8 @@ class SGHMC(Langevin):
         if target.device.type != "cpu" or rejected.any():  # on a GPU, `any` would make the host wait
             new = accept_where(accepted, new, replace(state, momentum=-new.momentum))
         rejections = torch.add(rejected, state.rejections, alpha=_MEMORY)
-        backoff = torch.where(
-            rejected & (rejections > _MANY_REJECTIONS), backoff * _BACKOFF, backoff * RECOVERY
-        )
+        too_many = rejected & (rejections > _MANY_REJECTIONS)
+        backoff = torch.where(too_many, backoff * _BACKOFF, backoff * RECOVERY)
         # `new` is this step's own, so filling it in changes no earlier state and is faster than a copy.
         new.info = StepInfo(
             backoff=backoff.clamp(SMALLEST_BACKOFF, 1.0),

@@ -30,7 +30,7 @@ def fit_trees(problem: TableProblem, prior: dict[str, Any], chains: int, **lengt
 def _draws(
     problem: TableProblem, tasks: list[Task], chains: list[list[TreeChain]], predict: bool = False
 ) -> Draws:
-    """Posterior chains hold their sums of trees at the training rows, so there is seldom a need to `predict`."""
+    """Join and summarise the chains. Posterior chains hold their fitted values, so they need not `predict`."""
     stages = tuple(forests_of([task], [own]) for task, own in zip(tasks, chains, strict=True))
     terms = tuple(TermDraws.join([_terms(problem, chain) for chain in own]) for own in chains)
     terms = tuple(own.with_even_new_levels() for own in terms)
@@ -46,7 +46,7 @@ def _draws(
 
 
 def _terms(problem: TableProblem, chain: TreeChain) -> TermDraws:
-    """A conjugate chain has no terms of its own, apart from its noise."""
+    """Return a chain's terms. Those of a conjugate chain are at most its noise."""
     if chain.terms is not None:
         return chain.terms
     draws = len(chain.noise)

@@ -8,10 +8,10 @@ from pyrogrove.models.likelihoods.regression import most_probable
 from pyrogrove.models.pooling import pooled
 from pyrogrove.models.tables.stack import Blend, NoiseShape, noise_signals
 
-_PULL = 30.0  # towards equal weights, worth the errors of this many rows
-_CLASS_PULL = 2.0  # the same for classes, as the weights' prior precision
-_FAMILY_PULL = 10.0  # and for any other family
-_NOISE_PULL = 25.0  # the prior precision of the noise model's slopes
+_PENALTY = 30.0  # shrinks the weights towards equality, as strongly as the errors of this many rows
+_CLASS_PENALTY = 2.0  # the same for classes, as the weights' prior precision
+_FAMILY_PENALTY = 10.0  # and for any other family
+_NOISE_PENALTY = 25.0  # the prior precision of the noise model's slopes
 
 
 def blend_predictions(scores: np.ndarray, y: np.ndarray) -> Blend:
@@ -19,7 +19,7 @@ def blend_predictions(scores: np.ndarray, y: np.ndarray) -> Blend:
     errors, count = scores[..., 0] - y[:, None], scores.shape[1]
     errors /= max(np.sqrt(np.mean(errors**2, axis=0).min()), 1e-12)
     # The minimiser of |Aw|² on the simplex is that of |Aw|² + (Σw - 1)² over w ≥ 0, rescaled.
-    design = np.vstack([errors, np.sqrt(_PULL) * np.eye(count)]) / np.sqrt(len(y))
+    design = np.vstack([errors, np.sqrt(_PENALTY) * np.eye(count)]) / np.sqrt(len(y))
     weights = optimize.nnls(np.vstack([design, np.ones(count)]), np.append(np.zeros(len(design)), 1.0))[0]
     return Blend(weights / weights.sum(), np.zeros(1))
 
@@ -29,7 +29,7 @@ def blend_logits(scores: np.ndarray, y: np.ndarray) -> Blend:
     _, count, outputs = scores.shape
     chosen = np.eye(max(outputs, 2))[y]
     centre = np.append(np.full(count, 1 / count), np.zeros(outputs))
-    precision = np.append(np.full(count, _CLASS_PULL), np.full(outputs, 0.1))
+    precision = np.append(np.full(count, _CLASS_PENALTY), np.full(outputs, 0.1))
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
         logits = Blend(theta[:count], theta[count:]).apply(scores)
@@ -60,7 +60,7 @@ def blend_by_likelihood(
         likelihood,
         y,
         np.column_stack([scores[..., 0], np.ones(len(y))]),
-        np.append(np.full(count, _FAMILY_PULL), spread**-2),
+        np.append(np.full(count, _FAMILY_PENALTY), spread**-2),
         centre=np.append(np.full(count, 1 / count), offset),
         least=np.append(np.zeros(count), -np.inf),
         offset=beside,
@@ -73,7 +73,7 @@ def fit_noise_shape(scores: np.ndarray, blend: Blend, residual: np.ndarray) -> N
     quantiles = np.quantile(pooled(noise_signals(scores, blend).T), np.linspace(0, 1, 21), axis=0).T
     design = NoiseShape(quantiles, np.zeros(3)).design(scores, blend)
     squares = residual**2
-    precision = np.array([0.0, _NOISE_PULL, _NOISE_PULL])
+    precision = np.array([0.0, _NOISE_PENALTY, _NOISE_PENALTY])
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
         log_variance = design @ theta

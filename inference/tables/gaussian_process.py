@@ -63,7 +63,7 @@ def fit_hyperparameters(x: np.ndarray, y: np.ndarray, relevance: np.ndarray) -> 
 
 
 def negative_log_evidence(theta: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
-    """-log p(y | x, theta) up to a constant, and its gradient (Rasmussen and Williams 2006, equation 5.9)."""
+    """Return -log p(y | x, theta) up to a constant, and its gradient (Rasmussen and Williams 2006, equation 5.9)."""
     (signal, noise), z = np.exp(theta[:2]), x * np.exp(theta[2:])
     (rows, outputs), (matrix, decay) = y.shape, matern(z, z)
     # One buffer goes from kernel to factor to inverse to slope: allocating would cost as much as LAPACK.

@@ -60,7 +60,7 @@ class CrossFitting:
     def fit(
         self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator, workers: Workers
     ) -> tuple[Learners, list[TermDraws], np.ndarray]:
-        """Give the learners and terms of all rows, and each row's scores from learners that never saw it."""
+        """Return the learners and terms of all rows, and each row's scores from learners that never saw it."""
         held_out = self._held_out(x, y, rng)
         folds = len(held_out)
         jobs: list[partial] = [
@@ -84,10 +84,9 @@ class CrossFitting:
             return [order[fold::folds] for fold in range(folds)]
         groupings = [own for own in x[:, len(self.source) :].T if len(np.unique(own)) >= 2 * folds]
         groups = min(groupings, key=lambda own: len(np.unique(own)), default=None)
-        splitter = (GroupKFold if groupings else KFold)(
-            folds, shuffle=True, random_state=int(rng.integers(2**31))
-        )
-        return [test for _, test in splitter.split(x, groups=groups)]
+        splitter = GroupKFold if groupings else KFold
+        splits = splitter(folds, shuffle=True, random_state=int(rng.integers(2**31))).split(x, groups=groups)
+        return [test for _, test in splits]
 
     def _features(self, x: np.ndarray) -> np.ndarray:
         return x[:, : len(self.source)]
@@ -101,11 +100,9 @@ class CrossFitting:
             "min_samples_leaf": FEWEST_ROWS,
             "source": self.source,
         }
-        return (
-            tree_tasks(x, y, self.classes, **prior)
-            if self.model is None
-            else [(replace(self.model, **prior), y)]
-        )
+        if self.model is None:
+            return tree_tasks(x, y, self.classes, **prior)
+        return [(replace(self.model, **prior), y)]
 
     def _fit_trees(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> _Trees:
         forests, chains = [], []
@@ -117,10 +114,8 @@ class CrossFitting:
         terms = [chain.terms for chain in chains if chain.terms]
         if self.model is not None and self.model.likelihood is not None:
             fitted = np.mean([chain.fitted for chain in chains], axis=(0, 1), dtype=float)
-            y = (
-                working_response(self.model.likelihood, y, fitted, TermDraws.join(terms), x)
-                - self.model.offset
-            )
+            response = working_response(self.model.likelihood, y, fitted, TermDraws.join(terms), x)
+            y = response - self.model.offset
         targets = np.eye(self.classes)[y] if self.classes else y[:, None]
         extra = self._extra_trees(self._features(x), targets, rng)
         return _Trees(TreeLearners(forests[0], forests[1], extra), terms, targets)
@@ -143,14 +138,12 @@ class CrossFitting:
     def _fit_fold(
         self, x: np.ndarray, y: np.ndarray, held_out: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Give the scores of the rows `held_out`, and the Gaussian process's hyperparameters, from the other rows."""
+        """Return the scores of the rows `held_out`, and the Gaussian process's hyperparameters, from the other rows."""
         seen = np.delete(x, held_out, axis=0)
         trees = self._fit_trees(seen, np.delete(y, held_out), rng)
         # The features that the sparse BART uses start as the more relevant ones.
-        used = np.sum(
-            [own.split_counts(len(self.source)).sum(0) for own in trees.learners.sparse.forests], axis=0
-        )
-        relevance = (used / max(used.sum(), 1) + 1 / len(used)) / 2
+        used = sum(own.split_counts(len(self.source)).sum(0) for own in trees.learners.sparse.forests)
+        relevance = (used / max(np.sum(used), 1) + 1 / len(self.source)) / 2
         some, centred = rng.permutation(len(seen))[:_TUNING_ROWS], trees.targets - trees.targets.mean(0)
         hyperparameters = fit_hyperparameters(self._features(seen)[some], centred[some], relevance)
         learners = self._with_process([trees], hyperparameters, seen, rng)

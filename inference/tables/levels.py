@@ -1,8 +1,8 @@
 """Selection among features that mostly differ between the levels of a grouping, such as people or sites.
 
 Levels follow trends of their own, and differ in their spread. Trees can fit those by splitting on any feature that
-tells the levels apart, however idle it is. So such a feature is judged in a table with one row for each level, where
-rows are independent whatever happens within them (summary measures; Matthews, Altman, Campbell and Royston 1990).
+tells the levels apart, however irrelevant it is. So such a feature is judged in a table with one row for each level,
+where rows are independent whatever happens within them (summary measures; Matthews, Altman, Campbell and Royston 1990).
 Among the rows themselves, only its changes within a level count.
 """
 
@@ -29,28 +29,28 @@ class Table(NamedTuple):
 def split_by_levels(
     x: np.ndarray, y: np.ndarray, groupings: list[np.ndarray], exempt: np.ndarray
 ) -> tuple[Table, list[tuple[Table, np.ndarray]]]:
-    """Give the table of the rows, and tables of levels with their outcomes.
+    """Return the table of the rows, and tables of levels with their outcomes.
 
     `y` is (rows, outputs), on a scale on which it can be averaged. The features that are `exempt` name the levels.
     """
-    (within, left), parts, tables = (np.array(own, float) for own in (x, y)), [], []
+    within, centred, residual = np.array(x, float), np.array(x, float), np.array(y, float)
+    parts, tables = [], []
     about_levels, every = np.zeros(x.shape[1], bool), np.arange(x.shape[1])
-    centred = within.copy()
     for codes in sorted((np.unique(own, return_inverse=True)[1] for own in groupings), key=np.max):
-        means, freedom = level_means(centred, codes), len(codes) - codes.max() - 1
-        inside = np.square(centred - means[codes]).sum(0) / max(freedom, 1)
+        means, residual_df = level_means(centred, codes), len(codes) - codes.max() - 1
+        inside = np.square(centred - means[codes]).sum(0) / max(residual_df, 1)
         between = (inside < (1 - _BETWEEN) * centred.var(0)) & _varies(centred, x) & ~exempt
         if between.any():
             features = np.flatnonzero(_varies(means, x) & ~exempt)
-            for kept, outcome in _summaries(left, x[:, ~between], codes):
+            for kept, outcome in _summaries(residual, x[:, ~between], codes):
                 if kept.sum() >= _FEWEST_LEVELS and np.ptp(outcome):
-                    tables.append(
-                        (Table(means[kept][:, features], features, between[features]), _scores(outcome))
-                    )
+                    table = Table(means[kept][:, features], features, between[features])
+                    tables.append((table, _normal_scores(outcome)))
             parts.append(level_means(within, codes)[codes][:, between])
             within[:, between] -= parts[-1]
             every, about_levels = np.append(every, np.flatnonzero(between)), about_levels | between
-        centred, left = centred - means[codes], left - level_means(left, codes)[codes]
+        centred = centred - means[codes]
+        residual = residual - level_means(residual, codes)[codes]
     rows, judged = np.hstack([within, *parts]), np.arange(len(every)) < x.shape[1]
     used = np.append(~about_levels | _varies(within, x), np.ones(len(every) - x.shape[1], bool))
     return Table(rows[:, used], every[used], judged[used]), tables
@@ -66,7 +66,7 @@ def _varies(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return np.ptp(part, axis=0) > 1e-9 * np.ptp(whole, axis=0) + 1e-14 * np.abs(whole).max(0)
 
 
-def _scores(values: np.ndarray) -> np.ndarray:
+def _normal_scores(values: np.ndarray) -> np.ndarray:
     """Take normal scores, so that no single level decides."""
     return stats.zscore(stats.norm.ppf(stats.rankdata(values) / (len(values) + 1)))
 
@@ -83,14 +83,17 @@ def _summaries(
 
 
 def _trend(y: np.ndarray, codes: np.ndarray, half: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-    """F-test whether all levels step alike between two halves. Also give the levels in both, and their steps."""
+    """Test by an F-test whether y changes by the same step in every level, from one `half` of its rows to the other.
+
+    Return the p-value, which levels have rows in both halves, and the steps of those levels.
+    """
     cells = 2 * codes + half
     counts, sums = (np.bincount(cells, weights, 2 * codes.max() + 2) for weights in (None, y))
     means, both = sums / counts.clip(1), counts[::2] * counts[1::2] > 0
-    steps, freedom = np.diff(means.reshape(-1, 2)[both])[:, 0], len(y) - np.count_nonzero(counts)
-    if both.sum() < 2 or not freedom:  # with a row a cell, such trends are the noise
+    steps, residual_df = np.diff(means.reshape(-1, 2)[both])[:, 0], len(y) - np.count_nonzero(counts)
+    if both.sum() < 2 or not residual_df:  # with a row a cell, such trends are the noise
         return 1.0, both, steps
     precisions = 1 / (1 / counts.reshape(-1, 2)[both]).sum(1)
     between = precisions @ (steps - np.average(steps, weights=precisions)) ** 2 / (len(steps) - 1)
-    noise = max(np.sum((y - means[cells]) ** 2) / freedom, 1e-12)
-    return float(stats.f.sf(between / noise, len(steps) - 1, freedom)), both, steps
+    noise = max(np.sum((y - means[cells]) ** 2) / residual_df, 1e-12)
+    return float(stats.f.sf(between / noise, len(steps) - 1, residual_df)), both, steps

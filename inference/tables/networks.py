@@ -158,7 +158,7 @@ def recentred(
 
 
 def noise_sites(likelihood: Any, noise: np.ndarray) -> np.ndarray:
-    """Give the sites, (draws, 1), at which a normal family's noise has these standard deviations."""
+    """Return the sites, (draws, 1), at which a normal family's noise has these standard deviations."""
     return likelihood.sites_for(torch.tensor(noise, dtype=torch.float64))["noise_z"].numpy()[:, None]
 
 
@@ -187,14 +187,14 @@ def _from_laplace(
     network: Network, fit: Laplace, pairs: int, rows: int, rng: np.random.Generator
 ) -> tuple[NetworkDraws, TermDraws]:
     """Draw antithetic pairs, whose mean is exactly the mode's output. The noise and scales are uncertain too."""
-    freedom = max(rows - fit.determined, 3.0)
-    noise = fit.noise * np.sqrt(freedom / rng.chisquare(freedom, 2 * pairs))
+    noise_df = max(rows - fit.determined, 3.0)
+    noise = fit.noise * np.sqrt(noise_df / rng.chisquare(noise_df, 2 * pairs))
     half = fit.centred_draws[:pairs]
     weights = np.stack([half, -half], axis=1).reshape(2 * pairs, -1).astype(np.float32)
     scales = np.tile(fit.scales, (2 * pairs, 1))
     if network.intercepts:
-        shown = np.maximum(fit.by_group, 3.0)
-        scales *= np.sqrt(shown / rng.chisquare(shown, scales.shape))
+        scale_df = np.maximum(fit.by_group, 3.0)
+        scales *= np.sqrt(scale_df / rng.chisquare(scale_df, scales.shape))
     sites = noise_sites(network.likelihood, noise) if network.likelihood.is_normal else fit.sites[: 2 * pairs]
     return _split(network, weights, fit.mode, sites, scales)
 

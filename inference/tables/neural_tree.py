@@ -82,7 +82,7 @@ def _fit_conjugate(problem: TableProblem, x: np.ndarray, fitting: CrossFitting) 
 
 
 def _fit_task(problem: TableProblem, x: np.ndarray, task: Task, fitting: CrossFitting) -> _Fitted:
-    """The blend, the family's parameters and the intercepts come from the likelihood of out-of-fold predictions."""
+    """Fit the blend, the family's parameters and the intercepts by the likelihood of out-of-fold predictions."""
     (model, y), rng = task, problem.rng
     likelihood = model.likelihood
     assert likelihood is not None
@@ -126,7 +126,7 @@ def _correct(
 
 
 def _half_way(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """Give the networks' target: half way from the blend to `y`, with errors cut at 2.5 standard deviations.
+    """Return the networks' target: half way from the blend to `y`, with errors cut at 2.5 standard deviations.
 
     Uncut, a network spends its units on single outliers. Half a correction keeps three quarters of its gain
     in squared error where it is right, and a quarter of its harm where it is noise.

@@ -62,7 +62,7 @@ class TableProblem:
         return Scaling.standard(self.x).leaving(len(self.source))
 
     def tree_tasks(self, x: np.ndarray, **prior: Any) -> list[Task]:
-        """Give the models that trees of this `prior` fit to the rows `x`, each with its outcome."""
+        """Return the models that trees of this `prior` fit to the rows `x`, each with its outcome."""
         classes = self.outcome.class_count
         if self.conjugate:
             return tree_tasks(x, self.y, classes, **prior)

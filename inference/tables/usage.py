@@ -19,7 +19,7 @@ _REPEATS = 10  # fits to the real outcome, whose shares are averaged
 def inclusion_by_chain(
     problem: TableProblem, sweeps: int, sites: list[np.ndarray], naming: np.ndarray
 ) -> np.ndarray:
-    """Give the share of draws that use each input column under a sparse prior, (chains, columns).
+    """Return the share of draws that use each input column under a sparse prior, (chains, columns).
 
     `sites` are the levels of any factors that act as groupings, and `naming` marks the features that encode those.
     """
@@ -46,7 +46,7 @@ def inclusion_by_chain(
 
 
 def split_shares(problem: TableProblem, sweeps: int, permutations: int) -> tuple[np.ndarray, np.ndarray]:
-    """Give each input column's share of all splits, and the same for permuted outcomes, (permutations, columns)."""
+    """Return each input column's share of all splits, and the same for permuted outcomes, (permutations, columns)."""
     x, rng, classes = problem.x, problem.rng, problem.outcome.class_count
     tasks = tree_tasks(x, standardised(problem.outcome.observed, classes), classes, n_trees=_TREES)
     usage, rows = _Usage(problem.source, problem.columns, sweeps), BinnedRows.of(x)
@@ -60,7 +60,10 @@ def split_shares(problem: TableProblem, sweeps: int, permutations: int) -> tuple
 
 
 def _likeliest(found: np.ndarray) -> np.ndarray:
-    """Take each column's likeliest forest from (forests, chains, columns). Use in any of many is likely a priori."""
+    """For each column of (forests, chains, columns), take the forest that uses it most.
+
+    Counting a use in any of many forests would make every column likely under the prior alone.
+    """
     return np.take_along_axis(found, found.mean(1, keepdims=True).argmax(0)[None], axis=0)[0]
 
 

@@ -42,7 +42,7 @@ class Terms(NamedTuple):
 
 @compiled
 def whole_predictor(terms: Terms) -> ndarray:
-    """Each row's predictor, with its random intercepts."""
+    """Return each row's predictor, with its random intercepts."""
     predictor = terms.base.copy()
     for places in terms.places:
         for i in range(len(predictor)):
@@ -52,7 +52,7 @@ def whole_predictor(terms: Terms) -> ndarray:
 
 @compiled
 def _log_posterior(kernel: Any, y: ndarray, sites: ndarray, predictor: ndarray) -> tuple[float, ndarray]:
-    """The sites' log posterior density, and its gradient."""
+    """Return the sites' log posterior density, and its gradient."""
     values, _, gradient = log_density(kernel, sites, predictor, y, np.ones(len(y)))
     value = values.sum()
     for j in range(len(sites)):
@@ -71,16 +71,16 @@ def move_sites(kernel: Any, terms: Terms, predictor: ndarray, turn: int, tune: b
         beside[at] += _DIFFERENCE
         curvature = (slope[at] - _log_posterior(kernel, terms.y, beside, predictor)[1][at]) / _DIFFERENCE
         terms.widths[at] = max(curvature, 1.0) ** -0.5
-    push, proposal = np.empty(len(sites)), sites.copy()
+    noise, proposal = np.empty(len(sites)), sites.copy()
     for j in range(len(sites)):
         step = terms.step_size[0] * terms.widths[j]
-        push[j] = rng.standard_normal()
-        proposal[j] += step * (push[j] + step * slope[j] / 2)
+        noise[j] = rng.standard_normal()
+        proposal[j] += step * (noise[j] + step * slope[j] / 2)
     proposed, slope_there = _log_posterior(kernel, terms.y, proposal, predictor)
     log_ratio = proposed - value
     for j in range(len(sites)):
-        back = push[j] + terms.step_size[0] * terms.widths[j] * (slope[j] + slope_there[j]) / 2
-        log_ratio += (push[j] ** 2 - back**2) / 2
+        back = noise[j] + terms.step_size[0] * terms.widths[j] * (slope[j] + slope_there[j]) / 2
+        log_ratio += (noise[j] ** 2 - back**2) / 2
     accepted = math.log(rng.random()) < log_ratio
     for j in range(len(sites) if accepted else 0):
         sites[j] = proposal[j]
@@ -90,7 +90,7 @@ def move_sites(kernel: Any, terms: Terms, predictor: ndarray, turn: int, tune: b
 
 @compiled
 def site_interval(trees: int) -> int:
-    """The number of sweeps between two steps of the sites, each of which costs about as much as a hundred trees."""
+    """Return the number of sweeps between steps of the sites. Such a step costs about as much as a hundred trees."""
     return 1 + min(5, 500 // trees)
 
 
@@ -121,9 +121,13 @@ def propose_scaling(sd: float, median: float, rng: Generator) -> tuple[float, fl
 
 
 @compiled
-def _level_fit(intercept: float, pull: float, mass: float, counts: bool) -> float:
-    """The log-likelihood of one level's intercept, up to a constant."""
-    return pull * intercept - mass * (math.exp(intercept) if counts else intercept * intercept / 2)
+def _level_log_prob(intercept: float, total: float, exposure: float, counts: bool) -> float:
+    """Return the log-likelihood of one level's intercept, up to a constant.
+
+    For counts, `total` is the level's count and `exposure` its rate at an intercept of zero. For normal rows, they are
+    the sum of the residuals weighted by their precisions, and the sum of those precisions.
+    """
+    return total * intercept - exposure * (math.exp(intercept) if counts else intercept * intercept / 2)
 
 
 @compiled
@@ -134,27 +138,27 @@ def _draw_intercepts(
     counts, sign = terms.counts, terms.leaf_sign
     for j, places in enumerate(terms.places):
         old = sign * terms.intercepts
-        new, pull, mass = old.copy(), np.zeros(len(old)), np.zeros(len(old))
+        new, total, exposure = old.copy(), np.zeros(len(old)), np.zeros(len(old))
         for i, slot in enumerate(places):
-            pull[slot] += weight[i] if counts else weight[i] * (residual[i] + old[slot]) / variance
-            mass[slot] += residual[i] if counts else weight[i] / variance
+            total[slot] += weight[i] if counts else weight[i] * (residual[i] + old[slot]) / variance
+            exposure[slot] += residual[i] if counts else weight[i] / variance
         start, end, prior = terms.starts[j], terms.starts[j + 1], terms.group_sds[j] ** -2
         for slot in range(start, end):
             if counts:
-                mass[slot] /= math.exp(old[slot])
-                trial = old[slot] + 2 * rng.standard_normal() / math.sqrt(pull[slot] + prior)
-                gain = _level_fit(trial, pull[slot], mass[slot], counts)
-                gain -= _level_fit(old[slot], pull[slot], mass[slot], counts)
+                exposure[slot] /= math.exp(old[slot])
+                trial = old[slot] + 2 * rng.standard_normal() / math.sqrt(total[slot] + prior)
+                gain = _level_log_prob(trial, total[slot], exposure[slot], counts)
+                gain -= _level_log_prob(old[slot], total[slot], exposure[slot], counts)
                 if math.log(rng.random()) < gain - prior * (trial**2 - old[slot] ** 2) / 2:
                     new[slot] = trial
             else:
-                precision = mass[slot] + prior
-                new[slot] = pull[slot] / precision + rng.standard_normal() / math.sqrt(precision)
+                precision = exposure[slot] + prior
+                new[slot] = total[slot] / precision + rng.standard_normal() / math.sqrt(precision)
         terms.group_sds[j] = move_group_sd(new[start:end], terms.group_sds[j], terms.median, rng)
         factor, log_ratio = propose_scaling(terms.group_sds[j], terms.median, rng)
         for slot in range(start, end):
-            log_ratio += _level_fit(factor * new[slot], pull[slot], mass[slot], counts)
-            log_ratio -= _level_fit(new[slot], pull[slot], mass[slot], counts)
+            log_ratio += _level_log_prob(factor * new[slot], total[slot], exposure[slot], counts)
+            log_ratio -= _level_log_prob(new[slot], total[slot], exposure[slot], counts)
         if math.log(rng.random()) < log_ratio:
             terms.group_sds[j] *= factor
             new[start:end] *= factor

@@ -42,7 +42,7 @@ class Tuning(NamedTuple):
 
 @compiled
 def _by_row(kernel: Any, terms: Terms, predictor: ndarray) -> tuple[ndarray, ndarray]:
-    """Each row's log density, and its slope."""
+    """Return each row's log density, and its slope."""
     return log_density(kernel, terms.sites, predictor, terms.y, np.ones(len(predictor)))[:2]
 
 
@@ -109,7 +109,7 @@ def advance_terms(kernel: Any, terms: Terms, tuning: Tuning, rounds: int, tune: 
 
 @compiled
 def _log_correction(values: ndarray, slopes: ndarray, state: State, rho: float) -> float:
-    """The log of p(y | f) q(z | f) over the normal density that the trees see. The `state`'s residuals are z - f."""
+    """Return the log ratio of p(y | f) q(z | f) to the normal density that the trees see. The residuals are z - f."""
     total = 0.0
     for i in range(len(values)):
         residual, weight = np.float64(state.residual[i]), np.float64(state.weight[i])
@@ -130,7 +130,7 @@ def advance(
     tune: bool,
     rng: Generator,
 ) -> tuple[ndarray, float]:
-    """As `augmented.advance`. `accepted_state` is a copy of the trees, from which a rejected block is restored."""
+    """Do what `augmented.advance` does. A rejected block is restored from `accepted_state`, a copy of the trees."""
     trees, work, moves = len(state.rule), sweep.scratch(state, data), 0
     for _ in range(sweeps):
         _round(kernel, terms, tuning, augmented.site_interval(trees), tune, rng)

@@ -137,7 +137,7 @@ def _summarise(residual: ndarray, leaf: ndarray, leaves: ndarray, stats: ndarray
 
 @_row_pass
 def _scale_rates(rate: ndarray, leaf: ndarray, leaves: ndarray, mean: ndarray, sign: float) -> None:
-    """`_add_means` for counts."""
+    """Do for the rates of counts what `_add_means` does for residuals."""
     one, power = np.float32(1), np.float32(-sign)
     for k in range(0, len(leaves), 3):
         a = np.uint16(leaves[k])
@@ -246,7 +246,7 @@ def _depth(node: int) -> int:
 
 @_helper
 def _cell(rule: ndarray, cuts: ndarray, node: int, feature: int) -> tuple[int, int]:
-    """The cuts low ≤ c < high of `feature` that the node's ancestors leave."""
+    """Return the cuts low ≤ c < high of `feature` that the node's ancestors leave."""
     low, high = 0, cuts[feature]
     while node > 1:
         if rule[node >> 1, _FEATURE] == feature:
@@ -258,7 +258,7 @@ def _cell(rule: ndarray, cuts: ndarray, node: int, feature: int) -> tuple[int, i
 
 @_helper
 def _used_up(rule: ndarray, cuts: ndarray, node: int) -> int:
-    """How many features the node's ancestors have left without a threshold."""
+    """Count the features that the node's ancestors have left without a threshold."""
     count = 0
     while node > 1:
         feature = rule[node >> 1, _FEATURE]
@@ -270,7 +270,7 @@ def _used_up(rule: ndarray, cuts: ndarray, node: int) -> int:
 
 @_helper
 def _fits(rule: ndarray, node: int, move: int) -> bool:
-    """Whether `move` applies at `node`. A swap is named by the child, and a prune needs two leaves below."""
+    """Say whether `move` applies at `node`. A swap is named by the child, and a prune needs two leaves below."""
     if move == _GROW:
         return rule[node, _FEATURE] < 0
     if rule[node, _FEATURE] < 0:
@@ -293,18 +293,18 @@ def _places(rule: ndarray, nodes: ndarray, move: int) -> int:
 
 @_helper
 def _log_structure(rule: ndarray, nodes: ndarray, data: Data, prior: Prior, alpha: float) -> float:
-    """The subtree's log prior, but for the sparse prior's choice of features."""
+    """Return the subtree's log prior, without the sparse prior's choice of features."""
     total = 0.0
     for node in nodes:
-        chance = alpha * data.decay[_depth(node)]
+        probability = alpha * data.decay[_depth(node)]
         available = 1 if prior.sparse else prior.splittable - _used_up(rule, data.cuts, node)
         if rule[node, _FEATURE] >= 0:
             low, high = _cell(rule, data.cuts, node, rule[node, _FEATURE])
             if not low <= rule[node, _CUT] < high:
                 return -np.inf
-            total += math.log(chance / (available * (high - low)))
+            total += math.log(probability / (available * (high - low)))
         elif available:
-            total += math.log(1 - chance)
+            total += math.log(1 - probability)
     return total
 
 
@@ -326,7 +326,7 @@ def _count_splits(rule: ndarray, nodes: ndarray, splits: ndarray, concentration:
 
 @_helper
 def _leaf_posterior(stats: ndarray, node: int, prior: Prior) -> tuple[float, float, float]:
-    """For a leaf with its own variance: the mean's precision in units of 1 / σ², and σ²'s shape and rate."""
+    """For a leaf with its own variance, return the mean's precision in units of 1 / σ², and σ²'s shape and rate."""
     count = stats[node, _COUNT]
     weight = count + prior.noise_variance / prior.leaf_variance
     scatter = max(stats[node, _SQUARES] - stats[node, _SUM] ** 2 / weight, 0.0)
@@ -335,7 +335,7 @@ def _leaf_posterior(stats: ndarray, node: int, prior: Prior) -> tuple[float, flo
 
 @_helper
 def _log_marginal(stats: ndarray, leaves: ndarray, prior: Prior, variance: float) -> float:
-    """log p(residuals | leaves), equation (3), up to terms that no move changes."""
+    """Return log p(residuals | leaves), equation (3), up to terms that no move changes."""
     total = 0.0
     for node in leaves:
         if node > 1 and stats[node, _COUNT] < prior.min_leaf:
@@ -376,8 +376,8 @@ def _draw_rule(rule: ndarray, node: int, cuts: ndarray, splits: ndarray, rng: Ge
 
 
 @_helper
-def _rule_chance(rule: ndarray, node: int, cuts: ndarray, splits: ndarray) -> float:
-    """The probability that `_draw_rule` gives the rule that `node` has."""
+def _rule_probability(rule: ndarray, node: int, cuts: ndarray, splits: ndarray) -> float:
+    """Return the probability that `_draw_rule` gives the rule that `node` has."""
     feature = rule[node, _FEATURE]
     low, high = _cell(rule, cuts, node, feature)
     return (splits[feature] + (splits[-1] + 1) / len(cuts)) / (2 * splits[-1] + 1) / max(high - low, 1)
@@ -409,24 +409,24 @@ def _propose(
             step = int((high - low) ** rng.random())
             rule[node, _CUT] += step if rng.random() < 0.5 else -step
             return 1.0
-        back = _rule_chance(rule, node, cuts, splits)
+        back = _rule_probability(rule, node, cuts, splits)
         _draw_rule(rule, node, cuts, splits, rng)
-        return back / _rule_chance(rule, node, cuts, splits)
+        return back / _rule_probability(rule, node, cuts, splits)
     prunable = _places(rule, nodes, _PRUNE)
     if move == _PRUNE:
-        back = (1.0 if leaves == 2 else _P_GROW) / (leaves - 1) * _rule_chance(rule, node, cuts, splits)
+        back = (1.0 if leaves == 2 else _P_GROW) / (leaves - 1) * _rule_probability(rule, node, cuts, splits)
         rule[node, _FEATURE] = -1
         return back / (_P_PRUNE / prunable)
     prunable += node == 1 or rule[node ^ 1, _FEATURE] >= 0  # otherwise the node takes its parent's place
     _draw_rule(rule, node, cuts, splits, rng)
     rule[2 * node, _FEATURE] = rule[2 * node + 1, _FEATURE] = -1
-    forth = (1.0 if leaves == 1 else _P_GROW) / leaves * _rule_chance(rule, node, cuts, splits)
+    forth = (1.0 if leaves == 1 else _P_GROW) / leaves * _rule_probability(rule, node, cuts, splits)
     return _P_PRUNE / prunable / forth
 
 
 @_helper
 def _choose(rule: ndarray, nodes: ndarray, rng: Generator) -> tuple[int, int]:
-    """A move, and one of the nodes where it applies."""
+    """Draw a move, and one of the nodes where it applies."""
     u = rng.random()
     if len(nodes) == 1 or u < _P_GROW:
         move = _GROW
@@ -446,7 +446,7 @@ def _choose(rule: ndarray, nodes: ndarray, rng: Generator) -> tuple[int, int]:
 def _move(
     tree: int, size: int, state: State, data: Data, prior: Prior, work: _Scratch, rng: Generator
 ) -> bool:
-    """One Metropolis–Hastings step on a tree of `size` nodes, which `work` lists and summarises."""
+    """Make one Metropolis–Hastings step on a tree of `size` nodes, which `work` lists and summarises."""
     rule, leaf, whole = state.rule[tree], state.leaf[tree], work.nodes[0, :size]
     alpha, variance = state.scalars[ALPHA], state.scalars[VARIANCE]
     move, node = _choose(rule, whole, rng)
@@ -526,7 +526,7 @@ def _draw_leaves(
 
 @_helper
 def _draw_latents(state: State, data: Data, rng: Generator) -> None:
-    """The probit's latent outcomes (Albert and Chib 1993)."""
+    """Draw the probit's latent outcomes (Albert and Chib 1993)."""
     for i in range(len(state.target)):
         fitted = state.target[i] - state.residual[i]
         state.residual[i] = data.sign[i] * normal_above(-data.sign[i] * (fitted + data.offset), rng)

@@ -29,7 +29,7 @@ def standardised(y: np.ndarray, classes: int) -> np.ndarray:
 
 
 def tree_tasks(x: np.ndarray, y: np.ndarray, classes: int, **prior: Any) -> list[Task]:
-    """Give one task for a standardised `y` or for two classes, and otherwise one for each class."""
+    """Return one task for a standardised `y` or for two classes, and otherwise one for each class."""
     if not classes:
         return [(BayesianTrees(noise_scale=_NOISE_SHARE * _rough_noise(x, y), **prior), y)]
     model = BayesianTrees(noise="probit", scale=_PROBIT_SCALE, **prior)
@@ -74,7 +74,7 @@ def run_chains(
 
 
 def spread_over(sweeps: int, draws: int) -> dict[str, int]:
-    """Give chain lengths that spend a third of `sweeps` on warm-up and keep at most `draws` of the rest."""
+    """Return chain lengths that spend a third of `sweeps` on warm-up and keep at most `draws` of the rest."""
     warmup = sweeps // 3
     draws = min(draws, sweeps - warmup)
     return {"warmup": warmup, "draws": draws, "thin": (sweeps - warmup) // draws}
