@@ -69,10 +69,6 @@ class TableProblem:
         if classes:
             probits = tree_tasks(x, self.outcome.observed, classes)
             return [self._task(PROBIT, y, offset=model.offset, **prior) for model, y in probits]
-        if self.outcome.likelihood.compiled_kernel() is None:
-            raise ValueError(
-                "Trees take a family by its name. For a `Likelihood` of your own, use `BNNRegressor`."
-            )
         return [self._task(self.outcome.likelihood, self.y, **prior)]
 
     def _task(self, likelihood: Likelihood, y: np.ndarray, **prior: Any) -> Task:

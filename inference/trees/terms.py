@@ -31,7 +31,10 @@ class TermChain:
     ) -> None:
         kernel, sites = likelihood.compiled_kernel(), likelihood.site_count
         if kernel is None:
-            raise ValueError(f"The trees need a family with a compiled kernel, and {likelihood} has none.")
+            raise ValueError(
+                f"Trees need a family with a `compiled_kernel`, and {likelihood} has none. "
+                "`BNNRegressor` takes any `Likelihood`."
+            )
         places, starts, median = np.zeros((0, len(y)), np.int64), np.zeros(1, np.int64), 1.0
         if intercepts is not None:
             places, starts = intercepts.places(levels), np.append(intercepts.starts, intercepts.slots)

@@ -118,5 +118,5 @@ def test_a_subclass_does_not_get_its_parents_kernel():
         None,
         1,
     )
-    with pytest.raises(ValueError, match="need a family with a compiled kernel"):
+    with pytest.raises(ValueError, match="need a family with a `compiled_kernel`.*BNNRegressor"):
         sample_trees(BayesianTrees(likelihood=Other()), X, np.array(COUNTS), warmup=1, draws=1, seed=0)
