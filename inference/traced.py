@@ -33,8 +33,7 @@ class TracedTarget(Target):
         self.model, self.args, self.kwargs = model, args, kwargs
         self.rows = self.batch_size = 0
         self._plate: str | None = None
-        # Before a site runs, it has a value only if the model supplies one, as for a plate's own indices.
-        marked = poutine.infer_config(model, lambda site: {"given": site["value"] is not None})
+        marked = poutine.infer_config(model, _mark_given)
         with seeded_by(torch.Generator()), poutine.block(), torch.no_grad():
             trace = poutine.trace(marked).get_trace(*args, **kwargs)
         self.sites: Sites = {}
@@ -108,6 +107,11 @@ class TracedTarget(Target):
 
 def _axes(name: str, shape: Any) -> dict[str, int]:
     return {f"{name}_dim_{axis}": size for axis, size in enumerate(shape)}
+
+
+def _mark_given(site: Any) -> Any:
+    """Note whether the model supplies a site's value itself, such as a plate's indices."""
+    return {"given": site["value"] is not None}
 
 
 class _Substitute(Messenger):

@@ -142,8 +142,9 @@ class CrossFitting:
         seen = np.delete(x, held_out, axis=0)
         trees = self._fit_trees(seen, np.delete(y, held_out), rng)
         # The features that the sparse BART uses start as the more relevant ones.
-        used = sum(own.split_counts(len(self.source)).sum(0) for own in trees.learners.sparse.forests)
-        relevance = (used / max(np.sum(used), 1) + 1 / len(self.source)) / 2
+        forests = trees.learners.sparse.forests
+        used = np.sum([own.split_counts(len(self.source)).sum(0) for own in forests], axis=0)
+        relevance = (used / max(used.sum(), 1) + 1 / len(used)) / 2
         some, centred = rng.permutation(len(seen))[:_TUNING_ROWS], trees.targets - trees.targets.mean(0)
         hyperparameters = fit_hyperparameters(self._features(seen)[some], centred[some], relevance)
         learners = self._with_process([trees], hyperparameters, seen, rng)
