@@ -9,12 +9,14 @@ from scipy import special
 from torch import Tensor
 
 from pyrogrove.models.sites import Sites, site_sizes
+from pyrogrove.models.spatial.coarsening import spans
 from pyrogrove.models.spatial.products import compiled
 from pyrogrove.models.spatial.tables import look_up
 from pyrogrove.models.svnn import compiled_head, compiled_marginal, compiled_noncentred
+from pyrogrove.models.svnn.compiled_head import Batch, Head
 
-#: Fills one part's places in a gradient, given the slope in what that part gave to the head.
-PullBack = Callable[[np.ndarray, np.ndarray], None]
+#: Fills one part's places in a batch's gradient, once the head has run.
+Pullback = Callable[[], None]
 
 
 class CompiledGradient:
@@ -27,13 +29,12 @@ class CompiledGradient:
         self.model, self.image_scales = model, image_scales
         likelihood = model.likelihood
         self.kernel = likelihood.compiled_kernel()
-        ends = np.cumsum([0, *site_sizes(sites)]).tolist()
-        self.size = ends[-1]
-        self.places = {name: slice(*ends[i : i + 2]) for i, name in enumerate(sites)}
+        self.size = sum(site_sizes(sites))
+        self.places = dict(zip(sites, spans(site_sizes(sites)), strict=True))
         self.prior_places: list[Any] = [self.places.get(name) for name in model.prior.fused_sites]
         self.prior_shapes = [tuple(sites.get(name, {}).values()) for name in model.prior.fused_sites]
         family = [self.places[name] for name in likelihood.sites] or [slice(0, 0)]
-        self.head = compiled_head.Head(
+        self.head = Head(
             model.activation is None,
             int(likelihood.outputs),
             typical_scale,
@@ -42,8 +43,10 @@ class CompiledGradient:
             float(likelihood.log_noise_centre) if likelihood.has_noise else np.nan,
             family[0].start,
             family[-1].stop,
-            *(self.places[name].start if name in sites else 0 for name in compiled_head.SITES),
+            **{name: at.start for name, at in self.places.items() if name in Head._fields},
         )
+        #: The principal axes (rows, axes) of a diffuse effect that is integrated out.
+        self.left = model.diffuse.left if model.diffuse and "diffuse_z" not in sites else np.empty((0, 0))
 
     def __call__(
         self,
@@ -51,7 +54,7 @@ class CompiledGradient:
         inputs: Sequence[Any],
         y: Tensor,
         weights: Tensor | None = None,
-        working: Tensor | None = None,
+        working_response: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         z, prior, rows = position.contiguous().numpy(), self.model.prior, y.shape[-1]
         # Compiled code checks no index.
@@ -63,115 +66,103 @@ class CompiledGradient:
         length_z, reach = (latents[1], prior.basis.reach) if prior.scale_rows > 1 else (None, 0.0)
         scale, scale_slope = look_up(self.image_scales, length_z, reach, len(z), z.dtype)
         table = inputs[1].numpy() if len(inputs) > 1 else np.empty((rows, 0), z.dtype)
-        offset, pull_intercepts = self._intercepts(z, table)
-        path, left, signal, pull_diffuse = self._diffuse(z, inputs[0])
-        if path is not None:
-            offset = offset + path if len(offset) else path
-        covariate_sds, pull_volume = self._covariate_sds(z)
-        gradient = np.empty_like(z)
-        batch = compiled_head.Batch(
+        batch = Batch(
             position=z,
             image_scale=scale[:, 0],
             covariates=np.ascontiguousarray(table[:, : self.model.covariates]),
             y=y.numpy().astype(z.dtype, order="C", copy=False).reshape(-1, rows),
             projected=projected,
-            offset=offset,
-            covariate_sds=covariate_sds,
+            offset=np.zeros((len(z), self.head.outputs, rows), z.dtype),
+            covariate_sds=np.ones((len(z), self.model.covariates)),
+            signal=np.empty((len(z), self.left.shape[1])),
             values=np.empty(len(z), z.dtype),
-            gradient=gradient,
+            gradient=np.empty_like(z),
             by_image_scale=np.empty(len(z)),
         )
-        by_diffuse = offset
+        pullbacks = []
+        if self.model.intercepts:
+            pullbacks.append(self._add_intercepts(batch, table))
+        if self.model.diffuse:
+            pullbacks.append(self._add_diffuse(batch, inputs[0]))
+        if self.model.volume:
+            pullbacks.append(self._scale_volume(batch))
         if "intercept_z" in self.places:
             counts = np.ones(rows, z.dtype) if weights is None else weights.numpy()
             compiled_head.log_likelihood(self.kernel, self.head, batch, counts)
-        elif working is not None:
-            by_line = np.ascontiguousarray(working.numpy().reshape(2, -1, rows).swapaxes(0, 1))
+        elif working_response is not None:
+            by_line = np.ascontiguousarray(working_response.numpy().reshape(2, -1, rows).swapaxes(0, 1))
             compiled_noncentred.log_likelihood(self.kernel, self.head, batch, by_line)
         else:
-            by_signal = compiled_marginal.log_likelihood(self.head, batch, left, signal)
-            by_diffuse = by_signal if path is None else offset
-        pull_intercepts(offset, gradient)
-        pull_volume(covariate_sds, gradient)
-        pull_diffuse(by_diffuse, gradient)
+            compiled_marginal.log_likelihood(self.head, batch, self.left)
+        for pullback in pullbacks:
+            pullback()
         by_sites = list(pull_prior(projected))
         if scale_slope is not None:
             by_sites[1] += batch.by_image_scale * scale_slope[:, 0]
         for at, part in zip(self.prior_places, by_sites, strict=True):
             if at is not None:
-                gradient[:, at] = part.reshape(len(z), -1)
-        return torch.from_numpy(batch.values), torch.from_numpy(gradient)
+                batch.gradient[:, at] = part.reshape(len(z), -1)
+        return torch.from_numpy(batch.values), torch.from_numpy(batch.gradient)
 
-    def _covariate_sds(self, z: np.ndarray) -> tuple[np.ndarray, PullBack]:
-        """The standard deviations of the covariates' priors, (chains, columns), and the pull-back from their logs."""
-        sds, volume = np.ones((len(z), self.model.covariates)), self.model.volume
-        if volume is None:
-            return sds, _nothing
-        at = self.places["volume_scale_z"]
-        sds[:, -volume.terms :], log_slope = _softplus(z[:, at], volume.sharpness)
+    def _scale_volume(self, batch: Batch) -> Pullback:
+        """Set the prior standard deviation of the effects of lesion volume."""
+        volume, at = self.model.volume, self.places["volume_scale_z"]
+        sds = batch.covariate_sds[:, -volume.terms :]
+        sds[:], log_slope = _softplus(batch.position[:, at], volume.sharpness)
 
-        def pull(slope: np.ndarray, gradient: np.ndarray) -> None:
-            gradient[:, at] = slope[:, -volume.terms :].sum(1, keepdims=True) * volume.sharpness * log_slope
+        def pullback() -> None:
+            batch.gradient[:, at] = sds.sum(1, keepdims=True) * log_slope
 
-        return sds, pull
+        return pullback
 
-    def _diffuse(self, z: np.ndarray, images: Any) -> tuple[Any, np.ndarray, np.ndarray, PullBack]:
-        """What a diffuse effect adds to the offset; or if it is integrated out, its axes and its signal along each.
-
-        The pull-back takes the slope in that offset, or in the log of that signal.
-        """
-        diffuse, no_axes, no_signal = self.model.diffuse, np.empty((len(images), 0)), np.empty((len(z), 0))
-        if diffuse is None:
-            return None, no_axes, no_signal, _nothing
+    def _add_diffuse(self, batch: Batch, images: Any) -> Pullback:
+        """Add the diffuse effect to the offset or, if it is integrated out, set its signal along each axis."""
+        diffuse, z = self.model.diffuse, batch.position
         at_scales, at_path = self.places["diffuse_scale_z"], self.places.get("diffuse_z")
         by_part, log_slope = _softplus(z[:, at_scales], diffuse.sharpness)
         scale = (diffuse.typical_scale * by_part)[:, diffuse.part_of_term]
 
-        def pull_scales(by_log_scale: np.ndarray, gradient: np.ndarray) -> None:
+        def pull_back_scales(by_log_scale: np.ndarray) -> None:
             membership = diffuse.part_of_term[:, None] == np.arange(diffuse.parts)
-            gradient[:, at_scales] = by_log_scale @ membership * diffuse.sharpness * log_slope
+            batch.gradient[:, at_scales] = by_log_scale @ membership * log_slope
 
         if at_path is None:
-            return None, diffuse.left, np.ascontiguousarray(scale * diffuse.singular), pull_scales
+            batch.signal[:] = scale * diffuse.singular
+            return lambda: pull_back_scales(batch.signal)
         scale = scale[:, None].astype(z.dtype)
         scaled = z[:, at_path].reshape(len(z), diffuse.outputs, -1) * scale
         path, back = diffuse.fused(scaled, images)
+        batch.offset[:] += path
 
-        def pull(slope: np.ndarray, gradient: np.ndarray) -> None:
-            by_scaled = back(slope)[0].reshape(scaled.shape)
-            gradient[:, at_path] = (by_scaled * scale).reshape(len(z), -1)
-            pull_scales((by_scaled * scaled).sum(1), gradient)
+        def pullback() -> None:
+            by_scaled = back(batch.offset)[0].reshape(scaled.shape)
+            batch.gradient[:, at_path] = (by_scaled * scale).reshape(len(z), -1)
+            pull_back_scales((by_scaled * scaled).sum(1))
 
-        return path.copy(), no_axes, no_signal, pull
+        return pullback
 
-    def _intercepts(self, z: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, PullBack]:
-        """What the random intercepts add, (chains, outputs, rows), and the pull-back from that."""
-        intercepts = self.model.intercepts
-        if intercepts is None:
-            return np.empty((0, 0, 0), z.dtype), _nothing
+    def _add_intercepts(self, batch: Batch, table: np.ndarray) -> Pullback:
+        """Add the random intercepts to the offset."""
+        intercepts, z, gradient = self.model.intercepts, batch.position, batch.gradient
         at_scales, at_values = self.places["group_scale_z"], self.places["group_z"]
         places = intercepts.places(table)
         sds = (intercepts.median * np.exp(z[:, at_scales]))[:, None, intercepts.owners]
         values = z[:, at_values].reshape(len(z), -1, intercepts.slots) * sds
-        offset = np.ascontiguousarray(values[..., places].sum(2), z.dtype)
+        batch.offset[:] += values[..., places].sum(2)
 
-        def pull(slope: np.ndarray, gradient: np.ndarray) -> None:
-            by_values = _gathered(slope, places, intercepts.slots)
+        def pullback() -> None:
+            by_values = _gathered(batch.offset, places, intercepts.slots)
             gradient[:, at_values] = (by_values * sds).reshape(len(z), -1)
             gradient[:, at_scales] = np.add.reduceat((by_values * values).sum(1), intercepts.starts, axis=1)
 
-        return offset, pull
-
-
-def _nothing(slope: np.ndarray, gradient: np.ndarray) -> None:
-    """The pull-back of a part that the model does not have."""
+        return pullback
 
 
 def _softplus(z: np.ndarray, sharpness: float) -> tuple[np.ndarray, np.ndarray]:
-    """softplus(`sharpness` z) / `sharpness`, and the slope of its log in `sharpness` z."""
+    """Return softplus(`sharpness` z) / `sharpness`, and the derivative of its log in z."""
     raised = sharpness * z.astype(float)
     height = np.maximum(np.logaddexp(0, raised), 1e-300)
-    return height / sharpness, special.expit(raised) / height
+    return height / sharpness, sharpness * special.expit(raised) / height
 
 
 @compiled

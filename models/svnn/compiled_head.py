@@ -14,20 +14,9 @@ from numpy import ndarray
 from pyrogrove.models.likelihoods.compiled import log_density
 from pyrogrove.models.spatial.products import compiled
 
-#: The sites whose first places in a position a `Head` lists, in its order.
-SITES = (
-    "input_scale_z",
-    "bias_z",
-    "output_weight_z",
-    "output_scale_z",
-    "intercept_z",
-    "covariate_z",
-    "output_z",
-)
-
 
 class Head(NamedTuple):
-    """The constants of a head, and where its `SITES` and the family's sites lie in a position."""
+    """The constants of a head, and where the family's sites and each of its own start in a position."""
 
     linear: bool
     outputs: int
@@ -37,27 +26,26 @@ class Head(NamedTuple):
     log_noise_centre: float  # NaN for a family without noise
     first_family_site: int
     end_of_family_sites: int
-    input_scale: int
-    bias: int
-    output_weight: int
-    output_scale: int
-    intercept: int
-    covariate: int
-    output: int
+    input_scale_z: int = 0
+    bias_z: int = 0
+    output_weight_z: int = 0
+    output_scale_z: int = 0
+    intercept_z: int = 0
+    covariate_z: int = 0
+    output_z: int = 0
 
 
 class Batch(NamedTuple):
-    """What a head reads and writes for all chains. It replaces three of its inputs with the slopes in them."""
+    """What a head reads and writes for all chains. It replaces four of its inputs with the slopes in them."""
 
     position: ndarray  # (chains, size)
     image_scale: ndarray  # (chains,)
     covariates: ndarray  # (rows, columns)
     y: ndarray  # (1 or chains, rows)
     projected: ndarray  # (chains, units, rows): replaced with its slope
-    offset: ndarray  # (chains, outputs, rows), or empty: replaced with its slope
-    covariate_sds: (
-        ndarray  # (chains, columns): the priors' standard deviations, replaced with the slope in their logs
-    )
+    offset: ndarray  # (chains, outputs, rows): replaced with its slope
+    covariate_sds: ndarray  # (chains, columns): of the effects' priors; replaced with the slope in their logs
+    signal: ndarray  # (chains, axes): of an integrated diffuse effect; replaced with the slope in its log
     values: ndarray  # (chains,): filled with the log-likelihood
     gradient: ndarray  # (chains, size): the head's and the family's sites are filled
     by_image_scale: ndarray  # (chains,): filled
@@ -72,13 +60,13 @@ def _softplus(z: float, beta: float) -> tuple[float, float]:
 
 @compiled
 def _input_scale(head: Head, z: ndarray) -> tuple[float, float]:
-    return (1.0, 0.0) if head.linear else _softplus(z[head.input_scale], head.softplus_beta)
+    return (1.0, 0.0) if head.linear else _softplus(z[head.input_scale_z], head.softplus_beta)
 
 
 @compiled
 def output_scale(head: Head, z: ndarray) -> tuple[float, float]:
     """σ_ζ, and its slope in its latent variable."""
-    scale, slope = _softplus(z[head.output_scale], head.softplus_beta)
+    scale, slope = _softplus(z[head.output_scale_z], head.softplus_beta)
     return scale * head.typical_scale, slope * head.typical_scale
 
 
@@ -89,7 +77,7 @@ def activate(head: Head, batch: Batch, c: int, factor: float, hidden: ndarray) -
     gain = real(_input_scale(head, z)[0] * batch.image_scale[c])
     floor = real(-np.inf if head.linear else 0)
     for k in range(len(projected)):
-        bias = real(0 if head.linear else z[head.bias + k] * head.bias_sd)
+        bias = real(0 if head.linear else z[head.bias_z + k] * head.bias_sd)
         for i in range(projected.shape[1]):
             hidden[k, i] = real(factor) * max(bias + gain * projected[k, i], floor)
 
@@ -113,10 +101,10 @@ def pull_back_units(
             projected[k, i] = passed * gain
         by_gain += by_input
         if not head.linear:
-            batch.gradient[c, head.bias + k] = by_bias * head.bias_sd
-            by_log_factor += by_bias * z[head.bias + k] * head.bias_sd
+            batch.gradient[c, head.bias_z + k] = by_bias * head.bias_sd
+            by_log_factor += by_bias * z[head.bias_z + k] * head.bias_sd
     if not head.linear:
-        batch.gradient[c, head.input_scale] = by_gain * batch.image_scale[c] * input_slope
+        batch.gradient[c, head.input_scale_z] = by_gain * batch.image_scale[c] * input_slope
     batch.by_image_scale[c] = by_gain * input_scale
     return by_log_factor + by_gain * gain
 
@@ -144,7 +132,7 @@ def apply_family(
 def _output_weight(head: Head, z: ndarray, output: int, unit: int, units: int) -> float:
     if head.linear:
         return 1.0 if output == unit else 0.0
-    return z[head.output_weight + output * units + unit] * (1 / math.sqrt(units))
+    return z[head.output_weight_z + output * units + unit] * (1 / math.sqrt(units))
 
 
 @compiled
@@ -155,15 +143,15 @@ def _predict(head: Head, batch: Batch, c: int, hidden: ndarray, predictor: ndarr
     scale = output_scale(head, z)[0]
     activate(head, batch, c, 1.0, hidden)
     for o in range(head.outputs):
-        predictor[o] = z[head.intercept + o] * (1 + scale)
-        if len(batch.offset):
-            predictor[o] += batch.offset[c, o]
+        intercept = real(z[head.intercept_z + o] * (1 + scale))
+        for i in range(rows):
+            predictor[o, i] = intercept + batch.offset[c, o, i]
         for k in range(len(hidden)):
             weight = real(_output_weight(head, z, o, k, len(hidden)) * scale)
             for i in range(rows):
                 predictor[o, i] += weight * hidden[k, i]
         for j in range(columns):
-            weight = real(z[head.covariate + o * columns + j] * batch.covariate_sds[c, j])
+            weight = real(z[head.covariate_z + o * columns + j] * batch.covariate_sds[c, j])
             for i in range(rows):
                 predictor[o, i] += weight * covariates[i, j]
 
@@ -177,14 +165,14 @@ def _pull_back(head: Head, batch: Batch, c: int, hidden: ndarray, slope: ndarray
     by_scale, by_hidden = 0.0, np.zeros_like(hidden)
     for o in range(head.outputs):
         total = slope[o].sum()
-        gradient[head.intercept + o] = total * (1 + scale)
-        by_scale += total * z[head.intercept + o]
-        for i in range(rows if len(batch.offset) else 0):
+        gradient[head.intercept_z + o] = total * (1 + scale)
+        by_scale += total * z[head.intercept_z + o]
+        for i in range(rows):
             batch.offset[c, o, i] = slope[o, i]
     for j in range(columns):
         by_log_sd = 0.0
         for o in range(head.outputs):
-            at = head.covariate + o * columns + j
+            at = head.covariate_z + o * columns + j
             gradient[at] = (slope[o] * batch.covariates[:, j]).sum() * batch.covariate_sds[c, j]
             by_log_sd += gradient[at] * z[at]
         batch.covariate_sds[c, j] = by_log_sd
@@ -197,9 +185,9 @@ def _pull_back(head: Head, batch: Batch, c: int, hidden: ndarray, slope: ndarray
                 by_hidden[k, i] += weight * slope[o, i]
             by_scale += total * unscaled
             if not head.linear:
-                gradient[head.output_weight + o * len(hidden) + k] = total * scale / math.sqrt(len(hidden))
+                gradient[head.output_weight_z + o * len(hidden) + k] = total * scale / math.sqrt(len(hidden))
     pull_back_units(head, batch, c, 1.0, hidden, by_hidden)
-    gradient[head.output_scale] = by_scale * scale_slope
+    gradient[head.output_scale_z] = by_scale * scale_slope
 
 
 @compiled

@@ -36,7 +36,7 @@ def fill_terms(head: Head, batch: Batch, c: int, terms: ndarray) -> None:
     for j in range(columns):
         for i in range(rows):
             terms[intercept + 1 + j, i] = batch.covariates[i, j] * batch.covariate_sds[c, j]
-    for i in range(rows if len(batch.offset) else 0):
+    for i in range(rows):
         terms[-1, i] += batch.offset[c, 0, i]
 
 
@@ -46,7 +46,7 @@ def pull_back_terms(head: Head, batch: Batch, c: int, terms: ndarray, slope: nda
     scale, scale_slope = output_scale(head, batch.position[c])
     rows, columns = batch.covariates.shape
     intercept = len(terms) - columns - 2
-    for i in range(rows if len(batch.offset) else 0):
+    for i in range(rows):
         batch.offset[c, 0, i] = terms[-1, i]
     for j in range(intercept + 1, len(slope)):
         batch.covariate_sds[c, j - intercept - 1] = slope[j] @ terms[j]
@@ -55,31 +55,30 @@ def pull_back_terms(head: Head, batch: Batch, c: int, terms: ndarray, slope: nda
     by_scale = by_log_scale / scale
     for i in range(rows):
         by_scale += slope[intercept, i]
-    batch.gradient[c, head.output_scale] = by_scale * scale_slope
+    batch.gradient[c, head.output_scale_z] = by_scale * scale_slope
 
 
 @compiled
-def _invert(matrix: ndarray) -> float:
-    """Invert a positive definite matrix in place, by the sweep operator, and give its log determinant."""
-    log_determinant = 0.0
-    for k in range(len(matrix)):
-        pivot, matrix[k, k] = matrix[k, k], 1.0
-        log_determinant += math.log(pivot)
-        for i in range(len(matrix)):
-            matrix[k, i] /= pivot
-        for j in range(len(matrix)):
-            if j != k:
-                factor, matrix[j, k] = matrix[j, k], 0.0
-                for i in range(len(matrix)):
-                    matrix[j, i] -= factor * matrix[k, i]
-    return log_determinant
+def inverse_root(matrix: ndarray) -> ndarray:
+    """Return L⁻¹, given LLᵀ, which becomes L. numpy's Cholesky factorisation would raise where a chain diverges."""
+    inverse = np.zeros(matrix.shape)
+    for j in range(len(matrix)):
+        for k in range(j + 1):
+            total = matrix[j, k]
+            for i in range(k):
+                total -= matrix[j, i] * matrix[k, i]
+            matrix[j, k] = math.sqrt(total) if j == k else total / matrix[k, k]
+        for k in range(j + 1):
+            total = 1.0 if j == k else 0.0
+            for i in range(k, j):
+                total -= matrix[j, i] * inverse[i, k]
+            inverse[j, k] = total / matrix[j, j]
+    return inverse
 
 
 @compiled
-def _integrate(
-    terms: ndarray, log_noise: float, left: ndarray, signal: ndarray, slope: ndarray, by_signal: ndarray
-) -> tuple[float, float]:
-    """Return the log marginal likelihood and its slope in `log_noise`. Fill `by_signal`, the slope in log `signal`.
+def _integrate(terms: ndarray, log_noise: float, left: ndarray, signal: ndarray, slope: ndarray) -> tuple:
+    """Return the log marginal likelihood and its slope in `log_noise`. Replace `signal` with the slope in its log.
 
     `terms` are the features and then y, which becomes the slope in an offset. The `slope` in the features is filled.
     `left` are any principal axes (rows, axes), and `signal` the diffuse effect's standard deviation along each.
@@ -92,8 +91,9 @@ def _integrate(
         along = terms @ left
         weighted = terms - (along * share) @ left.T
     products = precision * (weighted @ terms.T)
-    covariance, pull = products[:width, :width] + np.eye(width), products[width, :width].copy()
-    value -= _invert(covariance) / 2
+    inverse = inverse_root(products[:width, :width] + np.eye(width))
+    covariance, pull = inverse.T @ inverse, products[width, :width]
+    value += np.log(np.diag(inverse)).sum()
     mean = covariance @ pull
     squares = products[width, width] - mean @ pull
     terms[width] = precision * (weighted[width] - mean @ weighted[:width])
@@ -103,27 +103,21 @@ def _integrate(
     if len(signal):
         residual = along[width] - mean @ along[:width]
         spread = (along[:width] * (covariance @ along[:width])).sum(0)
-        by_signal[:] = share * (precision * (1 - share) * (residual**2 + spread) - 1)
+        signal[:] = share * (precision * (1 - share) * (residual**2 + spread) - 1)
     by_both = squares - mean @ mean + width - np.trace(covariance) - rows
-    return value - squares / 2, by_both - by_signal.sum()
+    return value - squares / 2, by_both - signal.sum()
 
 
 @compiled
-def log_likelihood(head: Head, batch: Batch, left: ndarray, signal: ndarray) -> ndarray:
-    """Fill the `batch` with the results of the marginal model. Return the slope in the log of `signal`.
-
-    `left` and each chain's `signal` are as for `_integrate`.
-    """
+def log_likelihood(head: Head, batch: Batch, left: ndarray) -> None:
+    """Fill the `batch` with the results of the marginal model. `left` is as for `_integrate`."""
     terms, slope = empty_terms(head, batch)
-    by_signal, site = np.zeros(signal.shape), head.first_family_site
+    site = head.first_family_site
     for c in range(len(batch.position)):
         fill_terms(head, batch, c, terms)
         y = batch.y[c % len(batch.y)]
         for i in range(len(y)):
             terms[-1, i] = y[i] - terms[-1, i]
         log_noise = batch.position[c, site] + head.log_noise_centre
-        batch.values[c], batch.gradient[c, site] = _integrate(
-            terms, log_noise, left, signal[c], slope, by_signal[c]
-        )
+        batch.values[c], batch.gradient[c, site] = _integrate(terms, log_noise, left, batch.signal[c], slope)
         pull_back_terms(head, batch, c, terms, slope)
-    return by_signal

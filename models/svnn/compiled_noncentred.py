@@ -12,47 +12,7 @@ from numpy import ndarray
 
 from pyrogrove.models.spatial.products import compiled
 from pyrogrove.models.svnn.compiled_head import Batch, Head, apply_family
-from pyrogrove.models.svnn.compiled_marginal import empty_terms, fill_terms, pull_back_terms
-
-
-@compiled
-def _inverse_root(matrix: ndarray) -> ndarray:
-    """L⁻¹, given the lower triangle of LLᵀ, which becomes L."""
-    inverse = np.zeros(matrix.shape)
-    for j in range(len(matrix)):
-        for k in range(j + 1):
-            total = matrix[j, k]
-            for i in range(k):
-                total -= matrix[j, i] * matrix[k, i]
-            matrix[j, k] = math.sqrt(total) if j == k else total / matrix[k, k]
-        for k in range(j + 1):
-            total = 1.0 if j == k else 0.0
-            for i in range(k, j):
-                total -= matrix[j, i] * inverse[i, k]
-            inverse[j, k] = total / matrix[j, j]
-    return inverse
-
-
-@compiled
-def _times(matrix: ndarray, vector: ndarray) -> ndarray:
-    product = np.empty(len(matrix))
-    for j in range(len(matrix)):
-        total = 0.0
-        for i in range(len(vector)):
-            total += matrix[j, i] * vector[i]
-        product[j] = total
-    return product
-
-
-@compiled
-def _mixed(shares: ndarray, matrix: ndarray) -> ndarray:
-    """The sum of the rows of `matrix`, each times its share."""
-    product = np.zeros(matrix.shape[1])
-    for j in range(len(shares)):
-        share = shares[j]
-        for i in range(len(product)):
-            product[i] += share * matrix[j, i]
-    return product
+from pyrogrove.models.svnn.compiled_marginal import empty_terms, fill_terms, inverse_root, pull_back_terms
 
 
 @compiled
@@ -62,17 +22,14 @@ def _predict(head: Head, z: ndarray, working: ndarray, terms: ndarray) -> tuple[
     weight = working[1].copy()
     if not math.isnan(head.log_noise_centre):
         weight *= math.exp(-2 * (head.log_noise_centre + z[head.first_family_site]))
-    pull, gram = weight * (working[0] - offset), np.empty((width, width))
-    for j in range(width):
-        products = _times(features[: j + 1], features[j] * weight)
-        for k in range(j + 1):
-            gram[j, k] = gram[k, j] = products[k]
-    inverse, b = _inverse_root(gram + np.eye(width)), _times(features, pull)
-    mean = _mixed(_times(inverse, b), inverse)
-    whitened = z[head.output : head.output + width].astype(np.float64)
-    beta = mean + _mixed(whitened, inverse)
-    offset += _mixed(beta, features)
-    return weight, pull, gram, inverse, b, mean, whitened, beta
+    pull, weighted = weight * (working[0] - offset), features * weight
+    gram, b = weighted @ features.T, features @ pull
+    inverse = inverse_root(gram + np.eye(width))
+    mean = inverse @ b @ inverse
+    whitened = z[head.output_z : head.output_z + width].astype(np.float64)
+    beta = mean + whitened @ inverse
+    offset += beta @ features
+    return weighted, pull, gram, inverse, b, mean, whitened, beta
 
 
 @compiled
@@ -85,27 +42,24 @@ def _pull_back(
     slope: ndarray,
 ) -> float:
     """Carry g, which is the last of the `terms`, back through `_predict`. Return the log density that β adds."""
-    weight, pull, gram, inverse, b, mean, whitened, beta = saved
+    weighted, pull, gram, inverse, b, mean, whitened, beta = saved
     features, g, width = terms[:-1], terms[-1], len(terms) - 1
-    v = _times(inverse, _times(features, g) - beta)
-    u = _mixed(v, inverse)
+    v = inverse @ (features @ g - beta)
+    u = v @ inverse
     value, middle = 0.0, np.eye(width)
     for j in range(width):
         value += math.log(inverse[j, j]) + (whitened[j] ** 2 - beta[j] ** 2) / 2
-        gradient[head.output + j] = whitened[j] + v[j]
+        gradient[head.output_z + j] = whitened[j] + v[j]
         for k in range(width):
             middle[j, k] += whitened[max(j, k)] * v[min(j, k)]
-    by_log_weight = 0.0
-    for j in range(width):
-        by_a = -_mixed(_mixed(inverse[:, j].copy(), middle), inverse) - u[j] * mean - mean[j] * u
-        by_log_weight += (by_a * gram[j]).sum() / 2 + u[j] * b[j]
-        if j < len(slope):
-            through = _mixed(by_a, features)
-            for i in range(len(g)):
-                slope[j, i] = beta[j] * g[i] + u[j] * pull[i] + weight[i] * through[i]
-    g -= weight * _mixed(u, features)
+    by_a = -(inverse.T @ middle @ inverse) - np.outer(u, mean) - np.outer(mean, u)
+    np.dot(by_a[: len(slope)], weighted, slope)
+    for j in range(len(slope)):
+        for i in range(len(g)):
+            slope[j, i] += beta[j] * g[i] + u[j] * pull[i]
+    g -= u @ weighted
     if not math.isnan(head.log_noise_centre):
-        gradient[head.first_family_site] = by_sites[0] - 2 * by_log_weight
+        gradient[head.first_family_site] = by_sites[0] - (by_a * gram).sum() - 2 * (u @ b)
     return value
 
 

@@ -11,6 +11,8 @@ and so keeps the posterior gentle where the noise itself nearly vanishes.
 """
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, cast
 
 import torch
@@ -38,10 +40,22 @@ def has_marginal(model: Any) -> bool:
 class OutputLayer:
     """The sites of a model with one output in which its predictor is linear, `integrated`, and the other `sites`."""
 
+    log_likelihood: Callable[..., Tensor]
+
     def __init__(self, model: SVNN) -> None:
         self.model = model
         self.integrated: Sites = {name: model.sites[name] for name in _INTEGRATED if name in model.sites}
         self.sites: Sites = {name: axes for name, axes in model.sites.items() if name not in _INTEGRATED}
+
+    @cached_property
+    def _compiled(self) -> Any:
+        return self.model.compiled_gradient(self.sites)
+
+    def likelihood_gradient(self, position: Tensor, *inputs: Any, **observed: Any) -> tuple[Tensor, Tensor]:
+        """Return a subclass's `log_likelihood` and its gradient, at the `sites` laid end to end."""
+        if self._compiled is not None and position.device.type == "cpu":
+            return self._compiled(position, inputs, **observed)
+        return gradient_in_sites(lambda x: self.log_likelihood(x, *inputs, **observed), position, self.sites)
 
     def features(self, latent: Latent, inputs: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
         """F (chains, terms, rows) and the rest of the predictor (chains, rows), in double precision."""
@@ -78,7 +92,6 @@ class Marginal(OutputLayer):
         self._axes = model.diffuse if isinstance(model.diffuse, PrincipalAxes) else None
         if self._axes:
             del self.sites["diffuse_z"]
-        self._compiled = model.compiled_gradient(self.sites)
 
     def _conditional(self, latent: Latent, inputs: tuple[Any, ...], y: Tensor) -> tuple[Tensor, ...]:
         """L, b, the whitened y, log σ, the log determinant of the whitening, and F/σ beside y/σ.
@@ -112,14 +125,6 @@ class Marginal(OutputLayer):
         determinant = lower.diagonal(dim1=1, dim2=2).log().sum(1)
         value = stretch - y.shape[1] * (log_noise + math.log(2 * math.pi) / 2) - determinant - squares / 2
         return value.to(latent["noise_z"].dtype)
-
-    def likelihood_gradient(self, position: Tensor, *inputs: Any, y: Tensor) -> tuple[Tensor, Tensor]:
-        """`log_likelihood` and its gradient, at the remaining sites laid end to end."""
-        if self._compiled is not None and position.device.type == "cpu":
-            return self._compiled(position, inputs, y)
-        return gradient_in_sites(
-            lambda latent: self.log_likelihood(latent, *inputs, y=y), position, self.sites
-        )
 
     def completed(self, position: Tensor, generator: torch.Generator, *inputs: Any, y: Tensor) -> Tensor:
         """All the model's sites end to end, with those that were integrated out drawn from their conditional."""

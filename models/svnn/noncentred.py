@@ -18,7 +18,7 @@ from torch.linalg import solve_triangular
 
 from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.likelihoods.noisy import Noisy
-from pyrogrove.models.sites import Sites, gradient_in_sites, site_sizes, split_sites
+from pyrogrove.models.sites import Sites, site_sizes, split_sites
 from pyrogrove.models.svnn.marginal import OutputLayer
 from pyrogrove.models.svnn.model import SVNN
 
@@ -41,7 +41,6 @@ class NonCentred(OutputLayer):
     def __init__(self, model: SVNN) -> None:
         super().__init__(model)
         self.sites: Sites = self.sites | {"output_z": {"term": sum(site_sizes(self.integrated))}}
-        self._compiled = model.compiled_gradient(self.sites)
 
     def _output(
         self, latent: Latent, inputs: tuple[Any, ...], working_response: Tensor
@@ -64,23 +63,10 @@ class NonCentred(OutputLayer):
         """The log-likelihood with β's prior and the Jacobian, less the normal density that a target gives ε."""
         beta, predictor, determinant = self._output(latent, inputs, working_response)
         likelihood, whitened = self.model.likelihood, latent["output_z"]
-        density = likelihood.log_prob(
-            predictor, {name: latent[name].double() for name in likelihood.sites}, y
-        )
+        sites = {name: latent[name].double() for name in likelihood.sites}
+        density = likelihood.log_prob(predictor, sites, y)
         value = density.sum(1) - determinant + (whitened.square().sum(1) - beta.square().sum(1)) / 2
         return value.to(whitened.dtype)
-
-    def likelihood_gradient(
-        self, position: Tensor, *inputs: Any, y: Tensor, working_response: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """`log_likelihood` and its gradient, at the sites laid end to end."""
-        if self._compiled is not None and position.device.type == "cpu":
-            return self._compiled(position, inputs, y, working=working_response)
-        return gradient_in_sites(
-            lambda latent: self.log_likelihood(latent, *inputs, y=y, working_response=working_response),
-            position,
-            self.sites,
-        )
 
     def completed(self, position: Tensor, *inputs: Any, working_response: Tensor) -> Tensor:
         """All the model's sites end to end."""
