@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyro.distributions as dist
@@ -16,6 +16,7 @@ from pyrogrove.models.likelihoods import distributions
 from pyrogrove.models.likelihoods.checks import regression_outcome
 from pyrogrove.models.likelihoods.compiled import Augmentation
 from pyrogrove.models.sites import Sites, site_sizes, split_sites
+from pyrogrove.utils.findings import Finding
 from pyrogrove.utils.torch_defaults import torch_defaults
 
 Latent = Mapping[str, Tensor]
@@ -23,6 +24,7 @@ Latent = Mapping[str, Tensor]
 #: These hold for one distribution only. A subclass may state another distribution, so it inherits none of them.
 _NOT_INHERITED = (
     "compiled_kernel",
+    "augmentation",
     "leaf_sign",
     "recover",
     "log_prob_without_predictors",
@@ -32,14 +34,6 @@ _NOT_INHERITED = (
     "is_normal",
 )
 _INTERCEPT_SD = 10.0
-
-
-class Caveat(NamedTuple):
-    """Something about an outcome that its family describes poorly."""
-
-    kind: str
-    text: str
-    facts: dict[str, float]
 
 
 class Likelihood(ABC):
@@ -72,6 +66,8 @@ class Likelihood(ABC):
     typical_scale: ClassVar[float] = 1.0
     #: Internal: the family's name in a report.
     known_as: ClassVar[str] = ""
+    #: Internal: what the predictor is called in a report.
+    predictor_name: ClassVar[str] = "the predictor"
     #: Internal: what the exponential of an effect is called, if it has a name.
     effect_ratio: ClassVar[str] = ""
     #: Internal: whether effects are stated on the expected outcome, since the predictor has no units of its own.
@@ -91,6 +87,12 @@ class Likelihood(ABC):
     heavy_tailed: ClassVar[bool] = False
     #: Internal: whether a prediction is the median of the posterior predictive distribution, and not its mean.
     predicts_median: ClassVar[bool] = False
+    #: Internal: the axes of those `parameters` that are not scalars.
+    parameter_axes: ClassVar[dict[str, tuple[str, ...]]] = {}
+    #: Internal: what the latent variables of the kernel's `augment` give the trees, if it has that method.
+    augmentation: ClassVar[Augmentation | None] = None
+    #: Internal: -1 if the augmentation is conjugate to minus a tree's leaves.
+    leaf_sign: ClassVar[float] = 1.0
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -125,11 +127,6 @@ class Likelihood(ABC):
     def site_count(self) -> int:
         """Internal: the number of values in all its sites."""
         return sum(site_sizes(self.site_axes))
-
-    @property
-    def parameter_axes(self) -> dict[str, tuple[str, ...]]:
-        """Internal: the axes of those `parameters` that are not scalars."""
-        return {}
 
     # The distribution, and what follows from it.
 
@@ -302,7 +299,7 @@ class Likelihood(ABC):
         """
         return {"y": y}
 
-    def caveats(self, y: np.ndarray) -> tuple[Caveat, ...]:
+    def caveats(self, y: np.ndarray) -> tuple[Finding, ...]:
         """Internal: the warnings that belong with a fit to y, and with its selection."""
         return ()
 
@@ -384,7 +381,7 @@ class Likelihood(ABC):
 
     def effect_scale(self, classes: np.ndarray | None) -> str:
         """Internal: what effects act on, in words."""
-        return "the predictor"
+        return self.predictor_name
 
     def residuals(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         """Internal: what the `fitted` values leave unexplained of y."""
@@ -423,16 +420,6 @@ class Likelihood(ABC):
         Without a kernel, gradients come from autograd, and the trees cannot fit the family.
         """
         return None
-
-    @property
-    def augmentation(self) -> Augmentation | None:
-        """Internal: the kernel's conjugate data augmentation for the trees, if it has one."""
-        return getattr(self.compiled_kernel(), "augmentation", None)
-
-    @property
-    def leaf_sign(self) -> float:
-        """Internal: -1 if the augmentation is conjugate to minus a tree's leaves, and otherwise 1."""
-        return 1.0
 
     def signal_spread(self, y: np.ndarray) -> float:
         """Internal: about the standard deviation that the predictor would have if it explained everything."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyro.distributions as dist
@@ -11,8 +11,8 @@ from numpy import ndarray
 from numpy.random import Generator
 from torch import Tensor
 
-from pyrogrove.models.likelihoods.base import Latent, Likelihood
-from pyrogrove.models.likelihoods.categorical import LEAST_PROBABILITY, log_share_among_others
+from pyrogrove.models.likelihoods.base import Latent
+from pyrogrove.models.likelihoods.categorical import LEAST_PROBABILITY, Classes, log_share_among_others
 from pyrogrove.models.likelihoods.compiled import (
     FAR,
     Augmentation,
@@ -43,10 +43,6 @@ class LogitKernel(NamedTuple):
 class ProbitKernel(NamedTuple):
     """The compiled form of `Bernoulli` with the probit link, and its latent normals (Albert and Chib 1993)."""
 
-    @property
-    def augmentation(self) -> Augmentation:
-        return Augmentation.NORMAL
-
     @compiled
     def log_density(self, sites: ndarray, predictor: ndarray, y: ndarray, counts: ndarray) -> Density:
         values, slopes, by_sites = empty_density(sites, predictor, y)
@@ -66,7 +62,7 @@ class ProbitKernel(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bernoulli(Likelihood):
+class Bernoulli(Classes):
     """Two classes, coded 0.0 and 1.0.
 
     Parameters
@@ -76,7 +72,6 @@ class Bernoulli(Likelihood):
     """
 
     link: str = "logit"
-    typical_scale: ClassVar[float] = 8.0
 
     def __post_init__(self) -> None:
         if self.link not in ("logit", "probit"):
@@ -95,6 +90,11 @@ class Bernoulli(Likelihood):
     def compiled_kernel(self) -> Any:
         return LogitKernel() if self.link == "logit" else ProbitKernel()
 
+    @property
+    def augmentation(self) -> Augmentation | None:  # type: ignore[override]
+        """Internal: only the probit link has latent normals."""
+        return Augmentation.NORMAL if self.link == "probit" else None
+
     def plant(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return (signal > np.median(signal)).astype(int)
 
@@ -107,12 +107,6 @@ class Bernoulli(Likelihood):
     def effect_scale(self, classes: np.ndarray | None) -> str:
         label = 1 if classes is None else classes[1]
         return f"the {'probit' if self.link == 'probit' else 'log odds'} of “{label}”"
-
-    def events(self, y: np.ndarray) -> float:
-        return np.unique(y, return_counts=True)[1].min()
-
-    def signal_spread(self, y: np.ndarray) -> float:
-        return 1.5 * math.sqrt(self.residual_variance({}))
 
     def residual_variance(self, latent: Latent) -> float:
         return 1.0 if self.link == "probit" else math.pi**2 / 3

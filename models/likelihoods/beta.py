@@ -67,10 +67,10 @@ class Beta(Noisy):
 
     baseline: float = 0.5
 
-    sites: ClassVar[tuple[str, ...]] = ("noise_z",)
     known_as: ClassVar[str] = "beta"
     effect_ratio: ClassVar[str] = "odds ratio"
     monitors_sites: ClassVar[bool] = False
+    predictor_name: ClassVar[str] = "the log odds of the outcome"
 
     def __post_init__(self) -> None:
         if not 0 < self.baseline < 1:
@@ -141,9 +141,6 @@ class Beta(Noisy):
 
     def parameters(self, latent: Latent, scale: float) -> dict[str, Tensor]:
         return {"precision": self._precision(latent).double()}
-
-    def effect_scale(self, classes: np.ndarray | None) -> str:
-        return "the log odds of the outcome"
 
     def residual_variance(self, latent: Latent) -> Tensor:
         """Internal: the variance of a row's log odds at the baseline."""

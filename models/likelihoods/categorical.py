@@ -11,10 +11,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from pyrogrove.models.likelihoods.base import Latent, Likelihood
-from pyrogrove.models.likelihoods.compiled import (
-    Density,
-    compiled,
-)
+from pyrogrove.models.likelihoods.compiled import Density, compiled
 
 #: Fits keep probabilities in single precision, where a probability of zero stands for at most this.
 LEAST_PROBABILITY = torch.finfo(torch.float32).tiny
@@ -41,8 +38,20 @@ class CategoricalKernel(NamedTuple):
         return values, slopes, np.zeros(0)
 
 
+class Classes(Likelihood):
+    """The base of the families whose outcome is a label."""
+
+    typical_scale: ClassVar[float] = 8.0
+
+    def events(self, y: np.ndarray) -> float:
+        return np.unique(y, return_counts=True)[1].min()
+
+    def signal_spread(self, y: np.ndarray) -> float:
+        return 1.5 * math.sqrt(self.residual_variance({}))
+
+
 @dataclass(frozen=True)
-class Categorical(Likelihood):
+class Categorical(Classes):
     """Classes coded 0 to `classes` - 1, with a softmax link.
 
     Parameters
@@ -52,7 +61,7 @@ class Categorical(Likelihood):
     """
 
     classes: int
-    typical_scale: ClassVar[float] = 8.0
+    predictor_name: ClassVar[str] = "a class's log odds"
 
     @property
     def outputs(self) -> int:
@@ -80,15 +89,6 @@ class Categorical(Likelihood):
         information = (p * (1 - p)).clip(1e-8)
         residuals = (np.eye(self.classes)[y.astype(int)] - p) / (gain * information)
         return (self.contrasts(predictor.numpy()[0]) + residuals).T, gain**2 * information.T
-
-    def effect_scale(self, classes: np.ndarray | None) -> str:
-        return "a class's log odds"
-
-    def events(self, y: np.ndarray) -> float:
-        return np.unique(y, return_counts=True)[1].min()
-
-    def signal_spread(self, y: np.ndarray) -> float:
-        return 1.5 * math.sqrt(self.residual_variance({}))
 
     def residual_variance(self, latent: Latent) -> float:
         """Internal: the variance of the Gumbel noise on each class's score."""

@@ -7,7 +7,7 @@ A family's `compiled_kernel` is a `NamedTuple` of its constants, in the family's
     sum in which a row stands `counts` times. Several outputs lie end to end in the predictor and in its slopes.
 `augment(sites, predictor, y, rng)`, which is optional
     Draws latent variables that make the trees' leaves conjugate. Returns each row's residual, each row's weight, and
-    the variance at a weight of 1. The kernel's property `augmentation` says what those mean.
+    the variance at a weight of 1. The family's `augmentation` says what those mean.
 
 numba compiles a caller once for each class of kernel, so no family can run another's code. It tells the classes apart
 by name, so each needs a name of its own. The family's `distribution` states the mathematics, and tests hold the kernel

@@ -28,10 +28,6 @@ class GaussianKernel(NamedTuple):
 
     log_noise_centre: float
 
-    @property
-    def augmentation(self) -> Augmentation:
-        return Augmentation.NORMAL
-
     @compiled
     def log_density(self, sites: ndarray, predictor: ndarray, y: ndarray, counts: ndarray) -> Density:
         values, slopes, by_sites = empty_density(sites, predictor, y)
@@ -60,8 +56,9 @@ class Gaussian(Noisy):
         The prior mean of log σ, whose prior standard deviation is 1. This argument is internal.
     """
 
-    sites: ClassVar[tuple[str, ...]] = ("noise_z",)
     is_normal: ClassVar[bool] = True
+    predictor_name: ClassVar[str] = "the outcome"
+    augmentation: ClassVar[Augmentation] = Augmentation.NORMAL
 
     def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
         mean, noise = predictor.squeeze(-1), self.log_noise(latent).exp()
@@ -84,9 +81,6 @@ class Gaussian(Noisy):
         """Internal: each draw's residuals over its noise, (draws, rows)."""
         normal = self.distribution(predictor, latent)
         return (y - normal.mean.numpy()) / normal.stddev.numpy()
-
-    def effect_scale(self, classes: np.ndarray | None) -> str:
-        return "the outcome"
 
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
         """Internal: the exact predictive density under the conjugate reference prior."""

@@ -37,10 +37,6 @@ class NegativeBinomialKernel(NamedTuple):
     log_shape_sd: float
     leaf_sign: float
 
-    @property
-    def augmentation(self) -> Augmentation:
-        return Augmentation.COUNTS
-
     @compiled
     def log_density(self, sites: ndarray, predictor: ndarray, y: ndarray, counts: ndarray) -> Density:
         values, slopes, by_sites = empty_density(sites, predictor, y)
@@ -93,6 +89,7 @@ class NegativeBinomial(Counts):
     known_as: ClassVar[str] = "negative binomial"
     monitors_sites: ClassVar[bool] = False
     compared_by: ClassVar[str] = "log_score"
+    augmentation: ClassVar[Augmentation] = Augmentation.COUNTS
 
     def log_shape(self, latent: Latent) -> Tensor:
         """Internal: the log of the shape."""
@@ -108,7 +105,8 @@ class NegativeBinomial(Counts):
         return NegativeBinomialKernel(math.log(self.baseline), centre, sd, self.leaf_sign)
 
     @property
-    def leaf_sign(self) -> float:
+    def leaf_sign(self) -> float:  # type: ignore[override]
+        """Internal: beside large counts, the trees are conjugate to minus the predictor."""
         return -1.0 if self.baseline > _LARGE_COUNT else 1.0
 
     def parameters(self, latent: Latent, scale: float) -> dict[str, Tensor]:

@@ -20,6 +20,7 @@ class Noisy(Likelihood):
 
     log_noise_centre: float = field(default=math.log(0.5), kw_only=True, repr=False)
 
+    sites: ClassVar[tuple[str, ...]] = ("noise_z",)
     has_noise: ClassVar[bool] = True
 
     def log_noise(self, latent: Latent) -> Tensor:
@@ -39,8 +40,8 @@ class Noisy(Likelihood):
     def residual_variance(self, latent: Latent) -> Tensor | float:
         return torch.exp(2 * self.log_noise(latent))
 
-    def _newton_step(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The `initial_working_response` of a log-concave family: one Newton step from its fit without predictors."""
+    def initial_working_response(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Internal: take one Newton step from the fit without predictors, which suits a log-concave family."""
         spread = self.signal_spread(y)
         predictor, latent = self.at_zero(len(y))
         latent.update(self.sites_for(predictor.new_tensor([spread])))

@@ -79,10 +79,6 @@ class OrdinalKernel(NamedTuple):
     log_noise_centre: float
     table: ndarray
 
-    @property
-    def augmentation(self) -> Augmentation:
-        return Augmentation.NORMAL
-
     @compiled
     def log_density(self, sites: ndarray, predictor: ndarray, y: ndarray, counts: ndarray) -> Density:
         values, slopes, by_sites = empty_density(sites, predictor, y)
@@ -148,6 +144,9 @@ class Ordinal(Noisy, HoldsArrays):
     known_as: ClassVar[str] = "ordered probit"
     monitors_sites: ClassVar[bool] = False
     effects_on_outcome: ClassVar[bool] = True
+    predictor_name: ClassVar[str] = "the normal score of the outcome"
+    parameter_axes: ClassVar[dict[str, tuple[str, ...]]] = {"cutpoints": ("cutpoint",)}
+    augmentation: ClassVar[Augmentation] = Augmentation.NORMAL
 
     def __post_init__(self) -> None:
         rising = len(self.levels) > 1 and (np.diff(self.levels) > 0).all()
@@ -172,10 +171,6 @@ class Ordinal(Noisy, HoldsArrays):
         """Internal: with up to three levels, nothing is left of the cutpoints to learn."""
         runs = min(len(self.levels) - 2, self.stretches)
         return {"noise_z": {}} | ({"gap_z": {"gap": runs}} if runs > 1 else {})
-
-    @property
-    def parameter_axes(self) -> dict[str, tuple[str, ...]]:
-        return {"cutpoints": ("cutpoint",)}
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -276,14 +271,8 @@ class Ordinal(Noisy, HoldsArrays):
     def parameters(self, latent: Latent, scale: float) -> dict[str, Tensor]:
         return super().parameters(latent, scale) | {"cutpoints": self.cutpoints(latent)}
 
-    def effect_scale(self, classes: np.ndarray | None) -> str:
-        return "the normal score of the outcome"
-
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
         return log_share_among_others(y)
-
-    def initial_working_response(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._newton_step(y)
 
 
 def _smoothed(counts: np.ndarray) -> np.ndarray:

@@ -2,8 +2,7 @@
 
 import math
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -78,14 +77,6 @@ def central(level: float) -> tuple[float, float]:
     return (1 - level) / 2, (1 + level) / 2
 
 
-def likelihood_of_classes(count: int, link: str = "logit") -> Likelihood:
-    """The Bernoulli likelihood for two classes, and the categorical one for more."""
-    binary = Bernoulli(link)
-    if count > 2 and link == "probit":
-        raise ValueError(f"link='probit' is for two classes, and there are {count}. Use 'logit'.")
-    return binary if count == 2 else Categorical(count)
-
-
 @dataclass(frozen=True, eq=False)
 class Outcome:
     """A training outcome. The likelihood sees (`observed` - `offset`) / `scale`, or positions in `classes`.
@@ -127,7 +118,10 @@ class Outcome:
     def of_classes(cls, y: Any, rows: int, link: str = "logit") -> "Outcome":
         """Check and code the labels of so many rows."""
         classes, codes = class_outcome(y, rows)
-        return cls(likelihood_of_classes(len(classes), link), codes, classes=classes)
+        binary = Bernoulli(link)  # this also refuses an unknown link
+        if len(classes) > 2 and link == "probit":
+            raise ValueError(f"link='probit' is for two classes, and there are {len(classes)}. Use 'logit'.")
+        return cls(binary if len(classes) == 2 else Categorical(len(classes)), codes, classes=classes)
 
     def take(self, rows: np.ndarray | slice) -> "Outcome":
         """Some of the rows, with the coding that was chosen for all of them."""
@@ -198,8 +192,8 @@ class Outcome:
         """Each draw's change in the `response` for one unit of the predictor, averaged over the rows."""
         if not self.effects_on_outcome:
             return np.ones(len(summary["fitted"]))
-        with self._recovered(summary) as (predictor, latent):
-            above, below = (self.response(predictor + step, latent) for step in (_STEP, -_STEP))
+        above = self.ask(lambda predictor, latent: self.response(predictor + _STEP, latent), summary)
+        below = self.ask(lambda predictor, latent: self.response(predictor - _STEP, latent), summary)
         return (above - below).mean((1, 2)).numpy() / (2 * _STEP)
 
     @torch_defaults()
@@ -234,13 +228,16 @@ class Outcome:
         if self.warp is not None:
             fitted = self._as_warped(summary)["fitted"]
             return self.warp.log_density(self.observed, fitted, _noise_by_row(summary))
-        with self._recovered(summary) as draws:
-            return self.likelihood.log_prob(*draws, torch.tensor(self.coded)).numpy() - math.log(self.scale)
+        density = self.ask(lambda *draws: self.likelihood.log_prob(*draws, torch.tensor(self.coded)), summary)
+        return density.numpy() - math.log(self.scale)
 
+    @torch_defaults()
     def ask(self, question: Callable[[Tensor, Latent], Any], summary: Summary) -> Any:
-        """Call a method of the family with the predictor and sites of the draws in a summary."""
-        with self._recovered(summary) as draws:
-            return question(*draws)
+        """Call a method of the family with the predictor and sites of a summary's draws, in double precision."""
+        kept = {name: torch.tensor(x, dtype=torch.float64) for name, x in self._as_warped(summary).items()}
+        expected = (kept["fitted"] - self.offset) / self.scale
+        with dist.validation_enabled(False):  # prior draws can overflow, which is no error
+            return question(*self.likelihood.recover(expected, kept, self.scale))
 
     @torch_defaults()
     def log_density_without_predictors(self) -> np.ndarray:
@@ -252,8 +249,7 @@ class Outcome:
 
     def simulate(self, summary: Summary, rng: np.random.Generator) -> np.ndarray:
         """One new outcome for each draw and row."""
-        with self._recovered(summary) as draws:
-            return self._in_units(self.likelihood.simulate(*draws, rng))
+        return self._in_units(self.ask(lambda *draws: self.likelihood.simulate(*draws, rng), summary))
 
     def interval(self, summary: Summary, level: float) -> np.ndarray:
         """Central intervals (rows, 2) of the mixture over draws. Those of whole numbers cover at least `level`."""
@@ -261,21 +257,12 @@ class Outcome:
 
     def quantiles(self, summary: Summary, levels: tuple[float, ...]) -> np.ndarray:
         """The quantiles of each row's mixture over the draws, (rows, levels)."""
-        with self._recovered(summary) as draws:
-            return self._in_units(self.likelihood.quantiles(*draws, levels))
+        return self._in_units(self.ask(lambda *draws: self.likelihood.quantiles(*draws, levels), summary))
 
     def _in_units(self, coded: np.ndarray) -> np.ndarray:
         coded = self.likelihood.decode(coded)
         values = coded if (self.offset, self.scale) == (0, 1) else self.offset + self.scale * coded
         return values if self.warp is None else self.warp.undo(values)
-
-    @contextmanager
-    def _recovered(self, summary: Summary) -> Iterator[tuple[Tensor, Latent]]:
-        """The predictor and sites in double precision. Prior draws can overflow, which is no error."""
-        with torch_defaults(), dist.validation_enabled(False):
-            arrays = self._as_warped(summary)
-            kept = {name: torch.tensor(values, dtype=torch.float64) for name, values in arrays.items()}
-            yield self.likelihood.recover((kept["fitted"] - self.offset) / self.scale, kept, self.scale)
 
 
 def _noise_by_row(summary: Summary) -> np.ndarray:

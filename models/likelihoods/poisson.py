@@ -11,15 +11,10 @@ from numpy.random import Generator
 from scipy import special, stats
 from torch import Tensor
 
-from pyrogrove.models.likelihoods.base import Caveat, Latent, Likelihood
-from pyrogrove.models.likelihoods.compiled import (
-    Augmentation,
-    Augmented,
-    Density,
-    compiled,
-    empty_density,
-)
+from pyrogrove.models.likelihoods.base import Latent, Likelihood
+from pyrogrove.models.likelihoods.compiled import Augmentation, Augmented, Density, compiled, empty_density
 from pyrogrove.models.likelihoods.gaussian import moments_of_others
+from pyrogrove.utils.findings import Finding
 
 #: The tree sweep holds rates in single precision, and divides by them.
 LEAST_RATE = 1e-20
@@ -29,10 +24,6 @@ class PoissonKernel(NamedTuple):
     """The compiled form of `Poisson`, which is conjugate to log-gamma leaves (Murray 2021)."""
 
     log_baseline: float
-
-    @property
-    def augmentation(self) -> Augmentation:
-        return Augmentation.COUNTS
 
     @compiled
     def log_density(self, sites: ndarray, predictor: ndarray, y: ndarray, counts: ndarray) -> Density:
@@ -56,6 +47,7 @@ class Counts(Likelihood):
     baseline: float = 1.0
     typical_scale: ClassVar[float] = 0.5
     effect_ratio: ClassVar[str] = "rate ratio"
+    predictor_name: ClassVar[str] = "the log rate"
 
     def mean(self, predictor: Tensor, latent: Latent | None = None) -> Tensor:
         return (predictor.squeeze(-1) + math.log(self.baseline)).exp()
@@ -65,9 +57,6 @@ class Counts(Likelihood):
 
     def scores(self, y: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
         return super().scores(y, predicted) | {"deviance": float(2 * special.kl_div(y, predicted).mean())}
-
-    def effect_scale(self, classes: np.ndarray | None) -> str:
-        return "the log rate"
 
     def signal_spread(self, y: np.ndarray) -> float:
         """Internal: the standard deviation of normal log rates that would give the counts their variance."""
@@ -94,6 +83,7 @@ class Poisson(Counts):
     """
 
     known_as: ClassVar[str] = "Poisson"
+    augmentation: ClassVar[Augmentation] = Augmentation.COUNTS
 
     def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
         return dist.Poisson(self.mean(predictor))
@@ -101,7 +91,7 @@ class Poisson(Counts):
     def compiled_kernel(self) -> Any:
         return PoissonKernel(math.log(self.baseline))
 
-    def caveats(self, y: np.ndarray) -> tuple[Caveat, ...]:
+    def caveats(self, y: np.ndarray) -> tuple[Finding, ...]:
         if (ratio := float(y.var() / y.mean())) <= 2:
             return ()
         text = (
@@ -109,7 +99,7 @@ class Poisson(Counts):
             "intervals are too narrow and the model selects from noise. Check the intervals' coverage by "
             "cross-validation, and use family='negative_binomial' if it is low."
         )
-        return (Caveat("overdispersed", text, {"variance_over_mean": ratio}),)
+        return (Finding(text, "overdispersed", {"variance_over_mean": ratio}),)
 
     def recover(self, expected: Tensor, kept: Latent, scale: float) -> tuple[Tensor, Latent]:
         return (expected / self.baseline).log().unsqueeze(-1), {}

@@ -22,9 +22,8 @@ from pyrogrove.models.likelihoods.compiled import (
 )
 from pyrogrove.models.likelihoods.noisy import Noisy
 
-_OUTLYING = (
-    3.0  # robust standard deviations, beyond which a row soon loses its weight in the working response
-)
+#: Beyond so many robust standard deviations, a row soon loses its weight in the working response.
+_OUTLYING = 3.0
 _MOST_TIED = 0.4  # the largest share of rows on one value; two values may hold half as many again
 
 
@@ -33,10 +32,6 @@ class StudentTKernel(NamedTuple):
 
     log_noise_centre: float
     log_freedom_centre: float
-
-    @property
-    def augmentation(self) -> Augmentation:
-        return Augmentation.WEIGHTED
 
     @compiled
     def log_density(self, sites: ndarray, predictor: ndarray, y: ndarray, counts: ndarray) -> Density:
@@ -87,6 +82,8 @@ class StudentT(Noisy):
     monitors_sites: ClassVar[bool] = False
     compared_by: ClassVar[str] = "log_score"
     heavy_tailed: ClassVar[bool] = True
+    predictor_name: ClassVar[str] = "the outcome"
+    augmentation: ClassVar[Augmentation] = Augmentation.WEIGHTED
 
     def freedom(self, latent: Latent) -> Tensor:
         """Internal: the degrees of freedom ν."""
@@ -119,9 +116,6 @@ class StudentT(Noisy):
 
     def parameters(self, latent: Latent, scale: float) -> dict[str, Tensor]:
         return super().parameters(latent, scale) | {"degrees_of_freedom": self.freedom(latent)}
-
-    def effect_scale(self, classes: np.ndarray | None) -> str:
-        return "the outcome"
 
     def residual_variance(self, latent: Latent) -> Tensor:
         """Internal: the variance of an equally informative normal noise, since its own may be infinite."""

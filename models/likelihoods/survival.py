@@ -42,10 +42,6 @@ class SurvivalKernel(NamedTuple):
     log_noise_centre: float
     log_median: float
 
-    @property
-    def augmentation(self) -> Augmentation:
-        return Augmentation.NORMAL
-
     @compiled
     def log_density(self, sites: ndarray, predictor: ndarray, y: ndarray, counts: ndarray) -> Density:
         values, slopes, by_sites = empty_density(sites, predictor, y)
@@ -88,13 +84,14 @@ class Survival(Noisy):
 
     log_median: float = 0.0
 
-    sites: ClassVar[tuple[str, ...]] = ("noise_z",)
     known_as: ClassVar[str] = "log-normal survival"
     monitors_sites: ClassVar[bool] = False
     compared_by: ClassVar[str] = "log_score"
     effect_ratio: ClassVar[str] = "time ratio"
     scored_by: ClassVar[str] = "concordance"
     predicts_median: ClassVar[bool] = True
+    predictor_name: ClassVar[str] = "the log time"
+    augmentation: ClassVar[Augmentation] = Augmentation.NORMAL
 
     def distribution(self, predictor: Tensor, latent: Latent) -> distributions.CensoredLogNormal:
         noise = self.log_noise(latent).exp().unsqueeze(-1)
@@ -163,9 +160,6 @@ class Survival(Noisy):
         ends = _PLANTED_CENSORING + rng.standard_normal(len(signal))
         return np.where(signal <= ends, np.exp(signal), -np.exp(ends))
 
-    def effect_scale(self, classes: np.ndarray | None) -> str:
-        return "the log time"
-
     def residuals(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         """Internal: residuals of the log times. A censored row gets its mean, given that it lasted so long."""
         errors, spread = np.log(np.abs(y) / fitted), self.signal_spread(y)
@@ -174,6 +168,3 @@ class Survival(Noisy):
 
     def events(self, y: np.ndarray) -> float:
         return float(np.count_nonzero(y > 0))
-
-    def initial_working_response(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._newton_step(y)

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from pyrogrove.models.spatial.products import Workspace
 from pyrogrove.models.spatial.tables import interpolate, look_up
-from pyrogrove.models.spatial.workspace import Workspace
 from pyrogrove.models.tensors import HoldsArrays
 
 #: The tables of a new prior span this many standard deviations of their latent on either side of zero.
@@ -77,7 +77,7 @@ class Basis(FieldOperator):
     @property
     def size(self) -> int:
         """The number of coefficients of one field (L)."""
-        return self._products if self.kept is None else len(self.kept)
+        return math.prod(self.functions_an_axis) if self.kept is None else len(self.kept)
 
     @cached_property
     def nodes(self) -> int:
@@ -88,11 +88,6 @@ class Basis(FieldOperator):
     def part_of_function(self) -> np.ndarray:
         """The connected part on which each function lies. A box is one part."""
         return np.zeros(self.size, int)
-
-    @property
-    def _products(self) -> int:
-        """The number of products of one function from each axis."""
-        return math.prod(self.functions_an_axis)
 
     @property
     def functions_an_axis(self) -> list[int]:
@@ -120,7 +115,8 @@ class Basis(FieldOperator):
         """
         x, (chains, units) = coefficients, coefficients.shape[:2]
         if self.kept is not None:
-            x = x.new_zeros(chains, units, self._products).index_copy(2, self.tensor(self.kept, x), x)
+            zeros = x.new_zeros(chains, units, math.prod(self.functions_an_axis))
+            x = zeros.index_copy(2, self.tensor(self.kept, x), x)
         for table in reversed(self.factors):
             factor = self._at_length_scale(table, length_scale_z, x)
             x = factor @ x.reshape(chains, -1, table.shape[-1]).mT
@@ -132,7 +128,7 @@ class Basis(FieldOperator):
         """Compute `field` on arrays, before `index` and `voxel_scale` apply. Its memory is taken from `workspace`."""
         x, (chains, units), dtype = coefficients, coefficients.shape[:2], coefficients.dtype
         if self.kept is not None:
-            x = np.zeros((chains, units, self._products), dtype)
+            x = np.zeros((chains, units, math.prod(self.functions_an_axis)), dtype)
             x[:, :, self.kept] = coefficients
         stages = []
         for table in reversed(self.factors):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyrogrove.models.spatial import products
 from pyrogrove.models.spatial.coarsening import Interpolation
-from pyrogrove.models.spatial.workspace import Workspace
+from pyrogrove.models.spatial.products import Workspace
 
 #: Images with at most this share of non-zero values, such as lesion maps, are multiplied as sparse rows.
 _SPARSE_SHARE = 0.1

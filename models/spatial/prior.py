@@ -230,9 +230,6 @@ class SpatialPrior(HoldsArrays):
         """Internal: return each chain's row of such a table."""
         return interpolate(table, latent.get("length_scale_z"), self.basis.reach)
 
-    def _table_nodes(self, count: int) -> np.ndarray:
-        return table_nodes(count, self.basis.reach)
-
     @property
     def fusable(self) -> bool:
         """Internal: whether the compiled kernel computes this prior's products. A subclass may define other weights."""
@@ -242,7 +239,7 @@ class SpatialPrior(HoldsArrays):
     def threshold_table(self) -> np.ndarray:
         """Internal: rows of a threshold and of the factor that gives the thresholded field unit variance."""
         if self.threshold is None:
-            z = self._table_nodes(self.inclusion_rows)
+            z = table_nodes(self.inclusion_rows, self.basis.reach)
             logits = special.logit(self.inclusion_median) + self.inclusion_spread * z
             v = threshold_for(special.expit(logits), self.units)
         else:
@@ -266,11 +263,10 @@ class SpatialPrior(HoldsArrays):
         learnt = {}
         if self.basis.learns_length_scale:
             scales = self.basis.length_scales
-            learnt["length_scale"] = np.interp(
-                latent["length_scale_z"], self._table_nodes(len(scales)), scales
-            )
+            z = table_nodes(len(scales), self.basis.reach)
+            learnt["length_scale"] = np.interp(latent["length_scale_z"], z, scales)
         if self.threshold is None:
-            z = self._table_nodes(self.inclusion_rows)
+            z = table_nodes(self.inclusion_rows, self.basis.reach)
             threshold = np.interp(latent["inclusion_z"], z, self.threshold_table[:, 0])
             learnt["prior_inclusion"] = inclusion_for(threshold, self.units)
         return learnt
@@ -365,7 +361,7 @@ class SpatialPrior(HoldsArrays):
 
         if not self.basis.learns_length_scale:
             return np.exp([-log_sd(0.0)])
-        nodes, wanted = self._table_nodes(_SCALE_NODES), self._table_nodes(self.scale_rows)
+        nodes, wanted = (table_nodes(count, self.basis.reach) for count in (_SCALE_NODES, self.scale_rows))
         return np.exp(-PchipInterpolator(nodes, [log_sd(z) for z in nodes])(wanted))
 
     def towards(self, images: Images, scores: Tensor) -> Tensor:

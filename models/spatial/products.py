@@ -5,6 +5,7 @@ space for one voxel's centred values, (1, rows). If it has a line for every voxe
 `forward` read for `backward`, which spares a minibatch its second scattered read.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,26 @@ import numpy as np
 from pyrogrove.models.compiling import jit
 
 compiled: Any = jit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+
+
+class Workspace:
+    """A pool of large scratch arrays. Fresh ones would cost a page fault every few kilobytes at every step.
+
+    Taking and giving are single list operations, so threads may share the pool.
+    """
+
+    def __init__(self) -> None:
+        self._spare: dict[tuple[int, np.dtype], list[np.ndarray]] = {}
+
+    def take(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Return an array with arbitrary contents, which nobody else holds until it is given back."""
+        try:
+            return self._spare[math.prod(shape), dtype].pop().reshape(shape)
+        except LookupError:
+            return np.empty(shape, dtype)
+
+    def give(self, array: np.ndarray) -> None:
+        self._spare.setdefault((array.size, array.dtype), []).append(array)
 
 
 class Voxels(NamedTuple):

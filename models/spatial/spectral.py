@@ -16,12 +16,11 @@ from scipy import linalg, sparse, stats
 from torch import Tensor
 
 from pyrogrove.models.spatial.basis import REACH, FieldAndPullback, FieldOperator
-from pyrogrove.models.spatial.coarsening import NO_VOXELS, Interpolation, spans, with_own_nodes
+from pyrogrove.models.spatial.coarsening import Interpolation, spans, with_own_nodes
 from pyrogrove.models.spatial.decomposition import SHORTEST, check_length_scale, scales_about
 from pyrogrove.models.spatial.kernels import Exponential, Kernel, Matern, SquaredExponential
-from pyrogrove.models.spatial.products import compiled
+from pyrogrove.models.spatial.products import Workspace, compiled
 from pyrogrove.models.spatial.tables import look_up
-from pyrogrove.models.spatial.workspace import Workspace
 
 #: At the shortest length scale the functions hold this share of the variance, as 90% of each of two axes does.
 KEPT_SHORTEST = 0.8
@@ -160,7 +159,7 @@ def spectral_basis(
     mask: np.ndarray,
     length_scale: float | None,
     coarse: bool,
-    fine: np.ndarray = NO_VOXELS,
+    fine: np.ndarray,
 ) -> tuple[SpectralBasis, Interpolation | None]:
     """Build the basis on the `mask`'s elements, from the `Spectrum` of each connected part.
 
