@@ -21,7 +21,7 @@ _IMPORTS_A_DECORATOR = re.compile(rb"^from \S+ import (\([^)]*|.*)\b(jit|compile
 
 
 def compiled_sources() -> list[Path]:
-    """This file, and every file that imports a decorator for compiling. The order of imports plays no part."""
+    """List this file and every file that imports a compiling decorator, whatever has been imported so far."""
     this = Path(__file__)
     files = sorted(file for folder in _FOLDERS for file in (this.parents[1] / folder).rglob("*.py"))
     return [this, *(file for file in files if _IMPORTS_A_DECORATOR.search(file.read_bytes()))]
@@ -58,7 +58,7 @@ class _Cache(FunctionCache):
 
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`numba.njit(cache=True)` with the shared key. A cache that cannot be written costs only time."""
+    """Do what `numba.njit(cache=True)` does, with the shared key. A cache that cannot be written costs only time."""
 
     def decorate(function: Callable[..., Any]) -> Any:
         compiled = numba.njit(**options)(function)

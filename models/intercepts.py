@@ -55,28 +55,28 @@ class Intercepts(HoldsArrays):
         }
 
     def places(self, x: np.ndarray) -> np.ndarray:
-        """Each row's slots, (groupings, rows)."""
+        """Return each row's slots, (groupings, rows)."""
         codes = x[:, -len(self.levels) :].astype(np.int64)
         if codes.size and not ((codes >= 0) & (codes <= self.levels)).all():
             raise ValueError(f"The last columns must hold positions among {self.levels} levels.")
         return np.ascontiguousarray((codes + self.starts).T)
 
     def rows_slots(self, x: Tensor) -> Tensor:
-        """`places` on a tensor's device, (rows, groupings)."""
+        """Return `places` on a tensor's device, (rows, groupings)."""
         return x[:, -len(self.levels) :].long() + self.tensor(self.starts, x)
 
     def values(self, latent: Latent) -> Tensor:
-        """The intercepts, (..., outputs, slots)."""
+        """Return the intercepts, (..., outputs, slots)."""
         z = latent["group_z"]
         sds = self.median * latent["group_scale_z"].exp()
         return z * sds[..., self.tensor(self.owners, z)].unsqueeze(-2)
 
     def added(self, latent: Latent, x: Tensor) -> Tensor:
-        """What they add to each row, (..., outputs, rows)."""
+        """Return what they add to each row, (..., outputs, rows)."""
         return self.values(latent)[..., self.rows_slots(x)].sum(-1)
 
     def new_level_quantiles(self, draws: int, outputs: int) -> np.ndarray:
-        """Standard normal values for the new levels, (draws, outputs, groupings), in opposite pairs.
+        """Return standard normal values for the new levels, (draws, outputs, groupings), in opposite pairs.
 
         No data bear on those slots, so evenly spaced quantiles replace their draws, and add no sampling error.
         """

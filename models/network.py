@@ -128,12 +128,12 @@ class Network(WhitenedModel):
         return output + self.random_part(weights)[..., slots, :].sum(-2)
 
     def random_part(self, weights: Any) -> Any:
-        """Internal: the intercepts among the weights, (..., slots, outputs)."""
+        """Internal: return the intercepts among the weights, (..., slots, outputs)."""
         slots = self.intercepts.slots if self.intercepts else 0
         return weights[..., self.layers_size :].reshape(*weights.shape[:-1], slots, self.likelihood.outputs)
 
     def jacobian(self, weights: np.ndarray, x: np.ndarray, mix: np.ndarray) -> np.ndarray:
-        """Internal: the derivatives by the weights of linear mixtures of the outputs, (rows * mixtures, size).
+        """Internal: return the derivatives by the weights of linear mixtures of the outputs, (rows * mixtures, size).
 
         `mix` is (rows, mixtures, outputs), or broadcasts to that along its first axis.
         """
@@ -168,10 +168,10 @@ class Network(WhitenedModel):
 
 
 def log_width_prior(units: int, p: float) -> float:
-    """log P(k) of the geometric prior P(k) = p (1 - p)^(k - 1) on the widths k = 1, 2, ..."""
+    """Return log P(k) of the geometric prior P(k) = p (1 - p)^(k - 1) on the widths k = 1, 2, ..."""
     return math.log(p) + (units - 1) * math.log1p(-p)
 
 
 def consistent_width(rows: int, inputs: int) -> int:
-    """The width √(n / (d log n)) of the paper's Remark 1, rounded, and at least 1."""
+    """Return the width √(n / (d log n)) of the paper's Remark 1, rounded, and at least 1."""
     return max(1, round(math.sqrt(rows / (inputs * math.log(rows)))))

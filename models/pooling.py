@@ -9,7 +9,7 @@ FEWEST_ROWS = 3
 
 
 def pooled(x: np.ndarray, fewest: int = FEWEST_ROWS) -> np.ndarray:
-    """Each value of a vector, or of each column, as the mean of a group of at least `fewest` neighbours in rank.
+    """Return each value of a vector, or of each column, as the mean of a group of at least `fewest` neighbours in rank.
 
     A value that so many rows share stays as it is, and any others of its group take it too.
     """

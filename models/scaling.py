@@ -32,9 +32,9 @@ class Scaling:
         return Scaling(np.where(scaled, self.centre, 0.0), np.where(scaled, self.spread, 1.0))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        """Scaled values, rounded to float32 so that not even their last bits depend on the units."""
+        """Return scaled values, rounded to float32 so that not even their last bits depend on the units."""
         return np.clip((x - self.centre) / self.spread, -1e30, 1e30).astype(np.float32).astype(float)
 
     def undo(self, z: np.ndarray) -> np.ndarray:
-        """Values in their own units."""
+        """Return values in their own units."""
         return self.centre + self.spread * z

@@ -16,12 +16,12 @@ Start = Callable[[], Tensor]
 
 
 def site_sizes(sites: Sites) -> list[int]:
-    """The number of values in each site."""
+    """Return the number of values in each site."""
     return [math.prod(axes.values()) for axes in sites.values()]
 
 
 def split_sites(position: Tensor, sites: Sites) -> dict[str, Tensor]:
-    """Views of each site, (..., *site), in vectors (..., size) that hold them end to end."""
+    """Return views of each site, (..., *site), in vectors (..., size) that hold them end to end."""
     lead, parts = position.shape[:-1], position.split(site_sizes(sites), dim=-1)
     return {
         name: x.view((*lead, *axes.values())) for (name, axes), x in zip(sites.items(), parts, strict=True)
@@ -31,7 +31,7 @@ def split_sites(position: Tensor, sites: Sites) -> dict[str, Tensor]:
 def gradient_in_sites(
     function: Callable[[dict[str, Tensor]], Tensor], position: Tensor, sites: Sites
 ) -> tuple[Tensor, Tensor]:
-    """A function of the sites that gives one number a chain, and its gradient in `position` (chains, size)."""
+    """Return a function of the sites that gives one number a chain, and its gradient in `position` (chains, size)."""
     latent = {name: site.requires_grad_() for name, site in split_sites(position.detach(), sites).items()}
     with torch.enable_grad():
         value = function(latent)
@@ -49,7 +49,7 @@ def sample_site(name: str, shape: Sequence[int], zero: Tensor, start: Start | No
 
 
 def typical_draw(shape: Sequence[int]) -> Tensor:
-    """One standard normal draw, the same at every call."""
+    """Return one standard normal draw, the same at every call."""
     return torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
 
 

@@ -13,7 +13,7 @@ class HoldsArrays:
     """Plain numpy state, with tensor copies made once for each device and precision, and never saved."""
 
     def tensor(self, array: np.ndarray, like: Tensor) -> Tensor:
-        """Internal: one of this object's arrays where `like` lives, and in its precision unless it holds integers."""
+        """Internal: return one of this object's arrays on the device of `like`, with floats in its precision."""
         copies = self.__dict__.setdefault("_copies", {})
         key = (id(array), like.dtype, like.device)
         if key not in copies:

@@ -137,7 +137,7 @@ class WhitenedModel(ABC):
         return
 
     def _starts(self, inputs: tuple[Any, ...], y: Tensor | None) -> dict[str, Start]:
-        """Where Pyro's autoguides begin, for sites near whose zero the predictor has no gradient."""
+        """Return where Pyro's autoguides begin, for sites near whose zero the predictor has no gradient."""
         return {}
 
     def __call__(self, *inputs: Any, y: Tensor | None = None, rows: Tensor | None = None) -> Tensor:

@@ -14,10 +14,10 @@ from pyrogrove.models.pooling import pooled
 
 FEW_LEVELS = 12
 _FEWEST_ROWS = 10
-#: A pile is at least `_PILE` rows at one end of the outcome. From the first of these shares of the rows for a score,
-#: and from the second for a measurement, the ordinal family serves better than a warp.
+#: A floor or ceiling effect is a pile of at least `_PILE` rows at one end of the outcome. The ordinal family serves
+#: better than a warp once the pile holds the first of these shares of a score's rows, or the second of a measurement's.
 _PILE, _PILE_OF_SCORES, _PILE_OF_MEASUREMENTS = 4, 0.02, 0.05
-#: A bound is believed if no row passes it, where a Gaussian would have so many do, or this share of them.
+#: A bound that no row passes is believed if a Gaussian would put this many rows, or this share of them, beyond it.
 _SPILL, _SPILT_SHARE = 4.0, 0.02
 #: The least skewness of an outcome that keeps one sign, and of one that does not. Noise that is added to a skewed
 #: signal gives the second kind, and needs no warp.
@@ -34,7 +34,7 @@ class Choice(NamedTuple):
 
 
 def choose_family(y: np.ndarray) -> Choice:
-    """The ordinal family for a count or score, a warped Gaussian for a skewed or bounded measurement, or a Gaussian."""
+    """Choose the ordinal family for a score, a warped Gaussian for a skewed or bounded measure, or a Gaussian."""
     values, counts = np.unique(y, return_counts=True)
     whole = bool((values == values.round()).all())
     if len(values) <= FEW_LEVELS and len(y) >= max(_FEWEST_ROWS, (2 if whole else 8) * len(values)):
@@ -78,7 +78,7 @@ def choose_family(y: np.ndarray) -> Choice:
 
 
 def _natural_bounds(y: np.ndarray) -> np.ndarray:
-    """The outcome's likely floor and ceiling: 0 if it keeps one sign, and 1 or 100 if it crowds below those."""
+    """Return the outcome's likely floor and ceiling: 0 if it keeps one sign, and 1 or 100 if it crowds below those."""
     if y.max() <= 0:
         return np.array([-math.inf, 0.0])
     if y.min() < 0:
@@ -88,7 +88,7 @@ def _natural_bounds(y: np.ndarray) -> np.ndarray:
 
 
 def _skewness(y: np.ndarray) -> float:
-    """The skewness if it is large, beyond chance, and also there without the outer 5% at each end; otherwise 0."""
+    """Return the skewness if it is large, significant, and still there after trimming 5% at each end, or else 0."""
     z = stats.zscore(y)
     skew, inner = float(stats.skew(z)), float(stats.skew(stats.trimboth(z, 0.05)))
     least = _SKEW_OF_BOTH_SIGNS if y.min() < 0 < y.max() else _SKEW

@@ -209,7 +209,7 @@ class Likelihood(ABC):
         return distributions.cdf(self.distribution(predictor, latent), y)
 
     def quantiles(self, predictor: Tensor, latent: Latent, levels: tuple[float, ...]) -> np.ndarray:
-        """Internal: the quantiles (rows, levels) of each row's mixture over the draws on the first axis."""
+        """Internal: return the quantiles (rows, levels) of each row's mixture over the draws on the first axis."""
         centre, support = self.mean(predictor, latent), self.distribution(predictor, latent).support
         try:
             return distributions.solved_quantiles(
@@ -264,27 +264,27 @@ class Likelihood(ABC):
         return (float(y.mean()), float(y.std())) if self._support is dist.constraints.real else (0.0, 1.0)
 
     def fitted_to(self, given: Any, y: np.ndarray) -> Self:
-        """Internal: the member to fit when the family is asked for by name. `y` is `given` after `read`."""
+        """Internal: set the constants of a family that was asked for by name. `y` is `given` after `read`."""
         return self
 
     def encode(self, y: np.ndarray) -> np.ndarray:
-        """Internal: the scaled outcome as `distribution` takes it."""
+        """Internal: return the scaled outcome as `distribution` takes it."""
         return y
 
     def decode(self, coded: np.ndarray) -> np.ndarray:
-        """Internal: the inverse of `encode`."""
+        """Internal: undo `encode`."""
         return coded
 
     def as_given(self, y: np.ndarray) -> Any:
-        """Internal: the inverse of `read`."""
+        """Internal: undo `read`."""
         return y
 
     def named(self, scores: np.ndarray) -> np.ndarray:
-        """Internal: values of the outcome in the user's own words, if they have any."""
+        """Internal: replace values of the outcome with the user's labels, if there are any."""
         return scores
 
     def scored(self, named: Any) -> Any:
-        """Internal: the inverse of `named`."""
+        """Internal: undo `named`."""
         return named
 
     @property
@@ -293,14 +293,14 @@ class Likelihood(ABC):
         return {}
 
     def observed_columns(self, y: np.ndarray) -> dict[str, np.ndarray]:
-        """Internal: the outcome as ArviZ shows it. Its "y" is a plain number for each row.
+        """Internal: return the outcome as ArviZ shows it. Its "y" is a plain number for each row.
 
         A family with censoring adds the boolean column "event".
         """
         return {"y": y}
 
     def caveats(self, y: np.ndarray) -> tuple[Finding, ...]:
-        """Internal: the warnings that belong with a fit to y, and with its selection."""
+        """Internal: return the warnings that belong with a fit to y, and with its selection."""
         return ()
 
     @torch_defaults()
@@ -313,13 +313,13 @@ class Likelihood(ABC):
         return self.simulate(predictor, latent, rng)[0]
 
     def at_zero(self, rows: int) -> tuple[Tensor, dict[str, Tensor]]:
-        """Internal: one draw in which the predictor and all sites are zero."""
+        """Internal: return one draw in which the predictor and all sites are zero."""
         predictor = torch.zeros(1, rows, self.outputs, dtype=torch.float64, device="cpu")
         return predictor, split_sites(predictor.new_zeros(1, self.site_count), self.site_axes)
 
     @torch_defaults()
     def probe(self) -> np.ndarray:
-        """Internal: outcomes simulated at fixed values, by which a stopped run notices that the code has changed."""
+        """Internal: simulate outcomes at fixed values, so that a stopped run can notice that the code has changed."""
         predictor, latent = self.at_zero(64)
         predictor += torch.linspace(-1, 1, predictor.numel()).view_as(predictor)
         latent = {name: site + 0.5 for name, site in latent.items()}
@@ -332,21 +332,21 @@ class Likelihood(ABC):
     # How predictions are scored.
 
     def score(self, y: Any, predicted: np.ndarray, weights: Any = None) -> float:
-        """Internal: an estimator's `score`, for outcomes as the user gives them."""
+        """Internal: return an estimator's `score`, for outcomes as the user gives them."""
         return float(r2_score(self.scored(y), predicted, sample_weight=weights))
 
     def scores(self, y: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-        """Internal: the columns of a cross-validation's table, for outcomes as `read` gives them."""
+        """Internal: return the columns of a cross-validation's table, for outcomes as `read` gives them."""
         errors = np.abs(predicted - y)
         r2 = 1 - np.mean(errors**2) / y.var() if y.var() else np.nan
         return {"r2": float(r2), "rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(errors.mean())}
 
     def pooled_scores(self, y: np.ndarray, predicted: np.ndarray, splits: np.ndarray) -> dict[str, float]:
-        """Internal: the `scores` of predictions that come from the models of several `splits`."""
+        """Internal: return the `scores` of predictions that come from the models of several `splits`."""
         return self.scores(y, predicted)
 
     def covered(self, y: np.ndarray, interval: np.ndarray, log_scores: Any, level: float) -> np.ndarray:
-        """Internal: whether each predictive interval holds its outcome."""
+        """Internal: return whether each predictive interval holds its outcome."""
         return (interval[:, 0] <= y) & (y <= interval[:, 1])
 
     # What a fit keeps and reports.
@@ -369,30 +369,30 @@ class Likelihood(ABC):
         return {}
 
     def recover(self, expected: Tensor, kept: Latent, scale: float) -> tuple[Tensor, Latent]:
-        """Internal: the predictor and the sites, from the `expected` outcomes and what else a fit has `kept`.
+        """Internal: return the predictor and the sites, from the `expected` outcomes and what else a fit has `kept`.
 
         If a family can find them from its mean and its `parameters`, its fits need not keep them.
         """
         return kept["predictor"], {name: kept[name] for name in self.sites}
 
     def contrasts(self, predictor: Any) -> Any:
-        """Internal: the part of an array or tensor (..., outputs) on which effects are stated."""
+        """Internal: return the part of an array or tensor (..., outputs) on which effects are stated."""
         return predictor[..., :1]
 
     def effect_scale(self, classes: np.ndarray | None) -> str:
-        """Internal: what effects act on, in words."""
+        """Internal: return what effects act on, in words."""
         return self.predictor_name
 
     def residuals(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        """Internal: what the `fitted` values leave unexplained of y."""
+        """Internal: return what the `fitted` values leave unexplained of y."""
         return y - fitted
 
     def residual_variance(self, latent: Latent) -> Tensor | float:
-        """Internal: the variance of a row about its predictor, in the predictor's units, or NaN if it is unknown."""
+        """Internal: return a row's variance about its predictor, in the predictor's units, or NaN if unknown."""
         return np.nan
 
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
-        """Internal: each outcome's log density given the other outcomes alone, which leave-one-out has to beat.
+        """Internal: return each outcome's log density given the other outcomes alone, which leave-one-out has to beat.
 
         This is the family's best fit of an intercept, so that a well-chosen family does not pass for skill. The fit
         has seen each row, which makes the comparison conservative.
@@ -415,29 +415,29 @@ class Likelihood(ABC):
     # What samplers and learners ask of a family. Here y is the outcome after `encode`.
 
     def compiled_kernel(self) -> Any:
-        """Internal: the family in compiled code, as `likelihoods.compiled` describes it, or None.
+        """Internal: return the family in compiled code, as `likelihoods.compiled` describes it, or None.
 
         Without a kernel, gradients come from autograd, and the trees cannot fit the family.
         """
         return None
 
     def signal_spread(self, y: np.ndarray) -> float:
-        """Internal: about the standard deviation that the predictor would have if it explained everything."""
+        """Internal: estimate the standard deviation that the predictor would have if it explained everything."""
         return 1.0
 
     def events(self, y: np.ndarray) -> float:
-        """Internal: the number of rows that carry the information, such as those of the rarest class."""
+        """Internal: return the number of rows that carry the information, such as those of the rarest class."""
         return np.inf
 
     def initial_working_response(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """Internal: normal observations of the predictor that tell about as much as y does, and their weights.
+        """Internal: return normal observations of the predictor that tell about as much as y does, and their weights.
 
         If the family `has_noise`, the weights are in units of its precision. They only shape a sampler's steps.
         """
         return None
 
     def first_slopes(self, y: Tensor) -> Tensor:
-        """Internal: the slope of each row's log density at a predictor of zero, (rows, outputs)."""
+        """Internal: return the slope of each row's log density at a predictor of zero, (rows, outputs)."""
         predictor, sites = self.at_zero(len(y))
         with torch.enable_grad():
             total = self.log_prob(predictor.requires_grad_(), sites, y).sum()
@@ -445,7 +445,7 @@ class Likelihood(ABC):
 
     @torch_defaults()
     def row_slopes(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Internal: the slope of each row's log density in its predictor, and minus its curvature: (draws, rows)."""
+        """Internal: return the first derivative of each row's log density, and minus its second: (draws, rows)."""
         predictor = predictor.detach().requires_grad_()
         with torch.enable_grad():
             total = self.log_prob(predictor, latent, torch.tensor(y)).sum()
@@ -456,7 +456,7 @@ class Likelihood(ABC):
         return slope.detach().numpy()[..., 0], curvature.numpy()[..., 0]
 
     def working_response(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Internal: the working response about one draw's `contrasts`, and its precision, as (contrasts, rows)."""
+        """Internal: return the working response about one draw's `contrasts`, and its precision: (contrasts, rows)."""
         slope, information = self.row_slopes(predictor, latent, y)
         if not information.min() >= 0 or not information.any():  # as for heavy tails, or a corner
             information = np.full(slope.shape, np.mean(slope**2))
@@ -464,11 +464,11 @@ class Likelihood(ABC):
         return predictor.numpy()[..., 0] + slope / information, information
 
     def row_information(self, predictor: Tensor, latent: Latent, curvature: np.ndarray) -> np.ndarray:
-        """Internal: the Fisher information of one draw's rows, whose observed information is `curvature`."""
+        """Internal: return the Fisher information of one draw's rows, whose observed information is `curvature`."""
         return np.full(curvature.shape, curvature.mean())
 
     def gauss_newton(self, predictor: Tensor, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """Internal: M (rows, outputs, outputs) and r, if they have a closed form in the predictor (rows, outputs).
+        """Internal: return M (rows, outputs, outputs) and r, if they have a closed form in the predictor.
 
         MᵀM is the curvature of a row's negative log density, and Mᵀr is its slope.
         """

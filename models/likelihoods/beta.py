@@ -143,7 +143,7 @@ class Beta(Noisy):
         return {"precision": self._precision(latent).double()}
 
     def residual_variance(self, latent: Latent) -> Tensor:
-        """Internal: the variance of a row's log odds at the baseline."""
+        """Internal: return the variance of a row's log odds at the baseline."""
         precision = self._precision(latent)
         return (precision * self.baseline).polygamma(1) + (precision * (1 - self.baseline)).polygamma(1)
 
@@ -152,7 +152,7 @@ class Beta(Noisy):
         return ((a * b / (a + b)) ** 2 * (a.polygamma(1) + b.polygamma(1))).numpy()
 
     def initial_working_response(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Internal: one step of reweighted least squares, from means half way between each row and the baseline."""
+        """Internal: take a step of reweighted least squares, from means half way between y and the baseline."""
         mean = (y + self.baseline) / 2
         variance = mean * (1 - mean)
         working = special.logit(mean) - special.logit(self.baseline) + (y - mean) / variance

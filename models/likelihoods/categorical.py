@@ -80,7 +80,7 @@ class Categorical(Classes):
         return expected.clamp(min=LEAST_PROBABILITY).log(), {}
 
     def contrasts(self, predictor: Any) -> Any:
-        """Internal: the predictor less its mean over the classes, which changes no probability."""
+        """Internal: return the predictor less its mean over the classes, which changes no probability."""
         return predictor - predictor.mean(-1)[..., None]
 
     def working_response(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -91,7 +91,7 @@ class Categorical(Classes):
         return (self.contrasts(predictor.numpy()[0]) + residuals).T, gain**2 * information.T
 
     def residual_variance(self, latent: Latent) -> float:
-        """Internal: the variance of the Gumbel noise on each class's score."""
+        """Internal: return the variance of the Gumbel noise on each class's score."""
         return math.pi**2 / 6
 
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
@@ -104,7 +104,7 @@ class Categorical(Classes):
 
 
 def log_share_among_others(y: np.ndarray) -> np.ndarray:
-    """Each row's log probability of its class given the other rows' classes, under Jeffreys's prior."""
+    """Return each row's log probability of its class given the other rows' classes, under Jeffreys's prior."""
     codes = y.astype(int)
     counts = np.bincount(codes)
     return np.log((counts[codes] - 0.5) / (len(y) - 1 + len(counts) / 2))

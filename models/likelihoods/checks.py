@@ -12,13 +12,13 @@ _NO_ENTRY = "Late entry (left truncation), intervals of time and weights are not
 
 
 def ordered_categories(y: Any) -> pd.Index | None:
-    """The categories of an ordered Categorical, or None for any other outcome."""
+    """Return the categories of an ordered Categorical, or None for any other outcome."""
     dtype = getattr(y, "dtype", None)
     return dtype.categories if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else None
 
 
 def holds_times(y: Any) -> bool:
-    """Whether an outcome has the form of survival times."""
+    """Return whether an outcome has the form of survival times."""
     records = getattr(getattr(y, "dtype", None), "names", None) or ()
     return len(records) > 1 or {"time", "event"} <= set(getattr(y, "columns", ()))
 
@@ -49,7 +49,7 @@ def times_and_events(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _survival_fields(y: Any) -> tuple[str, str]:
-    """The names of the times and of the events. A further column of numbers would be ignored, so it is refused."""
+    """Find the names of the times and the events. A further numeric column would be ignored, so it is refused."""
     if not holds_times(y):
         raise ValueError(
             "Survival needs y as a data frame with the columns 'time' and 'event', or as scikit-survival's "
@@ -76,7 +76,7 @@ def _survival_fields(y: Any) -> tuple[str, str]:
 
 
 def regression_outcome(y: Any, n: int, remedy: str = _NOT_A_NUMBER) -> np.ndarray:
-    """The outcome of `n` rows as finite floats that vary. The `remedy` is for text among them."""
+    """Read the outcome of `n` rows as finite floats that vary. If it holds text, the error ends with `remedy`."""
     values = _finite_numbers(y, n, remedy)
     _refuse_one_row(n)
     if np.ptp(values) == 0:
@@ -101,7 +101,7 @@ def _finite_numbers(y: Any, n: int, remedy: str) -> np.ndarray:
 
 
 def class_outcome(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and the position of each of the `n` rows' labels among them."""
+    """Return the sorted classes, and the position of each of the `n` rows' labels among them."""
     labels = _one_per_row(y, n)
     _refuse_one_row(n)
     if labels.dtype == object:

@@ -68,13 +68,13 @@ def _augment(kernel, sites, predictor, y, rng):  # type: ignore[no-untyped-def]
 
 @compiled
 def empty_density(sites: ndarray, predictor: ndarray, y: ndarray) -> Density:
-    """The three arrays that a kernel's `log_density` fills. The gradient in the sites starts at zero."""
+    """Allocate the three arrays that a kernel's `log_density` fills. The gradient in the sites starts at zero."""
     return np.empty(len(y)), np.empty(len(predictor)), np.zeros(len(sites))
 
 
 @compiled
 def digamma(x: float) -> float:
-    """The derivative of the log gamma function, by its recurrence and its asymptotic series."""
+    """Return the derivative of the log gamma function, by its recurrence and its asymptotic series."""
     total = 0.0
     while x < 6:
         total -= 1 / x
@@ -85,13 +85,13 @@ def digamma(x: float) -> float:
 
 @compiled
 def _inverse_mills_ratio(z: float) -> float:
-    """The normal density over its distribution function far in the lower tail, by Laplace's continued fraction."""
+    """Return the normal density over its distribution function in the lower tail (Laplace's continued fraction)."""
     return -z - 1 / (z + 2 / (z + 3 / (z + 4 / z)))
 
 
 @compiled
 def log_normal_mass(low: float, high: float) -> tuple[float, float, float]:
-    """The log probability that a standard normal lies between two ends, and its slopes in those ends."""
+    """Return the log probability that a standard normal lies between two ends, and its slopes in those ends."""
     flip = low + high > 0  # the lower tail keeps its digits
     a, b = (-high, -low) if flip else (low, high)
     if b < _DEEP_TAIL:

@@ -30,7 +30,7 @@ class OrderedProbit(TorchDistribution):
         return constraints.integer_interval(0, self.cutpoints.shape[-1])
 
     def above(self, cut: int) -> Tensor:
-        """The probability of a level above that cutpoint."""
+        """Return the probability of a level above that cutpoint."""
         return torch.special.ndtr(self.location - self.cutpoints[..., cut, None])
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ class CensoredLogNormal(TorchDistribution):
 
 @singledispatch
 def cdf(distribution: distributions.Distribution, y: Tensor) -> Tensor:
-    """The probability of at most y, or NotImplementedError."""
+    """Return the probability of at most y, or raise NotImplementedError."""
     return distribution.cdf(y)
 
 
@@ -94,7 +94,7 @@ def _(distribution: distributions.StudentT, y: Tensor) -> Tensor:
 
 @singledispatch
 def simulate(distribution: distributions.Distribution, rng: np.random.Generator) -> np.ndarray:
-    """One outcome for each member of the batch."""
+    """Draw one outcome for each member of the batch."""
     return _sample(distribution, (), int(rng.integers(2**62)))
 
 
@@ -134,7 +134,7 @@ def _sample(distribution: distributions.Distribution, shape: tuple[int, ...], se
 def solved_quantiles(
     each_cdf: Callable[[Tensor], Tensor], centre: Tensor, support: Any, levels: tuple[float, ...]
 ) -> np.ndarray:
-    """For every row at once, the least y at which the draws' mean `each_cdf` reaches each level: (rows, levels).
+    """Find each row's least y at which the draws' mean `each_cdf` reaches each level: (rows, levels).
 
     The search starts from the draws' `centre` (draws, rows), and a row's result does not depend on the others.
     """
@@ -166,6 +166,6 @@ def solved_quantiles(
 
 
 def simulated_quantiles(row: distributions.Distribution, levels: tuple[float, ...]) -> np.ndarray:
-    """The quantiles of one row's mixture over the draws. The seed is fixed, so other rows do not affect them."""
+    """Return the quantiles of one row's mixture over the draws. The seed is fixed, so other rows do not affect them."""
     outcomes = _sample(row, (math.ceil(_SIMULATED / row.batch_shape.numel()),), seed=0)
     return np.quantile(outcomes, levels, method="inverted_cdf").astype(float)

@@ -78,18 +78,18 @@ class Gaussian(Noisy):
         return expected.unsqueeze(-1), self.sites_for(noise / scale)
 
     def errors(self, predictor: Tensor, latent: Latent, y: np.ndarray) -> np.ndarray:
-        """Internal: each draw's residuals over its noise, (draws, rows)."""
+        """Internal: return each draw's residuals over its noise, (draws, rows)."""
         normal = self.distribution(predictor, latent)
         return (y - normal.mean.numpy()) / normal.stddev.numpy()
 
     def log_prob_without_predictors(self, y: np.ndarray) -> np.ndarray:
-        """Internal: the exact predictive density under the conjugate reference prior."""
+        """Internal: return the exact predictive density under the conjugate reference prior."""
         (mean, variance), others = moments_of_others(y), len(y) - 1
         return stats.t.logpdf(y, others - 1, mean, np.sqrt(variance * (1 + 1 / others)))
 
 
 def moments_of_others(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the mean and variance of all the other rows."""
+    """Return, for each row, the mean and variance of all the other rows."""
     others = len(y) - 1
     mean = (y.sum() - y) / others
     squares = ((y - y.mean()) ** 2).sum() - (y - mean) ** 2 * others / len(y)

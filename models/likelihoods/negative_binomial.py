@@ -92,7 +92,7 @@ class NegativeBinomial(Counts):
     augmentation: ClassVar[Augmentation] = Augmentation.COUNTS
 
     def log_shape(self, latent: Latent) -> Tensor:
-        """Internal: the log of the shape."""
+        """Internal: return the log of the shape."""
         return self.log_shape_centre + self.log_shape_deviation * latent["shape_z"]
 
     def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:

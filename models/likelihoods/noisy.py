@@ -24,11 +24,11 @@ class Noisy(Likelihood):
     has_noise: ClassVar[bool] = True
 
     def log_noise(self, latent: Latent) -> Tensor:
-        """Internal: log σ, in the predictor's units."""
+        """Internal: return log σ, in the predictor's units."""
         return latent["noise_z"] + self.log_noise_centre
 
     def sites_for(self, noise: Tensor) -> Latent:
-        """Internal: the sites at which σ is `noise`."""
+        """Internal: return the sites at which σ is `noise`."""
         return {"noise_z": noise.log() - self.log_noise_centre}
 
     def parameters(self, latent: Latent, scale: float) -> dict[str, Tensor]:

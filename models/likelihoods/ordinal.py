@@ -39,7 +39,7 @@ _MOST_STEPS = 128  # a scale of up to this many steps has a level at every step
 
 @compiled
 def _cutpoints(table: ndarray, sites: ndarray) -> tuple[ndarray, ndarray]:
-    """`Ordinal.cutpoints` between two open ends, and the gap below each cutpoint."""
+    """Return `Ordinal.cutpoints` between two open ends, and the gap below each cutpoint."""
     cuts, gaps = np.empty(len(table) + 2), np.zeros(len(table))
     move = centre = 0.0
     for k in range(len(table)):
@@ -156,7 +156,7 @@ class Ordinal(Noisy, HoldsArrays):
 
     @classmethod
     def on_scale_of(cls, y: np.ndarray) -> "Ordinal":
-        """Internal: the family of a count or score, with a level at every step, even one that no row reached."""
+        """Internal: return the family of a count or score, with a level at every step, even one that no row reached."""
         values = np.unique(y)
         whole = (values == values.round()).all() and np.abs(values).max() < 2**53
         step = np.gcd.reduce(np.diff(values).astype(np.int64)) if whole else 0
@@ -184,7 +184,7 @@ class Ordinal(Noisy, HoldsArrays):
         return np.column_stack([special.ndtri(shares.cumsum()[:-1]), weights / weights.sum(), mix])
 
     def cutpoints(self, latent: Latent) -> Tensor:
-        """Internal: the cutpoints, (..., levels - 1)."""
+        """Internal: return the cutpoints, (..., levels - 1)."""
         table = self.tensor(self.table, latent["noise_z"])
         centres = table[:, 0].expand(*latent["noise_z"].shape, -1)
         if "gap_z" not in self.sites:
@@ -206,7 +206,7 @@ class Ordinal(Noisy, HoldsArrays):
         return sum(steps, start=predictor.new_zeros(())) + self.levels[0]
 
     def probabilities(self, predictor: Tensor, latent: Latent) -> np.ndarray:
-        """Internal: the probability of each level, averaged over the draws: (rows, levels)."""
+        """Internal: return the probability of each level, averaged over the draws: (rows, levels)."""
         density = self.distribution(predictor, latent).log_prob
         places = torch.arange(len(self.levels))
         return torch.stack([density(place).exp().mean(0) for place in places], dim=1).numpy()
@@ -276,7 +276,7 @@ class Ordinal(Noisy, HoldsArrays):
 
 
 def _smoothed(counts: np.ndarray) -> np.ndarray:
-    """The levels' shares. Between the two ends, they are blurred as far as best predicts each row from the others."""
+    """Estimate the levels' shares. The inner ones are smoothed as far as best predicts each row from the others."""
     inner, found = counts[1:-1].astype(float), counts + 0.5
     if inner.sum() > 1:
         best, prior = -np.inf, 1 / len(inner)
@@ -295,7 +295,7 @@ def _scores_of(categories: pd.Index) -> np.ndarray:
 
 
 def _numbers(categories: pd.Index) -> np.ndarray:
-    """The categories as numbers, with NaN for a word."""
+    """Return the categories as numbers, with NaN for a word."""
     return np.asarray(pd.to_numeric(categories.astype(str), errors="coerce"), dtype=float)
 
 
@@ -304,14 +304,14 @@ def _nearest(levels: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _on_a_scale(values: np.ndarray) -> bool:
-    """Whether these are the steps of a scale, and not measurements that each belong to one row."""
+    """Return whether these are the steps of a scale, and not measurements that each belong to one row."""
     return bool(
         np.ptp(values) <= _MOST_STEPS * np.diff(values).min() and (np.round(values, 2) == values).all()
     )
 
 
 def _representatives(y: np.ndarray) -> np.ndarray:
-    """At most `MOST_LEVELS` of the values, evenly spaced in normal scores from the least to the greatest."""
+    """Return at most `MOST_LEVELS` of the values, evenly spaced in normal scores from the least to the greatest."""
     reach = stats.norm.isf(0.5 / len(y))
     shares = special.ndtr(np.linspace(-reach, reach, MOST_LEVELS))
     return np.unique(np.quantile(y, shares, method="inverted_cdf"))

@@ -46,7 +46,7 @@ _STEP = 1e-3  # the step of a finite difference
 
 @torch_defaults()
 def resolve_family(family: str | Likelihood) -> Likelihood:
-    """The likelihood of a numeric outcome that `family` names, or is."""
+    """Return the likelihood of a numeric outcome that `family` names, or is."""
     if isinstance(family, str) and family in FAMILIES:
         return FAMILIES[family]
     if not isinstance(family, Likelihood):
@@ -71,7 +71,7 @@ def resolve_family(family: str | Likelihood) -> Likelihood:
 
 
 def central(level: float) -> tuple[float, float]:
-    """The quantiles that bound a central interval."""
+    """Return the quantiles that bound a central interval."""
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
     return (1 - level) / 2, (1 + level) / 2
@@ -124,7 +124,7 @@ class Outcome:
         return cls(binary if len(classes) == 2 else Categorical(len(classes)), codes, classes=classes)
 
     def take(self, rows: np.ndarray | slice) -> "Outcome":
-        """Some of the rows, with the coding that was chosen for all of them."""
+        """Return some of the rows, with the coding that was chosen for all of them."""
         return replace(self, observed=self.observed[rows])
 
     @property
@@ -163,7 +163,7 @@ class Outcome:
         return tuple(name for name in self.summarise(*self.likelihood.at_zero(1)) if name not in omitted)
 
     def effect_scale(self, name: str | None = None) -> str:
-        """What effects act on, in words that use the outcome's `name` where they can."""
+        """Say what effects act on, in words that use the outcome's `name` where they can."""
         words = "the outcome" if self.effects_on_outcome else self.likelihood.effect_scale(self.classes)
         return words if name is None else words.replace("the outcome", name)
 
@@ -173,7 +173,7 @@ class Outcome:
         return "the transformed outcome" if self.warp else self.likelihood.effect_scale(self.classes)
 
     def expected(self, predictor: Tensor, latent: Latent) -> Tensor:
-        """The expected outcome, less `offset` and over `scale`; or the class probabilities."""
+        """Return the expected outcome, less `offset` and over `scale`; or the class probabilities."""
         with dist.validation_enabled(False):
             expected = self.likelihood.mean(predictor, latent)
         if self.warp is None:
@@ -183,13 +183,13 @@ class Outcome:
         return ((mean - self.offset) / self.scale).to(predictor.dtype)
 
     def response(self, predictor: Tensor, latent: Latent) -> Tensor:
-        """What effects are stated on, over `scale`: (..., rows, contrasts)."""
+        """Return what effects are stated on, over `scale`: (..., rows, contrasts)."""
         if self.effects_on_outcome:
             return self.expected(predictor, latent).unsqueeze(-1)
         return self.likelihood.contrasts(predictor)
 
     def mean_slope(self, summary: Summary) -> np.ndarray:
-        """Each draw's change in the `response` for one unit of the predictor, averaged over the rows."""
+        """Return each draw's change in the `response` for one unit of the predictor, averaged over the rows."""
         if not self.effects_on_outcome:
             return np.ones(len(summary["fitted"]))
         above = self.ask(lambda predictor, latent: self.response(predictor + _STEP, latent), summary)
@@ -206,13 +206,13 @@ class Outcome:
         return {**summary, "fitted": fitted, "predictor": ((warped - self.offset) / self.scale)[..., None]}
 
     def _as_warped(self, summary: Summary) -> Summary:
-        """The inverse of `unwarped`."""
+        """Undo `unwarped`."""
         if self.warp is None:
             return summary
         return {**summary, "fitted": self.offset + self.scale * summary["predictor"][..., 0].astype(float)}
 
     def summarise(self, predictor: Tensor, latent: Latent) -> dict[str, np.ndarray]:
-        """All that the methods below need of draws: `fitted`, the family's parameters, and any it cannot recover."""
+        """Return what a fit keeps of draws: `fitted`, the family's parameters, and whatever it cannot recover."""
         likelihood = self.likelihood
         with dist.validation_enabled(False):
             fitted = likelihood.mean(predictor, latent).numpy()
@@ -224,7 +224,7 @@ class Outcome:
         return dict(self.unwarped({"fitted": fitted} | arrays))
 
     def log_density(self, summary: Summary) -> np.ndarray:
-        """The log density of each observed outcome, (draws, rows)."""
+        """Return the log density of each observed outcome, (draws, rows)."""
         if self.warp is not None:
             fitted = self._as_warped(summary)["fitted"]
             return self.warp.log_density(self.observed, fitted, _noise_by_row(summary))
@@ -241,22 +241,22 @@ class Outcome:
 
     @torch_defaults()
     def log_density_without_predictors(self) -> np.ndarray:
-        """The log density of each observed outcome, given the other outcomes alone."""
+        """Return the log density of each observed outcome, given the other outcomes alone."""
         if self.warp is not None:
             mean, variance = moments_of_others(self.warped.observed)
             return self.warp.log_density(self.observed, mean, np.sqrt(variance))
         return self.likelihood.log_prob_without_predictors(self.coded) - math.log(self.scale)
 
     def simulate(self, summary: Summary, rng: np.random.Generator) -> np.ndarray:
-        """One new outcome for each draw and row."""
+        """Draw one new outcome for each draw and row."""
         return self._in_units(self.ask(lambda *draws: self.likelihood.simulate(*draws, rng), summary))
 
     def interval(self, summary: Summary, level: float) -> np.ndarray:
-        """Central intervals (rows, 2) of the mixture over draws. Those of whole numbers cover at least `level`."""
+        """Return central intervals (rows, 2) of the mixture over draws. For whole numbers they are conservative."""
         return self.quantiles(summary, central(level))
 
     def quantiles(self, summary: Summary, levels: tuple[float, ...]) -> np.ndarray:
-        """The quantiles of each row's mixture over the draws, (rows, levels)."""
+        """Return the quantiles of each row's mixture over the draws, (rows, levels)."""
         return self._in_units(self.ask(lambda *draws: self.likelihood.quantiles(*draws, levels), summary))
 
     def _in_units(self, coded: np.ndarray) -> np.ndarray:
@@ -266,7 +266,7 @@ class Outcome:
 
 
 def _noise_by_row(summary: Summary) -> np.ndarray:
-    """A Gaussian outcome's noise level, in a shape that broadcasts against the fitted values."""
+    """Return a Gaussian outcome's noise level, in a shape that broadcasts against the fitted values."""
     noise = summary["noise"].astype(float)
     if noise.ndim < summary["fitted"].ndim:
         noise = noise[..., None]

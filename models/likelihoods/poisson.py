@@ -59,7 +59,7 @@ class Counts(Likelihood):
         return super().scores(y, predicted) | {"deviance": float(2 * special.kl_div(y, predicted).mean())}
 
     def signal_spread(self, y: np.ndarray) -> float:
-        """Internal: the standard deviation of normal log rates that would give the counts their variance."""
+        """Internal: return the standard deviation of normal log rates that would give the counts their variance."""
         excess = max(y.var() / self.baseline - 1, 0) / self.baseline
         return float(np.clip(math.sqrt(math.log1p(excess)), 0.25, 2))
 
@@ -67,7 +67,7 @@ class Counts(Likelihood):
         return float(np.count_nonzero(y))
 
     def initial_working_response(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Internal: one step of reweighted least squares, from rates half way between each count and the baseline."""
+        """Internal: take a step of reweighted least squares, from rates half way between y and the baseline."""
         mean = (y + self.baseline) / 2
         return np.log(mean / self.baseline) + y / mean - 1, mean
 

@@ -23,12 +23,12 @@ class Mode(NamedTuple):
 
 
 def as_latent(likelihood: Likelihood, sites: np.ndarray | Tensor) -> dict[str, Tensor]:
-    """The family's sites by name, from (..., size)."""
+    """Return the family's sites by name, from (..., size)."""
     return split_sites(torch.as_tensor(sites, dtype=torch.float64, device="cpu"), likelihood.site_axes)
 
 
 def _loss(likelihood: Likelihood, y: np.ndarray, predictors: np.ndarray, sites: np.ndarray) -> tuple:
-    """Minus the log posterior, averaged over the lines of `predictors`, and its slopes in a row and the sites."""
+    """Return minus the log posterior, averaged over `predictors`, and its gradients in the rows and the sites."""
     kernel = likelihood.compiled_kernel()
     if kernel is None:
         return _loss_by_autograd(likelihood, y, predictors, sites)
@@ -54,7 +54,7 @@ def _loss_by_autograd(
 def misfit_terms(
     likelihood: Likelihood, y: np.ndarray, predictor: np.ndarray, sites: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """Minus the log-likelihood of a `predictor` (rows, outputs), and its M and r as in `Likelihood.gauss_newton`."""
+    """Return minus the log-likelihood of a `predictor` (rows, outputs), and `Likelihood.gauss_newton`'s M and r."""
     whole, latent = torch.from_numpy(predictor)[None], as_latent(likelihood, sites[None])
     closed_form = likelihood.gauss_newton(whole[0], y)
     if closed_form is None and likelihood.outputs > 1:
@@ -76,7 +76,7 @@ def misfit_terms(
 
 
 def best_shift(likelihood: Likelihood, y: np.ndarray, predictors: np.ndarray) -> np.ndarray:
-    """What to add to each output of all `predictors` (draws, rows, outputs), for the best mean log-likelihood.
+    """Return what to add to each output of all `predictors` (draws, rows, outputs), for the best mean log-likelihood.
 
     A true posterior needs none. Draws that lie evenly about a mode overstate a rare class, or a rate, through the link.
     """
@@ -107,7 +107,7 @@ def most_probable(
     start: Mode | None = None,
     steps: int = 200,
 ) -> Mode:
-    """The mode for a coded `y`, when the weights are normal about `centre`, and no lower than `least`.
+    """Return the mode for a coded `y`, when the weights are normal about `centre`, and no lower than `least`.
 
     An `offset` of several lines, (draws, rows), stands for an uncertain one: the log density is averaged.
     """

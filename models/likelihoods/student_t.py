@@ -86,7 +86,7 @@ class StudentT(Noisy):
     augmentation: ClassVar[Augmentation] = Augmentation.WEIGHTED
 
     def freedom(self, latent: Latent) -> Tensor:
-        """Internal: the degrees of freedom ν."""
+        """Internal: return the degrees of freedom ν."""
         return 1 + (latent["freedom_z"] + self.log_freedom_centre).exp()
 
     def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
@@ -118,7 +118,7 @@ class StudentT(Noisy):
         return super().parameters(latent, scale) | {"degrees_of_freedom": self.freedom(latent)}
 
     def residual_variance(self, latent: Latent) -> Tensor:
-        """Internal: the variance of an equally informative normal noise, since its own may be infinite."""
+        """Internal: return the variance of an equally informative normal noise, since its own may be infinite."""
         freedom = self.freedom(latent)
         return super().residual_variance(latent) * (freedom + 3) / (freedom + 1)
 

@@ -105,7 +105,7 @@ class Survival(Noisy):
         return SurvivalKernel(float(self.log_noise_centre), float(self.log_median))
 
     def surviving(self, predictor: Tensor, latent: Latent, times: np.ndarray) -> np.ndarray:
-        """Internal: the probability of no event up to each time, averaged over the draws: (rows, times)."""
+        """Internal: return the probability of no event up to each time, averaged over the draws: (rows, times)."""
         normal = self.distribution(predictor, latent).log_time
         return torch.stack([1 - normal.cdf(t).mean(0) for t in torch.tensor(times).log()], dim=1).numpy()
 
@@ -147,7 +147,7 @@ class Survival(Noisy):
         return {"concordance": survival_scores.concordance(y, predicted)}
 
     def pooled_scores(self, y: np.ndarray, predicted: np.ndarray, splits: np.ndarray) -> dict[str, float]:
-        """Internal: the mean over the splits, since pairs from two splits would also compare the fits' intercepts."""
+        """Internal: average over the splits, since pairs from two splits would also compare the fits' intercepts."""
         each = pd.DataFrame(
             [self.scores(y[splits == at], predicted[splits == at]) for at in np.unique(splits)]
         )
@@ -161,7 +161,7 @@ class Survival(Noisy):
         return np.where(signal <= ends, np.exp(signal), -np.exp(ends))
 
     def residuals(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        """Internal: residuals of the log times. A censored row gets its mean, given that it lasted so long."""
+        """Internal: return residuals of the log times. A censored row gets its mean, given that it lasted so long."""
         errors, spread = np.log(np.abs(y) / fitted), self.signal_spread(y)
         z = errors / spread
         return np.where(y > 0, errors, spread * np.exp(stats.norm.logpdf(z) - stats.norm.logsf(z)))

@@ -9,7 +9,7 @@ _PAIRS_AT_ONCE = 2**22
 
 
 def concordance(observed: np.ndarray, predicted: np.ndarray, weights: Any = None) -> float:
-    """Harrell's C: among the pairs whose order is known, the share that the predicted times put in that order.
+    """Compute Harrell's C: the share of the pairs with a known order that the predicted times put in that order.
 
     A tied prediction counts a half. A row that is censored at the time of an event has outlived it.
     """
@@ -25,7 +25,7 @@ def concordance(observed: np.ndarray, predicted: np.ndarray, weights: Any = None
 
 
 def covered(observed: np.ndarray, interval: np.ndarray, log_scores: np.ndarray, level: float) -> np.ndarray:
-    """Whether each interval holds its time; for a censored row, the model's chance of that, given what was seen."""
+    """Say whether each interval holds its time. A censored row gets the model's conditional probability of that."""
     times, tail = np.abs(observed), (1 - level) / 2
     surviving = np.exp(log_scores.clip(max=0)).clip(tail)
     chance = (surviving.clip(max=1 - tail) - tail) / surviving

@@ -17,7 +17,7 @@ _STRENGTHS = np.linspace(0, 1, 5)
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """A broken line from the outcome's `values` to their `warped` ones, continued straight beyond both ends.
+    """A piecewise linear map from the outcome's `values` to their `warped` ones, continued straight beyond both ends.
 
     Whatever it would take past the `floor` or the `ceiling` lies at that bound.
     """
@@ -69,7 +69,7 @@ class Warp:
         return _along(y, self.values, self.warped)
 
     def to_fit(self, y: np.ndarray) -> np.ndarray:
-        """`apply`, with the few rows at a bound where they are expected: at the mean of a normal's tail beyond it."""
+        """Warp y, and put the few rows at a bound at their expected value: the mean of the normal tail beyond it."""
         warped, side = self.apply(y), self.side(y)
         z = side * (warped - y.mean()) / y.std()
         return warped + side * y.std() * (np.exp(stats.norm.logpdf(z) - stats.norm.logsf(z)) - z)
@@ -78,22 +78,22 @@ class Warp:
         return _along(warped, self.warped, self.values).clip(self.floor, self.ceiling)
 
     def log_density(self, y: np.ndarray, mean: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """The log density of y, if its warped value is normal. At a bound it is the probability of lying there."""
+        """Return the log density of y, if its warped value is normal. At a bound, it is the probability mass there."""
         z = (self.apply(y.clip(self.floor, self.ceiling)) - mean) / noise
         density, bound = self.log_slope(y) - z**2 / 2 - np.log(noise * math.sqrt(2 * math.pi)), self.side(y)
         density[..., bound != 0] = special.log_ndtr((z * -bound)[..., bound != 0])
         return density
 
     def side(self, y: np.ndarray) -> np.ndarray:
-        """-1 at the floor, 1 at the ceiling, and 0 between them."""
+        """Return -1 at the floor, 1 at the ceiling, and 0 between them."""
         return (y >= self.ceiling).astype(int) - (y <= self.floor)
 
     def log_slope(self, y: np.ndarray) -> np.ndarray:
-        """The log Jacobian of `apply`."""
+        """Return the log Jacobian of `apply`."""
         return np.log(np.diff(self.warped) / np.diff(self.values))[_segment(y, self.values)]
 
     def mean(self, warped: Tensor, noise: Tensor) -> Tensor:
-        """The expected outcome, given the mean and standard deviation of its warped value.
+        """Return the expected outcome, given the mean and standard deviation of its warped value.
 
         `undo` is a straight line plus hinges, and a hinge of a normal has a known mean.
         """

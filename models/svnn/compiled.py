@@ -111,7 +111,7 @@ class CompiledGradient:
         sds[:], log_slope = _softplus(batch.position[:, at], volume.sharpness)
 
         def pullback() -> None:
-            batch.gradient[:, at] = sds.sum(1, keepdims=True) * log_slope
+            batch.gradient[:, at] = sds.sum(1, keepdims=True) * volume.sharpness * log_slope
 
         return pullback
 
@@ -124,7 +124,7 @@ class CompiledGradient:
 
         def pull_back_scales(by_log_scale: np.ndarray) -> None:
             membership = diffuse.part_of_term[:, None] == np.arange(diffuse.parts)
-            batch.gradient[:, at_scales] = by_log_scale @ membership * log_slope
+            batch.gradient[:, at_scales] = by_log_scale @ membership * diffuse.sharpness * log_slope
 
         if at_path is None:
             batch.signal[:] = scale * diffuse.singular
@@ -159,15 +159,15 @@ class CompiledGradient:
 
 
 def _softplus(z: np.ndarray, sharpness: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return softplus(`sharpness` z) / `sharpness`, and the derivative of its log in z."""
+    """Return softplus(`sharpness` z) / `sharpness`, and the derivative of its log in `sharpness` z."""
     raised = sharpness * z.astype(float)
     height = np.maximum(np.logaddexp(0, raised), 1e-300)
-    return height / sharpness, sharpness * special.expit(raised) / height
+    return height / sharpness, special.expit(raised) / height
 
 
 @compiled
 def _gathered(by_row: np.ndarray, places: np.ndarray, slots: int) -> np.ndarray:
-    """The sum over each slot's rows, (chains, outputs, slots)."""
+    """Return the sum over each slot's rows, (chains, outputs, slots)."""
     sums = np.zeros((*by_row.shape[:2], slots))
     for c, o, j in np.ndindex(by_row.shape[0], by_row.shape[1], len(places)):
         for i in range(places.shape[1]):

@@ -44,8 +44,10 @@ class Batch(NamedTuple):
     y: ndarray  # (1 or chains, rows)
     projected: ndarray  # (chains, units, rows): replaced with its slope
     offset: ndarray  # (chains, outputs, rows): replaced with its slope
-    covariate_sds: ndarray  # (chains, columns): of the effects' priors; replaced with the slope in their logs
-    signal: ndarray  # (chains, axes): of an integrated diffuse effect; replaced with the slope in its log
+    covariate_sds: ndarray  # (chains, columns): the effects' prior sds, replaced with the slope in their logs
+    signal: (
+        ndarray  # (chains, axes): an integrated diffuse effect's sds, replaced with the slope in their logs
+    )
     values: ndarray  # (chains,): filled with the log-likelihood
     gradient: ndarray  # (chains, size): the head's and the family's sites are filled
     by_image_scale: ndarray  # (chains,): filled
@@ -53,7 +55,7 @@ class Batch(NamedTuple):
 
 @compiled
 def _softplus(z: float, beta: float) -> tuple[float, float]:
-    """A scale, and its slope in its latent variable."""
+    """Return a scale, and its slope in its latent variable."""
     x = beta * z
     return (max(x, 0) + math.log1p(math.exp(-abs(x)))) / beta, 1 / (1 + math.exp(-x))
 
@@ -65,7 +67,7 @@ def _input_scale(head: Head, z: ndarray) -> tuple[float, float]:
 
 @compiled
 def output_scale(head: Head, z: ndarray) -> tuple[float, float]:
-    """σ_ζ, and its slope in its latent variable."""
+    """Return σ_ζ, and its slope in its latent variable."""
     scale, slope = _softplus(z[head.output_scale_z], head.softplus_beta)
     return scale * head.typical_scale, slope * head.typical_scale
 

@@ -78,7 +78,7 @@ def inverse_root(matrix: ndarray) -> ndarray:
 
 @compiled
 def _integrate(terms: ndarray, log_noise: float, left: ndarray, signal: ndarray, slope: ndarray) -> tuple:
-    """Return the log marginal likelihood and its slope in `log_noise`. Replace `signal` with the slope in its log.
+    """Return the log marginal likelihood and its slope in `log_noise`. Replace `signal` with its log's slope.
 
     `terms` are the features and then y, which becomes the slope in an offset. The `slope` in the features is filled.
     `left` are any principal axes (rows, axes), and `signal` the diffuse effect's standard deviation along each.

@@ -1,7 +1,8 @@
 """`NonCentred.log_likelihood`, compiled for one ReLU layer or none. Tests hold the two equal.
 
 With g the likelihood's slope in the predictor, G = Fg - β, v = L⁻¹G, u = A⁻¹G and m the mean of β, the slope in A is
-M / 2, where M = -L⁻ᵀ(I + P)L⁻¹ - umᵀ - muᵀ, and P is symmetric with the lower triangle of εvᵀ.
+M / 2, where M = -L⁻ᵀ(I + P)L⁻¹ - umᵀ - muᵀ, and P is symmetric with the lower triangle of εvᵀ. A factor
+on W then has the slope -(tr(I + P) + tr M) / 2 in its log.
 """
 
 import math
@@ -19,17 +20,19 @@ from pyrogrove.models.svnn.compiled_marginal import empty_terms, fill_terms, inv
 def _predict(head: Head, z: ndarray, working: ndarray, terms: ndarray) -> tuple[ndarray, ...]:
     """Add Fᵀβ to the offset in the last of the `terms`. Return the intermediate results that `_pull_back` needs."""
     features, offset, width = terms[:-1], terms[-1], len(terms) - 1
-    weight = working[1].copy()
+    weight, weighted = working[1].copy(), np.empty_like(features)
     if not math.isnan(head.log_noise_centre):
         weight *= math.exp(-2 * (head.log_noise_centre + z[head.first_family_site]))
-    pull, weighted = weight * (working[0] - offset), features * weight
-    gram, b = weighted @ features.T, features @ pull
-    inverse = inverse_root(gram + np.eye(width))
-    mean = inverse @ b @ inverse
+    for j in range(width):  # numba's broadcasting is slower
+        for i in range(len(weight)):
+            weighted[j, i] = features[j, i] * weight[i]
+    pull = weight * (working[0] - offset)
+    inverse = inverse_root(weighted @ features.T + np.eye(width))
+    mean = inverse @ (features @ pull) @ inverse
     whitened = z[head.output_z : head.output_z + width].astype(np.float64)
     beta = mean + whitened @ inverse
     offset += beta @ features
-    return weighted, pull, gram, inverse, b, mean, whitened, beta
+    return weighted, pull, inverse, mean, whitened, beta
 
 
 @compiled
@@ -42,7 +45,7 @@ def _pull_back(
     slope: ndarray,
 ) -> float:
     """Carry g, which is the last of the `terms`, back through `_predict`. Return the log density that β adds."""
-    weighted, pull, gram, inverse, b, mean, whitened, beta = saved
+    weighted, pull, inverse, mean, whitened, beta = saved
     features, g, width = terms[:-1], terms[-1], len(terms) - 1
     v = inverse @ (features @ g - beta)
     u = v @ inverse
@@ -59,7 +62,7 @@ def _pull_back(
             slope[j, i] += beta[j] * g[i] + u[j] * pull[i]
     g -= u @ weighted
     if not math.isnan(head.log_noise_centre):
-        gradient[head.first_family_site] = by_sites[0] - (by_a * gram).sum() - 2 * (u @ b)
+        gradient[head.first_family_site] = by_sites[0] + np.trace(middle) + np.trace(by_a)
     return value
 
 

@@ -22,7 +22,7 @@ def can_exchange(model: SVNN) -> bool:
 
 
 def exchange(model: SVNN, latent: Latent, generator: torch.Generator) -> Tensor:
-    """Move each chain's sites in place. Gives the log of the reverse move's chance over this one's, (chains,)."""
+    """Move each chain's sites in place. Return the log of the Hastings ratio, (chains,)."""
     bias, coefficients, parts = latent["bias_z"], latent["coefficients"], model.prior.part_of_function
 
     def uniform(columns: int) -> Tensor:
@@ -41,7 +41,7 @@ def exchange(model: SVNN, latent: Latent, generator: torch.Generator) -> Tensor:
 
 
 def _log_chance(bias: Tensor, pair: Tensor) -> Tensor:
-    """Of picking these two units, in this order."""
+    """Return the log probability of picking these two units, in this order."""
     odds, (first, second) = _PREFERENCE * bias, pair.split(1, dim=1)
     rest = odds.scatter(1, first, -math.inf)
     return (odds.log_softmax(1).gather(1, first) + rest.log_softmax(1).gather(1, second)).squeeze(1)

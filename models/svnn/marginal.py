@@ -28,7 +28,7 @@ _INTEGRATED = ("output_weight_z", "intercept_z", "covariate_z")  # in the order 
 
 
 def has_marginal(model: Any) -> bool:
-    """Whether the output layer can be integrated out. A subclass of the model may not be linear in that layer.
+    """Return whether the output layer can be integrated out. A subclass of the model may not be linear in that layer.
 
     A classifier keeps its output layer. Integrating it out given a latent normal for each row mixes far worse: on the
     paper's simulation with the probit link, the scales had an effective sample size of 11 to 13 in 4,000 steps,
@@ -58,7 +58,7 @@ class OutputLayer:
         return gradient_in_sites(lambda x: self.log_likelihood(x, *inputs, **observed), position, self.sites)
 
     def features(self, latent: Latent, inputs: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
-        """F (chains, terms, rows) and the rest of the predictor (chains, rows), in double precision."""
+        """Return F (chains, terms, rows) and the rest of the predictor (chains, rows), in double precision."""
         model = self.model
         hidden = model.hidden(latent, model.prior.project(latent, inputs[0])).double()
         scale = model.output_scale(latent).double()
@@ -79,7 +79,7 @@ class OutputLayer:
         return torch.cat(rows, 1), offset
 
     def joined(self, latent: dict[str, Tensor], beta: Tensor) -> Tensor:
-        """All the model's sites end to end."""
+        """Return all the model's sites end to end."""
         latent = latent | split_sites(beta.to(latent["coefficients"].dtype).contiguous(), self.integrated)
         return torch.cat([latent[name].reshape(len(beta), -1) for name in self.model.sites], dim=1)
 
@@ -94,7 +94,7 @@ class Marginal(OutputLayer):
             del self.sites["diffuse_z"]
 
     def _conditional(self, latent: Latent, inputs: tuple[Any, ...], y: Tensor) -> tuple[Tensor, ...]:
-        """L, b, the whitened y, log σ, the log determinant of the whitening, and F/σ beside y/σ.
+        """Return L, b, the whitened y, log σ, the log determinant of the whitening, and F/σ beside y/σ.
 
         All are in double precision, since the fit is a small difference of large sums.
         """
@@ -119,7 +119,7 @@ class Marginal(OutputLayer):
         return ratio * self._axes.tensor(self._axes.singular, log_noise)
 
     def log_likelihood(self, latent: Latent, *inputs: Any, y: Tensor) -> Tensor:
-        """The marginal log-likelihood of all the rows together, (chains,)."""
+        """Return the marginal log-likelihood of all the rows together, (chains,)."""
         lower, b, y, log_noise, stretch, _ = self._conditional(latent, inputs, y)
         squares = y.square().sum(1) - b.square().sum((1, 2))
         determinant = lower.diagonal(dim1=1, dim2=2).log().sum(1)
@@ -127,7 +127,7 @@ class Marginal(OutputLayer):
         return value.to(latent["noise_z"].dtype)
 
     def completed(self, position: Tensor, generator: torch.Generator, *inputs: Any, y: Tensor) -> Tensor:
-        """All the model's sites end to end, with those that were integrated out drawn from their conditional."""
+        """Return all the model's sites end to end, drawing those that were integrated out from their conditional."""
         latent = split_sites(position, self.sites)
         lower, b, _, log_noise, _, scaled = self._conditional(latent, inputs, y)
         b += torch.randn(b.shape, generator=generator, dtype=b.dtype, device=b.device)

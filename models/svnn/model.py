@@ -170,7 +170,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         return {"coefficients": lambda: self._first_coefficients(inputs[0], y)}
 
     def initialise(self, latent: Latent, inputs: tuple[Any, ...], y: Tensor) -> None:
-        """Internal: a weight of zero has no gradient, so a lone field can search long for what many units find."""
+        """Internal: move the starting sites, in place, to where the sparse weights have a gradient to follow."""
         for name, axes in self.prior.sites.items():
             if "image" in axes:  # as every other scale, these start near their medians
                 latent[name].mul_(0.3)
@@ -212,7 +212,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         return np.full(self.prior.scale_rows, self.image_scale, dtype=float)[:, None]
 
     def hidden(self, latent: Latent, projected: Tensor) -> Tensor:
-        """Internal: what the output layer reads, (chains, width, rows); in the linear model, the scaled products.
+        """Internal: return the output layer's inputs, (chains, width, rows), or the linear model's scaled products.
 
         Constants are folded into fused operations, because on small data a step's cost is its number of operations.
         """
@@ -230,13 +230,13 @@ class SVNN(WhitenedModel, HoldsArrays):
         return hidden
 
     def output_scale(self, latent: Latent) -> Tensor:
-        """Internal: σ_ζ, (chains, 1, 1)."""
+        """Internal: return σ_ζ, (chains, 1, 1)."""
         return (
             softplus(latent["output_scale_z"].view(-1, 1, 1), beta=self.softplus_beta) * self._typical_scale
         )
 
     def covariate_sds(self, latent: Latent) -> Tensor:
-        """Internal: the standard deviation of each covariate's prior, (..., covariates)."""
+        """Internal: return the standard deviation of each covariate's prior, (..., covariates)."""
         ones = torch.ones_like(latent["output_scale_z"]).unsqueeze(-1).repeat_interleave(self.covariates, -1)
         if self.volume is None:
             return ones
@@ -244,7 +244,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         return torch.cat([ones[..., self.volume.terms :], scale * ones[..., : self.volume.terms]], -1)
 
     def covariate_effects(self, latent: Latent) -> Tensor:
-        """Internal: α, (..., outputs, covariates)."""
+        """Internal: return α, (..., outputs, covariates)."""
         z = latent["covariate_z"]
         return z * self.covariate_sds(latent).unsqueeze(-2) if self.volume else z
 
@@ -308,7 +308,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         return self.compiled_gradient(self.sites)
 
     def compiled_gradient(self, sites: Sites) -> CompiledGradient | None:
-        """Internal: the compiled gradient, if this model has one. `sites` may lack the output layer's."""
+        """Internal: return the compiled gradient, if this model has one. `sites` may lack the output layer's."""
         usual = type(self) is SVNN and self.activation in ("relu", None) and not self.dense_layers
         fusable = self.prior.fusable and (self.diffuse is None or self.diffuse.fusable)
         if not usual or not fusable or self.likelihood.compiled_kernel() is None:

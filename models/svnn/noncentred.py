@@ -24,7 +24,7 @@ from pyrogrove.models.svnn.model import SVNN
 
 
 def working_response_for(model: Any, y: Tensor) -> Tensor | None:
-    """ỹ and its weights, (2, *y's shape), if the model has a non-centred form. A subclass may not be linear in β."""
+    """Return ỹ and W, (2, *y's shape), if the model has a non-centred form. A subclass may not be linear in β."""
     if type(model) is not SVNN or model.likelihood.compiled_kernel() is None:
         return None
     lines = [
@@ -45,7 +45,7 @@ class NonCentred(OutputLayer):
     def _output(
         self, latent: Latent, inputs: tuple[Any, ...], working_response: Tensor
     ) -> tuple[Tensor, ...]:
-        """β, the predictor, and log det L, in double precision."""
+        """Return β, the predictor, and log det L, in double precision."""
         features, offset = self.features(latent, inputs)
         working, weight = working_response
         if self.model.likelihood.has_noise:
@@ -60,7 +60,7 @@ class NonCentred(OutputLayer):
         return beta.squeeze(-1), features.mT @ beta + offset.unsqueeze(-1), determinant
 
     def log_likelihood(self, latent: Latent, *inputs: Any, y: Tensor, working_response: Tensor) -> Tensor:
-        """The log-likelihood with β's prior and the Jacobian, less the normal density that a target gives ε."""
+        """Return the log-likelihood with β's prior and the Jacobian, less the normal density that a target gives ε."""
         beta, predictor, determinant = self._output(latent, inputs, working_response)
         likelihood, whitened = self.model.likelihood, latent["output_z"]
         sites = {name: latent[name].double() for name in likelihood.sites}
@@ -69,6 +69,6 @@ class NonCentred(OutputLayer):
         return value.to(whitened.dtype)
 
     def completed(self, position: Tensor, *inputs: Any, working_response: Tensor) -> Tensor:
-        """All the model's sites end to end."""
+        """Return all the model's sites end to end."""
         latent = split_sites(position, self.sites)
         return self.joined(latent, self._output(latent, inputs, working_response)[0])

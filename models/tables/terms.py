@@ -23,7 +23,7 @@ class TermDraws:
 
     @classmethod
     def join(cls, parts: Sequence["TermDraws"]) -> "TermDraws":
-        """The draws of all `parts`, in order."""
+        """Return the draws of all `parts`, in order."""
         each = ((part.sites, part.values, part.group_sds) for part in parts)
         sites, values, group_sds = map(np.concatenate, zip(*each, strict=True))
         return cls(sites, parts[0].intercepts, values, group_sds)
@@ -49,11 +49,11 @@ class TermDraws:
         return replace(self, values=values)
 
     def mean_added(self, x: np.ndarray) -> np.ndarray | float:
-        """The first output's mean of `added`, (rows,)."""
+        """Return the first output's mean of `added`, (rows,)."""
         return 0.0 if self.intercepts is None else self.values[:, 0].mean(0)[self.intercepts.places(x)].sum(0)
 
     def added(self, x: np.ndarray) -> np.ndarray | float:
-        """What the intercepts add to encoded rows, (draws, rows, outputs)."""
+        """Return what the intercepts add to encoded rows, (draws, rows, outputs)."""
         if self.intercepts is None:
             return 0.0
         return self.values[..., self.intercepts.places(x)].sum(2).swapaxes(1, 2)

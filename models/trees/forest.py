@@ -50,7 +50,7 @@ class Forest:
 
     @classmethod
     def join(cls, parts: Sequence["Forest"]) -> "Forest":
-        """The draws of all `parts`, in order."""
+        """Return the draws of all `parts`, in order."""
         nodes = np.cumsum([0] + [len(part.feature) for part in parts])
         leaves = np.cumsum([0] + [len(part.value) for part in parts])
         child = [p.child + np.where(p.feature < 0, leaves[i], nodes[i]) for i, p in enumerate(parts)]
@@ -64,7 +64,7 @@ class Forest:
 
     @classmethod
     def from_sklearn(cls, estimators: Sequence[Any], weight: float = 1.0) -> "Forest":
-        """One draw, `weight` times the sum of scikit-learn's regression trees. Round their inputs to float32."""
+        """Make one draw, `weight` times the sum of scikit-learn's regression trees. They expect float32 inputs."""
         parts = []
         for estimator in estimators:
             tree = estimator.tree_
@@ -79,7 +79,7 @@ class Forest:
         return cls(joined.roots.reshape(1, -1), joined.feature, joined.threshold, joined.child, joined.value)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        """Each draw's sum of leaf values, (draws, rows, outputs)."""
+        """Return each draw's sum of leaf values, (draws, rows, outputs)."""
         columns = np.ascontiguousarray(x.T, dtype=float)
         if self.feature.max() >= len(columns):
             raise ValueError(f"The trees split on column {self.feature.max()}, but x has {len(columns)}.")
@@ -88,7 +88,7 @@ class Forest:
         return total
 
     def split_counts(self, features: int) -> np.ndarray:
-        """How often each draw splits on each column, (draws, features)."""
+        """Return how often each draw splits on each column, (draws, features)."""
         splits = np.flatnonzero(self.feature >= 0)
         draw = np.searchsorted(self.roots[:, 0], splits, side="right") - 1
         counts = np.bincount(draw * features + self.feature[splits], minlength=len(self.roots) * features)

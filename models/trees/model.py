@@ -24,7 +24,7 @@ MAX_CUTS = 255  # so that a row's place among a feature's thresholds fits in a b
 
 
 def split_points(x: np.ndarray, min_samples_leaf: int = 1) -> list[np.ndarray]:
-    """Each column's candidate thresholds: midway between its observed values, thinned to `MAX_CUTS`.
+    """Return each column's candidate thresholds: midway between its observed values, thinned to `MAX_CUTS`.
 
     Thinning keeps quantiles of the rows and an even grid over the range, so sparse tails can be split too. Where a
     leaf needs several rows, the values are pooled first, so that no two thresholds enclose a single row.
@@ -134,7 +134,7 @@ class BayesianTrees:
         return len(self.intercepts.levels) if self.intercepts else 0
 
     def _leaf_prior(self, variance: Tensor) -> dist.TorchDistribution:
-        """A normal distribution, or the log-gamma one that is conjugate to counts."""
+        """Return a normal distribution, or the log-gamma one that is conjugate to counts."""
         if self.likelihood is None or self.likelihood.augmentation is not Augmentation.COUNTS:
             return dist.Normal(0 * variance, variance.sqrt())
         steps = [
@@ -144,7 +144,7 @@ class BayesianTrees:
         return dist.TransformedDistribution(dist.Gamma(1 / variance + 0.5, 1 / variance), steps)
 
     def concentration(self, cuts: np.ndarray) -> np.ndarray:
-        """Internal: the sparse prior's Dirichlet parameter for columns with `cuts` thresholds each."""
+        """Internal: return the sparse prior's Dirichlet parameter for columns with `cuts` thresholds each."""
         source = np.arange(len(cuts)) if self.source is None else np.array(self.source)
         weight = (cuts > 0) / np.bincount(source, cuts > 0).clip(1)[source]
         return weight / max(weight.sum(), 1)
@@ -180,7 +180,7 @@ class BayesianTrees:
         shared = pyro.sample("variance", variances) if self.noise == "shared" and not self.likelihood else one
 
         def grow(tree: int, node: int, rows: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-            """The subtree's mean and variance at `rows`, zero elsewhere. Cuts low ≤ c < high are left."""
+            """Return the subtree's mean and variance at `rows`, zero elsewhere. Cuts low ≤ c < high are left."""
             site, depth = f"{tree}/{node}", node.bit_length() - 1
             weights = (high > low).to(x.dtype) if preference is None else preference
             chance = alpha * (1 + depth) ** -self.depth_penalty
