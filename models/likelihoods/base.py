@@ -34,6 +34,7 @@ _NOT_INHERITED = (
     "is_normal",
 )
 _INTERCEPT_SD = 10.0
+_GENERIC_SITE = 0.5  # zero can be a special case, such as a gamma's shape of exactly 1
 
 
 class Likelihood(ABC):
@@ -246,6 +247,13 @@ class Likelihood(ABC):
             raise ValueError(
                 f"The family {type(self).__name__} needs {what}, but row {wrong[0]} holds {values[wrong[0]]:g}."
             )
+        # torch's support can include an end, such as a gamma's zero, at which the density is zero or infinite.
+        density = self.log_prob(*self.at_zero(rows, sites=_GENERIC_SITE), torch.tensor(values))[0]
+        if support is not dist.constraints.real and len(wrong := np.flatnonzero(~density.isfinite().numpy())):
+            raise ValueError(
+                f"The family {type(self).__name__} has no finite log density at {values[wrong[0]]:g}, which row "
+                f"{wrong[0]} holds. Use a family that allows this value, such as family='auto'."
+            )
         return values
 
     def scaling(self, y: np.ndarray) -> tuple[float, float]:
@@ -312,17 +320,16 @@ class Likelihood(ABC):
         predictor[0, :, 0] = self.typical_scale * torch.tensor(signal)
         return self.simulate(predictor, latent, rng)[0]
 
-    def at_zero(self, rows: int) -> tuple[Tensor, dict[str, Tensor]]:
-        """Internal: return one draw in which the predictor and all sites are zero."""
+    def at_zero(self, rows: int, sites: float = 0.0) -> tuple[Tensor, dict[str, Tensor]]:
+        """Internal: return one draw in which the predictor is zero, and every site has the value `sites`."""
         predictor = torch.zeros(1, rows, self.outputs, dtype=torch.float64, device="cpu")
-        return predictor, split_sites(predictor.new_zeros(1, self.site_count), self.site_axes)
+        return predictor, split_sites(predictor.new_full((1, self.site_count), sites), self.site_axes)
 
     @torch_defaults()
     def probe(self) -> np.ndarray:
         """Internal: simulate outcomes at fixed values, so that a stopped run can notice that the code has changed."""
-        predictor, latent = self.at_zero(64)
+        predictor, latent = self.at_zero(64, sites=_GENERIC_SITE)
         predictor += torch.linspace(-1, 1, predictor.numel()).view_as(predictor)
-        latent = {name: site + 0.5 for name, site in latent.items()}
         return self.simulate(predictor, latent, np.random.default_rng(0))
 
     @property

@@ -210,6 +210,19 @@ def test_a_family_that_breaks_the_contract_is_told_how(members, message):
         STGPRegressor(family=type("Broken", (Likelihood,), members)(), **TINY).fit(X, Y)
 
 
+def test_an_end_of_the_support_without_a_finite_density_is_refused():
+    class Gamma(Likelihood):
+        sites = ("shape_z",)
+
+        def distribution(self, predictor, latent):
+            shape = latent["shape_z"].exp()[..., None]
+            return dist.Gamma(shape, shape / predictor[..., 0].exp())
+
+    assert Outcome.of_numbers([2, 1e-30, 1], 3, Gamma()).observed.tolist() == [2, 1e-30, 1]
+    with pytest.raises(ValueError, match="Gamma has no finite log density at 0, which row 1 holds"):
+        Outcome.of_numbers([2, 0, 1], 3, Gamma())
+
+
 def test_no_global_generator_is_touched(model):
     before = torch.get_rng_state()
     model.predict_interval(X[:2], AGE[:2]), model.to_arviz(posterior_predictive=True)
