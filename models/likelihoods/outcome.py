@@ -228,7 +228,8 @@ class Outcome:
         if self.warp is not None:
             fitted = self._as_warped(summary)["fitted"]
             return self.warp.log_density(self.observed, fitted, _noise_by_row(summary))
-        density = self.ask(lambda *draws: self.likelihood.log_prob(*draws, torch.tensor(self.coded)), summary)
+        y = torch.tensor(self.coded, device="cpu")
+        density = self.ask(lambda x, latent: self.likelihood.log_prob(x, latent, y), summary)
         return density.numpy() - math.log(self.scale)
 
     @torch_defaults()
@@ -249,7 +250,7 @@ class Outcome:
 
     def simulate(self, summary: Summary, rng: np.random.Generator) -> np.ndarray:
         """Draw one new outcome for each draw and row."""
-        return self._in_units(self.ask(lambda *draws: self.likelihood.simulate(*draws, rng), summary))
+        return self._in_units(self.ask(lambda x, latent: self.likelihood.simulate(x, latent, rng), summary))
 
     def interval(self, summary: Summary, level: float) -> np.ndarray:
         """Return central intervals (rows, 2) of the mixture over draws. For whole numbers they are conservative."""
@@ -257,7 +258,8 @@ class Outcome:
 
     def quantiles(self, summary: Summary, levels: tuple[float, ...]) -> np.ndarray:
         """Return the quantiles of each row's mixture over the draws, (rows, levels)."""
-        return self._in_units(self.ask(lambda *draws: self.likelihood.quantiles(*draws, levels), summary))
+        coded = self.ask(lambda x, latent: self.likelihood.quantiles(x, latent, levels), summary)
+        return self._in_units(coded)
 
     def _in_units(self, coded: np.ndarray) -> np.ndarray:
         coded = self.likelihood.decode(coded)
