@@ -57,12 +57,12 @@ class TableModel:
     @torch_defaults()
     def summarise(self, predictions: Sequence[Prediction], x: np.ndarray) -> dict[str, np.ndarray]:
         """Give the same as `draws`, when each stage's prediction at these rows is known already."""
-        parts = [own.predictor + terms.added(x) for own, terms in zip(predictions, self.terms, strict=True)]
-        predictor = np.concatenate(parts, axis=-1, dtype=float)
+        pairs = zip(predictions, self.terms, strict=True)
+        predictor = np.concatenate([own.predictor + terms.added(x) for own, terms in pairs], axis=-1)
         if self.against_rest:
             return {"fitted": class_probabilities(predictor)}
         latent = as_latent(self.outcome.likelihood, self.terms[0].sites)
-        summary = self.outcome.summarise(torch.from_numpy(predictor), latent)
+        summary = self.outcome.summarise(torch.from_numpy(predictor.astype(float, copy=False)), latent)
         if predictions[0].noise_factor is not None:
             summary["noise"] = summary["noise"][:, None] * predictions[0].noise_factor
         return summary
@@ -84,4 +84,4 @@ def class_probabilities(probits: np.ndarray) -> np.ndarray:
     """Turn the probit of the second of two classes, or of each class against the rest, into probabilities."""
     if probits.shape[-1] == 1:
         probits = np.concatenate([-probits, probits], axis=-1)
-    return special.softmax(special.log_ndtr(probits.astype(float)), axis=-1)
+    return special.softmax(special.log_ndtr(probits.astype(float, copy=False)), axis=-1)
