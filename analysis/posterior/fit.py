@@ -18,14 +18,14 @@ class Digest:
     """The summaries that replace the training rows in a model without its private part.
 
     `log_likelihood` has the shape (chain, draw), and is summed over the rows. `mixing` holds the R-hat and effective
-    sample size of each monitored quantity, and `doubts` the family's caveats about the outcome. The `withheld` columns
+    sample size of each monitored quantity, and `caveats` the family's caveats about the outcome. The `withheld` columns
     are those that have lost levels which might identify people.
     """
 
     rows: int
     log_likelihood: np.ndarray
     mixing: dict[str, tuple[float, float]]
-    doubts: tuple[Finding, ...]
+    caveats: tuple[Finding, ...]
     withheld: tuple[str, ...]
     typical_draw: int
 
@@ -94,7 +94,7 @@ class Fit:
     @property
     def caveats(self) -> tuple[Finding, ...]:
         """The ways in which the family may not suit the outcome."""
-        return outcome_caveats(self.outcome) if self.digest is None else self.digest.doubts
+        return outcome_caveats(self.outcome) if self.digest is None else self.digest.caveats
 
     @property
     def judged(self) -> list[str]:

@@ -86,8 +86,7 @@ def _gaussian_check(fit: Fit, level: float) -> list[Verdict]:
     else:
         return []
     text = f"{why} {_ADVICE[family]}"
-    facts = {"family": family}
-    return [Verdict("family", "Does a Gaussian suit this outcome?", "No.", "warning", (text,), facts=facts)]
+    return [Verdict("family", "Does a Gaussian suit this outcome?", "No.", "warning", (text,))]
 
 
 def group_verdict(fit: Fit, level: float) -> list[Verdict]:

@@ -1,8 +1,8 @@
 """The report's opening: what the fit shows and what it does not, in plain words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import pandas as pd
 
@@ -40,7 +40,6 @@ class Verdict:
     tone: Tone
     details: Sequence[str]
     picture: Picture | None = None
-    facts: dict[str, Any] = field(default_factory=dict)
 
 
 #: Some verdicts, and the sections that support them.

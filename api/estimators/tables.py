@@ -71,7 +71,7 @@ class TableEstimator(BayesianEstimator):
         self
             The fitted estimator.
         """
-        vars(self).pop("_posterior", None)  # so that a refit that fails leaves no fit of other settings
+        self.__dict__.pop("_posterior", None)  # so that a refit that fails leaves no fit of other settings
         sampler, selection_sweeps = self._sampler(), self._setting("selection_sweeps")
         if self._takes("selection_sweeps"):
             check_counts(0, selection_sweeps=selection_sweeps)

@@ -1,7 +1,5 @@
 """The input checks on a study's rows, from what an estimator is given."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,10 +7,8 @@ import pandas as pd
 
 from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.datasets.features.groupings import unmodelled_ids
-from pyrogrove.datasets.images.surface_files import by_side
-from pyrogrove.datasets.layers import named_images
 from pyrogrove.datasets.maskers.reading import TrainingImages
-from pyrogrove.datasets.maskers.sources import ImageStack
+from pyrogrove.datasets.maskers.stacks import names_by_image
 from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import (
     InputCheck,
@@ -30,28 +26,6 @@ from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.utils.findings import Finding, warn
 
 _MOST_COLUMNS = 2000  # evenly spread, that the choice of rows takes into account
-
-
-def image_names(pictures: Any, labels: pd.Index) -> list[str]:
-    """Name files by their paths below the folder that they share, and any other images by their labels."""
-    names = (
-        [pictures.name(row) for row in range(len(pictures))] if isinstance(pictures, ImageStack) else pictures
-    )
-    listed = isinstance(names, list | tuple | np.ndarray | pd.Series) and len(names) == len(labels)
-    names = [next(iter(by_side(name).values())) for name in names] if listed else [None]
-    if not all(isinstance(name, str | os.PathLike) for name in names):
-        return [f"image {label}" for label in labels]
-    paths = [Path(name).absolute().parts for name in names]
-    shared = len(os.path.commonprefix([path[:-1] for path in paths]))
-    return [str(Path(*path[shared:])) for path in paths]
-
-
-def names_by_image(pictures: Any, labels: pd.Index) -> list[list[str]]:
-    """Give the `image_names` of each of a subject's images."""
-    return [
-        [f"{name} ({column})" if column else name for name in image_names(own, labels)]
-        for column, own in named_images(pictures).items()
-    ]
 
 
 def warn_or_refuse(check: InputCheck, allow_odd_rows: bool) -> None:

@@ -19,7 +19,7 @@ from pyrogrove.datasets.layers import withheld_layer
 from pyrogrove.datasets.maskers.masking import blanked, lone_voxels
 from pyrogrove.datasets.maskers.reading import read_new_images, read_training_images
 from pyrogrove.datasets.maskers.space import Space
-from pyrogrove.datasets.maskers.stacks import Stack, lesion_volumes, stack_images
+from pyrogrove.datasets.maskers.stacks import Stack, lesion_volumes, names_by_image, stack_images
 from pyrogrove.datasets.rows import messages
 from pyrogrove.datasets.rows.check import named_rows, refuse, refuse_huge_voxel, row_labels
 from pyrogrove.datasets.rows.images import MIN_NONZERO_VOXELS, ImageRange, Measures
@@ -27,7 +27,6 @@ from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.inputs.checks import (
     check_study,
     fitted_rows,
-    names_by_image,
     warn_or_refuse,
     with_repeats_left_out,
 )

@@ -50,7 +50,7 @@ def shared_part(fitted: dict[str, Any]) -> dict[str, Any]:
             case Encoding():
                 return deidentify_levels(value, fit.rows)
             case Ranges(exact=True):
-                return replace(Ranges.of(value.values), limits=value.limits, deviation=value.deviation)
+                return replace(Ranges.of(value.values), limits=value.limits, sd=value.sd)
             case Intercepts():
                 return replace(value, levels=tuple(map(len, after)))
             case TermDraws(intercepts=Intercepts()):

@@ -167,9 +167,6 @@ class ImageStack(Source):
         some.names = np.array(self.names, object)[rows].tolist()
         return some
 
-    def name(self, row: int) -> str:
-        return self.names[row]
-
     def blocks(self) -> Iterator[np.ndarray]:
         for span in in_blocks(len(self), self.grid.size):
             block = np.tile(self.background, (len(self.rows[span]), 1))

@@ -1,11 +1,15 @@
 """Images that are read once and then used many times, as by the folds of a cross-validation."""
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from pyrogrove.datasets.images.surface_files import by_side
 from pyrogrove.datasets.layers import Layers, from_named_images, named_images
 from pyrogrove.datasets.maskers.base import Masker, Settings
 from pyrogrove.datasets.maskers.choice import choose_masker
@@ -114,3 +118,23 @@ def map_file_names(first: Any, mesh: Any, images: Sequence[str]) -> Callable[[st
         masker, _ = choose_masker([first], Settings(mesh=mesh, profiles=False))
     names = images if len(images) > 1 else [""]
     return lambda stem, labels: [x for name in names for x in masker.file_names(map_name(stem, name), labels)]
+
+
+def _row_names(pictures: Any, labels: pd.Index) -> list[str]:
+    """Name files by their paths below the folder that they share, and any other images by their labels."""
+    names = pictures.names if isinstance(pictures, ImageStack) else pictures
+    listed = isinstance(names, list | tuple | np.ndarray | pd.Series) and len(names) == len(labels)
+    names = [next(iter(by_side(name).values())) for name in names] if listed else [None]
+    if not all(isinstance(name, str | os.PathLike) for name in names):
+        return [f"image {label}" for label in labels]
+    paths = [Path(name).absolute().parts for name in names]
+    shared = len(os.path.commonprefix([path[:-1] for path in paths]))
+    return [str(Path(*path[shared:])) for path in paths]
+
+
+def names_by_image(pictures: Any, labels: pd.Index) -> list[list[str]]:
+    """Name the rows of each of a subject's images, for messages."""
+    return [
+        [f"{name} ({column})" if column else name for name in _row_names(own, labels)]
+        for column, own in named_images(pictures).items()
+    ]

@@ -23,7 +23,7 @@ class Ranges:
         The means of the three least and of the three greatest values, of shape (2, columns).
     limits
         The values beyond which a new value is far outside the range, of shape (2, columns).
-    deviation
+    sd
         The standard deviation. It is infinite for a constant column, which no model uses.
     values
         The means of equally likely strata, of shape (strata, columns), over which a prediction for a missing value is
@@ -32,7 +32,7 @@ class Ranges:
 
     ends: np.ndarray
     limits: np.ndarray
-    deviation: np.ndarray
+    sd: np.ndarray
     values: np.ndarray
     exact: bool = False
 
@@ -47,20 +47,20 @@ class Ranges:
         tails = np.array([_tail(ordered), _tail(-ordered[::-1])])
         strata = np.array_split(ordered, np.clip(len(ordered) // MIN_POOLED_ROWS, 1, _STRATA))
         values = np.array([stratum.mean(0) for stratum in strata])
-        deviation = width * (ordered / np.where(width > 0, width, 1)).std(0)  # no square overflows
-        reach = deviation * stats.t.isf(_BY_CHANCE / 2 / max(len(width), 1), max(len(matrix) - 1, 1))
+        sd = width * (ordered / np.where(width > 0, width, 1)).std(0)  # no square overflows
+        reach = sd * stats.t.isf(_BY_CHANCE / 2 / max(len(width), 1), max(len(matrix) - 1, 1))
         normal = reach - np.abs(ends - np.median(ordered, axis=0))
         limits = ends + [[-1], [1]] * np.clip(np.maximum(4 * tails, normal), width / 2, 2 * width)
         ends = np.array([ordered[:MIN_POOLED_ROWS].mean(0), ordered[-MIN_POOLED_ROWS:].mean(0)])
-        step = np.where(width > 0, deviation / 4, 1) * [[-1], [1]]
+        step = np.where(width > 0, sd / 4, 1) * [[-1], [1]]
         limits = np.where(width > 0, ends + step * np.ceil((limits - ends) / step), limits)
         mixed = np.random.default_rng(0).permuted(values, axis=0)
-        return cls(ends, limits, np.where(width > 0, deviation, np.inf), mixed)
+        return cls(ends, limits, np.where(width > 0, sd, np.inf), mixed)
 
     def excess(self, matrix: np.ndarray) -> np.ndarray:
         """For each cell past a limit, return its distance from the end in standard deviations; 0 for all others."""
         far = (matrix < self.limits[0]) | (matrix > self.limits[1])
-        return far * np.abs(matrix - matrix.clip(*self.ends)) / self.deviation
+        return far * np.abs(matrix - matrix.clip(*self.ends)) / self.sd
 
 
 def _tail(ascending: np.ndarray) -> np.ndarray:

@@ -158,7 +158,7 @@ def test_a_gaussian_fits_verdict_names_the_family_that_suits(y, advice):
     verdicts = family_verdict(
         clone(ESTIMATORS["BNN"]).set_params(family="gaussian").fit(inputs("BNN"), y).posterior_.fit, 0.9
     )
-    assert [verdict.facts["family"] for verdict in verdicts] == [advice] * bool(advice)
+    assert [f"(--family {advice})" in verdict.details[0] for verdict in verdicts] == [True] * bool(advice)
 
 
 @pytest.mark.parametrize("name", ["BNT", "trees", "BNN"])
