@@ -94,7 +94,7 @@ class Fit:
     @property
     def caveats(self) -> tuple[Finding, ...]:
         """The ways in which the family may not suit the outcome."""
-        return outcome_caveats(self.outcome) if self.digest is None else self.digest.caveats
+        return self.outcome.caveats if self.digest is None else self.digest.caveats
 
     @property
     def judged(self) -> list[str]:
@@ -129,11 +129,6 @@ class Fit:
     def simulate(self, draws: xr.Dataset, rng: np.random.Generator) -> xr.DataArray:
         """Simulate an outcome for each draw and training row. The `draws` are laid out as `posterior` is."""
         return _by_observation(lambda summary: self.outcome.simulate(summary, rng), draws)
-
-
-def outcome_caveats(outcome: Outcome) -> tuple[Finding, ...]:
-    """Return the family's caveats about an outcome, as findings."""
-    return tuple(Finding(d.text, d.kind, d.facts) for d in outcome.likelihood.caveats(outcome.observed))
 
 
 def label_draws(outcome: Outcome, chains: int, summary: Summary) -> xr.Dataset:

@@ -9,7 +9,6 @@ import pandas as pd
 from sklearn.utils import Tags
 
 from pyrogrove.analysis import messages
-from pyrogrove.analysis.posterior.fit import outcome_caveats
 from pyrogrove.analysis.selection.fdr import check_fdr
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection
@@ -108,7 +107,7 @@ class ImageEstimator(BayesianEstimator):
         resolve_length(resolve_backend(self.inference), self.chains, self.warmup, self.draws, self.thin)
         resolve_device(self.device)
         study = read_study(X, y, covariates, self._read_outcome, self)
-        for caveat in outcome_caveats(study.outcome):
+        for caveat in study.outcome.caveats:
             warn(caveat)
         return study
 

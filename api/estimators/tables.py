@@ -9,7 +9,6 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from pyrogrove.analysis.explanations.results import PartialDependence
-from pyrogrove.analysis.posterior.fit import outcome_caveats
 from pyrogrove.analysis.selection.features import FeatureSelection
 from pyrogrove.datasets.tables.limits import BYTES_PER_NUMBER
 from pyrogrove.estimators.base import BayesianEstimator, FittedAttribute
@@ -88,7 +87,7 @@ class TableEstimator(BayesianEstimator):
         rng, workers = np.random.default_rng(self._draw_seed()), Workers(self.n_jobs, self.progress)
         problem = table_problem(masker.encoding, x, outcome, rng, workers)
         posterior = fit_table(masker, problem, sampler, selection_sweeps, self._noise_may_vary())
-        self._keep(posterior, outcome_caveats(posterior.outcome))
+        self._keep(posterior, posterior.outcome.caveats)
         return self
 
     @available_if(lambda self: self._takes("selection_sweeps"))

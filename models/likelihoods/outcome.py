@@ -19,6 +19,7 @@ from pyrogrove.models.likelihoods.categorical import Categorical
 from pyrogrove.models.likelihoods.checks import class_outcome, ordered_categories, regression_outcome
 from pyrogrove.models.likelihoods.gaussian import moments_of_others
 from pyrogrove.models.likelihoods.warp import Warp
+from pyrogrove.utils.findings import Finding
 from pyrogrove.utils.torch_defaults import torch_defaults
 
 
@@ -131,6 +132,11 @@ class Outcome:
     def class_count(self) -> int:
         """The number of classes, which is 0 for a numeric outcome."""
         return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def caveats(self) -> tuple[Finding, ...]:
+        """What the family describes poorly about this outcome."""
+        return self.likelihood.caveats(self.observed)
 
     @property
     def coded(self) -> np.ndarray:
