@@ -37,7 +37,7 @@ def real_data():
     yield "Haxby, 25 mm", SVNNClassifier(), nibabel.concat_images(runs, axis=3), labels
     yield "emotion", SVNNRegressor(), *emotion_study()
     scans = pd.read_csv(data_path("dti/scans.tsv"), sep="\t").dropna(subset="pasat")
-    for tract, profiles in np.loaddata_path("dti/fa.npz").items():
+    for tract, profiles in np.load(data_path("dti/fa.npz")).items():
         yield tract, SVNNRegressor(impute=True), profiles[scans.index], scans["pasat"]
     for path in sorted(data_path("subcortex").glob("*.npz")):
         thickness = np.load(path)["thickness"]
