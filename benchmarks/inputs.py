@@ -7,7 +7,6 @@ import time
 import tracemalloc
 import warnings
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import nibabel
@@ -51,7 +50,9 @@ def real_data():
     study = stroke_study()
     maps = stack_images(study.X["image"].tolist(), voxel_mm=4)
     yield "stroke", SVNNRegressor(voxel_mm=4), maps, study.y
-    yield "stroke, as 0 and 255", SVNNRegressor(voxel_mm=4), replace(maps, values=255 * maps.values), study.y
+    marked = maps[:]
+    marked.values = 255 * maps.values
+    yield "stroke, as 0 and 255", SVNNRegressor(voxel_mm=4), marked, study.y
     table = study.X[["age", "sex"]].assign(volume=(64 * maps.values.sum(1)).round())
     yield "lesion volume as a feature", BNTRegressor(), table, study.y
     yield (
