@@ -83,7 +83,8 @@ class RegionEffects:
             return self._mean_effects(at_nodes)
         root = field_root(model, self.space.geometry.neighbours(self.space.mask), self.sizes)
         slope = outcome.mean_slope(self.fit.summary)[:, None]
-        each = enumerate(corrections(model, self.fit, self.draws, self.inputs, at_nodes, root))
+        nonlinear = self._nonlinear(self.inputs.images)
+        each = enumerate(corrections(model, self.fit, self.draws, self.inputs, at_nodes, root, nonlinear))
         found = np.dstack([self._mean_effects(x)[..., at] / slope + added for at, (x, added) in each])
         if not (self.space.sparse and outcome.effects_on_outcome):
             return found * slope[..., None]
@@ -94,6 +95,23 @@ class RegionEffects:
             start += len(empty)
             some[:] = outcome.response(before + torch.tensor(some), latent) - outcome.response(before, latent)
         return found
+
+    def _nonlinear(self, images: np.ndarray) -> np.ndarray:
+        """Return what each draw's predictor at the `images` has beyond its least-squares fit on their projections.
+
+        The mean slopes would not do for that fit, since on skewed images such as lesion maps they miss much of it.
+        """
+        table, parts = [], []
+        if self.covariates is not None:
+            table = [torch.tensor(self.covariates.average_rows(), dtype=torch.float32)]
+        for latent, projected in self._projections(images - self._pooled(self.centre)[:, None]):
+            predictor, design = self.model.head(latent, projected, *table).double(), projected.mT.double()
+            predictor, design = (
+                predictor - predictor.mean(1, keepdim=True),
+                design - design.mean(1, keepdim=True),
+            )
+            parts.append(predictor - design @ torch.linalg.lstsq(design, predictor, driver="gelsd").solution)
+        return self.fit.outcome.likelihood.contrasts(torch.cat(parts).numpy())
 
     def _pooled(self, images: Any) -> Any:
         grid = self.model.prior.interpolation

@@ -9,6 +9,9 @@ of uᵀw, each draw is
 α gives the best linear estimate of the effect that is unbiased for a change throughout the region, when all other
 effects are a smooth Gaussian field. So the posterior only supplies what that estimate cannot tell apart from the
 region. For a family that is not Gaussian, ε follows the likelihood itself along the direction that α picks out.
+
+What a draw's network adds to a linear function is taken out of z. It is neither noise nor a slope, so it would
+otherwise give idle regions effects that their intervals do not allow for.
 """
 
 from collections.abc import Iterator
@@ -62,10 +65,12 @@ def corrections(
     inputs: TrainingInputs,
     regions: np.ndarray,
     root: sparse.csr_array,
+    nonlinear: np.ndarray,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield each contrast's correction for the images of `regions`, given the field's covariance `root`.
 
     A correction is the images u - Xᵀα, (nodes, regions), and all that is added to their effects, (draws, regions).
+    `nonlinear` is what each draw's network adds to a linear function at the rows, (draws, rows, contrasts).
     """
     count, grid, outcome = len(inputs.rows), model.prior.interpolation, fit.outcome
     images = inputs.images - inputs.images.mean(1, keepdims=True, dtype=float)
@@ -95,7 +100,7 @@ def corrections(
         step = (working - outcome.likelihood.contrasts(centre.numpy())[0, inputs.rows, at]) @ weights / error
         noise = [_quantiles(outcome, centre, sites, *own, scores[0]) for own in zip(moves, step, strict=True)]
         added = working @ weights + error * np.column_stack(noise) + shared * scores[1, :, None]
-        yield regions - images @ weights, added
+        yield regions - images @ weights, added - nonlinear[..., at] @ weights
 
 
 def _posterior_mean(predictor: Tensor, latent: Latent) -> tuple[Tensor, Latent]:
