@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -19,6 +20,12 @@ FILES = sorted(set(FIXTURES.glob("format*/*.nc")) - set(FIXTURES.glob("format*/*
 
 #: These are worded by the release that opens the file, and judged by its convergence limits.
 JUDGEMENTS = ("warnings", "problems", "selection_caveats_")
+
+
+def verdicts(report):
+    """Its questions with their short answers. The rest is wording, which a release may improve."""
+    asked = (re.match(r"(?:Did|Does|Do|Is) [^?]*\? [^.]*\.", line) for line in report)
+    return {match[0] for match in asked if match}
 
 
 def assert_same(found, expected, where):
@@ -53,10 +60,13 @@ def test_a_saved_model_predicts_selects_and_reports_as_it_did(path, tmp_path):
     np.testing.assert_allclose(model.posterior_.fit.log_likelihood(), saved, rtol=1e-6, atol=1e-6)
     found = SCRIPT["answers"](model, path.stem)
     assert set(expected.pop("parameters")) <= set(found.pop("parameters"))
-    assert len(found.pop("report")) > len(expected.pop("report")) / 2
+    stricter = path.parent.name == "format1"  # today's convergence limits are stricter than its release's
+    asked = verdicts(expected.pop("report"))
+    kept = {verdict for verdict in asked if not (stricter and "converge" in verdict)}
+    assert asked and kept <= verdicts(found.pop("report"))
     for name in JUDGEMENTS:
-        now, then = found.pop(name) or [], expected.pop(name) or []
-        assert len(now) >= len(then), name
+        now, then = len(found.pop(name) or []), len(expected.pop(name) or [])
+        assert now >= then if stricter else now == then, name
     assert_same(found, expected, path.stem)
     if path.with_suffix(".txt").exists():
         np.testing.assert_allclose(found["predictions"], np.loadtxt(path.with_suffix(".txt")), 1e-4, 1e-4)
