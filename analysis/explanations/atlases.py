@@ -106,10 +106,8 @@ class RegionEffects:
             table = [torch.tensor(self.covariates.average_rows(), dtype=torch.float32)]
         for latent, projected in self._projections(images - self._pooled(self.centre)[:, None]):
             predictor, design = self.model.head(latent, projected, *table).double(), projected.mT.double()
-            predictor, design = (
-                predictor - predictor.mean(1, keepdim=True),
-                design - design.mean(1, keepdim=True),
-            )
+            predictor = predictor - predictor.mean(1, keepdim=True)
+            design = design - design.mean(1, keepdim=True)
             parts.append(predictor - design @ torch.linalg.lstsq(design, predictor, driver="gelsd").solution)
         return self.fit.outcome.likelihood.contrasts(torch.cat(parts).numpy())
 
