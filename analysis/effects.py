@@ -3,13 +3,15 @@
 Draws hold basis coefficients, not maps. So both are computed for a few draws at a time and reduced immediately.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from itertools import product
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
 import xarray as xr
+from sklearn.utils import gen_batches
 from torch import Tensor
 
 from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, label_draws
@@ -19,8 +21,11 @@ from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.svnn.model import SVNN
+from pyrogrove.utils.cores import in_threads
 
+Result = TypeVar("Result")
 _NUMBERS_AT_ONCE = 2**22
+_MEAN_SLOPE = "mean_slope"  # costly enough to be computed once a draw, and kept with its summary
 _CPU = torch.device("cpu")
 
 
@@ -64,16 +69,34 @@ class VoxelEffects(NamedTuple):
     largest: Tensor
 
 
+def _spans(draws: xr.Dataset, numbers_a_draw: int) -> list[tuple[int, slice]]:
+    """Split all chains' draws, in order, into chunks that bound the memory: each is a chain and some of its draws."""
+    chunks = gen_batches(draws.sizes["draw"], max(1, _NUMBERS_AT_ONCE // numbers_a_draw))
+    return list(product(range(draws.sizes["chain"]), chunks))
+
+
+def over_chunks(
+    work: Callable[[dict[str, Tensor], slice], Result],
+    draws: xr.Dataset,
+    numbers_a_draw: int,
+    device: torch.device = _CPU,
+) -> Iterator[Result]:
+    """Yield `work` on each chunk of draws, given as sites with one leading axis and as a slice of all the draws."""
+    arrays, each = {str(name): site.to_numpy() for name, site in draws.data_vars.items()}, draws.sizes["draw"]
+
+    def on_chunk(span: tuple[int, slice]) -> Result:
+        chain, some = span
+        latent = {name: torch.tensor(values[chain, some], device=device) for name, values in arrays.items()}
+        return work(latent, slice(chain * each + some.start, chain * each + some.stop))
+
+    return (in_threads if device.type == "cpu" else map)(on_chunk, _spans(draws, numbers_a_draw))
+
+
 def in_chunks(
     draws: xr.Dataset, numbers_a_draw: int, device: torch.device = _CPU
 ) -> Iterator[dict[str, Tensor]]:
     """Yield all chains' draws in order, as sites with one leading axis, in chunks that bound the memory."""
-    size = max(1, _NUMBERS_AT_ONCE // numbers_a_draw)
-    arrays = {str(name): site.to_numpy() for name, site in draws.data_vars.items()}
-    for chain in range(draws.sizes["chain"]):
-        for start in range(0, draws.sizes["draw"], size):
-            some = slice(start, start + size)
-            yield {name: torch.tensor(values[chain, some], device=device) for name, values in arrays.items()}
+    return over_chunks(lambda latent, _: latent, draws, numbers_a_draw, device)
 
 
 def _numbers_a_draw(model: SVNN, rows: int, parts: int = 1) -> int:
@@ -82,17 +105,22 @@ def _numbers_a_draw(model: SVNN, rows: int, parts: int = 1) -> int:
     return max(16 * widest * rows, model.prior.units * model.prior.functions)
 
 
-def projections(model: SVNN, draws: xr.Dataset, images: Images) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
-    """Yield a few draws at a time, together with the products of their weight maps and the images."""
-    for latent in in_chunks(draws, _numbers_a_draw(model, len(images)), images.device):
-        yield latent, model.project(latent, images)
+def projections(
+    model: SVNN, draws: xr.Dataset, images: Images, then: Callable[..., Any] = lambda *both: both
+) -> Iterator[Any]:
+    """Yield a few draws at a time and the products of their weight maps with the images, or `then` of those two."""
+    images = model.prior.pool(images)  # once, before the threads need it
+    numbers = _numbers_a_draw(model, len(images))
+    return over_chunks(
+        lambda latent, _: then(latent, model.project(latent, images)), draws, numbers, images.device
+    )
 
 
 def _summary(model: SVNN, outcome: Outcome, latent: dict[str, Tensor], predictor: Tensor) -> Summary:
     return outcome.summarise(predictor.cpu(), {name: latent[name].cpu() for name in model.likelihood.sites})
 
 
-def _joined(parts: list[Summary]) -> Summary:
+def _joined(parts: Sequence[Summary]) -> Summary:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -100,23 +128,28 @@ def summarise(
     model: SVNN, outcome: Outcome, draws: xr.Dataset, inputs: Sequence[Any], shift: Any = 0.0
 ) -> Summary:
     """Apply `Outcome.summarise` to all draws at the rows of `inputs`, after adding `shift` to their predictor."""
-    parts = []
-    for latent, projected in projections(model, draws, inputs[0]):
+
+    def some(latent: dict[str, Tensor], projected: Tensor) -> Summary:
         predictor = model.head(latent, projected, *inputs[1:]).cpu()
         predictor += torch.tensor(shift, device="cpu").unsqueeze(-1)
-        parts.append(_summary(model, outcome, latent, predictor))
-    return _joined(parts)
+        return _summary(model, outcome, latent, predictor)
+
+    return _joined(list(projections(model, draws, inputs[0], some)))
 
 
 def summary_and_slopes(
     model: SVNN, outcome: Outcome, draws: xr.Dataset, inputs: Sequence[Any]
 ) -> tuple[Summary, Slopes]:
     """Summarise the draws at the training rows and compute the slopes there, in one pass over the images."""
-    summaries, slopes = [], []
-    for latent, projected in projections(model, draws, inputs[0]):
+
+    def some(latent: dict[str, Tensor], projected: Tensor) -> tuple[Summary, tuple[np.ndarray, np.ndarray]]:
         predictor = model.head(latent, projected, *inputs[1:])
-        summaries.append(_summary(model, outcome, latent, predictor))
-        slopes.append(_slopes(model, outcome, latent, projected, predictor))
+        summary = _summary(model, outcome, latent, predictor)
+        if model.covariates:
+            summary = {**summary, _MEAN_SLOPE: outcome.mean_slope(summary)}
+        return summary, _slopes(model, outcome, latent, projected, predictor)
+
+    summaries, slopes = zip(*projections(model, draws, inputs[0], some), strict=True)
     return _joined(summaries), Slopes(*map(np.concatenate, zip(*slopes, strict=True)))
 
 
@@ -125,6 +158,8 @@ def identified(
 ) -> xr.Dataset:
     """Label the quantities that mean the same in every chain: the `summary`, scales and covariate effects."""
     latent = {str(name): site.to_numpy() for name, site in draws.items()}
+    summary = dict(summary)
+    mean_slope = summary.pop(_MEAN_SLOPE, None)
     found = label_draws(outcome, draws.sizes["chain"], summary)
     for name, values in model.prior.hyperparameters(latent).items():
         found[name] = (*SAMPLE_DIMS, "image")[: values.ndim], values
@@ -147,7 +182,8 @@ def identified(
     own = {name: torch.tensor(x) for name, x in latent.items() if x.ndim == 2 or name == "covariate_z"}
     effect = model.covariate_effects(own).numpy() * (outcome.scale / covariates.scale)
     effect = effect.swapaxes(2, 3)[:, :, estimated]
-    effect = model.likelihood.contrasts(effect) * outcome.mean_slope(summary).reshape(len(effect), -1, 1, 1)
+    mean_slope = outcome.mean_slope(summary) if mean_slope is None else mean_slope
+    effect = model.likelihood.contrasts(effect) * mean_slope.reshape(len(effect), -1, 1, 1)
     axes = (*SAMPLE_DIMS, "covariate", "category" if outcome.classes is not None else "contrast")
     found["covariate_effect"] = (axes[:3], effect[..., 0]) if effect.shape[-1] == 1 else (axes, effect)
     return found.assign_coords(covariate=covariates.names[estimated])
@@ -214,26 +250,31 @@ def _slopes(
 
 
 def voxel_effects(
-    model: SVNN, draws: xr.Dataset, slopes: Slopes, varying: np.ndarray, device: torch.device = _CPU
-) -> Iterator[VoxelEffects]:
-    """Compute what each voxel does, a few draws at a time.
+    model: SVNN,
+    draws: xr.Dataset,
+    slopes: Slopes,
+    varying: np.ndarray,
+    device: torch.device = _CPU,
+    then: Callable[[VoxelEffects], Any] = lambda effects: effects,
+) -> Iterator[Any]:
+    """Yield the `VoxelEffects` of a few draws at a time, or what `then` reduces them to.
 
     Voxels that are not `varying` have weights from the prior alone, and count as unused. The variation is that for a
     change in each voxel on the scale to which the prior standardised it.
     """
-    start = 0
     prior, counted = model.prior, torch.tensor(varying, device=device).unsqueeze(-1)
     gains = torch.tensor(prior.voxel_gains, device=device)
-    for latent in in_chunks(draws, prior.units * max(prior.nodes, prior.functions, len(varying)), device):
+
+    def of_chunk(latent: dict[str, Tensor], some: slice) -> Any:
         every = model.weights(latent).mul_(counted).contiguous()
         weights = every[..., : prior.units]
-        some = slice(start, start + len(weights))
         mean, products = (torch.tensor(x[some], device=device) for x in (slopes.mean, slopes.products))
-        start = some.stop
         size = products.amax((1, 2), keepdim=True)
         products = (products / size).nan_to_num().to(weights.dtype)
         variation = torch.linalg.vecdot(weights @ products, weights).clamp_(min=0).sqrt_() / gains
         largest = variation.amax(1, keepdim=True)
         relative = (variation / largest).nan_to_num()
         used = weights.ne(0).any(-1)
-        yield VoxelEffects(used, every @ mean, relative, largest[:, 0] * size[:, 0, 0].sqrt())
+        return then(VoxelEffects(used, every @ mean, relative, largest[:, 0] * size[:, 0, 0].sqrt()))
+
+    return over_chunks(of_chunk, draws, prior.units * max(prior.nodes, prior.functions, len(varying)), device)

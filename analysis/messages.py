@@ -85,3 +85,8 @@ def ordered_classes(categories: list[str]) -> str:
 def varying_noise(features: list[str], factors: list[float]) -> str:
     parts = [f"{name} (by a factor of {factor:.2g})" for name, factor in zip(features, factors, strict=True)]
     return f"The residual standard deviation changes with {', '.join(parts)}, and so do the intervals."
+
+
+@finding
+def not_settled(awaited: str, steps: int) -> str:
+    return f"After {steps:,} steps the chains still disagree on {awaited}. Give `draws` and `thin` for a longer run."

@@ -272,6 +272,8 @@ class PermutationTest:
         The same score for each permutation of the data.
     null : str
         What was permuted, in words.
+    stopped_early : bool
+        Whether the test ended because enough permutations had scored at least as well as the real data.
 
     Examples
     --------
@@ -284,6 +286,7 @@ class PermutationTest:
     score: float
     null_scores: np.ndarray
     null: str
+    stopped_early: bool = False
 
     @property
     def p_value(self) -> float:
@@ -292,15 +295,19 @@ class PermutationTest:
         Returns
         -------
         float
-            The proportion of all runs, the real one included, that score at least as well as the real one. It is NaN
-            if the score is undefined.
+            The proportion of all runs, the real one included, that score at least as well as the real one. After an
+            early stop, it is that proportion among the permutations alone (Besag and Clifford 1991). It is NaN if the
+            score is undefined.
         """
         if np.isnan(self.score):
             return np.nan
-        return float((1 + (self.null_scores >= self.score).sum()) / (1 + len(self.null_scores)))
+        real = 0 if self.stopped_early else 1
+        return float((real + (self.null_scores >= self.score).sum()) / (real + len(self.null_scores)))
 
     def __repr__(self) -> str:
         return (
             f"The held-out score is {self.score:.3f}, and {(self.null_scores >= self.score).sum()} of "
             f"{len(self.null_scores)} runs with {self.null} scored at least as well (p = {self.p_value:.3g})."
+        ) + self.stopped_early * (
+            " The test stopped there, by the sequential rule of Besag and Clifford (1991)."
         )

@@ -98,7 +98,7 @@ def svnn_ranks(likelihood, sampler, rows, data_sets, chains=4, **design):
         y = torch.where(y < follow_up, y, -follow_up)
     kind = {Gaussian: MarginalTarget, Bernoulli: ModelTarget}.get(type(likelihood), NonCentredTarget)
     target = kind(model, inputs, y[0]).with_outcomes(y)
-    length = first_length(automatic_length(SGHMC.default_length, rows).warmup, target, chains)
+    length = first_length(SGHMC(), automatic_length(SGHMC.default_length, rows).warmup, target, chains)
     with one_thread():
         run = sample(target, sampler, chains=chains * data_sets, random_state=0, **length._asdict())
 

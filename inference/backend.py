@@ -35,6 +35,8 @@ class Backend(ABC):
         The name that progress bars and reports show.
     default_length : Length
         The warm-up, draws and thinning of a run for which the user gives none.
+    most_steps : int
+        The steps after which an image fit without given counts stops waiting for convergence.
     state_type : type
         The class of the state: a subclass of `State`, or `dict` for a dictionary of tensors with "position" among them.
     statistics : tuple of str
@@ -46,6 +48,7 @@ class Backend(ABC):
 
     name: ClassVar[str]
     default_length: ClassVar[Length]
+    most_steps: ClassVar[int] = 120_000
     state_type: ClassVar[type] = dict
     statistics: ClassVar[tuple[str, ...]] = ("lp",)
     markov: ClassVar[bool] = True
@@ -62,6 +65,12 @@ class Backend(ABC):
     def transition(self, state: Any, target: Target, generator: Generator) -> Any:
         """Internal: make one move. It gets no step number, so it is the same function at every step."""
         raise NotImplementedError(f"{type(self).__name__} needs a method `transition`.")
+
+    def transitions(self, state: Any, target: Target, count: int, generator: Generator) -> Any:
+        """Internal: make `count` transitions. The loop calls this only if the back end is `replayable`."""
+        for _ in range(count):
+            state = self.transition(state, target, generator)
+        return state
 
     def adapt(self, state: Any, target: Target, t: int, warmup: int, generator: Generator) -> Any:
         """Internal: make step `t` of the warm-up, which may tune what `transition` reads."""

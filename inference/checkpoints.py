@@ -12,7 +12,7 @@ import torch
 
 from pyrogrove.utils.writing import atomic
 
-_FORMAT = 4
+_FORMAT = 5
 
 
 def fingerprint(*parts: Any) -> str:

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from pyrogrove.inference.backend import Backend, Length
 from pyrogrove.inference.checkpoints import fingerprint, read_checkpoint, unreadable, write_checkpoint
@@ -22,12 +21,15 @@ from pyrogrove.inference.replay import Replay, replay_of
 from pyrogrove.inference.runs import FinalState, Run, empty_trace, labelled, unlabelled
 from pyrogrove.inference.state import flatten, unflatten
 from pyrogrove.inference.targets import Target
+from pyrogrove.utils.cores import in_threads
 from pyrogrove.utils.findings import finding, warn
+from pyrogrove.utils.progress import Progress
 
 CHECKPOINT_SECONDS = 30.0
 #: Steps run in blocks of about this length, or of one step. Progress, checkpoints and Ctrl-C act between blocks.
-BLOCK_SECONDS = 0.1
+BLOCK_SECONDS = 0.2
 _CONVERGENCE_CHECKS = 4  # while a run's length doubles
+_DRAWS_AT_ONCE = 4  # that threads complete and store side by side
 _JUMP_EVERY = 20  # steps, from the middle of warm-up on
 
 
@@ -35,22 +37,24 @@ _JUMP_EVERY = 20  # steps, from the middle of warm-up on
 class Until:
     """A stopping rule: the run goes on while `waiting_for` names something that has not converged, up to `most_steps`.
 
-    The draws grow to twice their first number. Then every second one is dropped, and they grow again. If the later half
+    Each chain's draws grow to twice `draws`. Then every second one is dropped, and they grow again. If the later half
     of the draws has converged by itself, then a chain arrived late, and the earlier half counts as warm-up.
     """
 
     waiting_for: Callable[[Run], str]
     most_steps: int
+    draws: int
 
 
-class Progress(NamedTuple):
-    """All that a checkpoint holds, after `t` steps: the flat state, the generator's state and the draws so far."""
+class Done(NamedTuple):
+    """All that a checkpoint holds, after `t` steps: the flat state, the generator's state, and the draws so far."""
 
     t: int
     state: dict[str, Tensor]
     generator: Tensor
     trace: dict[str, Tensor]
     length: Length
+    device: str  # the kind whose generator that is
 
 
 @finding
@@ -62,7 +66,7 @@ class Loop:
     """One run of a back end on a target. If it is `resumable`, Ctrl-C writes a checkpoint."""
 
     #: This is replaced whole after each block, so that an interrupt never finds half of one.
-    done: Progress
+    done: Done
 
     def __init__(
         self,
@@ -75,6 +79,8 @@ class Loop:
         self.target, self.backend, self.progress, self.resumable = target, backend, progress, resumable
         self.path = None if checkpoint is None else Path(checkpoint).expanduser()
         self.generator = torch.Generator(target.device)
+        #: What a stopping rule was still waiting for when the run gave up.
+        self.awaited = ""
         self._warned = False
 
     def start(self, chains: int, length: Length, seed: int | None, until: Until | None = None) -> Run:
@@ -86,17 +92,14 @@ class Loop:
             self._begin(
                 0, flatten(state), empty_trace(target, backend.statistics, chains, length.draws), length
             )
-        return self._finish(length.draws, until)
+        return self._finish(until)
 
     def extend(self, final: FinalState, draws: xr.Dataset, stats: xr.Dataset, more: int) -> Run:
         """Add `more` draws to each chain of an earlier run."""
         chains, before = draws.sizes["chain"], Length(final.warmup, draws.sizes["draw"], final.thin)
         length = before._replace(draws=before.draws + more)
         if not self._resumed(chains, (final, length)):
-            if final.device == self.target.device.type:
-                self.generator.set_state(torch.tensor(final.generator, device="cpu"))
-            else:  # another kind of device has another kind of generator
-                self.generator.manual_seed(int(fingerprint(final)[:15], 16))
+            self._restore(torch.tensor(final.generator, device="cpu"), final.device)
             state = {name: torch.tensor(x, device=self.target.device) for name, x in final.state.items()}
             if state["position"].shape != (chains, self.target.size):
                 raise ValueError("The saved state of the chains does not fit this model. Fit it again.")
@@ -104,11 +107,11 @@ class Loop:
             if "divergences" in trace:
                 state["divergences"] = trace["divergences"][:, before.draws - 1].to(state["lp"], copy=True)
             self._begin(before.steps, state, trace, length)
-        return self._finish(length.draws, None)
+        return self._finish(None)
 
     @cached_property
     def _identity(self) -> str:
-        return fingerprint(self.target.identity(), self.target.device.type, self.backend, self._settings)
+        return fingerprint(self.target.identity(), self.backend, self._settings)
 
     @cached_property
     def _replay(self) -> Replay | None:
@@ -122,16 +125,26 @@ class Loop:
             return False
         saved = read_checkpoint(self.path, self._identity)
         try:
-            done = Progress(**saved)._replace(length=Length(*saved["length"]))
+            done = Done(**saved)._replace(length=Length(*saved["length"]))
             _check_progress(done, self.target, chains)
-            self.generator.set_state(done.generator)
+            self._restore(done.generator, done.device)
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
             raise unreadable(self.path) from error
-        self.done = done._replace(state={name: x.to(self.target.device) for name, x in done.state.items()})
+        state = {name: x.to(self.target.device) for name, x in done.state.items()}
+        self.done = done._replace(
+            state=state, generator=self.generator.get_state(), device=self.target.device.type
+        )
         return True
 
+    def _restore(self, saved: Tensor, device: str) -> None:
+        """Set the generator to a saved state. Another kind of device has another kind, which that state then seeds."""
+        if device == self.target.device.type:
+            self.generator.set_state(saved)
+        else:
+            self.generator.manual_seed(_seed_from(saved))
+
     def _begin(self, t: int, state: dict[str, Tensor], trace: dict[str, Tensor], length: Length) -> None:
-        self.done = Progress(t, state, self.generator.get_state(), trace, length)
+        self.done = Done(t, state, self.generator.get_state(), trace, length, self.target.device.type)
         if self.path:  # a path that cannot be written fails now, and not after the work
             self._write(self.path)
 
@@ -160,22 +173,26 @@ class Loop:
                 interrupt.add_note(f"{stopped} Go on with checkpoint={str(file)!r}.")
                 return
 
-    def _finish(self, first_draws: int, until: Until | None) -> Run:
-        steps = self.done.length.steps
+    def _finish(self, until: Until | None) -> Run:
+        backend, done = self.backend, self.done
+        # The fit of a split is usually about as long as a default warm-up.
+        fits = 1 / max(backend.default_length.warmup, 1)
         try:
-            with tqdm(
-                desc=self.backend.name, total=steps, initial=self.done.t, disable=not self.progress
+            with Progress(
+                backend.name, done.length.steps, "step", self.progress, done=done.t, fits=fits
             ) as bar:
                 self._advance(bar)
                 while until:
-                    longer = _next_length(self.done.length, first_draws)
-                    awaited = self._check_convergence(until)
+                    longer = _next_length(self.done.length, until.draws)
+                    awaited = self.awaited = self._check_convergence(until)
                     if not awaited or longer.steps > until.most_steps:
-                        bar.set_postfix_str(f"gave up on {awaited}" if awaited else "converged")
+                        bar.note = f"gave up on {awaited}" if awaited else "converged"
                         break
-                    self._make_room(longer, 2 * first_draws)
-                    bar.total = longer.steps
-                    bar.set_postfix_str(f"waiting for {awaited}; at most {until.most_steps:,} steps")
+                    self._make_room(longer, 2 * until.draws)
+                    bar.total, bar.note = (
+                        longer.steps,
+                        f"waiting for {awaited}; at most {until.most_steps:,} steps",
+                    )
                     self._advance(bar)
                 if self.path:
                     self._write_or_warn(self.path)
@@ -214,10 +231,13 @@ class Loop:
                 trace[name][:, : thinned.shape[1]] = thinned
         self.done = self.done._replace(trace=trace, length=longer)
 
-    def _advance(self, bar: tqdm) -> None:
+    def _advance(self, bar: Progress) -> None:
         written, block, steps = time.monotonic(), 1, self.done.length.steps
         while (t := self.done.t) < steps:
-            began, stop = time.monotonic(), min(t + block, steps)
+            began, stop = time.monotonic(), t + block
+            stop = min(
+                stop - stop % _JUMP_EVERY * (block > _JUMP_EVERY), steps
+            )  # threads meet at a jump anyway
             state = self._block(unflatten(self.backend.state_type, self.done.state), t, stop)
             self.done = self.done._replace(t=stop, state=flatten(state), generator=self.generator.get_state())
             bar.update(stop - t)
@@ -229,10 +249,10 @@ class Loop:
     def _block(self, state: Any, t: int, stop: int) -> Any:
         """Make the steps from `t` to `stop`, and record the draws among them."""
         backend, target = self.backend, self.target
-        warmup, _, thin = self.done.length
+        (warmup, _, thin), kept = self.done.length, []
         while t < stop:
-            # Steps up to the first draw are not replayed, because they set what the transition reads.
-            if t >= warmup + thin and self._replay is not None:
+            # The first step after warm-up is not replayed, because it sets what the transition reads.
+            if t > warmup and self._replay is not None:
                 count = min(stop - t, thin - (t - warmup) % thin, _JUMP_EVERY - t % _JUMP_EVERY)
                 state, t = self._replay(state, count), t + count
             else:
@@ -244,16 +264,22 @@ class Loop:
                 state = unflatten(backend.state_type, flat | {"divergences": 0 * flat["divergences"]})
             draw, rest = divmod(t - warmup, thin)
             if draw > 0 and not rest:
-                self._record(flatten(state), draw - 1)
+                # Seeded from the generator without moving it, so that how many draws are kept changes no chain.
+                kept.append((flatten(state), draw - 1, _seed_from(self.generator.get_state()) + t))
+            if len(kept) == _DRAWS_AT_ONCE or t == stop:
+                list((in_threads if target.device.type == "cpu" else map)(lambda x: self._record(*x), kept))
+                kept = []
         return state
 
-    def _record(self, state: dict[str, Tensor], draw: int) -> None:
-        position = self.target.recorded(state["position"], self.generator)
+    def _record(self, state: dict[str, Tensor], draw: int, seed: int) -> None:
+        position = self.target.recorded(
+            state["position"], torch.Generator(self.target.device).manual_seed(seed)
+        )
         found = state | {"position": self.target.rounded(position) if self.backend.markov else position}
         for name, values in self.done.trace.items():
             values[:, draw] = found[name]
 
-    def _run(self, done: Progress) -> Run:
+    def _run(self, done: Done) -> Run:
         target, backend, length = self.target, self.backend, done.length
         state = {name: x.detach().cpu().numpy() for name, x in done.state.items()}
         final = FinalState(
@@ -268,7 +294,11 @@ class Loop:
         return Run(*labelled(target, backend, done.trace), backend.name, backend.markov, self._rescue, final)
 
 
-def _check_progress(done: Progress, target: Target, chains: int) -> None:
+def _seed_from(generator_state: Tensor) -> int:
+    return int(fingerprint(generator_state)[:15], 16)
+
+
+def _check_progress(done: Done, target: Target, chains: int) -> None:
     """Refuse a checkpoint whose parts do not fit the run, or each other."""
     state, trace, length = done.state, done.trace, done.length
     rows = [state[name] for name in ("order", "rows") if name in state]
@@ -284,9 +314,9 @@ def _check_progress(done: Progress, target: Target, chains: int) -> None:
         raise ValueError("The checkpoint's parts do not fit.")
 
 
-def _next_length(length: Length, first_draws: int) -> Length:
+def _next_length(length: Length, kept: int) -> Length:
     """Return the run's length at its next convergence check."""
-    if length.draws >= 2 * first_draws:
-        length = Length(length.warmup, first_draws, 2 * length.thin)
-    draws = length.draws + math.ceil(first_draws / _CONVERGENCE_CHECKS)
-    return length._replace(draws=min(draws, 2 * first_draws))
+    if length.draws >= 2 * kept:
+        length = Length(length.warmup, kept, 2 * length.thin)
+    draws = length.draws + math.ceil(min(kept, 2 * length.draws) / _CONVERGENCE_CHECKS)
+    return length._replace(draws=min(draws, 2 * kept))

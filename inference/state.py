@@ -4,7 +4,7 @@ A state is a dataclass of tensors, whose fields may be further such dataclasses,
 tensors serves too. Its tensors keep their shapes from the first step on, and a step changes none of them in place.
 """
 
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -76,6 +76,11 @@ def unflatten(kind: Any, flat: dict[str, Tensor]) -> Any:
 
 def accept_where(accepted: Tensor, proposal: AnyState, current: AnyState) -> AnyState:
     """Move the chains that are `accepted` (chains,) to the `proposal`, and leave the others where they are."""
+    if accepted.device.type == "cpu" and (count := int(accepted.sum())) in (
+        0,
+        len(accepted),
+    ):  # a GPU would wait
+        return replace(proposal if count else current)
     chosen = dict(vars(current))
     for name, new in vars(proposal).items():
         old = chosen[name]

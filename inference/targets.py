@@ -7,19 +7,23 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
+from sklearn.utils import gen_batches
 from torch import Generator, Tensor
 
 from pyrogrove.inference.devices import resolve_device
 from pyrogrove.models.sites import Sites, site_sizes, split_sites
 from pyrogrove.models.spatial.principal_axes import PrincipalAxes
+from pyrogrove.models.svnn.compiled import CompiledGradient, can_compile, chains_together
 from pyrogrove.models.svnn.exchange import can_exchange, exchange
 from pyrogrove.models.svnn.marginal import Marginal
 from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.models.svnn.noncentred import NonCentred, working_response_for
 from pyrogrove.models.whitened import WhitenedModel
+from pyrogrove.utils.cores import in_threads
 from pyrogrove.utils.settings import check_counts
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)  # the normalising constant of a standard normal
@@ -34,6 +38,18 @@ DRAW_STEP, _LARGE_DRAW = 1 / 16, 2**14
 def log_prior(position: Tensor) -> Tensor:
     """Return each chain's log density under standard normal sites that are laid end to end."""
     return torch.linalg.vecdot(position, position).mul_(-0.5).sub_(position.shape[1] * _LOG_ROOT_TWO_PI)
+
+
+class Group(NamedTuple):
+    """Some of a run's `chains`, which one thread moves, and their `density`."""
+
+    chains: slice
+    density: CompiledGradient
+
+
+def slowest_first(groups: list[Group]) -> list[Group]:
+    """Order groups so that threads finish them at about the same time. Chains with more weights take longer."""
+    return sorted(groups, key=lambda group: -group.density.weights_in_use)
 
 
 class Target(ABC):
@@ -124,6 +140,10 @@ class Target(ABC):
         """Internal: return the sites of `recorded` draws as the model sees them."""
         return split_sites(position, self.axes)
 
+    def compiled(self, chains: int) -> list[Group] | None:
+        """Internal: return the density on all rows in compiled code, for each group of so many chains, or None."""
+        return None
+
     def mirrored(self, position: Tensor, generator: Generator) -> tuple[Tensor, Tensor] | None:
         """Internal: return a symmetric proposal between modes and the signs that it gives the momentum, or None."""
         return None
@@ -189,6 +209,7 @@ class ModelTarget(Target):
             self.batch_size = self.rows // math.ceil(self.rows / batch_size)
         self.dtype, self.device = inputs[0].dtype, resolve_device(device)
         self.inputs, self.y = tuple(x.to(self.device) for x in inputs), y.to(self.device)
+        self._as_given = tuple(inputs)
         if self.rows:
             model.check_sites(self._arbitrary_sites(), *self.inputs, y=self.y)
         #: The model, with any diffuse effect rotated onto the images' principal axes.
@@ -250,6 +271,8 @@ class ModelTarget(Target):
         gradient : Tensor of shape (chains, size)
             Its gradient with respect to the position.
         """
+        if self._compiles:
+            return self._in_compiled_code(position, rows, weights)
         value = log_prior(position)
         if not self.rows:
             return value, -position
@@ -263,6 +286,72 @@ class ModelTarget(Target):
         if rows is not None and weights is None:
             likelihood, gradient = (x.mul_(self.rows / len(rows)) for x in (likelihood, gradient))
         return value.add_(likelihood), gradient.sub_(position)
+
+    @property
+    def _compiles(self) -> bool:
+        return self.device.type == "cpu" and self.rows > 0 and can_compile(self._rotated)
+
+    def compiled(self, chains: int) -> list[Group] | None:
+        own = type(self).value_and_gradient is ModelTarget.value_and_gradient
+        return self._groups(chains) if own and self._compiles else None
+
+    def _groups(self, chains: int, batched: bool = False) -> list[Group]:
+        """How chains are grouped depends on the model alone, so that no result depends on the number of threads."""
+        made = self.__dict__.setdefault("_made", {})
+        if (chains, batched) not in made:
+            together, dtype = (
+                chains_together(self._rotated, self.batch_size),
+                self.y.new_empty(0, dtype=self.dtype).numpy().dtype,
+            )
+            groups = [
+                Group(some, CompiledGradient(self._rotated, self.sites, some.stop - some.start, dtype))
+                for some in gen_batches(chains, together)
+            ]
+            observed = {
+                name: x.reshape(*x.shape[: x.dim() - self.y.dim()], -1, self.rows).numpy()
+                for name, x in self._observed(chains).items()
+            }
+            for some, density in () if batched else groups:
+                density.load(
+                    self.inputs,
+                    **{name: x if x.shape[-2] == 1 else x[..., some, :] for name, x in observed.items()},
+                )
+            made[chains, batched] = groups
+        return made[chains, batched]
+
+    def _in_compiled_code(
+        self, position: Tensor, rows: Tensor | None, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        if position.shape[1:] != (self.size,):
+            raise ValueError(
+                f"Give positions of the shape (chains, {self.size}); got {tuple(position.shape)}."
+            )
+        given, batch = position.detach().numpy(), None
+        if rows is not None or weights is not None:
+            inputs, y = (
+                (self.inputs, self.y) if rows is None else ([x[rows] for x in self.inputs], self.y[rows])
+            )
+            batch = (
+                inputs,
+                y.numpy()[None],
+                np.full(len(y), self.rows / len(y)) if weights is None else weights.numpy(),
+            )
+        values, gradient = np.empty(len(given), given.dtype), np.empty(given.shape, given.dtype)
+
+        def evaluate(group: Group) -> None:
+            some, density = group
+            if batch:
+                density.load(*batch)
+            density.position[:] = given[some]
+            density()
+            values[some], gradient[some] = density.values, density.gradient
+
+        list(in_threads(evaluate, slowest_first(self._groups(len(given), batch is not None))))
+        return torch.from_numpy(values), torch.from_numpy(gradient)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may get other data, so it binds compiled code of its own."""
+        return {name: value for name, value in self.__dict__.items() if name != "_made"}
 
     def recorded(self, position: Tensor, generator: Generator) -> Tensor:
         position = self._completed(position, generator)
@@ -334,9 +423,11 @@ class ModelTarget(Target):
 
     def identity(self) -> Any:
         # The code of a user's model or likelihood cannot be read, but a change to it shows in the density.
-        latent = self._arbitrary_sites()
-        density = self.model.log_likelihood(latent, *self.inputs, y=self.y).sum() if self.rows else 0
-        return type(self), self.model, f"{float(density):.4g}", self.inputs, self.y, self.batch_size
+        # The inputs are taken as they were given, so that a run that moves to another device is the same run.
+        inputs, y = self._as_given, self.y.to(self._as_given[0].device)
+        latent = {name: x.to(y.device) for name, x in self._arbitrary_sites().items()}
+        density = self.model.log_likelihood(latent, *inputs, y=y).sum() if self.rows else 0
+        return type(self), self.model, f"{float(density):.4g}", inputs, y, self.batch_size
 
     def _observed(self, chains: int) -> dict[str, Tensor]:
         """Return the outcome, and what is derived from it, as so many chains see them."""

@@ -17,7 +17,7 @@ import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 _FOLDERS = ("models", "inference")
-_IMPORTS_A_DECORATOR = re.compile(rb"^from \S+ import (\([^)]*|.*)\b(jit|compiled)\b", re.MULTILINE)
+_IMPORTS_A_DECORATOR = re.compile(rb"^from \S+ import (\([^)]*|.*)\b(jit|compiled|in_place)\b", re.MULTILINE)
 
 
 def compiled_sources() -> list[Path]:
@@ -67,3 +67,10 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         return compiled
 
     return decorate
+
+
+_ARITHMETIC = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+#: Compiles arithmetic whose sums may be reordered, and so vectorised. It runs without Python's global lock.
+compiled: Any = jit(**_ARITHMETIC)
+#: The same for a function that allocates nothing, and so need not count the references of the views that it takes.
+in_place: Any = jit(**_ARITHMETIC, _nrt=False)

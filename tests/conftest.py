@@ -14,9 +14,17 @@ def pytest_configure():
     importlib.import_module("pyrogrove.analysis.posterior.libraries")
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
+@pytest.fixture
+def cards():
+    """Imitation GPUs, which a test can make fail."""
+    with runpy.run_path(str(Path(__file__).parent / "stand_in_gpu.py"))["stand_in_gpu"]() as made:
+        yield made
+
+
+@pytest.fixture(autouse=True)
+def gpu_or_stand_in(request):
+    if request.node.get_closest_marker("gpu") and not torch.cuda.is_available():
+        request.getfixturevalue("cards")
 
 
 @pytest.fixture(scope="session")

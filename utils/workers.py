@@ -1,5 +1,6 @@
 """Tasks on one thread each, so that results do not depend on the machine's load or on `n_jobs`."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ import torch
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
-from tqdm.auto import tqdm
 
+from pyrogrove.utils.cores import in_threads, using_cores
+from pyrogrove.utils.progress import Progress
 from pyrogrove.utils.torch_defaults import torch_defaults
 
 _pools = cache(ThreadpoolController)  # finding the loaded libraries takes milliseconds
@@ -29,16 +31,43 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+@contextmanager
+def on_cores(n_jobs: int | None) -> Iterator[None]:
+    """Let `in_threads` use the cores that `n_jobs` asks for, with the libraries on one thread in each."""
+    with one_thread(), using_cores(n_jobs):
+        yield
+
+
+def is_configured() -> bool:
+    """Say whether the user's `joblib.parallel_config` asks for several workers."""
+    backend, n_jobs = get_active_backend()
+    return not backend.nesting_level and effective_n_jobs(n_jobs) > 1
+
+
 @dataclass(frozen=True)
 class Workers:
-    """A runner of independent tasks through joblib. Each gets one thread, and the results come in order."""
+    """A runner of independent tasks, whose results come in order.
+
+    By default they run in threads, which start at once and suit compiled code. `n_jobs` asks for joblib's processes.
+    """
 
     n_jobs: int | None = None
     progress: bool = False
 
     def run(self, title: str, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        results = run_parallel([delayed(_on_one_thread)(task) for task in tasks], self.n_jobs)
-        return list(tqdm(results, title, len(tasks), leave=False, disable=None) if self.progress else results)
+        found = []
+        with (
+            on_cores(self.n_jobs),
+            Progress(title, len(tasks), "task", self.progress, lasting=False) as progress,
+        ):
+            if self.n_jobs is None and not is_configured():
+                results = in_threads(operator.call, tasks)
+            else:
+                results = run_parallel([delayed(_on_one_thread)(task) for task in tasks], self.n_jobs)
+            for result in results:
+                found.append(result)
+                progress.update()
+        return found
 
 
 def run_parallel(

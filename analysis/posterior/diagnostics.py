@@ -20,32 +20,41 @@ _ROWS_JUDGED = 64  # The fitted values are checked at so many evenly spaced rows
 _REPORTED = {"fitted", "covariate_effect", "inclusion_map"}
 
 
-def diagnose(fit: Fit) -> pd.DataFrame:
+def diagnose(fit: Fit, only_scalars: bool = False) -> pd.DataFrame:
     """Return a row for each identified quantity, with `r_hat`, `ess_bulk`, `agreement`, and whether it is `ok`.
 
     The row of fitted values gives medians over the training rows, and other vectors give their worst element.
     `.attrs["problems"]` says what is wrong with the run and what to try. It is empty if the run passes all checks.
     """
-    rows = {name: (r_hat, ess, np.nan) for name, (r_hat, ess) in mixing(fit).items()}
+    rows = {name: (r_hat, ess, np.nan) for name, (r_hat, ess) in mixing(fit, only_scalars).items()}
     if fit.markov and "inclusion_agreement" in fit.sample_stats.attrs:
         rows["inclusion_map"] = (np.nan, np.nan, float(fit.sample_stats.attrs["inclusion_agreement"]))
     table = pd.DataFrame(list(rows.values()), list(rows), ["r_hat", "ess_bulk", "agreement"])
     mixed = (table["r_hat"] <= MAX_R_HAT) & (table["ess_bulk"] >= MIN_ESS)
     table["ok"] = mixed | (table["agreement"] >= MIN_AGREEMENT)
-    problems = (*fit.problems, *_divergences(fit))
+    problems = sampling_problems(fit)
     if not table["ok"].all():
         problems += (_not_converged(fit, table, problems),)
     table.attrs["problems"] = problems
     return table
 
 
-def mixing(fit: Fit) -> dict[str, tuple[float, float]]:
+def sampling_problems(fit: Fit) -> tuple[Finding, ...]:
+    """Return what is wrong with a run, apart from any quantities that have not converged."""
+    return (*fit.problems, *_divergences(fit))
+
+
+def mixing(fit: Fit, only_scalars: bool = False) -> dict[str, tuple[float, float]]:
     """Return the R-hat and effective sample size that `diagnose` shows for each quantity."""
     if not fit.markov:
         return {}
     if fit.digest is not None:
         return fit.digest.mixing
-    each = {name: _mixing(values) for name, values in _identified(fit).items()}
+    each = {
+        name: _mixing(values)
+        for name, values in _identified(fit).items()
+        if values.shape[2] == 1 or not only_scalars
+    }
     return {
         name: (np.median(r_hat), np.median(ess)) if name == "fitted" else (r_hat.max(), ess.min())
         for name, (r_hat, ess) in each.items()

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
+from pyrogrove.utils.cores import in_threads
 from pyrogrove.utils.findings import Finding
 
 SAMPLE_DIMS = ("chain", "draw")
@@ -115,7 +117,7 @@ class Fit:
 
         The array is too large to keep, but its sum is kept, so that `total_log_likelihood` need not compute it again.
         """
-        pointwise = _by_observation(self.outcome.log_density, self.posterior)
+        pointwise = _by_observation(self.outcome.log_density, self.posterior, in_threads)
         vars(self)["total_log_likelihood"] = pointwise.sum("observation").to_numpy()
         return pointwise
 
@@ -143,9 +145,11 @@ def label_draws(outcome: Outcome, chains: int, summary: Summary) -> xr.Dataset:
     return draws.assign_coords(coords)
 
 
-def _by_observation(of_summary: Callable[[Summary], np.ndarray], draws: xr.Dataset) -> xr.DataArray:
+def _by_observation(
+    of_summary: Callable[[Summary], np.ndarray], draws: xr.Dataset, each: Any = map
+) -> xr.DataArray:
     """Apply a function to one chain at a time, which bounds its temporary arrays."""
     dims = (*SAMPLE_DIMS, "observation")
     chains = ({str(name): x.values[at] for name, x in draws.items()} for at in range(draws.sizes["chain"]))
-    values = np.stack([of_summary(summary) for summary in chains])
+    values = np.stack(list(each(of_summary, chains)))
     return xr.DataArray(values, dims=dims, coords={dim: draws[dim].to_numpy() for dim in dims})

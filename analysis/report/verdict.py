@@ -138,7 +138,11 @@ def permuted_skill(test: PermutationTest) -> Verdict:
     """Say whether the permutation test is significant at the 5% level."""
     answer, tone = _ANSWERS["better" if test.p_value <= 0.05 else "unclear"]
     question = "Does it predict better than with shuffled data?"
-    few = ("It takes at least 19 permutations to reach p = 0.05.",) if len(test.null_scores) < 19 else ()
+    few = (
+        ("It takes at least 19 permutations to reach p = 0.05.",)
+        if len(test.null_scores) < 19 and not test.stopped_early
+        else ()
+    )
     return Verdict("permutation", question, answer, tone, (repr(test), *few))
 
 

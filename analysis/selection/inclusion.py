@@ -8,13 +8,13 @@ also lets a weak region be found beside a strong one.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import xarray as xr
 
-from pyrogrove.analysis.effects import Slopes, voxel_effects
+from pyrogrove.analysis.effects import Slopes, VoxelEffects, voxel_effects
 from pyrogrove.analysis.selection.clusters import clusters_by_draw
 from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.svnn.model import SVNN
@@ -61,21 +61,32 @@ def summarise_maps(
     space: Space,
     varying: np.ndarray,
     rule: EffectRule,
-    device: str = "cpu",
+    device: torch.device | str = "cpu",
 ) -> Maps:
     """Reduce the draws to maps. Voxels that are not `varying` can have no effect, and get zeros."""
     chains, each = draws.sizes["chain"], draws.sizes["draw"]
     included, weighted, alive = np.zeros((chains, len(varying))), np.zeros(len(varying)), np.zeros(chains)
     total, squares = np.zeros((2, len(varying), slopes.mean.shape[-1]))
     seen, pairs = 0, space.geometry.neighbours(space.mask)
-    for used, effect, variation, _ in voxel_effects(model, draws, slopes, varying, torch.device(device)):
-        chain, seen = seen // each, seen + len(used)
-        share = share_of_cluster_peak(variation.cpu().numpy(), pairs, rule.cluster_floor)
-        included[chain] += (share >= rule.smallest_effect).sum(0)
-        weighted += used.sum(0).cpu().numpy()
-        alive[chain] += used.any(1).sum().item()
-        total += effect.double().sum(0).cpu().numpy()
-        squares += effect.double().square().sum(0).cpu().numpy()
+
+    def sums(some: VoxelEffects) -> tuple[Any, ...]:
+        share = share_of_cluster_peak(some.variation.cpu().numpy(), pairs, rule.cluster_floor)
+        used, effect = some.used.cpu().numpy(), some.effect.cpu().numpy().astype(float)
+        return (
+            len(used),
+            (share >= rule.smallest_effect).sum(0),
+            used.sum(0),
+            used.any(1).sum(),
+            effect.sum(0),
+            np.square(effect).sum(0),
+        )
+
+    for count, *found in voxel_effects(model, draws, slopes, varying, torch.device(device), sums):
+        chain, seen = seen // each, seen + count
+        for so_far, more in zip(
+            (included[chain], weighted, alive[chain : chain + 1], total, squares), found, strict=True
+        ):
+            so_far += more
     by_chain, mean = included / each, total.T / seen
     pooled = by_chain.mean(0)
     within, overall = pooled @ (by_chain * (1 - by_chain)).mean(0), pooled @ (pooled * (1 - pooled))

@@ -4,13 +4,13 @@ A smooth weight map blurs an effect over its neighbours, so "some voxel here has
 region too. The effect's peak, in contrast, lies in one place.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import xarray as xr
 
-from pyrogrove.analysis.effects import Slopes, voxel_effects
+from pyrogrove.analysis.effects import Slopes, VoxelEffects, voxel_effects
 from pyrogrove.analysis.selection.clusters import clusters_by_draw, components
 from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.spatial.coarsening import NO_VOXELS
@@ -66,14 +66,17 @@ def find_peaks(
     draws = draws.isel(draw=slice(None, None, every))
     slopes = Slopes(slopes.mean[kept], slopes.products[kept])
     pairs, spread = space.geometry.neighbours(space.mask), (voxel_sd / voxel_sd.max()).astype(np.float32)
-    parts, seen, hills = [], 0, 0
-    for some in voxel_effects(model, draws, slopes, voxel_sd > 0, device):
+
+    def maxima(some: VoxelEffects) -> tuple[Any, ...]:
         effect, variation, largest = (x.cpu().numpy() for x in some[1:])
         contribution = variation * spread * model.prior.voxel_gains
         scaled = effect * (spread / np.where(largest > 0, largest, 1)[:, None])[..., None]
-        draw, voxel, hill, *sizes = local_maxima(contribution, scaled.astype(np.float32), pairs)
+        return len(effect), *local_maxima(contribution, scaled.astype(np.float32), pairs)
+
+    parts, seen, hills = [], 0, 0
+    for count, draw, voxel, hill, *sizes in voxel_effects(model, draws, slopes, voxel_sd > 0, device, maxima):
         parts.append((draw + seen, voxel, hill + hills, *sizes))
-        seen, hills = seen + len(effect), hills + hill.max(initial=0) + 1
+        seen, hills = seen + count, hills + hill.max(initial=0) + 1
     draw, voxel, hill, height, mass, signed = map(np.concatenate, zip(*parts, strict=True))
     peaks, grid = Peaks(draw, voxel, hill, height, mass, signed, seen, voxel_sd), model.prior.interpolation
     return peaks._replace(cell=int(np.prod(grid.steps)), fine=grid.fine) if grid else peaks

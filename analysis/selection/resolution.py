@@ -9,6 +9,7 @@ from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.spatial.coarsening import Interpolation
 from pyrogrove.models.spatial.images import Images
+from pyrogrove.utils.cores import in_threads
 from pyrogrove.utils.findings import Finding
 
 #: The family-wise error rate over all voxels, by a weighted Bonferroni bound. Half of it is divided evenly among the
@@ -41,11 +42,16 @@ def missed_detail(
     touching = sparse.csr_array((np.ones(pairs.shape[1], np.float32), tuple(pairs)), (voxels, voxels))
     touching += touching.T
     scores, squares = np.zeros((2, 2, voxels, residuals.shape[1]))
-    for rows, block in images.blocks():
+
+    def sums(some: tuple[slice, np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        own, block = residuals[some[0]], some[1]
         block -= pooling.T @ (averaging @ block)
-        for size, detail in enumerate((block, block + touching @ block)):
-            scores[size] += detail @ residuals[rows]
-            squares[size] += np.square(detail, dtype=float) @ np.square(residuals[rows])
+        details = block, block + touching @ block
+        return [x @ own for x in details], [np.square(x, dtype=float) @ np.square(own) for x in details]
+
+    for more_scores, more_squares in in_threads(sums, images.blocks()):
+        scores += more_scores
+        squares += more_squares
     z = np.abs(scores) / np.sqrt(squares.clip(1e-300))
     shares = (1 / voxels + inclusion / max(inclusion.sum(), 1.0)) / 2
     critical = -special.ndtri(_LEVEL / 2 * shares * voxels / z.size)

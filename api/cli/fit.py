@@ -1,6 +1,5 @@
 """`pyrogrove fit`: from a study's files to a folder of results."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +22,7 @@ from pyrogrove.datasets.studies.study import Study, read_study
 from pyrogrove.models.likelihoods.checks import ordered_categories
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
 from pyrogrove.utils.findings import warn
+from pyrogrove.utils.progress import followed_by
 from pyrogrove.utils.writing import write_figure
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import cross_validate
@@ -60,7 +60,7 @@ def run(options: FitOptions) -> None:
         named["mesh"] = options.mesh and (options.mesh if len(options.mesh) > 1 else options.mesh[0])
         named["impute"] = options.impute or None
         named["image_columns"] = list(study.layout.patterns) if len(options.images) > 1 else None
-    arguments = {"random_state": options.seed, "n_jobs": options.jobs, "progress": sys.stderr.isatty()}
+    arguments = {"random_state": options.seed, "n_jobs": options.jobs, "progress": True}
     arguments |= read_settings(options.settings, {name: x for name, x in named.items() if x is not None})
     model = options.model or ("svnn" if options.images else "bnt")
     run_fit(make_estimator(model, study, arguments), study, options)
@@ -125,8 +125,11 @@ def _analyse(estimator: Any, study: Study, options: FitOptions, results: Results
         warn(caveat)
     cases = Cases.prepare(estimator, study.X, study.y, None, study.groups)
     cv = TrainOnOneGroup(options.train_on_one) if options.train_on_one else options.cv
-    if cv:
-        make_folds(cv, for_folds(cv, cases), options.seed)
+    folds = len(make_folds(cv, for_folds(cv, cases), options.seed)[0]) if cv else 0
+    subsamples, permuted = (
+        options.stability or 0,
+        folds * (options.permutations + 1) if options.permutations else 0,
+    )
     if atlas:
         atlas.labels_in(whole_space(cases.X))
     if options.background:
@@ -134,7 +137,8 @@ def _analyse(estimator: Any, study: Study, options: FitOptions, results: Results
 
         anatomy(whole_space(cases.X), options.background)
     with _parallel_settings(options) as parallel:
-        model, same_fit = fit_or_resume(estimator, cases, study, results, options.extend)
+        with followed_by(folds + subsamples + permuted):
+            model, same_fit = fit_or_resume(estimator, cases, study, results, options.extend)
         results.table(LEFT_OUT, study.left_out)
         odd = [(name, found.kind) for found in model.masker_.odd_rows for name in found.facts["names"]]
         results.table(ODD_ROWS, pd.DataFrame(odd, columns=["case", "finding"]))
@@ -144,19 +148,23 @@ def _analyse(estimator: Any, study: Study, options: FitOptions, results: Results
             results.table("features.csv", model.select(fdr=options.fdr).table(selected_only=False))
         data = (estimator, cases.X, study.y)
         shared: dict[str, Any] = {"groups": study.groups, "random_state": options.seed, **cases.keywords}
-        shared["resume"] = results.resume
+        shared |= {"resume": results.resume, "n_jobs": None if options.scheduler else options.jobs}
         validation = stability = permutation = None
         with joblib.parallel_config(**parallel):
             if cv:
                 tell("The model and its baselines are being cross-validated.")
-                validation = cross_validate(*data, cv=cv, level=options.level, **shared)
+                with followed_by(subsamples + permuted):
+                    validation = cross_validate(*data, cv=cv, level=options.level, **shared)
                 scores = validation.scores().join(validation.compare()).reset_index()
                 results.table("scores.csv", scores.assign(level=options.level))
                 table = validation.table()
                 results.table(HELD_OUT, table.assign(level=options.level) if "lower" in table else table)
             if options.stability:
                 tell(f"The model is being fitted to {options.stability} subsamples for stability selection.")
-                stability = stability_selection(*data, splits=options.stability, fdr=options.fdr, **shared)
+                with followed_by(permuted):
+                    stability = stability_selection(
+                        *data, splits=options.stability, fdr=options.fdr, **shared
+                    )
                 results.maps(stability.space, stability=stability.probability, stable=stability.mask)
                 results.maps(stability.space, region_stability=stability.regions.probability)
                 results.table("stable_regions.csv", stability.table(atlas))
@@ -164,7 +172,9 @@ def _analyse(estimator: Any, study: Study, options: FitOptions, results: Results
                     "region_table.csv", regions.table(atlas).assign(stability=stability.of(regions))
                 )
             if options.permutations:
-                tell(f"The cross-validation is being repeated with {options.permutations} permutations.")
+                tell(
+                    f"The cross-validation is being repeated with up to {options.permutations} permutations."
+                )
                 permutation = permutation_test(*data, cv=cv, permutations=options.permutations, **shared)
     path, background = results.path(REPORT), options.background or "auto"
     verdicts = model._write_report(
@@ -179,7 +189,7 @@ def _analyse(estimator: Any, study: Study, options: FitOptions, results: Results
 def _parallel_settings(options: FitOptions) -> Iterator[dict[str, Any]]:
     """Yield joblib's settings, and stay connected to the Dask scheduler meanwhile if the options name one."""
     if options.scheduler is None:
-        yield {"n_jobs": options.jobs}
+        yield {}
         return
     try:
         from distributed import Client

@@ -101,7 +101,7 @@ class FitOptions:
         None, "--set", metavar="NAME=VALUE ...", help="Set other estimator arguments, as in hidden_units=16."
     )
     seed: int = _option("N", "Seed the fits and the splits with this number.", 0, min=0, max=2**32 - 1)
-    jobs: int = _option("N", "Use N processor cores, or all of them with -1.", 1)
+    jobs: int | None = _option("N", "Use N processor cores. [default: all that are allowed]")
     scheduler: str | None = _option("ADDRESS", "Fit the splits on the Dask cluster at this address.")
 
     def __post_init__(self) -> None:

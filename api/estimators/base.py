@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis import messages
 from pyrogrove.analysis.explanations.results import Explanation
-from pyrogrove.analysis.posterior.diagnostics import diagnose
+from pyrogrove.analysis.posterior.diagnostics import diagnose, sampling_problems
 from pyrogrove.analysis.posterior.inference_data import to_inference_data
 from pyrogrove.analysis.report.subject import Request
 from pyrogrove.analysis.selection.fdr import check_fdr
@@ -96,15 +96,22 @@ class BayesianEstimator(BaseEstimator):
             return int(self.random_state.randint(2**31))
         return int(np.random.default_rng(self.random_state).integers(2**31))
 
-    def _keep(self, posterior: Posterior, caveats: tuple[Finding, ...]) -> None:
-        """End a fit. Its result is this one attribute, so that no failure can leave a mixture of two fits."""
+    def _keep(self, posterior: Posterior, caveats: tuple[Finding, ...], of_split: bool = False) -> None:
+        """End a fit. Its result is this one attribute, so that no failure can leave a mixture of two fits.
+
+        The fit `of_split` had a goal of its own, so it is not judged by the convergence of everything else.
+        """
         for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), FittedAttribute):
                 delattr(self, name)
         self._posterior = posterior
         for caveat in caveats:
             warn(caveat)
-        if problems := diagnose(posterior.fit).attrs["problems"]:
+        if (
+            problems := sampling_problems(posterior.fit)
+            if of_split
+            else diagnose(posterior.fit).attrs["problems"]
+        ):
             warn(messages.fit_problems(problems), ConvergenceWarning)
 
     def predict_draws(self, X: Any, covariates: Any = None) -> np.ndarray:

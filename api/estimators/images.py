@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,17 @@ from pyrogrove.analysis.selection.fdr import check_fdr
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection
 from pyrogrove.estimators.base import BayesianEstimator, FittedAttribute
+from pyrogrove.fitting.goals import Goal
 from pyrogrove.fitting.images import extend_chains, fit_images
+from pyrogrove.fitting.run_length import runs_until_settled
 from pyrogrove.inference.backend import Backend
-from pyrogrove.inference.devices import resolve_device
+from pyrogrove.inference.devices import check_device
 from pyrogrove.inference.sampling import resolve_backend, resolve_length
 from pyrogrove.inputs.images import ImageStudy, read_study, read_study_again
 from pyrogrove.models.spatial.kernels import Kernel
 from pyrogrove.utils.findings import warn
 from pyrogrove.utils.settings import check_counts
-from pyrogrove.utils.workers import one_thread
+from pyrogrove.utils.workers import on_cores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,6 +64,9 @@ class ImageEstimator(BayesianEstimator):
     n_jobs: int | None = None
     progress: bool = True
 
+    #: What the fit is for, if this is a copy that fits a split.
+    _goal: ClassVar[Goal | None] = None
+
     space_ = FittedAttribute("masker.space", "The mask and geometry in use.")
     draws_ = FittedAttribute("draws", "The model's standard normal sites, on (chain, draw, ...).")
     inclusion_probability_ = FittedAttribute("inclusion", "Each voxel's posterior probability of an effect.")
@@ -97,15 +102,19 @@ class ImageEstimator(BayesianEstimator):
         self
             The fitted estimator.
         """
-        study = self._read_study(X, y, covariates)
-        posterior = fit_images(study, self, lambda: None if self.random_state is None else self._draw_seed())
-        self._keep(posterior, posterior.missed)
+        goal = self._goal if runs_until_settled(self) else None
+        with on_cores(self.n_jobs):
+            study = self._read_study(X, y, covariates)
+            posterior = fit_images(
+                study, self, lambda: None if self.random_state is None else self._draw_seed(), goal
+            )
+        self._keep(posterior, posterior.missed, goal is not None)
         return self
 
     def _read_study(self, X: Any, y: Any, covariates: Any) -> ImageStudy:
         """The sampler's settings are checked first, because reading the images can take minutes."""
         resolve_length(resolve_backend(self.inference), self.chains, self.warmup, self.draws, self.thin)
-        resolve_device(self.device)
+        check_device(self.device)
         study = read_study(X, y, covariates, self._read_outcome, self)
         for caveat in study.outcome.caveats:
             warn(caveat)
@@ -146,9 +155,9 @@ class ImageEstimator(BayesianEstimator):
             )
         more = before.draws.sizes["draw"] if draws is None else draws
         check_counts(1, draws=more)
-        with one_thread():
+        with on_cores(self.n_jobs):
             study = read_study_again(before.masker, X, y, covariates, self._read_outcome, self)
-        posterior = extend_chains(before, study, int(more), self, checkpoint)
+            posterior = extend_chains(before, study, int(more), self, checkpoint)
         self._keep(posterior, posterior.missed)
         return self
 

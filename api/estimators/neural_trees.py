@@ -58,7 +58,7 @@ class BNTRegressor(Regressor, TableEstimator):
     random_state : int, RandomState or Generator, default=None
         The seed. The same seed gives the same draws.
     n_jobs : int, default=None
-        The number of processes. No result depends on it.
+        The number of processes. None uses threads, on all the cores that are allowed. No result depends on it.
     progress : bool, default=True
         Whether to show progress bars.
 
@@ -129,7 +129,7 @@ class BNTClassifier(Classifier, TableEstimator):
     random_state : int, RandomState or Generator, default=None
         The seed. The same seed gives the same draws.
     n_jobs : int, default=None
-        The number of processes. No result depends on it.
+        The number of processes. None uses threads, on all the cores that are allowed. No result depends on it.
     progress : bool, default=True
         Whether to show progress bars.
 

@@ -56,7 +56,7 @@ def select_by_permutation(
     random_state : int, default=None
         The seed.
     n_jobs : int, default=None
-        The number of processes, which changes no result.
+        The number of processes. None uses threads, on all the cores that are allowed. No result depends on it.
     progress : bool, default=False
         Whether to show a progress bar.
 

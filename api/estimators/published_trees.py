@@ -45,7 +45,7 @@ class BNT1Regressor(Regressor, TableEstimator):
     random_state : int, RandomState or Generator, default=None
         The seed. The same seed gives the same draws.
     n_jobs : int, default=None
-        The number of processes. No result depends on it.
+        The number of processes. None uses threads, on all the cores that are allowed. No result depends on it.
     progress : bool, default=True
         Whether to show progress bars.
 
@@ -130,7 +130,7 @@ class BNT2Regressor(Regressor, TableEstimator):
     random_state : int, RandomState or Generator, default=None
         The seed. The same seed gives the same draws.
     n_jobs : int, default=None
-        The number of processes. No result depends on it.
+        The number of processes. None uses threads, on all the cores that are allowed. No result depends on it.
     progress : bool, default=True
         Whether to show progress bars.
 

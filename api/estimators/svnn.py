@@ -87,7 +87,7 @@ class SVNNRegressor(Regressor, ImageEstimator):
     random_state : int, RandomState or Generator, default=None
         The seed. The same seed gives the same draws.
     n_jobs : int, default=None
-        The number of threads over the chains of a large model. No result depends on it.
+        The number of threads. None uses all the cores that are allowed. No result depends on it.
     progress : bool, default=True
         Whether to show progress bars.
 
@@ -212,7 +212,7 @@ class SVNNClassifier(Classifier, ImageEstimator):
     random_state : int, RandomState or Generator, default=None
         The seed. The same seed gives the same draws.
     n_jobs : int, default=None
-        The number of threads over the chains of a large model. No result depends on it.
+        The number of threads. None uses all the cores that are allowed. No result depends on it.
     progress : bool, default=True
         Whether to show progress bars.
 
@@ -335,7 +335,7 @@ class STGPRegressor(Regressor, ImageEstimator):
     random_state : int, RandomState or Generator, default=None
         The seed. The same seed gives the same draws.
     n_jobs : int, default=None
-        The number of threads over the chains of a large model. No result depends on it.
+        The number of threads. None uses all the cores that are allowed. No result depends on it.
     progress : bool, default=True
         Whether to show progress bars.
 
@@ -451,7 +451,7 @@ class STGPClassifier(Classifier, ImageEstimator):
     random_state : int, RandomState or Generator, default=None
         The seed. The same seed gives the same draws.
     n_jobs : int, default=None
-        The number of threads over the chains of a large model. No result depends on it.
+        The number of threads. None uses all the cores that are allowed. No result depends on it.
     progress : bool, default=True
         Whether to show progress bars.
 

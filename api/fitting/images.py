@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,11 +25,12 @@ from pyrogrove.analysis.posterior.diagnostics import diagnose, least_converged
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
 from pyrogrove.analysis.selection.resolution import MissedDetail, missed_detail
+from pyrogrove.fitting.goals import Goal
 from pyrogrove.fitting.image_models import build_model
 from pyrogrove.fitting.noise import with_varying_noise
 from pyrogrove.fitting.run_length import check_memory, choose_batch_size, plan_run
 from pyrogrove.inference.backend import Backend
-from pyrogrove.inference.devices import resolve_device
+from pyrogrove.inference.devices import on_device
 from pyrogrove.inference.loop import Loop
 from pyrogrove.inference.runs import Run, label
 from pyrogrove.inference.sampling import resolve_backend
@@ -42,7 +44,6 @@ from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.models.svnn.noncentred import working_response_for
 from pyrogrove.posteriors.images import ImagePosterior
 from pyrogrove.utils.findings import Finding, warn
-from pyrogrove.utils.workers import one_thread
 
 _PRIOR_DRAWS = 100
 _REFINEMENTS = 3  # of the sampling grid, at most
@@ -57,10 +58,12 @@ _MONITORED = (
 )
 
 
-def fit_images(study: ImageStudy, settings: Any, draw_seed: Callable[[], int | None]) -> ImagePosterior:
+def fit_images(
+    study: ImageStudy, settings: Any, draw_seed: Callable[[], int | None], goal: Goal | None = None
+) -> ImagePosterior:
     """Sample, and sample again on a finer grid for as long as the residuals show detail that the grid cannot hold.
 
-    `settings` has an image estimator's parameters.
+    `settings` has an image estimator's parameters. With a `goal`, the chains stop when that alone has settled.
     """
     checkpoints = [settings.checkpoint] + [
         settings.checkpoint and Path(f"{settings.checkpoint}.{turn + 1}").expanduser()
@@ -69,14 +72,10 @@ def fit_images(study: ImageStudy, settings: Any, draw_seed: Callable[[], int | N
     fine = NO_VOXELS
     for turn, checkpoint in enumerate(checkpoints):
         sampler = ImageSampler.for_study(study, settings, fine)
-        backend = resolve_backend(settings.inference)
-        length, until = plan_run(settings, backend, sampler.model, sampler.target, sampler.waiting_for)
-        with one_thread():
-            run = Loop(sampler.target, backend, settings.progress, checkpoint).start(
-                settings.chains, length, draw_seed(), until
-            )
-        with _checkpoint_on_interrupt(run):
-            missed = sampler.missed_detail(run)
+        rule = goal.rule(sampler, settings) if goal else sampler.waiting_for
+        run, missed = sampler.on_device(
+            settings, partial(_start, sampler, settings, rule, goal is not None, checkpoint, draw_seed())
+        )
         if missed is None or turn == _REFINEMENTS:
             break
         fine = missed.voxels
@@ -86,30 +85,48 @@ def fit_images(study: ImageStudy, settings: Any, draw_seed: Callable[[], int | N
         return sampler.posterior(run, missed)
 
 
+def _start(
+    sampler: "ImageSampler",
+    settings: Any,
+    rule: Callable[[Run], str],
+    split: bool,
+    checkpoint: Any,
+    seed: int | None,
+) -> Run:
+    length, until = plan_run(settings, sampler.model, sampler.target, rule, split)
+    loop = Loop(sampler.target, resolve_backend(settings.inference), settings.progress, checkpoint)
+    run = loop.start(settings.chains, length, seed, until)
+    if split and loop.awaited:
+        sampler.problems += (messages.not_settled(loop.awaited, loop.done.t),)
+    return run
+
+
 def extend_chains(
     before: ImagePosterior, study: ImageStudy, draws: int, settings: Any, checkpoint: Any
 ) -> ImagePosterior:
     """Add so many `draws` to each chain, on the same grid."""
     state, chains = before.final_state, before.draws.sizes["chain"]
     assert state is not None
-    with one_thread():
-        _check_same_data(before, study)
-        sampler = ImageSampler(replace(study, outcome=before.outcome), before.model, before.rule)
-        sampler.bind(state.backend, state.batch_size, settings.device, chains)
-        sampler.target.batch_size = state.batch_size  # it has been evened out once already
-        check_memory(before.model, sampler.target, chains, before.draws.sizes["draw"] + draws)
+    _check_same_data(before, study)
+    sampler = ImageSampler(replace(study, outcome=before.outcome), before.model, before.rule)
+    sampler.bind(state.backend, state.batch_size)
+    sampler.target.batch_size = state.batch_size  # it has been evened out once already
+    check_memory(before.model, sampler.target, chains, before.draws.sizes["draw"] + draws)
+
+    def extend() -> Run:
         loop = Loop(sampler.target, state.backend, settings.progress, checkpoint)
-        run = loop.extend(state, before.draws, before.fit.sample_stats, draws)
+        return loop.extend(state, before.draws, before.fit.sample_stats, draws)
+
+    run, missed = sampler.on_device(settings, extend)
     with _checkpoint_on_interrupt(run):
-        return sampler.posterior(run, sampler.missed_detail(run))
+        return sampler.posterior(run, missed)
 
 
 @contextmanager
 def _checkpoint_on_interrupt(run: Run) -> Iterator[None]:
-    """Work on the draws on one thread. If the user interrupts that, the draws are kept in the checkpoint."""
+    """If the user interrupts the work on the draws, they are kept in the checkpoint."""
     try:
-        with one_thread():
-            yield
+        yield
     except KeyboardInterrupt as interrupt:
         run._rescue(interrupt)
         raise
@@ -148,21 +165,21 @@ class ImageSampler:
     model: SVNN
     rule: EffectRule
     target: ModelTarget = field(init=False)
-    _problems: tuple[Finding, ...] = ()
+    problems: tuple[Finding, ...] = ()
+    _seen: dict[bytes, list[dict[str, np.ndarray]]] = field(default_factory=dict)
     _latest: tuple[bytes, _Summaries] | None = None
 
     @classmethod
     def for_study(cls, study: ImageStudy, settings: Any, fine: np.ndarray = NO_VOXELS) -> "ImageSampler":
         """Build the model that the `settings` describe, with a node of its grid at each of the `fine` voxels."""
         batch_size = choose_batch_size(settings, study)
-        with one_thread():
-            model, outcome = build_model(study, settings, fine, batch_size)
-            sampler = cls(replace(study, outcome=outcome), model, EffectRule())
-            sampler.bind(resolve_backend(settings.inference), batch_size, settings.device, settings.chains)
+        model, outcome = build_model(study, settings, fine, batch_size)
+        sampler = cls(replace(study, outcome=outcome), model, EffectRule())
+        sampler.bind(resolve_backend(settings.inference), batch_size)
         return sampler
 
-    def bind(self, backend: Backend, batch_size: int | None, device: str, chains: int) -> None:
-        """Set the target that suits the back end. On a GPU, one of its gradients is checked against the CPU's."""
+    def bind(self, backend: Backend, batch_size: int | None) -> None:
+        """Set the target that suits the back end, on the CPU."""
         prior, y = self.model.prior, torch.tensor(self.study.outcome.coded, dtype=torch.float32)
         inputs = [prior.pool(self.study.inputs[0]), *self.study.inputs[1:]]
         exact = batch_size is None or batch_size >= len(y)
@@ -174,31 +191,47 @@ class ImageSampler:
             self.target = NonCentredTarget(self.model, inputs, y)
         else:
             self.target = ModelTarget(self.model, inputs, y, batch_size)
-        # A GPU holds the images, and autograd's copies of every chain's field.
-        where = resolve_device(device, inputs[0].values.nbytes + 32 * chains * prior.units * prior.nodes)
-        if where.type != "cpu":
-            reference, self.target = self.target, self.target.to(where)
-            if not (error := gradient_error(self.target, reference)) <= _MOST_DEVICE_ERROR:
-                self._problems = (messages.device_differs(error),)
-                warn(self._problems[0], RuntimeWarning)
+
+    def on_device(self, settings: Any, sample: Callable[[], Run]) -> tuple[Run, MissedDetail | None]:
+        """Move the target to the device, and `sample` and summarise there. A GPU's gradient is checked first."""
+        reference, prior = self.target, self.model.prior
+
+        def work(where: torch.device) -> tuple[Run, MissedDetail | None]:
+            self.target, self.problems, self._seen = reference, (), {}
+            if where.type != "cpu":
+                self.target = reference.to(where)
+                if not (error := gradient_error(self.target, reference)) <= _MOST_DEVICE_ERROR:
+                    self.problems = (messages.device_differs(error),)
+                    warn(self.problems[0], RuntimeWarning)
+            run = sample()
+            with _checkpoint_on_interrupt(run):
+                return run, self.missed_detail(run)
+
+        # A GPU holds the images, and the sampler's and autograd's copies of each chain's sites, fields and activations.
+        each = 16 * reference.size + 12 * prior.units * (prior.nodes + 2 * reference.batch_size)
+        return on_device(
+            settings.device, reference.inputs[0].values.nbytes + 4 * settings.chains * each, work
+        )
 
     def waiting_for(self, run: Run) -> str:
-        """Say what has not converged. The maps cost most, so they are made only when all else has."""
-        awaited = least_converged(diagnose(self._fit(run, self._summary(run.draws))))
-        return awaited or least_converged(diagnose(self._summaries(run).fit))
+        """Say what has not converged. Scalars cost least and mix slowest, so they come first, and the maps last."""
+        fit = self._fit(run, self._fitted(run.draws)[0])
+        awaited = least_converged(diagnose(fit, only_scalars=True)) or least_converged(diagnose(fit))
+        return awaited or least_converged(diagnose(self.summaries(run).fit))
 
     def missed_detail(self, run: Run) -> MissedDetail | None:
         """Test the residuals for a signal that is finer than the sampling grid."""
-        grid = self.model.prior.interpolation
+        grid, (fit, _, maps) = self.model.prior.interpolation, self.summaries(run)
         if grid is None:
             return None
-        fit, _, maps = self._summaries(run)
         return missed_detail(fit, maps.inclusion, self.study.inputs[0], grid, self.study.masker.space)
 
     def posterior(self, run: Run, missed: MissedDetail | None) -> ImagePosterior:
         study, space = self.study, self.study.masker.space
-        fit, slopes, maps = self._summaries(run)
-        fit, noise = with_varying_noise(fit, self._noise_features())
+        fit, slopes, maps = self.summaries(run)
+        fit, noise = with_varying_noise(
+            replace(fit, problems=(*self.problems, *fit.problems)), self._noise_features()
+        )
         effect = study.outcome.scale * maps.effect / space.voxel_units
         effect_sd = study.outcome.scale * maps.effect_sd / space.voxel_units
         strongest = np.abs(effect).argmax(0), np.arange(effect.shape[1])
@@ -229,18 +262,38 @@ class ImageSampler:
         terms = covariates.volume_names
         return self.study.fixed * ~np.isin(covariates.names, terms[:1] + terms[2:])
 
-    def _summary(self, draws: xr.Dataset) -> Summary:
-        return summarise(self.model, self.study.outcome, draws, self.target.inputs)
+    def _fitted(self, draws: xr.Dataset) -> tuple[Summary, Slopes]:
+        """Summarise the draws at the training rows. Each is summarised once, however many checks then read it."""
+        marks = np.dstack([draws[name] for name in ("output_scale_z", "intercept_z")])
+        chains, keys = len(marks), [x.tobytes() for x in marks.swapaxes(0, 1)]
+        if new := [at for at, key in enumerate(keys) if key not in self._seen]:
+            summary, slopes = summary_and_slopes(
+                self.model, self.study.outcome, draws.isel(draw=slice(new[0], None)), self.target.inputs
+            )
+            for at, key in enumerate(keys[new[0] :]):
+                every = slice(at, None, len(keys) - new[0])
+                self._seen[key] = [
+                    {name: x[every].copy() for name, x in own.items()} for own in (summary, vars(slopes))
+                ]
+            self._seen = {key: self._seen[key] for key in keys}
+        summary, joined = (
+            {
+                name: np.stack([x[name] for x in own], 1).reshape(chains * len(keys), *own[0][name].shape[1:])
+                for name in own[0]
+            }
+            for own in zip(*(self._seen[key] for key in keys), strict=True)
+        )
+        return summary, Slopes(**joined)
 
-    def _summaries(self, run: Run) -> _Summaries:
+    def summaries(self, run: Run) -> _Summaries:
         """The last convergence check has made these already, so the latest are kept."""
         key = run.draws["output_scale_z"].to_numpy().tobytes()
         if self._latest is not None and self._latest[0] == key:
             return self._latest[1]
         model, outcome, masker = self.model, self.study.outcome, self.study.masker
-        summary, slopes = summary_and_slopes(model, outcome, run.draws, self.target.inputs)
+        summary, slopes = self._fitted(run.draws)
         maps = summarise_maps(
-            model, run.draws, slopes, masker.space, masker.varying, self.rule, str(self.target.device)
+            model, run.draws, slopes, masker.space, masker.varying, self.rule, self.target.device
         )
         agreement = {"inclusion_agreement": maps.agreement} if run.draws.sizes["chain"] > 1 else {}
         fit = self._fit(run, summary)
@@ -248,10 +301,7 @@ class ImageSampler:
             fit,
             posterior=with_contributions(fit.posterior, model, outcome, run.draws, self.target.inputs[0]),
             sample_stats=run.stats.assign_attrs(agreement),
-            problems=(
-                *self._problems,
-                *(messages.dead_chain(chain, run.markov) for chain in maps.dead_chains),
-            ),
+            problems=tuple(messages.dead_chain(chain, run.markov) for chain in maps.dead_chains),
         )
         self._latest = key, _Summaries(fit, slopes, maps)
         return self._latest[1]
@@ -262,8 +312,13 @@ class ImageSampler:
             (1, _PRIOR_DRAWS, sum(site_sizes(sites))), generator=generator, dtype=self.target.dtype
         )
         draws = label(sites, split_sites(flat, sites))
+        model, outcome = self.model, self.study.outcome
         return identified(
-            self.model, self.study.outcome, self.study.masker.covariates, draws, self._summary(draws)
+            model,
+            outcome,
+            self.study.masker.covariates,
+            draws,
+            summarise(model, outcome, draws, self.study.inputs),
         )
 
     def _fit(self, run: Run, summary: Summary) -> Fit:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from pyrogrove.inference.backend import Backend, Length
 from pyrogrove.inference.loop import Until
 from pyrogrove.inference.runs import Run
-from pyrogrove.inference.sampling import resolve_length
+from pyrogrove.inference.sampling import resolve_backend, resolve_length
 from pyrogrove.inference.targets import Target
 from pyrogrove.inputs.images import ImageStudy
 from pyrogrove.models.svnn.model import SVNN
@@ -18,10 +19,12 @@ from pyrogrove.utils.settings import check_counts
 
 #: Unless `draws` is given, the stored draws stay within this many bytes, down to `_FEWEST_DRAWS` a chain.
 _DRAW_BYTES, _FEWEST_DRAWS = 192 * 2**20, 25
-#: A default fit first checks convergence this many steps after warm-up, and gives up at `MOST_STEPS` in all.
-_FIRST_STEPS, MOST_STEPS = 3400, 120_000
+#: A fit that runs until it has converged is first checked after this share of its back end's default steps.
+_FIRST_SHARE = 0.5
 #: By then it has this many draws a chain, or down to the second number where twice as many would be large.
 _FIRST_DRAWS, _FEWEST_FIRST_DRAWS = 200, 50
+#: The fit of a split has this share of the default warm-up. It is first checked as many steps later, with these draws.
+_SPLIT_SHARE, _SPLIT_DRAWS = 1 / 3, 25
 _MOST_ROWS_AT_ONCE = 20_000
 
 
@@ -36,23 +39,31 @@ def choose_batch_size(settings: Any, study: ImageStudy) -> int | None:
     return 2048 if len(study.inputs[0]) > _MOST_ROWS_AT_ONCE else None
 
 
+def runs_until_settled(settings: Any) -> bool:
+    """Markov chains go on until they have converged, unless the user has given their length."""
+    return resolve_backend(settings.inference).markov and settings.draws is None and settings.thin is None
+
+
 def plan_run(
-    settings: Any, backend: Backend, model: SVNN, target: Target, waiting_for: Callable[[Run], str]
+    settings: Any, model: SVNN, target: Target, waiting_for: Callable[[Run], str], split: bool = False
 ) -> tuple[Length, Until | None]:
-    """A default fit runs until it has converged. Any other has the counts that were given, or its back end's."""
+    """Give the length of a fit, or that of its first check and its stopping rule. A `split` needs less of either."""
     chains, warmup, draws, thin = settings.chains, settings.warmup, settings.draws, settings.thin
+    backend = resolve_backend(settings.inference)
     length, until = resolve_length(backend, chains, warmup, draws, thin), None
-    automatic = settings.inference == "auto" and thin is None
-    if automatic and warmup is None:
+    if settings.inference == "auto" and thin is None and warmup is None:
         length = automatic_length(length, target.rows)
-    if automatic and draws is None:
-        length, until = (
-            first_length(length.warmup, target, chains),
-            Until(waiting_for, MOST_STEPS + (warmup or 0)),
-        )
+    if runs_until_settled(settings):
+        length = first_length(backend, length.warmup, target, chains)
+        until = Until(waiting_for, backend.most_steps + (warmup or 0), length.draws)
+        if split:
+            steps = round(_SPLIT_SHARE * backend.default_length.warmup)
+            draws = min(_SPLIT_DRAWS, length.draws)
+            length = Length(steps if warmup is None else warmup, draws, max(1, round(steps / draws)))
+            until = replace(until, draws=min(until.draws, 2 * _SPLIT_DRAWS))
     elif draws is None:
         length = _bounded_length(length, backend, target, chains, keep_thin=thin is not None)
-    check_memory(model, target, chains, length.draws * (1 if until is None else 4))
+    check_memory(model, target, chains, length.draws if until is None else 4 * until.draws)
     return length, until
 
 
@@ -69,12 +80,13 @@ def _bounded_length(length: Length, backend: Backend, target: Target, chains: in
     return Length(length.warmup, draws, thin)
 
 
-def first_length(warmup: int, target: Target, chains: int) -> Length:
+def first_length(backend: Backend, warmup: int, target: Target, chains: int) -> Length:
     """Give the length at which a fit that runs until it has converged is first checked."""
     draws = int(
         np.clip(_DRAW_BYTES // (8 * chains * target.recorded_size), _FEWEST_FIRST_DRAWS, _FIRST_DRAWS)
     )
-    return Length(warmup, draws, max(1, round(_FIRST_STEPS / draws)))
+    _, usual, thin = backend.default_length
+    return Length(warmup, draws, max(1, round(_FIRST_SHARE * usual * thin / draws)))
 
 
 def check_memory(model: SVNN, target: Target, chains: int, draws: int) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from joblib import effective_n_jobs
 
 from pyrogrove.datasets.features.covariates import Covariates, learn_covariates, split_frame
 from pyrogrove.datasets.features.encoding import Encoding
@@ -33,7 +32,7 @@ from pyrogrove.inputs.checks import (
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.utils.findings import Finding, warn
-from pyrogrove.utils.workers import one_thread
+from pyrogrove.utils.workers import on_cores
 
 
 @dataclass(frozen=True)
@@ -115,19 +114,15 @@ class ImageMasker:
         rows = None if self.covariates is None else self.covariates.read(table, labels)
         return NewImages(voxels, gaps, sums, rows, volumes, names_by_image(given, labels))
 
-    def inputs(self, voxels: np.ndarray, encoded: Any, volumes: Any, n_jobs: int | None) -> list[Any]:
+    def inputs(self, voxels: np.ndarray, encoded: Any, volumes: Any) -> list[Any]:
         """Give the model's arguments: the centred images, and any standardised covariates."""
-        return _model_inputs(
-            Images.of(voxels, self.centre, effective_n_jobs(n_jobs)), self.covariates, encoded, volumes
-        )
+        return _model_inputs(Images.of(voxels, self.centre), self.covariates, encoded, volumes)
 
-    def inputs_of(
-        self, new: NewImages, n_jobs: int | None, rows: np.ndarray | slice = slice(None)
-    ) -> list[Any]:
+    def inputs_of(self, new: NewImages, rows: np.ndarray | slice = slice(None)) -> list[Any]:
         """Give the model's arguments at some of the rows that were read."""
         encoded = None if new.table is None else new.table.matrix[rows]
         volumes = None if new.volumes is None else new.volumes[rows]
-        return self.inputs(new.voxels[rows], encoded, volumes, n_jobs)
+        return self.inputs(new.voxels[rows], encoded, volumes)
 
     def unfamiliarity(self, new: NewImages, allow_odd_rows: bool) -> np.ndarray:
         """Refuse images on another scale, and warn of unfamiliar ones.
@@ -227,10 +222,9 @@ def read_study(
             "The images are all the same inside the mask, apart from any voxels that one alone has, so there is "
             "nothing to learn from."
         )
-    with one_thread():
-        centred = Images.of(voxels, None, effective_n_jobs(settings.n_jobs))
-        inputs = _model_inputs(centred, encoder, encoded[rows], None if volumes is None else volumes[rows])
-        sd, nonzero = centred.spread()
+    centred = Images.of(voxels)
+    inputs = _model_inputs(centred, encoder, encoded[rows], None if volumes is None else volumes[rows])
+    sd, nonzero = centred.spread()
     masker = ImageMasker(
         space,
         encoder,
@@ -259,7 +253,7 @@ def read_study_again(
     rows = fitted_rows(masker.odd_rows, len(new.voxels))
     outcome = read_outcome(y, len(new.voxels)).take(rows)
     new = replace(new, voxels=blanked(new.voxels, np.asarray(masker.nonzero) == 0))
-    return ImageStudy(masker, masker.inputs_of(new, settings.n_jobs, rows), outcome)
+    return ImageStudy(masker, masker.inputs_of(new, rows), outcome)
 
 
 def reading_settings(settings: Any) -> dict[str, Any]:
@@ -270,7 +264,8 @@ def reading_settings(settings: Any) -> dict[str, Any]:
 
 def stacked(settings: Any, images: Any) -> Stack:
     """Read images once, for any number of fits of an estimator with these `settings`."""
-    return stack_images(images, mask=settings.mask, voxel_mm=settings.voxel_mm, mesh=settings.mesh)
+    with on_cores(settings.n_jobs):
+        return stack_images(images, mask=settings.mask, voxel_mm=settings.voxel_mm, mesh=settings.mesh)
 
 
 def _model_inputs(images: Images, encoder: Covariates | None, encoded: Any, volumes: Any) -> list[Any]:

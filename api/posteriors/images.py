@@ -1,6 +1,8 @@
 """The posterior of an image model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from pyrogrove.analysis.selection.peaks import find_peaks
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import VoxelEvidence
 from pyrogrove.datasets.maskers.masking import fewest_lesioned
-from pyrogrove.inference.devices import resolve_device
+from pyrogrove.inference.devices import on_device
 from pyrogrove.inference.runs import FinalState
 from pyrogrove.inputs.images import ImageMasker, NewImages
 from pyrogrove.inputs.missing import VoxelGaps, normal_score, over_scenarios
@@ -29,7 +31,7 @@ from pyrogrove.models.likelihoods.outcome import Summary
 from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.posteriors.base import Posterior, Question
 from pyrogrove.utils.findings import Finding
-from pyrogrove.utils.workers import one_thread
+from pyrogrove.utils.workers import on_cores
 
 _ROWS_AT_ONCE = 2048
 _VALUES_AT_ONCE = 2**25
@@ -60,7 +62,7 @@ class ImagePosterior(Posterior):
     # Predictions at new images.
 
     def answer(self, question: Question, X: Any, covariates: Any) -> np.ndarray:
-        with one_thread():
+        with on_cores(self.options.n_jobs):
             new, gaps, excess = self._read(X, covariates)
             answers = self._reduce(question, new)
             if gaps is not None:
@@ -73,21 +75,21 @@ class ImagePosterior(Posterior):
         return answers
 
     def mean(self, X: Any, covariates: Any) -> np.ndarray:
-        with one_thread():
+        with on_cores(self.options.n_jobs):
             new = self._read(X, covariates)[0]
             mean = self._reduce(lambda summary, _: summary["fitted"].mean(0, dtype=float), new)
         # The draws are in single precision, so class probabilities are normalised again.
         return mean / mean.sum(1, keepdims=True) if self.outcome.class_count else mean
 
     def expected_draws(self, X: Any, covariates: Any) -> np.ndarray:
-        with one_thread():
+        with on_cores(self.options.n_jobs):
             new = self._read(X, covariates)[0]
             return self._reduce(lambda summary, _: summary["fitted"].swapaxes(0, 1), new).swapaxes(0, 1)
 
     def contributions(self, X: Any, covariates: Any, label: Any) -> Explanation:
         masker = self.masker
-        with one_thread():
-            inputs = masker.inputs_of(self._read(X, covariates)[0], self.options.n_jobs)
+        with on_cores(self.options.n_jobs):
+            inputs = masker.inputs_of(self._read(X, covariates)[0])
             return explain_images(
                 self.model, self.outcome, self.draws, masker.space, masker.covariates, inputs, label
             )
@@ -103,11 +105,11 @@ class ImagePosterior(Posterior):
         return new, VoxelGaps.of(new, effect, masker.sd, self.outcome.scale), excess
 
     def _reduce(self, question: Question, new: NewImages) -> np.ndarray:
-        inputs, count = self._on_device(self.masker.inputs_of(new, self.options.n_jobs)), len(new.voxels)
-        blocks = []
-        for rows in torch.arange(count, device=inputs[0].values.device).split(_ROWS_AT_ONCE):
+        inputs, count = self.masker.inputs_of(new), len(new.voxels)
+        inputs[0], blocks = self.model.prior.pool(inputs[0]), []
+        for rows in torch.arange(count).split(_ROWS_AT_ONCE):
             block = inputs if len(rows) == count else [x[rows] for x in inputs]
-            blocks.append(question(self._summary(self.draws, block), rows.cpu().numpy()))
+            blocks.append(question(self._summary(self.draws, block), rows.numpy()))
         return np.concatenate(blocks)
 
     def _with_gaps_drawn(
@@ -117,37 +119,33 @@ class ImagePosterior(Posterior):
 
         def summary(draws: xr.Dataset, quantile: float) -> Summary:
             encoded = None if new.table is None else new.table.at(rows, np.full(len(rows), quantile))
-            inputs = self.masker.inputs(
-                gaps.fill(new.voxels, rows, quantile), encoded, volumes, self.options.n_jobs
-            )
-            return self._summary(draws, self._on_device(inputs), excess * normal_score(quantile, 5))
+            inputs = self.masker.inputs(gaps.fill(new.voxels, rows, quantile), encoded, volumes)
+            return self._summary(draws, inputs, excess * normal_score(quantile, 5))
 
         return over_scenarios(self.draws, summary)
 
     def _summary(self, draws: xr.Dataset, inputs: list[Any], shift: np.ndarray | float = 0.0) -> Summary:
         """Summarise draws with each row's own noise, after adding `shift` to its predictor."""
-        summary = summarise(self.model, self.outcome, draws, inputs, shift)
+        pooled = self.model.prior.pool(inputs[0]), *inputs[1:]
+        summary = self._on_device(
+            lambda where: summarise(self.model, self.outcome, draws, [x.to(where) for x in pooled], shift),
+            pooled[0].values.nbytes,
+        )
         if self.noise_by_feature is None:
             return summary
-        factor = self.noise_by_feature.apply(inputs[1].cpu().numpy())
+        factor = self.noise_by_feature.apply(inputs[1].numpy())
         return {**summary, "noise_factor": np.broadcast_to(factor, summary["fitted"].shape)}
 
-    def _device(self, needed: int = 0) -> torch.device:
+    def _on_device(self, work: Callable[[torch.device], Any], needed: int = 0) -> Any:
         """A model that was fitted on a GPU still answers without one."""
-        wanted = self.options.device
-        return resolve_device(wanted if wanted != "cpu" and torch.cuda.is_available() else "cpu", needed)
-
-    def _on_device(self, inputs: list[Any]) -> list[Any]:
-        images = self.model.prior.pool(inputs[0])
-        device = self._device(images.values.nbytes)
-        return [x.to(device) for x in (images, *inputs[1:])]
+        return on_device(self.options.device if torch.cuda.is_available() else "cpu", needed, work)
 
     # Maps and regions.
 
     def maps(self, rule: EffectRule) -> Maps:
-        space, varying, device = self.masker.space, self.masker.varying, str(self._device())
-        with one_thread():
-            return summarise_maps(self.model, self.draws, self.slopes, space, varying, rule, device)
+        known = self.model, self.draws, self.slopes, self.masker.space, self.masker.varying
+        with on_cores(self.options.n_jobs):
+            return self._on_device(partial(summarise_maps, *known, rule))
 
     def evidence(self, smallest_effect: float | None = None) -> VoxelEvidence:
         space, rule, inclusion = self.masker.space, self.rule, self.inclusion
@@ -160,9 +158,9 @@ class ImagePosterior(Posterior):
         masker, sd = self.masker, self.masker.sd
         if sd is None:  # the variance of a rare lesion is about its mean
             sd = np.sqrt(masker.centre.clip(0)) if masker.space.sparse else np.ones(len(masker.centre))
-        with one_thread():
-            peaks = find_peaks(
-                self.model, self.draws, self.slopes, masker.space, sd * masker.varying, self._device()
+        with on_cores(self.options.n_jobs):
+            peaks = self._on_device(
+                partial(find_peaks, self.model, self.draws, self.slopes, masker.space, sd * masker.varying)
             )
         effects = self.effect[None] if self.class_effect is None else self.class_effect
         return Regions._from_peaks(peaks, fdr, effects, masker.space, self.outcome)
@@ -172,7 +170,7 @@ class ImagePosterior(Posterior):
         change = masker.varying * (masker.whole_lesion if space.sparse else 1.0 / space.voxel_units)
         sizes = np.hypot(self.effect, self.effect_sd)[space.mask] * space.voxel_units
         known = self.model, self.fit, self.draws, self.slopes, space, masker.covariates, self.training
-        with one_thread():
+        with on_cores(self.options.n_jobs):
             return RegionEffects(*known, masker.centre, change, sizes).table(atlas, level)
 
     @property

@@ -20,6 +20,7 @@ from pyrogrove.datasets.rows.check import InputCheck, row_labels
 from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.estimators.base import BayesianEstimator
+from pyrogrove.fitting.goals import Predictions
 from pyrogrove.inputs.checks import check_features, check_study, warn_or_refuse
 from pyrogrove.inputs.images import reading_settings, stacked
 from pyrogrove.models.likelihoods import Gaussian, Likelihood
@@ -213,6 +214,11 @@ class Cases:
         """Return the same X beside the outcomes and covariates of other rows."""
         covariates = None if self.covariates is None else self.covariates.iloc[rows]
         return replace(self, y=self.y[rows], covariates=covariates)
+
+    @property
+    def goal(self) -> Predictions:
+        """The goal of a fit that is to predict these rows."""
+        return Predictions(self.X, self.covariates)
 
     def predict(self, model: Any) -> np.ndarray:
         """Return the expected outcomes, or the probabilities of all classes, including any that the model never saw."""

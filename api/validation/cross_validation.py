@@ -36,6 +36,9 @@ def cross_validate(
     leaks from the held-out rows. If a subject has several images, the scores also have a row "model without" each
     image, in which the same fit is given that image's training mean in its place.
 
+    Unless an image estimator is given `draws` or `thin`, each split's chains run only until the Monte Carlo error of
+    their held-out predictions is small beside the noise. That rule does not see the held-out outcomes.
+
     Parameters
     ----------
     estimator : estimator
@@ -58,8 +61,8 @@ def cross_validate(
     random_state : int, default=0
         The seed of the splits, and of the fits if the estimator has no seed of its own.
     n_jobs : int, default=None
-        How many fits run at once, which does not change the result. None means one, and -1 means all cores. Inside
-        `joblib.parallel_config(backend="dask")`, the fits run on the cluster.
+        How many fits run at once, each on one core. None uses all the cores that are allowed, and no choice changes
+        the result. Inside `joblib.parallel_config(backend="dask")`, the fits run on the cluster.
     resume : str or path, default=None
         A folder in which each finished split is saved. Repeating the same call then fits only the missing splits.
 
@@ -134,7 +137,7 @@ def for_splits(estimator: Any, cases: Cases, seed: int) -> tuple[Any, tuple[Find
 def _fold(fit: Fitter, cases: Cases, train_rows: np.ndarray, test_rows: np.ndarray, level: float) -> tuple:
     """Return one fold's predictions by method, the model's intervals, the rival methods, and log scores by method."""
     train, test = cases.take(train_rows), cases.take(test_rows)
-    model, interval = fit(train), None
+    model, interval = fit(train, test.goal), None
     if cases.classes is None and hasattr(model, "predict_interval"):
         interval = model.predict_interval(test.X, level=level, **test.keywords)
         interval = interval if cases.family is None else cases.family.scored(interval)

@@ -1,8 +1,10 @@
 """Run many fits through joblib: on one core, on several or on a Dask cluster, resuming where a run stopped."""
 
 import os
+import sys
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,21 +15,30 @@ import joblib
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
 
 from pyrogrove import __version__
 from pyrogrove.datasets.images.meshes import read_mesh
 from pyrogrove.datasets.maskers.stacks import mask_contents
 from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
+from pyrogrove.estimators.base import BayesianEstimator
+from pyrogrove.fitting.goals import Goal
+from pyrogrove.inference.devices import as_task
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.storage.container import read_state, write_state
+from pyrogrove.utils.cores import cores_for
 from pyrogrove.utils.findings import Finding, finding_of, warn
-from pyrogrove.utils.workers import run_parallel
+from pyrogrove.utils.memory import available_memory
+from pyrogrove.utils.progress import Progress
+from pyrogrove.utils.workers import is_configured, run_parallel
 from pyrogrove.utils.writing import check_writable
 from pyrogrove.validation.cases import Cases
 
 Folder = str | os.PathLike[str] | None
 _ATTEMPTS = 3
+#: A process takes several seconds to start, so tasks go to processes only if they would take this many seconds here.
+_WORTH_PROCESSES = 60.0
+#: A process holds about this much beside its data, of which a fit makes about so many copies.
+_PROCESS_BYTES, _COPIES = 2**30, 4
 _SETTINGS_WITHOUT_EFFECT = ("n_jobs", "progress", "checkpoint")
 
 
@@ -37,15 +48,20 @@ class Fitter:
 
     estimator: Any
     checkpoint: Path | None
+    alone: bool
 
-    def __call__(self, cases: Cases, **settings: Any) -> Any:
-        # Many copies may run at once, so each shows no progress bar and uses one core.
-        settings |= {"progress": False, "n_jobs": 1, "checkpoint": self.checkpoint}
+    def __call__(self, cases: Cases, goal: Goal | None = None, **settings: Any) -> Any:
+        """An image model's chains stop when their `goal` has settled."""
+        # A fit that runs beside others gets one core. So does another library's, whose results may depend on it.
+        n_jobs = self.estimator.n_jobs if self.alone and isinstance(self.estimator, BayesianEstimator) else 1
+        settings |= {"progress": False, "n_jobs": n_jobs, "checkpoint": self.checkpoint}
         self.checkpoint = None  # a task has one checkpoint file, which belongs to its first fit
         if cases.checked:
             settings["allow_odd_rows"] = True
         known = settings.keys() & self.estimator.get_params(deep=False)
         model = clone(self.estimator).set_params(**{name: settings[name] for name in known})
+        if cases.images:
+            model._goal = goal
         return model.fit(cases.X, cases.target, **cases.keywords)
 
 
@@ -77,11 +93,17 @@ def run_jobs(
     label: str,
     n_jobs: int | None,
     resume: Folder,
+    *,
+    fits_each: int = 1,
+    still_needed: Callable[[list[Any]], int] | None = None,
 ) -> tuple[list[Any], tuple[Finding, ...]]:
     """Return `job(fit, cases, *task)` for each task, and a summary of their warnings, which is also issued.
 
     With `resume`, this process writes each result to that folder as it arrives, so workers need no shared
     disk. A result's file is named after the settings, the data and its task, so only the same run uses it.
+
+    `still_needed` is given the first few results, and says how many more will surely be needed. The results end where
+    it first says none, however many workers have run ahead.
     """
     files: dict[int, Path] = {}
     done: dict[int, Any] = {}
@@ -91,38 +113,66 @@ def run_jobs(
             files[index] = check_writable(Path(resume) / f"{label}-{joblib.hash((run, task))}.nc")
             with suppress(FileNotFoundError, ValueError):  # the task has not run yet, or its file is damaged
                 done[index] = read_state(files[index])
-    hidden = None if getattr(estimator, "progress", False) else True  # None shows the bar on a terminal only
-    with tqdm(desc=f"{label}s", total=len(tasks), initial=len(done), disable=hidden, unit=label) as bar:
-        for attempt in range(1, _ATTEMPTS + 1):
-            calls = [
-                joblib.delayed(_run_task)(job, estimator, cases, task, index, files.get(index))
-                for index, task in enumerate(tasks)
-                if index not in done
-            ]
+    crew, results, attempts = _Crew(n_jobs, cases), list[Any](), 0
+    shown = getattr(estimator, "progress", False)
+    with Progress(f"{label}s", len(tasks), label, shown, done=len(done), fits=fits_each) as progress:
+        while needed := min(len(tasks) - len(results), still_needed(results) if still_needed else len(tasks)):
+            if len(results) in done:
+                results.append(done[len(results)][0])
+                continue
+            missing = [index for index in range(len(results), len(tasks)) if index not in done]
+            calls = [(job, estimator, cases, tasks[index], index, files.get(index)) for index in missing]
             try:
-                for index, result in run_parallel(calls, n_jobs, **_parallel_options()):
+                for index, result in crew.run(calls, needed):
                     if index in files:
                         _save_result(result, files[index])
                     done[index] = result
-                    bar.update()
-                break
+                    progress.update()
             except CancelledError:  # a Dask worker died with the only copy of the data, so send them again
-                if attempt == _ATTEMPTS:
+                if (attempts := attempts + 1) == _ATTEMPTS:
                     raise
-    results, caught = zip(*(done[index] for index in range(len(tasks))), strict=True)
-    return list(results), _summarise_warnings(caught, label)
+    return results, _summarise_warnings([done[index][1] for index in range(len(results))], label)
 
 
-def _run_task(job: Any, estimator: Any, cases: Cases, task: tuple, index: int, file: Path | None) -> tuple:
+class _Crew:
+    """Decides who runs the tasks. Unless the user has said, that is this process, until the rest would take long."""
+
+    def __init__(self, n_jobs: int | None, cases: Cases) -> None:
+        self.n_jobs, self.chosen = n_jobs, n_jobs is not None or is_configured()
+        room = available_memory() // (_PROCESS_BYTES + _COPIES * sys.getsizeof(cases))
+        self.processes = int(min(cores_for(n_jobs), room))
+
+    def run(self, calls: list[tuple], needed: int) -> Iterator[tuple]:
+        """Yield the results of some of the first `calls`: at most the `needed` ones, or one for each worker."""
+        if self.chosen:
+            workers = cores_for(self.n_jobs) if self.n_jobs and not is_configured() else self.n_jobs
+            some = calls[: max(needed, joblib.effective_n_jobs(workers))]
+            yield from run_parallel(
+                [joblib.delayed(_run_task)(*x, alone=False) for x in some], workers, **_parallel_options()
+            )
+            return
+        began = time.monotonic()
+        yield _run_task(*calls[0], alone=True)
+        if (time.monotonic() - began) * (len(calls) - 1) > _WORTH_PROCESSES and self.processes > 1:
+            self.n_jobs, self.chosen = min(self.processes, len(calls) - 1), True
+
+
+def _run_task(
+    job: Any, estimator: Any, cases: Cases, task: tuple, index: int, file: Path | None, alone: bool
+) -> tuple:
     """Run one task in a worker, and return its `index` with its result and its warnings.
 
     Each warning is a pair: whether it is about convergence, and its finding. Warnings about single rows are
     dropped, because `Cases.prepare` has issued them for the whole data set.
     """
     checkpoint = file and file.with_suffix(".checkpoint")
-    with threadpool_limits(1), warnings.catch_warnings(record=True, action="ignore") as caught:
+    with (
+        threadpool_limits(1),
+        as_task(index),
+        warnings.catch_warnings(record=True, action="ignore") as caught,
+    ):
         warnings.simplefilter("always", UserWarning)
-        result = job(Fitter(estimator, checkpoint), cases, *task)
+        result = job(Fitter(estimator, checkpoint, alone), cases, *task)
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
     found = [(issubclass(warning.category, ConvergenceWarning), finding_of(warning)) for warning in caught]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyrogrove.analysis.validation import PermutationTest, skill
+from pyrogrove.utils.settings import check_counts
 from pyrogrove.validation.cases import Cases
 from pyrogrove.validation.cross_validation import for_splits
 from pyrogrove.validation.jobs import Fitter, Folder, run_jobs
@@ -22,14 +23,15 @@ def permutation_test(
     groups: Any = None,
     cv: Any = 5,
     permutations: int = 99,
+    stop_after: int | None = 10,
     random_state: int = 0,
     n_jobs: int | None = None,
     resume: Folder = None,
 ) -> PermutationTest:
     """Test whether X predicts the outcome better than it does after being shuffled against the outcome.
 
-    Every permutation is cross-validated anew, so the test takes `(permutations + 1) * cv` fits. The covariates stay
-    with the outcome, so they cannot earn the images a small p-value by themselves. Images that are related to the
+    Every permutation is cross-validated anew, so the test takes up to `(permutations + 1) * cv` fits. The covariates
+    stay with the outcome, so they cannot earn the images a small p-value by themselves. Images that are related to the
     covariates can still earn one, if those covariates act on the outcome non-linearly.
 
     Parameters
@@ -50,7 +52,10 @@ def permutation_test(
     cv : int, splitter or iterable of pairs, default=5
         The splits, as for `cross_validate`.
     permutations : int, default=99
-        The number of shuffles. The smallest possible p-value is `1 / (permutations + 1)`.
+        The most shuffles. The smallest possible p-value is `1 / (permutations + 1)`.
+    stop_after : int or None, default=10
+        The test stops when this many shuffles have scored at least as well as the real data (Besag and Clifford 1991).
+        Its p-value stays exact, and below `stop_after / permutations` it is that of all the shuffles. None runs all.
     random_state : int, default=0
         The seed of the shuffles and the splits, and of the fits if the estimator has no seed of its own.
     n_jobs : int, default=None
@@ -75,6 +80,8 @@ def permutation_test(
     """
     if permutations < 1:
         raise ValueError(f"permutations must be at least 1; got {permutations}.")
+    if stop_after is not None:
+        check_counts(1, stop_after=stop_after)
     cases = Cases.prepare(estimator, X, y, covariates, groups)
     shuffle, how = _shuffler(cases, np.random.default_rng(random_state))
     cases = for_folds(cv, cases)
@@ -82,9 +89,24 @@ def permutation_test(
     cv = list(cv) if hasattr(cv, "__next__") else cv  # every permutation reads the splits again
     orders = [np.arange(len(cases)), *(shuffle() for _ in range(permutations))]
     tasks = [(order, make_folds(cv, cases.with_outcomes_of(order), random_state)[0]) for order in orders]
-    scores, _ = run_jobs(_score, estimator, cases, tasks, "permutation", n_jobs, resume)
+
+    def still_needed(scores: list[float]) -> int:
+        return (stop_after or permutations) - sum(x >= scores[0] for x in scores[1:]) + (not scores)
+
+    scores, _ = run_jobs(
+        _score,
+        estimator,
+        cases,
+        tasks,
+        "permutation",
+        n_jobs,
+        resume,
+        fits_each=len(tasks[0][1]),
+        still_needed=still_needed,
+    )
+    stopped = stop_after is not None and not still_needed(scores)
     what = "images" if cases.images else "features"
-    return PermutationTest(scores[0], np.array(scores[1:]), f"the {what} shuffled {how}")
+    return PermutationTest(scores[0], np.array(scores[1:]), f"the {what} shuffled {how}", stopped)
 
 
 def _shuffler(cases: Cases, rng: np.random.Generator) -> tuple[Callable[[], np.ndarray], str]:
@@ -125,7 +147,8 @@ def _score(fit: Fitter, cases: Cases, order: np.ndarray, folds: list[Split]) -> 
     """Return the cross-validated score when the rows have the outcomes and covariates of the rows in `order`."""
     cases = cases.with_outcomes_of(order)
     observed = np.concatenate([cases.y[test] for _, test in folds])
-    predicted = np.concatenate([cases.take(test).predict(fit(cases.take(train))) for train, test in folds])
+    splits = ((cases.take(train), cases.take(test)) for train, test in folds)
+    predicted = np.concatenate([test.predict(fit(train, test.goal)) for train, test in splits])
     if cases.family is None:
         return skill(observed, predicted)
     return cases.family.scores(observed, predicted)[cases.family.scored_by]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyrogrove.analysis.selection.voxels import Selection, Stability
+from pyrogrove.fitting.goals import Selected
 from pyrogrove.validation.cases import Cases, takes_images
 from pyrogrove.validation.jobs import Fitter, Folder, run_jobs, seeded
 from pyrogrove.validation.splits import make_subsamples
@@ -98,7 +99,7 @@ def stability_selection(
 
 def _select(fit: Fitter, cases: Cases, rows: np.ndarray, fdr: float) -> tuple:
     """Return one subsample's space, the selection and effects inside its mask, and the flat indices of its regions."""
-    model = fit(cases.take(rows))
+    model = fit(cases.take(rows), Selected())
     selection = model.select(fdr=fdr)
     space = replace(selection.space, means=None)
     places = np.flatnonzero(model.posterior_.regions(fdr).labels)

@@ -12,6 +12,7 @@ from sklearn.utils import gen_batches
 
 from pyrogrove.datasets.geometry.grids import Grid
 from pyrogrove.datasets.images.files import is_image
+from pyrogrove.utils.cores import in_threads
 from pyrogrove.utils.findings import Finding
 from pyrogrove.utils.memory import allocate, scratch_errors, scratch_folder
 
@@ -94,7 +95,7 @@ class Source(ABC):
         # Several rows are written at a time, because one row of a matrix stored by voxel touches all of its memory.
         waiting, written, read = [], 0, 0
         for block in blocks or self.blocks():
-            waiting.append(block[:, columns])
+            waiting.append(block.take(columns, axis=1))
             read += len(block)
             if (read - written) * len(columns) >= BLOCK or read == len(matrix):
                 matrix[written:read] = np.concatenate(waiting)
@@ -168,10 +169,16 @@ class ImageStack(Source):
         return some
 
     def blocks(self) -> Iterator[np.ndarray]:
-        for span in in_blocks(len(self), self.grid.size):
+        stored = np.zeros(self.grid.size, bool)
+        stored[self.columns] = True
+
+        def whole(span: slice) -> np.ndarray:
             block = np.tile(self.background, (len(self.rows[span]), 1))
-            block[:, self.columns] = self.values[self.rows[span]]
-            yield block
+            for image, row in zip(block, self.rows[span], strict=True):
+                image[stored] = self.values[row]
+            return block
+
+        return in_threads(whole, in_blocks(len(self), self.grid.size))
 
 
 def as_items(X: Any) -> Any:

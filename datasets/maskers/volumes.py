@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from pyrogrove.datasets.maskers.arrays import ArrayMasker
 from pyrogrove.datasets.maskers.base import Masker, Settings, View
 from pyrogrove.datasets.maskers.given_masks import Mask
 from pyrogrove.datasets.maskers.sources import Arrays, Source, as_float32, holds_files
+from pyrogrove.utils.cores import in_threads
 from pyrogrove.utils.findings import Finding, warn
 from pyrogrove.utils.memory import available_memory
 
@@ -162,14 +164,22 @@ class Files(Source):
                 )
 
     def blocks(self) -> Iterator[np.ndarray]:
-        for file, (turn, turned) in zip(self.files, self._turns, strict=True):
-            for stored in file.volumes():
-                if file.header.labels:
-                    self._check_labels(file, stored)
-                volume = orientations.apply_orientation(stored, turn)
-                if not turned.matches(self.grid):
-                    volume = average(volume, turned, self.grid)
-                yield as_float32(volume).reshape(1, -1)
+        def read(item: tuple[int, np.ndarray | None]) -> tuple[ImageFile, np.ndarray, np.ndarray]:
+            file, (turn, turned) = self.files[item[0]], self._turns[item[0]]
+            stored = file.only_volume() if item[1] is None else item[1]
+            volume = orientations.apply_orientation(stored, turn)
+            volume = volume if turned.matches(self.grid) else average(volume, turned, self.grid)
+            return file, stored, as_float32(volume).reshape(1, -1)
+
+        # Separate files are unpacked side by side, but the volumes of a series follow each other in one stream.
+        series = self.files[0].count > 1
+        items = (
+            zip(repeat(0), self.files[0].volumes()) if series else zip(range(len(self.files)), repeat(None))
+        )
+        for file, stored, block in in_threads(read, items):
+            if file.header.labels:
+                self._check_labels(file, stored)
+            yield block
 
     def check_cover(self, needed: np.ndarray, what: str) -> None:
         if self._resample:

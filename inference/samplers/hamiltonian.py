@@ -59,6 +59,7 @@ class _Hamiltonian(Backend):
     target_accept: float = 0.8
 
     default_length: ClassVar[Length] = Length(warmup=150, draws=200, thin=1)
+    most_steps: ClassVar[int] = 5000
     state_type: ClassVar[type] = HamiltonianState
     statistics = ("lp", "divergences", "acceptance_rate", "n_steps", "step_size", "energy")
 

@@ -13,18 +13,18 @@ from pyrogrove.inference.adaptation.rprop import rprop_step
 from pyrogrove.inference.adaptation.schedules import Cyclical, PolynomialDecay
 from pyrogrove.inference.adaptation.tuning import Limits, Tuning, integration_error
 from pyrogrove.inference.backend import Backend, evaluated, unevaluated
+from pyrogrove.inference.samplers.compiled import (
+    BLOW_UP_ERROR,
+    BLOW_UP_GRADIENT,
+    GRADIENT_CLIP,
+    RECOVERY,
+    SMALLEST_BACKOFF,
+    run_compiled,
+)
 from pyrogrove.inference.state import State, saved_as
 from pyrogrove.inference.targets import ModelTarget, Target
 from pyrogrove.utils.settings import require_positive
 
-#: In a sound chain the scaled gradient has a standard deviation below 1. Beyond this it is clipped, as a divergence.
-_GRADIENT_CLIP = 12.0
-#: A network's curvature depends on where the chain is. A relative integration error or a scaled gradient beyond these
-#: is the start of a blow-up, so that chain backs off: its step size shrinks at once.
-_LARGE_ERROR, _LARGE_GRADIENT = 5.0, 2.5
-#: It then grows back by the first factor a step, and never falls below the second. A chain that backs off lingers in
-#: stiff places, which biases it; the factor is recorded with each draw, as the statistic "brake".
-RECOVERY, SMALLEST_BACKOFF = 1.02, 0.05
 #: On minibatches, the step sizes shrink between these fractions of the warm-up.
 _COOLING = 0.3, 0.8
 #: Step sizes are tuned every so many steps. The rows' influence is measured once a pass, but at most this often.
@@ -56,8 +56,6 @@ class LangevinState(State):
 
     Attributes
     ----------
-    noise
-        The noise of the next transition, of mean 0 and variance 1.
     step_size, step_factor
         Each coordinate's h = √(2ε), and the factor on it that `step_scale` and the schedule give.
     tolerance
@@ -70,7 +68,6 @@ class LangevinState(State):
         What warm-up has learnt about the step sizes and the minibatches, where it learns them.
     """
 
-    noise: Tensor
     step_size: Tensor = saved_as("stride")
     step_factor: Tensor = saved_as("pace")
     tolerance: Tensor
@@ -84,7 +81,8 @@ class LangevinState(State):
 class Langevin(Backend):
     """A sampler that follows the gradient with added noise, and has no Metropolis correction.
 
-    A subclass writes `_move`, `_limits` and `_noisy_curvature`. `SGLD` describes the parameters.
+    A subclass writes `_move`, `_limits` and `_noisy_curvature`, and may have a compiled `_kernel`.
+    `SGLD` describes the parameters.
     """
 
     step_size: float | None = None
@@ -104,7 +102,7 @@ class Langevin(Backend):
     ) -> dict[str, Tensor]:
         """Return the new position, and any other field that moves with it, by name.
 
-        `step_size` is h = √(2ε), and `scaled_gradient` is h times the gradient. Do not change `noise` in place.
+        `step_size` is h = √(2ε), and `scaled_gradient` is h times the gradient.
         """
 
     @abstractmethod
@@ -127,14 +125,14 @@ class Langevin(Backend):
 
     @property
     def replayable(self) -> bool:
-        return self.schedule is None and type(self).step is Langevin.step
+        own = type(self).step is Langevin.step and type(self).transition is Langevin.transition
+        return own and self.schedule is None
 
     def start(self, target: Target, position: Tensor, generator: Generator) -> LangevinState:
         zeros, one = position.new_zeros(len(position)), position.new_ones(())
         weighs_rows = self.step_size is None and isinstance(target, ModelTarget) and target.weighs_rows
         state = LangevinState(
             **unevaluated(position),
-            noise=torch.zeros_like(position),
             step_size=torch.full_like(position[:1], math.sqrt(2 * (self.step_size or 0))),
             step_factor=one,
             tolerance=one * self._limits(target).error,
@@ -150,30 +148,48 @@ class Langevin(Backend):
         return state.row_sampling.resample(state, target, generator) if state.row_sampling else state
 
     def step(self, state: LangevinState, target: Target, t: int, warmup: int, generator: Generator) -> Any:
-        if t == self._rprop_steps(warmup):  # from here on, each transition draws the noise of the next
-            state = replace(state, noise=self._noise(target, state.position.shape, generator))
         if t >= warmup and self._rescales:
             factor = self.step_scale * (self.schedule(t - warmup) if self.schedule else 1)
             state = replace(state, step_factor=torch.full_like(state.step_factor, math.sqrt(factor)))
         return super().step(state, target, t, warmup, generator)
 
     def transition(self, state: Any, target: Target, generator: Generator) -> LangevinState:
+        return self.transitions(state, target, 1, generator)
+
+    def transitions(self, state: Any, target: Target, count: int, generator: Generator) -> LangevinState:
+        """Internal: make `count` transitions, in compiled code where both the target and this very class have it."""
+        kernel = vars(type(self)).get("_kernel")
+        if (
+            kernel
+            and state.tuning
+            and not target.minibatched
+            and (groups := target.compiled(len(state.position)))
+        ):
+            return run_compiled(
+                kernel(self), state, self._scheduled_step_size(state), groups, count, generator
+            )
+        for _ in range(count):
+            state = self._transition(state, target, generator)
+        return state
+
+    def _transition(self, state: Any, target: Target, generator: Generator) -> LangevinState:
         step_size = self._scheduled_step_size(state)
         scaled = state.gradient * step_size
         backoff, error = state.info.backoff, state.info.relative_error
         peak = scaled.abs().amax(1)
         if state.tuning:
-            alarm = torch.maximum(error / _LARGE_ERROR, peak * backoff / _LARGE_GRADIENT).nan_to_num_(2.0)
+            alarm = torch.maximum(error / BLOW_UP_ERROR, peak * backoff / BLOW_UP_GRADIENT).nan_to_num_(2.0)
             recovered = (backoff * RECOVERY).clamp_(max=1.0)
             backoff = recovered.div_(alarm.clamp_(1.0, 2.0)).clamp_(min=SMALLEST_BACKOFF)
-        scaled = scaled.mul_(backoff.unsqueeze(1)).nan_to_num_().clamp_(-_GRADIENT_CLIP, _GRADIENT_CLIP)
-        moved = self._move(state, backoff.unsqueeze(1) * step_size, scaled, state.noise)
+        scaled = scaled.mul_(backoff.unsqueeze(1)).nan_to_num_().clamp_(-GRADIENT_CLIP, GRADIENT_CLIP)
+        moved = self._move(
+            state, backoff.unsqueeze(1) * step_size, scaled, self._noise(target, scaled.shape, generator)
+        )
         new = evaluated(state, target, **moved)
         if not target.minibatched:  # minibatches hide the error, and their steps are far shorter anyway
             _, error = integration_error(state, new, state.tolerance)
-        divergences = state.info.divergences + ~(peak * backoff <= _GRADIENT_CLIP)
+        divergences = state.info.divergences + ~(peak * backoff <= GRADIENT_CLIP)
         new.info = StepInfo(backoff=backoff, relative_error=error, divergences=divergences)
-        new.noise = self._noise(target, scaled.shape, generator)
         return new
 
     def adapt(self, state: LangevinState, target: Target, t: int, warmup: int, generator: Generator) -> Any:

@@ -9,23 +9,23 @@ from torch import Generator, Tensor
 
 from pyrogrove.inference.adaptation.tuning import Limits, integration_error
 from pyrogrove.inference.backend import Length, evaluated
-from pyrogrove.inference.samplers.langevin import (
+from pyrogrove.inference.samplers.compiled import (
+    BACKOFF,
+    LARGE_ENERGY_GAIN,
+    LARGE_ERROR,
+    MANY_REJECTIONS,
+    MEMORY,
     RECOVERY,
     SMALLEST_BACKOFF,
-    Langevin,
-    LangevinState,
-    StepInfo,
+    Kernel,
+    sghmc_kernel,
 )
+from pyrogrove.inference.samplers.langevin import Langevin, LangevinState, StepInfo
 from pyrogrove.inference.state import accept_where, saved_as
 from pyrogrove.inference.targets import Target
 
 _AMPLE_SIZE = 1000  # coordinates; a smaller model tolerates less integration error
 _LOW_FRICTION = 0.1
-#: A step must pass a Metropolis test if its relative integration error or its gain in energy exceeds these.
-_LARGE_ERROR, _LARGE_ENERGY_GAIN = 3.0, 3.0
-#: The count of rejections decays by the first factor a step. One that takes it past the second number cuts the step
-#: size by the third.
-_MEMORY, _MANY_REJECTIONS, _BACKOFF = 0.9, 2.5, 0.7
 _EXCHANGES = 3  # proposals in one `jump`, each of which costs as much as a step
 
 
@@ -83,24 +83,30 @@ class SGHMC(Langevin):
         momentum = target.noise(position.shape, generator)
         return SGHMCState(**vars(state), momentum=momentum, rejections=torch.zeros_like(state.lp))
 
-    def transition(self, state: SGHMCState, target: Target, generator: Generator) -> LangevinState:
+    def _kernel(self) -> Kernel:
+        return sghmc_kernel(float(self.friction), normal=self.friction > _LOW_FRICTION)
+
+    def _transition(self, state: SGHMCState, target: Target, generator: Generator) -> LangevinState:
         if not self._uses_metropolis(target):
-            return super().transition(state, target, generator)
+            return super()._transition(state, target, generator)
         backoff = state.info.backoff
         step_size = self._scheduled_step_size(state) * backoff.unsqueeze(1)
         scaled = state.gradient * step_size
-        new = evaluated(state, target, **self._move(state, step_size, scaled, state.noise))
+        new = evaluated(
+            state,
+            target,
+            **self._move(state, step_size, scaled, self._noise(target, scaled.shape, generator)),
+        )
         error, relative_error = integration_error(state, new, state.tolerance)
         # This is the leapfrog's gain in energy. A step is unusual just when its reverse is, which keeps the test fair.
         gain = step_size.mul_(new.gradient).square_().sub_(scaled.square_()).sum(1).div_(8).sub_(error)
-        usual = (relative_error <= _LARGE_ERROR) & (gain <= _LARGE_ENERGY_GAIN)
+        usual = (relative_error <= LARGE_ERROR) & (gain <= LARGE_ENERGY_GAIN)
         accepted = usual | (_log_uniform(state, generator) < -gain)
         rejected = ~accepted
-        if target.device.type != "cpu" or rejected.any():  # on a GPU, `any` would make the host wait
-            new = accept_where(accepted, new, replace(state, momentum=-new.momentum))
-        rejections = torch.add(rejected, state.rejections, alpha=_MEMORY)
-        too_many = rejected & (rejections > _MANY_REJECTIONS)
-        backoff = torch.where(too_many, backoff * _BACKOFF, backoff * RECOVERY)
+        new = accept_where(accepted, new, replace(state, momentum=-new.momentum))
+        rejections = torch.add(rejected, state.rejections, alpha=MEMORY)
+        too_many = rejected & (rejections > MANY_REJECTIONS)
+        backoff = torch.where(too_many, backoff * BACKOFF, backoff * RECOVERY)
         # `new` is this step's own, so filling it in changes no earlier state and is faster than a copy.
         new.info = StepInfo(
             backoff=backoff.clamp(SMALLEST_BACKOFF, 1.0),
@@ -108,7 +114,6 @@ class SGHMC(Langevin):
             divergences=state.info.divergences + (backoff < SMALLEST_BACKOFF),
         )
         new.rejections = rejections
-        new.noise = self._noise(target, scaled.shape, generator)
         return new
 
     def jump(self, state: SGHMCState, target: Target, generator: Generator) -> SGHMCState:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyrogrove.inference.adaptation.tuning import Limits
 from pyrogrove.inference.backend import Length
+from pyrogrove.inference.samplers.compiled import SGLD_KERNEL, Kernel
 from pyrogrove.inference.samplers.langevin import Langevin
 from pyrogrove.inference.state import State
 from pyrogrove.inference.targets import Target
@@ -32,7 +33,11 @@ class SGLD(Langevin):
 
     name: ClassVar[str] = "sgld"
     default_length: ClassVar[Length] = Length(warmup=6000, draws=200, thin=50)
+    most_steps: ClassVar[int] = 6_000_000
     precondition: ClassVar[bool] = False
+
+    def _kernel(self) -> Kernel:
+        return SGLD_KERNEL
 
     def _move(
         self, state: State, step_size: Tensor, scaled_gradient: Tensor, noise: Tensor
@@ -65,4 +70,6 @@ class PSGLD(SGLD):
 
     name: ClassVar[str] = "psgld"
     default_length: ClassVar[Length] = Length(warmup=2000, draws=200, thin=50)
+    most_steps: ClassVar[int] = 1_500_000
     precondition: ClassVar[bool] = True
+    _kernel = SGLD._kernel

@@ -7,12 +7,30 @@ from typing import Any
 
 import numpy as np
 import torch
-from pyro.distributions import TorchDistribution, constraints
+from pyro.distributions import StudentT, TorchDistribution, constraints
 from scipy import special
 from torch import Tensor, distributions
 
 _HALVINGS, _DOUBLINGS = 34, 64
 _SIMULATED = 40_000  # so many outcomes put a normal's 5% point within about 0.01 standard deviations
+
+
+class DeviceStudentT(StudentT):
+    """Student's t, made without a copy from the host, which a CUDA graph could not record.
+
+    torch's own builds a χ² distribution from a Python number. Only sampling needs that, so here it waits until then.
+    """
+
+    def __init__(self, df: Tensor, loc: Tensor, scale: Tensor) -> None:
+        self.df, self.loc, self.scale = torch.broadcast_tensors(df, loc, scale)
+        distributions.Distribution.__init__(self, self.df.shape)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "DeviceStudentT":
+        return DeviceStudentT(*(x.expand(batch_shape) for x in (self.df, self.loc, self.scale)))
+
+    @property
+    def _chi2(self) -> distributions.Chi2:
+        return distributions.Chi2(self.df)
 
 
 class OrderedProbit(TorchDistribution):

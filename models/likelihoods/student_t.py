@@ -20,6 +20,7 @@ from pyrogrove.models.likelihoods.compiled import (
     digamma,
     empty_density,
 )
+from pyrogrove.models.likelihoods.distributions import DeviceStudentT
 from pyrogrove.models.likelihoods.noisy import Noisy
 
 #: Beyond so many robust standard deviations, a row soon loses its weight in the working response.
@@ -91,7 +92,7 @@ class StudentT(Noisy):
 
     def distribution(self, predictor: Tensor, latent: Latent) -> dist.TorchDistribution:
         noise = self.log_noise(latent).exp().unsqueeze(-1)
-        return dist.StudentT(self.freedom(latent).unsqueeze(-1), predictor.squeeze(-1), noise)
+        return DeviceStudentT(self.freedom(latent).unsqueeze(-1), predictor.squeeze(-1), noise)
 
     def mean(self, predictor: Tensor, latent: Latent | None = None) -> Tensor:
         return predictor.squeeze(-1)

@@ -1,25 +1,21 @@
 """The Karhunen–Loève basis of equation (7) as an operator, applied one axis at a time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
-from pyrogrove.models.spatial.products import Workspace
-from pyrogrove.models.spatial.tables import interpolate, look_up
+from pyrogrove.models.spatial.box_field import box_field
+from pyrogrove.models.spatial.products import Chains, Field
+from pyrogrove.models.spatial.tables import interpolate
 from pyrogrove.models.tensors import HoldsArrays
 
 #: The tables of a new prior span this many standard deviations of their latent on either side of zero.
 REACH = 4.0
-
-
-#: A field (chains, nodes, units), with the function that turns a gradient in it into the gradients in its coefficients
-#: and in the length scale's latent.
-FieldAndPullback = tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]]
 
 
 class FieldOperator(HoldsArrays):
@@ -122,50 +118,25 @@ class Basis(FieldOperator):
             x = factor @ x.reshape(chains, -1, table.shape[-1]).mT
         return self._at_voxels(x.reshape(chains, -1, units))
 
-    def at_nodes(
-        self, coefficients: np.ndarray, length_scale_z: Any, workspace: Workspace
-    ) -> FieldAndPullback:
-        """Compute `field` on arrays, before `index` and `voxel_scale` apply. Its memory is taken from `workspace`."""
-        x, (chains, units), dtype = coefficients, coefficients.shape[:2], coefficients.dtype
-        if self.kept is not None:
-            x = np.zeros((chains, units, math.prod(self.functions_an_axis)), dtype)
-            x[:, :, self.kept] = coefficients
-        stages = []
-        for table in reversed(self.factors):
-            factor, slope = look_up(table, length_scale_z, self.reach, chains, dtype)
-            x = x.reshape(chains, -1, factor.shape[2])
-            stages.append((factor, slope, None if slope is None else x))
-            last = len(stages) == len(self.factors)
-            out = workspace.take((chains, factor.shape[1], x.shape[1]), dtype) if last else None
-            x = np.matmul(factor, x.mT, out=out)
-
-        def pullback(grad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            grad_length = np.zeros(chains, dtype)
-            for factor, slope, before in reversed(stages):
-                grad = grad.reshape(chains, factor.shape[1], -1)
-                if slope is not None:
-                    grad_length += ((grad @ before) * slope).sum((1, 2))
-                grad = grad.mT @ factor
-            grad = grad.reshape(chains, units, -1)
-            return grad if self.kept is None else grad[:, :, self.kept], grad_length
-
-        return x.reshape(chains, -1, units), pullback
+    def compiled(self, chains: Chains, units: int) -> Field:
+        """Return `field` in compiled code, before `index` and `voxel_scale` apply."""
+        return box_field(self.factors, self.kept, self.index, self.reach, chains, units)
 
 
 class IdentityBasis:
-    """The basis of independent weights, in the form that the compiled products take."""
+    """The basis of independent weights, whose coefficients are a whole position, for the compiled products."""
 
     reach = 0.0
 
     def __init__(self, nodes: int) -> None:
         self.nodes, self.index, self.voxel_scale = nodes, np.arange(nodes), np.ones(nodes, np.float32)
 
-    def at_nodes(
-        self, coefficients: np.ndarray, length_scale_z: Any, workspace: Workspace
-    ) -> FieldAndPullback:
-        field = workspace.take(coefficients.mT.shape, coefficients.dtype)
-        np.copyto(field, coefficients.mT)
-        return field, lambda grad: (grad.mT.copy(), np.zeros(len(grad), grad.dtype))
+    def compiled(self, chains: Chains, units: int) -> Field:
+        field = Field.empty(chains, units, self.nodes, self.index)
+        own, by_own = (x.reshape(field.values.shape) for x in (chains.position, chains.gradient))
+        return field._replace(
+            values=own, backward=[partial(np.copyto, by_own, field.slopes), partial(field.slopes.fill, 0)]
+        )
 
 
 def unit_scale(factors: Sequence[np.ndarray], kept: np.ndarray, index: np.ndarray) -> np.ndarray:

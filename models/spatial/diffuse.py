@@ -15,6 +15,7 @@ from pyrogrove.models.spatial import fused
 from pyrogrove.models.spatial.basis import IdentityBasis
 from pyrogrove.models.spatial.coarsening import Interpolation
 from pyrogrove.models.spatial.images import Images
+from pyrogrove.models.spatial.products import Chains, Stage
 from pyrogrove.models.tensors import HoldsArrays
 
 _NO_THRESHOLD = np.array([[0.0, 1.0]])
@@ -83,9 +84,7 @@ class Diffuse(HoldsArrays):
         """Return each map's product with each centred image, (chains, maps, rows)."""
         z = self._scaled_latents(latent)
         if fused.can_fuse(latent, images):
-            return fused.FusedProjection.apply(
-                self._basis, _NO_THRESHOLD, self.gains, self.pool(images), z, None, None
-            )
+            return fused.FusedProjection.apply(self._weights, self.pool(images), z, None, None)
         at_nodes = z * self.tensor(self.gains, latent["diffuse_z"])
         return (at_nodes if images.pooled else self.weights(latent).mT) @ images.in_use()
 
@@ -114,25 +113,28 @@ class Diffuse(HoldsArrays):
 
     @property
     def fusable(self) -> bool:
-        """Internal: whether `fused` gives all that the path adds."""
+        """Internal: whether `compiled` gives all that the path adds."""
         return self.column is None
 
     @cached_property
     def part_of_term(self) -> np.ndarray:
-        """Internal: the part to which each latent belongs, along the last axis of those that `fused` takes."""
+        """Internal: the part to which each latent belongs, along the last axis of those that `compiled` takes."""
         return np.zeros(len(self.gains), int)
 
-    def fused(self, z: np.ndarray, images: Images) -> tuple[np.ndarray, fused.Pullback]:
-        """Internal: compute `project` of scaled latents `z` on arrays, and return its pullback too."""
-        return fused.project((z, None, None), self._basis, _NO_THRESHOLD, self.gains, self.pool(images))
+    def compiled(self, scaled: np.ndarray, by_scaled: np.ndarray, images: Images, out: np.ndarray) -> Stage:
+        """Internal: add the `project` of `scaled` latents to `out`, which is zero. Going back, it holds the slope."""
+        chains = Chains(*(x.reshape(len(x), -1) for x in (scaled, by_scaled))).with_sites(
+            len(self.gains), 0, -1, -1
+        )
+        return fused.Projection(self._weights, chains, self.outputs).onto(self.pool(images), out)
 
     def pool(self, images: Images) -> Images:
         """Internal: return the images at the nodes."""
         return images.pool(self.interpolation)
 
     @cached_property
-    def _basis(self) -> IdentityBasis:
-        return IdentityBasis(len(self.gains))
+    def _weights(self) -> fused.Weights:
+        return fused.Weights(IdentityBasis(len(self.gains)), _NO_THRESHOLD, self.gains)
 
 
 def person_means(values: Tensor, people: Tensor) -> Tensor:

@@ -4,10 +4,9 @@ This is `SpatialPrior.project_densely` with its derivative written out, and test
 forms the weights, skips those that are zero, and spares a small model the cost of forty autograd nodes.
 """
 
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,18 +16,24 @@ from torch.autograd.function import once_differentiable
 from pyrogrove.models.spatial import products
 from pyrogrove.models.spatial.basis import Basis, IdentityBasis
 from pyrogrove.models.spatial.images import Images
+from pyrogrove.models.spatial.products import Chains, Stage
 from pyrogrove.models.spatial.spectral import SpectralBasis
-from pyrogrove.models.spatial.tables import look_up
 
 #: Chains go through together until their fields hold this many numbers, which bounds the working memory.
 _GROUP_SIZE = 2**19
 #: A batch of up to this many numbers is kept from the forward pass for the backward one.
 _LARGEST_BATCH = 2**25
 _ALL_ROWS, _NO_STARTS, _NO_OWNERS = np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, np.uint32)
+_MOST_MAPS = 2**16  # chains, or units, that one list of weights can number
 
-#: A vector-Jacobian product: it turns the gradient in a result into the gradients in the arguments.
-Pullback = Callable[[np.ndarray], tuple[np.ndarray, ...]]
-FusedBasis = Basis | SpectralBasis | IdentityBasis
+
+class Weights(NamedTuple):
+    """How coefficients become weights: a `SpatialPrior`'s basis, `threshold_table` and `gains`, and an image scale."""
+
+    basis: Basis | SpectralBasis | IdentityBasis
+    table: np.ndarray
+    gains: np.ndarray | None
+    scale: np.ndarray = np.ones(1)
 
 
 def can_fuse(latent: Mapping[str, Tensor], images: Images) -> bool:
@@ -37,89 +42,79 @@ def can_fuse(latent: Mapping[str, Tensor], images: Images) -> bool:
     return plain and images.device.type == "cpu"
 
 
-def project(
-    latents: Sequence[Any],
-    basis: FusedBasis,
-    table: np.ndarray,
-    gains: np.ndarray | None,
-    images: Images,
-    differentiate: bool = True,
-) -> tuple[np.ndarray, Pullback]:
-    """Return the products (chains, units, rows), and their pullback to the `latents`.
+class Projection:
+    """The products of some chains' weight maps with images, and the scratch arrays that they need."""
 
-    `latents` are the coefficients, the latent of the length scale and that of the threshold's `table`. The last two are
-    None where they are not learnt.
-    """
-    chains, units = latents[0].shape[:2]
-    together = max(1, _GROUP_SIZE // (units * basis.nodes))
-    voxels = _voxels(basis, gains, images)
-    if chains <= together:
-        return _project(latents, basis, table, voxels, images)
-    groups = [slice(c, c + together) for c in range(0, chains, together)]
+    def __init__(self, weights: Weights, chains: Chains, units: int) -> None:
+        if max(units, len(chains.position)) > _MOST_MAPS:
+            raise ValueError(f"The spatial layer can have at most {_MOST_MAPS:,} units; got {units:,}.")
+        self.weights, self.chains, self.field = weights, chains, weights.basis.compiled(chains, units)
+        columns = (np.array(x, float) for x in (*weights.table.T, weights.scale))
+        self.tables = products.Tables(*columns, float(weights.basis.reach))
+        voxels, dtype = len(weights.basis.index), chains.position.dtype
+        room = voxels * len(chains.position) * units  # only the pages that are written take memory
+        lists = np.zeros(voxels + 1, np.uint64), np.empty(room, np.uint32), np.empty(room, dtype)
+        self.listed = products.Listed(*lists, np.empty((0, 0), dtype))
 
-    def forward(group: slice) -> tuple[np.ndarray, Pullback | None]:
-        out, back = _project([x if x is None else x[group] for x in latents], basis, table, voxels, images)
-        return out, back if differentiate else None
-
-    outs, backs = zip(*_each(forward, groups, images.threads), strict=True)
-
-    def pullback(upstream: np.ndarray) -> tuple[np.ndarray, ...]:
-        grads = _each(lambda g: backs[g](upstream[groups[g]]), range(len(groups)), images.threads)
-        return tuple(map(np.concatenate, zip(*grads, strict=True)))
-
-    return np.concatenate(outs), pullback
+    def onto(self, images: Images, out: np.ndarray) -> Stage:
+        """Add the products to `out`. Going back, `out` holds its slope, and the scalars' gradients are added to."""
+        field, voxels = self.field, _voxels(self.weights, images)
+        keep = images.rows is not None and len(voxels.node) * len(images) <= _LARGEST_BATCH
+        if self.listed.lines.shape != (shape := (len(voxels.node) if keep else 1, len(images))):
+            self.listed = self.listed._replace(lines=np.empty(shape, out.dtype))
+        shared = self.tables, voxels, self.listed, out
+        forward = partial(products.forward, self.chains, field.values, *shared)
+        backward = partial(products.backward, self.chains, (field.slopes, field.touched, field.line), *shared)
+        return Stage([*field.forward, forward], [backward, *field.backward])
 
 
 class FusedProjection(torch.autograd.Function):
-    """The function `project` as a node of autograd."""
+    """A `Projection` as a node of autograd. The latents of the length scale and the inclusion may be None."""
 
     @staticmethod
     def forward(
-        ctx: Any, basis: FusedBasis, table: np.ndarray, gains: Any, images: Images, *latents: Tensor | None
+        ctx: Any, weights: Weights, images: Images, coefficients: Tensor, *scalars: Tensor | None
     ) -> Tensor:
-        arrays = [x if x is None else x.detach().numpy() for x in latents]
-        out, ctx.pullback = project(arrays, basis, table, gains, images, any(ctx.needs_input_grad))
+        (count, units, size), given = coefficients.shape, [x[:, None] for x in scalars if x is not None]
+        position = torch.cat([coefficients.flatten(1), *given], 1).to(coefficients.dtype).numpy()
+        ends = iter(range(units * size, position.shape[1]))
+        ctx.places, ctx.shape = [-1 if x is None else next(ends) for x in scalars], coefficients.shape
+        out = np.zeros((count, units, len(images)), position.dtype)
+        together, ctx.groups = min(max(1, _GROUP_SIZE // (units * weights.basis.nodes)), _MOST_MAPS), []
+        for start in range(0, count, together):
+            some = position[start : start + together]
+            if (
+                not start or len(some) < together or any(ctx.needs_input_grad)
+            ):  # otherwise the arrays serve again
+                chains = Chains.empty(*some.shape, some.dtype).with_sites(size, 0, *ctx.places)
+                own = np.empty_like(out[: len(some)])
+                stage = Projection(weights, chains, units).onto(images, own)
+                ctx.groups.append((slice(start, start + together), chains.gradient, own, stage.backward))
+            chains.position[:], own[:] = some, 0
+            for call in stage.forward:
+                call()
+            out[start : start + together] = own
         return torch.from_numpy(out)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grads = zip(ctx.pullback(grad.numpy()), ctx.needs_input_grad[4:], strict=True)
-        return None, None, None, None, *(torch.from_numpy(x) if needed else None for x, needed in grads)
+        size = ctx.shape[1:].numel()
+        for group, gradient, own, calls in ctx.groups:
+            gradient[:, size:], own[:] = 0, grad[group].numpy()
+            for call in calls:
+                call()
+        whole = torch.from_numpy(np.concatenate([gradient for _, gradient, _, _ in ctx.groups]))
+        return (
+            None,
+            None,
+            whole[:, :size].reshape(ctx.shape),
+            *(None if at < 0 else whole[:, at] for at in ctx.places),
+        )
 
 
-def _project(
-    latents: Sequence[Any], basis: FusedBasis, table: np.ndarray, voxels: products.Voxels, images: Images
-) -> tuple[np.ndarray, Pullback]:
-    coefficients, length_z, inclusion_z = latents
-    (chains, units), dtype = coefficients.shape[:2], coefficients.dtype
-    field, to_latents = basis.at_nodes(coefficients, length_z, images.workspace)
-    shape = field.shape
-    cut, cut_slope = look_up(table, inclusion_z, basis.reach, chains, dtype)
-    gain = cut[:, 1, None, None]
-    out = np.zeros((chains, units, len(images)), dtype)
-    keep = images.rows is not None and len(basis.index) * len(images) <= _LARGEST_BATCH
-    lines = images.workspace.take((len(basis.index) if keep else 1, len(images)), dtype)
-    runs, listed = products.forward(field, cut[:, 0].copy(), voxels, lines, out)
-    images.workspace.give(field)
-
-    def pullback(upstream: np.ndarray) -> tuple[np.ndarray, ...]:
-        grad, grad_cut = images.workspace.take(shape, dtype), np.zeros(chains, dtype)
-        grad.fill(0)
-        products.backward(np.multiply(upstream, gain, order="C"), runs, listed, voxels, lines, grad, grad_cut)
-        if cut_slope is not None:
-            grad_cut = grad_cut * cut_slope[:, 0] + (upstream * out).sum((1, 2)) * cut_slope[:, 1]
-        grads = to_latents(grad)
-        images.workspace.give(grad)
-        return *grads, grad_cut
-
-    if keep:
-        weakref.finalize(pullback, images.workspace.give, lines)
-    return out * gain, pullback
-
-
-def _voxels(basis: FusedBasis, gains: np.ndarray | None, images: Images) -> products.Voxels:
-    values, sparse = images.values.numpy(), images.sparse
+def _voxels(weights: Weights, images: Images) -> products.Voxels:
+    basis, gains, values, sparse = weights.basis, weights.gains, images.values.numpy(), images.sparse
     if len(values) != len(basis.index):
         raise ValueError(f"The prior has {len(basis.index)} voxels, and the images have {len(values)}.")
     rows = _ALL_ROWS if images.rows is None else np.ascontiguousarray(images.rows.numpy())
@@ -132,10 +127,3 @@ def _voxels(basis: FusedBasis, gains: np.ndarray | None, images: Images) -> prod
     scale = basis.voxel_scale.astype(values.dtype, copy=False)
     gains = np.ones(len(scale), values.dtype) if gains is None else gains.astype(values.dtype, copy=False)
     return products.Voxels(basis.index, scale, gains, values, images.centre.numpy(), rows, *sparse)
-
-
-def _each(work: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
-    if threads == 1:
-        return [work(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, items))

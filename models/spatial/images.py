@@ -10,13 +10,13 @@ from torch import Tensor
 
 from pyrogrove.models.spatial import products
 from pyrogrove.models.spatial.coarsening import Interpolation
-from pyrogrove.models.spatial.products import Workspace
+from pyrogrove.utils.cores import in_threads
 
 #: Images with at most this share of non-zero values, such as lesion maps, are multiplied as sparse rows.
 _SPARSE_SHARE = 0.1
 #: Larger arrays are read in the order they have, which is slower but needs no second copy.
 _LARGEST_COPY = 2**27
-_NUMBERS_AT_ONCE = 2**23
+_NUMBERS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,6 @@ class Images:
         The images in use, or None if all are.
     sparse : tuple of arrays, or None
         The non-zero values voxel by voxel: where each voxel's run starts, their rows, and the values.
-    threads : int
-        How many groups of chains of a large model are multiplied at once. The results do not depend on it.
-    workspace : Workspace
-        Scratch arrays for those products, which every batch of these images shares.
     centred : bool
         Whether the centre has been subtracted from `values` already, so that `centre` is zero.
     pooled : bool
@@ -49,8 +45,6 @@ class Images:
     centre: Tensor
     rows: Tensor | None = None
     sparse: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
-    threads: int = field(default=1, compare=False)
-    workspace: Workspace = field(default_factory=Workspace, compare=False, repr=False)
     centred: bool = field(default=False, kw_only=True)
     pooled: bool = field(default=False, kw_only=True)
     _pools: dict[Interpolation, "Images"] = field(
@@ -58,7 +52,7 @@ class Images:
     )
 
     @classmethod
-    def of(cls, voxels: np.ndarray, centre: np.ndarray | None = None, threads: int = 1) -> "Images":
+    def of(cls, voxels: np.ndarray, centre: np.ndarray | None = None) -> "Images":
         """Wrap an array of images.
 
         Parameters
@@ -67,8 +61,6 @@ class Images:
             One image in each row.
         centre : ndarray of shape (p,), default=None
             The image to subtract. With None it is the mean of these images. New images need the training centre.
-        threads : int, default=1
-            The number of threads for the products of a large model. The results do not depend on it.
 
         Returns
         -------
@@ -98,7 +90,7 @@ class Images:
         sparse = (
             products.compress(values) if np.count_nonzero(sample) <= _SPARSE_SHARE * sample.size else None
         )
-        return cls(tensor, tensor.new_tensor(centre), sparse=sparse, threads=threads)
+        return cls(tensor, tensor.new_tensor(centre), sparse=sparse)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -142,10 +134,15 @@ class Images:
     def spread(self) -> tuple[np.ndarray, np.ndarray]:
         """Internal: return each voxel's root mean square about `centre`, and in how many images it is not zero."""
         squares, nonzero = np.zeros(len(self.values)), np.zeros(len(self.values), np.int32)
-        for _, block in self.blocks(centred=False):
-            nonzero += np.count_nonzero(block, axis=1).astype(np.int32)
+
+        def sums(some: tuple[slice, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+            block, count = some[1], np.count_nonzero(some[1], axis=1).astype(np.int32)
             block -= self.centre.numpy()[:, None]
-            squares += np.einsum("vr,vr->v", block, block, dtype=float)
+            return np.einsum("vr,vr->v", block, block, dtype=float), count
+
+        for more_squares, more_nonzero in in_threads(sums, self.blocks(centred=False)):
+            squares += more_squares
+            nonzero += more_nonzero
         return np.sqrt(squares / self.values.shape[1]), nonzero
 
     def pool(self, interpolation: Interpolation | None) -> "Images":
@@ -159,15 +156,18 @@ class Images:
         if interpolation not in self._pools:
             values = self.values.new_empty(interpolation.pooling.shape[0], self.values.shape[1]).numpy()
             dense = self.sparse is None  # centring would fill the zeros that sparse products skip
-            for span, block in self.blocks(centred=dense):
-                values[:, span] = interpolation.pooling @ block
-            centre = np.zeros(len(values)) if dense else interpolation.pooling @ self.centre.numpy()
-            pooled = Images.of(values.T, centre, self.threads)
+            pooling = interpolation.pooling
+            for span, block in in_threads(
+                lambda some: (some[0], pooling @ some[1]), self.blocks(centred=dense)
+            ):
+                values[:, span] = block
+            centre = np.zeros(len(values)) if dense else pooling @ self.centre.numpy()
+            pooled = Images.of(values.T, centre)
             self._pools[interpolation] = replace(pooled, centred=dense, pooled=True)
         return replace(self._pools[interpolation], rows=self.rows)
 
     def to(self, device: torch.device | str) -> "Images":
-        """Move the images to a device, where they are centred once.
+        """Move the images in use to a device, where they are centred once.
 
         Parameters
         ----------
@@ -179,8 +179,8 @@ class Images:
         Images
             The same images on that device.
         """
-        if (values := self.values.to(device)) is self.values:
+        if (centre := self.centre.to(device)) is self.centre:
             return self
-        rows, centre = None if self.rows is None else self.rows.to(device), self.centre.to(device)
+        values = (self.values if self.rows is None else self.values.index_select(1, self.rows)).to(device)
         values -= centre.unsqueeze(1)
-        return Images(values, torch.zeros_like(centre), rows, centred=True, pooled=self.pooled)
+        return Images(values, torch.zeros_like(centre), centred=True, pooled=self.pooled)

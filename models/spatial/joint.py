@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import special
 from torch import Tensor
 
 from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.sites import Sites
 from pyrogrove.models.spatial.coarsening import Interpolation, concatenate, spans
-from pyrogrove.models.spatial.fused import Pullback
+from pyrogrove.models.spatial.fused import Weights
 from pyrogrove.models.spatial.images import Images
-from pyrogrove.models.spatial.prior import SITES, SpatialPrior
-from pyrogrove.models.spatial.tables import look_up
+from pyrogrove.models.spatial.prior import SpatialPrior
+from pyrogrove.models.spatial.products import Chains
 from pyrogrove.models.tensors import HoldsArrays
 
 
@@ -33,8 +32,6 @@ class JointPrior(HoldsArrays):
     scales: tuple[np.ndarray, ...]
     share_spread: float = 2.0
 
-    #: The sites that `fused` takes, in order.
-    fused_sites = (*SITES, "image_share_z")
     #: The parts apply their own `scales`, so a model's table over the length scale has only one row.
     scale_rows = 1
 
@@ -98,7 +95,7 @@ class JointPrior(HoldsArrays):
             places = {name: functions[at] if name == "coefficients" else at for name in part.sites}
             yield part, {name: latent[name][..., place] for name, place in places.items()}
 
-    def _images_by_part(self, images: Images) -> list[Images]:
+    def images_by_part(self, images: Images) -> list[Images]:
         images = self.pool(images)
         sizes = [len(part.basis.index) if images.pooled else part.voxels for part in self.parts]
         return [images.part(span) for span in spans(sizes)]
@@ -123,39 +120,31 @@ class JointPrior(HoldsArrays):
 
     def products(self, latent: Latent, images: Images) -> Tensor:
         """Return what each image adds to `project`, (images, chains, units, rows)."""
-        triples = zip(self._each(latent), self._images_by_part(images), self._gains(latent), strict=True)
+        triples = zip(self._each(latent), self.images_by_part(images), self._gains(latent), strict=True)
         return torch.stack([part.project(own, some) * gain for (part, own), some, gain in triples])
 
     def project(self, latent: Latent, images: Images) -> Tensor:
         return self.products(latent, images).sum(0)
 
-    def fused(self, latents: Sequence[Any], images: Images) -> tuple[np.ndarray, Pullback]:
-        """Do what `SpatialPrior.fused` does, for the sum over the images."""
-        latent = dict(zip(self.fused_sites, latents, strict=True))
-        chains, dtype = len(latents[0]), latents[0].dtype
-        shares = special.softmax(self.share_spread * latent["image_share_z"], axis=1)
-        own_images, outs, terms = self._images_by_part(images), [], []
-        for at, (part, own) in enumerate(self._each(latent)):
-            out, back = part.fused([own.get(name) for name in SITES], own_images[at])
-            scale, slope = look_up(
-                self.scales[at], own.get("length_scale_z"), part.basis.reach, chains, dtype
+    def compiled_parts(
+        self, chains: Chains, starts: dict[str, int], scale: np.ndarray
+    ) -> list[tuple[Weights, Chains]]:
+        found, functions = [], spans([part.functions for part in self.parts])
+        for at, part in enumerate(self.parts):
+            own = {
+                name: starts[name] + (functions[at].start if name == "coefficients" else at)
+                for name in part.sites
+            }
+            ((weights, places),) = part.compiled_parts(chains, own, scale * self.scales[at])
+            shares = {"shares": starts["image_share_z"], "images": len(self.parts), "image": at}
+            found.append(
+                (
+                    weights,
+                    places._replace(stride=self.functions, share_spread=float(self.share_spread), **shares),
+                )
             )
-            gain = (scale * np.sqrt(shares[:, at]))[:, None, None]
-            outs.append(out * gain)
-            terms.append((back, gain, 0 if slope is None else slope / scale))
-
-        def pullback(upstream: np.ndarray) -> tuple[np.ndarray, ...]:
-            by_log_gain = np.stack([(upstream * out).sum((1, 2)) for out in outs], axis=1)
-            by_part = []
-            for (back, gain, log_slope), by_gain in zip(terms, by_log_gain.T, strict=True):
-                by_coefficients, by_length, by_inclusion = back(upstream * gain)
-                by_part.append((by_coefficients, by_length + by_gain * log_slope, by_inclusion))
-            coefficients, lengths, inclusions = zip(*by_part, strict=True)
-            by_shares = (by_log_gain - shares * by_log_gain.sum(1, keepdims=True)) * (self.share_spread / 2)
-            return np.concatenate(coefficients, -1), np.stack(lengths, 1), np.stack(inclusions, 1), by_shares
-
-        return np.sum(outs, axis=0), pullback
+        return found
 
     def towards(self, images: Images, scores: Tensor) -> Tensor:
-        pairs = zip(self.parts, self._images_by_part(images), strict=True)
+        pairs = zip(self.parts, self.images_by_part(images), strict=True)
         return torch.cat([part.towards(some, scores) for part, some in pairs], -1)

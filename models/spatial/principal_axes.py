@@ -1,7 +1,7 @@
 """A diffuse effect in the coordinates that suit a sampler."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ from torch import Tensor
 from pyrogrove.models.likelihoods import Latent
 from pyrogrove.models.sites import Sites
 from pyrogrove.models.spatial.diffuse import Diffuse, person_means
-from pyrogrove.models.spatial.fused import Pullback
 from pyrogrove.models.spatial.images import Images
+from pyrogrove.models.spatial.products import Stage
 
 _NEGLIGIBLE = 1e-9  # a singular value, where their squares add up to the number of rows
+_LARGE = 2**19
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +69,11 @@ class PrincipalAxes(Diffuse):
         return scales.index_select(1, self.tensor(self.owners, scales)).unsqueeze(1)
 
     @cached_property
+    def by_axis(self) -> np.ndarray:
+        """The transpose of `left`. Where products with it are most of a step, it has the images' own precision."""
+        return np.ascontiguousarray(self.left.T, self.right.dtype if self.left.size > _LARGE else float)
+
+    @cached_property
     def _scores(self) -> np.ndarray:
         """The principal component scores, (axes, rows)."""
         return np.ascontiguousarray((self.left * self.singular).T, self.right.dtype)
@@ -79,9 +85,17 @@ class PrincipalAxes(Diffuse):
     def added(self, latent: Latent, products: Tensor, covariates: Tensor | None) -> Tensor:
         return products
 
-    def fused(self, z: np.ndarray, images: Images) -> tuple[np.ndarray, Pullback]:
-        out = z.reshape(-1, z.shape[2]) @ self._scores
-        return out.reshape(*z.shape[:2], -1), lambda grad: (grad.reshape(out.shape) @ self._scores.T,)
+    @cached_property
+    def _scores_by_row(self) -> np.ndarray:
+        """A product with few rows is three times as fast with this copy as with a transposed view."""
+        return np.ascontiguousarray(self._scores.T)
+
+    def compiled(self, scaled: np.ndarray, by_scaled: np.ndarray, images: Images, out: np.ndarray) -> Stage:
+        scaled, by_scaled, out = (x.reshape(-1, x.shape[2]) for x in (scaled, by_scaled, out))
+        return Stage(
+            [partial(np.dot, scaled, self._scores, out)],
+            [partial(np.dot, out, self._scores_by_row, by_scaled)],
+        )
 
     def at_nodes(self, z: Tensor, generator: torch.Generator) -> Tensor:
         """Draw the unrotated latents given `z` along the axes. The data say nothing about the other directions."""

@@ -16,13 +16,15 @@ from pyrogrove.models.sites import Sites, sample_site, typical_draw
 from pyrogrove.models.spatial.basis import Basis
 from pyrogrove.models.spatial.coarsening import NO_VOXELS, Interpolation, coarsen
 from pyrogrove.models.spatial.decomposition import build_basis
-from pyrogrove.models.spatial.fused import FusedProjection, Pullback, can_fuse, project
+from pyrogrove.models.spatial.fused import FusedProjection, Weights, can_fuse
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.spatial.kernels import KERNELS, Kernel
 from pyrogrove.models.spatial.lattice import Lattice
+from pyrogrove.models.spatial.products import Chains
 from pyrogrove.models.spatial.spectral import SpectralBasis, spectral_basis
 from pyrogrove.models.spatial.tables import interpolate, table_nodes
 from pyrogrove.models.tensors import HoldsArrays
+from pyrogrove.utils.cores import in_threads
 from pyrogrove.utils.torch_defaults import torch_defaults
 
 SITES = ("coefficients", "length_scale_z", "inclusion_z")
@@ -101,9 +103,6 @@ class SpatialPrior(HoldsArrays):
     interpolation: Interpolation | None = field(default=None, kw_only=True, repr=False)
     gains: np.ndarray | None = field(default=None, kw_only=True, repr=False)
     scaling_power: float = field(default=0.0, kw_only=True, repr=False)
-
-    #: Internal: the sites that `fused` takes, in order.
-    fused_sites = SITES
 
     @classmethod
     def on(
@@ -317,13 +316,19 @@ class SpatialPrior(HoldsArrays):
         images = self.pool(images)
         if not (self.fusable and can_fuse(latent, images)):
             return self.project_densely(latent, images)
-        return FusedProjection.apply(
-            self.basis, self.threshold_table, self.gains, images, *map(latent.get, SITES)
-        )
+        weights = Weights(self.basis, self.threshold_table, self.gains)
+        return FusedProjection.apply(weights, images, *map(latent.get, SITES))
 
-    def fused(self, latents: Sequence[Any], images: Images) -> tuple[np.ndarray, Pullback]:
-        """Internal: compute `project` on arrays, and return its pullback to the `fused_sites` too."""
-        return project(latents, self.basis, self.threshold_table, self.gains, self.pool(images))
+    def compiled_parts(
+        self, chains: Chains, starts: dict[str, int], scale: np.ndarray
+    ) -> list[tuple[Weights, Chains]]:
+        """Internal: describe each part to the compiled products, given where each site starts and the `image_scale`."""
+        places = chains.with_sites(self.functions, *(starts.get(name, -1) for name in SITES))
+        return [(Weights(self.basis, self.threshold_table, self.gains, scale), places)]
+
+    def images_by_part(self, images: Images) -> list[Images]:
+        """Internal: return what each part's weights multiply."""
+        return [self.pool(images)]
 
     def project_densely(self, latent: Latent, images: Images) -> Tensor:
         """Internal: compute `project` as one dense product, which is fastest on a GPU."""
@@ -351,7 +356,7 @@ class SpatialPrior(HoldsArrays):
         # Fields hardly ever cross a high threshold, and the variance depends little on it.
         threshold = min(float(np.median(self.threshold_table[:, 0])), 1.5 if len(images.centre) > 50 else 0.0)
         typical = replace(self, units=8, threshold=threshold)
-        some = images[torch.linspace(0, len(images) - 1, min(len(images), 256)).long()]
+        some = self.pool(images)[torch.linspace(0, len(images) - 1, min(len(images), 256)).long()]
         coefficients = torch.randn(16, 8, self.basis.size, generator=generator, dtype=images.dtype)
 
         def log_sd(z: float) -> float:
@@ -362,7 +367,7 @@ class SpatialPrior(HoldsArrays):
         if not self.basis.learns_length_scale:
             return np.exp([-log_sd(0.0)])
         nodes, wanted = (table_nodes(count, self.basis.reach) for count in (_SCALE_NODES, self.scale_rows))
-        return np.exp(-PchipInterpolator(nodes, [log_sd(z) for z in nodes])(wanted))
+        return np.exp(-PchipInterpolator(nodes, list(in_threads(log_sd, nodes)))(wanted))
 
     def towards(self, images: Images, scores: Tensor) -> Tensor:
         """Internal: return coefficients whose fields follow the images' covariance with `scores` (rows, units).

@@ -7,7 +7,7 @@ rescales the coefficients.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,12 @@ import torch
 from scipy import linalg, sparse, stats
 from torch import Tensor
 
-from pyrogrove.models.spatial.basis import REACH, FieldAndPullback, FieldOperator
+from pyrogrove.models.compiling import in_place
+from pyrogrove.models.spatial.basis import REACH, FieldOperator
 from pyrogrove.models.spatial.coarsening import Interpolation, spans, with_own_nodes
 from pyrogrove.models.spatial.decomposition import SHORTEST, check_length_scale, scales_about
 from pyrogrove.models.spatial.kernels import Exponential, Kernel, Matern, SquaredExponential
-from pyrogrove.models.spatial.products import Workspace, compiled
+from pyrogrove.models.spatial.products import Chains, Field
 from pyrogrove.models.spatial.tables import look_up
 
 #: At the shortest length scale the functions hold this share of the variance, as 90% of each of two axes does.
@@ -87,60 +88,101 @@ class SpectralBasis(FieldOperator):
         x = torch.cat([self.tensor(block, x) @ x[:, functions].mT for block, _, functions in self._layout])
         return self._at_voxels(x.view(-1, chains, units).transpose(0, 1) * scale.unsqueeze(-1))
 
-    def at_nodes(
-        self, coefficients: np.ndarray, length_scale_z: Any, workspace: Workspace
-    ) -> FieldAndPullback:
-        """Do what `Basis.at_nodes` does. All chains and units go through a block together, so it is read once."""
-        (chains, units), dtype = coefficients.shape[:2], coefficients.dtype
-        sd, sd_slope = look_up(self.coefficient_sds, length_scale_z, self.reach, chains, dtype)
-        scale, scale_slope = look_up(self.node_scales, length_scale_z, self.reach, chains, dtype)
-        x = (coefficients * sd[:, None]).reshape(chains * units, -1)
-        raw = np.empty((self.nodes, chains * units), dtype)
-        for block, nodes, functions in self._layout:
-            np.matmul(block, x[:, functions].T, out=raw[nodes])
-        by_chain = raw.reshape(-1, chains, units).swapaxes(0, 1)
-        field = np.multiply(by_chain, scale[..., None], out=workspace.take(by_chain.shape, dtype))
+    def compiled(self, chains: Chains, units: int) -> Field:
+        """Do what `Basis.compiled` does. All chains and units go through a block together, so it is read once."""
+        field, count, dtype = (
+            Field.empty(chains, units, self.nodes, self.index),
+            len(chains.position),
+            chains.position.dtype,
+        )
+        sds, scales = (np.empty((count, 2, size), dtype) for size in (self.size, self.nodes))
+        (x, by_x), (raw, by_raw) = (
+            np.empty((2, count * units, self.size), dtype),
+            np.empty((2, self.nodes, count * units), dtype),
+        )
+        forward = [partial(_scale_coefficients, chains, self.coefficient_sds, self.reach, sds, x)]
+        forward += [
+            partial(np.matmul, block, x[:, functions].T, out=raw[nodes])
+            for block, nodes, functions in self._layout
+        ]
+        forward.append(partial(_scale_nodes, chains, self.node_scales, self.reach, scales, raw, field.values))
 
-        def pullback(grad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            flat, back, grad_length = np.empty_like(raw), np.zeros_like(x), np.zeros(chains, dtype)
-            slope = np.zeros_like(scale) if scale_slope is None else scale_slope
-            count = _before_scaling(grad, raw, scale, slope, flat, grad_length)
+        def backward() -> None:
+            nonzero = _pull_back_nodes(chains, scales, raw, field.slopes, by_raw)
+            by_x.fill(0)
             for block, nodes, functions in self._layout:
-                if count > _DENSE * flat.size:
-                    np.matmul(flat[nodes].T, block, out=back[:, functions])
+                if nonzero > _DENSE * raw.size:
+                    np.matmul(by_raw[nodes].T, block, out=by_x[:, functions])
                 else:
-                    _add_sparse_product(flat[nodes], block, back, functions.start)
-            back = back.reshape(coefficients.shape)
-            if sd_slope is not None:
-                grad_length += np.vecdot((back * coefficients).sum(1), sd_slope)
-            return back * sd[:, None], grad_length
+                    _add_sparse_product(by_raw[nodes], block, by_x, functions.start)
+            _pull_back_coefficients(chains, sds, by_x)
 
-        return field, pullback
+        return field._replace(forward=forward, backward=[backward])
 
 
-@compiled
-def _before_scaling(
-    grad: np.ndarray,
-    raw: np.ndarray,
-    scale: np.ndarray,
-    slope: np.ndarray,
-    flat: np.ndarray,
-    by_length: np.ndarray,
-) -> int:
-    """Write the gradients in `raw` and the length scale into `flat` and `by_length`. Count those that are not zero."""
-    (chains, nodes, units), count = grad.shape, 0
-    for c in range(chains):
-        for j in range(nodes):
-            total = grad.dtype.type(0)
+@in_place
+def _scale_coefficients(
+    chains: Chains, table: np.ndarray, reach: float, sds: np.ndarray, x: np.ndarray
+) -> None:
+    """Fill each chain's `sds` with their slopes, and `x` (maps, functions) with the coefficients times those."""
+    units = len(x) // len(sds)
+    for c in range(len(chains.position)):
+        z = chains.position[c]
+        look_up(table, z, chains.length_scale, reach, sds[c])
+        for k in range(units):
+            own = z[chains.coefficients + k * chains.stride :]
+            for i in range(x.shape[1]):
+                x[c * units + k, i] = own[i] * sds[c, 0, i]
+
+
+@in_place
+def _scale_nodes(
+    chains: Chains, table: np.ndarray, reach: float, scales: np.ndarray, raw: np.ndarray, field: np.ndarray
+) -> None:
+    units = field.shape[1]
+    for c in range(len(chains.position)):
+        z = chains.position[c]
+        look_up(table, z, chains.length_scale, reach, scales[c])
+        for j in range(len(raw)):
             for k in range(units):
-                flat[j, c * units + k] = grad[c, j, k] * scale[c, j]
-                total += grad[c, j, k] * raw[j, c * units + k]
-                count += grad[c, j, k] != 0
-            by_length[c] += total * slope[c, j]
+                field[c, k, j] = raw[j, c * units + k] * scales[c, 0, j]
+
+
+@in_place
+def _pull_back_nodes(
+    chains: Chains, scales: np.ndarray, raw: np.ndarray, slopes: np.ndarray, by_raw: np.ndarray
+) -> int:
+    """Carry the field's `slopes` back through `_scale_nodes`, and count those that are not zero."""
+    units, count = slopes.shape[1], 0
+    for c in range(len(slopes)):
+        by_length = 0.0
+        for j in range(len(raw)):
+            for k in range(units):
+                slope, slopes[c, k, j] = slopes[c, k, j], 0
+                by_raw[j, c * units + k] = slope * scales[c, 0, j]
+                by_length += slope * raw[j, c * units + k] * scales[c, 1, j]
+                count += slope != 0
+        if chains.length_scale >= 0:
+            chains.gradient[c, chains.length_scale] += by_length
     return count
 
 
-@compiled
+@in_place
+def _pull_back_coefficients(chains: Chains, sds: np.ndarray, by_x: np.ndarray) -> None:
+    units = len(by_x) // len(sds)
+    for c in range(len(chains.position)):
+        z = chains.position[c]
+        for k in range(units):
+            start, by_length = chains.coefficients + k * chains.stride, z.dtype.type(0)
+            own, by_own = z[start:], chains.gradient[c, start:]
+            for i in range(by_x.shape[1]):
+                by_own[i] = by_x[c * units + k, i] * sds[c, 0, i]
+                by_length += by_x[c * units + k, i] * own[i] * sds[c, 1, i]
+            if chains.length_scale >= 0:
+                chains.gradient[c, chains.length_scale] += by_length
+
+
+@in_place
 def _add_sparse_product(flat: np.ndarray, block: np.ndarray, out: np.ndarray, start: int) -> None:
     """Add flatᵀ block to the columns of `out` from `start`. A weight below the threshold has no gradient."""
     for j in range(len(block)):

@@ -1,12 +1,10 @@
 """Smooth functions of one standard normal latent, tabulated so that a gradient step only looks them up."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyrogrove.models.spatial.products import compiled
+from pyrogrove.models.compiling import in_place
 
 
 def table_nodes(count: int, reach: float) -> np.ndarray:
@@ -23,26 +21,30 @@ def interpolate(table: Tensor, z: Tensor | None, reach: float) -> Tensor:
     return torch.lerp(table[row], table[row + 1], (position - row).view(-1, *[1] * (table.dim() - 1)))
 
 
-def look_up(table: np.ndarray, z: Any, reach: float, chains: int, dtype: np.dtype) -> tuple[np.ndarray, Any]:
-    """Do what `interpolate` does, on arrays: return each chain's row, and its derivative in z if there is a z."""
-    if z is None:
-        return table.astype(dtype, copy=False).repeat(chains, axis=0), None
-    if len(table) < 2:
-        raise ValueError("A table of one row has no latent.")
-    value, slope = _look_up(table.reshape(len(table), -1), z.copy(), reach)
-    return value.reshape(chains, *table.shape[1:]), slope.reshape(chains, *table.shape[1:])
+@in_place
+def _locate(rows: int, z: np.ndarray, at: int, reach: float) -> tuple[int, int, float, float]:
+    """Return the rows on either side of the latent `z[at]`, its share of the way between them, and its slope."""
+    if at < 0 or rows < 2:
+        return 0, 0, 0.0, 0.0
+    density = (rows - 1) / (2 * reach)
+    position = (min(max(z[at], -reach), reach) + reach) * density
+    row = min(int(position), rows - 2) if position > 0 else 0
+    return row, row + 1, position - row, density * (abs(z[at]) <= reach)
 
 
-@compiled
-def _look_up(table: np.ndarray, z: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
-    """Interpolate a table (rows, columns), and return the derivative in z too."""
-    value, slope = np.empty((len(z), table.shape[1]), z.dtype), np.empty((len(z), table.shape[1]), z.dtype)
-    density = (len(table) - 1) / (2 * reach)
-    for c in range(len(z)):
-        position = (min(max(z[c], -reach), reach) + reach) * density
-        row = min(int(position), len(table) - 2) if position > 0 else 0
-        part, rate = z.dtype.type(position - row), z.dtype.type(density * (abs(z[c]) <= reach))
-        for i in range(table.shape[1]):
-            rise = z.dtype.type(table[row + 1, i]) - z.dtype.type(table[row, i])
-            value[c, i], slope[c, i] = table[row, i] + part * rise, rate * rise
-    return value, slope
+@in_place
+def look_up(table: np.ndarray, z: np.ndarray, at: int, reach: float, out: np.ndarray) -> None:
+    """Do what `interpolate` does at `z[at]`, or with no latent if `at` is negative. `out` gets a row and its slope."""
+    below, above, part, rate = _locate(len(table), z, at, reach)
+    real = out.dtype.type
+    for i in range(table.shape[1]):
+        rise = real(table[above, i]) - real(table[below, i])
+        out[0, i], out[1, i] = table[below, i] + real(part) * rise, real(rate) * rise
+
+
+@in_place
+def look_up_number(table: np.ndarray, z: np.ndarray, at: int, reach: float) -> tuple[float, float]:
+    """Return the value and the slope that `look_up` gives, for a table of one number a row."""
+    below, above, part, rate = _locate(len(table), z, at, reach)
+    rise = table[above] - table[below]
+    return table[below] + part * rise, rate * rise

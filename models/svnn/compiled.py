@@ -1,175 +1,151 @@
-"""The SV-NN's gradient on a CPU, from the compiled products and a compiled head."""
+"""The SV-NN's log posterior density and its gradient on a CPU, from the compiled products and a compiled head."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
-import torch
-from scipy import special
-from torch import Tensor
+from numpy import ndarray
 
+from pyrogrove.models.compiling import compiled, in_place
+from pyrogrove.models.likelihoods.compiled import LOG_ROOT_TWO_PI
+from pyrogrove.models.likelihoods.noisy import Noisy
 from pyrogrove.models.sites import Sites, site_sizes
 from pyrogrove.models.spatial.coarsening import spans
-from pyrogrove.models.spatial.products import compiled
-from pyrogrove.models.spatial.tables import look_up
+from pyrogrove.models.spatial.fused import Projection
+from pyrogrove.models.spatial.principal_axes import PrincipalAxes
+from pyrogrove.models.spatial.products import Chains
+from pyrogrove.models.spatial.spectral import SpectralBasis
 from pyrogrove.models.svnn import compiled_head, compiled_marginal, compiled_noncentred
 from pyrogrove.models.svnn.compiled_head import Batch, Head
+from pyrogrove.models.svnn.compiled_offsets import diffuse_stage, intercepts_stage
+from pyrogrove.models.svnn.model import SVNN
 
-#: Fills one part's places in a batch's gradient, once the head has run.
-Pullback = Callable[[], None]
+#: Chains share their calls until they have this many fields' values and products, as calls then cost little.
+_SHARED_NUMBERS = 20_000
+
+
+def can_compile(model: Any) -> bool:
+    """Say whether `CompiledGradient` computes this model. A subclass may define any other predictor."""
+    if type(model) is not SVNN or model.activation not in ("relu", None) or model.dense_layers:
+        return False
+    fusable = model.prior.fusable and (model.diffuse is None or model.diffuse.fusable)
+    return fusable and model.likelihood.compiled_kernel() is not None
+
+
+def chains_together(model: SVNN, rows: int) -> int:
+    """Return how many chains one `CompiledGradient` should have. A mesh's large basis is worth reading for two."""
+    on_mesh = any(isinstance(part.basis, SpectralBasis) for part in model.prior.parts)
+    return max(1 + on_mesh, _SHARED_NUMBERS // (model.prior.units * (model.prior.nodes + rows)))
 
 
 class CompiledGradient:
-    """Each chain's log-likelihood and its gradient in `sites`.
+    """A call fills the `values` (chains,) and the `gradient` at the `position`, both (chains, size), of some chains.
 
     If the intercept is not among the `sites`, the likelihood is that of the `Marginal` or the `NonCentred` model.
     """
 
-    def __init__(self, model: Any, image_scales: np.ndarray, typical_scale: float, sites: Sites) -> None:
-        self.model, self.image_scales = model, image_scales
-        likelihood = model.likelihood
-        self.kernel = likelihood.compiled_kernel()
-        self.size = sum(site_sizes(sites))
+    def __init__(self, model: SVNN, sites: Sites, chains: int, dtype: Any) -> None:
+        self.model, likelihood, prior = model, model.likelihood, model.prior
         self.places = dict(zip(sites, spans(site_sizes(sites)), strict=True))
-        self.prior_places: list[Any] = [self.places.get(name) for name in model.prior.fused_sites]
-        self.prior_shapes = [tuple(sites.get(name, {}).values()) for name in model.prior.fused_sites]
+        self.starts = starts = {name: at.start for name, at in self.places.items()}
+        arrays = Chains.empty(chains, sum(site_sizes(sites)), dtype)
+        self.position, self.gradient, self.values = arrays.position, arrays.gradient, np.zeros(chains, dtype)
+        parts = prior.compiled_parts(arrays, starts, model.image_scales[:, 0])
+        self.projections = [Projection(weights, places, prior.units) for weights, places in parts]
         family = [self.places[name] for name in likelihood.sites] or [slice(0, 0)]
         self.head = Head(
             model.activation is None,
             int(likelihood.outputs),
-            typical_scale,
+            model.output_unit,
             float(model.softplus_beta),
             float(model.bias_sd),
-            float(likelihood.log_noise_centre) if likelihood.has_noise else np.nan,
+            float(cast(Noisy, likelihood).log_noise_centre) if likelihood.has_noise else np.nan,
             family[0].start,
             family[-1].stop,
-            **{name: at.start for name, at in self.places.items() if name in Head._fields},
+            model.volume.terms if model.volume else 0,
+            float(model.volume.sharpness) if model.volume else 1.0,
+            **{name: start for name, start in starts.items() if name in Head._fields},
         )
-        #: The principal axes (rows, axes) of a diffuse effect that is integrated out.
-        self.left = model.diffuse.left if model.diffuse and "diffuse_z" not in sites else np.empty((0, 0))
+        #: Arrays that a sampler keeps with these chains from one call to the next.
+        self.scratch: dict[str, Any] = {}
+        self._calls: list[Callable[[], Any]] = []
 
-    def __call__(
+    def __call__(self) -> None:
+        for call in self._calls:
+            call()
+
+    @property
+    def weights_in_use(self) -> int:
+        """How many weights were not zero in the latest call."""
+        return sum(int(projection.listed.runs[-1]) for projection in self.projections)
+
+    def load(
         self,
-        position: Tensor,
         inputs: Sequence[Any],
-        y: Tensor,
-        weights: Tensor | None = None,
-        working_response: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        z, prior, rows = position.contiguous().numpy(), self.model.prior, y.shape[-1]
+        y: ndarray,
+        weights: ndarray | None = None,
+        working_response: ndarray | None = None,
+    ) -> None:
+        """Set the data of all later calls. `y`, and each half of a `working_response`, is (1 or chains, rows)."""
+        model, z, rows = self.model, self.position, y.shape[-1]
+        model.check_covariates(inputs)
         # Compiled code checks no index.
-        if z.shape[1] != self.size or (weights is not None and weights.shape[-1] != rows):
-            raise ValueError(f"Give positions of length {self.size}, and one weight a row.")
-        blocks = zip(self.prior_places, self.prior_shapes, strict=True)
-        latents = [at and z[:, at].reshape(len(z), *shape) for at, shape in blocks]
-        projected, pull_prior = prior.fused(latents, inputs[0])
-        length_z, reach = (latents[1], prior.basis.reach) if prior.scale_rows > 1 else (None, 0.0)
-        scale, scale_slope = look_up(self.image_scales, length_z, reach, len(z), z.dtype)
-        table = inputs[1].numpy() if len(inputs) > 1 else np.empty((rows, 0), z.dtype)
+        if any(len(x) != rows for x in (*inputs, *([] if weights is None else [weights]))):
+            raise ValueError(f"Give each input, and any weights, for all {rows} outcomes.")
+        table = inputs[1].numpy() if len(inputs) > 1 else np.empty((rows, 0))
+        integrated = model.diffuse is not None and "diffuse_z" not in self.places
+        axes = cast(PrincipalAxes, model.diffuse).by_axis if integrated else np.empty((0, rows))
         batch = Batch(
             position=z,
-            image_scale=scale[:, 0],
-            covariates=np.ascontiguousarray(table[:, : self.model.covariates]),
-            y=y.numpy().astype(z.dtype, order="C", copy=False).reshape(-1, rows),
-            projected=projected,
+            covariates=np.array(table[:, : model.covariates].T, z.dtype, order="C"),
+            y=np.array(y, z.dtype, order="C"),
+            projected=np.zeros((len(z), model.prior.units, rows), z.dtype),
             offset=np.zeros((len(z), self.head.outputs, rows), z.dtype),
-            covariate_sds=np.ones((len(z), self.model.covariates)),
-            signal=np.empty((len(z), self.left.shape[1])),
-            values=np.empty(len(z), z.dtype),
-            gradient=np.empty_like(z),
-            by_image_scale=np.empty(len(z)),
+            signal=np.zeros((len(z), len(axes))),
+            values=self.values,
+            gradient=self.gradient,
         )
-        pullbacks = []
-        if self.model.intercepts:
-            pullbacks.append(self._add_intercepts(batch, table))
-        if self.model.diffuse:
-            pullbacks.append(self._add_diffuse(batch, inputs[0]))
-        if self.model.volume:
-            pullbacks.append(self._scale_volume(batch))
+        pairs = zip(self.projections, model.prior.images_by_part(inputs[0]), strict=True)
+        stages = [diffuse_stage(model.diffuse, self.starts, batch, inputs[0])] if model.diffuse else []
+        stages += [intercepts_stage(model.intercepts, self.starts, batch, table)] if model.intercepts else []
+        stages += [projection.onto(images, batch.projected) for projection, images in pairs]
+        kernel = model.likelihood.compiled_kernel()
         if "intercept_z" in self.places:
-            counts = np.ones(rows, z.dtype) if weights is None else weights.numpy()
-            compiled_head.log_likelihood(self.kernel, self.head, batch, counts)
+            counts = np.ones(rows, z.dtype) if weights is None else np.array(weights, z.dtype)
+            head = partial(compiled_head.log_likelihood, kernel, self.head, batch, counts)
         elif working_response is not None:
-            by_line = np.ascontiguousarray(working_response.numpy().reshape(2, -1, rows).swapaxes(0, 1))
-            compiled_noncentred.log_likelihood(self.kernel, self.head, batch, by_line)
+            by_line = np.ascontiguousarray(working_response.swapaxes(0, 1))
+            head = partial(compiled_noncentred.log_likelihood, kernel, self.head, batch, by_line)
         else:
-            compiled_marginal.log_likelihood(self.head, batch, self.left)
-        for pullback in pullbacks:
-            pullback()
-        by_sites = list(pull_prior(projected))
-        if scale_slope is not None:
-            by_sites[1] += batch.by_image_scale * scale_slope[:, 0]
-        for at, part in zip(self.prior_places, by_sites, strict=True):
-            if at is not None:
-                batch.gradient[:, at] = part.reshape(len(z), -1)
-        return torch.from_numpy(batch.values), torch.from_numpy(batch.gradient)
-
-    def _scale_volume(self, batch: Batch) -> Pullback:
-        """Set the prior standard deviation of the effects of lesion volume."""
-        volume, at = self.model.volume, self.places["volume_scale_z"]
-        sds = batch.covariate_sds[:, -volume.terms :]
-        sds[:], log_slope = _softplus(batch.position[:, at], volume.sharpness)
-
-        def pullback() -> None:
-            batch.gradient[:, at] = sds.sum(1, keepdims=True) * volume.sharpness * log_slope
-
-        return pullback
-
-    def _add_diffuse(self, batch: Batch, images: Any) -> Pullback:
-        """Add the diffuse effect to the offset or, if it is integrated out, set its signal along each axis."""
-        diffuse, z = self.model.diffuse, batch.position
-        at_scales, at_path = self.places["diffuse_scale_z"], self.places.get("diffuse_z")
-        by_part, log_slope = _softplus(z[:, at_scales], diffuse.sharpness)
-        scale = (diffuse.typical_scale * by_part)[:, diffuse.part_of_term]
-
-        def pull_back_scales(by_log_scale: np.ndarray) -> None:
-            membership = diffuse.part_of_term[:, None] == np.arange(diffuse.parts)
-            batch.gradient[:, at_scales] = by_log_scale @ membership * diffuse.sharpness * log_slope
-
-        if at_path is None:
-            batch.signal[:] = scale * diffuse.singular
-            return lambda: pull_back_scales(batch.signal)
-        scale = scale[:, None].astype(z.dtype)
-        scaled = z[:, at_path].reshape(len(z), diffuse.outputs, -1) * scale
-        path, back = diffuse.fused(scaled, images)
-        batch.offset[:] += path
-
-        def pullback() -> None:
-            by_scaled = back(batch.offset)[0].reshape(scaled.shape)
-            batch.gradient[:, at_path] = (by_scaled * scale).reshape(len(z), -1)
-            pull_back_scales((by_scaled * scaled).sum(1))
-
-        return pullback
-
-    def _add_intercepts(self, batch: Batch, table: np.ndarray) -> Pullback:
-        """Add the random intercepts to the offset."""
-        intercepts, z, gradient = self.model.intercepts, batch.position, batch.gradient
-        at_scales, at_values = self.places["group_scale_z"], self.places["group_z"]
-        places = intercepts.places(table)
-        sds = (intercepts.median * np.exp(z[:, at_scales]))[:, None, intercepts.owners]
-        values = z[:, at_values].reshape(len(z), -1, intercepts.slots) * sds
-        batch.offset[:] += values[..., places].sum(2)
-
-        def pullback() -> None:
-            by_values = _gathered(batch.offset, places, intercepts.slots)
-            gradient[:, at_values] = (by_values * sds).reshape(len(z), -1)
-            gradient[:, at_scales] = np.add.reduceat((by_values * values).sum(1), intercepts.starts, axis=1)
-
-        return pullback
-
-
-def _softplus(z: np.ndarray, sharpness: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return softplus(`sharpness` z) / `sharpness`, and the derivative of its log in `sharpness` z."""
-    raised = sharpness * z.astype(float)
-    height = np.maximum(np.logaddexp(0, raised), 1e-300)
-    return height / sharpness, special.expit(raised) / height
+            head = partial(compiled_marginal.log_likelihood, self.head, batch, axes)
+        scalars = [self.places[name] for name in model.prior.sites if name != "coefficients"]
+        added_to = np.array([at for site in scalars for at in range(site.start, site.stop)], np.int64)
+        self._calls = [
+            partial(_clear, batch, added_to),
+            *(call for stage in stages for call in stage.forward),
+            head,
+            *(call for stage in stages for call in stage.backward),
+            partial(_add_prior, batch),
+        ]
 
 
 @compiled
-def _gathered(by_row: np.ndarray, places: np.ndarray, slots: int) -> np.ndarray:
-    """Return the sum over each slot's rows, (chains, outputs, slots)."""
-    sums = np.zeros((*by_row.shape[:2], slots))
-    for c, o, j in np.ndindex(by_row.shape[0], by_row.shape[1], len(places)):
-        for i in range(places.shape[1]):
-            sums[c, o, places[j, i]] += by_row[c, o, i]
-    return sums
+def _clear(batch: Batch, sites: ndarray) -> None:
+    """Zero what the stages add to: the products, the offset, and the gradient in these `sites`."""
+    batch.projected.fill(0)
+    batch.offset.fill(0)
+    for gradient in batch.gradient:
+        for at in sites:
+            gradient[at] = 0
+
+
+@in_place
+def _add_prior(batch: Batch) -> None:
+    for c in range(len(batch.position)):
+        z = batch.position[c]
+        gradient, squares = batch.gradient[c], 0.0
+        for i in range(len(z)):
+            gradient[i] -= z[i]
+            squares += np.float64(z[i] * z[i])
+        batch.values[c] -= squares / 2 + len(z) * LOG_ROOT_TWO_PI

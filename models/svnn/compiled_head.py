@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pyrogrove.models.compiling import compiled, in_place
 from pyrogrove.models.likelihoods.compiled import log_density
-from pyrogrove.models.spatial.products import compiled
 
 
 class Head(NamedTuple):
@@ -26,6 +26,9 @@ class Head(NamedTuple):
     log_noise_centre: float  # NaN for a family without noise
     first_family_site: int
     end_of_family_sites: int
+    volume_terms: int
+    volume_sharpness: float
+    volume_scale_z: int = 0
     input_scale_z: int = 0
     bias_z: int = 0
     output_weight_z: int = 0
@@ -36,47 +39,50 @@ class Head(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """What a head reads and writes for all chains. It replaces four of its inputs with the slopes in them."""
+    """What a head reads and writes for all chains. It replaces three of its inputs with the slopes in them."""
 
     position: ndarray  # (chains, size)
-    image_scale: ndarray  # (chains,)
-    covariates: ndarray  # (rows, columns)
+    covariates: ndarray  # (columns, rows)
     y: ndarray  # (1 or chains, rows)
-    projected: ndarray  # (chains, units, rows): replaced with its slope
+    projected: ndarray  # (chains, units, rows), times the image scale: replaced with its slope
     offset: ndarray  # (chains, outputs, rows): replaced with its slope
-    covariate_sds: ndarray  # (chains, columns): the effects' prior sds, replaced with the slope in their logs
-    signal: (
-        ndarray  # (chains, axes): an integrated diffuse effect's sds, replaced with the slope in their logs
-    )
+    signal: ndarray  # (chains, axes): an integrated diffuse effect's sds, replaced with their logs' slopes
     values: ndarray  # (chains,): filled with the log-likelihood
     gradient: ndarray  # (chains, size): the head's and the family's sites are filled
-    by_image_scale: ndarray  # (chains,): filled
 
 
-@compiled
-def _softplus(z: float, beta: float) -> tuple[float, float]:
+@in_place
+def softplus(z: float, beta: float) -> tuple[float, float]:
     """Return a scale, and its slope in its latent variable."""
     x = beta * z
     return (max(x, 0) + math.log1p(math.exp(-abs(x)))) / beta, 1 / (1 + math.exp(-x))
 
 
-@compiled
+@in_place
+def covariate_sd(head: Head, batch: Batch, c: int, column: int) -> tuple[float, float]:
+    """Return the standard deviation of a covariate's prior, and its slope in the latent of the `VolumeScale`."""
+    if column < len(batch.covariates) - head.volume_terms:
+        return 1.0, 0.0
+    return softplus(batch.position[c, head.volume_scale_z], head.volume_sharpness)
+
+
+@in_place
 def _input_scale(head: Head, z: ndarray) -> tuple[float, float]:
-    return (1.0, 0.0) if head.linear else _softplus(z[head.input_scale_z], head.softplus_beta)
+    return (1.0, 0.0) if head.linear else softplus(z[head.input_scale_z], head.softplus_beta)
 
 
-@compiled
+@in_place
 def output_scale(head: Head, z: ndarray) -> tuple[float, float]:
     """Return σ_ζ, and its slope in its latent variable."""
-    scale, slope = _softplus(z[head.output_scale_z], head.softplus_beta)
+    scale, slope = softplus(z[head.output_scale_z], head.softplus_beta)
     return scale * head.typical_scale, slope * head.typical_scale
 
 
-@compiled
+@in_place
 def activate(head: Head, batch: Batch, c: int, factor: float, hidden: ndarray) -> None:
     """Fill `hidden` (units, rows) with `factor` times the units of chain c, in the precision of `hidden`."""
     z, projected, real = batch.position[c], batch.projected[c], hidden.dtype.type
-    gain = real(_input_scale(head, z)[0] * batch.image_scale[c])
+    gain = real(_input_scale(head, z)[0])
     floor = real(-np.inf if head.linear else 0)
     for k in range(len(projected)):
         bias = real(0 if head.linear else z[head.bias_z + k] * head.bias_sd)
@@ -84,14 +90,14 @@ def activate(head: Head, batch: Batch, c: int, factor: float, hidden: ndarray) -
             hidden[k, i] = real(factor) * max(bias + gain * projected[k, i], floor)
 
 
-@compiled
+@in_place
 def pull_back_units(
     head: Head, batch: Batch, c: int, factor: float, hidden: ndarray, slope: ndarray
 ) -> float:
     """Carry the `slope` in `hidden` back through `activate`. Return the slope in the log of `factor`."""
     z, projected, real = batch.position[c], batch.projected[c], hidden.dtype.type
     input_scale, input_slope = _input_scale(head, z)
-    gain = real(input_scale * batch.image_scale[c])
+    gain = real(input_scale)
     floor = real(-np.inf if head.linear else 0)
     by_gain = by_log_factor = 0.0
     for k in range(len(projected)):
@@ -106,8 +112,7 @@ def pull_back_units(
             batch.gradient[c, head.bias_z + k] = by_bias * head.bias_sd
             by_log_factor += by_bias * z[head.bias_z + k] * head.bias_sd
     if not head.linear:
-        batch.gradient[c, head.input_scale_z] = by_gain * batch.image_scale[c] * input_slope
-    batch.by_image_scale[c] = by_gain * input_scale
+        batch.gradient[c, head.input_scale_z] = by_gain * input_slope
     return by_log_factor + by_gain * gain
 
 
@@ -130,18 +135,18 @@ def apply_family(
     return total, by_sites
 
 
-@compiled
+@in_place
 def _output_weight(head: Head, z: ndarray, output: int, unit: int, units: int) -> float:
     if head.linear:
         return 1.0 if output == unit else 0.0
     return z[head.output_weight_z + output * units + unit] * (1 / math.sqrt(units))
 
 
-@compiled
+@in_place
 def _predict(head: Head, batch: Batch, c: int, hidden: ndarray, predictor: ndarray) -> None:
     """Fill chain c's `hidden` units and its `predictor` (outputs, rows)."""
     z, covariates, real = batch.position[c], batch.covariates, hidden.dtype.type
-    rows, columns = covariates.shape
+    columns, rows = covariates.shape
     scale = output_scale(head, z)[0]
     activate(head, batch, c, 1.0, hidden)
     for o in range(head.outputs):
@@ -153,31 +158,37 @@ def _predict(head: Head, batch: Batch, c: int, hidden: ndarray, predictor: ndarr
             for i in range(rows):
                 predictor[o, i] += weight * hidden[k, i]
         for j in range(columns):
-            weight = real(z[head.covariate_z + o * columns + j] * batch.covariate_sds[c, j])
+            weight = real(z[head.covariate_z + o * columns + j] * covariate_sd(head, batch, c, j)[0])
             for i in range(rows):
-                predictor[o, i] += weight * covariates[i, j]
+                predictor[o, i] += weight * covariates[j, i]
 
 
 @compiled
 def _pull_back(head: Head, batch: Batch, c: int, hidden: ndarray, slope: ndarray) -> None:
     """Carry the `slope` in chain c's predictor back through `_predict`."""
     z, gradient, real = batch.position[c], batch.gradient[c], hidden.dtype.type
-    rows, columns = batch.covariates.shape
+    columns, rows = batch.covariates.shape
     scale, scale_slope = output_scale(head, z)
     by_scale, by_hidden = 0.0, np.zeros_like(hidden)
     for o in range(head.outputs):
-        total = slope[o].sum()
+        total = real(0)
+        for i in range(rows):
+            total += slope[o, i]
         gradient[head.intercept_z + o] = total * (1 + scale)
         by_scale += total * z[head.intercept_z + o]
         for i in range(rows):
             batch.offset[c, o, i] = slope[o, i]
+    if head.volume_terms:
+        gradient[head.volume_scale_z] = 0
     for j in range(columns):
-        by_log_sd = 0.0
+        sd, sd_slope = covariate_sd(head, batch, c, j)
         for o in range(head.outputs):
-            at = head.covariate_z + o * columns + j
-            gradient[at] = (slope[o] * batch.covariates[:, j]).sum() * batch.covariate_sds[c, j]
-            by_log_sd += gradient[at] * z[at]
-        batch.covariate_sds[c, j] = by_log_sd
+            at, total = head.covariate_z + o * columns + j, real(0)
+            for i in range(rows):
+                total += slope[o, i] * batch.covariates[j, i]
+            gradient[at] = total * sd
+            if sd_slope:
+                gradient[head.volume_scale_z] += total * z[at] * sd_slope
     for k in range(len(hidden)):
         for o in range(head.outputs):
             unscaled = _output_weight(head, z, o, k, len(hidden))

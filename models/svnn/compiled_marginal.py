@@ -9,24 +9,34 @@ import math
 import numpy as np
 from numpy import ndarray
 
-from pyrogrove.models.spatial.products import compiled
-from pyrogrove.models.svnn.compiled_head import Batch, Head, activate, output_scale, pull_back_units
+from pyrogrove.models.compiling import compiled, in_place
+from pyrogrove.models.svnn.compiled_head import (
+    Batch,
+    Head,
+    activate,
+    covariate_sd,
+    output_scale,
+    pull_back_units,
+)
+
+#: So many of the principal axes' values are used twice while they are in the cache.
+_VALUES_AT_ONCE = 2**16
 
 
 @compiled
 def empty_terms(head: Head, batch: Batch) -> tuple[ndarray, ndarray]:
     """Allocate the terms, which are the rows of F and then the offset, and the slopes in the rows of F that vary."""
     units = 0 if head.linear else batch.projected.shape[1]
-    rows, columns = batch.covariates.shape
-    learnt = columns if (batch.covariate_sds != 1).any() else 0
+    columns, rows = batch.covariates.shape
+    learnt = columns if head.volume_terms else 0
     return np.empty((units + 2 + columns, rows)), np.empty((units + 1 + learnt, rows))
 
 
-@compiled
+@in_place
 def fill_terms(head: Head, batch: Batch, c: int, terms: ndarray) -> None:
     """Fill the `terms` of chain c. The linear model's products with the images are part of its offset."""
     scale = output_scale(head, batch.position[c])[0]
-    rows, columns = batch.covariates.shape
+    columns, rows = batch.covariates.shape
     intercept = len(terms) - columns - 2
     for i in range(rows):
         terms[intercept, i] = 1 + scale
@@ -34,22 +44,27 @@ def fill_terms(head: Head, batch: Batch, c: int, terms: ndarray) -> None:
     hidden = terms[-1:] if head.linear else terms[:intercept]
     activate(head, batch, c, scale / math.sqrt(len(hidden)), hidden)
     for j in range(columns):
+        sd = covariate_sd(head, batch, c, j)[0]
         for i in range(rows):
-            terms[intercept + 1 + j, i] = batch.covariates[i, j] * batch.covariate_sds[c, j]
+            terms[intercept + 1 + j, i] = batch.covariates[j, i] * sd
     for i in range(rows):
         terms[-1, i] += batch.offset[c, 0, i]
 
 
-@compiled
+@in_place
 def pull_back_terms(head: Head, batch: Batch, c: int, terms: ndarray, slope: ndarray) -> None:
     """Carry the `slope` in F back through `fill_terms`. The last of the `terms` must hold the slope in the offset."""
     scale, scale_slope = output_scale(head, batch.position[c])
-    rows, columns = batch.covariates.shape
+    columns, rows = batch.covariates.shape
     intercept = len(terms) - columns - 2
     for i in range(rows):
         batch.offset[c, 0, i] = terms[-1, i]
-    for j in range(intercept + 1, len(slope)):
-        batch.covariate_sds[c, j - intercept - 1] = slope[j] @ terms[j]
+    if head.volume_terms:
+        by_sd = 0.0
+        for j in range(columns - head.volume_terms, columns):
+            for i in range(rows):
+                by_sd += slope[intercept + 1 + j, i] * batch.covariates[j, i]
+        batch.gradient[c, head.volume_scale_z] = by_sd * covariate_sd(head, batch, c, columns - 1)[1]
     hidden, by_hidden = (terms[-1:], terms[-1:]) if head.linear else (terms[:intercept], slope[:intercept])
     by_log_scale = pull_back_units(head, batch, c, scale / math.sqrt(len(hidden)), hidden, by_hidden)
     by_scale = by_log_scale / scale
@@ -77,40 +92,89 @@ def inverse_root(matrix: ndarray) -> ndarray:
 
 
 @compiled
-def _integrate(terms: ndarray, log_noise: float, left: ndarray, signal: ndarray, slope: ndarray) -> tuple:
-    """Return the log marginal likelihood and its slope in `log_noise`. Replace `signal` with its log's slope.
+def _distinct(terms: ndarray, dtype_of: ndarray) -> tuple[ndarray, ndarray]:
+    """Factor the `terms` as `mix @ distinct`, where the constant ones share a first row of ones.
 
-    `terms` are the features and then y, which becomes the slope in an offset. The `slope` in the features is filled.
-    `left` are any principal axes (rows, axes), and `signal` the diffuse effect's standard deviation along each.
+    A unit without any weight is constant, and in a sparse model most units are.
     """
-    width, rows, precision = len(terms) - 1, terms.shape[1], math.exp(-2 * log_noise)
-    weighted, along, share = terms, np.empty((width + 1, 0)), precision * signal**2
-    value = -rows * (log_noise + math.log(2 * math.pi) / 2) - np.log1p(share).sum() / 2
-    share /= 1 + share  # the diffuse effect's share of the variance along each axis
-    if len(signal):
-        along = terms @ left
-        weighted = terms - (along * share) @ left.T
-    products = precision * (weighted @ terms.T)
-    inverse = inverse_root(products[:width, :width] + np.eye(width))
-    covariance, pull = inverse.T @ inverse, products[width, :width]
-    value += np.log(np.diag(inverse)).sum()
-    mean = covariance @ pull
-    squares = products[width, width] - mean @ pull
-    terms[width] = precision * (weighted[width] - mean @ weighted[:width])
-    slope[:] = (
-        np.outer(mean[: len(slope)], terms[width]) - precision * covariance[: len(slope)] @ weighted[:width]
+    mix, distinct, count = (
+        np.zeros((len(terms), len(terms) + 1)),
+        np.empty((len(terms) + 1, terms.shape[1]), dtype_of.dtype),
+        1,
     )
-    if len(signal):
-        residual = along[width] - mean @ along[:width]
-        spread = (along[:width] * (covariance @ along[:width])).sum(0)
-        signal[:] = share * (precision * (1 - share) * (residual**2 + spread) - 1)
-    by_both = squares - mean @ mean + width - np.trace(covariance) - rows
-    return value - squares / 2, by_both - signal.sum()
+    distinct[0].fill(1)
+    for j in range(len(terms)):
+        varies = False
+        for i in range(terms.shape[1]):
+            distinct[count, i] = terms[j, i]
+            varies |= terms[j, i] != terms[j, 0]
+        mix[j, count if varies else 0] = 1 if varies else terms[j, 0]
+        count += varies
+    return mix[:, :count].copy(), distinct[:count]
 
 
 @compiled
-def log_likelihood(head: Head, batch: Batch, left: ndarray) -> None:
-    """Fill the `batch` with the results of the marginal model. `left` is as for `_integrate`."""
+def _weighted(terms: ndarray, axes: ndarray, share: ndarray) -> tuple[ndarray, ndarray]:
+    """Return the `terms` less the `share` of them that lies along each of the `axes`, and their coordinates there."""
+    count, rows = terms.shape
+    weighted, along, removed = terms.astype(np.float64), np.empty((count, len(axes))), np.empty_like(terms)
+    step = max(1, _VALUES_AT_ONCE // rows)
+    for start in range(0, len(axes), step):
+        some = axes[start : start + step]
+        part = np.dot(terms, some.T)
+        for j in range(count):
+            for axis in range(len(some)):
+                along[j, start + axis] = part[j, axis]
+                part[j, axis] *= share[start + axis]
+        np.dot(part, some, removed)
+        for j in range(count):
+            for i in range(rows):
+                weighted[j, i] -= removed[j, i]
+    return weighted, along
+
+
+@compiled
+def _integrate(terms: ndarray, log_noise: float, axes: ndarray, signal: ndarray, slope: ndarray) -> tuple:
+    """Return the log marginal likelihood and its slope in `log_noise`. Replace `signal` with its log's slope.
+
+    `terms` are the features and then y, which becomes the slope in an offset. The `slope` in the features is filled.
+    `axes` are any principal axes (axes, rows), and `signal` the diffuse effect's standard deviation along each.
+    """
+    width, rows, precision = len(terms) - 1, terms.shape[1], math.exp(-2 * log_noise)
+    value, share = -rows * (log_noise + math.log(2 * math.pi) / 2), np.empty(len(signal))
+    for axis in range(len(signal)):
+        ratio = precision * signal[axis] ** 2
+        value -= math.log1p(ratio) / 2
+        share[axis] = ratio / (1 + ratio)  # the diffuse effect's share of the variance along the axis
+    mix, distinct = _distinct(terms, axes)
+    weighted, along = _weighted(distinct, axes, share)
+    products = precision * (mix @ (weighted @ distinct.astype(np.float64).T) @ mix.T)
+    inverse = inverse_root(products[:width, :width] + np.eye(width))
+    covariance, pull = inverse.T @ inverse, products[width, :width]
+    mean = covariance @ pull
+    squares = products[width, width] - mean @ pull
+    by_both = squares - mean @ mean + width - rows
+    for j in range(width):
+        value += math.log(inverse[j, j])
+        by_both -= covariance[j, j]
+    # The residual, and the covariance times the features, are both sums of the distinct terms.
+    residual, spread = mix[width] - mean @ mix[:width], covariance @ mix[:width]
+    np.dot(precision * residual, weighted, terms[width])
+    np.dot(precision * (np.outer(mean[: len(slope)], residual) - spread[: len(slope)]), weighted, slope)
+    if len(signal):
+        second_moment = (np.outer(residual, residual) + mix[:width].T @ spread) @ along
+        for axis in range(len(signal)):
+            total = 0.0
+            for j in range(len(along)):
+                total += along[j, axis] * second_moment[j, axis]
+            signal[axis] = share[axis] * (precision * (1 - share[axis]) * total - 1)
+            by_both -= signal[axis]
+    return value - squares / 2, by_both
+
+
+@compiled
+def log_likelihood(head: Head, batch: Batch, axes: ndarray) -> None:
+    """Fill the `batch` with the results of the marginal model. The `axes` are as for `_integrate`."""
     terms, slope = empty_terms(head, batch)
     site = head.first_family_site
     for c in range(len(batch.position)):
@@ -119,5 +183,5 @@ def log_likelihood(head: Head, batch: Batch, left: ndarray) -> None:
         for i in range(len(y)):
             terms[-1, i] = y[i] - terms[-1, i]
         log_noise = batch.position[c, site] + head.log_noise_centre
-        batch.values[c], batch.gradient[c, site] = _integrate(terms, log_noise, left, batch.signal[c], slope)
+        batch.values[c], batch.gradient[c, site] = _integrate(terms, log_noise, axes, batch.signal[c], slope)
         pull_back_terms(head, batch, c, terms, slope)

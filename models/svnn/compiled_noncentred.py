@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from pyrogrove.models.spatial.products import compiled
+from pyrogrove.models.compiling import compiled
 from pyrogrove.models.svnn.compiled_head import Batch, Head, apply_family
 from pyrogrove.models.svnn.compiled_marginal import empty_terms, fill_terms, inverse_root, pull_back_terms
 

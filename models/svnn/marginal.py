@@ -12,7 +12,6 @@ and so keeps the posterior gentle where the noise itself nearly vanishes.
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, cast
 
 import torch
@@ -47,14 +46,8 @@ class OutputLayer:
         self.integrated: Sites = {name: model.sites[name] for name in _INTEGRATED if name in model.sites}
         self.sites: Sites = {name: axes for name, axes in model.sites.items() if name not in _INTEGRATED}
 
-    @cached_property
-    def _compiled(self) -> Any:
-        return self.model.compiled_gradient(self.sites)
-
     def likelihood_gradient(self, position: Tensor, *inputs: Any, **observed: Any) -> tuple[Tensor, Tensor]:
         """Return a subclass's `log_likelihood` and its gradient, at the `sites` laid end to end."""
-        if self._compiled is not None and position.device.type == "cpu":
-            return self._compiled(position, inputs, **observed)
         return gradient_in_sites(lambda x: self.log_likelihood(x, *inputs, **observed), position, self.sites)
 
     def features(self, latent: Latent, inputs: tuple[Any, ...]) -> tuple[Tensor, Tensor]:

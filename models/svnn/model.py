@@ -1,6 +1,6 @@
 """The spatially varying neural network of Wu, Wu and Kang (2025), equations (1) and (3)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,6 @@ from pyrogrove.models.sites import Sites, Start, typical_draw
 from pyrogrove.models.spatial.diffuse import Diffuse
 from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.prior import SpatialPrior
-from pyrogrove.models.svnn.compiled import CompiledGradient
 from pyrogrove.models.tensors import HoldsArrays
 from pyrogrove.models.whitened import WhitenedModel
 
@@ -129,7 +128,7 @@ class SVNN(WhitenedModel, HoldsArrays):
         return sites | {"output_weight_z": outputs | below}
 
     def predictor(self, latent: Latent, *inputs: Any) -> Tensor:
-        self._check_covariates(inputs)
+        self.check_covariates(inputs)
         return self.head(latent, self.project(latent, inputs[0]), *inputs[1:])
 
     def weights(self, latent: Latent) -> Tensor:
@@ -196,19 +195,21 @@ class SVNN(WhitenedModel, HoldsArrays):
         turns = torch.arange(self.prior.units, device="cpu") % (2 * self.likelihood.outputs)
         return self.prior.towards(images, torch.cat([scores, -scores], 1)[:, turns])
 
-    def _check_covariates(self, inputs: tuple[Any, ...]) -> None:
+    def check_covariates(self, inputs: Sequence[Any]) -> None:
+        """Internal: refuse inputs with another number of columns than the model reads."""
         columns = self.covariates + (len(self.intercepts.levels) if self.intercepts else 0)
         given = inputs[1].shape[-1] if len(inputs) > 1 else 0
         if given != columns:
             raise ValueError(f"The model has {columns} covariates, and {given} came after the images.")
 
     @property
-    def _typical_scale(self) -> float:
+    def output_unit(self) -> float:
+        """Internal: the constant s."""
         return float(self.likelihood.typical_scale if self.typical_scale is None else self.typical_scale)
 
     @cached_property
-    def _image_scales(self) -> np.ndarray:
-        """A column with a row for each of the basis's length scales."""
+    def image_scales(self) -> np.ndarray:
+        """Internal: a column with a row for each of the basis's length scales."""
         return np.full(self.prior.scale_rows, self.image_scale, dtype=float)[:, None]
 
     def hidden(self, latent: Latent, projected: Tensor) -> Tensor:
@@ -216,7 +217,7 @@ class SVNN(WhitenedModel, HoldsArrays):
 
         Constants are folded into fused operations, because on small data a step's cost is its number of operations.
         """
-        scales = self.tensor(self._image_scales, projected)
+        scales = self.tensor(self.image_scales, projected)
         scale = self.prior.at_length_scale(scales, latent).unsqueeze(-1)
         if self.activation is None:
             return projected * scale
@@ -231,9 +232,7 @@ class SVNN(WhitenedModel, HoldsArrays):
 
     def output_scale(self, latent: Latent) -> Tensor:
         """Internal: return σ_ζ, (chains, 1, 1)."""
-        return (
-            softplus(latent["output_scale_z"].view(-1, 1, 1), beta=self.softplus_beta) * self._typical_scale
-        )
+        return softplus(latent["output_scale_z"].view(-1, 1, 1), beta=self.softplus_beta) * self.output_unit
 
     def covariate_sds(self, latent: Latent) -> Tensor:
         """Internal: return the standard deviation of each covariate's prior, (..., covariates)."""
@@ -294,26 +293,6 @@ class SVNN(WhitenedModel, HoldsArrays):
             )
         for name, where in turned.items():
             latent[name].mul_(signs[name].masked_fill_(where, -1))
-
-    def likelihood_gradient(
-        self, position: Tensor, *inputs: Any, y: Tensor, weights: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        if self._compiled is None or position.device.type != "cpu":
-            return super().likelihood_gradient(position, *inputs, y=y, weights=weights)
-        self._check_covariates(inputs)
-        return self._compiled(position, inputs, y, weights)
-
-    @cached_property
-    def _compiled(self) -> CompiledGradient | None:
-        return self.compiled_gradient(self.sites)
-
-    def compiled_gradient(self, sites: Sites) -> CompiledGradient | None:
-        """Internal: return the compiled gradient, if this model has one. `sites` may lack the output layer's."""
-        usual = type(self) is SVNN and self.activation in ("relu", None) and not self.dense_layers
-        fusable = self.prior.fusable and (self.diffuse is None or self.diffuse.fusable)
-        if not usual or not fusable or self.likelihood.compiled_kernel() is None:
-            return None
-        return CompiledGradient(self, self._image_scales, self._typical_scale, sites)
 
 
 def _dense(bias: Tensor, weight: Tensor, hidden: Tensor) -> Tensor:

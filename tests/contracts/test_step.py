@@ -116,7 +116,7 @@ def test_the_state_keeps_its_keys_and_shapes_and_is_never_changed_in_place(backe
     assert all(layout == layouts[0] for layout in layouts)
 
 
-LANGEVIN_KEYS = "position lp gradient noise stride pace tolerance approach brake roughness divergences"
+LANGEVIN_KEYS = "position lp gradient stride pace tolerance approach brake roughness divergences"
 TUNING_KEYS = "site share step ceiling square probe"
 
 

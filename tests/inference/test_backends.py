@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from pyrogrove.inference import HMC, MAP, NUTS, PSGLD, SGHMC, SGLD, SVI, Cyclical, PolynomialDecay, sample
-from pyrogrove.inference.devices import resolve_device
 from pyrogrove.inference.targets import ModelTarget, Target
 from pyrogrove.models.likelihoods import Gaussian
 from pyrogrove.models.whitened import WhitenedModel
@@ -202,14 +201,6 @@ def test_a_wall_that_warm_up_seldom_meets_does_not_heat_the_chains():
         np.average(grid**2, weights=weights), rel=0.05
     )
     assert not run.stats["diverging"].any()
-
-
-def test_a_gpu_without_room_is_passed_over_or_refused(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device=None: (10**9, 10**10))
-    assert [resolve_device("auto", needed).type for needed in (10**8, 10**10)] == ["cuda", "cpu"]
-    with pytest.raises(MemoryError, match="10 GB on the GPU"):
-        resolve_device("cuda", 10**10)
 
 
 def test_schedules():

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from pyrogrove import STGPClassifier, STGPRegressor, SVNNRegressor, load
 from pyrogrove.fitting.images import ImageSampler
-from pyrogrove.inference import NUTS
+from pyrogrove.inference import NUTS, SGHMC
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -22,9 +22,9 @@ SHORT = {"chains": 2, "warmup": 30, "draws": 6, "thin": 2, "progress": False, "r
 @pytest.fixture
 def early_looks(monkeypatch):
     """A first look after 16 draws 2 steps apart, and a budget of 200 steps beyond warm-up."""
-    monkeypatch.setattr("pyrogrove.fitting.run_length._FIRST_STEPS", 32)
+    monkeypatch.setattr("pyrogrove.fitting.run_length._FIRST_SHARE", 32 / 6800)
     monkeypatch.setattr("pyrogrove.fitting.run_length._FIRST_DRAWS", 16)
-    monkeypatch.setattr("pyrogrove.fitting.run_length.MOST_STEPS", 200)
+    monkeypatch.setattr(SGHMC, "most_steps", 200)
 
 
 def steps_of(model):
@@ -34,14 +34,22 @@ def steps_of(model):
 
 
 def test_a_default_fit_goes_on_until_it_has_converged_and_says_for_what(monkeypatch, capsys):
-    monkeypatch.setattr("pyrogrove.fitting.run_length._FIRST_STEPS", 200)
+    monkeypatch.setattr("pyrogrove.fitting.run_length._FIRST_SHARE", 200 / 6800)
+    monkeypatch.setattr("pyrogrove.utils.progress.SECONDS_BETWEEN_LINES", 0)
     with warnings.catch_warnings(action="error", category=ConvergenceWarning):
         model = STGPRegressor(warmup=500, random_state=0).fit(X, Y, AGE)
     table = model.diagnostics()
     assert table["r_hat"].max() <= 1.05 and table["ess_bulk"].min() >= 100
     assert 500 + 200 < steps_of(model) < 20_000 and 200 < model.draws_.sizes["draw"] <= 400
     shown = capsys.readouterr().err
-    assert "of 100); at most 120,500 steps" in shown and "converged" in shown
+    assert "of 100); at most 120,500 steps" in shown and shown.endswith("; converged\n") and "\r" not in shown
+
+
+@pytest.mark.parametrize("inference", ["sghmc", "psgld", "sgld"])
+def test_so_does_a_named_sampler(inference):
+    with warnings.catch_warnings(action="error", category=ConvergenceWarning):
+        model = STGPRegressor(inference=inference, random_state=0, progress=False).fit(X, Y, AGE)
+    assert model.diagnostics()["ok"].all()
 
 
 def test_it_gives_up_at_its_budget_and_warns(early_looks):
@@ -62,9 +70,8 @@ def test_the_earlier_half_counts_as_warm_up_if_the_later_would_do_alone(early_lo
 
 
 def test_dropping_draws_leaves_those_of_a_run_that_was_thinned_from_the_start(early_looks):
-    # Keeping a draw of a diffuse effect takes random numbers, so those chains would part.
-    grown = STGPClassifier(diffuse=False, **SHORT | {"draws": None, "thin": None}).fit(X, Y > 0)
-    fixed = STGPClassifier(diffuse=False, **SHORT | {"draws": 24, "thin": 8}).fit(X, Y > 0)
+    grown = STGPClassifier(**SHORT | {"draws": None, "thin": None}).fit(X, Y > 0)
+    fixed = STGPClassifier(**SHORT | {"draws": 24, "thin": 8}).fit(X, Y > 0)
     assert grown.draws_.equals(fixed.draws_)
 
 

@@ -40,12 +40,12 @@ def target_of(kind, voxels, repeated):
     ("kind", "repeated"),
     [(kind, x) for kind in TARGETS for x in (False, True)[: 1 + (kind != "minibatches")]],
 )
-def test_the_compiled_gradient_is_autograds(kind, repeated, voxels):
+def test_the_compiled_gradient_is_autograds(kind, repeated, voxels, monkeypatch):
     target = target_of(kind, voxels, repeated)
     position = target.noise((3, target.size), torch.Generator().manual_seed(0))
-    density, compiled = target._density, target.value_and_gradient(position)
-    assert density._compiled is not None
-    vars(density)["_compiled"] = None
+    compiled = target.value_and_gradient(position)
+    assert target.compiled(3)
+    monkeypatch.setattr(type(target), "_compiles", False)
     torch.testing.assert_close(compiled, target.value_and_gradient(position))
 
 

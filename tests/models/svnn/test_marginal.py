@@ -71,14 +71,14 @@ def test_the_marginal_and_its_conditional_make_up_pyros_joint(network):
 
 
 @pytest.mark.parametrize("network", ["default", "covariates", "linear", "random intercepts"])
-def test_the_compiled_marginal_equals_autograds(network):
+def test_the_compiled_marginal_equals_autograds(network, monkeypatch):
     model, inputs, y = build(**NETWORKS[network])
-    marginal, outcomes = Marginal(model), torch.stack([y, -y, y.flip(0)])
-    position = MarginalTarget(model, inputs, y).initial(3, torch.Generator().manual_seed(0))
-    assert marginal._compiled is not None
-    compiled = marginal.likelihood_gradient(position, *inputs, y=outcomes)
-    marginal._compiled = None
-    torch.testing.assert_close(compiled, marginal.likelihood_gradient(position, *inputs, y=outcomes))
+    target = MarginalTarget(model, inputs, y).with_outcomes(torch.stack([y, -y, y.flip(0)]))
+    position = target.initial(3, torch.Generator().manual_seed(0))
+    assert target.compiled(3)
+    compiled = target.value_and_gradient(position)
+    monkeypatch.setattr(MarginalTarget, "_compiles", False)
+    torch.testing.assert_close(compiled, target.value_and_gradient(position))
 
 
 def test_both_targets_have_one_posterior():

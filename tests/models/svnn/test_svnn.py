@@ -18,8 +18,10 @@ from pyrogrove.models.intercepts import Intercepts
 from pyrogrove.models.likelihoods import NegativeBinomial, Ordinal, StudentT, Survival
 from pyrogrove.models.likelihoods.beta import Beta
 from pyrogrove.models.spatial import fused
+from pyrogrove.models.spatial.small_products import multiply, padded
 from pyrogrove.models.spatial.tables import table_nodes
 from pyrogrove.models.svnn.model import VolumeScale
+from pyrogrove.utils.cores import using_cores
 
 ROWS = 17
 LIKELIHOODS = {
@@ -48,6 +50,8 @@ OPTIONS = {
     "hermite": {"prior": {"kernel": Hermite(0.01, 3, 6), "threshold": 1.0}},
     "sparse images": {"density": 0.05},
     "three axes": {"shape": (4, 3, 5)},
+    "one axis": {"shape": (40,)},
+    "one axis, hermite": {"shape": (40,), "prior": {"kernel": Hermite(0.01, 3, 6), "threshold": 1.0}},
 }
 
 
@@ -153,18 +157,33 @@ def test_the_predictor_is_equations_3_and_7():
 
 def test_groups_of_chains_threads_and_storage_order_change_nothing(monkeypatch):
     model, (images,), y = build(dtype=np.float32)
-    position = ModelTarget(model, [images], y).initial(4, torch.Generator().manual_seed(0))
-    together = model.likelihood_gradient(position, images, y=y)
+    target = ModelTarget(model, [images], y)
+    position = target.initial(4, torch.Generator().manual_seed(0))
+    together = target.value_and_gradient(position), model.likelihood_gradient(position, images, y=y)
     monkeypatch.setattr(fused, "_GROUP_SIZE", 1)
+    monkeypatch.setattr("pyrogrove.models.svnn.compiled._SHARED_NUMBERS", 1)
     monkeypatch.setattr("pyrogrove.models.spatial.images._LARGEST_COPY", 0)
     by_row = np.ascontiguousarray(images.values.numpy().T)
-    threaded = Images.of(by_row, threads=2)
-    assert np.shares_memory(threaded.values.numpy(), by_row)
-    apart = model.likelihood_gradient(position, threaded, y=y)
-    torch.testing.assert_close(apart, together)
-    torch.testing.assert_close(
-        apart, model.likelihood_gradient(position, Images.of(by_row), y=y), rtol=0, atol=0
-    )
+    uncopied = Images.of(by_row)
+    assert np.shares_memory(uncopied.values.numpy(), by_row)
+    target = ModelTarget(model, [uncopied], y)
+    with using_cores(2):
+        apart = target.value_and_gradient(position)
+    assert len(target.compiled(4)) == 4
+    torch.testing.assert_close((apart, model.likelihood_gradient(position, uncopied, y=y)), together)
+    torch.testing.assert_close(apart, target.value_and_gradient(position), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_small_products_equal_numpys_and_write_nothing_else(dtype):
+    rng = np.random.default_rng(0)
+    for rows, terms, columns in product((0, 1, 6, 13), (0, 1, 9), (1, 15, 16, 35)):
+        left, right = rng.normal(size=(terms, rows)).astype(dtype).T, padded((terms, columns), dtype)
+        right[:], frame = rng.normal(size=right.shape), np.full((rows + 2, columns + 20), 7, dtype)
+        expected = frame.copy()
+        expected[1:-1, 1 : 1 + columns] = left @ right
+        multiply(frame[1:-1, 1 : 1 + columns], left, right)
+        np.testing.assert_allclose(frame, expected, atol=1e-5)
 
 
 def test_a_batch_keeps_its_scratch_until_its_gradient_is_taken(monkeypatch):
