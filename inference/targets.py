@@ -292,7 +292,7 @@ class ModelTarget(Target):
         return self.device.type == "cpu" and self.rows > 0 and can_compile(self._rotated)
 
     def compiled(self, chains: int) -> list[Group] | None:
-        own = type(self).value_and_gradient is ModelTarget.value_and_gradient
+        own = getattr(self.value_and_gradient, "__func__", None) is ModelTarget.value_and_gradient
         return self._groups(chains) if own and self._compiles else None
 
     def _groups(self, chains: int, batched: bool = False) -> list[Group]:

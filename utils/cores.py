@@ -13,7 +13,8 @@ from typing import TypeVar
 
 import joblib
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _LIMITS = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "OMP_NUM_THREADS")
 #: Each thread holds a block of images or of draws, and more than these would only wait for Python's global lock.
 _MOST_THREADS = 8

@@ -41,7 +41,8 @@ def on_cores(n_jobs: int | None) -> Iterator[None]:
 def is_configured() -> bool:
     """Say whether the user's `joblib.parallel_config` asks for several workers."""
     backend, n_jobs = get_active_backend()
-    return not backend.nesting_level and effective_n_jobs(n_jobs) > 1
+    cluster = type(backend).__name__ == "DaskDistributedBackend"  # which may have one worker so far
+    return not backend.nesting_level and (cluster or effective_n_jobs(n_jobs) > 1)
 
 
 @dataclass(frozen=True)

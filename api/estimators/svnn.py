@@ -75,8 +75,8 @@ class SVNNRegressor(Regressor, ImageEstimator):
     chains : int, default=4
         The number of Markov chains.
     warmup, draws, thin : int, default=None
-        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it has
-        converged, for at most 120,000 steps. A named back end has counts of its own.
+        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, Markov chains run until they have
+        converged, or until their back end's most steps, which by default are 120,000.
     batch_size : int, default=None
         The rows in a minibatch. None takes all rows, except that "auto" inference takes minibatches of very large
         data.
@@ -89,7 +89,7 @@ class SVNNRegressor(Regressor, ImageEstimator):
     n_jobs : int, default=None
         The number of threads. None uses all the cores that are allowed. No result depends on it.
     progress : bool, default=True
-        Whether to show progress bars.
+        Whether to show progress: bars on a terminal, and plain lines in a log.
 
     Attributes
     ----------
@@ -200,8 +200,8 @@ class SVNNClassifier(Classifier, ImageEstimator):
     chains : int, default=4
         The number of Markov chains.
     warmup, draws, thin : int, default=None
-        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it has
-        converged, for at most 120,000 steps. A named back end has counts of its own.
+        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, Markov chains run until they have
+        converged, or until their back end's most steps, which by default are 120,000.
     batch_size : int, default=None
         The rows in a minibatch. None takes all rows, except that "auto" inference takes minibatches of very large
         data.
@@ -214,7 +214,7 @@ class SVNNClassifier(Classifier, ImageEstimator):
     n_jobs : int, default=None
         The number of threads. None uses all the cores that are allowed. No result depends on it.
     progress : bool, default=True
-        Whether to show progress bars.
+        Whether to show progress: bars on a terminal, and plain lines in a log.
 
     Attributes
     ----------
@@ -323,8 +323,8 @@ class STGPRegressor(Regressor, ImageEstimator):
     chains : int, default=4
         The number of Markov chains.
     warmup, draws, thin : int, default=None
-        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it has
-        converged, for at most 120,000 steps. A named back end has counts of its own.
+        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, Markov chains run until they have
+        converged, or until their back end's most steps, which by default are 120,000.
     batch_size : int, default=None
         The rows in a minibatch. None takes all rows, except that "auto" inference takes minibatches of very large
         data.
@@ -337,7 +337,7 @@ class STGPRegressor(Regressor, ImageEstimator):
     n_jobs : int, default=None
         The number of threads. None uses all the cores that are allowed. No result depends on it.
     progress : bool, default=True
-        Whether to show progress bars.
+        Whether to show progress: bars on a terminal, and plain lines in a log.
 
     Attributes
     ----------
@@ -439,8 +439,8 @@ class STGPClassifier(Classifier, ImageEstimator):
     chains : int, default=4
         The number of Markov chains.
     warmup, draws, thin : int, default=None
-        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, "auto" inference runs until it has
-        converged, for at most 120,000 steps. A named back end has counts of its own.
+        Each chain makes `warmup + draws * thin` steps. Without `draws` and `thin`, Markov chains run until they have
+        converged, or until their back end's most steps, which by default are 120,000.
     batch_size : int, default=None
         The rows in a minibatch. None takes all rows, except that "auto" inference takes minibatches of very large
         data.
@@ -453,7 +453,7 @@ class STGPClassifier(Classifier, ImageEstimator):
     n_jobs : int, default=None
         The number of threads. None uses all the cores that are allowed. No result depends on it.
     progress : bool, default=True
-        Whether to show progress bars.
+        Whether to show progress: bars on a terminal, and plain lines in a log.
 
     Attributes
     ----------

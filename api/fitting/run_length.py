@@ -62,7 +62,7 @@ def plan_run(
             length = Length(steps if warmup is None else warmup, draws, max(1, round(steps / draws)))
             until = replace(until, draws=min(until.draws, 2 * _SPLIT_DRAWS))
     elif draws is None:
-        length = _bounded_length(length, backend, target, chains, keep_thin=thin is not None)
+        length = _bounded_length(length, target, chains)
     check_memory(model, target, chains, length.draws if until is None else 4 * until.draws)
     return length, until
 
@@ -73,11 +73,10 @@ def automatic_length(length: Length, rows: int) -> Length:
     return Length(round(length.warmup * share), length.draws, round(length.thin * share))
 
 
-def _bounded_length(length: Length, backend: Backend, target: Target, chains: int, keep_thin: bool) -> Length:
-    """Keep fewer draws where they would be large, and thin them further so that the chains are as long."""
-    draws = min(length.draws, max(_FEWEST_DRAWS, _DRAW_BYTES // (4 * chains * target.recorded_size)))
-    thin = length.thin if keep_thin or not backend.markov else math.ceil(length.thin * length.draws / draws)
-    return Length(length.warmup, draws, thin)
+def _bounded_length(length: Length, target: Target, chains: int) -> Length:
+    """Keep fewer draws where they would be large."""
+    most = max(_FEWEST_DRAWS, _DRAW_BYTES // (4 * chains * target.recorded_size))
+    return length._replace(draws=min(length.draws, most))
 
 
 def first_length(backend: Backend, warmup: int, target: Target, chains: int) -> Length:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ import xarray as xr
 from nibabel import Cifti2Image, GiftiImage, Nifti1Image
 from nibabel.gifti import GiftiDataArray, GiftiMetaData
 from nibabel.spatialimages import SpatialImage
-from nilearn.surface import InMemoryMesh, PolyMesh, SurfaceImage, SurfaceMesh
 
 from pyrogrove.datasets.geometry.grayordinates import Grayordinates
 from pyrogrove.datasets.images.files import open_image
+from pyrogrove.datasets.images.surface_files import is_nilearns
 from pyrogrove.datasets.images.surface_maps import cifti_of
 from pyrogrove.inference.targets import DRAW_STEP
 from pyrogrove.storage.arrays import StoredArrays
@@ -102,11 +103,11 @@ def _take_apart(value: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(value, pd.DataFrame):
         columns = [column.to_numpy() for _, column in value.items()]
         return "frame", {"names": list(value.columns), "columns": columns, "index": value.index.to_numpy()}
-    if isinstance(value, SurfaceMesh):
+    if is_nilearns(value, "SurfaceMesh"):
         return "triangles", {"coordinates": np.asarray(value.coordinates), "faces": np.asarray(value.faces)}
-    if isinstance(value, PolyMesh):
+    if is_nilearns(value, "PolyMesh"):
         return "hemispheres", dict(value.parts)
-    if isinstance(value, SurfaceImage):
+    if is_nilearns(value, "SurfaceImage"):
         return "surface_image", {"mesh": value.mesh, "data": dict(value.data.parts)}
     if isinstance(value, GiftiImage):  # as arrays, so that loading parses no file within the file
         arrays = [(int(array.intent), np.asarray(array.data)) for array in value.darrays]
@@ -190,18 +191,22 @@ def _image(parts: dict[str, Any]) -> Nifti1Image:
     return Nifti1Image(values, parts["affine"], dtype=values.dtype)
 
 
-def _hemispheres(parts: dict[str, Any]) -> PolyMesh:
-    if not all(isinstance(part, InMemoryMesh) for part in parts.values()):  # nilearn would open a path
+def _nilearn() -> Any:
+    return import_module("nilearn.surface")  # it is slow to import
+
+
+def _hemispheres(parts: dict[str, Any]) -> Any:
+    if not all(is_nilearns(part, "InMemoryMesh") for part in parts.values()):  # nilearn would open a path
         raise ValueError("it holds a mesh of another type")
-    return PolyMesh(**parts)
+    return _nilearn().PolyMesh(**parts)
 
 
-def _surface_image(parts: dict[str, Any]) -> SurfaceImage:
-    if not isinstance(parts["mesh"], PolyMesh) or not all(
+def _surface_image(parts: dict[str, Any]) -> Any:
+    if not is_nilearns(parts["mesh"], "PolyMesh") or not all(
         isinstance(x, np.ndarray) for x in parts["data"].values()
     ):
         raise ValueError("it holds a surface image of another type")
-    return SurfaceImage(parts["mesh"], parts["data"])
+    return _nilearn().SurfaceImage(parts["mesh"], parts["data"])
 
 
 def _bits(parts: dict[str, Any]) -> np.random.BitGenerator:
@@ -224,7 +229,7 @@ _BUILDERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "dataset": _dataset,
     "frame": _frame,
     "image": _image,
-    "triangles": lambda parts: InMemoryMesh(parts["coordinates"], parts["faces"]),
+    "triangles": lambda parts: _nilearn().InMemoryMesh(parts["coordinates"], parts["faces"]),
     "hemispheres": _hemispheres,
     "surface_image": _surface_image,
     "gifti": lambda parts: GiftiImage(

@@ -142,25 +142,25 @@ class _Crew:
         room = available_memory() // (_PROCESS_BYTES + _COPIES * sys.getsizeof(cases))
         self.processes = int(min(cores_for(n_jobs), room))
 
-    def run(self, calls: list[tuple], needed: int) -> Iterator[tuple]:
+    def run(self, calls: list[Any], needed: int) -> Iterator[tuple]:
         """Yield the results of some of the first `calls`: at most the `needed` ones, or one for each worker."""
         if self.chosen:
             workers = cores_for(self.n_jobs) if self.n_jobs and not is_configured() else self.n_jobs
             some = calls[: max(needed, joblib.effective_n_jobs(workers))]
             yield from run_parallel(
-                [joblib.delayed(_run_task)(*x, alone=False) for x in some], workers, **_parallel_options()
+                [joblib.delayed(_run_task)(False, *x) for x in some], workers, **_parallel_options()
             )
             return
         began = time.monotonic()
-        yield _run_task(*calls[0], alone=True)
+        yield _run_task(True, *calls[0])
         if (time.monotonic() - began) * (len(calls) - 1) > _WORTH_PROCESSES and self.processes > 1:
             self.n_jobs, self.chosen = min(self.processes, len(calls) - 1), True
 
 
 def _run_task(
-    job: Any, estimator: Any, cases: Cases, task: tuple, index: int, file: Path | None, alone: bool
+    alone: bool, job: Any, estimator: Any, cases: Cases, task: tuple, index: int, file: Path | None
 ) -> tuple:
-    """Run one task in a worker, and return its `index` with its result and its warnings.
+    """Run one task, `alone` or beside others, and return its `index` with its result and its warnings.
 
     Each warning is a pair: whether it is about convergence, and its finding. Warnings about single rows are
     dropped, because `Cases.prepare` has issued them for the whole data set.

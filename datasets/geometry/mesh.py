@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from nilearn.surface import InMemoryMesh, PolyMesh
 from scipy import sparse
 from scipy.spatial import ConvexHull, QhullError
 
@@ -92,7 +92,9 @@ class Mesh:
             coordinates = step @ coordinates
         return coordinates
 
-    def to_nilearn(self) -> PolyMesh:
+    def to_nilearn(self) -> Any:
         """Return nilearn's kind of mesh, in which a part of no side is called the left."""
+        from nilearn.surface import InMemoryMesh, PolyMesh  # it is slow to import
+
         parts = {"right" if side == "right" else "left": self.part(side) for side in self.sides}
         return PolyMesh(**{side: InMemoryMesh(part.coordinates, part.faces) for side, part in parts.items()})

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from nibabel import freesurfer, gifti
-from nilearn.surface import PolyMesh, SurfaceMesh
 from scipy.sparse.csgraph import connected_components
 
 from pyrogrove.datasets.geometry.fsaverage5 import medial_wall
@@ -19,7 +18,7 @@ from pyrogrove.datasets.geometry.mesh import UNSIDED, Mesh
 from pyrogrove.datasets.images.files import MESHES, contents, ending, is_image, load_image, naming
 from pyrogrove.datasets.images.freesurfer_files import read_unpacked
 from pyrogrove.datasets.images.headers import Refusal
-from pyrogrove.datasets.images.surface_files import SurfaceFile, by_side, check_side, side_of
+from pyrogrove.datasets.images.surface_files import SurfaceFile, by_side, check_side, is_nilearns, side_of
 from pyrogrove.utils.paths import SIDES
 
 TEMPLATE = "fsaverage5"
@@ -42,7 +41,7 @@ def read_mesh(mesh: Any) -> Mesh:
         raise ValueError(
             f"{_FORMS}; got a dictionary of {list(mesh)[:5]}. Pick one surface, such as mesh['pial']."
         )
-    parts = by_side(mesh.parts if isinstance(mesh, PolyMesh) else mesh)
+    parts = by_side(mesh.parts if is_nilearns(mesh, "PolyMesh") else mesh)
     return Mesh.joined([_with_template(part) for side, item in parts.items() for part in _parts(item, side)])
 
 
@@ -66,7 +65,7 @@ def _are_arrays(pair: Any) -> bool:
 def _parts(item: Any, side: str | None) -> list[Mesh]:
     """Read one hemisphere, or both from a file that merges them."""
     name, stated, kind = f"the {side + ' ' if side else ''}mesh", None, ""
-    if isinstance(item, SurfaceMesh):
+    if is_nilearns(item, "SurfaceMesh"):
         item, kind = (item.coordinates, item.faces), Path(getattr(item, "file_path", "")).name
     elif isinstance(item, str | os.PathLike):
         name = str(Path(item).expanduser())

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,6 @@ import nibabel
 import numpy as np
 from nibabel import cifti2, gifti
 from nibabel.filebasedimages import FileBasedImage
-from nilearn.surface import SurfaceImage
 
 from pyrogrove.datasets.geometry.grayordinates import CORTICES, Grayordinates
 from pyrogrove.datasets.images import freesurfer_files
@@ -84,11 +84,16 @@ def is_pair(item: Any) -> bool:
     return isinstance(item, tuple | list) and len(item) == 2 and all(map(is_image, item))
 
 
+def is_nilearns(item: Any, kind: str = "SurfaceImage") -> bool:
+    """Return whether `item` is of this class of nilearn's, which is slow to import. If it is, nilearn is loaded."""
+    return isinstance(item, getattr(sys.modules.get("nilearn.surface"), kind, ()))
+
+
 def is_surface(item: Any) -> bool:
     """Return whether `item` can only be a surface image. FreeSurfer's maps cannot be told by their names."""
     if isinstance(item, str | os.PathLike):
         return bool(_ONLY_SURFACES.search(os.fspath(item)))
-    return isinstance(item, SurfaceImage | gifti.GiftiImage | cifti2.Cifti2Image) or is_pair(item)
+    return isinstance(item, gifti.GiftiImage | cifti2.Cifti2Image) or is_nilearns(item) or is_pair(item)
 
 
 def by_side(item: Any) -> dict[str | None, Any]:
@@ -127,7 +132,7 @@ def side_of(image: Any, name: str) -> str | None:
 
 def open_surface(item: Any, fallback_name: str) -> list[SurfaceFile]:
     """Read the one or two files of a surface image in full."""
-    if isinstance(item, SurfaceImage):
+    if is_nilearns(item):
         parts = by_side(item.data.parts).items()
         return [SurfaceFile(fallback_name, "gifti", np.atleast_2d(x.T), side) for side, x in parts]
     if not (is_image(item) or is_pair(item)):

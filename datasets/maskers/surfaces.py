@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 from nibabel import Nifti1Image
 from nibabel.affines import apply_affine, voxel_sizes
-from nilearn.surface import SurfaceImage
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
@@ -24,7 +23,14 @@ from pyrogrove.datasets.images.atlases import Atlas
 from pyrogrove.datasets.images.files import is_image
 from pyrogrove.datasets.images.labels import only_regions
 from pyrogrove.datasets.images.meshes import TEMPLATE, hemispheres_under, place_on_mesh, read_mesh
-from pyrogrove.datasets.images.surface_files import SurfaceFile, by_side, is_pair, is_surface, open_surface
+from pyrogrove.datasets.images.surface_files import (
+    SurfaceFile,
+    by_side,
+    is_nilearns,
+    is_pair,
+    is_surface,
+    open_surface,
+)
 from pyrogrove.datasets.maskers import messages
 from pyrogrove.datasets.maskers.base import Masker, Settings, View, pairs_within
 from pyrogrove.datasets.maskers.given_masks import Mask, binarise
@@ -78,7 +84,7 @@ class SurfaceMasker(Masker):
                     f"array (subjects, {len(masker.vertices)}), with the left hemisphere first."
                 )
             return masker, source
-        if mesh is None and not isinstance(items[0], SurfaceImage):
+        if mesh is None and not is_nilearns(items[0]):
             raise ValueError(
                 f"{first[0].name} holds values on a surface, but not the surface itself. Give `mesh`: {TEMPLATE!r}, "
                 "or the left and the right mesh file of its template."
@@ -270,7 +276,9 @@ class SurfaceMasker(Masker):
     def to_nifti(self, values: np.ndarray) -> Nifti1Image:
         raise ValueError("These maps lie on a surface. Use `to_surface`, `to_gifti` or `to_cifti`.")
 
-    def to_surface(self, values: np.ndarray) -> SurfaceImage:
+    def to_surface(self, values: np.ndarray) -> Any:
+        from nilearn.surface import SurfaceImage  # it is slow to import
+
         mesh, sides = self.mesh.to_nilearn(), self.on_vertices(values)
         return SurfaceImage(mesh, {side: x.T for side, x in zip(mesh.parts, sides.values(), strict=True)})
 

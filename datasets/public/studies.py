@@ -1,11 +1,11 @@
 """Public brain-imaging studies, from the folder that `PYROGROVE_DATA` names."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from nibabel import Nifti1Image
-from nilearn.surface import InMemoryMesh, PolyMesh
 
 from pyrogrove.datasets.images.files import open_image
 from pyrogrove.datasets.public.download import require_local
@@ -70,7 +70,7 @@ def load_tract_profiles(tract: str = "cca") -> tuple[np.ndarray, pd.DataFrame]:
         return profiles[tract], pd.read_csv(path.with_name("scans.tsv"), sep="\t")
 
 
-def load_subcortex(nucleus: str = "caudate") -> tuple[pd.DataFrame, pd.DataFrame, PolyMesh]:
+def load_subcortex(nucleus: str = "caudate") -> tuple[pd.DataFrame, pd.DataFrame, Any]:
     """Load maps on the surface of a subcortical nucleus, in 138 people (Garza-Villarreal et al. 2017; CC0).
 
     The maps are those of the R package VertexWiseR (GPL 3).
@@ -89,6 +89,8 @@ def load_subcortex(nucleus: str = "caudate") -> tuple[pd.DataFrame, pd.DataFrame
     mesh : nilearn.surface.PolyMesh
         The surface of the left and the right nucleus, which is not in MNI space.
     """
+    from nilearn.surface import InMemoryMesh, PolyMesh  # it is slow to import
+
     if nucleus not in ("caudate", "thalamus"):
         raise ValueError(f"nucleus must be 'caudate' or 'thalamus'; got {nucleus!r}.")
     path = require_local(

@@ -141,7 +141,7 @@ def _quantiles() -> ndarray:
 
 
 @in_place
-def _random_word(seed: int, number: int) -> int:
+def _random_word(seed: np.uint64, number: int) -> np.uint64:
     """Return a word of the SplitMix64 generator (Steele, Lea and Flood 2014), which needs none of the earlier ones."""
     x = seed + np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -150,7 +150,7 @@ def _random_word(seed: int, number: int) -> int:
 
 
 @in_place
-def draw_noise(seed: int, words: ndarray, quantiles: ndarray, noise: ndarray) -> None:
+def draw_noise(seed: np.uint64, words: ndarray, quantiles: ndarray, noise: ndarray) -> None:
     """Fill `noise` with numbers of mean 0 and variance 1, from sixteen bits each, or without `quantiles` from eight."""
     for i in range(len(noise) // (4 if len(quantiles) else 8) + 1):
         words[i] = _random_word(seed, i + 1)

@@ -67,7 +67,7 @@ def box_field(
         (n1, 2, l1),
     )
     box = Box(
-        tuple(np.require(x, np.float32, "CW").reshape(len(x), -1) for x in factors),
+        tuple(np.require(x, np.float32, ["C", "W"]).reshape(len(x), -1) for x in factors),
         float(reach),
         places.astype(np.int64),
         np.column_stack([used.argmax(1), (n2 - used[:, ::-1].argmax(1)) * used.any(1)]),

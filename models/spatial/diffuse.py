@@ -123,9 +123,7 @@ class Diffuse(HoldsArrays):
 
     def compiled(self, scaled: np.ndarray, by_scaled: np.ndarray, images: Images, out: np.ndarray) -> Stage:
         """Internal: add the `project` of `scaled` latents to `out`, which is zero. Going back, it holds the slope."""
-        chains = Chains(*(x.reshape(len(x), -1) for x in (scaled, by_scaled))).with_sites(
-            len(self.gains), 0, -1, -1
-        )
+        chains = Chains(scaled.reshape(len(scaled), -1), by_scaled.reshape(len(scaled), -1), len(self.gains))
         return fused.Projection(self._weights, chains, self.outputs).onto(self.pool(images), out)
 
     def pool(self, images: Images) -> Images:

@@ -49,8 +49,8 @@ class Projection:
         if max(units, len(chains.position)) > _MOST_MAPS:
             raise ValueError(f"The spatial layer can have at most {_MOST_MAPS:,} units; got {units:,}.")
         self.weights, self.chains, self.field = weights, chains, weights.basis.compiled(chains, units)
-        columns = (np.array(x, float) for x in (*weights.table.T, weights.scale))
-        self.tables = products.Tables(*columns, float(weights.basis.reach))
+        threshold, gain, scale = (np.array(x, float) for x in (*weights.table.T, weights.scale))
+        self.tables = products.Tables(threshold, gain, scale, float(weights.basis.reach))
         voxels, dtype = len(weights.basis.index), chains.position.dtype
         room = voxels * len(chains.position) * units  # only the pages that are written take memory
         lists = np.zeros(voxels + 1, np.uint64), np.empty(room, np.uint32), np.empty(room, dtype)
@@ -86,7 +86,7 @@ class FusedProjection(torch.autograd.Function):
             if (
                 not start or len(some) < together or any(ctx.needs_input_grad)
             ):  # otherwise the arrays serve again
-                chains = Chains.empty(*some.shape, some.dtype).with_sites(size, 0, *ctx.places)
+                chains = Chains.empty(len(some), some.shape[1], some.dtype).with_sites(size, 0, *ctx.places)
                 own = np.empty_like(out[: len(some)])
                 stage = Projection(weights, chains, units).onto(images, own)
                 ctx.groups.append((slice(start, start + together), chains.gradient, own, stage.backward))

@@ -136,7 +136,11 @@ class JointPrior(HoldsArrays):
                 for name in part.sites
             }
             ((weights, places),) = part.compiled_parts(chains, own, scale * self.scales[at])
-            shares = {"shares": starts["image_share_z"], "images": len(self.parts), "image": at}
+            shares: dict[str, Any] = {
+                "shares": starts["image_share_z"],
+                "images": len(self.parts),
+                "image": at,
+            }
             found.append(
                 (
                     weights,

@@ -279,7 +279,7 @@ def backward(
 
 
 @jit(nogil=True, error_model="numpy", _nrt=False)
-def _sparse_dot(by_row: np.ndarray, owners: np.ndarray, nonzero: np.ndarray, start: int, stop: int) -> float:
+def _sparse_dot(by_row: np.ndarray, owners: np.ndarray, nonzero: np.ndarray, start: Any, stop: Any) -> float:
     """Two sums advance side by side. A single one would be vectorised with gathers, which are slower."""
     even = odd = by_row.dtype.type(0)
     t, one = start, np.uint64(1)

@@ -11,17 +11,20 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from pyrogrove.models.compiling import in_place
 
 #: A tile of the result stays in registers. This one takes twelve of the sixteen that AVX2 has.
 _ROWS, _LANES = 6, 16
+#: AVX-512 has registers for a tile twice as wide, and needs that many sums under way to be kept busy.
+_MOST_LANES = 2 * _LANES if "+avx512f" in get_host_cpu_features() else _LANES
 
 
 def padded(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Return zeros with spare memory after them, which `multiply` may read."""
-    memory = np.zeros(math.prod(shape) + 2 * _LANES, dtype)
+    memory = np.zeros(math.prod(shape) + _MOST_LANES + 16, dtype)
     start = -memory.ctypes.data % 64 // memory.itemsize  # at the start of a cache line
     return memory[start : start + math.prod(shape)].reshape(shape)
 
@@ -30,20 +33,27 @@ def padded(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 def multiply(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
     """Set `out` to `left @ right`. The rows of `out` and `right` must be contiguous, and `right` must be `padded`."""
     for row in range(0, out.shape[0], _ROWS):
-        for column in range(0, out.shape[1], _LANES):
-            _tile(out, left, right, row, column)
+        for column in range(0, out.shape[1], _MOST_LANES):
+            if out.shape[1] - column > _LANES:
+                _tile(out, left, right, row, column, _MOST_LANES)
+            else:
+                _tile(out, left, right, row, column, _LANES)
 
 
-@intrinsic
-def _tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any) -> Any:
+_intrinsic: Any = intrinsic(prefer_literal=True)
+
+
+@_intrinsic
+def _tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any, lanes: Any) -> Any:
     """Fill the tile of `out` that starts at (`row`, `column`). At the lower edge, it repeats the last row."""
+    count = lanes.literal_value
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        kinds, (first_row, column) = signature.args[:3], arguments[3:]
+        kinds, (first_row, column) = signature.args[:3], arguments[3:5]
         arrays = [
             context.make_array(kind)(context, builder, x) for kind, x in zip(kinds, arguments, strict=False)
         ]
-        vector, index = ir.VectorType(context.get_value_type(out.dtype), _LANES), column.type
+        vector, index = ir.VectorType(context.get_value_type(out.dtype), count), column.type
         lane, bytes_each = ir.IntType(32), out.dtype.bitwidth // 8
 
         def pointer(which: int, i: ir.Value, j: ir.Value, to: ir.Type = vector) -> ir.Value:
@@ -51,8 +61,8 @@ def _tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any) -> Any
             return builder.bitcast(found, to.as_pointer())
 
         def repeated(value: ir.Value) -> ir.Value:
-            one = builder.insert_element(ir.VectorType(value.type, _LANES)(None), value, lane(0))
-            return builder.shuffle_vector(one, one, ir.VectorType(lane, _LANES)(None))
+            one = builder.insert_element(ir.VectorType(value.type, count)(None), value, lane(0))
+            return builder.shuffle_vector(one, one, ir.VectorType(lane, count)(None))
 
         height, width = cgutils.unpack_tuple(builder, arrays[0].shape)
         last = builder.sub(height, index(1))
@@ -65,18 +75,18 @@ def _tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any) -> Any
                 factor = repeated(builder.load(pointer(1, r, loop.index, vector.element)))
                 term = builder.fmul(factor, line, flags=("contract",))
                 builder.store(builder.fadd(builder.load(total), term, flags=("contract",)), total)
-        lanes = ir.VectorType(index, _LANES)(list(range(_LANES)))
-        inside = builder.icmp_signed("<", lanes, repeated(builder.sub(width, column)))
+        numbers = ir.VectorType(index, count)(list(range(count)))
+        inside = builder.icmp_signed("<", numbers, repeated(builder.sub(width, column)))
         store = cgutils.get_or_insert_function(
             builder.module,
             ir.FunctionType(ir.VoidType(), [vector, vector.as_pointer(), lane, inside.type]),
-            f"llvm.masked.store.v{_LANES}f{out.dtype.bitwidth}.p0",
+            f"llvm.masked.store.v{count}f{out.dtype.bitwidth}.p0",
         )
         for r, total in zip(rows, sums, strict=True):
             builder.call(store, [builder.load(total), pointer(0, r, column), lane(bytes_each), inside])
 
     return (
-        (types.void(out, left, right, types.intp, types.intp), generate)
+        (types.void(out, left, right, types.intp, types.intp, lanes), generate)
         if out.dtype == left.dtype == right.dtype
         else None
     )

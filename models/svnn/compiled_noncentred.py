@@ -17,22 +17,29 @@ from pyrogrove.models.svnn.compiled_marginal import empty_terms, fill_terms, inv
 
 
 @compiled
-def _predict(head: Head, z: ndarray, working: ndarray, terms: ndarray) -> tuple[ndarray, ...]:
-    """Add Fᵀβ to the offset in the last of the `terms`. Return the intermediate results that `_pull_back` needs."""
+def _predict(
+    head: Head, z: ndarray, working: ndarray, terms: ndarray, weighted: ndarray
+) -> tuple[ndarray, ...]:
+    """Add Fᵀβ to the offset in the last of the `terms`. Return the intermediate results that `_pull_back` needs.
+
+    `weighted` is filled with FW, then with W(ỹ - o), and has room for one row more.
+    """
     features, offset, width = terms[:-1], terms[-1], len(terms) - 1
-    weight, weighted = working[1].copy(), np.empty_like(features)
+    precision = 1.0
     if not math.isnan(head.log_noise_centre):
-        weight *= math.exp(-2 * (head.log_noise_centre + z[head.first_family_site]))
+        precision = math.exp(-2 * (head.log_noise_centre + z[head.first_family_site]))
     for j in range(width):  # numba's broadcasting is slower
-        for i in range(len(weight)):
-            weighted[j, i] = features[j, i] * weight[i]
-    pull = weight * (working[0] - offset)
-    inverse = inverse_root(weighted @ features.T + np.eye(width))
-    mean = inverse @ (features @ pull) @ inverse
+        for i in range(len(offset)):
+            weighted[j, i] = features[j, i] * working[1, i] * precision
+    for i in range(len(offset)):
+        weighted[width, i] = (working[0, i] - offset[i]) * working[1, i] * precision
+    products = weighted[: width + 1] @ features.T
+    inverse = inverse_root(products[:width] + np.eye(width))
+    mean = inverse @ products[width] @ inverse
     whitened = z[head.output_z : head.output_z + width].astype(np.float64)
     beta = mean + whitened @ inverse
     offset += beta @ features
-    return weighted, pull, inverse, mean, whitened, beta
+    return weighted, inverse, mean, whitened, beta
 
 
 @compiled
@@ -45,7 +52,7 @@ def _pull_back(
     slope: ndarray,
 ) -> float:
     """Carry g, which is the last of the `terms`, back through `_predict`. Return the log density that β adds."""
-    weighted, pull, inverse, mean, whitened, beta = saved
+    weighted, inverse, mean, whitened, beta = saved
     features, g, width = terms[:-1], terms[-1], len(terms) - 1
     v = inverse @ (features @ g - beta)
     u = v @ inverse
@@ -55,14 +62,19 @@ def _pull_back(
         gradient[head.output_z + j] = whitened[j] + v[j]
         for k in range(width):
             middle[j, k] += whitened[max(j, k)] * v[min(j, k)]
-    by_a = -(inverse.T @ middle @ inverse) - np.outer(u, mean) - np.outer(mean, u)
-    np.dot(by_a[: len(slope)], weighted, slope)
-    for j in range(len(slope)):
-        for i in range(len(g)):
-            slope[j, i] += beta[j] * g[i] + u[j] * pull[i]
-    g -= u @ weighted
+    # The slope in F is M FW + u (W(ỹ - o))ᵀ + β gᵀ, which is one product with the rows of `weighted`.
+    spread, mix, by_weight = inverse.T @ middle @ inverse, np.empty((width, width + 2)), 0.0
+    for j in range(width):
+        for k in range(width):
+            mix[j, k] = -spread[j, k] - u[j] * mean[k] - mean[j] * u[k]
+        mix[j, width], mix[j, width + 1] = u[j], beta[j]
+        by_weight += middle[j, j] + mix[j, j]
+    for i in range(len(g)):
+        weighted[width + 1, i] = g[i]
+    np.dot(mix[: len(slope)], weighted, slope)
+    g -= u @ weighted[:width]
     if not math.isnan(head.log_noise_centre):
-        gradient[head.first_family_site] = by_sites[0] + np.trace(middle) + np.trace(by_a)
+        gradient[head.first_family_site] = by_sites[0] + by_weight
     return value
 
 
@@ -70,10 +82,10 @@ def _pull_back(
 def log_likelihood(kernel: Any, head: Head, batch: Batch, working: ndarray) -> None:
     """Fill the `batch` with the results of the non-centred model. `working` has ỹ and W for each line of y."""
     terms, slope = empty_terms(head, batch)
-    once = np.ones(terms.shape[1])
+    once, weighted = np.ones(terms.shape[1]), np.empty((len(terms) + 1, terms.shape[1]))
     for c in range(len(batch.position)):
         fill_terms(head, batch, c, terms)
-        saved = _predict(head, batch.position[c], working[c % len(working)], terms)
+        saved = _predict(head, batch.position[c], working[c % len(working)], terms, weighted)
         value, by_sites = apply_family(kernel, head, batch, c, terms[-1], once)
         batch.values[c] = value + _pull_back(head, batch.gradient[c], by_sites, saved, terms, slope)
         pull_back_terms(head, batch, c, terms, slope)

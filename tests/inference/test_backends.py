@@ -11,7 +11,9 @@ from pyrogrove.inference.targets import ModelTarget, Target
 from pyrogrove.models.likelihoods import Gaussian
 from pyrogrove.models.whitened import WhitenedModel
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+# These long runs test a GPU's arithmetic and random numbers, of which an imitation has none of its own.
+REAL_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU")]
+DEVICES = ["cpu", pytest.param("cuda", marks=REAL_GPU)]
 
 
 class CorrelatedGaussian(Target):

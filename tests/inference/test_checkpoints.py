@@ -183,5 +183,5 @@ def test_compiled_code_gets_no_row_or_position_that_is_out_of_bounds():
     made = target(4)
     with pytest.raises(IndexError):
         made.model.prior.project(made.split(torch.ones(1, made.size)), made.inputs[0][torch.tensor([12])])
-    with pytest.raises(ValueError, match="positions of length"):
-        made.model.likelihood_gradient(torch.ones(1, made.size + 1), *made.inputs, y=made.y)
+    with pytest.raises(ValueError, match="positions of the shape"):
+        made.value_and_gradient(torch.ones(1, made.size + 1))

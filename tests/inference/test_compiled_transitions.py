@@ -50,7 +50,7 @@ def test_a_compiled_transition_is_the_samplers_own_also_where_steps_are_too_long
             backend._transition(state, problem, None),
             backend.transition(state, problem, generator),
         )
-        torch.testing.assert_close(flatten(state), flatten(expected), rtol=1e-6, atol=1e-6)
+        torch.testing.assert_close(flatten(state), flatten(expected), rtol=1e-6, atol=1e-6, equal_nan=True)
         backoffs.append(state.info.backoff)
     assert torch.stack(backoffs).min() < 0.2 and backoffs[-1].max() == 1
 

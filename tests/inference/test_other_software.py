@@ -146,8 +146,8 @@ import numpy as np, platformdirs
 usual = platformdirs.user_cache_dir
 import pyrogrove.inference.trees.sweep, pyrogrove.models.trees.forest
 from pyrogrove.analysis.posterior.diagnostics import _mixing
-from pyrogrove.models.spatial.tables import look_up
-assert look_up(np.eye(2), np.zeros(1), 1.0, 1, float)[0].tolist() == [[0.5, 0.5]]
+from pyrogrove.models.spatial.tables import look_up_number
+assert look_up_number(np.arange(2.0), np.zeros(1), 0, 1.0) == (0.5, 0.5)
 assert _mixing(np.random.default_rng(0).random((2, 50, 1)))[0] < 1.1
 assert platformdirs.user_cache_dir is usual
 """
@@ -183,3 +183,9 @@ def test_a_full_disk_does_not_stop_compiling(tmp_path, monkeypatch):
 def test_the_workflows_actions_run_on_node_24():
     used = re.findall(r"uses: actions/(\S+)@v(\d+)", (ROOT / ".github/workflows/ci.yml").read_text())
     assert used and all(int(version) >= {"checkout": 5, "setup-python": 6}[name] for name, version in used)
+
+
+def test_a_command_starts_without_the_libraries_that_only_some_studies_need():
+    code = "import sys, pyrogrove.cli.fit, pyrogrove._public; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "torch" in loaded and not {"nilearn", "arviz", "matplotlib", "lapy", "distributed"} & set(loaded)

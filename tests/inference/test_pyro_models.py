@@ -23,8 +23,11 @@ def counts_model(counts, batch=None):
 
 @pytest.mark.parametrize(("sampler", "batch"), [("sghmc", None), ("sgld", 10)])
 def test_a_kernel_of_pyros_mcmc_recovers_a_constrained_conjugate_posterior(sampler, batch):
+    thin = (
+        6 if batch is None else 12
+    )  # for an effective sample size of 100, so that the limit is 3.5 standard errors
     with pyro.poutine.seed(rng_seed=0):
-        mcmc = MCMC(LangevinKernel(counts_model, sampler, thin=6), 400, 100, disable_progbar=True)
+        mcmc = MCMC(LangevinKernel(counts_model, sampler, thin=thin), 400, 100, disable_progbar=True)
         mcmc.run(COUNTS, batch=batch)
     rate = mcmc.get_samples()["rate"]
     assert rate.shape == (400,)

@@ -16,7 +16,8 @@ def test_a_diffuse_signal_is_predicted_as_by_ridge_and_gives_no_region():
     rng = np.random.default_rng(0)
     X, weights = rng.standard_normal((1200, 10, 10)), rng.standard_normal((10, 10)) / 10
     y = (X * weights).sum((1, 2)) + 0.4 * rng.standard_normal(1200)
-    model, flat = SVNNRegressor(**SHORT).fit(X[:150], y[:150]), X.reshape(1200, -1)
+    # A default fit, because the Monte Carlo error of a short one is 0.008 in R².
+    model, flat = SVNNRegressor(random_state=0, progress=False).fit(X[:150], y[:150]), X.reshape(1200, -1)
     ridge = RidgeCV(np.geomspace(0.1, 1000)).fit(flat[:150], y[:150])
     assert model.score(X[150:], y[150:]) > ridge.score(flat[150:], y[150:]) - 0.02
     low, high = model.predict_interval(X[150:]).T

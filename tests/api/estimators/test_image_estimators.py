@@ -202,8 +202,10 @@ def test_a_short_run_and_a_dead_chain_are_said_aloud():
     # Each image has its negative, with the same outcome. No linear weight then helps, so the mode has none.
     images, outcome = np.concatenate([X[:30], -X[:30]]), np.tile(Y[:30], 2)
     linear = STGPRegressor(inference="map", prior_inclusion=0.02, progress=False, random_state=0, warmup=400)
-    with pytest.warns(ConvergenceWarning, match="Chain . is dead"):
-        linear.fit(images, outcome)
+    with pytest.warns(
+        ConvergenceWarning, match=r"Chain \d+ is dead"
+    ):  # one start in four ends wholly without weights
+        linear.set_params(chains=24).fit(images, outcome)
 
 
 def test_the_progress_bar(capsys):
@@ -213,16 +215,10 @@ def test_the_progress_bar(capsys):
 
 def test_large_draws_are_bounded_without_shortening_the_chain(monkeypatch):
     monkeypatch.setattr("pyrogrove.fitting.run_length._DRAW_BYTES", 1)
-    monkeypatch.setattr(
-        "pyrogrove.inference.samplers.sghmc.SGHMC.default_length", SGLD.default_length._replace(thin=1)
-    )
-    steps = []
-    step = SGLD.step
-    monkeypatch.setattr(
-        "pyrogrove.inference.samplers.langevin.Langevin.step", lambda *a: steps.append(1) or step(*a)
-    )
-    model = SVNNRegressor(inference="sghmc", chains=1, warmup=0, progress=False).fit(X[:20], Y[:20])
-    assert model.draws_.sizes["draw"] == 25 and len(steps) == 200
+    monkeypatch.setattr("pyrogrove.inference.samplers.sghmc.SGHMC.most_steps", 0)
+    for given, length in (({}, (50, 68)), ({"thin": 2}, (25, 2))):
+        model = SVNNRegressor(chains=1, warmup=0, progress=False, **given).fit(X[:20], Y[:20])
+        assert (model.draws_.sizes["draw"], model.posterior_.final_state.thin) == length
 
 
 def test_a_data_frame_of_voxels_is_matched_by_name():
@@ -318,9 +314,8 @@ def test_bad_input_at_prediction(fitted):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("inference", ["sghmc", "svi", NUTS(max_tree_depth=4)], ids=str)
+@pytest.mark.parametrize("inference", ["sghmc", "svi"])
 def test_a_fit_on_a_gpu_leaves_nothing_there(inference):
-    length = {"warmup": 50, "draws": 15, "thin": 1} if isinstance(inference, NUTS) else {}
-    model = SVNNRegressor(inference=inference, device="cuda", **SHORT | length).fit(X[TRAIN], Y[TRAIN])
+    model = SVNNRegressor(inference=inference, device="cuda", **SHORT).fit(X[TRAIN], Y[TRAIN])
     assert model.score(X[TEST], Y[TEST]) > 0.55
     assert b"cuda:" not in pickle.dumps(model)

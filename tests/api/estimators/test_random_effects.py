@@ -76,6 +76,8 @@ def test_what_is_constant_within_a_subject_is_selected_only_without_them(name):
         # A diffuse effect would take up the subjects too.
         estimator = clone(REGRESSORS[name]).set_params(**{"diffuse": False} if name == "STGP" else {})
         assert false_discoveries(estimator, TABLE) == 0
+        if name == "STGP":  # two short chains often disagree on where the false effect lies
+            estimator.set_params(chains=4, warmup=None, draws=None, thin=None)
         assert false_discoveries(estimator.set_params(random_effects=None), TABLE[["dose"]]) > 0
 
 

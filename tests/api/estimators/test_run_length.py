@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from pyrogrove import STGPClassifier, STGPRegressor, SVNNRegressor, load
 from pyrogrove.fitting.images import ImageSampler
-from pyrogrove.inference import NUTS, SGHMC
+from pyrogrove.inference import NUTS, PSGLD, SGHMC, SGLD
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -45,11 +45,11 @@ def test_a_default_fit_goes_on_until_it_has_converged_and_says_for_what(monkeypa
     assert "of 100); at most 120,500 steps" in shown and shown.endswith("; converged\n") and "\r" not in shown
 
 
-@pytest.mark.parametrize("inference", ["sghmc", "psgld", "sgld"])
-def test_so_does_a_named_sampler(inference):
-    with warnings.catch_warnings(action="error", category=ConvergenceWarning):
-        model = STGPRegressor(inference=inference, random_state=0, progress=False).fit(X, Y, AGE)
-    assert model.diagnostics()["ok"].all()
+@pytest.mark.parametrize("backend", [SGHMC(), SGLD(), PSGLD(), NUTS(max_tree_depth=1)], ids=lambda x: x.name)
+def test_so_does_every_markov_back_end(backend, early_looks, monkeypatch):
+    monkeypatch.setattr(ImageSampler, "waiting_for", lambda _, run: "more" * (run.draws.sizes["draw"] < 23))
+    model = STGPRegressor(inference=backend, **SHORT | {"draws": None, "thin": None}).fit(X, Y, AGE)
+    assert model.draws_.sizes["draw"] == 24
 
 
 def test_it_gives_up_at_its_budget_and_warns(early_looks):

@@ -56,14 +56,15 @@ def test_only_chains_whose_output_layer_follows_exchange_and_none_reads_the_devi
 
 
 def test_chains_pass_between_one_unit_and_two_far_more_often_by_it(monkeypatch):
-    def crossings():
+    def stuck():
+        """The share of the variance that lies between chains. A count of crossings would include brief flickers."""
         target = MarginalTarget(*parts(Gaussian()))
         draws = sample(target, chains=16, warmup=400, draws=40, thin=40, random_state=0).draws
         latent = {name: torch.tensor(x.to_numpy()).flatten(0, 1) for name, x in draws.items()}
         carriers = (target.model.prior.weights(latent)[:, [0, 3]] * latent["output_weight_z"]).argmax(2)
         shared = (carriers[:, 0] == carriers[:, 1]).view(16, -1).numpy()
-        return np.diff(shared).sum()
+        return shared.mean(1).var() / shared.var()
 
-    crossed = crossings()
+    exchanging = stuck()
     monkeypatch.setattr(MarginalTarget, "exchanged", lambda *_: None)
-    assert crossed > 3 * crossings()
+    assert exchanging < stuck() / 2
