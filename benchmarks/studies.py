@@ -22,6 +22,7 @@ import pandas as pd
 import torch
 from harness import AAL, OUT, cpu_seconds, data_path, each, main, show
 from scipy import stats
+from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 import pyrogrove
@@ -205,22 +206,25 @@ def cores(args):
 
 
 def permuted(count, settings):
+    model, (X, y, covariates) = regressor(**settings).set_params(voxel_mm=None), in_memory(130)
+    split = [(np.arange(104), np.arange(104, 130))]
+    clone(model).set_params(warmup=10, draws=4, thin=1).fit(X, y, covariates)  # loads the compiled code
     start = time.process_time()
-    model = regressor(**settings).set_params(voxel_mm=None)
-    X, y, covariates = in_memory(130)
-    test = pyrogrove.permutation_test(model, X, y, covariates=covariates, permutations=count, n_jobs=1)
+    test = pyrogrove.permutation_test(
+        model, X, y, covariates=covariates, cv=split, permutations=count, n_jobs=1
+    )
     return {
-        "CPU seconds a run": (time.process_time() - start) / (1 + len(test.null_scores)),
+        "CPU seconds a fit": (time.process_time() - start) / (1 + len(test.null_scores)),
         "score": test.score,
     }
 
 
 def permutations(args):
-    """The real run and `--repeats` permutations on 130 patients. 99 permutations are a hundred such runs."""
+    """One fold of 130 patients, real and permuted. With five folds, 99 permutations make at most 500 such fits."""
     in_memory(130)
     show(
-        "Cross-validations of a permutation test",
-        with_ratios(in_each_version(permuted, args.repeats or 1, args.settings)),
+        "The fits of a permutation test",
+        with_ratios(in_each_version(permuted, args.repeats or 3, args.settings)),
     )
 
 

@@ -11,6 +11,7 @@ measurements set the scales during warm-up:
   grows as size × scale³, so it sets a ceiling on each site's scale that falls with the cube root of the site's size.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -26,11 +27,15 @@ _FIRST_SCALE = 0.03
 
 
 class Limits(NamedTuple):
-    """Limits on the curvature times the squared step size, on a site's scale, and on the integration error."""
+    """Limits on the curvature times the squared step size, on a site's scale, and on the integration error.
+
+    `energy` limits the standard deviation of a step's error in energy on a Gaussian, which is scale³ √size / 4.
+    """
 
     curvature: float | Tensor
     scale: float
     error: float
+    energy: float = math.inf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +110,8 @@ class Tuning:
         load = target.mean_by_data_set(error.nan_to_num(10.0).clamp(max=20.0)).unsqueeze(1)
         ceiling = self.ceiling * torch.exp(0.03 * rate * (1 - load))
         ceiling = ceiling / (ceiling.amin(1, keepdim=True) / limits.scale).clamp(min=1.0)
-        scale = torch.minimum(scale, ceiling).clamp(max=limits.scale)
+        longest = [min(limits.scale, (4 * limits.energy / math.sqrt(size or 1)) ** (1 / 3)) for size in sizes]
+        scale = torch.minimum(scale, ceiling).minimum(scale.new_tensor(longest))
         return replace(self, scale=scale, ceiling=ceiling, mean_square=square, direction=direction)
 
 

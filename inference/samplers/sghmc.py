@@ -159,7 +159,10 @@ class SGHMC(Langevin):
         # Only friction removes the heat of integration errors, and few coordinates have little room for it.
         error = 2.5 * math.sqrt(self._refreshed * min(1.0, target.size / _AMPLE_SIZE))
         # The dynamics are stable up to a curvature of 4. Only exact gradients have the Metropolis test behind them.
-        return Limits(curvature=1.0, scale=0.35 if target.minibatched else 0.5, error=error)
+        if target.minibatched:
+            return Limits(curvature=1.0, scale=0.35, error=error)
+        # Tens of thousands of coefficients that the data hardly inform would fail that test at every tenth step.
+        return Limits(curvature=1.0, scale=0.5, error=error, energy=LARGE_ENERGY_GAIN / 4)
 
     def _noise_allowed(self) -> float:
         return 0.07 * self._refreshed  # the share by which the stiffest direction may widen
