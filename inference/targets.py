@@ -7,23 +7,21 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import numpy as np
 import torch
-from sklearn.utils import gen_batches
 from torch import Generator, Tensor
 
 from pyrogrove.inference.devices import resolve_device
+from pyrogrove.inference.groups import Group, evaluate, load_data, make_groups
 from pyrogrove.models.sites import Sites, site_sizes, split_sites
 from pyrogrove.models.spatial.principal_axes import PrincipalAxes
-from pyrogrove.models.svnn.compiled import CompiledGradient, can_compile, chains_together
+from pyrogrove.models.svnn.compiled import can_compile
 from pyrogrove.models.svnn.exchange import can_exchange, exchange
 from pyrogrove.models.svnn.marginal import Marginal
 from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.models.svnn.noncentred import NonCentred, working_response_for
 from pyrogrove.models.whitened import WhitenedModel
-from pyrogrove.utils.cores import in_threads
 from pyrogrove.utils.settings import check_counts
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)  # the normalising constant of a standard normal
@@ -38,18 +36,6 @@ DRAW_STEP, _LARGE_DRAW = 1 / 16, 2**14
 def log_prior(position: Tensor) -> Tensor:
     """Return each chain's log density under standard normal sites that are laid end to end."""
     return torch.linalg.vecdot(position, position).mul_(-0.5).sub_(position.shape[1] * _LOG_ROOT_TWO_PI)
-
-
-class Group(NamedTuple):
-    """Some of a run's `chains`, which one thread moves, and their `density`."""
-
-    chains: slice
-    density: CompiledGradient
-
-
-def slowest_first(groups: list[Group]) -> list[Group]:
-    """Order groups so that threads finish them at about the same time. Chains with more weights take longer."""
-    return sorted(groups, key=lambda group: -group.density.weights_in_use)
 
 
 class Target(ABC):
@@ -271,21 +257,27 @@ class ModelTarget(Target):
         gradient : Tensor of shape (chains, size)
             Its gradient with respect to the position.
         """
-        if self._compiles:
-            return self._in_compiled_code(position, rows, weights)
-        value = log_prior(position)
         if not self.rows:
-            return value, -position
+            return log_prior(position), -position
         if rows is None:
             inputs, observed = self.inputs, self._observed(len(position))
         else:
             inputs, observed = tuple(x[rows] for x in self.inputs), {"y": self.y[rows]}
         if weights is not None:
             observed["weights"] = weights
+        if self._compiles:
+            if rows is not None:
+                observed.setdefault(
+                    "weights", self.y.new_full(rows.shape, self.rows / len(rows), dtype=self.dtype)
+                )
+            groups = self._groups(len(position), "weights" in observed)
+            if "weights" in observed:
+                load_data(groups, inputs, **observed)
+            return evaluate(groups, position)
         likelihood, gradient = self._density.likelihood_gradient(position, *inputs, **observed)
         if rows is not None and weights is None:
             likelihood, gradient = (x.mul_(self.rows / len(rows)) for x in (likelihood, gradient))
-        return value.add_(likelihood), gradient.sub_(position)
+        return log_prior(position).add_(likelihood), gradient.sub_(position)
 
     @property
     def _compiles(self) -> bool:
@@ -295,59 +287,15 @@ class ModelTarget(Target):
         own = getattr(self.value_and_gradient, "__func__", None) is ModelTarget.value_and_gradient
         return self._groups(chains) if own and self._compiles else None
 
-    def _groups(self, chains: int, batched: bool = False) -> list[Group]:
-        """How chains are grouped depends on the model alone, so that no result depends on the number of threads."""
-        made = self.__dict__.setdefault("_made", {})
-        if (chains, batched) not in made:
-            together, dtype = (
-                chains_together(self._rotated, self.batch_size),
-                self.y.new_empty(0, dtype=self.dtype).numpy().dtype,
-            )
-            groups = [
-                Group(some, CompiledGradient(self._rotated, self.sites, some.stop - some.start, dtype))
-                for some in gen_batches(chains, together)
-            ]
-            observed = {
-                name: x.reshape(*x.shape[: x.dim() - self.y.dim()], -1, self.rows).numpy()
-                for name, x in self._observed(chains).items()
-            }
-            for some, density in () if batched else groups:
-                density.load(
-                    self.inputs,
-                    **{name: x if x.shape[-2] == 1 else x[..., some, :] for name, x in observed.items()},
-                )
-            made[chains, batched] = groups
-        return made[chains, batched]
-
-    def _in_compiled_code(
-        self, position: Tensor, rows: Tensor | None, weights: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        if position.shape[1:] != (self.size,):
-            raise ValueError(
-                f"Give positions of the shape (chains, {self.size}); got {tuple(position.shape)}."
-            )
-        given, batch = position.detach().numpy(), None
-        if rows is not None or weights is not None:
-            inputs, y = (
-                (self.inputs, self.y) if rows is None else ([x[rows] for x in self.inputs], self.y[rows])
-            )
-            batch = (
-                inputs,
-                y.numpy()[None],
-                np.full(len(y), self.rows / len(y)) if weights is None else weights.numpy(),
-            )
-        values, gradient = np.empty(len(given), given.dtype), np.empty(given.shape, given.dtype)
-
-        def evaluate(group: Group) -> None:
-            some, density = group
-            if batch:
-                density.load(*batch)
-            density.position[:] = given[some]
-            density()
-            values[some], gradient[some] = density.values, density.gradient
-
-        list(in_threads(evaluate, slowest_first(self._groups(len(given), batch is not None))))
-        return torch.from_numpy(values), torch.from_numpy(gradient)
+    def _groups(self, chains: int, for_batches: bool = False) -> list[Group]:
+        """Groups are made once. Those `for_batches` get their data at each call, and the others hold all rows."""
+        made, key = self.__dict__.setdefault("_made", {}), (chains, for_batches)
+        if key not in made:
+            groups = make_groups(self._rotated, self.sites, chains, self.batch_size, self.dtype)
+            if not for_batches:
+                load_data(groups, self.inputs, **self._observed(chains))
+            made[key] = groups
+        return made[key]
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy may get other data, so it binds compiled code of its own."""

@@ -3,10 +3,11 @@
 import multiprocessing
 import os
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from numbers import Integral
 from typing import TypeVar
@@ -45,7 +46,9 @@ def cores_for(n_jobs: int | None) -> int:
 def using_cores(n_jobs: int | None) -> Iterator[None]:
     """Give `in_threads` so many threads meanwhile. They start when they are needed, and end with the block."""
     count = min(cores_for(n_jobs), _MOST_THREADS)
-    with ThreadPoolExecutor(count, "pyrogrove") as pool:
+    # Libraries change the warning filters for a moment, and threads that overlap would leave them changed.
+    filters = warnings.catch_warnings() if count > 1 else nullcontext()
+    with filters, ThreadPoolExecutor(count, "pyrogrove") as pool:
         token = _threads.set((pool, count) if count > 1 else None)
         try:
             yield

@@ -1,9 +1,11 @@
 """torch's own defaults for the length of a task, whatever the caller's program has made of them."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
+from pyro.distributions import validation_enabled
 
 
 @contextmanager
@@ -19,3 +21,28 @@ def torch_defaults() -> Iterator[None]:
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         yield
+
+
+class _Unvalidated:
+    """A block in which distributions do not check their arguments.
+
+    That switch is the whole process's, so it is restored by the last thread to leave, and not by each.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._restore = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._restore.enter_context(validation_enabled(False))
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._restore.close()
+
+
+unvalidated = _Unvalidated()

@@ -149,6 +149,13 @@ def _check_same_data(before: ImagePosterior, study: ImageStudy) -> None:
         raise ValueError(f"The images or covariates are not those of the fit. {advice}")
 
 
+def _steps_of(run: Run) -> range:
+    """Give the step at which each draw was made, which identifies it while a run grows and is thinned."""
+    assert run._final_state is not None
+    warmup, thin = run._final_state.warmup, run._final_state.thin
+    return range(warmup + thin, warmup + thin * (run.draws.sizes["draw"] + 1), thin)
+
+
 class _Summaries(NamedTuple):
     """The draws of a run, reduced to what later needs no images."""
 
@@ -166,8 +173,8 @@ class ImageSampler:
     rule: EffectRule
     target: ModelTarget = field(init=False)
     problems: tuple[Finding, ...] = ()
-    _seen: dict[bytes, list[dict[str, np.ndarray]]] = field(default_factory=dict)
-    _latest: tuple[bytes, _Summaries] | None = None
+    _seen: dict[int, list[dict[str, np.ndarray]]] = field(default_factory=dict)
+    _latest: tuple[range, _Summaries] | None = None
 
     @classmethod
     def for_study(cls, study: ImageStudy, settings: Any, fine: np.ndarray = NO_VOXELS) -> "ImageSampler":
@@ -197,7 +204,7 @@ class ImageSampler:
         reference, prior = self.target, self.model.prior
 
         def work(where: torch.device) -> tuple[Run, MissedDetail | None]:
-            self.target, self.problems, self._seen = reference, (), {}
+            self.target, self.problems, self._seen, self._latest = reference, (), {}, None
             if where.type != "cpu":
                 self.target = reference.to(where)
                 if not (error := gradient_error(self.target, reference)) <= _MOST_DEVICE_ERROR:
@@ -215,7 +222,7 @@ class ImageSampler:
 
     def waiting_for(self, run: Run) -> str:
         """Say what has not converged. Scalars cost least and mix slowest, so they come first, and the maps last."""
-        fit = self._fit(run, self._fitted(run.draws)[0])
+        fit = self._fit(run, self._fitted(run)[0])
         awaited = least_converged(diagnose(fit, only_scalars=True)) or least_converged(diagnose(fit))
         return awaited or least_converged(diagnose(self.summaries(run).fit))
 
@@ -262,36 +269,36 @@ class ImageSampler:
         terms = covariates.volume_names
         return self.study.fixed * ~np.isin(covariates.names, terms[:1] + terms[2:])
 
-    def _fitted(self, draws: xr.Dataset) -> tuple[Summary, Slopes]:
+    def _fitted(self, run: Run) -> tuple[Summary, Slopes]:
         """Summarise the draws at the training rows. Each is summarised once, however many checks then read it."""
-        marks = np.dstack([draws[name] for name in ("output_scale_z", "intercept_z")])
-        chains, keys = len(marks), [x.tobytes() for x in marks.swapaxes(0, 1)]
-        if new := [at for at, key in enumerate(keys) if key not in self._seen]:
-            summary, slopes = summary_and_slopes(
-                self.model, self.study.outcome, draws.isel(draw=slice(new[0], None)), self.target.inputs
-            )
-            for at, key in enumerate(keys[new[0] :]):
-                every = slice(at, None, len(keys) - new[0])
-                self._seen[key] = [
+        steps, chains = _steps_of(run), run.draws.sizes["chain"]
+        if new := [step for step in steps if step not in self._seen]:
+            draws = run.draws.isel(draw=slice(steps.index(new[0]), None))
+            summary, slopes = summary_and_slopes(self.model, self.study.outcome, draws, self.target.inputs)
+            for at, step in enumerate(new):
+                every = slice(at, None, len(new))
+                self._seen[step] = [
                     {name: x[every].copy() for name, x in own.items()} for own in (summary, vars(slopes))
                 ]
-            self._seen = {key: self._seen[key] for key in keys}
+            self._seen = {step: self._seen[step] for step in steps}
         summary, joined = (
             {
-                name: np.stack([x[name] for x in own], 1).reshape(chains * len(keys), *own[0][name].shape[1:])
+                name: np.stack([x[name] for x in own], 1).reshape(
+                    chains * len(steps), *own[0][name].shape[1:]
+                )
                 for name in own[0]
             }
-            for own in zip(*(self._seen[key] for key in keys), strict=True)
+            for own in zip(*(self._seen[step] for step in steps), strict=True)
         )
         return summary, Slopes(**joined)
 
     def summaries(self, run: Run) -> _Summaries:
         """The last convergence check has made these already, so the latest are kept."""
-        key = run.draws["output_scale_z"].to_numpy().tobytes()
+        key = _steps_of(run)
         if self._latest is not None and self._latest[0] == key:
             return self._latest[1]
         model, outcome, masker = self.model, self.study.outcome, self.study.masker
-        summary, slopes = self._fitted(run.draws)
+        summary, slopes = self._fitted(run)
         maps = summarise_maps(
             model, run.draws, slopes, masker.space, masker.varying, self.rule, self.target.device
         )

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import torch
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
@@ -53,7 +54,7 @@ class Fitter:
     def __call__(self, cases: Cases, goal: Goal | None = None, **settings: Any) -> Any:
         """An image model's chains stop when their `goal` has settled."""
         # A fit that runs beside others gets one core. So does another library's, whose results may depend on it.
-        n_jobs = self.estimator.n_jobs if self.alone and isinstance(self.estimator, BayesianEstimator) else 1
+        n_jobs = _own_jobs(self.estimator, 1) if self.alone else 1
         settings |= {"progress": False, "n_jobs": n_jobs, "checkpoint": self.checkpoint}
         self.checkpoint = None  # a task has one checkpoint file, which belongs to its first fit
         if cases.checked:
@@ -63,6 +64,10 @@ class Fitter:
         if cases.images:
             model._goal = goal
         return model.fit(cases.X, cases.target, **cases.keywords)
+
+
+def _own_jobs(estimator: Any, for_others: int | None) -> int | None:
+    return getattr(estimator, "n_jobs", None) if isinstance(estimator, BayesianEstimator) else for_others
 
 
 def run_name(estimator: Any, cases: Cases, *more: Any) -> str:
@@ -113,7 +118,7 @@ def run_jobs(
             files[index] = check_writable(Path(resume) / f"{label}-{joblib.hash((run, task))}.nc")
             with suppress(FileNotFoundError, ValueError):  # the task has not run yet, or its file is damaged
                 done[index] = read_state(files[index])
-    crew, results, attempts = _Crew(n_jobs, cases), list[Any](), 0
+    crew, results, attempts = _Crew(n_jobs, estimator, cases), list[Any](), 0
     shown = getattr(estimator, "progress", False)
     with Progress(f"{label}s", len(tasks), label, shown, done=len(done), fits=fits_each) as progress:
         while needed := min(len(tasks) - len(results), still_needed(results) if still_needed else len(tasks)):
@@ -137,10 +142,12 @@ def run_jobs(
 class _Crew:
     """Decides who runs the tasks. Unless the user has said, that is this process, until the rest would take long."""
 
-    def __init__(self, n_jobs: int | None, cases: Cases) -> None:
+    def __init__(self, n_jobs: int | None, estimator: Any, cases: Cases) -> None:
         self.n_jobs, self.chosen = n_jobs, n_jobs is not None or is_configured()
         room = available_memory() // (_PROCESS_BYTES + _COPIES * sys.getsizeof(cases))
-        self.processes = int(min(cores_for(n_jobs), room))
+        cores = min(cores_for(n_jobs), cores_for(_own_jobs(estimator, None)))
+        on_gpu = cases.images and estimator.device != "cpu" and torch.cuda.is_available()
+        self.processes = int(min(cores, room, torch.cuda.device_count() if on_gpu else cores))
 
     def run(self, calls: list[Any], needed: int) -> Iterator[tuple]:
         """Yield the results of some of the first `calls`: at most the `needed` ones, or one for each worker."""

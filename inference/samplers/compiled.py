@@ -16,7 +16,7 @@ from numpy import ndarray
 from scipy import special
 from torch import Generator, Tensor
 
-from pyrogrove.inference.targets import Group, slowest_first
+from pyrogrove.inference.groups import Group, slowest_first
 from pyrogrove.models.compiling import in_place
 from pyrogrove.utils.cores import in_threads
 

@@ -17,7 +17,7 @@ from pyrogrove.models.likelihoods.checks import regression_outcome
 from pyrogrove.models.likelihoods.compiled import Augmentation
 from pyrogrove.models.sites import Sites, site_sizes, split_sites
 from pyrogrove.utils.findings import Finding
-from pyrogrove.utils.torch_defaults import torch_defaults
+from pyrogrove.utils.torch_defaults import torch_defaults, unvalidated
 
 Latent = Mapping[str, Tensor]
 
@@ -165,7 +165,7 @@ class Likelihood(ABC):
         Tensor of shape (..., rows)
             The log densities.
         """
-        with dist.validation_enabled(False):  # it would read the device, and raise where a chain diverges
+        with unvalidated:  # it would read the device, and raise where a chain diverges
             return self.distribution(predictor, latent).log_prob(y.to(predictor.dtype))
 
     def mean(self, predictor: Tensor, latent: Latent | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """What torch's distributions lack: two outcomes, distribution functions, explicit generators and quantiles."""
 
 import math
+import threading
 from collections.abc import Callable
 from functools import singledispatch
 from typing import Any
@@ -11,6 +12,7 @@ from pyro.distributions import StudentT, TorchDistribution, constraints
 from scipy import special
 from torch import Tensor, distributions
 
+_GLOBAL_GENERATOR = threading.Lock()  # torch's distributions draw from it, so threads must take turns
 _HALVINGS, _DOUBLINGS = 34, 64
 _SIMULATED = 40_000  # so many outcomes put a normal's 5% point within about 0.01 standard deviations
 
@@ -144,7 +146,7 @@ def _(distribution: distributions.Categorical, rng: np.random.Generator) -> np.n
 
 
 def _sample(distribution: distributions.Distribution, shape: tuple[int, ...], seed: int) -> np.ndarray:
-    with torch.random.fork_rng(devices=[]):  # torch's distributions draw from the global generator
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return distribution.sample(torch.Size(shape)).numpy()
 

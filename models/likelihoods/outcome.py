@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyro.distributions as dist
 import torch
 from torch import Tensor
 
@@ -20,7 +19,7 @@ from pyrogrove.models.likelihoods.checks import class_outcome, ordered_categorie
 from pyrogrove.models.likelihoods.gaussian import moments_of_others
 from pyrogrove.models.likelihoods.warp import Warp
 from pyrogrove.utils.findings import Finding
-from pyrogrove.utils.torch_defaults import torch_defaults
+from pyrogrove.utils.torch_defaults import torch_defaults, unvalidated
 
 
 def _family(path: str) -> Likelihood:
@@ -54,7 +53,7 @@ def resolve_family(family: str | Likelihood) -> Likelihood:
         raise ValueError(
             f"family must be 'auto', {', '.join(map(repr, FAMILIES))} or an instance of a `Likelihood`; got {family!r}."
         )
-    with dist.validation_enabled(False):
+    with unvalidated:
         predictor, latent = family.at_zero(3)
         shape = family.distribution(predictor, latent).batch_shape
         expected = family.mean(predictor, latent)
@@ -180,7 +179,7 @@ class Outcome:
 
     def expected(self, predictor: Tensor, latent: Latent) -> Tensor:
         """Return the expected outcome, less `offset` and over `scale`; or the class probabilities."""
-        with dist.validation_enabled(False):
+        with unvalidated:
             expected = self.likelihood.mean(predictor, latent)
         if self.warp is None:
             return expected
@@ -220,7 +219,7 @@ class Outcome:
     def summarise(self, predictor: Tensor, latent: Latent) -> dict[str, np.ndarray]:
         """Return what a fit keeps of draws: `fitted`, the family's parameters, and whatever it cannot recover."""
         likelihood = self.likelihood
-        with dist.validation_enabled(False):
+        with unvalidated:
             fitted = likelihood.mean(predictor, latent).numpy()
         kept = likelihood.parameters(latent, self.scale)
         if type(likelihood).recover is Likelihood.recover:
@@ -243,7 +242,7 @@ class Outcome:
         """Call a method of the family with the predictor and sites of a summary's draws, in double precision."""
         kept = {name: torch.tensor(x, dtype=torch.float64) for name, x in self._as_warped(summary).items()}
         expected = (kept["fitted"] - self.offset) / self.scale
-        with dist.validation_enabled(False):  # prior draws can overflow, which is no error
+        with unvalidated:  # prior draws can overflow, which is no error
             return question(*self.likelihood.recover(expected, kept, self.scale))
 
     @torch_defaults()

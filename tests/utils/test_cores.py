@@ -6,11 +6,13 @@ import time
 import joblib
 import nibabel
 import numpy as np
+import pyro
 import pytest
 
 from pyrogrove import BayesianTreeRegressor, SVNNRegressor
 from pyrogrove.utils import cores
 from pyrogrove.utils.cores import allowed_cores, cores_for, in_threads, using_cores
+from pyrogrove.utils.torch_defaults import unvalidated
 
 
 @pytest.fixture
@@ -85,3 +87,13 @@ def test_a_default_fit_uses_threads_and_no_result_depends_on_them(eight, monkeyp
         assert "pyrogrove_1" in started
         np.testing.assert_array_equal(model.predict_draws(data), alone[0])
         np.testing.assert_array_equal(model.inclusion_probability_, alone[1])
+
+
+def test_threads_that_overlap_leave_pyros_validation_as_it_was():
+    def work(item):
+        with unvalidated:
+            time.sleep(0.002 * (1 + item))
+            return pyro.distributions.is_validation_enabled()
+
+    with pyro.distributions.validation_enabled(True), using_cores(3):
+        assert not any(in_threads(work, range(6))) and pyro.distributions.is_validation_enabled()
