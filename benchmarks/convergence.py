@@ -38,7 +38,7 @@ BACK_ENDS = {
     "psgld": {"inference": "psgld"},
     "sgld": {"inference": "sgld"},
     "hmc": {"inference": "hmc", "chains": 2},
-    "nuts": {"inference": "nuts", "chains": 2},
+    "nuts": {"inference": "nuts"},
     "svi, mean field": {"inference": "svi"},
     "svi, low rank": {"inference": SVI(guide="low_rank")},
     "map": {"inference": "map"},
