@@ -13,8 +13,7 @@ from pyrogrove.analysis.selection.fdr import check_fdr
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection
 from pyrogrove.estimators.base import BayesianEstimator, FittedAttribute
-from pyrogrove.fitting.goals import Goal
-from pyrogrove.fitting.images import extend_chains, fit_images
+from pyrogrove.fitting.images import Goal, extend_chains, fit_images
 from pyrogrove.fitting.run_length import runs_until_settled
 from pyrogrove.inference.backend import Backend
 from pyrogrove.inference.devices import check_device

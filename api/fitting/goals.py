@@ -1,33 +1,24 @@
 """What the fit of a split is for. Such a fit stops when that has settled, long before all else has converged."""
 
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 import xarray as xr
 
 from pyrogrove.analysis.effects import for_new_rows, projections
+from pyrogrove.fitting.images import Goal, ImageSampler
 from pyrogrove.inference.runs import Run
 from pyrogrove.models.svnn.model import SVNN
-
-if TYPE_CHECKING:
-    from pyrogrove.fitting.images import ImageSampler
 
 #: The Monte Carlo variance of held-out predictions may be this share of a new outcome's predictive variance. It then
 #: lowers R² by at most this share of 1 - R².
 MOST_MONTE_CARLO_SHARE = 0.005
 #: A selection has settled when this share of the uncertainty about likely voxels lies within chains.
 LEAST_AGREEMENT = 0.95
-
-
-class Goal(ABC):
-    @abstractmethod
-    def rule(self, sampler: "ImageSampler", settings: Any) -> Callable[[Run], str]:
-        """Return a function that says what a run is still waiting for, or "" if it has settled."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +28,7 @@ class Predictions(Goal):
     X: Any
     covariates: Any
 
-    def rule(self, sampler: "ImageSampler", settings: Any) -> Callable[[Run], str]:
+    def rule(self, sampler: ImageSampler, settings: Any) -> Callable[[Run], str]:
         model, masker = sampler.model, sampler.study.masker
         with warnings.catch_warnings(action="ignore"):  # the predictions themselves will warn
             inputs = masker.inputs_of(masker.read(self.X, self.covariates, settings.image_columns))
@@ -57,7 +48,7 @@ class Predictions(Goal):
 class Selected(Goal):
     """The selected voxels and regions, which follow from the inclusion map."""
 
-    def rule(self, sampler: "ImageSampler", settings: Any) -> Callable[[Run], str]:
+    def rule(self, sampler: ImageSampler, settings: Any) -> Callable[[Run], str]:
         def waiting_for(run: Run) -> str:
             if run.draws.sizes["chain"] == 1:  # there is nothing to compare its map with
                 return sampler.waiting_for(run)

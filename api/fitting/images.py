@@ -1,5 +1,6 @@
 """The way from an image study to its posterior: bind the model to a target, sample it, and summarise the draws."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -25,7 +26,6 @@ from pyrogrove.analysis.posterior.diagnostics import diagnose, least_converged
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.selection.inclusion import EffectRule, Maps, summarise_maps
 from pyrogrove.analysis.selection.resolution import MissedDetail, missed_detail
-from pyrogrove.fitting.goals import Goal
 from pyrogrove.fitting.image_models import build_model
 from pyrogrove.fitting.noise import with_varying_noise
 from pyrogrove.fitting.run_length import check_memory, choose_batch_size, plan_run
@@ -56,6 +56,14 @@ _MONITORED = (
     "group_deviation",
     "image_contribution",
 )
+
+
+class Goal(ABC):
+    """What a fit is for, if it need not wait until everything has converged."""
+
+    @abstractmethod
+    def rule(self, sampler: "ImageSampler", settings: Any) -> Callable[[Run], str]:
+        """Return a function that says what a run is still waiting for, or "" if it has settled."""
 
 
 def fit_images(

@@ -22,7 +22,7 @@ from pyrogrove.datasets.images.meshes import read_mesh
 from pyrogrove.datasets.maskers.stacks import mask_contents
 from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
 from pyrogrove.estimators.base import BayesianEstimator
-from pyrogrove.fitting.goals import Goal
+from pyrogrove.fitting.images import Goal
 from pyrogrove.inference.devices import as_task
 from pyrogrove.models.likelihoods import Likelihood
 from pyrogrove.storage.container import read_state, write_state
