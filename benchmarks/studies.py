@@ -98,29 +98,9 @@ def with_ratios(table):
 def run_command(patients, version, settings):
     out = FOLDER / f"{patients}-{version}"
     shutil.rmtree(out, ignore_errors=True)
-    words = [
-        "fit",
-        table_of(patients),
-        "--images",
-        data_path("soop") / IMAGES,
-        "--outcome",
-        "nihss",
-        "--out",
-        out,
-    ]
-    words += [
-        "--covariates",
-        "age",
-        "sex",
-        "--recode",
-        "age:89+=89",
-        "--voxel-mm",
-        4,
-        "--atlas",
-        AAL,
-        "--cv",
-        5,
-    ]
+    words = ["fit", table_of(patients), "--images", data_path("soop") / IMAGES, "--atlas", AAL, "--out", out]
+    words += ["--outcome", "nihss", "--covariates", "age", "sex", "--recode", "age:89+=89"]
+    words += ["--voxel-mm", 4, "--cv", 5]
     words += [word for name, value in settings.items() for word in (f"--{name}", value)]
     return out, timed(["-c", COMMAND, *words], versions()[version])[1]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyrogrove.models.sites import Sites
 from pyrogrove.models.svnn.compiled import CompiledGradient, chains_together
 from pyrogrove.models.svnn.model import SVNN
-from pyrogrove.utils.cores import in_threads
+from pyrogrove.utils.cores import share_out
 
 
 class Group(NamedTuple):
@@ -59,5 +59,5 @@ def evaluate(groups: list[Group], position: Tensor) -> tuple[Tensor, Tensor]:
         density()
         values[some], gradient[some] = density.values, density.gradient
 
-    list(in_threads(of_group, slowest_first(groups)))
+    share_out(of_group, slowest_first(groups))
     return torch.from_numpy(values), torch.from_numpy(gradient)

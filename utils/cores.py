@@ -5,7 +5,7 @@ import os
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -71,3 +71,21 @@ def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterato
             yield pending.popleft().result()
     finally:  # after an error, no thread goes on writing to the caller's arrays
         wait([future for future in pending if not future.cancel()])
+
+
+def share_out(work: Callable[[Item], None], items: Sequence[Item]) -> None:
+    """Do short pieces of `work` side by side. The calling thread takes its share, since waking a core is slow."""
+    pool, count = _threads.get() or (None, 1)
+    left = iter(items)
+
+    def take() -> None:
+        for item in left:
+            work(item)
+
+    helpers = [pool.submit(take) for _ in range(min(count, len(items)) - 1)] if pool else []
+    try:
+        take()
+    finally:
+        wait(started := [future for future in helpers if not future.cancel()])
+    for future in started:
+        future.result()

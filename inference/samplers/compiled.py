@@ -18,7 +18,7 @@ from torch import Generator, Tensor
 
 from pyrogrove.inference.groups import Group, slowest_first
 from pyrogrove.models.compiling import in_place
-from pyrogrove.utils.cores import in_threads
+from pyrogrove.utils.cores import share_out
 
 #: In a sound chain the scaled gradient has a standard deviation below 1. Beyond this it is clipped, as a divergence.
 GRADIENT_CLIP = 12.0
@@ -115,7 +115,7 @@ def run_compiled(
         for name, x in new.items():
             x[some] = own[name]
 
-    list(in_threads(advance, slowest_first(groups)))
+    share_out(advance, slowest_first(groups))
     found = {name: torch.from_numpy(x) for name, x in new.items()}
     info = type(state.info)(**{name: found.pop(name) for name in vars(state.info)})
     return replace(state, info=info, **found)

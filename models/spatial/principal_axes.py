@@ -13,6 +13,7 @@ from pyrogrove.models.sites import Sites
 from pyrogrove.models.spatial.diffuse import Diffuse, person_means
 from pyrogrove.models.spatial.images import Images
 from pyrogrove.models.spatial.products import Stage
+from pyrogrove.models.spatial.small_products import padded_copy
 
 _NEGLIGIBLE = 1e-9  # a singular value, where their squares add up to the number of rows
 _LARGE = 2**19
@@ -71,7 +72,11 @@ class PrincipalAxes(Diffuse):
     @cached_property
     def by_axis(self) -> np.ndarray:
         """The transpose of `left`. Where products with it are most of a step, it has the images' own precision."""
-        return np.ascontiguousarray(self.left.T, self.right.dtype if self.left.size > _LARGE else float)
+        return padded_copy(self.left.T, self.right.dtype if self.left.size > _LARGE else float)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes `by_axis` again, since it would lose the padding that compiled code reads."""
+        return {name: value for name, value in super().__getstate__().items() if name != "by_axis"}
 
     @cached_property
     def _scores(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Products of matrices with tens of rows, as the axes of a basis need them.
+"""Products of matrices with tens of rows, as the axes of a basis and a diffuse effect need them.
 
 At this size a call to BLAS costs as much as its arithmetic, and numba vectorises no loop of fifteen terms. So the
 innermost loop is written in LLVM's vector types, which it maps to the registers of whichever processor it compiles for.
@@ -20,13 +20,21 @@ from pyrogrove.models.compiling import in_place
 _ROWS, _LANES = 6, 16
 #: AVX-512 has registers for a tile twice as wide, and needs that many sums under way to be kept busy.
 _MOST_LANES = 2 * _LANES if "+avx512f" in get_host_cpu_features() else _LANES
+#: `multiply` may read so many numbers past the end of its right factor.
+SPARE = _MOST_LANES
 
 
 def padded(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Return zeros with spare memory after them, which `multiply` may read."""
-    memory = np.zeros(math.prod(shape) + _MOST_LANES + 16, dtype)
+    memory = np.zeros(math.prod(shape) + SPARE + 16, dtype)
     start = -memory.ctypes.data % 64 // memory.itemsize  # at the start of a cache line
     return memory[start : start + math.prod(shape)].reshape(shape)
+
+
+def padded_copy(values: np.ndarray, dtype: Any) -> np.ndarray:
+    copy = padded(values.shape, dtype)
+    copy[...] = values
+    return copy
 
 
 @in_place

@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from pyrogrove.models.compiling import compiled, in_place
+from pyrogrove.models.spatial.small_products import SPARE, multiply
 from pyrogrove.models.svnn.compiled_head import (
     Batch,
     Head,
@@ -19,8 +20,8 @@ from pyrogrove.models.svnn.compiled_head import (
     pull_back_units,
 )
 
-#: So many of the principal axes' values are used twice while they are in the cache.
-_VALUES_AT_ONCE = 2**16
+#: So many principal axes are used twice while they are in the cache.
+_AXES_AT_ONCE = 48
 
 
 @compiled
@@ -115,18 +116,28 @@ def _distinct(terms: ndarray, dtype_of: ndarray) -> tuple[ndarray, ndarray]:
 
 @compiled
 def _weighted(terms: ndarray, axes: ndarray, share: ndarray) -> tuple[ndarray, ndarray]:
-    """Return the `terms` less the `share` of them that lies along each of the `axes`, and their coordinates there."""
+    """Return the `terms` less the `share` of them that lies along each of the `axes`, and their coordinates there.
+
+    With so few terms, BLAS would spend most of its time on copying the `axes`, which must be `padded`.
+    """
     count, rows = terms.shape
     weighted, along, removed = terms.astype(np.float64), np.empty((count, len(axes))), np.empty_like(terms)
-    step = max(1, _VALUES_AT_ONCE // rows)
-    for start in range(0, len(axes), step):
-        some = axes[start : start + step]
-        part = np.dot(terms, some.T)
+    by_row, parts = (
+        np.zeros((rows + SPARE, count), terms.dtype),
+        np.empty((_AXES_AT_ONCE, count), terms.dtype),
+    )
+    for i in range(rows if len(axes) else 0):
         for j in range(count):
-            for axis in range(len(some)):
-                along[j, start + axis] = part[j, axis]
-                part[j, axis] *= share[start + axis]
-        np.dot(part, some, removed)
+            by_row[i, j] = terms[j, i]
+    for start in range(0, len(axes), _AXES_AT_ONCE):
+        some = axes[start : start + _AXES_AT_ONCE]
+        part = parts[: len(some)]
+        multiply(part, some, by_row[:rows])
+        for axis in range(len(some)):
+            for j in range(count):
+                along[j, start + axis] = part[axis, j]
+                part[axis, j] *= share[start + axis]
+        multiply(removed, part.T, some)
         for j in range(count):
             for i in range(rows):
                 weighted[j, i] -= removed[j, i]

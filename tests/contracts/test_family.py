@@ -59,7 +59,8 @@ X, AGE, Y = study(120, 0)
 
 @pytest.fixture(scope="module")
 def model():
-    return STGPRegressor(family=StudentT(), **SHORT).fit(X, Y, AGE)
+    # On so few voxels a diffuse effect can stand in for the field, and chains move slowly between the two.
+    return STGPRegressor(family=StudentT(), diffuse=False, **SHORT).fit(X, Y, AGE)
 
 
 def test_it_recovers_the_effects_in_the_outcomes_units(model):
