@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 import torch
 from harness import AAL, OUT, cpu_seconds, data_path, each, main, show
+from joblib import Parallel, delayed
 from scipy import stats
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
@@ -172,17 +173,23 @@ def step(args):
     show("What memory allows", pd.Series(limit))
 
 
+def one_fit(patients, n_jobs, settings):
+    with warnings.catch_warnings(action="ignore"):
+        regressor(warmup=10, draws=4, thin=1).fit(*stroke(130))  # loads the compiled code
+        data, start = stroke(patients), time.perf_counter()
+        model = regressor(n_jobs=n_jobs, **settings).fit(*data)
+    return {"seconds": time.perf_counter() - start, "sum of effects": model.effect_.sum()}
+
+
 def cores(args):
-    """One default fit on one core and on two."""
+    """One default fit on one core and on two. Two separate fits at once show what the second core can give."""
     for patients in (130,) if args.quick else (130, 944):
-        data, rows = stroke(patients), {}
-        with warnings.catch_warnings(action="ignore"):
-            regressor(warmup=10, draws=4, thin=1).fit(*stroke(130))
-            for n_jobs in (1, 2):
-                start = time.perf_counter()
-                model = regressor(n_jobs=n_jobs, **args.settings).fit(*data)
-                rows[n_jobs] = {"seconds": time.perf_counter() - start, "sum of effects": model.effect_.sum()}
-        show(f"{patients} patients, by the number of cores", with_ratios(pd.DataFrame(rows).T))
+        rows = []
+        for _ in args.seeds(3):
+            rows += [one_fit(patients, n, args.settings) | {"run": f"n_jobs={n}"} for n in (1, 2)]
+            both = Parallel(2)(delayed(one_fit)(patients, 1, args.settings) for _ in range(2))
+            rows += [x | {"run": "two fits, halved", "seconds": x["seconds"] / 2} for x in both]
+        show(f"{patients} patients, medians", with_ratios(pd.DataFrame(rows).groupby("run").median()))
 
 
 def permuted(count, settings):

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import nullcontext
 
 import joblib
 import nibabel
@@ -11,7 +12,7 @@ import pytest
 
 from pyrogrove import BayesianTreeRegressor, SVNNRegressor
 from pyrogrove.utils import cores
-from pyrogrove.utils.cores import allowed_cores, cores_for, in_threads, using_cores
+from pyrogrove.utils.cores import allowed_cores, cores_for, in_threads, share_out, using_cores
 from pyrogrove.utils.torch_defaults import unvalidated
 
 
@@ -67,6 +68,21 @@ def test_results_come_in_order_and_no_work_outlives_an_error():
         with pytest.raises(ZeroDivisionError):
             list(in_threads(work, range(40)))
         assert not running
+
+
+@pytest.mark.parametrize("fails", ["MainThread", "pyrogrove_0", None])
+def test_shared_work_is_done_once_and_an_error_in_either_thread_is_raised(fails):
+    done, both = [], threading.Barrier(2, timeout=60)
+
+    def work(item):
+        if item < 2:
+            both.wait()
+            assert threading.current_thread().name != fails
+        done.append(item)
+
+    with using_cores(2), pytest.raises(AssertionError) if fails else nullcontext():
+        share_out(work, range(9))
+    assert len(done) == len(set(done)) == 9 - bool(fails)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -52,7 +52,7 @@ def test_a_region_is_found_at_the_images_resolution_and_after_loading(tmp_path):
 def test_the_grid_is_refined_about_a_small_nucleus(tmp_path):
     y, checkpoint = outcome(X, np.s_[71:73, 33:35]), tmp_path / "fit.checkpoint"
     # This test is of the grid. Where the sparsity is learnt, one short chain in ten stalls among dense maps.
-    settings = SETTINGS | {"length_scale": None, "diffuse": False, "prior_inclusion": 0.003}
+    settings = SETTINGS | {"length_scale": None, "diffuse": False, "prior_inclusion": 0.01}
     model = STGPRegressor(**settings, checkpoint=checkpoint).fit(X[:300], y[:300])
     assert list(tmp_path.iterdir()) == [checkpoint] and "fine_signal" not in kinds(model)
     model = load(model.save(tmp_path / "model.nc"))
