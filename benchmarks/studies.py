@@ -96,30 +96,37 @@ def with_ratios(table):
     return table
 
 
-def run_command(patients, version, settings):
-    out = FOLDER / f"{patients}-{version}"
+def run_command(patients, version, settings, *flags):
+    out = FOLDER / "".join([f"{patients}-{version}", *flags])
     shutil.rmtree(out, ignore_errors=True)
     words = ["fit", table_of(patients), "--images", data_path("soop") / IMAGES, "--atlas", AAL, "--out", out]
     words += ["--outcome", "nihss", "--covariates", "age", "sex", "--recode", "age:89+=89"]
-    words += ["--voxel-mm", 4, "--cv", 5]
+    words += ["--voxel-mm", 4, "--cv", 5, *flags]
     words += [word for name, value in settings.items() for word in (f"--{name}", value)]
     return out, timed(["-c", COMMAND, *words], versions()[version])[1]
 
 
+def compared(runs):
+    """Set the times, scores and regions of some runs of the command beside those of the first."""
+    rows, first = {}, None
+    for name, (out, row) in runs.items():
+        labels = np.asarray(nibabel.load(out / "region_labels.nii.gz").dataobj)
+        first = labels if first is None else first
+        scores = pd.read_csv(out / "scores.csv").loc[0, ["r2", "coverage"]].to_dict()
+        shared = np.unique(first[(labels > 0) & (first > 0)])
+        rows[name] = row | scores | {"regions": labels.max(), "of the first's found": len(shared)}
+    return with_ratios(pd.DataFrame(rows).T)
+
+
 def command(args):
     """`pyrogrove fit --cv 5`, from the files to the report. A short run first fills the cache of compiled code."""
-    for version in versions():
-        run_command(130, version, {"warmup": 30, "draws": 4, "thin": 1})
+    cases = {version: (version, ()) for version in versions()}
+    cases["Gaussian, unadjusted"] = "this", ("--family=gaussian", "--no-lesion-volume")
+    for version, flags in cases.values():
+        run_command(130, version, {"warmup": 30, "draws": 4, "thin": 1}, *flags)
     for patients in (130,) if args.quick else (130, 944):
-        rows, first = {}, None
-        for version in versions():
-            out, row = run_command(patients, version, args.settings)
-            labels = np.asarray(nibabel.load(out / "region_labels.nii.gz").dataobj)
-            first = labels if first is None else first
-            row |= pd.read_csv(out / "scores.csv").loc[0, ["r2", "coverage"]].to_dict()
-            shared = np.unique(first[(labels > 0) & (first > 0)])
-            rows[version] = row | {"regions": labels.max(), "of the first's found": len(shared)}
-        show(f"{patients} patients", with_ratios(pd.DataFrame(rows).T))
+        runs = {name: run_command(patients, x, args.settings, *flags) for name, (x, flags) in cases.items()}
+        show(f"{patients} patients", compared(runs))
 
 
 def regressor(**settings):

@@ -60,7 +60,7 @@ class Subject:
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of an estimator's `report`."""
+    """The arguments of an estimator's `report`, and the facts about its `images` if the caller has them already."""
 
     fdr: float
     level: float
@@ -70,6 +70,7 @@ class Request:
     validation: CrossValidation | None
     stability: Selection | None
     permutation: PermutationTest | None
+    images: ImageFacts | None = None
 
     @property
     def outcome(self) -> str | None:

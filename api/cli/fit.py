@@ -8,7 +8,7 @@ import joblib
 import pandas as pd
 
 import pyrogrove
-from pyrogrove.analysis.selection.regions import Regions
+from pyrogrove.analysis.report.subject import ImageFacts
 from pyrogrove.cli.console import tell, tell_rows
 from pyrogrove.cli.drafts import drafting
 from pyrogrove.cli.inputs import atlas_files, image_files
@@ -142,8 +142,8 @@ def _analyse(estimator: Any, study: Study, options: FitOptions, results: Results
         results.table(LEFT_OUT, study.left_out)
         odd = [(name, found.kind) for found in model.masker_.odd_rows for name in found.facts["names"]]
         results.table(ODD_ROWS, pd.DataFrame(odd, columns=["case", "finding"]))
-        if options.images:
-            regions = _write_image_results(model, options, atlas, results)
+        if images := model.posterior_.image_facts(options.fdr):
+            _write_image_results(model, images, options, atlas, results)
         elif hasattr(model, "inclusion_probability_"):
             results.table("features.csv", model.select(fdr=options.fdr).table(selected_only=False))
         data = (estimator, cases.X, study.y)
@@ -169,7 +169,8 @@ def _analyse(estimator: Any, study: Study, options: FitOptions, results: Results
                 results.maps(stability.space, region_stability=stability.regions.probability)
                 results.table("stable_regions.csv", stability.table(atlas))
                 results.table(
-                    "region_table.csv", regions.table(atlas).assign(stability=stability.of(regions))
+                    "region_table.csv",
+                    images.regions.table(atlas).assign(stability=stability.of(images.regions)),
                 )
             if options.permutations:
                 tell(
@@ -178,7 +179,7 @@ def _analyse(estimator: Any, study: Study, options: FitOptions, results: Results
                 permutation = permutation_test(*data, cv=cv, permutations=options.permutations, **shared)
     path, background = results.path(REPORT), options.background or "auto"
     verdicts = model._write_report(
-        path, options.fdr, options.level, atlas, background, study, validation, stability, permutation
+        path, options.fdr, options.level, atlas, background, study, validation, stability, permutation, images
     )
     results.publish(same_fit)
     for verdict in verdicts:
@@ -203,19 +204,19 @@ def _parallel_settings(options: FitOptions) -> Iterator[dict[str, Any]]:
         yield {"backend": "dask", "n_jobs": -1}
 
 
-def _write_image_results(model: Any, options: FitOptions, atlas: Atlas | None, results: Results) -> Regions:
-    """Draft the maps, tables and figures of an image model, and return its regions."""
-    selection = model.select(fdr=options.fdr)
+def _write_image_results(
+    model: Any, images: ImageFacts, options: FitOptions, atlas: Atlas | None, results: Results
+) -> None:
+    """Draft the maps, tables and figures of an image model."""
+    selection, regions = model.select(fdr=options.fdr), images.regions
     results.maps(selection.space, inclusion=selection.probability, selected=selection.mask)
     results.maps(selection.space, effect=selection.effect, effect_sd=model.effect_sd_)
     results.table("clusters.csv", selection.table())
-    regions = model.posterior_.regions(options.fdr)  # `find_regions` would repeat the selection's warnings
     results.table("region_table.csv", regions.table(atlas))
     results.maps(regions.space, region_labels=regions.labels)
     if atlas is not None:
         results.table("regions.csv", selection.table(atlas))
-        results.table("region_effects.csv", model.region_effects(atlas, options.level))
+        results.table("region_effects.csv", images.region_effects(atlas, options.level))
     figure = regions.plot(atlas, background=options.background or "auto", outcome=options.outcome)
     for ending in ("pdf", "svg"):
         write_figure(figure, results.path(f"region_figure.{ending}"))
-    return regions

@@ -134,7 +134,7 @@ class Posterior(ABC):
         fit = replace(
             self.fit, posterior=without_names(self.fit.posterior, self.masker.encoding, self.fit.rows)
         )
-        maker, images = f"pyrogrove {__version__}", self.image_facts(request.fdr)
+        maker, images = f"pyrogrove {__version__}", request.images or self.image_facts(request.fdr)
         subject = Subject(
             name, maker, settings, inputs, fit, self.evidence(), notes, images, self.masker.odd_rows
         )

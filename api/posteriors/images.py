@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -191,7 +191,7 @@ class ImagePosterior(Posterior):
         return ImageFacts(
             self.model,
             self.regions(fdr),
-            self.region_effects,
+            cache(self.region_effects),  # the command line asks for its table and for the report
             self.training is not None,
             masker.covariates.volume_names if masker.covariates else [],
             lesioned,

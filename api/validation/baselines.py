@@ -17,7 +17,9 @@ from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.datasets.maskers.reading import read_new_images
 from pyrogrove.models.likelihoods.outcome import Outcome
 from pyrogrove.models.likelihoods.regression import Mode, as_latent, most_probable
+from pyrogrove.utils.cores import in_threads
 from pyrogrove.utils.torch_defaults import torch_defaults
+from pyrogrove.utils.workers import on_cores
 from pyrogrove.validation.cases import Cases
 
 _PENALTIES = np.logspace(-5, 1, 7)  # per training row, on features whose variances sum to one
@@ -79,7 +81,8 @@ def _features(model: Any, train: Cases, test: Cases) -> tuple[dict[str, Pair], P
         reduced[f"covariates and {name}" if covariates else name] = _joined(covariates + volumes)
     unpenalised = [(_COVARIATE_SCALE * pair[0], _COVARIATE_SCALE * pair[1]) for pair in covariates]
     inputs = f" on {space.geometry.noun[1]}{' and covariates' if covariates else ''}"
-    return reduced, _joined([*unpenalised, _components(fitted.voxels, new.voxels)]), inputs
+    with on_cores(model.n_jobs):
+        return reduced, _joined([*unpenalised, _components(fitted.voxels, new.voxels)]), inputs
 
 
 def _standardised(train: np.ndarray, test: np.ndarray) -> Pair:
@@ -116,10 +119,14 @@ def _components(train: np.ndarray, test: np.ndarray) -> Pair:
         train, test = train - mean, test - mean
     else:
         gram, cross = np.zeros((rows, rows)), np.zeros((len(test), rows))
-        for span in gen_batches(voxels, max(1, _NUMBERS_AT_ONCE // rows)):
+
+        def products(span: slice) -> Pair:
             block = train[:, span] - mean[span]
-            gram += block @ block.T
-            cross += (test[:, span] - mean[span]) @ block.T
+            return block @ block.T, (test[:, span] - mean[span]) @ block.T
+
+        for within, across in in_threads(products, gen_batches(voxels, max(1, _NUMBERS_AT_ONCE // rows))):
+            gram += within
+            cross += across
         values, vectors = np.linalg.eigh(gram)
         kept = values > 1e-10 * values[-1]
         vectors, roots = vectors[:, kept], np.sqrt(values[kept])
