@@ -124,7 +124,9 @@ def _components(train: np.ndarray, test: np.ndarray) -> Pair:
             block = train[:, span] - mean[span]
             return block @ block.T, (test[:, span] - mean[span]) @ block.T
 
-        for within, across in in_threads(products, gen_batches(voxels, max(1, _NUMBERS_AT_ONCE // rows))):
+        # Every thread holds a Gram matrix of its own, so large ones are made one at a time.
+        each = in_threads if gram.size <= _NUMBERS_AT_ONCE else map
+        for within, across in each(products, gen_batches(voxels, max(1, _NUMBERS_AT_ONCE // rows))):
             gram += within
             cross += across
         values, vectors = np.linalg.eigh(gram)
