@@ -12,7 +12,11 @@ import typer
 from typer import Option
 
 from pyrogrove import __version__
-from pyrogrove.cli.options import DemoOptions, FitOptions, PredictOptions
+from pyrogrove.cli.options.demo import DemoOptions
+from pyrogrove.cli.options.evaluate import EvaluateOptions
+from pyrogrove.cli.options.fit import FitOptions
+from pyrogrove.cli.options.plan import PlanOptions
+from pyrogrove.cli.options.predict import PredictOptions
 from pyrogrove.cli.parsing import Command
 
 #: These errors describe a mistake in the input, so their messages are shown without advice on debugging.
@@ -45,6 +49,8 @@ def _top(
 app.command("demo", cls=Command)(DemoOptions)
 app.command("fit", cls=Command)(FitOptions)
 app.command("predict", cls=Command)(PredictOptions)
+app.command("evaluate", cls=Command)(EvaluateOptions)
+app.command("plan", cls=Command)(PlanOptions)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -11,7 +11,7 @@ from sklearn.model_selection import train_test_split
 from pyrogrove.analysis.plots.maps import Share, plot_maps
 from pyrogrove.analysis.selection.fdr import fdp_and_power
 from pyrogrove.cli.drafts import drafting
-from pyrogrove.cli.options import DemoOptions
+from pyrogrove.cli.options.demo import DemoOptions
 from pyrogrove.datasets.simulation import simulate_regions
 from pyrogrove.estimators.neural_trees import BNTRegressor
 from pyrogrove.estimators.svnn import SVNNClassifier

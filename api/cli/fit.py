@@ -12,7 +12,7 @@ from pyrogrove.analysis.report.subject import ImageFacts
 from pyrogrove.cli.console import tell, tell_rows
 from pyrogrove.cli.drafts import drafting
 from pyrogrove.cli.inputs import atlas_files, image_files
-from pyrogrove.cli.options import FitOptions
+from pyrogrove.cli.options.fit import FitOptions
 from pyrogrove.cli.parsing import family_files, read_family, read_patterns, read_recodings, read_settings
 from pyrogrove.cli.results import HELD_OUT, LEFT_OUT, ODD_ROWS, REPORT, Results
 from pyrogrove.cli.resuming import fit_or_resume

@@ -15,7 +15,7 @@ from pyrogrove.analysis.validation import prediction_table
 from pyrogrove.cli.console import tell_rows
 from pyrogrove.cli.drafts import LOCKS, Draft, drafting
 from pyrogrove.cli.inputs import atlas_files, image_files, spare_inputs
-from pyrogrove.cli.options import PredictOptions
+from pyrogrove.cli.options.predict import PredictOptions
 from pyrogrove.cli.parsing import family_files, read_family, read_patterns, read_recodings
 from pyrogrove.cli.results import recorded_results
 from pyrogrove.datasets.features.covariates import image_column_names, split_frame
