@@ -1,4 +1,4 @@
-"""The README's code and the demo run as they are written."""
+"""The README's code and the demo run as they are written, and the pages show only what exists."""
 
 import ast
 import re
@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 from scipy import ndimage
 
 from pyrogrove.analysis.selection.fdr import score_regions
-from pyrogrove.cli.app import main
+from pyrogrove.cli.app import app, main
 
 ROOT = Path(__file__).parents[1]
+PAGES = ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
@@ -52,10 +54,28 @@ def test_importing_the_package_loads_no_heavy_library():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
-def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_between_pages_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_documented_commands_have_their_options():
+    commands = typer.main.get_command(app).commands
+    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", " ")
+    shown = re.findall(r"^pyrogrove (\w+)(.* --.*)", text, re.MULTILINE)
+    assert shown
+    for name, arguments in shown:
+        options = {"--help"}.union(*(option.opts + option.secondary_opts for option in commands[name].params))
+        assert set(re.findall(r" (--[\w-]+)", arguments)) <= options, f"pyrogrove {name}{arguments}"
 
 
 def test_the_benchmarks_import_only_what_exists():
