@@ -10,6 +10,7 @@ from nibabel.imageclasses import all_image_classes
 
 from pyrogrove.datasets.images.lookup import described_image, find_table
 from pyrogrove.datasets.images.surface_files import by_side
+from pyrogrove.datasets.studies.bids_tables import table_files
 from pyrogrove.utils.paths import split_map
 
 
@@ -36,9 +37,13 @@ def atlas_files(atlas: Path | None) -> list[Path]:
 
 
 def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Refuse an output that is an input under any name: by a link, another route or another letter case."""
+    """Refuse an output that is an input under any name: by a link, another route or another letter case.
+
+    An input that is a BIDS folder stands for its tables.
+    """
     taken = {identity: output for output in outputs if (identity := _identity(output))}
-    for file in inputs if taken else ():
+    files = (x for path in inputs for x in (table_files(path) if path.expanduser().is_dir() else [path]))
+    for file in files if taken else ():
         if (identity := _identity(file)) in taken:
             output = taken[identity]
             alias = "" if file == output else f" ({file})"

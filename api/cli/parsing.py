@@ -45,13 +45,17 @@ def read_patterns(
 
     A lone `sub={id}.nii` counts as a whole pattern, and not as NAME=PATTERN, if such files exist in `folder`.
     """
-    from pyrogrove.datasets.studies.patterns import Pattern  # it imports pandas
+    from pyrogrove.datasets.studies.patterns import Pattern, is_pattern  # it imports pandas
 
     if not given:
         return None
     if len(given) == 1 and len(names) < 2:
         lone = _NAMED.fullmatch(given[0])
-        return lone[2] if lone and not Pattern(given[0], folder).all_files() else given[0]
+        return (
+            lone[2]
+            if lone and not (is_pattern(given[0]) and Pattern(given[0], folder).all_files())
+            else given[0]
+        )
     patterns: dict[str, str] = {}
     for at, text in enumerate(given):
         name, pattern = names[at] if len(names) == len(given) else f"image_{at + 1}", text

@@ -10,7 +10,9 @@ import pandas as pd
 
 from pyrogrove.datasets.features.identifiers import is_participant_id
 from pyrogrove.datasets.rows.summaries import labelled_summaries
-from pyrogrove.datasets.studies.patterns import ROW, Pattern
+from pyrogrove.datasets.studies.bids import BidsTable
+from pyrogrove.datasets.studies.bids_images import PARTICIPANT, SESSION, EntitySelection
+from pyrogrove.datasets.studies.patterns import FETCH, ROW, Pattern
 from pyrogrove.datasets.tables.table import Table
 from pyrogrove.utils.paths import SIDES, exists
 
@@ -27,8 +29,10 @@ class Participants:
 
     def __init__(self, table: Table, images: Any, id_column: str | None, taken: Collection[str]) -> None:
         self.table = table
-        self.patterns = {
-            name: Pattern(text, table.folder, table.columns) for name, text in by_column(images).items()
+        selections = table.selections if isinstance(table, BidsTable) else {}
+        self.patterns: dict[str, Pattern | EntitySelection] = {
+            name: selections.get(text) or Pattern(text, table.folder, table.columns)
+            for name, text in by_column(images).items()
         }
         self.id_column = id_column or self._find_id(set(taken))
         if self.id_column is None:
@@ -36,6 +40,10 @@ class Participants:
         else:
             self._ids = table.text(self.id_column).fillna("")
         self.reasons = pd.Series(None, table.lines, dtype=object)
+        #: Whether the rows are the sessions of a BIDS folder, of which some participant has several.
+        self.are_visits = (
+            isinstance(table, BidsTable) and self.id_column == PARTICIPANT and not self._ids.is_unique
+        )
         self._files = {name: self._find_images(name, pattern) for name, pattern in self.patterns.items()}
 
     @property
@@ -53,6 +61,8 @@ class Participants:
         if unusable.all():
             raise ValueError(f"No row of {self.table.name} has {needed}.")
         dropped = pd.DataFrame({"id": self.ids[unusable], "reason": self.reasons[unusable]})
+        if self.are_visits:
+            dropped.insert(1, SESSION, self.table.text(SESSION)[unusable])
         self.table.keep(self.table.lines[~unusable])
         self._refuse_labelled_summaries()
         return dropped.rename_axis("row").reset_index()
@@ -66,7 +76,10 @@ class Participants:
     def inputs(self, kinds: Mapping[str, str]) -> pd.DataFrame:
         """Return an estimator's X, indexed by id: the image files, and the columns that `kinds` names."""
         columns = {name: self.table.column(name, kind) for name, kind in kinds.items()}
-        return pd.DataFrame(self.files | columns, self.table.lines).set_axis(pd.Index(self.ids))
+        index = pd.Index(self.ids)
+        if self.are_visits:
+            index = pd.MultiIndex.from_arrays([self.ids, self.table.text(SESSION).fillna("")])
+        return pd.DataFrame(self.files | columns, self.table.lines).set_axis(index)
 
     def _find_id(self, taken: set[str]) -> str | None:
         table = self.table
@@ -80,11 +93,14 @@ class Participants:
         named += [name for pattern in self.patterns.values() for name in pattern.fields]
         return next((name for name in named if name in table.columns), None)
 
-    def _find_images(self, column: str, pattern: Pattern) -> pd.Series:
+    def _find_images(self, column: str, pattern: Pattern | EntitySelection) -> pd.Series:
         """Find each row's file, or pair of files. A row without one gets its reason."""
         table = self.table
         files, used, first_absent = pd.Series(None, table.lines, dtype=object), set[str](), None
-        for line, cells in pd.DataFrame({name: self._field(name) for name in pattern.fields}).iterrows():
+        fields = {name: self._field(name) for name in pattern.fields}
+        fields |= {name: table.text(name).fillna("") for name in pattern.optional if name in table.columns}
+        broken = []
+        for line, cells in pd.DataFrame(fields).iterrows():
             if cells.isna().any():
                 self.reasons[line] = f"no {cells.isna().idxmax()}"
                 continue
@@ -99,15 +115,20 @@ class Participants:
                 lacking = f"{SIDES[absent]} hemisphere of the {column}" if any(found) else column
                 self.reasons[line] = f"no {lacking}"
                 first_absent = first_absent or paths[absent]
+                if paths[absent].is_symlink():
+                    self.reasons[line] = f"a broken link as the {lacking}"
+                    broken.append(paths[absent])
+        if broken:
+            text = f"Images that are broken links: {len(broken):,}. {FETCH}"
+            if not used:
+                raise FileNotFoundError(f"{text} The first is {broken[0]}.")
+            table.note("broken_links", text, images=len(broken))
         if not used and first_absent is None:
             raise FileNotFoundError(
                 f"No row of {table.name} can name its image: the first has {self.reasons.iloc[0]}."
             )
         if not used:
-            raise FileNotFoundError(
-                f"No row of {table.name} has an image; the first would be {first_absent}. A relative pattern starts "
-                "at the table's folder."
-            )
+            raise FileNotFoundError(f"No row of {table.name} has an image; {pattern.why_none(first_absent)}")
         if spare := sorted({str(path.absolute()) for path in pattern.all_files()} - used):
             example = Path(spare[0]).name
             text = f"Images with no row in {table.name}: {len(spare):,}, such as {example}."

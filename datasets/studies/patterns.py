@@ -8,6 +8,12 @@ from string import Formatter
 from pyrogrove.utils.paths import HEMI, existing_pair
 
 ROW = "row"  # stands for the row's position, from 1, unless a column has that name
+FETCH = "If git-annex holds the content, fetch it with `datalad get` or `git annex get`."
+
+
+def is_pattern(text: str) -> bool:
+    """Return whether the text is meant as a path with fields, and not as a selection of BIDS entities."""
+    return "{" in text or "}" in text
 
 
 class Pattern:
@@ -15,6 +21,10 @@ class Pattern:
 
     `{hemi}` stands for both hemispheres, unless it is among the table's `columns`.
     """
+
+    #: Further columns that `paths` takes if the table has them, and the advice for rows that share an image.
+    optional: tuple[str, ...] = ()
+    remedy = "Name the column that tells them apart in the pattern."
 
     def __init__(self, pattern: str, folder: Path, columns: Collection[str] = ()) -> None:
         try:
@@ -28,7 +38,8 @@ class Pattern:
         if not self.fields:
             raise ValueError(
                 f"The image pattern {pattern!r} must name the column that tells the images apart, as in "
-                "'maps/{participant_id}.nii.gz'. Put it in single quotes, so that the shell leaves it alone."
+                "'maps/{participant_id}.nii.gz'. Put it in single quotes, so that the shell leaves it alone. To "
+                "choose images by their BIDS entities, give the BIDS folder in place of the table."
             )
 
     def paths(self, cells: Mapping[str, str]) -> tuple[Path, ...]:
@@ -44,6 +55,10 @@ class Pattern:
         if len(found) > 1:
             raise ValueError(f"{literal} matches both {found[0]} and {found[1]}. Make the pattern narrower.")
         return found[0] if found else self._folder / Path(literal).expanduser()
+
+    def why_none(self, first_absent: Path | None) -> str:
+        """End the error that no row has an image."""
+        return f"the first would be {first_absent}. A relative pattern starts at the table's folder."
 
     def all_files(self) -> list[Path]:
         """Return the existing files that some row could name."""

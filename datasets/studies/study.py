@@ -11,6 +11,7 @@ import pandas as pd
 from pyrogrove.datasets.features.groupings import id_columns, participant_codes
 from pyrogrove.datasets.features.identifiers import is_participant_id
 from pyrogrove.datasets.rows.ranges import MIN_POOLED_ROWS
+from pyrogrove.datasets.studies.bids import read_bids
 from pyrogrove.datasets.studies.participants import Participants, by_column
 from pyrogrove.datasets.studies.patterns import Pattern
 from pyrogrove.datasets.studies.study_checks import (
@@ -59,7 +60,7 @@ class Study:
     ----------
     X : pandas.DataFrame
         What an estimator takes: the covariates or features, indexed by id. Image files are in a column `image`, or in a
-        column for each of several patterns.
+        column for each of several patterns. The sessions of a BIDS folder are a second level of the index.
     y : pandas.Series or pandas.DataFrame
         The outcome, which keeps any categories and their order. With an `event`, it has the columns `time` and `event`.
     groups : pandas.Series or None
@@ -124,14 +125,16 @@ def read_study(
     ----------
     table : str, path-like or data frame
         Delimited text, a workbook, or an SPSS, Stata, SAS, Parquet or Feather file, which may be compressed; or a data
-        frame of pandas, polars or Arrow.
+        frame of pandas, polars or Arrow. A folder is read as BIDS: its `participants.tsv` is joined to the tables of
+        sessions and phenotypes, and each session that has images of its own is a row.
     outcome : str
         The column to predict.
     images : str, path-like or dict, default=None
         A path with column names in braces, such as "lesions/{participant_id}.nii.gz". A relative one starts at the
         table's folder. `{row}` is a row's position, from 1, and `*` matches any text. `{hemi}` finds the left and the
         right file, as lh and rh, L and R, or left and right. If each subject has several images, give a dictionary of
-        such paths, and pass its keys to the estimator's `image_columns`.
+        such paths, and pass its keys to the estimator's `image_columns`. In a BIDS folder, a name without braces
+        selects images by their pipeline, entities and suffix, as "lesions/space-MNI152NLin6Asym_label-L_mask" does.
     covariates : sequence of str, default=()
         The columns to use beside the images. Without images these are the features, which by default are all other
         columns except those of dates.
@@ -174,7 +177,11 @@ def read_study(
         [n] if isinstance(n, str) else list(n) for n in (covariates, exclude, categorical, random_effects)
     )
     outcomes = [outcome] if event is None else [outcome, event]
-    source = read_sheet(table, [outcome], decimal)
+    if folder := _folder(table):
+        named = [*covariates, *random_effects, *filter(None, [groups, id_column])]
+        source: Table = read_bids(folder, by_column(images).values(), outcomes, named, decimal)
+    else:
+        source = read_sheet(table, [outcome], decimal)
     source.clean(recode or {})
     for name in (*outcomes, *covariates, *exclude, *categorical, *random_effects):
         source.cells(name)  # which refuses a column that does not exist
@@ -245,8 +252,12 @@ def read_new_cases(
 
     The rows keep the file's order. The table may lack the `optional` columns.
     """
-    fields = [field for text in layout.patterns.values() for field in Pattern(text, Path()).fields]
-    source = read_sheet(table, [*layout.kinds, *fields, *filter(None, [layout.id_column])], decimal)
+    texts, ids = layout.patterns.values(), [*filter(None, [layout.id_column])]
+    if folder := _folder(table):
+        source: Table = read_bids(folder, texts, [*layout.kinds, *ids], None, decimal)
+    else:
+        fields = [field for text in texts for field in Pattern(text, Path()).fields]
+        source = read_sheet(table, [*layout.kinds, *fields, *ids], decimal)
     rules: dict[str, Any] = {name: own for name, own in layout.recode.items() if name in source.columns}
     rules |= {name: {**rules.get(name, {}), **own} for name, own in (recode or {}).items()}
     source.clean(rules)
@@ -256,6 +267,12 @@ def read_new_cases(
     left_out = rows.drop_unusable("an image")
     X = rows.inputs({n: kind for n, kind in layout.kinds.items() if n in source.columns or n not in optional})
     return X, left_out, [note for note in source.notes if note.kind != "nothing_to_recode"]
+
+
+def _folder(table: TableSource) -> Path | None:
+    """Return the path of a `table` that is a folder, and so is read as BIDS."""
+    path = Path(table).expanduser() if isinstance(table, str | os.PathLike) else None
+    return path if path and path.is_dir() else None
 
 
 def _without_dates(source: Table, names: list[str], categorical: Sequence[str]) -> list[str]:

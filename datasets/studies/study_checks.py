@@ -21,12 +21,14 @@ _FEWEST_PEOPLE = 8
 def refuse_repeats(rows: Participants, random_effects: Sequence[str]) -> None:
     """Refuse an id that repeats, unless it is a random effect or indicates visits, and any image that repeats."""
     ids, name = rows.ids, rows.id_column
-    visits = id_level(pd.Index(ids)) and ids[ids.duplicated()].nunique() >= _FEWEST_REPEATED
+    visits = id_level(pd.Index(ids)) and (
+        rows.are_visits or ids[ids.duplicated()].nunique() >= _FEWEST_REPEATED
+    )
     if name not in random_effects and not visits:
         remedy = f"Remove one, keep them together with --groups {name}, or model them with --random {name}."
         _refuse_repeated(ids, f"the id in {name!r}", remedy)
-    for files in rows.files.values():
-        _refuse_repeated(files.map(str), "the image", "Name the column that tells them apart in the pattern.")
+    for column, files in rows.files.items():
+        _refuse_repeated(files.map(str), "the image", rows.patterns[column].remedy)
 
 
 def _refuse_repeated(values: pd.Series, what: str, remedy: str) -> None:
@@ -39,8 +41,9 @@ def _refuse_repeated(values: pd.Series, what: str, remedy: str) -> None:
 def refuse_computed_summaries(source: Table, X: pd.DataFrame, y: pd.Series, id_column: str | None) -> None:
     """Refuse a row that holds the sums or means of others. A row with an id like the others' is always a case."""
     order = source.lines.argsort()
-    numbered = y.index[order].str.contains(r"\d")
-    nameless = ~numbered if numbered.mean() > 0.5 else y.index[order] == ""
+    ids = y.index.get_level_values(0)[order]
+    numbered = ids.str.contains(r"\d")
+    nameless = ~numbered if numbered.mean() > 0.5 else ids == ""
     suspects = np.flatnonzero(nameless).tolist() if id_column else range(len(y))
     if not suspects:
         return
