@@ -22,8 +22,9 @@ test: $(VENV)/installed
 test-slow: $(VENV)/installed
 	$(PYTEST) -m slow $(ARGS)
 
-# The tests most likely to differ there, in one process.
-test-newest: install-newest
+# The tests most likely to differ there, in one process. Without a prerequisite, `make --jobs` starts them first.
+test-newest:
+	$(MAKE) install-newest
 	$(NEWEST)/bin/python -c "import arviz; assert not arviz.__version__.startswith('0.'), arviz.__version__"
 	$(MAKE) test VENV=$(NEWEST) PINS= WORKERS=0 ARGS="-m 'arviz and not slow'"
 	$(MAKE) test VENV=$(NEWEST) PINS= WORKERS=0 ARGS="tests/models/svnn/test_svnn.py tests/inference/test_checkpoints.py"

@@ -1,6 +1,6 @@
 """Try the package as a new user gets it: built into a wheel, and installed outside the checkout.
 
-Dependencies come from the environment that runs this script. The installed copy must hold every source file,
+Dependencies come from the environment that runs this script. Each installed copy must hold every source file,
 be the one that Python imports, and fit NIfTI files from the command line.
 """
 
@@ -44,17 +44,19 @@ def package_folders() -> dict[str, str]:
     return dict(line.split(" = ") for line in setup["options"]["package_dir"].strip().splitlines())
 
 
-def build_wheel(work: Path) -> tuple[Path, Path]:
-    """The wheel and its sources, which are a clean copy because old builds can hide a missing file."""
+def git_files(*command: str) -> list[Path]:
+    return [Path(name) for name in run("git", *command, "-z", cwd=ROOT).split("\0") if name]
+
+
+def build_wheel(files: list[Path], work: Path) -> Path:
+    """Build from a clean copy, because old builds can hide a missing file."""
     source = work / "source"
-    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in names.split("\0"):
-        if (ROOT / name).is_file():
-            (source / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, source / name)
+    for name in files:
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, source / name)
     run(sys.executable, "-m", "build", "--outdir", work / "dist", source, cwd=work)
     (wheel,) = (work / "dist").glob("*.whl")
-    return wheel, source
+    return wheel
 
 
 def install(requirement: str | Path, site: Path) -> None:
@@ -67,17 +69,22 @@ def install(requirement: str | Path, site: Path) -> None:
             sys.exit(f"{package} is imported from {origin}, not from the installed copy.")
 
 
-def require_files(folder: Path, names: tuple[str | Path, ...]) -> None:
-    if missing := [str(name) for name in names if not (folder / name).is_file()]:
+def require_files(folder: Path, names: tuple[str, ...]) -> None:
+    if missing := [name for name in names if not (folder / name).is_file()]:
         sys.exit(f"{folder} lacks {', '.join(missing)}.")
 
 
-def require_sources(source: Path, site: Path) -> None:
-    """Every file of a package's folder is installed, templates and `py.typed` included."""
-    for package, name in package_folders().items():
-        folder = source / name
-        files = tuple(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-        require_files(site.joinpath(*package.split(".")), files)
+def require_sources(files: list[Path], site: Path) -> None:
+    """Every file of every package is installed, so that the lists in setup.cfg cannot fall behind the tree."""
+    installed = {folder: site.joinpath(*package.split(".")) for package, folder in package_folders().items()}
+    packages = {file.parts[0] for file in files if file.parts[1:] == ("__init__.py",)}
+    if unlisted := sorted(packages - set(installed)):
+        sys.exit(f"package_dir in setup.cfg lacks {', '.join(unlisted)}.")
+    sources = [file for file in files if file.parts[0] in installed]
+    if missing := [
+        str(file) for file in sources if not Path(installed[file.parts[0]], *file.parts[1:]).is_file()
+    ]:
+        sys.exit(f"Not installed: {', '.join(missing)}. Extend packages or package_data in setup.cfg.")
 
 
 def write_study(folder: Path) -> None:
@@ -107,24 +114,29 @@ def fit_study(folder: Path, site: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--full", action="store_true", help="also install the last commit by its git URL, and run the demo"
+        "--full", action="store_true", help="do the same with the last commit's git URL, and run the demo"
     )
     full, start = parser.parse_args().full, time.monotonic()
 
     def report(step: str) -> None:
         print(f"{time.monotonic() - start:4.0f} s  {step}", flush=True)
 
+    def check(requirement: str | Path, name: str, files: list[Path], site: Path) -> None:
+        install(requirement, site)
+        require_sources(files, site)
+        report(f"{name} installs, and holds every source file")
+        fit_study(site.with_name(f"study-{site.name}"), site)
+        report("`pyrogrove fit` and `predict` run from it, on NIfTI files")
+
     with tempfile.TemporaryDirectory() as temporary:
         work = Path(temporary).resolve()
-        wheel, source = build_wheel(work)
-        install(wheel, site := work / "from-wheel")
-        require_sources(source, site)
-        report(f"{wheel.name} installs, and holds every source file")
-        fit_study(work / "study", site)
-        report("`pyrogrove fit` and `predict` run from it, on NIfTI files")
+        listed = git_files("ls-files", "--cached", "--others", "--exclude-standard")
+        files = [file for file in listed if (ROOT / file).is_file()]
+        wheel = build_wheel(files, work)
+        check(wheel, wheel.name, files, work / "from-wheel")
         if full:
-            install(f"git+{ROOT.as_uri()}", site := work / "from-git")
-            report("the last commit installs from its git URL")
+            committed = git_files("ls-tree", "-r", "--name-only", "HEAD")
+            check(f"git+{ROOT.as_uri()}", "the last commit's git URL", committed, site := work / "from-git")
             print(run(site / "bin" / "pyrogrove", "demo", "--out", "demo", cwd=work, site=site), end="")
             require_files(work / "demo", DEMO_FILES)
             report("`pyrogrove demo` runs from it")
