@@ -1,5 +1,6 @@
 """From posterior draws to answers: diagnostics, selections, scores, plots and the report."""
 
+from pyrogrove.analysis.evaluation import Evaluation
 from pyrogrove.analysis.explanations.results import Explanation, PartialDependence
 from pyrogrove.analysis.selection.fdr import select_fdr
 from pyrogrove.analysis.selection.features import FeatureSelection
@@ -10,6 +11,7 @@ from pyrogrove.utils.findings import Finding
 
 __all__ = [
     "CrossValidation",
+    "Evaluation",
     "Explanation",
     "FeatureSelection",
     "Finding",

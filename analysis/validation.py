@@ -35,11 +35,11 @@ def _relative_losses(observed: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 
 def _class_scores(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    correct = pd.Series(predicted.argmax(1) == observed)
-    balanced = correct.groupby(observed).mean().mean()
+    correct = predicted.argmax(1) == observed
+    balanced = np.mean([correct[observed == label].mean() for label in np.unique(observed)])
     return {
         "accuracy": correct.mean(),
-        "balanced_accuracy": balanced,
+        "balanced_accuracy": float(balanced),
         "brier_skill": skill(observed, predicted),
     }
 
@@ -218,20 +218,22 @@ class CrossValidation:
         return -_relative_losses(self.observed, self.predictions[method])
 
     def _scores(self, chosen: np.ndarray) -> pd.DataFrame:
-        observed, rows = self.observed[chosen], {}
-        for name, predicted in self.predictions.items():
-            if self.classes is None:
-                scores = self.likelihood.pooled_scores(observed, predicted[chosen], self.splits[chosen])
-            else:
-                scores = _class_scores(observed, predicted[chosen])
-            # A family's further scores, such as a deviance, apply only to methods that predict its distribution.
-            further = {key: scores.pop(key) for key in list(scores) if key not in _GENERAL_SCORES}
-            if name in self.log_scores:
-                scores |= {"log_score": self.log_scores[name][chosen].mean(), **further}
-            rows[name] = scores
+        rows = {name: self._method_scores(name, chosen) for name in self.predictions}
         if (covered := self.covered) is not None:
             rows[MODEL]["coverage"] = covered[chosen].mean()
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+
+    def _method_scores(self, method: str, chosen: np.ndarray) -> dict[str, float]:
+        observed, predicted = self.observed[chosen], self.predictions[method][chosen]
+        if self.classes is None:
+            scores = self.likelihood.pooled_scores(observed, predicted, self.splits[chosen])
+        else:
+            scores = _class_scores(observed, predicted)
+        # A family's further scores, such as a deviance, apply only to methods that predict its distribution.
+        further = {key: scores.pop(key) for key in list(scores) if key not in _GENERAL_SCORES}
+        if method in self.log_scores:
+            scores |= {"log_score": self.log_scores[method][chosen].mean(), **further}
+        return scores
 
     def _margin(self, gains: np.ndarray, level: float) -> float:
         """Return half the width of the confidence interval of the mean gain, from a cluster-robust variance."""

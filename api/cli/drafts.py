@@ -1,7 +1,9 @@
 """A run drafts its results in a subfolder, and they replace the earlier results only once all are written."""
 
+import hashlib
 import itertools
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +14,7 @@ from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 from pyrogrove.cli.inputs import spare_inputs
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
 from pyrogrove.utils.findings import Finding, warn
-from pyrogrove.utils.writing import check_writable
+from pyrogrove.utils.writing import atomic, check_writable
 
 LOCKS = (".pyrogrove.lock", ".pyrogrove.held")
 _REPLACED = "replaced"
@@ -28,6 +30,8 @@ class Draft:
     def __init__(self, folder: Path, command: str) -> None:
         self.folder, self.path = folder, folder / f"pyrogrove-{command}-unfinished"
         self.places = [self.path, folder / PRIVATE_FOLDER / self.path.name]
+        #: The private files have a record of their own, since a short table could be guessed from its checksum.
+        self._records = [f"{inside}.pyrogrove-{command}.sha256" for inside in ("", f"{PRIVATE_FOLDER}/")]
 
     def file(self, name: str, inside: str = "") -> Path:
         """Return the path at which a result is drafted, or its path `inside` a subfolder of the draft."""
@@ -88,6 +92,44 @@ class Draft:
         for file, kept in aside:
             text = f"{file} was not as pyrogrove wrote it, so it was moved to {kept}."
             warn(Finding(text, "edited_result", {"file": str(file), "kept": str(kept)}))
+
+    def recorded(self, names: Collection[str]) -> dict[str, str]:
+        """Return those of these files that `publish_recorded` wrote and that are still there, with their checksums."""
+        self.restore(self._records)
+        listed = read_records(self.folder, self._records)
+        return {name: x for name, x in listed.items() if name in names and (self.folder / name).is_file()}
+
+    def publish_recorded(self, names: Sequence[str]) -> None:
+        """Publish the drafted files in place of all that an earlier run of this command recorded, and record them."""
+        earlier = self.recorded(names)
+        edited = [name for name, recorded in earlier.items() if checksum(self.folder / name) != recorded]
+        self.write_records(
+            self._records, {x: checksum(self.file(x)) for x in names if self.file(x).is_file()}
+        )
+        records = [name for name in self._records if (self.folder / name).is_file()]
+        self.publish([*self._records, *names], [*records, *earlier], edited)
+
+    def write_records(self, records: Collection[str], checksums: dict[str, str]) -> None:
+        """Draft each of the `records`, which lists the files beside it in the format of `sha256sum`."""
+        for record in records:
+            beside = [name for name in checksums if Path(name).parent == Path(record).parent]
+            with atomic(self.file(record)) as partial:
+                partial.write_bytes("".join(f"{checksums[x]}  {Path(x).name}\n" for x in beside).encode())
+
+
+def read_records(folder: Path, records: Collection[str]) -> dict[str, str]:
+    """Return the files that these records of a folder list, with their recorded checksums."""
+    listed = {}
+    for record in records:
+        text = (folder / record).read_text("utf-8", "replace") if (folder / record).is_file() else ""
+        for recorded, name in re.findall(r"(?m)^([0-9a-f]{64})  (\w[\w.]*)$", text):
+            listed[Path(record).with_name(name).as_posix()] = recorded
+    return listed
+
+
+def checksum(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import re
 import warnings
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +14,15 @@ from pyrogrove.analysis.validation import prediction_table
 from pyrogrove.cli.console import tell_rows
 from pyrogrove.cli.drafts import LOCKS, Draft, drafting
 from pyrogrove.cli.inputs import atlas_files, image_files, spare_inputs
+from pyrogrove.cli.new_cases import image_columns, input_files, load_model, read_rows
 from pyrogrove.cli.options.predict import PredictOptions
-from pyrogrove.cli.parsing import family_files, read_family, read_patterns, read_recodings
 from pyrogrove.cli.results import recorded_results
-from pyrogrove.datasets.features.covariates import image_column_names, split_frame
+from pyrogrove.datasets.features.covariates import split_frame
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 from pyrogrove.datasets.maskers.stacks import stack_new_images
 from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
-from pyrogrove.datasets.studies.study import Layout, read_new_cases
 from pyrogrove.datasets.tables.cells import cell_text
-from pyrogrove.estimators.loading import load
 from pyrogrove.models.likelihoods.automatic import FEW_LEVELS
-from pyrogrove.storage.estimators import private_names
 from pyrogrove.utils.findings import finding_of, warn
 from pyrogrove.utils.writing import check_writable, write_csv
 from pyrogrove.validation.cases import takes_images
@@ -37,9 +33,7 @@ _VOXELS_AT_ONCE = 2**25
 
 def run(options: PredictOptions) -> None:
     """Write one row of predictions for each row of the table that has its images."""
-    recode, out = read_recodings(options.recode), check_writable(options.out)
-    inputs = [options.model, *private_names(options.model), options.table]
-    inputs += family_files(options.family) + atlas_files(options.atlas)
+    out, inputs = check_writable(options.out), input_files(options) + atlas_files(options.atlas)
     spare_inputs([out], inputs)
     if out.exists() and any(out.samefile(out.parent / name) for name in recorded_results(out.parent)):
         raise FileExistsError(f"--out would overwrite {out}, which is a result of a fit. Give another name.")
@@ -47,12 +41,8 @@ def run(options: PredictOptions) -> None:
     atlas = None if options.atlas is None else read_atlas(options.atlas)
     if atlas is not None:
         atlas.labels_in(model.space_)
-    columns = image_column_names(model.image_columns) if takes_images(model) else []
-    optional = model.masker_.encoding.optional if model.masker_.encoding else ()
-    layout = _layout(model, options, columns)
-    frame, left_out, notes = read_new_cases(
-        options.table, layout, recode=recode, decimal=options.decimal, optional=optional
-    )
+    columns = image_columns(model)
+    frame, left_out, notes = read_rows(model, options)
     tell_rows(len(frame), left_out, notes)
     inputs += image_files(frame[columns].to_numpy().ravel())
     spare_inputs([out], inputs)
@@ -85,10 +75,7 @@ def run(options: PredictOptions) -> None:
 
 def _load_model(options: PredictOptions) -> Any:
     """Load the model, and refuse any option that does not apply to it."""
-    if options.family:
-        read_family(options.family)  # `load` finds the class once its file is imported
-    model, path = load(options.model), options.model
-    model.allow_odd_rows |= options.allow_odd_rows
+    model, path = load_model(options), options.model
     if options.atlas and not takes_images(model):
         raise ValueError(f"--atlas names the regions of images, and {path} is a model of a table.")
     if options.times and not hasattr(model, "predict_survival"):
@@ -96,31 +83,6 @@ def _load_model(options: PredictOptions) -> Any:
     if options.probabilities and not hasattr(model, "predict_proba"):
         raise ValueError(f"--probabilities is for a model of levels or classes, which {path} is not.")
     return model
-
-
-def _layout(model: Any, options: PredictOptions, image_columns: list[str]) -> Layout:
-    """Return how to read the new table: as the fit read its own, but for the columns in use and any new `--images`.
-
-    A model that was fitted in Python knows only the names of its columns.
-    """
-    layout = getattr(model, "_layout", None) or Layout("", None, None, {}, {})
-    if (encoding := model.masker_.encoding) is not None:
-        if encoding.given and not encoding.named:
-            raise ValueError("This model was fitted to columns without names, so predict with it in Python.")
-        used = {
-            encoding.columns[c.position]: "text" if c.levels or c.grouping else "number"
-            for c in encoding.used
-        }
-        layout = replace(layout, kinds={name: layout.kinds.get(name, kind) for name, kind in used.items()})
-    given = read_patterns(options.images, options.table.parent, image_columns)
-    if bool(image_columns) != bool(given or layout.images):
-        raise ValueError(f"{options.model} {'needs' if image_columns else 'takes no'} --images.")
-    if not given:
-        return layout
-    patterns = layout.patterns | (given if isinstance(given, dict) else {image_columns[0]: given})
-    if lacking := [name for name in image_columns if name not in patterns]:
-        raise ValueError(f"The model also needs --images {lacking[0]}=PATTERN.")
-    return replace(layout, images=patterns)
 
 
 def _check_unused(draft: Draft, names: list[str], out: Path) -> None:

@@ -15,6 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from pyrogrove.analysis import messages
+from pyrogrove.analysis.evaluation import Evaluation
 from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.analysis.posterior.diagnostics import diagnose, sampling_problems
 from pyrogrove.analysis.posterior.inference_data import to_inference_data
@@ -29,6 +30,7 @@ from pyrogrove.datasets.studies.study import Study
 from pyrogrove.models.likelihoods.checks import ordered_categories
 from pyrogrove.models.likelihoods.outcome import FAMILIES, Outcome, central
 from pyrogrove.posteriors.base import Options, Posterior
+from pyrogrove.posteriors.evaluation import evaluate
 from pyrogrove.storage.estimators import write_estimator
 from pyrogrove.utils.findings import Finding, warn
 from pyrogrove.utils.writing import check_writable
@@ -155,6 +157,45 @@ class BayesianEstimator(BaseEstimator):
             The contributions, which add up with the baseline to the prediction.
         """
         return self.posterior_.explain(X, covariates, label)
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        covariates: Any = None,
+        *,
+        groups: Any = None,
+        by: Any = None,
+        level: float = 0.9,
+    ) -> Evaluation:
+        """Score the model on a second cohort, check its calibration, and compare that cohort with the training set.
+
+        Nothing is refitted, the images are read once, and the model does not need its private part.
+
+        Parameters
+        ----------
+        X : images or table
+            The cohort, in any form that `fit` takes. A data frame may have further columns, for `groups` and `by`.
+        y : array-like of shape (n_rows,)
+            The outcomes, in the form that `fit` takes. Rows without one are left out, with a warning.
+        covariates : data frame or array, default=None
+            The covariates of an image estimator, if they are not columns of X.
+        groups : str or array-like of shape (n_rows,), default=None
+            Each row's site, family or person, or the name of that column. The confidence intervals take the groups,
+            and not the rows, as independent. None takes participants' ids, if they repeat.
+        by : str, list of str, array-like or data frame, default=None
+            The subgroups that the report scores: the names of columns, or each row's values. None takes the first six
+            of the model's categorical covariates or features.
+        level : float, default=0.9
+            The level of the predictive intervals, and of all confidence intervals.
+
+        Returns
+        -------
+        Evaluation
+            The predictions, with their `scores`, `intervals`, `calibration`, `shift`, `plot` and `report`.
+        """
+        named = isinstance(self._setting("family", "gaussian"), str)
+        return evaluate(self.posterior_, type(self).__name__, named, (X, y, covariates, groups), by, level)
 
     def to_arviz(
         self, *, log_likelihood: bool = False, posterior_predictive: bool = False, prior: bool = False

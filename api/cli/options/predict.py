@@ -8,6 +8,9 @@ from typer import Argument
 
 from pyrogrove.cli.options.common import ATLAS, DECIMAL, IMAGES, ODD_ROWS, RECODE, TABLE, flag, option
 
+MODEL = Argument(metavar="MODEL", help="This is a saved model, such as results/model.nc.")
+OWN_FAMILY = option("FILE.py:CLASS", "Load your own likelihood, if the model has one.")
+
 
 @dataclass(frozen=True)
 class PredictOptions:
@@ -16,7 +19,7 @@ class PredictOptions:
     The fit's image pattern and recodings apply again, unless you give others.
     """
 
-    model: Path = Argument(metavar="MODEL", help="This is a saved model, such as results/model.nc.")
+    model: Path = MODEL
     table: Path = TABLE
     out: Path = option("FILE", "Write the predictions to this CSV file.", ...)
     images: list[str] | None = IMAGES
@@ -25,7 +28,7 @@ class PredictOptions:
     probabilities: bool = flag("--probabilities", "Add the probability of each level of an ordinal outcome.")
     recode: list[str] | None = RECODE
     decimal: Literal[".", ","] | None = DECIMAL
-    family: str | None = option("FILE.py:CLASS", "Load your own likelihood, if the model has one.")
+    family: str | None = OWN_FAMILY
     explain: Path | None = option("DIR", "Write each voxel's or feature's contributions in this folder.")
     atlas: Path | None = ATLAS
     allow_odd_rows: bool = ODD_ROWS
