@@ -1,5 +1,7 @@
 """The messages that the estimators give about a fit, and helpers for wording numbers."""
 
+from collections.abc import Sequence
+
 from pyrogrove.utils.findings import Finding, finding
 
 
@@ -11,6 +13,13 @@ def percent(level: float) -> str:
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """Write a count with its noun, such as "1 region" or "1,200 voxels"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """Write names as "a, b and c". Of more than `most`, the last ones are only counted."""
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def with_article(noun: str) -> str:

@@ -35,7 +35,7 @@ class _Projection(NamedTuple):
 def _projections(mesh: Mesh) -> list[_Projection]:
     """Return each hemisphere as it is seen from the left and from the right."""
     parts = [mesh.part(side) for side in mesh.sides]
-    rightward = -1 if parts[0].coordinates[:, 0].mean() > parts[-1].coordinates[:, 0].mean() else 1
+    right = rightward(mesh)
     projections: list[_Projection] = []
     for side, part in zip(mesh.sides, parts, strict=True):
         points = part.unfolded().astype(float)
@@ -47,21 +47,27 @@ def _projections(mesh: Mesh) -> list[_Projection]:
         normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
         if np.ptp(points[:, 2]) < 1e-3 * np.ptp(points):  # a flat map is turned to face the viewer
             points, flat = points[:, [2, 0, 1]], True
-        relief = _relief(part)
+        brightness = relief(part)
         for towards, title in zip(
             (-1, 1), _TITLES.get(side, ("from the left", "from the right")), strict=True
         ):
-            facing = np.ones(len(normals)) if flat else normals[:, 0] * towards * rightward
-            depth = points[part.faces, 0].mean(1) * towards * rightward
+            facing = np.ones(len(normals)) if flat else normals[:, 0] * towards * right
+            depth = points[part.faces, 0].mean(1) * towards * right
             shown = np.flatnonzero(facing > 0)[np.argsort(depth[facing > 0])]
             places = points[:, 1:] * [towards, 1] / np.ptp(points[:, 1:], axis=0).max()
             places[:, 0] += len(projections) * _STRIDE
-            light = (0.62 + 0.38 * facing[shown]) * relief[part.faces[shown]].mean(1)
+            light = (0.62 + 0.38 * facing[shown]) * brightness[part.faces[shown]].mean(1)
             projections.append(_Projection(side, title, places, part.faces[shown], light))
     return projections
 
 
-def _relief(part: Mesh) -> np.ndarray:
+def rightward(mesh: Mesh) -> int:
+    """Return 1, or -1 if the mesh has its left hemisphere towards positive x."""
+    spans = [span for _, span in mesh.spans()]
+    return -1 if mesh.coordinates[spans[0], 0].mean() > mesh.coordinates[spans[-1], 0].mean() else 1
+
+
+def relief(part: Mesh) -> np.ndarray:
     """Return each vertex's brightness, which is lower in the sulci, where the folded surface curves inward."""
     points, links, outward = part.coordinates, part.links(), np.zeros(part.coordinates.shape)
     np.add.at(outward, part.faces.ravel(), part.normals(points).repeat(3, axis=0))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from pyrogrove.analysis.posterior.characteristics import OUTCOME_LINES, of_outcome
 from pyrogrove.analysis.posterior.diagnostics import mixing
 from pyrogrove.analysis.posterior.fit import Digest, Fit
 from pyrogrove.datasets.features.disclosure import deidentify_levels, withheld_columns
@@ -38,5 +39,6 @@ def with_digest(fit: Fit, encoding: Encoding | None) -> Fit:
     withheld = withheld_columns(encoding, fit.rows) if encoding else ()
     digest = Digest(fit.rows, fit.total_log_likelihood, mixing(fit), fit.caveats, withheld, fit.typical_draw)
     posterior = without_names(without_rows(fit.posterior), encoding, fit.rows)
+    posterior = posterior.assign_attrs({OUTCOME_LINES: list(map(list, of_outcome(fit.outcome)))})
     outcome = replace(fit.outcome, observed=fit.observed[:0].copy())
     return replace(fit, outcome=outcome, posterior=posterior, digest=digest)

@@ -73,7 +73,15 @@ class Listing:
         return fixed
 
 
-Block = str | Picture | Listing | Caveat
+@dataclass(frozen=True)
+class Fold:
+    """Blocks that open on a click on their caption."""
+
+    caption: str
+    blocks: "list[Block]"
+
+
+Block = str | Picture | Listing | Caveat | Fold
 Sections = dict[str, list[Block]]  # by heading
 
 

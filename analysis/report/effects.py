@@ -1,11 +1,12 @@
 """The report's sections on what mattered: voxels, features, whole images and covariates."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyrogrove.analysis.messages import counted, percent, with_article
+from pyrogrove.analysis.messages import counted, listed, percent, with_article
 from pyrogrove.analysis.plots.maps import Share, plot_maps
 from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, Fit
 from pyrogrove.analysis.report import figures, verdict
@@ -47,7 +48,8 @@ def selection_sections(subject: Subject, request: Request, earlier: list[Verdict
             places = ", ".join(f"{row.region} ({row.voxels:,})" for row in top.itertuples())
             details.insert(0, f"The atlas regions with the most selected {noun[1]} are: {places}.")
         answer = f"{counted(count, *noun)} in {counted(len(selection.table()), 'cluster')}."
-        verdicts = [verdict.selection(count, answer, details, earlier)]
+        brief = f"The images are linked to {request.outcome or 'the outcome'} at {answer}"
+        verdicts = [verdict.selection(count, answer, details, earlier, brief)]
     elif subject.images is None or not len(subject.images.regions):
         highest, screen = selection.probability.max(), evidence.screen(request.fdr)
         details = [f"The highest posterior inclusion probability of any {noun[0]} is {highest:.2f}."]
@@ -142,19 +144,22 @@ def _features(evidence: FeatureEvidence, fit: Fit, request: Request, earlier: li
         *request.caveats,
     ]
     answer = f"{len(chosen):,} of {counted(len(selection.names), 'feature')}."
-    caption = (
-        "The selected features are blue. When several features carry the same information, they share the "
-        "probability, and it is possible that none of them is selected."
+    caption = "The probability that each feature matters. Those in blue were selected."
+    probability = pd.Series(selection.scores["inclusion_probability"], selection.names)
+    picture = Picture(figures.feature_inclusion(probability, selection.mask), caption)
+    text = (
+        "When several features carry the same information, they share the probability, and it is possible that none "
+        "of them is selected."
     )
     if "grouping" in fit.posterior.coords:
-        caption += " A column that defines random intercepts is not a candidate for selection."
-    probability = pd.Series(selection.scores["inclusion_probability"], selection.names)
-    blocks: list[Block] = [
-        Picture(figures.feature_inclusion(probability, selection.mask), caption),
-        Listing(selection.table(selected_only=False), "All features", folded=True),
-    ]
-    found = verdict.selection(len(chosen), answer, details if len(chosen) else [], earlier)
-    return [found], {"Features": blocks}
+        text += " A column that defines random intercepts is not a candidate for selection."
+    brief = (
+        f"{answer[:-1]} {'helps' if len(chosen) == 1 else 'help'} to predict {request.outcome or 'the outcome'}: "
+        f"{listed(chosen.tolist(), 8)}."
+    )
+    found = verdict.selection(len(chosen), answer, details if len(chosen) else [], earlier, brief)
+    table = Listing(selection.table(selected_only=False), "All features", folded=True)
+    return [replace(found, picture=picture)], {"Features": [text, table]}
 
 
 def image_sections(fit: Fit, request: Request) -> Part:

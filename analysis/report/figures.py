@@ -25,8 +25,8 @@ _REPLICATES, _MOST_BARS = 200, 12
 ROWS_A_POINT, _MOST_POINTS = 8, 25
 
 
-def _panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]:
-    figure = Figure((10, height), layout="constrained")
+def _panels(rows: int, columns: int, height: float, width: float = 10) -> tuple[Figure, np.ndarray]:
+    figure = Figure((width, height), layout="constrained")
     panels = figure.subplots(rows, columns, squeeze=False)
     for axes in panels.flat:
         axes.spines[["top", "right"]].set_visible(False)
@@ -127,8 +127,8 @@ def held_out(validation: CrossValidation) -> Figure:
 
 def feature_inclusion(probability: pd.Series, selected: np.ndarray) -> Figure:
     """Plot the most probable features, with the selected ones in colour."""
-    order = np.argsort(-probability.to_numpy(), kind="stable")[:25][::-1]
-    figure, ((axes,),) = _panels(1, 1, 0.9 + 0.24 * len(order))
+    order = np.argsort(-probability.to_numpy(), kind="stable")[:18][::-1]
+    figure, ((axes,),) = _panels(1, 1, 0.9 + 0.24 * len(order), 6.5)
     axes.barh(range(len(order)), probability.iloc[order], color=np.where(selected[order], _BLUE, "#c8c8c8"))
     axes.set_yticks(range(len(order)), _labels(probability.index[order]))
     axes.set(xlim=(0, 1), xlabel="posterior inclusion probability")

@@ -1,4 +1,4 @@
-"""A methods paragraph for a paper, made from the fit itself, with the works that it cites."""
+"""A methods paragraph for a paper, made from the fit itself, with the items of TRIPOD+AI that a fit knows."""
 
 import platform
 from collections.abc import Iterable, Iterator
@@ -7,12 +7,14 @@ from importlib.metadata import version
 import numpy as np
 import pandas as pd
 
-from pyrogrove.analysis.messages import counted, percent, with_article
+from pyrogrove.analysis.messages import counted, listed, percent, with_article
 from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS
-from pyrogrove.analysis.report.blocks import Block
+from pyrogrove.analysis.report.blocks import Block, Fold, heading
 from pyrogrove.analysis.report.outcomes import family_name
+from pyrogrove.analysis.report.participants import left_out
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.selection.features import FeatureEvidence
+from pyrogrove.analysis.validation import WITHOUT
 from pyrogrove.models.likelihoods.outcome import central
 
 _WORKS = {
@@ -23,6 +25,8 @@ _WORKS = {
     "Chen, Fox and Guestrin 2014": "Stochastic gradient Hamiltonian Monte Carlo. ICML.",
     "Chipman, George and McCulloch 1998": "Bayesian CART model search. JASA 93:935.",
     "Chipman, George and McCulloch 2010": "BART: Bayesian additive regression trees. Ann. Appl. Stat. 4:266.",
+    "Collins et al. 2024": "TRIPOD+AI statement: updated guidance for reporting clinical prediction models that use "
+    "regression or machine learning methods. BMJ, doi:10.1136/bmj-2023-078378.",
     "Hoffman and Gelman 2014": "The No-U-Turn sampler. JMLR 15:1593.",
     "Kang, Reich and Staicu 2018": "Scalar-on-image regression via the soft-thresholded Gaussian process. "
     "Biometrika 105:165.",
@@ -35,6 +39,13 @@ _WORKS = {
     "Yiu, Fong, Holmes and Rousseau 2025": "Semiparametric posterior corrections. Journal of the Royal Statistical "
     "Society B 87:1025.",
 }
+_FOR_AUTHORS = (
+    "For TRIPOD+AI (Collins et al. 2024), only the authors can add these items: the aim and context (1–4); the data's "
+    "source, dates, setting, eligibility and treatments (5, 6); earlier preprocessing (7); how the outcome and the "
+    "predictors were chosen, measured and blinded (8, 9); the reason for the sample size (10); fairness and subgroups "
+    "(14, 23); ethics, funding, registration, sharing and patient involvement (17–19); where the saved model can be "
+    "had (22); and the discussion (25–27)."
+)
 _BACK_ENDS = {
     "sghmc": "preconditioned Langevin dynamics with momentum (Chen, Fox and Guestrin 2014)",
     "sgld": "Langevin dynamics (Welling and Teh 2011)",
@@ -49,20 +60,77 @@ _BACK_ENDS = {
 
 
 def methods(subject: Subject, request: Request, checks: pd.DataFrame) -> list[Block]:
-    """Return the paragraph, and a line for each work that it cites. `checks` is the table of `diagnose`."""
+    """Return the paragraph, what only its authors can add, and the works that it cites. `checks` is from `diagnose`."""
     images = subject.images
     model = _table_model(subject) if images is None else _image_model(subject, images)
     sentences = [
-        f"We predicted {request.outcome or 'the outcome'} in {subject.fit.rows:,} cases from {subject.inputs}{model}",
+        f"We developed a model to predict {request.outcome or 'the outcome'} in {subject.fit.rows:,} cases from "
+        f"{subject.inputs}{model}",
+        *_data(subject, request),
         *_outcome_and_groups(subject),
-        *(_image_priors(subject, images, request.level) if images else []),
         _sampling(subject, checks),
         *_analyses(subject, request),
+        *_predictions(subject, request),
         f"The analysis used {subject.maker} with Pyro {version('pyro-ppl')} (Bingham et al. 2019), PyTorch "
         f"{version('torch')} and ArviZ {version('arviz')}, on Python {platform.python_version()}.",
     ]
     paragraph = " ".join(sentences)
-    return [paragraph, *(f"{work}. {source}" for work, source in _WORKS.items() if f"({work})" in paragraph)]
+    priors = " ".join(_image_priors(subject, images, request.level)) if images else ""
+    cited = f"{paragraph} {priors} {_FOR_AUTHORS}"
+    works: list[Block] = [f"{work}. {source}" for work, source in _WORKS.items() if f"({work})" in cited]
+    supplement = [Fold("The priors, for a supplement", [priors])] if priors else []
+    return [paragraph, *supplement, _FOR_AUTHORS, Fold("References", works)]
+
+
+def _data(subject: Subject, request: Request) -> Iterator[str]:
+    """Say which rows and voxels were left out, and what became of missing values."""
+    if counts := left_out(subject, request.study):
+        reasons = listed([f"{count:,} {why}" for why, count in counts.items()], len(counts))
+        yield f"Of {subject.fit.rows + sum(counts.values()):,} rows, we excluded {reasons}."
+    if subject.images is not None:
+        space = subject.images.regions.space
+        several = space.geometry.noun[1]
+        if space.mask_given:
+            yield f"The {several} were those of a given mask."
+        elif space.sparse and space.geometry.has_background:
+            yield f"Rarely lesioned {several} were left out, without regard to the outcome."
+        if space.means is not None:
+            yield f"Any missing {several} were given their training means."
+    if (encoding := subject.encoding) is not None:
+        if filled := [encoding.columns[column.position] for column in encoding.used if column.indicator]:
+            yield (
+                f"Missing values of {listed(filled, 8)} were given the training median, or the training mix of levels, "
+                "and were marked by an indicator."
+            )
+        else:
+            yield f"No {encoding.noun} had a missing value."
+
+
+def _predictions(subject: Subject, request: Request) -> Iterator[str]:
+    """Say what the model puts out, and how that was validated."""
+    outcome, validation, level = subject.fit.outcome, request.validation, percent(request.level)
+    if outcome.classes is not None:
+        yield (
+            "The model gives each class's probability, and predicts the most probable class. The classes were neither "
+            "resampled nor weighted."
+        )
+    else:
+        centre = "median" if outcome.likelihood.predicts_median else "mean"
+        yield f"The model predicts the posterior {centre}, with a {level} predictive interval."
+    if validation is None:
+        yield "No cases were held out for validation."
+        return
+    scores = [heading(name) for name in validation.scores()]
+    baselines = [name for name in validation.compare().index if not name.startswith(WITHOUT)]
+    yield (
+        f"It was validated internally by {validation.design}, with the whole fit repeated in each training set, and "
+        f"was scored by {listed(scores, len(scores))}, and by a calibration plot. Its "
+        f"{heading(validation.measure)} was compared with that of linear baselines ({'; '.join(baselines)}) on the "
+        f"same splits, with {level} confidence intervals."
+    )
+    if request.permutation is not None:
+        runs = counted(len(request.permutation.null_scores), "run")
+        yield f"A permutation test compared its score with {runs} with {request.permutation.null}."
 
 
 def _outcome_and_groups(subject: Subject) -> Iterator[str]:
@@ -100,7 +168,7 @@ def _image_model(subject: Subject, images: ImageFacts) -> str:
     text += f" with the {link} link." if (link := subject.settings.get("link")) else "."
     covariates = np.array(subject.fit.posterior.coords.get("covariate", []))
     if linear := [name for name in covariates if name not in images.volume_terms]:
-        text += f" These covariates entered the model linearly: {', '.join(linear)}."
+        text += f" These covariates were standardised, and entered the model linearly: {', '.join(linear)}."
     if images.volume_terms:
         text += " The model was adjusted for lesion volume and its square root."
         if model.volume:
@@ -215,5 +283,3 @@ def _analyses(subject: Subject, request: Request) -> Iterator[str]:
     elif isinstance(subject.evidence, FeatureEvidence):
         rate = f"a Bayesian false discovery rate of {fdr:g}"
         yield f"Features were selected by their posterior inclusion probabilities, at {rate}."
-    if request.validation is not None:
-        yield f"Predictions were scored in {request.validation.design}."

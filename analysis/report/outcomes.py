@@ -86,7 +86,8 @@ def _gaussian_check(fit: Fit, level: float) -> list[Verdict]:
     else:
         return []
     text = f"{why} {_ADVICE[family]}"
-    return [Verdict("family", "Does a Gaussian suit this outcome?", "No.", "warning", (text,))]
+    brief = "The model assumes a bell-shaped outcome, and this one is not, so its ranges may mislead."
+    return [Verdict("family", "Does a Gaussian suit this outcome?", "No.", "warning", (text,), brief=brief)]
 
 
 def group_verdict(fit: Fit, level: float) -> list[Verdict]:

@@ -3,32 +3,54 @@
 import base64
 import io
 import warnings
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from pyrogrove.analysis.report.blocks import Sections
+from pyrogrove.analysis.report.blocks import Block
 from pyrogrove.analysis.report.verdict import Verdict
 from pyrogrove.utils.findings import Finding, anonymous
 from pyrogrove.utils.writing import atomic
 
+if TYPE_CHECKING:
+    from pyrogrove.analysis.report.opening import Opening
+
 _PIXELS = 1200  # The least width of a figure.
 
 
-def write_report(path: Path, title: str, summary: str, verdicts: list[Verdict], sections: Sections) -> None:
-    """Write the page, which runs no script, loads nothing, escapes all text, and makes every finding `anonymous`."""
+def write_report(
+    path: Path,
+    title: str,
+    summary: str,
+    verdicts: list[Verdict],
+    sections: Mapping[str, Sequence[Block | Verdict]],
+    opening: "Opening | None" = None,
+) -> None:
+    """Write the page, which runs no script and loads nothing. It begins with its `opening` or its `verdicts`.
+
+    A verdict within a section shows its details on a click, unless it is a warning.
+    """
+    sections = {heading: blocks for heading, blocks in sections.items() if blocks}
+    write_page(
+        path, "page.html", title=title, summary=summary, verdicts=verdicts, sections=sections, opening=opening
+    )
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """Fill a template of this folder. All text is escaped, and a template can make a finding `anonymous`."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"png": _png, "cell": _cell, "kind": lambda block: type(block).__name__}
     environment.filters["anonymous"] = lambda text: anonymous(text) if isinstance(text, Finding) else text
-    template = environment.from_string(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"))
-    sections = {heading: blocks for heading, blocks in sections.items() if blocks}
-    page = template.render(title=title, summary=summary, verdicts=verdicts, sections=sections)
+    page = environment.from_string(Path(__file__).with_name(template).read_text(encoding="utf-8")).render(
+        values
+    )
     with atomic(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
 

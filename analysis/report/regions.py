@@ -1,19 +1,27 @@
 """The report's lead for images: the regions, their figure, and the places where lesions are too rare to study."""
 
 import warnings
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from nibabel.affines import apply_affine
 
-from pyrogrove.analysis.messages import counted, percent
+from pyrogrove.analysis.messages import counted, listed, percent
 from pyrogrove.analysis.plots.brains import check_background, on_template, plot_coverage
 from pyrogrove.analysis.report.blocks import Block, Caveat, Listing, Picture, long_listing, with_element_name
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.report.verdict import Part, Verdict, qualified
+from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Stability
+from pyrogrove.datasets.geometry.mesh import UNSIDED
+from pyrogrove.datasets.images.atlases import Atlas
 from pyrogrove.datasets.maskers.masking import fewest_lesioned
 from pyrogrove.datasets.maskers.space import Space
+from pyrogrove.models.likelihoods.outcome import FAMILIES, Outcome
 
 _NAMED = 6  # The verdict names so many regions at most.
+_ONE_SIDE = 0.9  # A region is on one side if this proportion of it is.
 
 
 def region_sections(subject: Subject, request: Request, earlier: list[Verdict]) -> Part:
@@ -22,7 +30,7 @@ def region_sections(subject: Subject, request: Request, earlier: list[Verdict]) 
         return [], {}
     regions, scale = images.regions, subject.fit.outcome.effect_scale(request.outcome)
     table = regions.table(request.atlas)
-    overlays = _overlay_warnings(regions.space, request)
+    overlays = _overlay_warnings(regions.space, request.atlas, request.background)
     blocks = [*map(Caveat, overlays), *_found(images, table, request), *_by_atlas(images, request, scale)]
     sections = {"Regions": blocks, "Lesions": _lesions(images, request, subject.fit.rows)}
     if not len(regions):
@@ -32,9 +40,9 @@ def region_sections(subject: Subject, request: Request, earlier: list[Verdict]) 
     if regions.space.has_lesions:
         details.append(_adjustment(images))
     details += [*images.caveats, *overlays, *request.caveats]
-    caption = f"The regions, outlined on the posterior mean effect on {scale}. Effects are associations, not causes."
+    caption = f"The regions are outlined and numbered. Red goes with a rise in {scale}, and blue with a fall."
     if on_template(regions.space, request.background):
-        caption += " The background is the MNI152 template, which assumes that the images are in MNI space."
+        caption += " The anatomy is the MNI152 template, which assumes that the images are in MNI space."
     figure = regions.plot(request.atlas, background=request.background, outcome=request.outcome)
     answer = f"{counted(len(regions), 'region')}."
     verdict = Verdict("regions", "Which regions matter?", answer, "good", details, Picture(figure, caption))
@@ -51,14 +59,71 @@ def _place(region: pd.Series) -> str:
     return f"{place} in {region['image']}" if "image" in region else place
 
 
-def _overlay_warnings(space: Space, request: Request) -> list[str]:
+def in_plain_words(
+    regions: Regions, outcome: Outcome, name: str | None, atlas: Atlas | None, background: Any
+) -> list[tuple[str, ...]]:
+    """Return each region's number, its place, what it goes with in the outcome of that `name`, and its probability."""
+    space, rows = regions.space, []
+    named = None if atlas is None else atlas.labels_in(space)
+    in_mni = on_template(space, background)
+    for region in regions.table().to_dict("records"):
+        inside = regions.labels == region["label"]
+        place = ""
+        if atlas is not None and named is not None:
+            labels = pd.Series(named[inside]).value_counts().index
+            place = listed([atlas.name(label) for label in labels if label], 3)
+        peak = ", ".join(f"{x:z.4g}" for key, x in region.items() if key.startswith("peak_")).replace(
+            "-", "−"
+        )
+        place = place or f"near ({peak}){' mm' if space.geometry.length_unit else ''}"
+        side = _side(inside, space) if in_mni else region.get("structure", "").replace(UNSIDED, "")
+        where = ", ".join(filter(None, [region.get("image"), side, place]))
+        probability = "> 99%" if region["probability"] >= 0.995 else f"{region['probability']:.0%}"
+        rows.append((str(region["label"]), where, _direction(region, outcome, name), probability))
+    return rows
+
+
+def _side(inside: np.ndarray, space: Space) -> str:
+    """Say on which side of the template's midline a region lies."""
+    x = apply_affine(space.affine, np.argwhere(inside)[:, -3:])[:, 0]
+    left, right = (x < 0).mean(), (x > 0).mean()
+    return "left" if left >= _ONE_SIDE else "right" if right >= _ONE_SIDE else "both sides"
+
+
+def _direction(region: dict[str, Any], outcome: Outcome, name: str | None) -> str:
+    """Say which way the outcome goes with damage, or with a higher value, in a row of `Regions.table`."""
+    if region["sign"] == "mixed":
+        return "either direction"
+    up, family = region["sign"] == "positive", outcome.likelihood
+    if outcome.classes is not None:
+        return f"“{region.get('class', outcome.classes[-1])}” {'more' if up else 'less'} likely"
+    if "event" in family.observed_columns(outcome.observed):
+        return f"{'a later' if up else 'an earlier'} event"
+    if type(family) not in map(type, FAMILIES.values()):  # Its mean need not rise with its predictor.
+        return f"{'a rise' if up else 'a fall'} in {outcome.effect_scale(name)}"
+    return f"{'higher' if up else 'lower'} {name or 'outcome'}"
+
+
+def doubts_about_places(space: Space, atlas: Atlas | None, background: Any) -> list[str]:
+    """Say in plain words if the sides or the names of places may be wrong."""
+    doubts = []
+    if space.affine is not None and not space.frame.oriented:
+        doubts.append("The image files do not state their orientation, so left and right may be swapped.")
+    if _overlay_warnings(space, atlas, background):
+        doubts.append(
+            "The atlas or the anatomy may not line up with the images, so names and sides may be wrong."
+        )
+    return doubts
+
+
+def _overlay_warnings(space: Space, atlas: Atlas | None, background: Any) -> list[str]:
     """Return the warnings that the atlas or the background may not be aligned with the images."""
     with warnings.catch_warnings(record=True, action="always") as caught:
-        if request.atlas is not None:
-            request.atlas.labels_in(space)
-        check_background(space, request.background)
+        if atlas is not None:
+            atlas.labels_in(space)
+        check_background(space, background)
     warned = [str(item.message) for item in caught if item.category is UserWarning]
-    return list(dict.fromkeys([*(request.atlas.notes if request.atlas else ()), *warned]))
+    return list(dict.fromkeys([*(atlas.notes if atlas else ()), *warned]))
 
 
 def _found(images: ImageFacts, table: pd.DataFrame, request: Request) -> list[Block]:

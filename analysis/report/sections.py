@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ from pyrogrove.analysis.messages import counted, percent
 from pyrogrove.analysis.posterior.diagnostics import MAX_R_HAT, MIN_AGREEMENT, MIN_ESS, diagnose
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report import figures, outcomes, verdict
-from pyrogrove.analysis.report.blocks import Block, Caveat, Listing, Picture, Sections, heading
+from pyrogrove.analysis.report.blocks import Block, Caveat, Fold, Listing, Picture, heading
 from pyrogrove.analysis.report.effects import covariate_effects, image_sections, selection_sections
 from pyrogrove.analysis.report.methods import methods
+from pyrogrove.analysis.report.opening import opening
 from pyrogrove.analysis.report.page import write_report
+from pyrogrove.analysis.report.participants import left_out, participants
 from pyrogrove.analysis.report.regions import region_sections
 from pyrogrove.analysis.report.subject import Request, Subject
 from pyrogrove.analysis.validation import CrossValidation
@@ -36,8 +39,7 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
     """Write the report, and return its verdicts."""
     fit, validation, level = subject.fit, request.validation, request.level
     if validation is not None and not (
-        len(validation.ids) == fit.rows
-        and (fit.digest or np.allclose(fit.observed[validation.rows], validation.observed))
+        len(validation.ids) == subject.given_rows and (fit.digest or _same_outcomes(subject, validation))
     ):
         raise ValueError("`validation` was run on other outcomes than this model was fitted to.")
     checks, covariates = diagnose(fit), covariate_effects(subject, level)
@@ -56,7 +58,13 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
     on_images, images = image_sections(fit, request)
     verdicts = [*on_regions, *verdicts, *on_images, *on_selection, *outcomes.group_verdict(fit, level)]
 
-    sections: Sections = {
+    draws = (
+        f"{subject.name} was fitted to {fit.rows:,} rows and {subject.inputs}, with {fit.posterior.sizes['chain']} × "
+        f"{fit.posterior.sizes['draw']} posterior draws ({fit.backend}). All intervals are {percent(level)} intervals."
+    )
+    sections: dict[str, Sequence[Block | verdict.Verdict]] = {
+        "Participants": participants(subject, request),
+        "Verdicts": [*verdicts, draws],
         **regions,
         "Prediction": _prediction(validation) if validation else [],
         **images,
@@ -65,17 +73,26 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
         "Groups": outcomes.groups(fit, level),
         "Convergence": _convergence(fit, checks) if fit.markov else [],
         "Model check": [_predictive_check(fit, level), *outcomes.family_parameters(fit, level)],
-        "Data": [*_study(request.study), *subject.notes, *(validation.notes if validation else ())],
+        "Data": [*_study_notes(request.study), *subject.notes, *(validation.notes if validation else ())],
         "Settings": _settings(subject),
         "Methods": methods(subject, request, checks),
     }
-    title = f"Predicting {request.outcome}" if request.study else f"{subject.name} report"
-    summary = (
-        f"{subject.name} was fitted to {fit.rows:,} rows and {subject.inputs}, with {fit.posterior.sizes['chain']} × "
-        f"{fit.posterior.sizes['draw']} posterior draws ({fit.backend}). All intervals are {percent(level)} intervals."
-    )
-    write_report(path, title, summary, verdicts, sections)
+    source = subject.inputs
+    if subject.images is not None:
+        source = "lesion maps" if subject.images.regions.space.sparse else "images"
+    title = f"Predicting {request.outcome or 'the outcome'} from {source}"
+    summary = f"{counted(fit.rows, 'case')} analysed"
+    if dropped := sum(left_out(subject, request.study).values()):
+        summary += f", {dropped:,} left out"
+    write_report(path, title, summary, [], sections, opening(subject, request, verdicts))
     return verdicts
+
+
+def _same_outcomes(subject: Subject, validation: CrossValidation) -> bool:
+    """Compare the outcomes of the rows that were both fitted and held out."""
+    repeats = [row for x in subject.odd_rows if x.kind == "repeats_left_out" for row in x.facts["rows"]]
+    places = pd.Index(np.delete(np.arange(subject.given_rows), repeats)).get_indexer(validation.rows)
+    return np.allclose(subject.fit.observed[places[places >= 0]], validation.observed[places >= 0])
 
 
 def _prediction(validation: CrossValidation) -> list[Block]:
@@ -109,7 +126,8 @@ def _convergence(fit: Fit, checks: pd.DataFrame) -> list[Block]:
         "Each chain has its own colour. The traces should overlap, the rank histograms should be flat, and the "
         "effective sample size should grow steadily with the number of draws."
     )
-    return [Listing(table, about_table), Picture(figures.chains(fit), about_figure)]
+    blocks: list[Block] = [Listing(table, about_table), Picture(figures.chains(fit), about_figure)]
+    return blocks if checks.attrs["problems"] else [Fold("The chains passed every check", blocks)]
 
 
 def _predictive_check(fit: Fit, level: float) -> Block:
@@ -122,14 +140,9 @@ def _predictive_check(fit: Fit, level: float) -> Block:
     return Picture(figures.predictive_check(fit, level), caption)
 
 
-def _study(study: Study | None) -> list[str]:
-    """Say how many of the table's rows were used, and give the notes on reading it."""
-    if study is None:
-        return []
-    text = f"The analysis used {len(study.y):,} of {len(study.y) + len(study.left_out):,} rows."
-    if len(reasons := study.left_out["reason"].value_counts()):
-        text += f" It excluded {'; '.join(f'{count:,} with {reason}' for reason, count in reasons.items())}."
-    return [text, *(_without_cells(note, study.layout.common_recode or {}) for note in study.notes)]
+def _study_notes(study: Study | None) -> list[str]:
+    """Give the notes on reading the study's table."""
+    return [_without_cells(note, study.layout.common_recode or {}) for note in study.notes] if study else []
 
 
 def _without_cells(note: Finding, common: dict[str, dict[str, str]]) -> str:

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrogrove.analysis.explanations.debiasing import TrainingInputs
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection, VoxelEvidence
 from pyrogrove.analysis.validation import CrossValidation, PermutationTest
+from pyrogrove.datasets.features.covariates import Covariates
+from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.datasets.images.atlases import Atlas
 from pyrogrove.datasets.studies.study import Study
 from pyrogrove.models.svnn.model import SVNN
-from pyrogrove.utils.findings import Finding
+from pyrogrove.utils.findings import Finding, anonymous
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class Subject:
 
     `name` is its class, `maker` the package and its version, and `inputs` says how many voxels or features it read.
     `evidence` is None if it selects nothing. `notes` describe how it read its inputs, and `odd_rows` are the findings
-    of the input checks.
+    of the input checks. `encoding` is that of its features or covariates. An image model may also have standardised
+    `covariates`, and with its private part `training` inputs.
     """
 
     name: str
@@ -56,6 +60,15 @@ class Subject:
     notes: tuple[Finding, ...]
     images: ImageFacts | None
     odd_rows: tuple[Finding, ...]
+    encoding: Encoding | None = None
+    covariates: Covariates | None = None
+    training: TrainingInputs | None = None
+
+    @property
+    def given_rows(self) -> int:
+        """The number of rows that the fit was given, including the repeats that it left out."""
+        repeats = (anonymous(found) for found in self.odd_rows if found.kind == "repeats_left_out")
+        return self.fit.rows + sum(found.facts["count"] for found in repeats)
 
 
 @dataclass(frozen=True)

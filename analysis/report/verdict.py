@@ -1,4 +1,4 @@
-"""The report's opening: what the fit shows and what it does not, in plain words."""
+"""The report's verdicts: what the fit shows and what it does not."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import Literal
 
 import pandas as pd
 
-from pyrogrove.analysis.messages import percent
+from pyrogrove.analysis.messages import counted, listed, percent
 from pyrogrove.analysis.posterior.diagnostics import run_longer
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.posterior.loo import leave_one_out
@@ -17,6 +17,7 @@ from pyrogrove.utils.findings import Finding, anonymous
 Tone = Literal["good", "warning", "bad", "plain"]
 _PREDICTS = "Does the model predict new cases?"
 _ASK_FOR_FOLDS = "Cross-validate to find out: use `--cv 5`, or `pyrogrove.cross_validate` in Python."
+_NO_SKILL = "The model is not shown to predict new cases better than a guess with no predictors."
 _ANSWERS: dict[str, tuple[str, Tone]] = {
     "better": ("Yes.", "good"),
     "likely": ("Probably.", "good"),
@@ -31,7 +32,8 @@ class Verdict:
 
     The `kind` is "rows", "convergence", "family", "chosen_family", "groups", "images", "skill", "explanation", "rival",
     "permutation", "selection" or "regions". An explanation is a simpler account of the outcome, such as the covariates
-    alone, and a rival is another method for the same inputs.
+    alone, and a rival is another method for the same inputs. `brief` is one sentence without jargon, for the first
+    screen.
     """
 
     kind: str
@@ -40,6 +42,12 @@ class Verdict:
     tone: Tone
     details: Sequence[str]
     picture: Picture | None = None
+    brief: str = ""
+
+    @property
+    def in_brief(self) -> str:
+        """The verdict as the first screen gives it."""
+        return self.brief or f"{self.question} {self.answer}"
 
 
 #: Some verdicts, and the sections that support them.
@@ -58,21 +66,27 @@ def odd_rows(findings: tuple[Finding, ...], total: int) -> list[Verdict]:
     answer = f"{rows:,} {'needs' if rows == 1 else 'need'} a look."
     where = "The fit's warnings name these rows. On the command line, private/odd_rows.csv lists them too."
     tone: Tone = "plain" if mild else "warning"
-    return [Verdict("rows", "Are the rows sound?", answer, tone, (*counts, where))]
+    kinds = listed(list(dict.fromkeys(found.kind.replace("_", " ") for found in counts)), 3)
+    brief = f"The checks on the data flagged {counted(rows, 'row')} ({kinds})."
+    return [Verdict("rows", "Are the rows sound?", answer, tone, (*counts, where), brief=brief)]
 
 
 def convergence(fit: Fit, table: pd.DataFrame) -> Verdict:
     """Say whether the chains converged, according to the `table` of `diagnose`."""
     problems = table.attrs["problems"]
+    only_scales = any(problem.facts.get("only_scales") for problem in problems)
 
     def answer(text: str, tone: Tone, *details: str) -> Verdict:
-        return Verdict("convergence", "Did the chains converge?", text, tone, details)
+        brief = "The computation did not settle on one answer (it did not converge), so a rerun may differ."
+        if only_scales:
+            brief = "The computation settled on the effects and predictions, but not on everything."
+        question = "Did the chains converge?"
+        return Verdict("convergence", question, text, tone, details, brief=brief if problems else "")
 
     if not fit.markov:
         text = f"The draws come from an approximation ({fit.backend}), which may understate uncertainty."
         return answer("There are none to judge.", "warning" if problems else "plain", text, *problems)
     failed = table[~table["ok"]]
-    only_scales = any(problem.facts.get("only_scales") for problem in problems)
     if failed["r_hat"].notna().any():
         text = (
             f"The checks fail for: {', '.join(failed.index).replace('_', ' ')}. R-hat reaches "
@@ -116,7 +130,7 @@ def held_out_skill(validation: CrossValidation) -> list[Verdict]:
     if validation.problems:
         details.append("The fits behind these scores gave warnings, which are listed under “Prediction”.")
     answer, tone = _ANSWERS["better" if predicts else "unclear" if above_nothing else "worse"]
-    verdicts = [Verdict("skill", _PREDICTS, answer, tone, details)]
+    verdicts = [Verdict("skill", _PREDICTS, answer, tone, details, brief="" if predicts else _NO_SKILL)]
     for name, row in gains.drop(NO_PREDICTORS).iterrows():
         if name.startswith(WITHOUT):  # The verdict on the images reports these.
             continue
@@ -127,10 +141,15 @@ def held_out_skill(validation: CrossValidation) -> list[Verdict]:
         answer, tone = _ANSWERS["unclear" if row["verdict"] == "better" and not predicts else row["verdict"]]
         if name in validation.rivals:  # A tie with another method is no cause for a warning.
             tone = "plain" if tone == "warning" else tone
-            verdicts.append(Verdict("rival", f"Is it better than {name}?", answer, tone, (text,)))
+            brief = f"A simpler method predicts better: {name}." if tone == "bad" else ""
+            verdicts.append(
+                Verdict("rival", f"Is it better than {name}?", answer, tone, (text,), brief=brief)
+            )
         else:
             question = f"Do the images predict better than {f'the {name}' if name == COVARIATES else name}?"
-            verdicts.append(Verdict("explanation", question, answer, tone, (text,)))
+            brief = f"The images are not shown to predict better than {name}." if predicts else _NO_SKILL
+            brief = "" if tone == "good" else brief
+            verdicts.append(Verdict("explanation", question, answer, tone, (text,), brief=brief))
     return verdicts
 
 
@@ -143,7 +162,8 @@ def permuted_skill(test: PermutationTest) -> Verdict:
         if len(test.null_scores) < 19 and not test.stopped_early
         else ()
     )
-    return Verdict("permutation", question, answer, tone, (repr(test), *few))
+    brief = "" if tone == "good" else f"Shuffled data may predict as well (p = {test.p_value:.2g})."
+    return Verdict("permutation", question, answer, tone, (repr(test), *few), brief=brief)
 
 
 def estimated_skill(fit: Fit, *, converged: bool, covariates: bool) -> list[Verdict]:
@@ -165,32 +185,43 @@ def estimated_skill(fit: Fit, *, converged: bool, covariates: bool) -> list[Verd
         )
         clear = loo.gain > max(2 * loo.error, 4)  # The standard error is too small for similar models.
         answer, tone = _ANSWERS["likely" if clear else "unclear"]
-        verdicts = [Verdict("skill", _PREDICTS, answer, tone, (text, _ASK_FOR_FOLDS))]
+        brief = "It probably predicts new cases, by an estimate from the fit itself. No cases were held back."
+        details = text, _ASK_FOR_FOLDS
+        verdicts = [Verdict("skill", _PREDICTS, answer, tone, details, brief=brief if clear else _NO_SKILL)]
     if covariates:
         question = "Do the images predict better than the covariates alone?"
         text = "This comparison needs cross-validation."
-        verdicts.append(Verdict("explanation", question, "Not tested.", "warning", (text,)))
+        brief = "It was not tested whether the images predict better than the covariates alone."
+        verdicts.append(Verdict("explanation", question, "Not tested.", "warning", (text,), brief=brief))
     return verdicts
 
 
 def _untested(reason: str) -> Verdict:
     text = f"No rows were held out, and leave-one-out cannot be estimated from this fit, because {reason}."
-    return Verdict("skill", _PREDICTS, "Not tested.", "warning", (text, _ASK_FOR_FOLDS))
+    brief = "It was not tested whether the model predicts new cases."
+    return Verdict("skill", _PREDICTS, "Not tested.", "warning", (text, _ASK_FOR_FOLDS), brief=brief)
 
 
-def selection(selected: int, summary: str, details: list[str], earlier: list[Verdict]) -> Verdict:
+def selection(
+    selected: int, summary: str, details: list[str], earlier: list[Verdict], brief: str = ""
+) -> Verdict:
     """Say how many voxels or features were `selected`, with a warning if any `earlier` verdict gives one."""
     question = "What was selected?"
     if not selected:
         text = "This is a lack of evidence for any one place or feature, not evidence that none matters."
-        return Verdict("selection", question, "Nothing.", "plain", (*details, text))
-    return qualified(Verdict("selection", question, summary, "good", details), earlier)
+        brief = f"Nothing stands out clearly enough to report. {text}"
+        return Verdict("selection", question, "Nothing.", "plain", (*details, text), brief=brief)
+    return qualified(Verdict("selection", question, summary, "good", details, brief=brief), earlier)
+
+
+def undermining(verdicts: list[Verdict]) -> list[Verdict]:
+    """Return the verdicts that leave a discovery unestablished."""
+    return [x for x in verdicts if x.tone in ("warning", "bad") and x.kind not in ("rival", "family")]
 
 
 def qualified(discovery: Verdict, earlier: list[Verdict]) -> Verdict:
     """Add a warning to the verdict on a `discovery`, if any of the `earlier` verdicts undermine it."""
-    failed = [x for x in earlier if x.tone in ("warning", "bad") and x.kind not in ("rival", "family")]
-    if not failed:
+    if not (failed := undermining(earlier)):
         return discovery
     questions = " and ".join(f"“{x.question}”" for x in failed)
     warning = f"Do not report this selection as established: see {questions}"

@@ -14,11 +14,13 @@ from scipy import special
 from pyrogrove import __version__
 from pyrogrove.analysis import messages
 from pyrogrove.analysis.explanations.results import Explanation
+from pyrogrove.analysis.posterior.diagnostics import diagnose
 from pyrogrove.analysis.posterior.disclosure import without_names
 from pyrogrove.analysis.posterior.fit import Fit
 from pyrogrove.analysis.report.subject import ImageFacts, Request, Subject
 from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.analysis.selection.voxels import VoxelEvidence
+from pyrogrove.datasets.images.atlases import Atlas
 from pyrogrove.models.likelihoods.outcome import Outcome, Summary
 from pyrogrove.models.noise import NoiseByFeature
 from pyrogrove.utils.findings import Finding
@@ -135,10 +137,47 @@ class Posterior(ABC):
             self.fit, posterior=without_names(self.fit.posterior, self.masker.encoding, self.fit.rows)
         )
         maker, images = f"pyrogrove {__version__}", request.images or self.image_facts(request.fdr)
+        masker = self.masker
+        predictors = masker.encoding, getattr(masker, "covariates", None), getattr(self, "training", None)
         subject = Subject(
-            name, maker, settings, inputs, fit, self.evidence(), notes, images, self.masker.odd_rows
+            name, maker, settings, inputs, fit, self.evidence(), notes, images, masker.odd_rows, *predictors
         )
         return write_model_report(subject, path, request)
+
+    def write_viewer(
+        self,
+        path: Path,
+        fdr: float,
+        atlas: Atlas | None,
+        background: Any,
+        outcome: str | None = None,
+        images: ImageFacts | None = None,
+        verdicts: "list[Verdict] | None" = None,
+    ) -> None:
+        """Write the viewer of the maps, for the `outcome` of that name.
+
+        A caller that has written the report passes its `images` and `verdicts`, whose doubts the viewer then repeats.
+        """
+        from pyrogrove.analysis.report.verdict import convergence, undermining
+        from pyrogrove.analysis.report.viewer import write_viewer  # it imports matplotlib and plotly
+
+        evidence, images = self.evidence(), images or self.image_facts(fdr)
+        if images is None or not isinstance(evidence, VoxelEvidence):
+            raise ValueError("Only a model of images has maps to view. Use `report` for a model of a table.")
+        failed = undermining(verdicts or [convergence(self.fit, diagnose(self.fit))])
+        doubts = list(
+            dict.fromkeys(x.brief for x in failed if x.kind not in ("regions", "selection") and x.brief)
+        )
+        write_viewer(
+            path,
+            evidence,
+            images,
+            self.outcome,
+            name=outcome,
+            atlas=atlas,
+            background=background,
+            doubts=doubts,
+        )
 
     def _noise_notes(self, names: Any) -> list[Finding]:
         """Say which of the features with these `names` the noise follows."""

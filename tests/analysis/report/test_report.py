@@ -30,7 +30,8 @@ pytestmark = [pytest.mark.arviz, pytest.mark.filterwarnings("ignore::sklearn.exc
 def test_a_reloaded_model_reports_in_one_file(tmp_path, name):
     model = pyrogrove.load(SCRIPT["fit"](name).save(tmp_path / "model.nc"))
     page = model.report(tmp_path / "report.html").read_text()
-    assert re.findall("<h2>(.*)</h2>", page)[0] == "Verdict"
+    headings = ["What was found", "How sure it is", "How well it predicts", "Participants", "Verdicts"]
+    assert re.findall("<h2>(.*)</h2>", page)[:5] == headings
     assert "predict new cases? <strong>Not tested." in page
     assert bool(re.search(r"converge\? <strong>(No|In part)\.", page)) == bool(
         model.diagnostics().attrs["problems"]

@@ -92,9 +92,7 @@ def test_the_report_leads_with_regions_and_ends_with_methods(model, tmp_path):
         tmp_path / "report.html", atlas=ATLAS, stability=stability, background=None
     ).read_text()
     assert re.findall("<h3>(.*)</h3>", page)[0] == "Which regions matter? <strong>1 region.</strong>"
-    assert (
-        page.index("Left 100% (positive)") < page.index("<img") < page.index("<h3>Did the chains converge?")
-    )
+    assert page.index("higher outcome") < page.index("<img") < page.index("Left 100% (positive)")
     assert "beyond the size of a lesion" in page and "fewer than 5 of the 250 have a lesion" in page
     assert "Nothing.</strong>" not in page and ">stability</th>" in page
     methods = page.rpartition("<h2>")[2]
