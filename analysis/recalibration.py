@@ -10,7 +10,7 @@ from scipy import optimize, special
 
 from pyrogrove.analysis.jackknife import Range, jackknife
 
-_ROWS_A_POINT, _MOST_POINTS = 20, 10
+_ROWS_A_POINT, _MOST_POINTS = 10, 10
 _LEAST_PROBABILITY = 1e-7  # single precision keeps nothing of a probability nearer to 1
 
 
@@ -59,7 +59,7 @@ class Recalibration:
         order = np.argsort(self.predicted, kind="stable")
         ascending, starts = self.predicted[order], [0]
         for start in np.searchsorted(ascending, ascending[np.arange(1, count) * len(order) // count]):
-            if start - starts[-1] >= _ROWS_A_POINT / 2:
+            if start - starts[-1] >= _ROWS_A_POINT:
                 starts.append(start)
         points = []
         for rows in np.split(order, starts[1:]):

@@ -135,7 +135,8 @@ def judged(shifts: Sequence[Shift]) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
 
 
 def _named(shift: Shift) -> Finding:
-    size, change = f"standardised difference {shift.difference:+.2f}", shift.cohort - shift.training
+    size = f" (standardised difference {shift.difference:+.2f})" if np.isfinite(shift.difference) else ""
+    change = shift.cohort - shift.training
     if shift.statistic == "map":
         text = (
             f"The cohort's {shift.variable} differs from the training set's, by {shift.difference:.2f} standard "
@@ -144,14 +145,14 @@ def _named(shift: Shift) -> Finding:
     elif shift.statistic == "proportion":
         text = (
             f"The rows with {shift.variable} are {shift.cohort:.0%} of the cohort, against {shift.training:.0%} of the "
-            f"training set ({size})."
+            f"training set{size}."
         )
     else:
         digits, unit = max(0, 2 - int(np.floor(np.log10(abs(change))))), shift.unit and f" {shift.unit}"
         by, new, old = (f"{x:,.{digits}f}{unit}" for x in (abs(change), shift.cohort, shift.training))
         text = (
             f"The cohort's {shift.statistic} {shift.variable} is {by} {'higher' if change > 0 else 'lower'} than the "
-            f"training set's: {new} against {old} ({size})."
+            f"training set's: {new} against {old}{size}."
         )
     facts = {name: getattr(shift, name) for name in ("part", "variable", "training", "cohort", "difference")}
     return Finding(text, "shift", facts)

@@ -25,7 +25,7 @@ def plot_calibration(
     count = min(len(panels), _MOST_PANELS) + (surviving is not None)
     columns = min(count, _MOST_COLUMNS)
     rows = -(-count // columns)
-    figure = NotebookFigure((max(4.4 * columns, 5.4), 5 * rows), layout="constrained")
+    figure = NotebookFigure((max(4.4 * columns, 5.4), 5.2 * rows), layout="constrained")
     grid = [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
     for axes, (name, parts) in zip(grid, panels.items(), strict=False):
         _calibration(axes, name, *parts, level)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy import stats
 
 from pyrogrove import __version__
 from pyrogrove.analysis.messages import counted, percent
@@ -21,9 +22,12 @@ from pyrogrove.utils.findings import Finding, anonymous
 #: The kinds of warning which say that the model has seen some or all of the cohort.
 SEEN_BEFORE = ("training_cohort", "training_rows", "known_people")
 _SLOPES = 0.8, 1.25  # the calibration slopes that are near enough to 1
+_SLOPE_MARGIN = 0.35  # a slope that is less certain than this cannot confirm the calibration
 _SMALL_BIAS = 0.1  # in standard deviations of a number, or in log odds or log time
+_FALSE_FAULTS = 0.05  # how often a calibrated model may be found at fault
 _SMALL_SHORTFALL = 0.03  # in coverage
 _SHOWN_SHIFTS = 6
+_PAGE_INCHES = 10  # a narrower figure would be enlarged to fill the page
 
 
 class Results(NamedTuple):
@@ -93,7 +97,7 @@ def _skill(results: Results) -> Verdict:
     if tone == "good" and measure != "log_score" and own.loc[measure, "estimate"] <= 0:
         answer, tone = "In part.", "warning"
         details.append("It beats the training set's average, but not this cohort's own average.")
-    elif tone != "good" and all(line.loc["slope", "low"] > 0 for line in results.lines.values()):
+    elif gain["gain"] <= 0 and all(line.loc["slope", "low"] > 0 for line in results.lines.values()):
         details.append("Higher predictions do go with higher outcomes, so recalibration may help.")
     return Verdict("skill", "Does the model predict in this cohort?", answer, tone, details)
 
@@ -102,21 +106,23 @@ def _calibration(results: Results) -> Verdict:
     """A fault must be beyond chance and large enough to matter. Without one, the slope must be known well."""
     fit, level = results.regression, results.validation.level
     unit = fit.observed.std() if type(fit) is Recalibration else 1.0
-    details, faults, precise = [], [], True
+    details, faults, close = [], [], True
+    stretch = stats.norm.isf(_FALSE_FAULTS / 4 / len(results.lines)) / stats.norm.isf((1 - level) / 2)
     for name, line in results.lines.items():
         slope, bias = line.loc["slope"], line.loc["in_the_large"]
+        margin = stretch * (line["high"] - line["estimate"])
         what = f"probabilities of the class {name}" if isinstance(fit, Logistic) else "predictions"
-        precise &= slope["low"] > _SLOPES[0] ** 2 and slope["high"] < _SLOPES[1] ** 2
+        steep, flat = slope["estimate"] > _SLOPES[1], slope["estimate"] < _SLOPES[0]
+        biased = abs(bias["estimate"]) > _SMALL_BIAS * unit
+        close &= not (steep or flat or biased) and margin["slope"] < _SLOPE_MARGIN
         if np.isnan(slope["estimate"]):
             details.append(f"No calibration slope can be estimated for the {what}.")
         else:
             found = _with_limits(slope, "z.2f", level)
             details.append(f"The {what} have a calibration slope of {found}, where 1 is ideal.")
-        if slope["high"] < 1 and slope["estimate"] < _SLOPES[0]:
-            faults.append(f"The {what} vary more than the outcomes bear out.")
-        elif slope["low"] > 1 and slope["estimate"] > _SLOPES[1]:
-            faults.append(f"The {what} vary too little.")
-        if bias["low"] * bias["high"] > 0 and abs(bias["estimate"]) > _SMALL_BIAS * unit:
+        if (steep or flat) and abs(slope["estimate"] - 1) > margin["slope"]:
+            faults.append(f"The {what} vary {'too little' if steep else 'more than the outcomes bear out'}.")
+        if biased and abs(bias["estimate"]) > margin["in_the_large"]:
             side, size = "low" if bias["estimate"] > 0 else "high", abs(bias["estimate"])
             amount = f"{size:.3g}" if type(fit) is Recalibration else f"a factor of {np.exp(size):.2f}"
             odds = " in the odds" * isinstance(fit, Logistic)
@@ -124,8 +130,8 @@ def _calibration(results: Results) -> Verdict:
     question = "Are the predictions calibrated?"
     if faults:
         return Verdict("calibration", question, "No.", "warning", [*faults, *details])
-    if precise:
-        return Verdict("calibration", question, "Yes, about.", "good", details)
+    if close:
+        return Verdict("calibration", question, "Yes, roughly.", "good", details)
     text = "No clear fault shows, but this cohort cannot rule one out."
     return Verdict("calibration", question, "Unclear.", "plain", [*details, text])
 
@@ -148,11 +154,11 @@ def _shift(results: Results) -> Verdict:
     if not len(results.shift):
         return Verdict("shift", question, "Not tested.", "plain", ["The model records nothing to compare."])
     if not shifts:
-        text = f"No shift is clear in the {', '.join(results.shift['part'].unique())}."
+        text = f"No shift is clear in the {' or the '.join(results.shift['part'].unique())}."
         return Verdict("shift", question, "Not clearly.", "plain", [text])
     more = [f"The table below has {len(shifts) - _SHOWN_SHIFTS:,} more."] * (len(shifts) > _SHOWN_SHIFTS)
     details = [*shifts[:_SHOWN_SHIFTS], *more]
-    return Verdict("shift", question, f"Yes, in {counted(len(shifts), 'way')}.", "warning", details)
+    return Verdict("shift", question, "Yes.", "warning", details)
 
 
 def _scores(results: Results) -> list[Block]:
@@ -175,6 +181,7 @@ def _calibration_blocks(results: Results) -> list[Block]:
         "and is above 0 if the predictions are too low."
     )
     shown = f"Each point is a group of rows with similar predictions, with its {percent(level)} confidence interval."
+    results.figure.set_figwidth(max(results.figure.get_figwidth(), _PAGE_INCHES))
     return [Picture(results.figure, shown), Listing(table, caption, level)]
 
 
@@ -196,7 +203,8 @@ def _subgroups(results: Results) -> list[Block]:
             caption += (
                 f" Groups of fewer than {FEWEST_PEOPLE} people are withheld: {counted(withheld, 'row')}."
             )
-        blocks += long_listing(rows.to_frame().join(cells.rename(columns=_name)).reset_index(), caption)
+        shown = rows.to_frame().join(cells.rename(columns=_name))
+        blocks += long_listing(shown.rename_axis(f"by {name}").reset_index(), caption)
     if blocks:
         blocks.append(
             "Scores such as R² and the AUC also fall where a subgroup's rows are more alike, so compare the errors "

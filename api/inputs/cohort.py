@@ -162,7 +162,7 @@ def _read_outcome(
             f"y must be one column, or for survival 'time' and 'event', and has {cells.shape[1]}."
         )
     if names := family.level_names if outcome.classes is None else outcome.classes.tolist():
-        # A class may be called "none", which elsewhere means a missing value.
+        # A class may be called "NA", which elsewhere means a missing value.
         own = names.values() if isinstance(names, dict) else names
         missing = missing & ~cells.isin(list(own)).to_numpy()
     if times and missing.any() and {"time", "event"} <= set(cells):
@@ -183,7 +183,8 @@ def _read_outcome(
         return rows, _positions(cells.iloc[:, 0], outcome.classes.tolist(), "classes")
     if family.level_names and family.named(np.zeros(1)).dtype == object:
         return rows, _positions(cells.iloc[:, 0], list(family.level_names.values()), "levels").astype(float)
-    observed = family.read(cells if times else cells.iloc[:, 0].to_numpy(), len(rows))
+    given = (y[rows] if isinstance(y, np.ndarray) else cells) if times else cells.iloc[:, 0].to_numpy()
+    observed = family.read(given, len(rows))
     _check_values(replace(outcome, observed=observed), row_names(labels[rows]), allow_odd_rows)
     return rows, observed
 

@@ -19,27 +19,43 @@ _ROWS_OF_QUANTILES = 200  # a mean from 32 quantiles is taken to be no more prec
 def image_shifts(masker: ImageMasker, new: NewImages, rows: int, people: np.ndarray) -> list[Shift]:
     """Compare each of a subject's images by its mean map, and by its lesion volume or its mean value."""
     space, found = masker.space, []
-    terms = masker.covariates and masker.covariates.volume
     for at, ((name, layer), span) in enumerate(zip(space.layers.items(), space.spans, strict=True)):
-        voxels, centre, of = new.voxels[:, span], masker.centre[span], name and f" of {name}"
+        title, of = "map of lesion frequency" if layer.sparse else "mean image", name and f" of {name}"
         sd = None if masker.sd is None else masker.sd[span]
-        title = f"{'map of lesion frequency' if layer.sparse else 'mean image'}{of}"
-        found.append(shift.of_images(title, centre, sd, rows, voxels, people))
-        millilitres, mark = space.geometry.millilitres, masker.whole_lesion[span.start]
-        unit = np.ravel(space.voxel_units)[span.start]
-        if masker.covariates and terms and terms.layer == at and new.volumes is not None:
-            place = len(masker.covariates.mean) - len(terms.names)
-            spread = np.nan_to_num(masker.covariates.scale[place], posinf=0)
-            title, values, moments = "lesion volume", new.volumes, [masker.covariates.mean[place], spread]
-            factor = 1 / (mark * unit)
-        else:
-            title = "lesion volume inside the mask" if layer.sparse else "image value"
-            values, moments = voxels.sum(1, dtype=float), [centre.sum(dtype=float), np.nan]
-            factor = (millilitres or 1) / mark if layer.sparse else unit / len(centre)
-        training = Moments(moments[0] * factor, moments[1] * factor, rows)
-        total = shift.of_values("images", title + of, training, values * factor, people)
-        found.append(total._replace(unit="ml" if millilitres and title != "image value" else ""))
+        found.append(shift.of_images(title + of, masker.centre[span], sd, rows, new.voxels[:, span], people))
+        total = _total(masker, new, at, rows, people)
+        found.append(total._replace(variable=total.variable + of))
     return found
+
+
+def _total(masker: ImageMasker, new: NewImages, layer: int, rows: int, people: np.ndarray) -> Shift:
+    """Compare the volume or the mean value of a subject's image number `layer`."""
+    space, covariates, span = masker.space, masker.covariates, masker.space.spans[layer]
+    centre, sums = masker.centre[span].astype(float), new.voxels[:, span].sum(1, dtype=float)
+    millilitres, mark = space.geometry.millilitres, masker.whole_lesion[span.start]
+    scale, unit = np.ravel(space.voxel_units)[span.start], "ml" if millilitres else ""
+
+    def compared(title: str, mean: float, sd: float, values: np.ndarray, factor: float) -> Shift:
+        return shift.of_values(
+            "images", title, Moments(mean * factor, sd * factor, rows), values * factor, people
+        )
+
+    if covariates and covariates.volume and covariates.volume.layer == layer and new.volumes is not None:
+        sd = np.nan_to_num(
+            covariates.scale[covariates.names.tolist().index(covariates.volume_names[0])], posinf=0
+        )
+        found = compared("lesion volume", covariates.mean_volume, sd, new.volumes, 1 / (mark * scale))
+        return found._replace(unit=unit)
+    if not list(space.layers.values())[layer].sparse:
+        return compared("image value", centre.sum(), np.nan, sums, scale / len(centre))
+    # A few large training lesions may have set both the mean and the mask. Their standard deviation is not recorded,
+    # so the test takes its upper bound.
+    most = np.sum(np.sqrt(mark * centre) if masker.sd is None else masker.sd[span], dtype=float)
+    found, cautious = (
+        compared("lesion volume inside the mask", centre.sum(), sd, sums, (millilitres or 1) / mark)
+        for sd in (np.nan, most)
+    )
+    return found._replace(p_value=cautious.p_value, unit=unit)
 
 
 def column_shifts(
