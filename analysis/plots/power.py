@@ -41,7 +41,7 @@ def plot_power(summary: pd.DataFrame, target: float, noun: str) -> Figure:
             style = {"color": colour, "marker": marker, "markersize": 4, "elinewidth": 1, "clip_on": False}
             lines.append(axes.errorbar(own["size"] * aside, own[name], errors, label=label, **style))
         axes.axhline(reference, color="0.45", linestyle="--", linewidth=1, zorder=0)
-        axes.set_title(f"{title}\ndashed: {meaning}", fontsize=10)
+        axes.set_title(f"{title}\ndashed: {meaning}", fontsize=10, pad=10)
         axes.set(xscale="log", xlabel="Participants", xlim=(sizes[0] / 1.25, sizes[-1] * 1.25))
         axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
         axes.xaxis.set_minor_locator(NullLocator())

@@ -69,6 +69,7 @@ def write_plan(path: Path, plan: Plan) -> None:
         Listing(_table(plan), f"The same numbers, with their {percent(plan.level)} confidence intervals."),
     ]
     sections = {"Results by sample size": results, "Methods": _methods(plan)}
+    sections["Warnings"] = [Caveat(problem) for problem in plan.problems]
     write_report(path, "Power and sample size", summary, plan.verdicts, sections)
 
 
@@ -104,9 +105,9 @@ def _enough(plan: Plan) -> Verdict:
     if likely:
         answer, tone = "Yes" if sure else "Probably", "good"
         details.append(
-            f"Power reached the target of {target} from {likely:,} participants on, among the sizes tried. "
+            f"The smallest size tried that kept the power at {target} or more was {likely:,} participants. "
             + (
-                f"Its whole interval did from {sure:,} on."
+                f"For its whole interval, it was {sure:,}."
                 if sure
                 else "More repeats would narrow the interval."
             )
@@ -167,13 +168,20 @@ def _precision(plan: Plan) -> list[Verdict]:
 def _warnings(plan: Plan) -> list[Verdict]:
     if not plan.problems:
         return []
-    return [Verdict("convergence", "Did the simulated fits give warnings?", "Yes.", "warning", plan.problems)]
+    advice = (
+        "The report lists them. If chains did not converge, plan again with longer ones, or with the default."
+    )
+    return [Verdict("convergence", "Did the simulated fits give warnings?", "Yes.", "warning", [advice])]
 
 
 def _table(plan: Plan) -> pd.DataFrame:
     def cells(row: Any) -> dict[str, Any]:
         def estimate(name: str) -> str:
-            return "" if np.isnan(row[name]) else f"{row[name]:.0%} ({_interval(row, name)})"
+            return (
+                ""
+                if np.isnan(row[name])
+                else f"{row[name]:.0%} ({_interval(row, name)})".replace(" ", "\xa0")
+            )
 
         return {
             "method": row["method"],

@@ -1,7 +1,5 @@
 """`pyrogrove plan`: from a study's images to its power at several sample sizes."""
 
-import hashlib
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,8 +17,6 @@ from pyrogrove.validation.calibration import check_calibration
 from pyrogrove.validation.power import PowerCurve
 
 _RESULTS = ("repeats.csv", "power.csv", "power.pdf", "power.svg", "report.html")
-#: It lists the results with their checksums. Only a file that is listed there is ever replaced.
-_RECORD = ".pyrogrove-plan.sha256"
 
 
 def run(options: PlanOptions) -> None:
@@ -83,8 +79,7 @@ def _region(options: PlanOptions) -> Any:
 
 def _begin(draft: Draft, inputs: Sequence[Path]) -> None:
     """Refuse a folder in which the results would replace any file but those of an earlier plan."""
-    draft.restore([_RECORD])
-    draft.check(_RESULTS, _recorded(draft.folder), inputs)
+    draft.check(_RESULTS, draft.recorded(_RESULTS), inputs)
     for taken in filter(Path.is_file, (private := draft.folder / PRIVATE_FOLDER, private / "resume")):
         raise FileExistsError(f"{taken} is a file, and a plan needs that name for a folder. Move it.")
     draft.begin()
@@ -98,19 +93,4 @@ def _write(curve: PowerCurve, draft: Draft) -> None:
     for path in figures:
         write_figure(curve.plot(), path)
     curve.report(report)
-    draft.file(_RECORD).write_text("".join(f"{_checksum(draft.file(x))}  {x}\n" for x in _RESULTS), "utf-8")
-    earlier = _recorded(draft.folder)
-    edited = [name for name, checksum in earlier.items() if _checksum(draft.folder / name) != checksum]
-    record = [_RECORD] if (draft.folder / _RECORD).is_file() else []
-    draft.publish([_RECORD, *_RESULTS], [*earlier, *record], edited)
-
-
-def _recorded(folder: Path) -> dict[str, str]:
-    """Return the results of an earlier plan that are still in the folder, with their recorded checksums."""
-    text = (folder / _RECORD).read_text("utf-8", "replace") if (folder / _RECORD).is_file() else ""
-    listed = re.findall(r"(?m)^(\w{64})  (\S+)$", text)
-    return {name: checksum for checksum, name in listed if name in _RESULTS and (folder / name).is_file()}
-
-
-def _checksum(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()
+    draft.publish_recorded(_RESULTS)

@@ -131,7 +131,7 @@ def check_calibration(
     named = getattr(estimator, "family", "auto")
     family = None if is_classifier(estimator) else resolve_family("gaussian" if named == "auto" else named)
 
-    tasks, keys = [], []
+    tasks, keys = list[tuple](), []
     for repeat, seed in enumerate(np.random.default_rng(random_state).integers(2**31, size=repeats).tolist()):
         rng = np.random.default_rng(seed)
         planted = planting.random_ball(region, variance, space, rng) if fixed is None else fixed

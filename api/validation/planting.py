@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,7 @@ def checked_sizes(sizes: Sequence[int] | str, available: int, what: str) -> list
     listed = np.ravel(sizes).tolist()
     if listed == ["auto"]:
         listed = [max(available // part, _SMALLEST_SIZE) for part in (4, 2, 1)]
-    if not listed or not all(isinstance(size, Integral) and size >= _SMALLEST_SIZE for size in listed):
+    if not listed or not all(isinstance(size, int) and size >= _SMALLEST_SIZE for size in listed):
         raise ValueError(f"The sizes must be whole numbers of at least {_SMALLEST_SIZE}; got {sizes!r}.")
     if max(listed) > available:
         raise ValueError(

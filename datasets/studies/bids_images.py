@@ -37,7 +37,7 @@ def index_images(folder: Path) -> list[BidsImage]:
     # Unless it is told not to, the library would unpickle an index that came with the data.
     options = ancpbids.DatasetOptions(ignore=_SKIPPED, ignore_pickle_file=True)
     dataset, found = ancpbids.load_dataset(folder.as_posix(), options), []
-    for file in dataset.select(dataset.get_schema().Artifact).objects():
+    for file in dataset.select(ancpbids.model_base.Artifact).objects():
         if "sub" in (entities := file.get_entities()) and file.extension.endswith(_VOLUMES + _SURFACES):
             path = folder / file.get_relative_path()
             more = {_PIPELINE: _pipeline(path, folder), _SUFFIX: file.suffix, _EXTENSION: file.extension}

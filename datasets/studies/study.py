@@ -265,7 +265,9 @@ def read_new_cases(
     id_column = layout.id_column if layout.id_column in source.columns else None
     rows = Participants(source, layout.images, id_column, layout.kinds)
     left_out = rows.drop_unusable("an image")
-    X = rows.inputs({n: kind for n, kind in layout.kinds.items() if n in source.columns or n not in optional})
+    # Ids that a fit took from its index are in this index too, and a model without covariates takes no column.
+    skipped = {name for name in optional if name not in source.columns or name == id_column}
+    X = rows.inputs({name: kind for name, kind in layout.kinds.items() if name not in skipped})
     return X, left_out, [note for note in source.notes if note.kind != "nothing_to_recode"]
 
 

@@ -105,8 +105,8 @@ def test_the_summary_of_known_repeats():
 @pytest.mark.parametrize(
     ("table", "answer", "detail"),
     [
-        (repeats({50: 17, 100: 20}), "Yes,", "from 50 participants on"),
-        (repeats({50: 17, 100: 9, 200: 18}), "Probably,", "from 200 participants on"),
+        (repeats({50: 17, 100: 20}), "Yes,", "was 50 participants"),
+        (repeats({50: 17, 100: 9, 200: 18}), "Probably,", "was 200 participants"),
         (repeats({100: 3, 200: 8}), "No,", "in 8 of 20"),
         (repeats({200: 15}), "Not shown,", "more repeats"),
         (repeats({100: 0}), "Not shown,", "up to all 200"),

@@ -282,7 +282,8 @@ def test_what_is_no_bids_folder(root):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_the_commands_model_the_sessions_of_a_person_together(tmp_path, capsys):
     root, out = tmp_path / "study", tmp_path / "results"
-    images, y, _ = simulate_planted(np.ones((4, 4, 3)), 30, random_state=0)
+    images = simulate_planted(np.ones((4, 4, 3)), 30, random_state=0).images
+    images += (y := np.random.default_rng(0).normal(size=30).astype(np.float32))[:, None, None, None]
     table(root, "participants.tsv", participant_id=[f"sub-{person}" for person in range(15)])
     for row, image in enumerate(images):
         nibabel.save(nibabel.Nifti1Image(image, np.eye(4)), scan(root, row // 2, session=1 + row % 2))
@@ -302,6 +303,7 @@ def test_the_commands_model_the_sessions_of_a_person_together(tmp_path, capsys):
     predict = ["predict", str(out / "model.nc"), str(root), "--out"]
     assert main([*predict, str(tmp_path / "new.csv")]) == 0
     assert pd.read_csv(tmp_path / "new.csv").iloc[3, :2].tolist() == ["sub-1", "ses-2"]
+    assert main(["evaluate", str(out / "model.nc"), str(root), "--out", str(tmp_path / "scores")]) == 0
     for own in ("participants.tsv", "sub-3/sub-3_sessions.tsv"):
         assert main([*predict, str(root / own)]) == 1
         assert "one of its inputs" in capsys.readouterr().err
