@@ -40,10 +40,11 @@ def of_moments(cases: int, mean: float, sd: float, quartiles: Sequence[float] = 
 
 
 def of_numbers(values: np.ndarray) -> list[Line]:
-    """Describe a number, which is NaN where it is missing. Zeros and ones are counted."""
+    """Describe a number, which is NaN where it is missing. If it has only two values, they are counted."""
     values = values[~np.isnan(values)]
-    if len(values) and np.isin(values, (0, 1)).all():
-        return of_levels({"0": int((values == 0).sum()), "1": int(values.sum())})
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) <= 2:
+        return of_levels({f"{level:zg}": count for level, count in zip(levels, counts.tolist(), strict=True)})
     # Where nearly all rows share a value, the mean gives away the others.
     if len(values) < _FEWEST_ROWS or 0 < (values != np.median(values)).sum() < MIN_POOLED_ROWS:
         return [Line("", len(values), WITHHELD)]

@@ -144,7 +144,7 @@ def _features(evidence: FeatureEvidence, fit: Fit, request: Request, earlier: li
         *request.caveats,
     ]
     answer = f"{len(chosen):,} of {counted(len(selection.names), 'feature')}."
-    caption = "The probability that each feature matters. Those in blue were selected."
+    caption = "The most probable features. Those in blue were selected."
     probability = pd.Series(selection.scores["inclusion_probability"], selection.names)
     picture = Picture(figures.feature_inclusion(probability, selection.mask), caption)
     text = (

@@ -131,7 +131,7 @@ def feature_inclusion(probability: pd.Series, selected: np.ndarray) -> Figure:
     figure, ((axes,),) = _panels(1, 1, 0.9 + 0.24 * len(order), 6.5)
     axes.barh(range(len(order)), probability.iloc[order], color=np.where(selected[order], _BLUE, "#c8c8c8"))
     axes.set_yticks(range(len(order)), _labels(probability.index[order]))
-    axes.set(xlim=(0, 1), xlabel="posterior inclusion probability")
+    axes.set(xlim=(0, 1), xlabel="probability that the feature matters")
     return figure
 
 

@@ -76,7 +76,7 @@ def opening(subject: Subject, request: Request, verdicts: list[Verdict]) -> Open
         predicts, score, bars = _prediction(subject, request.validation, request.outcome, skill)
     elif skill.tone != "good":  # It is among the doubts.
         predicts = ["This is not known. Cross-validation would set the model beside simpler ones."]
-    sure, picture = _sure(subject, request), discovery.picture if discovery else None
+    sure, picture = _sure(subject, request, discovery), discovery.picture if discovery else None
     return Opening(*_trust(subject, request, checks), found, regions, sure, predicts, score, bars, picture)
 
 
@@ -136,10 +136,10 @@ def _found(
     return [text], [("", "where", "goes with", "probability"), *rows[:_MOST_REGIONS]]
 
 
-def _sure(subject: Subject, request: Request) -> list[str]:
+def _sure(subject: Subject, request: Request, discovery: Verdict | None) -> list[str]:
     """Say what the findings claim, and what they were adjusted for."""
     images, limit = subject.images, percent(request.fdr)
-    if subject.evidence is None:
+    if discovery is None:
         text = f"Each prediction has a range, which should hold the true value {percent(request.level)} of the time."
         if subject.fit.outcome.class_count:
             text = "Each prediction gives the probability of every class."
@@ -149,6 +149,8 @@ def _sure(subject: Subject, request: Request) -> list[str]:
             else [text, "A quick approximation was used, which may be too confident."]
         )
     texts = [f"If the model is right, at most {limit} of its findings are expected to be false."]
+    if discovery.tone == "plain":  # Nothing was found.
+        texts = [f"Findings are reported only if at most {limit} of them are expected to be false."]
     if images is None:
         return [*texts, "Each feature is judged beside all the others. A link is not proof of a cause."]
     if len(images.regions):
@@ -174,7 +176,7 @@ def _prediction(
             f"For cases that it had not seen, its predictions of {outcome or 'the outcome'} were off by "
             f"{rounded(own['mae'])} on average. A guess with no predictors was off by {rounded(guess)}."
         ]
-    if validation.measure == "log_score":
+    if validation.measure != name:
         texts.append("The comparisons judge its predicted probabilities, not these bars.")
     if skill.tone != "good":  # Beating a bad baseline is not prediction.
         gains = gains.replace("better", "unclear")

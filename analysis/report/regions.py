@@ -21,6 +21,7 @@ from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.models.likelihoods.outcome import FAMILIES, Outcome
 
 _NAMED = 6  # The verdict names so many regions at most.
+_SHORT = 50  # characters
 _ONE_SIDE = 0.9  # A region is on one side if this proportion of it is.
 
 
@@ -68,19 +69,24 @@ def in_plain_words(
     in_mni = on_template(space, background)
     for region in regions.table().to_dict("records"):
         inside = regions.labels == region["label"]
-        place = ""
-        if atlas is not None and named is not None:
-            labels = pd.Series(named[inside]).value_counts().index
-            place = listed([atlas.name(label) for label in labels if label], 3)
-        peak = ", ".join(f"{x:z.4g}" for key, x in region.items() if key.startswith("peak_")).replace(
-            "-", "−"
-        )
-        place = place or f"near ({peak}){' mm' if space.geometry.length_unit else ''}"
+        labels = [] if named is None else pd.Series(named[inside]).value_counts().index
+        place = _areas([atlas.name(label) for label in labels if atlas and label]) or _near(region, space)
         side = _side(inside, space) if in_mni else region.get("structure", "").replace(UNSIDED, "")
         where = ", ".join(filter(None, [region.get("image"), side, place]))
         probability = "> 99%" if region["probability"] >= 0.995 else f"{region['probability']:.0%}"
         rows.append((str(region["label"]), where, _direction(region, outcome, name), probability))
     return rows
+
+
+def _areas(names: list[str]) -> str:
+    """Name a region's three chief areas if that is short, and otherwise the first."""
+    return text if len(text := listed(names, 3)) <= _SHORT else listed(names, 2)
+
+
+def _near(region: dict[str, Any], space: Space) -> str:
+    peak = [x if abs(x) < 1 else round(x, 1) for key, x in region.items() if key.startswith("peak_")]
+    place = ", ".join(f"{x:z.4g}" for x in peak).replace("-", "−")
+    return f"near ({place}) mm" if space.geometry.length_unit else f"near position ({place})"
 
 
 def _side(inside: np.ndarray, space: Space) -> str:

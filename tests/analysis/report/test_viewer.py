@@ -121,7 +121,7 @@ def test_table_one_gives_the_lesion_volume_with_and_without_the_private_part(vol
     millilitres = lesions[2]
     moments = f"<td>{millilitres.mean():.3g} ({millilitres.std(ddof=1):.3g})</td>"
     quartiles = "<td>{1:.3g} ({0:.3g} to {2:.3g})</td>".format(*np.quantile(millilitres, [0.25, 0.5, 0.75]))
-    for private, expected in ((None, moments + quartiles), (False, moments + "<td></td>")):
+    for private, expected in ((True, moments + quartiles), (False, moments + "<td></td>")):
         model = load(volume.save(tmp_path / "model.nc"), private=private)
         page = model.report(tmp_path / "report.html", background=None).read_text(encoding="utf-8")
         assert expected in re.search(r"<td>lesion volume \(ml\).*", page)[0]
@@ -234,4 +234,5 @@ def test_the_reports_opening_fits_the_first_screen(browse, volume, lesions, tmp_
         box = opening.bounding_box()
         assert box["y"] + box["height"] < 800 and box["x"] > 0 and box["x"] + box["width"] < 1280
         assert all(text in opening.inner_text() for text in ("lower outcome", "age alone", MARKUP))
-        assert len(coloured(page, "#opening img")[0]) > 1000
+        blue, red = ((places < 0.85).sum() for places in coloured(page, "#opening img"))  # not the colour bar
+        assert blue > 100 and red < blue / 4
