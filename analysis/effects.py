@@ -41,10 +41,13 @@ class Slopes:
         (draws, maps, outputs), the mean of the derivatives. The maps are the units', then any diffuse effect's.
     products
         (draws, units, units), the mean of the products of the units' derivatives, summed over outputs.
+    moderated
+        (draws, maps, outputs, terms), the least-squares slopes of the derivatives in any moderators' terms.
     """
 
     mean: np.ndarray
     products: np.ndarray
+    moderated: np.ndarray
 
 
 class VoxelEffects(NamedTuple):
@@ -142,12 +145,12 @@ def summary_and_slopes(
 ) -> tuple[Summary, Slopes]:
     """Summarise the draws at the training rows and compute the slopes there, in one pass over the images."""
 
-    def some(latent: dict[str, Tensor], projected: Tensor) -> tuple[Summary, tuple[np.ndarray, np.ndarray]]:
+    def some(latent: dict[str, Tensor], projected: Tensor) -> tuple[Summary, tuple[np.ndarray, ...]]:
         predictor = model.head(latent, projected, *inputs[1:])
         summary = _summary(model, outcome, latent, predictor)
         if model.covariates:
             summary = {**summary, _MEAN_SLOPE: outcome.mean_slope(summary)}
-        return summary, _slopes(model, outcome, latent, projected, predictor)
+        return summary, _slopes(model, outcome, latent, projected, predictor, *inputs[1:])
 
     summaries, slopes = zip(*projections(model, draws, inputs[0], some), strict=True)
     return _joined(summaries), Slopes(*map(np.concatenate, zip(*slopes, strict=True)))
@@ -170,6 +173,12 @@ def identified(
             found["diffuse_part"] = ["between", "within"]
         else:
             found = found.squeeze("diffuse_part")
+    if covariates is not None and model.moderation:
+        scales = model.moderation.scales(
+            {"moderator_scale_z": torch.tensor(latent["moderator_scale_z"])}
+        ).numpy()
+        found["moderator_scale"] = (*SAMPLE_DIMS, "moderator"), scales.astype(float)
+        found["moderator"] = covariates.moderator_names
     if covariates is not None and model.intercepts:
         names = ("group_scale_z", "group_z", *model.likelihood.sites)
         sites = {name: torch.tensor(np.concatenate(latent[name])) for name in names}
@@ -235,18 +244,29 @@ def for_new_rows(model: SVNN, draws: xr.Dataset, inputs: Sequence[Any]) -> xr.Da
 
 
 def _slopes(
-    model: SVNN, outcome: Outcome, latent: dict[str, Tensor], projected: Tensor, predictor: Tensor
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the two fields of `Slopes` for a few draws, at the training rows' `predictor`."""
+    model: SVNN,
+    outcome: Outcome,
+    latent: dict[str, Tensor],
+    projected: Tensor,
+    predictor: Tensor,
+    *table: Tensor,
+) -> tuple[np.ndarray, ...]:
+    """Return the fields of `Slopes` for a few draws, at the training rows' `predictor`."""
     with torch.enable_grad():
         projected = projected.detach().requires_grad_()
-        alone = model.head(latent, projected)  # The slopes are those for a new person.
+        alone = model.head(
+            latent, model.moderated(latent, projected, *table)
+        )  # The slopes are those for a new person.
         response = outcome.response(alone + (predictor - alone).detach(), latent)
         outputs = response.sum((0, 1))  # Rows and draws are independent, so one pass serves them all.
         slopes = torch.stack([torch.autograd.grad(x, projected, retain_graph=True)[0] for x in outputs], -1)
     # The squares of slopes on images in tiny units overflow a float32.
     flat = slopes[:, : model.prior.units].flatten(2).double()
-    return slopes.mean(2).cpu().numpy(), (flat @ flat.mT / slopes.shape[2]).cpu().numpy()
+    mean, terms = slopes.mean(2), np.zeros((slopes.shape[2], 0), np.float32)
+    if model.moderation:
+        terms = model.moderation.terms(table[0]).cpu().numpy()
+    moderated = (slopes - mean.unsqueeze(2)).mT.cpu().numpy() @ np.linalg.pinv(terms).T
+    return mean.cpu().numpy(), (flat @ flat.mT / slopes.shape[2]).cpu().numpy(), moderated
 
 
 def voxel_effects(

@@ -12,10 +12,14 @@ region. For a family that is not Gaussian, ε follows the likelihood itself alon
 
 What a draw's network adds to a linear function is taken out of z. It is neither noise nor a slope, so it would
 otherwise give idle regions effects that their intervals do not allow for.
+
+For the effect at a moderator's level, X also holds the images times each of the moderators' terms, whose effects are
+further fields. α is then unbiased whatever the region's effect is at the other levels.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,8 +38,12 @@ from pyrogrove.utils.torch_defaults import torch_defaults
 _MOST_ROWS, _MOST_NUMBERS = 3000, 2**27
 #: The field's estimated variance is inflated by this factor, because the errors around a sharp effect share one sign.
 _INFLATION = 20.0
+#: A moderator's field gets this proportion of that. What the levels' errors share cancels in their difference.
+_OF_MODERATORS = 0.25
 _LOCAL = 0.5  # This proportion of that variance is placed where the posterior has its effects.
 _SIGNAL_TO_NOISE = np.geomspace(0.03, 30, 25)
+_RATIOS = np.geomspace(0.01, 1, 5)  # of the variance of a moderator's field to that of the common one
+_SINGULAR = 1e-10
 _FLAT = 100.0  # The prior standard deviation of the intercept and of the covariates' effects.
 _STEPS = np.linspace(-9, 9, 73)  # The likelihood is evaluated at these distances, in standard errors.
 
@@ -58,6 +66,26 @@ class TrainingInputs:
         return cls(rows, np.take(values, rows, 1), table[rows])
 
 
+class Correction(NamedTuple):
+    """The correction of one contrast's effects. A `columns` axis has each level's regions in turn.
+
+    Attributes
+    ----------
+    remainder
+        The images u - Xᵀα, (1 + terms, nodes, columns): for the common effect, and for that of each moderator's term.
+    added
+        All that is added to the effects of those images, (draws, columns).
+    influence, residuals
+        How far each estimate moves with each row's standardised noise and random intercepts, (2, rows, columns), and
+        what the fit leaves of those two, (2, rows).
+    """
+
+    remainder: np.ndarray
+    added: np.ndarray
+    influence: np.ndarray
+    residuals: np.ndarray
+
+
 def corrections(
     model: SVNN,
     fit: Fit,
@@ -66,41 +94,120 @@ def corrections(
     regions: np.ndarray,
     root: sparse.csr_array,
     nonlinear: np.ndarray,
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    terms: np.ndarray,
+    levels: np.ndarray,
+) -> Iterator[Correction]:
     """Yield each contrast's correction for the images of `regions`, given the field's covariance `root`.
 
-    A correction is the images u - Xᵀα, (nodes, regions), and all that is added to their effects, (draws, regions).
-    `nonlinear` is what each draw's network adds to a linear function at the rows, (draws, rows, contrasts).
+    `nonlinear` is what each draw's network adds to a linear function at the rows, (draws, rows, contrasts). That
+    function's slopes vary with the rows' `terms`, (rows, terms), and the effects are wanted at `levels` of those,
+    (levels, terms). For the common effect there is one level and no term.
     """
     count, grid, outcome = len(inputs.rows), model.prior.interpolation, fit.outcome
     images = inputs.images - inputs.images.mean(1, keepdims=True, dtype=float)
     throughout = regions if grid is None else regions / grid.pooling.sum(1)[:, None]
     loads, totals, smooth = images.T @ throughout, (throughout * regions).sum(0), root.T @ images
     gram, cross = smooth.T @ smooth, smooth.T @ (root.T @ regions)
-    fixed = _FLAT * np.column_stack([np.ones(count), inputs.covariates[:, : model.covariates]])
+    design, targets = (np.column_stack([np.ones(len(x)), x]) for x in (terms, levels))
+    covariates = inputs.covariates[:, : model.covariates]
+    fixed = _FLAT * np.column_stack([np.ones(count), covariates])
     members, rng = _members(model, draws, inputs.covariates), np.random.default_rng(0)
+    groups, spread, _ = np.linalg.svd(members, full_matrices=False)
     total = draws.sizes["chain"] * draws.sizes["draw"]
-    scores = special.ndtri((np.array([rng.permutation(total), rng.permutation(total)]) + 0.5) / total)
+    ranks = np.array([[rng.permutation(total), rng.permutation(total)] for _ in levels])
+    scores = special.ndtri((ranks + 0.5) / total).swapaxes(0, 1)
     centre, sites = outcome.ask(_posterior_mean, fit.summary)
+    factor = fit.summary["noise_factor"].mean(0)[inputs.rows, None] if "noise_factor" in fit.summary else 1.0
     found = (x[:, inputs.rows] for x in outcome.likelihood.working_response(centre, sites, outcome.coded))
     for at, (working, information) in enumerate(zip(*found, strict=True)):
         scale = np.sqrt(information)[:, None]
         others = scale * np.hstack([fixed, members])
         lower = linalg.cholesky(np.eye(count) + others @ others.T, lower=True)
         whiten = linalg.solve_triangular(lower, np.diag(scale[:, 0]), lower=True)
-        variances, axes = linalg.eigh(whiten @ gram @ whiten.T)
-        variances, turn = variances.clip(0), axes.T @ whiten
-        size = _INFLATION * _field_variance(variances, turn @ working)
-        kept, load, known = 1 / (1 + size * variances[:, None]), turn @ loads, size * turn @ cross
-        lacking = (totals - (load * kept * known).sum(0)) / (load * kept * load).sum(0)
-        weights = turn.T @ (kept * (known + load * lacking))
-        error, shared = (np.linalg.norm(x, axis=0) for x in (weights / scale, members.T @ weights))
+        sizes, variances, turn = _field(gram, terms, whiten, working)
+        kept = 1 / (1 + variances[:, None])
+        load = np.stack([turn @ (loads * x[:, None]) for x in design.T], -1)
+        inverse = np.linalg.pinv(
+            np.einsum("nrs,nrt->rst", load * kept[..., None], load), _SINGULAR, hermitian=True
+        )
+        each = []
+        for target in targets:
+            known = turn @ (cross * (design @ (sizes * target))[:, None])
+            lacking = totals[:, None] * target - np.einsum("nrs,nr->rs", load, kept * known)
+            each.append(
+                turn.T @ (kept * (known + np.einsum("nrs,rst,rt->nr", load, inverse, lacking, optimize=True)))
+            )
+        weights = np.hstack(each)
+        influence = np.stack([weights / scale * factor, groups @ (spread[:, None] * (groups.T @ weights))])
+        unit, (error, shared) = np.linalg.norm(weights / scale, axis=0), np.linalg.norm(influence, axis=1)
         moves = np.zeros((len(error), *centre.shape[1:]))
-        moves[:, inputs.rows, at] = (weights / scale**2 / error).T
-        step = (working - outcome.likelihood.contrasts(centre.numpy())[0, inputs.rows, at]) @ weights / error
-        noise = [_quantiles(outcome, centre, sites, *own, scores[0]) for own in zip(moves, step, strict=True)]
-        added = working @ weights + error * np.column_stack(noise) + shared * scores[1, :, None]
-        yield regions - images @ weights, added - nonlinear[..., at] @ weights
+        moves[:, inputs.rows, at] = (weights / scale**2 / unit).T
+        residual = working - outcome.likelihood.contrasts(centre.numpy())[0, inputs.rows, at]
+        own, of_groups = (_jointly(*pair) for pair in zip(influence, scores, strict=True))
+        steps = residual @ weights / unit
+        noise = [_quantiles(outcome, centre, sites, *x) for x in zip(moves, steps, own.T, strict=True)]
+        added = working @ weights + error * np.column_stack(noise) + shared * of_groups
+        wanted = np.stack([np.kron(x, regions) for x in targets.T])
+        yield Correction(
+            wanted - np.stack([images @ (weights * x[:, None]) for x in design.T]),
+            added - nonlinear[..., at] @ weights,
+            influence,
+            np.stack([(scale / factor)[:, 0] * residual, _intercepts(model, draws, inputs.covariates, at)]),
+        )
+
+
+def _field(
+    gram: np.ndarray, terms: np.ndarray, whiten: np.ndarray, working: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Learn the variances of the common field and of each term's, from the `working` response.
+
+    Also return the axes of the whitened rows along which all those fields are independent: their variance along each,
+    and the matrix that turns the rows onto them.
+    """
+    common, options = whiten @ gram @ whiten.T, _RATIOS if terms.size else np.zeros(1)
+    varying = whiten @ (gram * (terms @ terms.T)) @ whiten.T if terms.size else 0.0
+
+    def along_axes(ratio: float) -> tuple[np.ndarray, np.ndarray]:
+        variances, axes = linalg.eigh(common + ratio * varying)
+        return variances.clip(0), axes.T @ whiten
+
+    ratio = 0.0
+    if terms.size:
+        evidence = [
+            special.logsumexp(_log_evidence(x, turn @ working)[0]) for x, turn in map(along_axes, options)
+        ]
+        ratio = float(np.exp(special.softmax(evidence) @ np.log(options)))
+    variances, turn = along_axes(ratio)
+    evidence, sizes = _log_evidence(variances, turn @ working)
+    size = _INFLATION * float(np.exp(special.softmax(evidence) @ np.log(sizes)))
+    if ratio := ratio * _OF_MODERATORS:
+        variances, turn = along_axes(ratio)
+    return size * np.r_[1, np.full(terms.shape[1], ratio)], size * variances, turn
+
+
+def _log_evidence(variances: np.ndarray, along: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weigh some factors on the `variances` of some axes by the outcome `along` them, at unit noise. Return both."""
+    options = _SIGNAL_TO_NOISE / (variances.mean() or 1)
+    total = 1 + np.outer(options, variances)
+    return -(np.log(total) + along**2 / total).sum(1) / 2, options
+
+
+def _jointly(influence: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Mix each level's normal `scores`, (levels, draws), so that a region's levels correlate as their estimates do."""
+    root = np.linalg.qr(influence.reshape(len(influence), len(scores), -1).transpose(2, 0, 1), mode="r")
+    root *= np.sign(np.diagonal(root, axis1=1, axis2=2))[..., None]
+    lengths = np.linalg.norm(root, axis=1, keepdims=True)
+    return np.einsum("kd,rkl->dlr", scores, root / np.where(lengths, lengths, 1)).reshape(scores.shape[1], -1)
+
+
+def _intercepts(model: SVNN, draws: xr.Dataset, covariates: np.ndarray, output: int) -> np.ndarray:
+    """Return the posterior mean of the sum of each row's random intercepts."""
+    if model.intercepts is None:
+        return np.zeros(len(covariates))
+    sites = {
+        name: torch.tensor(np.concatenate(draws[name].to_numpy())) for name in ("group_scale_z", "group_z")
+    }
+    return model.intercepts.values(sites).mean(0)[output].numpy()[model.intercepts.places(covariates)].sum(0)
 
 
 def _posterior_mean(predictor: Tensor, latent: Latent) -> tuple[Tensor, Latent]:
@@ -130,13 +237,6 @@ def _members(model: SVNN, draws: xr.Dataset, covariates: np.ndarray) -> np.ndarr
     slots = np.unique(places)
     members = (places[..., None] == slots).any(0)
     return members * intercepts.median * np.sqrt(variances[intercepts.owners[slots]])
-
-
-def _field_variance(variances: np.ndarray, along: np.ndarray) -> float:
-    """Estimate the factor on the `variances` of some axes from the outcome `along` them, at unit noise."""
-    options = _SIGNAL_TO_NOISE / (variances.mean() or 1)
-    total = 1 + np.outer(options, variances)
-    return float(np.exp(special.softmax(-(np.log(total) + along**2 / total).sum(1) / 2) @ np.log(options)))
 
 
 @torch_defaults()

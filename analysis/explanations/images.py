@@ -96,13 +96,17 @@ def _along_the_path(
     up exactly.
     """
     move = end[0] - start[0]
-    shifts = [model.head(latent, *place) - model.head(latent, place[0]) for place in (start, end)]
+
+    def of_images(products: Tensor) -> Tensor:
+        return model.head(latent, model.moderated(latent, products, end[1]))
+
+    shifts = [model.head(latent, *place) - of_images(place[0]) for place in (start, end)]
     slopes, added, values = torch.zeros_like(move), torch.zeros_like(move[:, 0]), []
     for step in range(_STEPS + 1):
         with torch.enable_grad():
             products = (start[0] + step / _STEPS * move).requires_grad_()
             shift = torch.lerp(shifts[0], shifts[1], step / _STEPS).requires_grad_()
-            expected = outcome.expected(model.head(latent, products) + shift, latent)
+            expected = outcome.expected(of_images(products) + shift, latent)
             if classes is not None:
                 expected = expected[:, np.arange(len(classes)), classes]
             by_products, by_shift = torch.autograd.grad(expected.sum(), (products, shift))

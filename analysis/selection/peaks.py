@@ -64,7 +64,7 @@ def find_peaks(
     every = -(-chains * each // _MOST_DRAWS)
     kept = np.arange(chains * each).reshape(chains, each)[:, ::every].ravel()
     draws = draws.isel(draw=slice(None, None, every))
-    slopes = Slopes(slopes.mean[kept], slopes.products[kept])
+    slopes = Slopes(*(x[kept] for x in vars(slopes).values()))
     pairs, spread = space.geometry.neighbours(space.mask), (voxel_sd / voxel_sd.max()).astype(np.float32)
 
     def maxima(some: VoxelEffects) -> tuple[Any, ...]:

@@ -3,7 +3,6 @@
 A run lists its files, with their checksums, in a record. Only a file that is listed there is ever replaced or removed.
 """
 
-import hashlib
 import re
 import shutil
 import tempfile
@@ -13,13 +12,13 @@ from typing import Any
 
 import pandas as pd
 
-from pyrogrove.cli.drafts import Draft
+from pyrogrove.cli.drafts import Draft, checksum, read_records
 from pyrogrove.datasets.maskers.space import Space
 from pyrogrove.storage.estimators import PRIVATE_FOLDER
 from pyrogrove.utils.findings import Finding, warn
-from pyrogrove.utils.writing import atomic, write_csv
+from pyrogrove.utils.writing import write_csv
 
-MODEL, REPORT = "model.nc", "report.html"
+MODEL, REPORT, VIEWER = "model.nc", "report.html", "viewer.html"
 PRIVATE_PART = f"{PRIVATE_FOLDER}/model.private.nc"
 LEFT_OUT = f"{PRIVATE_FOLDER}/left_out.csv"
 ODD_ROWS = f"{PRIVATE_FOLDER}/odd_rows.csv"
@@ -32,10 +31,11 @@ _FILES = {
     "fit": (PRIVATE_PART, MODEL, LEFT_OUT, ODD_ROWS),
     "features": ("features.csv",),
     "images": (
-        *("clusters.csv", "region_table.csv", "region_figure.pdf", "region_figure.svg"),
+        *("clusters.csv", "region_table.csv", "region_figure.pdf", "region_figure.svg", VIEWER),
         *("inclusion", "selected", "effect", "effect_sd", "region_labels"),
     ),
     "atlas": ("regions.csv", "region_effects.csv"),
+    "moderators": ("moderator_effects.csv",),
     "cv": ("scores.csv", HELD_OUT),
     "stability": ("stable_regions.csv", "stability", "stable", "region_stability"),
     "report": (REPORT,),
@@ -46,17 +46,8 @@ _A_RESULT = re.compile(rf"\b({'|'.join(Path(name).stem for names in _FILES.value
 
 def recorded_results(folder: Path) -> dict[str, str]:
     """Return the results that the folder's records list and that are still there, with their recorded checksums."""
-    listed = {}
-    for record in _RECORDS:
-        text = (folder / record).read_text("utf-8", "replace") if (folder / record).is_file() else ""
-        for checksum, name in re.findall(r"(?m)^([0-9a-f]{64})  (\w[\w.]*)$", text):
-            listed[Path(record).with_name(name).as_posix()] = checksum
+    listed = read_records(folder, _RECORDS)
     return {name: x for name, x in listed.items() if _A_RESULT.search(name) and (folder / name).is_file()}
-
-
-def _checksum(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 class Results:
@@ -95,15 +86,15 @@ class Results:
     def publish(self, same_fit: bool) -> None:
         """Replace the earlier results. If they are of the `same_fit`, its model and validation results may stay."""
         folder, earlier = self.draft.folder, self._earlier()
-        new = {name: _checksum(self.path(name)) for name in self._names if self.path(name).is_file()}
+        new = {name: checksum(self.path(name)) for name in self._names if self.path(name).is_file()}
         lasting = [MODEL, PRIVATE_PART, *self._files_of(["cv", "stability"])] if same_fit else []
         kept = {name: earlier[name] for name in lasting if name in earlier and name not in new}
         leaving = [name for name in earlier if name not in kept]
-        edited = {name for name in leaving if _checksum(folder / name) != earlier[name]}
+        edited = {name for name in leaving if checksum(folder / name) != earlier[name]}
         model_parts = {MODEL, PRIVATE_PART, _BESIDE}.intersection(leaving)
         if edited & model_parts:  # one part of a model is of no use without the other
             edited |= model_parts
-        self._write_records(new | kept)
+        self.draft.write_records(_RECORDS, new | kept)
         dropped = [name for name in leaving if name not in self._names]
         records = [name for name in _RECORDS if (folder / name).is_file()]
         # A folder of version 0.2.0 has the participants' data at its top, where they must not stay.
@@ -130,10 +121,3 @@ class Results:
         if MODEL in found and (self.draft.folder / _BESIDE).is_file():
             found[_BESIDE] = ""  # no run writes it, so it counts as edited and is set aside
         return found
-
-    def _write_records(self, checksums: dict[str, str]) -> None:
-        """Draft the records, in the format of `sha256sum`."""
-        for record in _RECORDS:
-            beside = [name for name in checksums if Path(name).parent == Path(record).parent]
-            with atomic(self.draft.file(record)) as partial:
-                partial.write_bytes("".join(f"{checksums[x]}  {Path(x).name}\n" for x in beside).encode())

@@ -6,22 +6,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from pyrogrove.cli.console import tell
+from pyrogrove.cli.inputs import image_files
 from pyrogrove.cli.results import MODEL, PRIVATE_PART, Results
 from pyrogrove.datasets.studies.study import Study
 from pyrogrove.estimators.loading import load
 from pyrogrove.utils.findings import warn
 from pyrogrove.validation.cases import Cases
+from pyrogrove.validation.comparison import mark_rows
 from pyrogrove.validation.jobs import run_name
 
 
 def fit_or_resume(
-    estimator: Any, cases: Cases, study: Study, results: Results, extend: bool
+    estimator: Any, cases: Cases, study: Study, results: Results, extend: bool, compared: bool
 ) -> tuple[Any, bool]:
-    """Return the fitted model, and whether the folder's finished results are of the same data and settings."""
-    run = run_name(estimator, replace(cases, groups=None), study.layout)
+    """Return the fitted model, and whether the folder's finished results are of the same data and settings.
+
+    A model that is to be `compared` with those of other outcomes notes its rows.
+    """
+    run = run_name(estimator, replace(cases, groups=None), study.layout, compared)
     finished_path, path = results.draft.folder / MODEL, results.path(MODEL)
     finished = _saved(finished_path, results.draft.folder / PRIVATE_PART, run)
     drafted = _saved(path, results.path(PRIVATE_PART), run)
@@ -33,7 +40,7 @@ def fit_or_resume(
                 f"{finished_path} holds no fit with these data and settings, so there is nothing to extend. Repeat "
                 "the command that made it, or leave out --extend."
             )
-        return _fit(estimator, cases, study, results, run), False
+        return _fit(estimator, cases, study, results, run, compared), False
     # A draft beside a finished model of the same run is its extension, by a command that then stopped.
     if extend and (finished is None or drafted is None):
         model.set_params(progress=estimator.progress, n_jobs=estimator.n_jobs)
@@ -46,6 +53,13 @@ def fit_or_resume(
         for problem in model.diagnostics().attrs["problems"]:
             warn(problem)
     return model, finished is not None
+
+
+def row_keys(study: Study) -> np.ndarray:
+    """Name each row alike for all outcomes: by its id and its images' files, and a count if those repeat."""
+    files = study.X[list(study.layout.patterns)].map(lambda image: [x.name for x in image_files([image])])
+    names = pd.Series([str(row) for row in files.itertuples(name=None)])
+    return (names + names.groupby(names).cumcount().astype(str)).to_numpy(str)
 
 
 def _refuse_without_private_part(path: Path) -> None:
@@ -69,7 +83,7 @@ def _saved(path: Path, private: Path, run: str) -> Any:
     return None
 
 
-def _fit(estimator: Any, cases: Cases, study: Study, results: Results, run: str) -> Any:
+def _fit(estimator: Any, cases: Cases, study: Study, results: Results, run: str, compared: bool) -> Any:
     tell(f"The model, {type(estimator).__name__}, is being fitted to all rows.")
     model, checkpoint = clone(estimator), results.resume / f"fit-{run}.checkpoint"
     resumable = "checkpoint" in model.get_params(deep=False) and model.checkpoint is None
@@ -78,6 +92,8 @@ def _fit(estimator: Any, cases: Cases, study: Study, results: Results, run: str)
     model.fit(cases.X, study.y, **cases.keywords)
     if resumable:
         model.checkpoint = None
+    if compared:
+        mark_rows(model, row_keys(study))
     model._layout, model._run = study.layout, run
     model.save(results.path(MODEL), private=results.path(PRIVATE_PART))
     checkpoint.unlink(missing_ok=True)

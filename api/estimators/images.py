@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from pyrogrove.analysis import messages
 from pyrogrove.analysis.selection.fdr import check_fdr
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.analysis.selection.voxels import Selection
+from pyrogrove.datasets.images.atlases import read_atlas
 from pyrogrove.estimators.base import BayesianEstimator, FittedAttribute
 from pyrogrove.fitting.images import Goal, extend_chains, fit_images
 from pyrogrove.fitting.run_length import runs_until_settled
@@ -23,6 +25,7 @@ from pyrogrove.models.spatial.kernels import Kernel
 from pyrogrove.utils.findings import warn
 from pyrogrove.utils.settings import check_counts
 from pyrogrove.utils.workers import on_cores
+from pyrogrove.utils.writing import check_writable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,6 +50,7 @@ class ImageEstimator(BayesianEstimator):
     grid: str = "auto"
     impute: bool = False
     lesion_volume: bool | str = "auto"
+    moderators: Any = None
     random_effects: Any = None
     within_between: bool = True
     keep_columns: Any = None
@@ -211,7 +215,7 @@ class ImageEstimator(BayesianEstimator):
         evidence = self.posterior_.evidence(smallest_effect)
         return evidence.screen(fdr) if stage == "weight" else evidence.select(fdr)
 
-    def region_effects(self, atlas: Any, level: float = 0.9) -> pd.DataFrame:
+    def region_effects(self, atlas: Any, level: float = 0.9, *, by: str | None = None) -> pd.DataFrame:
         """Estimate the effect of one unit more throughout each region of an atlas.
 
         For lesion maps that is a lesion of just this region, against none. For other images it is the mean slope. All
@@ -227,6 +231,9 @@ class ImageEstimator(BayesianEstimator):
             The regions, as for `Selection.table`.
         level : float, default=0.9
             The level of the central credible intervals.
+        by : str, default=None
+            One of the `moderators`, at each of whose levels the effect is wanted. A number with more than two values
+            has the levels of one standard deviation below and above its mean. None gives the average effect.
 
         Returns
         -------
@@ -234,10 +241,13 @@ class ImageEstimator(BayesianEstimator):
             A row for each region that holds voxels of the model, and with more than two classes for each `class`. It
             has the region's `label`, `name` and `voxels`; the `effect`, with its interval from `lower` to `upper`;
             the `sign_probability` of its more probable sign; and the `level`.
+
+            With `by`, a column of that name has each level, and then each pair such as "M - F", for which the column
+            `difference` is true. An effect is NaN where fewer than three patients of the level have a lesion.
         """
         if self.posterior_.training is None:
             warn(messages.uncorrected_effects(self.posterior_.fit.digest is not None))
-        return self.posterior_.region_effects(atlas, level)
+        return self.posterior_.region_effects(atlas, level, by)
 
     def plot_maps(self, truth: np.ndarray | None = None, *, fdr: float = 0.05) -> "Figure":
         """Plot the mean effect, the inclusion probability and the selected voxels side by side.
@@ -262,6 +272,32 @@ class ImageEstimator(BayesianEstimator):
             f"Selected at FDR {fdr:g}": self.select(fdr).mask,
         }
         return plot_maps(maps, self.space_, truth)
+
+    def viewer(
+        self, path: str | os.PathLike[str], *, fdr: float = 0.05, atlas: Any = None, background: Any = "auto"
+    ) -> Path:
+        """Write one HTML page that works offline, in which to move through the maps on the anatomy or the surface.
+
+        Parameters
+        ----------
+        path : path
+            The file to write.
+        fdr : float, default=0.05
+            The Bayesian false discovery rate of the regions.
+        atlas : image, path or nilearn atlas, default=None
+            An atlas by which the regions are named, as for `Selection.table`.
+        background : "auto", image, path or None, default="auto"
+            The anatomy under the maps, as for `Selection.plot`.
+
+        Returns
+        -------
+        pathlib.Path
+            The file that was written.
+        """
+        check_fdr(fdr)
+        posterior, target = self.posterior_, check_writable(path)
+        posterior.write_viewer(target, fdr, None if atlas is None else read_atlas(atlas), background)
+        return target
 
     def _warn_of_caveats(self) -> None:
         for caveat in self.posterior_.avoidable_caveats:

@@ -60,6 +60,9 @@ class SVNNRegressor(Regressor, ImageEstimator):
     lesion_volume : "auto" or bool, default="auto"
         Whether to adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size.
         "auto" does so for lesion maps.
+    moderators : list of str, default=None
+        The names of covariates, such as sex or age, with which the images' effect may vary. It is shrunk towards one
+        common map, by as much as the data allow. `region_effects` then gives the effect at each level.
     random_effects : list of str, default=None
         The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
         get one without being named, unless this is an empty list.
@@ -185,6 +188,9 @@ class SVNNClassifier(Classifier, ImageEstimator):
     lesion_volume : "auto" or bool, default="auto"
         Whether to adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size.
         "auto" does so for lesion maps.
+    moderators : list of str, default=None
+        The names of covariates, such as sex or age, with which the images' effect may vary. It is shrunk towards one
+        common map, by as much as the data allow. `region_effects` then gives the effect at each level.
     random_effects : list of str, default=None
         The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
         get one without being named, unless this is an empty list.
@@ -308,6 +314,9 @@ class STGPRegressor(Regressor, ImageEstimator):
     lesion_volume : "auto" or bool, default="auto"
         Whether to adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size.
         "auto" does so for lesion maps.
+    moderators : list of str, default=None
+        The names of covariates, such as sex or age, with which the images' effect may vary. It is shrunk towards one
+        common map, by as much as the data allow. `region_effects` then gives the effect at each level.
     random_effects : list of str, default=None
         The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
         get one without being named, unless this is an empty list.
@@ -424,6 +433,9 @@ class STGPClassifier(Classifier, ImageEstimator):
     lesion_volume : "auto" or bool, default="auto"
         Whether to adjust for a smooth function of each image's sum, so that a region must matter beyond lesion size.
         "auto" does so for lesion maps.
+    moderators : list of str, default=None
+        The names of covariates, such as sex or age, with which the images' effect may vary. It is shrunk towards one
+        common map, by as much as the data allow. `region_effects` then gives the effect at each level.
     random_effects : list of str, default=None
         The names of columns, such as a site or a subject, whose levels each get a random intercept. Ids that repeat
         get one without being named, unless this is an empty list.

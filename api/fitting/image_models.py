@@ -18,6 +18,7 @@ from pyrogrove.models.spatial.prior import SpatialPrior
 from pyrogrove.models.spatial.ridge import Ridge
 from pyrogrove.models.spatial.standardising import Standardiser
 from pyrogrove.models.svnn.model import ACTIVATIONS, SVNN, VolumeScale
+from pyrogrove.models.svnn.moderation import Moderation
 from pyrogrove.utils.settings import check_counts
 
 Prior = SpatialPrior | JointPrior
@@ -32,7 +33,12 @@ def build_model(
     """Give the model, whose grid has a node at each of the `fine` voxels, and the outcome with its tuned warp."""
     covariates, likelihood = study.masker.covariates, study.outcome.likelihood
     units, activation, dense_layers = _architecture(settings, likelihood.outputs)
-    prior = _weight_prior(study, settings, units, fine)
+    moderation, maps = None, units
+    if covariates and covariates.moderators:
+        owners = [at for at, own in enumerate(covariates.moderator_features) for _ in own]
+        moderation = Moderation(covariates.moderator_coding, np.array(owners), units)
+        maps *= 1 if activation else 1 + len(owners)
+    prior = _weight_prior(study, settings, maps, fine)
     outcome = _with_tuned_warp(study, prior)
     levels = tuple(map(len, covariates.groupings.values())) if covariates else ()
     # A minibatch holds too few of a person's scans to give their mean.
@@ -47,6 +53,7 @@ def build_model(
         intercepts=intercepts_for(levels, likelihood, outcome.coded),
         diffuse=_diffuse_effect(study, settings, prior, by_person),
         volume=VolumeScale(len(covariates.volume_names)) if covariates and covariates.volume else None,
+        moderation=moderation,
         typical_scale=likelihood.typical_scale,
     )
     return model, outcome

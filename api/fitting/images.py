@@ -53,6 +53,7 @@ _MONITORED = (
     "length_scale",
     "prior_inclusion",
     "diffuse_scale",
+    "moderator_scale",
     "group_deviation",
     "image_contribution",
 )

@@ -9,10 +9,12 @@ import pandas as pd
 import torch
 
 from pyrogrove.datasets.features.covariates import Covariates, learn_covariates, split_frame
+from pyrogrove.datasets.features.disclosure import PRIVATE_LEVEL, deidentify_levels
 from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.datasets.features.groupings import with_ids
 from pyrogrove.datasets.features.labels import unify_spellings
 from pyrogrove.datasets.features.matching import match_rows
+from pyrogrove.datasets.features.moderators import learn_moderators
 from pyrogrove.datasets.features.scenarios import NewRows
 from pyrogrove.datasets.layers import withheld_layer
 from pyrogrove.datasets.maskers.masking import blanked, lone_voxels
@@ -88,6 +90,30 @@ class ImageMasker:
         """The value of each voxel of a lesion map where it is wholly lesioned, as the model reads it."""
         marks = np.array([own.mark if own else 1.0 for own in self.image_ranges])
         return marks[self.space.voxel_layers] / self.space.voxel_units
+
+    @property
+    def moderators(self) -> list[str]:
+        return self.covariates.moderator_names if self.covariates else []
+
+    def levels_of(self, moderator: str, rows: int) -> pd.DataFrame:
+        """Give `Covariates.at_levels`, without any level that could stand for a person among so many `rows`."""
+        if self.covariates is None or self.encoding is None or moderator not in self.moderators:
+            known = (
+                f"The model's are: {', '.join(self.moderators)}."
+                if self.moderators
+                else "The model has none."
+            )
+            raise ValueError(
+                f"{moderator!r} is not a moderator. {known} Fit it with `moderators=[{moderator!r}]`."
+            )
+        shown = replace(self.covariates, encoding=deidentify_levels(self.encoding, rows))
+        levels = shown.at_levels(moderator)
+        levels = levels[[not str(name).startswith(PRIVATE_LEVEL) for name in levels.index]]
+        if len(levels) < 2:
+            raise ValueError(
+                f"The levels of {moderator!r} may stand for single people, so they get no effects."
+            )
+        return levels
 
     def read(self, X: Any, covariates: Any, image_columns: Any, y: Any = None) -> NewImages:
         """Read new rows. `y` is given only for the training rows, because its index may hold their ids."""
@@ -204,9 +230,9 @@ def read_study(
     encoding, encoded = learn_covariates(
         table, settings.impute, count, settings.random_effects, settings.keep_columns
     )
-    encoder = None
+    encoder, moderators = None, learn_moderators(settings.moderators, encoding, encoded)
     if encoding is not None or volumes is not None:
-        encoder = Covariates.learn(encoding, encoded, volumes, layer or 0)
+        encoder = Covariates.learn(encoding, encoded, volumes, layer or 0).with_moderators(moderators)
 
     labels = row_labels(count, X, y, table)
     check = check_study(images, given, (table, encoding, encoded), outcome, labels)

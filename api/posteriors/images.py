@@ -13,6 +13,7 @@ import xarray as xr
 from pyrogrove.analysis import messages
 from pyrogrove.analysis.effects import Slopes, summarise
 from pyrogrove.analysis.explanations.atlases import RegionEffects
+from pyrogrove.analysis.explanations.contrasts import EffectDraws
 from pyrogrove.analysis.explanations.debiasing import TrainingInputs
 from pyrogrove.analysis.explanations.images import explain_images
 from pyrogrove.analysis.explanations.results import Explanation
@@ -27,7 +28,7 @@ from pyrogrove.inference.devices import on_device
 from pyrogrove.inference.runs import FinalState
 from pyrogrove.inputs.images import ImageMasker, NewImages
 from pyrogrove.inputs.missing import VoxelGaps, normal_score, over_scenarios
-from pyrogrove.models.likelihoods.outcome import Summary
+from pyrogrove.models.likelihoods.outcome import Summary, central
 from pyrogrove.models.svnn.model import SVNN
 from pyrogrove.posteriors.base import Posterior, Question
 from pyrogrove.utils.findings import Finding
@@ -165,13 +166,33 @@ class ImagePosterior(Posterior):
         effects = self.effect[None] if self.class_effect is None else self.class_effect
         return Regions._from_peaks(peaks, fdr, effects, masker.space, self.outcome)
 
-    def region_effects(self, atlas: Any, level: float) -> pd.DataFrame:
+    def region_effects(self, atlas: Any, level: float, by: str | None = None) -> pd.DataFrame:
+        central(level)
+        return self.effect_draws(atlas, by).table(level, by)
+
+    def effect_draws(self, atlas: Any, by: str | None = None) -> EffectDraws:
         masker, space = self.masker, self.masker.space
+        levels = None if by is None else masker.levels_of(by, self.fit.rows)
         change = masker.varying * (masker.whole_lesion if space.sparse else 1.0 / space.voxel_units)
         sizes = np.hypot(self.effect, self.effect_sd)[space.mask] * space.voxel_units
         known = self.model, self.fit, self.draws, self.slopes, space, masker.covariates, self.training
         with on_cores(self.options.n_jobs):
-            return RegionEffects(*known, masker.centre, change, sizes).table(atlas, level)
+            return RegionEffects(*known, masker.centre, change, sizes).of(atlas, levels)
+
+    def outcome_sd(self) -> float:
+        """Give the outcome's standard deviation on the scale of its effects, which under a link is a latent one.
+
+        It is NaN for more than two classes, and without the training rows.
+        """
+        outcome, family = self.outcome, self.outcome.likelihood
+        if self.training is None or family.outputs > 1:
+            return np.nan
+        if outcome.effect_scale() == "the outcome":
+            return float(outcome.numbers.std(ddof=1))
+        variance = outcome.ask(
+            lambda x, latent: x[..., 0].var(1) + family.residual_variance(latent), self.fit.summary
+        )
+        return outcome.scale * float(variance.mean().sqrt())
 
     @property
     def avoidable_caveats(self) -> tuple[Finding, ...]:

@@ -36,7 +36,8 @@ _ARRAYS = {
     "node_scales:f:SCALES,nodes",
     "interpolation": "corners:i:VOXELS,corners shares:f:VOXELS,corners fine:i:fine",
     "training_inputs": "rows:i:rows images:f:ALL_NODES,rows covariates:f:rows,columns",
-    "slopes": "mean:f:DRAWS,MAPS,outputs products:f:DRAWS,UNITS,UNITS",
+    "slopes": "mean:f:DRAWS,MAPS,outputs products:f:DRAWS,UNITS,UNITS moderated:f:DRAWS,MAPS,outputs,TERMS",
+    "moderation": "coding:f:COVARIATES,TERMS owners:i:TERMS",
     "ending": "generator:u:bytes",
     "network_draws": "weights:f:draws,size mode:f:size",
     "single_tree": "columns:b:COLUMNS",
@@ -163,6 +164,11 @@ def _check_images(posterior: Any, lengths: dict[str, int]) -> None:
     _require(
         not (covariates and covariates.volume) or 0 <= covariates.volume.layer < len(masks), "lesion volume"
     )
+    features = covariates.moderator_features if covariates else []
+    owners, lengths["TERMS"] = [at for at, own in enumerate(features) for _ in own], sum(map(len, features))
+    _require(owners == (model.moderation.owners.tolist() if model.moderation else []), "list of moderators")
+    _require(model.units > 0 and priors[0].units % model.units == 0, "number of units")
+    _require(model.activation is None or priors[0].units == model.units, "number of units")
     if (training := posterior.training) is not None:
         _require(within(training.rows, lengths["ROWS"]), "list of training images")
         _require(training.covariates.shape[1:] == (model.covariates + len(levels),), "table of covariates")

@@ -17,7 +17,7 @@ import numpy as np
 import xarray as xr
 
 from pyrogrove import __version__
-from pyrogrove.storage import format1, format2, format3
+from pyrogrove.storage import format1, format2, format3, format4
 from pyrogrove.storage.arrays import SPARE_ARRAYS, SPARE_DOCUMENT, StoredArrays, document_size
 from pyrogrove.storage.records import from_node, rebuild
 from pyrogrove.storage.schema import FORMAT
@@ -30,6 +30,7 @@ _MIGRATIONS: dict[int, Callable[[Any], Any]] = {
     1: partial(rebuild, make=format1.upgrade),
     2: partial(rebuild, make=format2.upgrade),
     3: format3.upgrade,
+    4: partial(rebuild, make=format4.upgrade),
 }
 
 _GROUP, _PART_OF = "pyrogrove", "private_part_of"

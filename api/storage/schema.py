@@ -15,6 +15,7 @@ from pyrogrove.analysis.selection.inclusion import EffectRule
 from pyrogrove.datasets.features.columns import Column
 from pyrogrove.datasets.features.covariates import Covariates
 from pyrogrove.datasets.features.encoding import Encoding
+from pyrogrove.datasets.features.moderators import Moderator
 from pyrogrove.datasets.features.volumes import VolumeTerms
 from pyrogrove.datasets.geometry.grayordinates import Grayordinates
 from pyrogrove.datasets.geometry.grids import Frame
@@ -52,6 +53,7 @@ from pyrogrove.models.spatial.kernels import (
 )
 from pyrogrove.models.spatial.spectral import SpectralBasis
 from pyrogrove.models.svnn.model import VolumeScale
+from pyrogrove.models.svnn.moderation import Moderation
 from pyrogrove.models.tables.forests import Forests
 from pyrogrove.models.tables.gaussian_process import GaussianProcess
 from pyrogrove.models.tables.model import TableModel
@@ -64,7 +66,7 @@ from pyrogrove.posteriors.images import ImagePosterior
 from pyrogrove.posteriors.tables import TablePosterior
 from pyrogrove.utils.findings import Finding
 
-FORMAT = 4
+FORMAT = 5
 
 
 def attributes(fields: str) -> dict[str, str]:
@@ -117,8 +119,9 @@ RECORDS = {
     "svnn": Record(
         SVNN,
         "prior likelihood image_scale activation dense_layers covariates intercepts softplus_beta "
-        "bias_deviation=bias_sd typical_scale diffuse volume",
+        "bias_deviation=bias_sd typical_scale diffuse volume moderation",
     ),
+    "moderation": Record(Moderation, "coding owners units sharpness"),
     "volume_scale": Record(VolumeScale, "terms sharpness"),
     "spatial_prior": Record(
         SpatialPrior,
@@ -139,11 +142,12 @@ RECORDS = {
     "mesh": Record(Mesh, "sides sizes coordinates faces cortex inflated"),
     "grayordinates": Record(Grayordinates, "names structure vertex voxel sizes affine shape"),
     "frame_of_space": Record(Frame, "sform qform oriented to_qform"),
-    "covariates": Record(Covariates, "encoding mean scale volume"),
+    "covariates": Record(Covariates, "encoding mean scale volume moderators"),
+    "moderator": Record(Moderator, "position values"),
     "image_range": Record(ImageRange, "smallest largest farthest mean_sum greatest_sum mark"),
     "volume_terms": Record(VolumeTerms, "knots layer"),
     "training_inputs": Record(TrainingInputs, "rows images covariates"),
-    "slopes": Record(Slopes, "mean products"),
+    "slopes": Record(Slopes, "mean products moderated"),
     "effect_rule": Record(EffectRule, "smallest_effect cluster_floor"),
     # Trees and networks
     "table_posterior": Record(

@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.datasets.features.groupings import named_positions
+from pyrogrove.datasets.features.moderators import Moderator
 from pyrogrove.datasets.features.scenarios import NewRows
 from pyrogrove.datasets.features.volumes import VolumeTerms
 from pyrogrove.datasets.layers import Layers
 from pyrogrove.datasets.tables.frames import as_pandas
 from pyrogrove.utils.findings import Finding, warn
+
+#: The prior standard deviation of the effect of lesion volume times a moderator, relative to that of volume itself.
+_INTERACTION_SD = 0.25
 
 
 def image_column_names(columns: Any) -> list[str]:
@@ -66,14 +71,16 @@ def learn_covariates(
 class Covariates:
     """How covariates become standardised columns, as learnt from the training rows.
 
-    `encoding` is that of the user's table, if there is one. The terms of any lesion `volume` follow it.
-    The levels of any groupings come last, and are not among the `names`.
+    `encoding` is that of the user's table, if there is one. The terms of any lesion `volume` follow it, and then
+    the products of its root with any `moderators`, so that a region must differ beyond lesion size too. The levels of
+    any groupings come last, and are not among the `names`.
     """
 
     encoding: Encoding | None
     mean: np.ndarray
     scale: np.ndarray
     volume: VolumeTerms | None = None
+    moderators: tuple[Moderator, ...] = ()
 
     @classmethod
     def learn(
@@ -90,6 +97,51 @@ class Covariates:
         scale = np.where(varies, matrix.std(0), np.inf)  # which keeps a constant out of every prediction
         scale[plain._features.stop :] /= terms.prior_sd if terms else 1
         return replace(plain, mean=matrix.mean(0), scale=scale)
+
+    def with_moderators(self, moderators: tuple[Moderator, ...]) -> "Covariates":
+        """Let the images' effect, and that of lesion volume, vary with these of the table's columns."""
+        own = replace(self, moderators=moderators)
+        more = np.ones(len(own.names) - len(self.names))
+        return replace(own, mean=np.r_[self.mean, 0 * more], scale=np.r_[self.scale, more / _INTERACTION_SD])
+
+    @property
+    def moderator_names(self) -> list[str]:
+        return [x.name(self.encoding) for x in self.moderators] if self.encoding else []
+
+    @property
+    def moderator_features(self) -> list[np.ndarray]:
+        """The positions of each moderator's columns among the `names`."""
+        return [x.features(self.encoding) for x in self.moderators] if self.encoding else []
+
+    @property
+    def moderator_coding(self) -> np.ndarray:
+        """What turns the standardised columns into the moderators' terms, (`names`, terms)."""
+        features = self.moderator_features
+        blocks = [x.coding(self.scale[at]) for x, at in zip(self.moderators, features, strict=True)]
+        return np.eye(len(self.mean))[:, np.concatenate(features)] @ block_diag(*blocks)
+
+    def at_levels(self, name: str) -> pd.DataFrame:
+        """Return standardised rows (levels, `names`) that are average but for the level of one moderator."""
+        assert self.encoding is not None
+        moderator = self.moderators[self.moderator_names.index(name)]
+        levels, at = moderator.levels(self.encoding), moderator.features(self.encoding)
+        rows = np.zeros((len(levels), len(self.mean)))
+        rows[:, at] = (levels - self.mean[at]) / self.scale[at]
+        return pd.DataFrame(rows, levels.index)
+
+    @property
+    def _interacting(self) -> list[int]:
+        return [at for own in self.moderator_features for at in own] if self.volume else []
+
+    def _with_interactions(self, rows: np.ndarray) -> np.ndarray:
+        """Append the products of lesion volume's root with the moderators to standardised rows."""
+        root = rows[:, self._features.stop + 1 : self._features.stop + 2]
+        products = (
+            root * rows[:, self._interacting] / self.scale[rows.shape[1] :]
+            if self._interacting
+            else rows[:, :0]
+        )
+        return np.hstack([rows, products])
 
     @property
     def _features(self) -> slice:
@@ -109,6 +161,7 @@ class Covariates:
         """The names of the lesion volume's terms, kept distinct from the table's own columns."""
         taken = self.encoding.names if self.encoding else ()
         terms = self.volume.names if self.volume else []
+        terms += [f"{terms[1]} × {taken[at]}" for at in self._interacting]
         return [f"{name} (from the images)" if name in taken else name for name in terms]
 
     @property
@@ -116,12 +169,16 @@ class Covariates:
         """The mean volume of the training lesions."""
         return float(self.mean[self._features.stop])
 
-    def average_rows(self, volumes: np.ndarray | None = None) -> np.ndarray:
-        """Standardised rows with average covariates and new levels: one row, or one for each of the `volumes`."""
-        rows = np.zeros((1 if volumes is None else len(volumes), len(self.mean)))
+    def average_rows(self, volumes: np.ndarray | None = None, level: np.ndarray | float = 0.0) -> np.ndarray:
+        """Standardised rows with average covariates and new levels: one row, or one for each of the `volumes`.
+
+        `level` is a row of `at_levels`.
+        """
+        rows = np.zeros((1 if volumes is None else len(volumes), len(self.mean))) + level
         if volumes is not None and self.volume:
-            own = slice(self._features.stop, None)
+            own = slice(self._features.stop, len(self.mean) - len(self._interacting))
             rows[:, own] = (self.volume.apply(volumes) - self.mean[own]) / self.scale[own]
+            rows = self._with_interactions(rows[:, : own.stop])
         return np.hstack([rows, np.tile(list(map(len, self.groupings.values())), (len(rows), 1))])
 
     def read(self, table: Any, labels: pd.Index) -> NewRows | None:
@@ -142,8 +199,9 @@ class Covariates:
         """Return the float32 matrix that a model takes: features, volume terms, then the groupings' levels."""
         encoded = np.zeros((rows, 0)) if encoded is None else _of_length(encoded, rows)
         features, levels = np.hsplit(encoded, [self._features.stop])
-        standardised = (self._joined(features, volumes) - self.mean) / self.scale
-        return np.hstack([standardised, levels], dtype=np.float32)
+        joined = self._joined(features, volumes)
+        standardised = (joined - self.mean[: joined.shape[1]]) / self.scale[: joined.shape[1]]
+        return np.hstack([self._with_interactions(standardised), levels], dtype=np.float32)
 
     def _joined(self, features: np.ndarray, volumes: np.ndarray | None) -> np.ndarray:
         if self.volume is None or volumes is None:

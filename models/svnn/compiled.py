@@ -18,6 +18,7 @@ from pyrogrove.models.spatial.products import Chains
 from pyrogrove.models.spatial.spectral import SpectralBasis
 from pyrogrove.models.svnn import compiled_head, compiled_marginal, compiled_noncentred
 from pyrogrove.models.svnn.compiled_head import Batch, Head
+from pyrogrove.models.svnn.compiled_moderation import moderation_stage
 from pyrogrove.models.svnn.compiled_offsets import diffuse_stage, intercepts_stage
 from pyrogrove.models.svnn.model import SVNN
 
@@ -100,7 +101,7 @@ class CompiledGradient:
             position=z,
             covariates=np.array(table[:, : model.covariates].T, z.dtype, order="C"),
             y=np.array(y, z.dtype, order="C"),
-            projected=np.zeros((len(z), model.prior.units, rows), z.dtype),
+            projected=np.zeros((len(z), model.units, rows), z.dtype),
             offset=np.zeros((len(z), self.head.outputs, rows), z.dtype),
             signal=np.zeros((len(z), len(axes))),
             values=self.values,
@@ -109,7 +110,15 @@ class CompiledGradient:
         pairs = zip(self.projections, model.prior.images_by_part(inputs[0]), strict=True)
         stages = [diffuse_stage(model.diffuse, self.starts, batch, inputs[0])] if model.diffuse else []
         stages += [intercepts_stage(model.intercepts, self.starts, batch, table)] if model.intercepts else []
-        stages += [projection.onto(images, batch.projected) for projection, images in pairs]
+        products = (
+            np.zeros((len(z), model.prior.units, rows), z.dtype) if model.moderation else batch.projected
+        )
+        onto = [projection.onto(images, products) for projection, images in pairs]
+        stages += (
+            [moderation_stage(model.moderation, self.starts, batch, products, onto)]
+            if model.moderation
+            else onto
+        )
         kernel = model.likelihood.compiled_kernel()
         if "intercept_z" in self.places:
             counts = np.ones(rows, z.dtype) if weights is None else np.array(weights, z.dtype)

@@ -53,7 +53,8 @@ class OutputLayer:
     def features(self, latent: Latent, inputs: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
         """Return F (chains, terms, rows) and the rest of the predictor (chains, rows), in double precision."""
         model = self.model
-        hidden = model.hidden(latent, model.prior.project(latent, inputs[0])).double()
+        projected = model.moderated(latent, model.prior.project(latent, inputs[0]), *inputs[1:])
+        hidden = model.hidden(latent, projected[:, : model.units]).double()
         scale = model.output_scale(latent).double()
         rows = [(1 + scale).expand(-1, 1, hidden.shape[2])]
         sds = model.covariate_sds(latent).double().unsqueeze(-1)

@@ -16,6 +16,7 @@ from pyrogrove.models.sites import Sites, Start, typical_draw
 from pyrogrove.models.spatial.diffuse import Diffuse
 from pyrogrove.models.spatial.joint import JointPrior
 from pyrogrove.models.spatial.prior import SpatialPrior
+from pyrogrove.models.svnn.moderation import Moderation
 from pyrogrove.models.tensors import HoldsArrays
 from pyrogrove.models.whitened import WhitenedModel
 
@@ -77,6 +78,8 @@ class SVNN(WhitenedModel, HoldsArrays):
         A linear path from every voxel to the predictor.
     volume : VolumeScale, default=None
         A learnt scale for the prior of the last covariates, which describe a lesion's volume.
+    moderation : Moderation, default=None
+        Gains on the products u that depend on some of the covariates.
     softplus_beta : float, default=0.7
         The sharpness of the softplus in σ_b and σ_ζ. This argument is internal.
     bias_sd : float, default=0.5
@@ -94,6 +97,7 @@ class SVNN(WhitenedModel, HoldsArrays):
     intercepts: Intercepts | None = field(default=None, kw_only=True)
     diffuse: Diffuse | None = field(default=None, kw_only=True)
     volume: VolumeScale | None = field(default=None, kw_only=True)
+    moderation: Moderation | None = field(default=None, kw_only=True)
     # Scales of this form are about 1 at z = 0, free to vanish, and without the long upper tail in which a
     # log-normal scale makes the posterior many times stiffer.
     softplus_beta: float = field(default=0.7, kw_only=True, repr=False)
@@ -101,10 +105,15 @@ class SVNN(WhitenedModel, HoldsArrays):
     typical_scale: float | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
-        if self.activation is None and (self.prior.units != self.likelihood.outputs or self.dense_layers):
+        if self.activation is None and (self.units != self.likelihood.outputs or self.dense_layers):
             raise ValueError("The linear model has one unit an output, and no dense layers.")
         if self.volume and not 0 < self.volume.terms <= self.covariates:
             raise ValueError("The terms of lesion volume must be among the covariates.")
+
+    @property
+    def units(self) -> int:
+        """Internal: the number of spatial units. A linear model with moderators has more weight maps than units."""
+        return self.moderation.units if self.moderation else self.prior.units
 
     def predictor_sites(self) -> Sites:
         outputs = {"output": self.likelihood.outputs}
@@ -117,6 +126,8 @@ class SVNN(WhitenedModel, HoldsArrays):
             sites |= self.intercepts.sites(self.likelihood.outputs)
         if self.diffuse:
             sites |= self.diffuse.sites
+        if self.moderation:
+            sites |= self.moderation.sites(self.prior.units)
         if self.activation is None:
             return sites
         below = {"unit": self.prior.units}
@@ -177,6 +188,11 @@ class SVNN(WhitenedModel, HoldsArrays):
             latent["diffuse_scale_z"].mul_(0.3).sub_(_DIFFUSE_START)
         if "volume_scale_z" in latent:  # where it is nearly off, no gradient would turn it on
             latent["volume_scale_z"].mul_(0.3).add_(1)
+        if (
+            self.moderation
+        ):  # the chains start from a common map, near enough for a gradient to part the levels
+            latent["moderator_scale_z"].mul_(0.3).add_(0.5)
+            latent["moderator_z"].mul_(0.3)
         refined = self.prior.interpolation is not None and len(self.prior.interpolation.fine)
         if refined and "inclusion_z" in latent:  # among many weights, a chain loses the few fine ones
             latent["inclusion_z"].mul_(0.3).sub_(_SPARSE_START)
@@ -211,6 +227,12 @@ class SVNN(WhitenedModel, HoldsArrays):
     def image_scales(self) -> np.ndarray:
         """Internal: a column with a row for each of the basis's length scales."""
         return np.full(self.prior.scale_rows, self.image_scale, dtype=float)[:, None]
+
+    def moderated(self, latent: Latent, projected: Tensor, covariates: Tensor | None = None) -> Tensor:
+        """Internal: return the products under any moderation. Without `covariates`, the rows are average ones."""
+        if self.moderation is None or covariates is None:
+            return projected
+        return self.moderation.applied(latent, projected, covariates)
 
     def hidden(self, latent: Latent, projected: Tensor) -> Tensor:
         """Internal: return the output layer's inputs, (chains, width, rows), or the linear model's scaled products.
@@ -264,13 +286,13 @@ class SVNN(WhitenedModel, HoldsArrays):
         Tensor of shape (chains, rows, outputs)
             The predictor.
         """
-        units = self.prior.units
-        intercept, hidden = latent["intercept_z"].unsqueeze(-1), self.hidden(latent, projected[:, :units])
+        hidden = self.hidden(latent, self.moderated(latent, projected, covariates)[:, : self.units])
+        intercept = latent["intercept_z"].unsqueeze(-1)
         weight = latent.get("output_weight_z")
         effect = intercept + hidden if weight is None else _dense(intercept, weight, hidden)
         predictor = torch.addcmul(intercept, effect, self.output_scale(latent))
         if self.diffuse:
-            predictor = predictor + self.diffuse.added(latent, projected[:, units:], covariates)
+            predictor = predictor + self.diffuse.added(latent, projected[:, self.prior.units :], covariates)
         if covariates is not None and self.covariates:
             predictor = predictor + self.covariate_effects(latent) @ covariates[..., : self.covariates].mT
         if covariates is not None and self.intercepts:

@@ -9,7 +9,17 @@ from typer import Option
 from pyrogrove.cli.options.common import ATLAS, DECIMAL, IMAGES, ODD_ROWS, RECODE, TABLE, flag, option
 from pyrogrove.cli.parsing import family_names
 
-_FOR_IMAGES = ("mask", "voxel_mm", "grid", "atlas", "stability", "extend", "lesion_volume", "background")
+_FOR_IMAGES = (
+    "mask",
+    "voxel_mm",
+    "grid",
+    "atlas",
+    "stability",
+    "extend",
+    "lesion_volume",
+    "background",
+    "moderators",
+)
 
 
 @dataclass(frozen=True)
@@ -20,10 +30,16 @@ class FitOptions:
     """
 
     table: Path = TABLE
-    outcome: str = option("COL", "Predict this column. Text, or two whole numbers, count as classes.", ...)
+    outcome: list[str] = option(
+        "COL ...",
+        "Predict this column. Text, or two whole numbers, count as classes. Several outcomes of the same images each "
+        "get a folder, and are compared.",
+        ...,
+    )
     out: Path = option("DIR", "Write the results in this folder.", ...)
     images: list[str] | None = IMAGES
     covariates: list[str] | None = option("COL ...", "Use these columns as covariates, or as the features.")
+    moderators: list[str] | None = option("COL ...", "Let the images' effect vary with these covariates.")
     id_column: str | None = Option(None, "--id", metavar="COL", help="Identify the rows by this column.")
     exclude: list[str] | None = option("COL ...", "Do not use these columns as features.")
     keep_columns: list[str] | None = option("COL ...", "Use these columns even if they look like ids.")
@@ -84,6 +100,12 @@ class FitOptions:
         for name in _FOR_IMAGES:
             if getattr(self, name) and not self.images:
                 raise ValueError(f"Options for images, such as --{name.replace('_', '-')}, need --images.")
+        if len(self.outcome) > 1 and (self.event or not self.images):
+            raise ValueError(
+                "Several outcomes need --images, and take no --event. Fit each by its own command."
+            )
+        if len(set(self.outcome)) < len(self.outcome):
+            raise ValueError("--outcome names a column twice.")
         if self.mesh and (not self.images or len(self.mesh) > 2):
             raise ValueError("--mesh needs --images, and takes one name or two files.")
         if self.model and (self.model in ("svnn", "stgp")) != bool(self.images):

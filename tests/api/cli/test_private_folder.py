@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyrogrove.cli import fit
+from pyrogrove.cli import analysing
 from pyrogrove.cli.app import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -83,7 +83,7 @@ def test_so_it_is_in_a_run_that_has_stopped(tmp_path, monkeypatch):
     def interrupted(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(fit, "stability_selection", interrupted)
+    monkeypatch.setattr(analysing, "stability_selection", interrupted)
     command = f"fit t.csv --outcome y --id scan --random subject --cv 2 --out out {COMMANDS['images']}"
     assert main(command.split()) == 130
     assert_nobody_is_named(tmp_path / "out")
