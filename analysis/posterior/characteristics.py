@@ -1,6 +1,6 @@
 """Summaries of one variable over a study's rows, for a table of characteristics. None describes a single row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ def rounded(number: float) -> str:
     return (f"{number:,.0f}" if 1000 <= abs(number) < 1e9 else f"{number:g}").replace("-", "−")
 
 
-def of_moments(cases: int, mean: float, sd: float, quartiles: Sequence[float] = ()) -> Line:
+def of_moments(cases: int, mean: float, sd: float, quartiles: Iterable[float] = ()) -> Line:
     """Describe a number by its moments, and by its median or all three of its `quartiles`."""
     if cases < _FEWEST_ROWS:
         return Line("", cases, WITHHELD)

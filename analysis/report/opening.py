@@ -11,14 +11,13 @@ from pyrogrove.analysis.posterior.characteristics import rounded
 from pyrogrove.analysis.report.blocks import Picture
 from pyrogrove.analysis.report.regions import doubts_about_places, in_plain_words
 from pyrogrove.analysis.report.subject import Request, Subject
-from pyrogrove.analysis.report.verdict import Tone, Verdict, undermining
+from pyrogrove.analysis.report.verdict import CHECKS, Tone, Verdict, undermining
 from pyrogrove.analysis.selection.features import FeatureEvidence
 from pyrogrove.analysis.selection.voxels import Stability
 from pyrogrove.analysis.validation import MODEL, NO_PREDICTORS, WITHOUT, CrossValidation
 
 _MOST_REGIONS, _MOST_NAMES = 5, 3
-#: The verdicts that judge the fit. Any kind that is not named on these two lines is shown as a further finding.
-_CHECKS = ("rows", "convergence", "family", "skill", "explanation", "rival", "permutation")
+#: A verdict that is none of these, and none of the checks, is shown as a further finding.
 _DISCOVERIES, _TECHNICAL = ("regions", "selection"), ("chosen_family", "groups")
 #: The caveats on a selection, by their kind. One that is not here is given in its own words.
 _CAVEATS = {
@@ -66,12 +65,12 @@ class Opening:
 
 def opening(subject: Subject, request: Request, verdicts: list[Verdict]) -> Opening:
     """Put the `verdicts` in plain words."""
-    checks = [x for x in verdicts if x.kind in _CHECKS]
+    checks = [x for x in verdicts if x.kind in CHECKS]
     discovery = next((x for x in verdicts if x.kind in _DISCOVERIES), None)
     skill = next(x for x in checks if x.kind == "skill")
     found, regions = _found(subject, request, discovery)
-    found += [x.in_brief for x in verdicts if x.kind not in (*_CHECKS, *_DISCOVERIES, *_TECHNICAL)]
-    predicts, score, bars = [skill.in_brief], "", []
+    found += [x.in_brief for x in verdicts if x.kind not in (*CHECKS, *_DISCOVERIES, *_TECHNICAL)]
+    predicts, score, bars = [skill.in_brief], "", list[Bar]()
     if request.validation is not None:
         predicts, score, bars = _prediction(subject, request.validation, request.outcome, skill)
     elif skill.tone != "good":  # It is among the doubts.

@@ -64,7 +64,8 @@ def in_plain_words(
     regions: Regions, outcome: Outcome, name: str | None, atlas: Atlas | None, background: Any
 ) -> list[tuple[str, ...]]:
     """Return each region's number, its place, what it goes with in the outcome of that `name`, and its probability."""
-    space, rows = regions.space, []
+    space = regions.space
+    rows: list[tuple[str, ...]] = []
     named = None if atlas is None else atlas.labels_in(space)
     in_mni = on_template(space, background)
     for region in regions.table().to_dict("records"):

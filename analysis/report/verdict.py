@@ -15,6 +15,8 @@ from pyrogrove.analysis.validation import COVARIATES, NO_PREDICTORS, WITHOUT, Cr
 from pyrogrove.utils.findings import Finding, anonymous
 
 Tone = Literal["good", "warning", "bad", "plain"]
+#: The kinds of verdict that judge the fit.
+CHECKS = ("rows", "convergence", "family", "skill", "explanation", "rival", "permutation")
 _PREDICTS = "Does the model predict new cases?"
 _ASK_FOR_FOLDS = "Cross-validate to find out: use `--cv 5`, or `pyrogrove.cross_validate` in Python."
 _NO_SKILL = "The model is not shown to predict new cases better than a guess with no predictors."

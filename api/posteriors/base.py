@@ -158,16 +158,14 @@ class Posterior(ABC):
 
         A caller that has written the report passes its `images` and `verdicts`, whose doubts the viewer then repeats.
         """
-        from pyrogrove.analysis.report.verdict import convergence, undermining
+        from pyrogrove.analysis.report.verdict import CHECKS, convergence, undermining
         from pyrogrove.analysis.report.viewer import write_viewer  # it imports matplotlib and plotly
 
         evidence, images = self.evidence(), images or self.image_facts(fdr)
         if images is None or not isinstance(evidence, VoxelEvidence):
             raise ValueError("Only a model of images has maps to view. Use `report` for a model of a table.")
         failed = undermining(verdicts or [convergence(self.fit, diagnose(self.fit))])
-        doubts = list(
-            dict.fromkeys(x.brief for x in failed if x.kind not in ("regions", "selection") and x.brief)
-        )
+        doubts = list(dict.fromkeys(x.in_brief for x in failed if x.kind in CHECKS))
         write_viewer(
             path,
             evidence,
