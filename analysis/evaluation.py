@@ -69,6 +69,8 @@ class Evaluation(CrossValidation):
     _people: np.ndarray
     #: Whether a cross-validation of this model has a column of log scores.
     _log_scored: bool
+    #: This package's name and version.
+    _maker: str
     #: For survival, the predicted probability of no event, with a column for each time.
     _surviving: pd.DataFrame | None = None
     _outcome_name: str = "the outcome"
@@ -197,7 +199,8 @@ class Evaluation(CrossValidation):
 
         first = next(iter(self._recalibrations.values()))
         tables = self._overall, self._lines, self._shift, self._by_subgroup
-        return write_evaluation(path, Results(self, self._outcome_name, *tables, self.shifts, first, figure))
+        names = self._outcome_name, self._maker
+        return write_evaluation(path, Results(self, *names, *tables, self.shifts, first, figure))
 
     @cached_property
     def _units(self) -> np.ndarray:

@@ -129,7 +129,7 @@ def judged(shifts: Sequence[Shift]) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
     ascending = table["p_value"].astype(float).sort_values()
     table["p_value"] = (ascending * np.arange(len(table), 0, -1)).cummax().clip(upper=1)
     table["shifted"] = (table["p_value"] < FALSE_ALARMS) & (table["difference"].abs() >= LEAST_DIFFERENCE)
-    clear = sorted((shifts[at] for at in np.flatnonzero(table["shifted"])), key=lambda x: -abs(x.difference))
+    clear = sorted((shifts[at] for at in table.index[table["shifted"]]), key=lambda x: -abs(x.difference))
     table["variable"] += table.pop("unit").map(lambda unit: unit and f" ({unit})")
     return table.set_index("variable"), tuple(map(_named, clear))
 

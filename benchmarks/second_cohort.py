@@ -85,7 +85,7 @@ def alarms(args):
     """The share of random parts of the study in which any shift is named, as they are and after a change."""
     found = []
     for sizes in ((472, 472), (100, 100), (472, 30)):
-        for seed in args.seeds(40):
+        for seed in args.seeds(30):
             training, (X, y, covariates) = halves(seed + 1, sizes)
             timed_fit(model := pyrogrove.SVNNRegressor(voxel_mm=8, random_state=0, **SHORTEST), *training)
             sides = np.where(np.indices(X.grid.shape)[0].ravel() < X.grid.shape[0] / 2, 1, -1)

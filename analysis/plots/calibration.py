@@ -43,11 +43,11 @@ def _calibration(
     shown = curve[["predicted", "observed"] if fit.logarithmic else ["predicted", "low", "high"]].to_numpy()
     ends = np.array([np.nanmin(shown), np.nanmax(shown)])
     if isinstance(fit, Logistic):
-        ends = np.array([0, min(1, 1.15 * ends[1])])
-        x = np.linspace(*ends, 200)
+        x = np.linspace(0, min(1, 1.15 * ends[1]), 200)
     else:
         margin = 0.5 if fit.logarithmic else 0.08 * np.ptp(ends) or 1
-        x = fit.unlink(np.linspace(*(fit.link(ends) + [-margin, margin]), 200))
+        first, last = fit.link(ends)
+        x = fit.unlink(np.linspace(first - margin, last + margin, 200))
     slope, intercept = line.loc[["slope", "intercept"], "estimate"]
     axes.plot(x, x, color=_GREY, ls="--", lw=1, label="perfect calibration")
     if np.isfinite(slope):

@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from pyrogrove import __version__
 from pyrogrove.analysis.messages import counted, percent
 from pyrogrove.analysis.recalibration import Logistic, Recalibration
 from pyrogrove.analysis.report.blocks import Block, Caveat, Listing, Picture, heading, long_listing
@@ -35,6 +34,7 @@ class Results(NamedTuple):
 
     validation: CrossValidation
     outcome: str
+    maker: str
     intervals: pd.DataFrame
     lines: dict[str, pd.DataFrame]
     shift: pd.DataFrame
@@ -52,7 +52,7 @@ def write_evaluation(path: Path, results: Results) -> list[Verdict]:
         verdicts[0] = Verdict("skill", verdicts[0].question, "Not tested.", "warning", verdicts[0].details)
         verdicts.insert(0, Verdict("rows", "Is this cohort new to the model?", "No.", "bad", seen))
     others = [anonymous(found) for found in validation.problems if found.kind not in SEEN_BEFORE]
-    sections = {
+    sections: dict[str, list[Block]] = {
         "Scores": _scores(results),
         "Calibration": _calibration_blocks(results),
         "Subgroups": _subgroups(results),
@@ -233,5 +233,5 @@ def _methods(results: Results) -> str:
         "of this cohort for this one fitted model. The gain over each baseline has a cluster-robust interval. "
         f"Calibration was assessed by regressing the outcomes on their predictions, on the scale of "
         f"{results.regression.scale}. The cohort was compared with the summaries of the training set that the model "
-        f"keeps, by standardised differences. The analysis used pyrogrove {__version__}."
+        f"keeps, by standardised differences. The analysis used {results.maker}."
     )

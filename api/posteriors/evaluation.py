@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrogrove import __version__
 from pyrogrove.analysis.evaluation import Evaluation, subgroup_columns
 from pyrogrove.analysis.messages import counted
 from pyrogrove.analysis.posterior.fit import SAMPLE_DIMS, Fit
@@ -113,6 +114,7 @@ def _evaluate(
         _columns=pd.concat([cohort.columns.drop(columns=list(chosen), errors="ignore"), chosen], axis=1),
         _people=cohort.people,
         _log_scored=outcome.classes is None and (outcome.effects_on_outcome or not family.is_normal),
+        _maker=f"pyrogrove {__version__}",
         _surviving=surviving,
         _outcome_name="the outcome" if name == "outcome" else name,
     )

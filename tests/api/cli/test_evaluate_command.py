@@ -1,7 +1,9 @@
 """`pyrogrove evaluate`."""
 
+import runpy
 import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -89,6 +91,16 @@ def test_a_survival_model_from_python(new, capsys):
     assert main(f"{EVALUATE} --outcome score --event died".split()) == 0
     expected = model.score(new.dropna(), times(new.dropna()))
     assert pd.read_csv("out/scores.csv")["concordance"][0] == pytest.approx(expected)
+
+
+def test_an_old_image_model_reads_the_table_as_its_fit_did(tmp_path, capsys):
+    fixtures = Path(__file__).parents[2] / "fixtures"
+    script = runpy.run_path(str(fixtures / "write_models.py"))
+    model, table = fixtures / f"format2/{script['COMMAND']}.nc", script["write_study"](tmp_path)
+    assert main(["evaluate", str(model), str(table), "--out", "out"]) == 0
+    assert capsys.readouterr().out.startswith("Is this cohort new to the model? No.")
+    expected = load(model).score(*script["example"](script["COMMAND"]))
+    assert pd.read_csv("out/scores.csv")["r2"][0] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -302,3 +302,10 @@ def test_saved_models_of_each_format(name, lacks_a_fact):
     assert result.scores().iloc[0, 0] == pytest.approx(model.score(X, y))
     assert (result.shift()["difference"].abs() < 0.05).all()
     assert ("shift_not_recorded" in kinds(result.notes)) == lacks_a_fact
+
+
+def test_the_example_of_the_docs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = (FIXTURES.parents[1] / "docs/evaluation.md").read_text(encoding="utf-8"), {}
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
+    assert names["result"].scores().loc["model", "r2"] > 0.4 and (tmp_path / "second_cohort.html").exists()
