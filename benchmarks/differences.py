@@ -31,6 +31,9 @@ def planted(seed, voxel_mm):
     voxels, space = learn_images(maps)
     labels = read_atlas(AAL).labels_in(space)[space.mask]
     loads = pd.DataFrame(voxels.T, dtype=float).groupby(labels).mean().drop(0, errors="ignore").T
+    loads = loads.loc[
+        :, (loads > 0.05).mean() >= 0.05
+    ]  # a study could say nothing of a region that is rarely hit
     chosen = rng.choice(loads.columns, 2, replace=False, p=loads.var() / loads.var().sum())
     effects = np.sqrt(R2 / (1 - R2)) / loads[chosen].std()
     return rng, maps, np.sort(order[:ROWS]), np.sort(order[ROWS:]), effects, loads[chosen] * effects
@@ -66,14 +69,10 @@ def scored_by_sex(model, label, truth):
 @cached
 def by_sex(case, seed, settings):
     model, seconds, r2, label, truth = fitted_by_sex(case, seed, ["sex"], settings)
-    _, plain_seconds, plain_r2, *_ = fitted_by_sex(case, seed, None, settings)
-    return scored_by_sex(model, label, truth) | {
-        "R2": r2,
-        "R2 without": plain_r2,
-        "seconds": seconds,
-        "seconds without": plain_seconds,
-        "warned": warned(model),
-    }
+    found = scored_by_sex(model, label, truth) | {"warned": warned(model), "seconds": seconds, "R2": r2}
+    if case == "equal":
+        _, found["seconds without"], found["R2 without"], *_ = fitted_by_sex(case, seed, None, settings)
+    return found
 
 
 def moderators(args):

@@ -173,10 +173,10 @@ def _field(
 
     ratio = 0.0
     if terms.size:
-        evidence = [
+        weights = [
             special.logsumexp(_log_evidence(x, turn @ working)[0]) for x, turn in map(along_axes, options)
         ]
-        ratio = float(np.exp(special.softmax(evidence) @ np.log(options)))
+        ratio = float(np.exp(special.softmax(weights) @ np.log(options)))
     variances, turn = along_axes(ratio)
     evidence, sizes = _log_evidence(variances, turn @ working)
     size = _INFLATION * float(np.exp(special.softmax(evidence) @ np.log(sizes)))

@@ -25,7 +25,7 @@ def plot_effects(
             axes.hlines(places, table["lower"], table["upper"], color=f"C{first + at}")
             axes.plot(table["effect"], places, "o", color=f"C{first + at}", ms=4)
         axes.axvline(0, color="black", lw=0.8)
-        axes.set_xlabel(f"{title}, in {plain(unit, 60)}")
+        axes.set_xlabel(f"{title} ({plain(unit, 60)})")
         axes.spines[["top", "right"]].set_visible(False)
         labels = [plain(name, 60) for name in tables]
         axes.legend(

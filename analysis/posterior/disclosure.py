@@ -37,7 +37,9 @@ def with_digest(fit: Fit, encoding: Encoding | None) -> Fit:
     if fit.digest is not None:
         return fit
     withheld = withheld_columns(encoding, fit.rows) if encoding else ()
-    digest = Digest(fit.rows, fit.total_log_likelihood, mixing(fit), fit.caveats, withheld, fit.typical_draw)
+    digest = Digest(
+        fit.rows, fit.total_log_likelihood, mixing(fit), fit.caveats, withheld, fit.typical_draw, fit.counts
+    )
     posterior = without_names(without_rows(fit.posterior), encoding, fit.rows)
     posterior = posterior.assign_attrs({OUTCOME_LINES: list(map(list, of_outcome(fit.outcome)))})
     outcome = replace(fit.outcome, observed=fit.observed[:0].copy())

@@ -21,7 +21,8 @@ class Digest:
 
     `log_likelihood` has the shape (chain, draw), and is summed over the rows. `mixing` holds the R-hat and effective
     sample size of each monitored quantity, and `caveats` the family's caveats about the outcome. The `withheld` columns
-    are those that have lost levels which might identify people.
+    are those that have lost levels which might identify people. `counts` are as for a `Fit`, and files of formats 3
+    and 4 lack them.
     """
 
     rows: int
@@ -30,6 +31,7 @@ class Digest:
     caveats: tuple[Finding, ...]
     withheld: tuple[str, ...]
     typical_draw: int
+    counts: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,14 @@ class Fit:
     def judged(self) -> list[str]:
         """The variables, apart from `fitted`, that are identified and so can be checked for convergence."""
         return [name for name in (*self.outcome.monitored, *self.monitored) if name in self.posterior]
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The training rows of each class or ordinal level. Other outcomes have none."""
+        if self.digest is not None:
+            return self.digest.counts
+        levels = self.outcome.class_count or len(self.outcome.likelihood.level_names)
+        return tuple(np.bincount(self.outcome.coded.astype(int), minlength=levels).tolist()) if levels else ()
 
     @property
     def typical_draw(self) -> int:

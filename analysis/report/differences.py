@@ -9,7 +9,7 @@ from scipy import stats
 from pyrogrove.analysis.messages import counted, listed, percent
 from pyrogrove.analysis.plots.effects import plot_effects
 from pyrogrove.analysis.report.blocks import Block, Caveat, Picture, long_listing
-from pyrogrove.analysis.report.verdict import Verdict
+from pyrogrove.analysis.report.verdict import Tone, Verdict
 from pyrogrove.analysis.selection.regions import Regions
 from pyrogrove.datasets.images.atlases import Atlas, read_atlas
 
@@ -21,14 +21,18 @@ CHOSEN_HERE = (
 
 
 def difference_verdict(
-    question: str,
+    how: str,
     effects: Mapping[str, pd.DataFrame],
     differences: Mapping[str, pd.DataFrame],
     unit: str,
     fdr: float,
     caveats: list[str],
 ) -> tuple[Verdict, list[Block]]:
-    """Judge the `differences` between some `effects`, all of them tables of `region_effects` under their names."""
+    """Judge the `differences` between some `effects`, all of them tables of `region_effects` under their names.
+
+    `how` ends the question whether a region's effect differs.
+    """
+    question = f"Does a region's effect differ {how}?"
     table = pd.concat({name: _by_place(x) for name, x in differences.items()}, names=["comparison"])
     table = table.dropna(subset="effect").reset_index()
     if table.empty:
@@ -40,17 +44,17 @@ def difference_verdict(
     clear = table[table["q_value"] <= fdr]
     tested = f"{counted(len(table), 'comparison')} at a false discovery rate of {percent(fdr)}"
     if len(clear):
-        answer = f"No: it differs in {listed(clear['region'].unique().tolist(), _NAMED)}."
+        answer = f"{'Perhaps' if caveats else 'Yes'}, in {listed(clear['region'].unique().tolist(), _NAMED)}."
         details = [f"Of {tested}, {len(clear):,} show a difference."]
     else:
-        answer = "No difference is shown."
+        answer = "Not shown."
         details = [
             f"None of {tested} shows one. That does not make the effects equal: see the intervals' widths."
         ]
     for row in (clear if len(clear) else table.head(1)).head(_NAMED).itertuples():
         details.append(
             f"In {row.region}, {row.comparison} is {row.effect:+.3g} ({percent(level)} interval {row.lower:+.3g} to "
-            f"{row.upper:+.3g}), in {unit}."
+            f"{row.upper:+.3g}), on the scale of {unit}."
         )
     shown = table["region"].unique()[:_PLOTTED]
     sides = ({name: _by_place(x).reindex(shown) for name, x in own.items()} for own in (effects, differences))
@@ -68,7 +72,7 @@ def difference_verdict(
         ),
         *long_listing(listing, caption, level),
     ]
-    tone = "warning" if caveats and len(clear) else "plain"
+    tone: Tone = "warning" if caveats and len(clear) else "plain"
     return Verdict("differences", question, answer, tone, [*details, *caveats]), blocks
 
 

@@ -175,6 +175,12 @@ def _image_model(subject: Subject, images: ImageFacts) -> str:
             text += " A linear spline in the log volume was added, under a prior whose scale was estimated."
     elif space.sparse:
         text += " Lesion volume was not added as a covariate."
+    if images.moderators:
+        text += (
+            f" The effect of the images{' and of lesion volume' * bool(images.volume_terms)} could vary with "
+            f"{listed(images.moderators, 8)}, under a prior that shrank it towards one common map. Differences "
+            "were tested by the Benjamini–Hochberg procedure, on the tail probabilities of their corrected posteriors."
+        )
     return text
 
 

@@ -18,6 +18,7 @@ from pyrogrove.analysis.report import figures, outcomes, verdict
 from pyrogrove.analysis.report.blocks import Block, Caveat, Fold, Listing, Picture, heading
 from pyrogrove.analysis.report.effects import covariate_effects, image_sections, selection_sections
 from pyrogrove.analysis.report.methods import methods
+from pyrogrove.analysis.report.moderators import moderator_sections
 from pyrogrove.analysis.report.opening import opening
 from pyrogrove.analysis.report.page import write_report
 from pyrogrove.analysis.report.participants import left_out, participants
@@ -56,7 +57,15 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
     on_regions, regions = region_sections(subject, request, verdicts)
     on_selection, selection = selection_sections(subject, request, verdicts)
     on_images, images = image_sections(fit, request)
-    verdicts = [*on_regions, *verdicts, *on_images, *on_selection, *outcomes.group_verdict(fit, level)]
+    on_moderators, moderators = moderator_sections(subject, request, verdicts)
+    verdicts = [
+        *on_regions,
+        *verdicts,
+        *on_moderators,
+        *on_images,
+        *on_selection,
+        *outcomes.group_verdict(fit, level),
+    ]
 
     draws = (
         f"{subject.name} was fitted to {fit.rows:,} rows and {subject.inputs}, with {fit.posterior.sizes['chain']} × "
@@ -66,6 +75,7 @@ def write_model_report(subject: Subject, path: Path, request: Request) -> list[v
         "Participants": participants(subject, request),
         "Verdicts": [*verdicts, draws],
         **regions,
+        **moderators,
         "Prediction": _prediction(validation) if validation else [],
         **images,
         **selection,

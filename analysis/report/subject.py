@@ -33,12 +33,13 @@ class ImageFacts:
 
     model: SVNN
     regions: Regions
-    region_effects: Callable[[Any, float], pd.DataFrame]
+    region_effects: Callable[..., pd.DataFrame]
     corrected: bool
     volume_terms: list[str]
     lesioned: np.ndarray | None
     steps: tuple[int, int, int] | None
     caveats: tuple[Finding, ...]
+    moderators: list[str]
 
 
 @dataclass(frozen=True)

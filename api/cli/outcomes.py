@@ -52,7 +52,8 @@ def run_outcomes(analyses: list[tuple[Any, Study]], options: FitOptions) -> None
             models[name], validation = run_fit(
                 estimator, study, replace(options, out=draft.folder / folder), own
             )
-            validations |= {} if validation is None else {name: validation}
+            if validation is not None:
+                validations[name] = validation
         comparison = OutcomeComparison(models, validations)
         write_csv(comparison.table(options.fdr).assign(folder=folders).reset_index(), draft.file(_OUTCOMES))
         if atlas is not None and (differences := comparison._differences(atlas, options.level)):

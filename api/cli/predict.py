@@ -56,6 +56,9 @@ def run(options: PredictOptions) -> None:
         X, covariates = frame, None
         if columns:  # the images are read once, for all that follows
             X, covariates = split_frame(frame, None, columns)
+            covariates = (
+                frame[[]] if covariates is None and model.masker_.encoding else covariates
+            )  # for its ids
             X = stack_new_images(
                 X, model.space_, whole=model.masker_.adjusts_for_volume or model.space_.has_lesions
             )

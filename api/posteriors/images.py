@@ -218,6 +218,7 @@ class ImagePosterior(Posterior):
             lesioned,
             None if state is None else (state.warmup, state.thin, state.batch_size),
             self.avoidable_caveats,
+            masker.moderators,
         )
 
     def described_inputs(self) -> tuple[str, tuple[Finding, ...]]:

@@ -1,13 +1,11 @@
 """What a model still knows of its training outcome, with or without its private part, and the baseline from that."""
 
-import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import ndimage
 
 from pyrogrove.analysis import shift
 from pyrogrove.analysis.posterior.fit import Fit
@@ -18,8 +16,6 @@ from pyrogrove.utils.findings import Finding
 from pyrogrove.utils.torch_defaults import torch_defaults
 
 _FREE, _PINNED = 0.01, 1e9  # the prior precisions of an intercept
-#: The widths, and the weights on a level's own count, with which saved ordinal families may have been smoothed.
-_BLURS = (0.5, 1, 2, 4, 8), (0, 0.25, 0.5, 0.75, 1)
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,7 @@ class TrainingOutcome:
             return Moments(family.log_median, family.signal_spread(outcome.observed), rows)
         if not family.level_names:
             return Moments(float(family.mean(*family.at_zero(1))), np.nan, rows)
-        counts = _level_counts(np.array(family.shares), rows)
+        counts = np.array(self.fit.counts or family.shares)
         mean = np.average(family.levels, weights=counts)
         return Moments(mean, np.average((np.array(family.levels) - mean) ** 2, weights=counts) ** 0.5, rows)
 
@@ -78,7 +74,7 @@ class TrainingOutcome:
     @property
     def notes(self) -> tuple[Finding, ...]:
         """Say what the baseline takes from the cohort, since the model does not record it."""
-        if self._has_rows or (self.fit.outcome.classes is None and self._sets_all_sites):
+        if self._has_rows or (self._sets_all_sites if self.fit.outcome.classes is None else self.fit.counts):
             return ()
         if self.fit.outcome.classes is not None:
             lacking, more = "proportions of the classes", " The outcome's shift is not tested."
@@ -99,7 +95,8 @@ class TrainingOutcome:
         cohort = replace(outcome, observed=observed)
         source = outcome if self._has_rows else cohort
         if outcome.classes is not None:
-            shares = np.bincount(source.observed, minlength=outcome.class_count) / len(source.observed)
+            counts = np.array(self.fit.counts or np.bincount(observed, minlength=outcome.class_count))
+            shares = counts / counts.sum()
             return np.tile(shares, (count, 1)), np.log(shares[observed])
         if family.outputs > 1:
             centre = observed.mean() if self.moments is None else self.moments.mean
@@ -128,8 +125,8 @@ class TrainingOutcome:
         """Compare the cohort's outcomes with the training set's, as far as those are recorded."""
         classes, rows = self.fit.outcome.classes, self.fit.rows
         if classes is not None:
-            places = range(len(classes) == 2, len(classes)) if self._has_rows else ()
-            shares = {at: np.mean(self.fit.observed == at) for at in places}
+            places = range(len(classes) == 2, len(self.fit.counts))
+            shares = {at: self.fit.counts[at] / rows for at in places}
             return [
                 shift.of_proportion("outcome", f"{name}={classes[at]}", share, rows, observed == at, people)
                 for at, share in shares.items()
@@ -147,20 +144,3 @@ class TrainingOutcome:
             times = {"training": np.exp(training.mean), "cohort": np.exp(cohort.mean)}
             found = found._replace(**times, training_sd=np.nan, cohort_sd=np.nan)
         return [found]
-
-
-def _level_counts(shares: np.ndarray, rows: int) -> np.ndarray:
-    """Recover the training rows at each level from an ordinal family's `shares`, or else return those shares.
-
-    The family added half a row to each level. If it was chosen automatically, it added one row to the inner levels
-    together, after blurring their counts. Only the right inverse of that gives whole numbers.
-    """
-    candidates, eye = [shares * (rows + len(shares) / 2) - 0.5], np.eye(len(shares) - 2)
-    for width, own in itertools.product(*_BLURS) if len(eye) else ():
-        blur, counts = (
-            own * eye + (1 - own) * ndimage.gaussian_filter1d(eye, width),
-            shares * (rows + 2) - 0.5,
-        )
-        counts[1:-1] = np.linalg.lstsq(blur.T, counts[1:-1] + 0.5 - 1 / len(eye))[0]
-        candidates.append(counts)
-    return next((x.round() for x in candidates if np.allclose(x, x.round().clip(0), atol=1e-4)), shares)

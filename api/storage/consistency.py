@@ -121,6 +121,8 @@ def _check_fit(posterior: Any, lengths: dict[str, int]) -> None:
     chains, count = fit.posterior.sizes["chain"], fit.posterior.sizes["draw"]
     if fit.digest is not None:
         _require(fit.digest.log_likelihood.shape == (chains, count) and fit.digest.rows > 0, "digest")
+        levels = outcome.class_count or len(outcome.likelihood.level_names)
+        _require(not fit.counts or (len(fit.counts), sum(fit.counts)) == (levels, fit.rows), "digest")
     _require(_are_draws(fit.sample_stats, {"chain": chains, "draw": count}), "sampler's record")
     lengths |= {"ROWS": axes["observation"], "CHAINS": chains, "DRAWS": chains * count}
 

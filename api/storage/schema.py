@@ -91,7 +91,7 @@ _SPACE = "mask affine coordinates spacing notes means resampled mask_given spars
 RECORDS = {
     # Every fit
     "fit": Record(Fit, "outcome posterior sample_stats backend markov monitored problems extendable digest"),
-    "digest": Record(Digest, "rows log_likelihood mixing doubts=caveats withheld typical_draw"),
+    "digest": Record(Digest, "rows log_likelihood mixing doubts=caveats withheld typical_draw counts"),
     "outcome": Record(Outcome, "likelihood observed offset scale classes warp effects_on_outcome reason"),
     "warp": Record(Warp, "values warped floor ceiling"),
     "finding": Record(Finding, "text kind facts"),

@@ -166,7 +166,8 @@ class OutcomeComparison:
         from pyrogrove.analysis.report.comparison import outcome_verdict, write_comparison
         from pyrogrove.analysis.report.differences import CHOSEN_HERE, difference_verdict, found_atlas
 
-        regions, verdicts, blocks = {name: self._regions(name, fdr) for name in self.models}, [], []
+        regions, verdicts = {name: self._regions(name, fdr) for name in self.models}, []
+        blocks: list[Any] = []
         for name, model in self.models.items():
             known = model.posterior_.fit, regions[name], self.validations.get(name), atlas
             verdicts.append(outcome_verdict(name, *known, list(model.posterior_.avoidable_caveats)))
@@ -177,8 +178,8 @@ class OutcomeComparison:
             if any(self.models[name].diagnostics().attrs["problems"] for name in names):
                 caveats.append("Not all of the fits converged, so do not report these differences yet.")
             effects = {name: self._effects(name, places).table(level) for name in names}
-            question, unit = "Is each region's effect the same on all outcomes?", "standard deviations"
-            found, blocks = difference_verdict(question, effects, differences, unit, fdr, caveats)
+            how, unit = "between the outcomes", "each outcome's standard deviation"
+            found, blocks = difference_verdict(how, effects, differences, unit, fdr, caveats)
             verdicts.insert(0, found)
         if others := [name for name in self.models if name not in self._comparable]:
             blocks.append(f"The effects on {', '.join(others)} are not compared. {_NOT_COMPARABLE}")

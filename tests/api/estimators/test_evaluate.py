@@ -200,7 +200,9 @@ def test_two_classes(classifier, tmp_path):
     assert "class poor are too low on average" in page(result, tmp_path)
     assert result.predictions["no predictors"][0, 1] == pytest.approx((TRAIN[1] > 0.5).mean())
     alone = shared(classifier, tmp_path).evaluate(X, y)
-    assert kinds(alone.notes) == ["baseline_from_cohort"]
+    assert not alone.notes
+    assert_frame_equal(alone.compare(), result.compare())
+    assert_frame_equal(alone.shift(), result.shift())
     assert_frame_equal(alone.intervals(), result.intervals())
     with pytest.raises(ValueError, match="knows the classes 'none', 'poor', but .* 'dead'"):
         classifier.evaluate(X, np.where(NEW[1] > 1, "dead", y))

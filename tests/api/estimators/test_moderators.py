@@ -1,5 +1,7 @@
 """An effect that varies with a covariate."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,9 +81,8 @@ def test_it_is_saved_and_shared(model, tmp_path):
 
 def test_the_report_says_where_the_effect_differs(model, tmp_path):
     page = model.report(tmp_path / "report.html", atlas=(ATLAS, dict(enumerate("ABCD", 1)))).read_text()
-    assert "Is each region&#39;s effect the same whatever the sex?" in page
-    assert "No: it differs in A and B." in page or "No: it differs in B and A." in page
-    assert "No: it differs in D." in page
+    assert re.search(r"differ with sex\? \w+, in (A and B|B and A)\.", page)
+    assert re.search(r"differ with age\? \w+, in D\.", page) and "could vary with sex and age" in page
 
 
 def test_the_prior_does_not_depend_on_the_reference_level():

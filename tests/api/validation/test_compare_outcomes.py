@@ -81,7 +81,7 @@ def test_saved_models_are_compared_again_and_only_with_their_private_parts(found
 def test_the_report_names_the_regions_that_differ_and_keeps_text_as_text(found, tmp_path):
     two = OutcomeComparison({"<b>naming$": found.models["naming"], "fluency": found.models["fluency"]})
     page = two.report(tmp_path / "both.html", atlas=(ATLAS, dict(enumerate("ABCD", 1)))).read_text()
-    assert "No: it differs in B and C." in page or "No: it differs in C and B." in page
+    assert ", in B and C." in page or ", in C and B." in page
     assert "<b>naming" not in page and "&lt;b&gt;naming$" in page
     assert "found in the same data" in two.report(tmp_path / "found.html").read_text()
 

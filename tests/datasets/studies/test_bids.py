@@ -303,6 +303,8 @@ def test_the_commands_model_the_sessions_of_a_person_together(tmp_path, capsys):
     predict = ["predict", str(out / "model.nc"), str(root), "--out"]
     assert main([*predict, str(tmp_path / "new.csv")]) == 0
     assert pd.read_csv(tmp_path / "new.csv").iloc[3, :2].tolist() == ["sub-1", "ses-2"]
+    known = load(out / "model.nc").predict(study.X)  # with each person's own intercept
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "new.csv")["prediction"], known, rtol=1e-4)
     assert main(["evaluate", str(out / "model.nc"), str(root), "--out", str(tmp_path / "scores")]) == 0
     for own in ("participants.tsv", "sub-3/sub-3_sessions.tsv"):
         assert main([*predict, str(root / own)]) == 1
