@@ -52,7 +52,10 @@ def fitted_by_sex(case, seed, moderators, settings, voxel_mm=VOXEL_MM):
     y = (signals.iloc[:, 0] * acts).to_numpy() + rng.standard_normal(len(maps))
     model = SVNNRegressor(moderators=moderators, random_state=seed, progress=False, **settings)
     seconds = timed_fit(model, maps[train], y[train], sex.iloc[train])
-    r2 = model.score(maps[test], y[test], covariates=sex.iloc[test])
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # some held-out lesions lie where no training patient had one
+        r2 = model.score(maps[test], y[test], covariates=sex.iloc[test])
     return model, seconds, r2, effects.index[0], effects.iloc[0] * (case != "equal")
 
 

@@ -30,7 +30,8 @@ class RegionEffects:
     """What a fitted image model knows of its regions' effects.
 
     `centre` is the mean image. `change` is the amount by which each voxel rises when its region's effect is measured,
-    and is zero where the images do not vary. `sizes` are the root mean squares of the voxels' effects.
+    and is zero where the images do not vary. `sizes` are the root mean squares of the voxels' effects. `compared` is as
+    for `corrections`.
     """
 
     model: SVNN
@@ -43,6 +44,7 @@ class RegionEffects:
     centre: np.ndarray
     change: np.ndarray
     sizes: np.ndarray
+    compared: bool
 
     def of(self, atlas: Any, levels: pd.DataFrame | None = None) -> EffectDraws:
         """Draw each region's effect, for an average row or at the `levels` that `Covariates.at_levels` gives.
@@ -79,7 +81,8 @@ class RegionEffects:
         """Return the draws (draws, levels × regions, contrasts), and if they are corrected, their errors' sources.
 
         Where effects are stated on the outcome through a non-linear link, a lesion's effect is the change from an empty
-        lesion map. Any other effect is scaled by the link's mean slope.
+        lesion map. Any other effect is scaled by the link's mean slope. All levels start from the same average
+        patient, or a level that lies nearer to a scale's floor would seem to have another effect.
         """
         model, outcome, at_nodes = self.model, self.fit.outcome, self._pooled(regions).toarray()
         levels = np.zeros((1, 0)) if rows is None else self._terms(rows)
@@ -90,19 +93,17 @@ class RegionEffects:
         root = field_root(model, self.space.geometry.neighbours(self.space.mask), self.sizes)
         slope, nonlinear = outcome.mean_slope(self.fit.summary)[:, None], self._nonlinear(inputs, terms)
         each = list(
-            corrections(model, self.fit, self.draws, inputs, at_nodes, root, nonlinear, terms, levels)
+            corrections(
+                model, self.fit, self.draws, inputs, at_nodes, root, nonlinear, terms, levels, self.compared
+            )
         )
         found = np.dstack(
             [self._mean_effects(x.remainder)[..., at] / slope + x.added for at, x in enumerate(each)]
         )
         errors = each[0].influence / found[..., 0].std(0), each[0].residuals
-        if not outcome.effects_on_outcome:
-            return found, *errors
-        if not self.space.sparse:  # the link's slope at a level is its least-squares fit on the terms
-            by_row = outcome.row_slopes(self.fit.summary)[:, inputs.rows] - slope
-            slope = slope + by_row @ np.linalg.pinv(terms).T @ levels.T
-            return found * slope.repeat(len(layers), 1)[..., None], *errors
-        table, start = self._held_fixed(regions, layers, rows), 0
+        if not (self.space.sparse and outcome.effects_on_outcome):
+            return found * slope[..., None], *errors
+        table, start = self._held_fixed(regions, layers, len(levels)), 0
         for latent, empty in self._projections(-self._pooled(self.centre)[:, None]):
             before = model.head(latent, empty.expand(-1, -1, found.shape[1]), *table)
             some = found[start : start + len(empty)]
@@ -160,14 +161,10 @@ class RegionEffects:
         products = (torch.cat([x for _, x in self._projections(own)]) for own in changes)
         return np.sum([x.mT.double().numpy() @ own for x, own in zip(products, slopes, strict=False)], axis=0)
 
-    def _held_fixed(
-        self, regions: sparse.csr_array, layers: np.ndarray, rows: np.ndarray | None
-    ) -> list[torch.Tensor]:
-        """Return the covariates of an average patient at each level, whose lesion has each region's volume."""
-        if (covariates := self.covariates) is None or (covariates.volume is None and rows is None):
+    def _held_fixed(self, regions: sparse.csr_array, layers: np.ndarray, levels: int) -> list[torch.Tensor]:
+        """Return the covariates of an average patient, whose lesion has each region's volume, for so many levels."""
+        if (covariates := self.covariates) is None or covariates.volume is None:
             return []
         volumes = regions.T @ np.broadcast_to(self.space.voxel_units, len(self.centre))
-        if covariates.volume:
-            volumes *= (self.space.geometry.millilitres or 1.0) * (layers == covariates.volume.layer)
-        table = [covariates.average_rows(volumes, level) for level in ([0.0] if rows is None else rows)]
-        return [torch.tensor(np.vstack(table), dtype=torch.float32)]
+        volumes *= (self.space.geometry.millilitres or 1.0) * (layers == covariates.volume.layer)
+        return [torch.tensor(covariates.average_rows(np.tile(volumes, levels)), dtype=torch.float32)]

@@ -38,8 +38,8 @@ from pyrogrove.utils.torch_defaults import torch_defaults
 _MOST_ROWS, _MOST_NUMBERS = 3000, 2**27
 #: The field's estimated variance is inflated by this factor, because the errors around a sharp effect share one sign.
 _INFLATION = 20.0
-#: A moderator's field gets this proportion of that. What the levels' errors share cancels in their difference.
-_OF_MODERATORS = 0.25
+#: A field of differences, between levels or outcomes, gets this proportion of that, since shared errors cancel there.
+_OF_DIFFERENCES = 0.25
 _LOCAL = 0.5  # This proportion of that variance is placed where the posterior has its effects.
 _SIGNAL_TO_NOISE = np.geomspace(0.03, 30, 25)
 _RATIOS = np.geomspace(0.01, 1, 5)  # of the variance of a moderator's field to that of the common one
@@ -96,12 +96,14 @@ def corrections(
     nonlinear: np.ndarray,
     terms: np.ndarray,
     levels: np.ndarray,
+    compared: bool,
 ) -> Iterator[Correction]:
     """Yield each contrast's correction for the images of `regions`, given the field's covariance `root`.
 
     `nonlinear` is what each draw's network adds to a linear function at the rows, (draws, rows, contrasts). That
     function's slopes vary with the rows' `terms`, (rows, terms), and the effects are wanted at `levels` of those,
-    (levels, terms). For the common effect there is one level and no term.
+    (levels, terms). For the common effect there is one level and no term. Effects that will only be `compared` with
+    another outcome's get a lighter correction.
     """
     count, grid, outcome = len(inputs.rows), model.prior.interpolation, fit.outcome
     images = inputs.images - inputs.images.mean(1, keepdims=True, dtype=float)
@@ -125,6 +127,8 @@ def corrections(
         lower = linalg.cholesky(np.eye(count) + others @ others.T, lower=True)
         whiten = linalg.solve_triangular(lower, np.diag(scale[:, 0]), lower=True)
         sizes, variances, turn = _field(gram, terms, whiten, working)
+        if compared:
+            sizes, variances = _OF_DIFFERENCES * sizes, _OF_DIFFERENCES * variances
         kept = 1 / (1 + variances[:, None])
         load = np.stack([turn @ (loads * x[:, None]) for x in design.T], -1)
         inverse = np.linalg.pinv(
@@ -180,7 +184,7 @@ def _field(
     variances, turn = along_axes(ratio)
     evidence, sizes = _log_evidence(variances, turn @ working)
     size = _INFLATION * float(np.exp(special.softmax(evidence) @ np.log(sizes)))
-    if ratio := ratio * _OF_MODERATORS:
+    if ratio := ratio * _OF_DIFFERENCES:
         variances, turn = along_axes(ratio)
     return size * np.r_[1, np.full(terms.shape[1], ratio)], size * variances, turn
 

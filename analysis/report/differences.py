@@ -51,7 +51,7 @@ def difference_verdict(
         details = [
             f"None of {tested} shows one. That does not make the effects equal: see the intervals' widths."
         ]
-    for row in (clear if len(clear) else table.head(1)).head(_NAMED).itertuples():
+    for row in clear.head(_NAMED).itertuples():
         details.append(
             f"In {row.region}, {row.comparison} is {row.effect:+.3g} ({percent(level)} interval {row.lower:+.3g} to "
             f"{row.upper:+.3g}), on the scale of {unit}."

@@ -103,9 +103,8 @@ class Draft:
         """Publish the drafted files in place of all that an earlier run of this command recorded, and record them."""
         earlier = self.recorded(names)
         edited = [name for name, recorded in earlier.items() if checksum(self.folder / name) != recorded]
-        self.write_records(
-            self._records, {x: checksum(self.file(x)) for x in names if self.file(x).is_file()}
-        )
+        needed = [x for x in self._records if any(Path(x).parent == Path(name).parent for name in names)]
+        self.write_records(needed, {x: checksum(self.file(x)) for x in names if self.file(x).is_file()})
         records = [name for name in self._records if (self.folder / name).is_file()]
         self.publish([*self._records, *names], [*records, *earlier], edited)
 

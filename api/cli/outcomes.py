@@ -17,6 +17,7 @@ from pyrogrove.datasets.images.atlases import read_atlas
 from pyrogrove.datasets.maskers.stacks import take_images
 from pyrogrove.datasets.studies.study import Study
 from pyrogrove.inputs.images import stacked
+from pyrogrove.storage.estimators import PRIVATE_FOLDER
 from pyrogrove.utils.writing import write_csv
 from pyrogrove.validation.comparison import OutcomeComparison
 
@@ -64,3 +65,4 @@ def run_outcomes(analyses: list[tuple[Any, Study]], options: FitOptions) -> None
     for verdict in verdicts:
         print(verdict.question, verdict.answer)
     print(f"The report that compares the outcomes is {draft.folder / REPORT}.")
+    tell(f"Before you share a copy, remove {PRIVATE_FOLDER}/ from the folder of every outcome.")

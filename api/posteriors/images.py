@@ -170,14 +170,14 @@ class ImagePosterior(Posterior):
         central(level)
         return self.effect_draws(atlas, by).table(level, by)
 
-    def effect_draws(self, atlas: Any, by: str | None = None) -> EffectDraws:
+    def effect_draws(self, atlas: Any, by: str | None = None, compared: bool = False) -> EffectDraws:
         masker, space = self.masker, self.masker.space
         levels = None if by is None else masker.levels_of(by, self.fit.rows)
         change = masker.varying * (masker.whole_lesion if space.sparse else 1.0 / space.voxel_units)
         sizes = np.hypot(self.effect, self.effect_sd)[space.mask] * space.voxel_units
         known = self.model, self.fit, self.draws, self.slopes, space, masker.covariates, self.training
         with on_cores(self.options.n_jobs):
-            return RegionEffects(*known, masker.centre, change, sizes).of(atlas, levels)
+            return RegionEffects(*known, masker.centre, change, sizes, compared).of(atlas, levels)
 
     def outcome_sd(self) -> float:
         """Give the outcome's standard deviation on the scale of its effects, which under a link is a latent one.

@@ -84,8 +84,8 @@ class OutcomeComparison:
     def difference(self, first: str, second: str, atlas: Any, level: float = 0.9) -> pd.DataFrame:
         """Estimate by how much each region's effect on one outcome exceeds its effect on another.
 
-        The effects are those of `region_effects`, in standard deviations of each outcome. The interval allows for the
-        outcomes' being measured in the same participants, whether all of them or some.
+        The effects are defined as for `region_effects`, in standard deviations of each outcome. The interval allows for
+        the outcomes' being measured in the same participants, whether all of them or some.
 
         Parameters
         ----------
@@ -177,7 +177,7 @@ class OutcomeComparison:
             caveats = [] if atlas else [CHOSEN_HERE]
             if any(self.models[name].diagnostics().attrs["problems"] for name in names):
                 caveats.append("Not all of the fits converged, so do not report these differences yet.")
-            effects = {name: self._effects(name, places).table(level) for name in names}
+            effects = {name: self._effects(name, places, compared=False).table(level) for name in names}
             how, unit = "between the outcomes", "each outcome's standard deviation"
             found, blocks = difference_verdict(how, effects, differences, unit, fdr, caveats)
             verdicts.insert(0, found)
@@ -199,7 +199,7 @@ class OutcomeComparison:
         check_fdr(fdr)
         return self._once(name, fdr, lambda posterior: posterior.regions(fdr))
 
-    def _effects(self, name: str, atlas: Atlas) -> EffectDraws:
+    def _effects(self, name: str, atlas: Atlas, compared: bool = True) -> EffectDraws:
         """Give an outcome's effects in its own standard deviations."""
         model = self.models[name]
         if not np.isfinite(sd := model.posterior_.outcome_sd()):
@@ -208,7 +208,9 @@ class OutcomeComparison:
             raise ValueError(
                 f"The model of {name!r} was not fitted by `compare_outcomes`, so its rows are unknown."
             )
-        effects = self._once(name, atlas, lambda posterior: posterior.effect_draws(atlas))
+        effects = self._once(
+            name, (atlas, compared), lambda posterior: posterior.effect_draws(atlas, None, compared)
+        )
         return replace(effects, draws=effects.draws / sd)
 
     def _once(self, name: str, key: Any, work: Any) -> Any:

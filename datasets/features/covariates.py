@@ -169,16 +169,12 @@ class Covariates:
         """The mean volume of the training lesions."""
         return float(self.mean[self._features.stop])
 
-    def average_rows(self, volumes: np.ndarray | None = None, level: np.ndarray | float = 0.0) -> np.ndarray:
-        """Standardised rows with average covariates and new levels: one row, or one for each of the `volumes`.
-
-        `level` is a row of `at_levels`.
-        """
-        rows = np.zeros((1 if volumes is None else len(volumes), len(self.mean))) + level
+    def average_rows(self, volumes: np.ndarray | None = None) -> np.ndarray:
+        """Standardised rows with average covariates and new levels: one row, or one for each of the `volumes`."""
+        rows = np.zeros((1 if volumes is None else len(volumes), len(self.mean)))
         if volumes is not None and self.volume:
             own = slice(self._features.stop, len(self.mean) - len(self._interacting))
             rows[:, own] = (self.volume.apply(volumes) - self.mean[own]) / self.scale[own]
-            rows = self._with_interactions(rows[:, : own.stop])
         return np.hstack([rows, np.tile(list(map(len, self.groupings.values())), (len(rows), 1))])
 
     def read(self, table: Any, labels: pd.Index) -> NewRows | None:

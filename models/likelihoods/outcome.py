@@ -195,15 +195,11 @@ class Outcome:
 
     def mean_slope(self, summary: Summary) -> np.ndarray:
         """Return each draw's change in the `response` for one unit of the predictor, averaged over the rows."""
-        return self.row_slopes(summary).mean(1)
-
-    def row_slopes(self, summary: Summary) -> np.ndarray:
-        """Return the change in the `response` for one unit of the predictor, (draws, rows)."""
         if not self.effects_on_outcome:
-            return np.ones(summary["fitted"].shape[:2])
+            return np.ones(len(summary["fitted"]))
         above = self.ask(lambda predictor, latent: self.response(predictor + _STEP, latent), summary)
         below = self.ask(lambda predictor, latent: self.response(predictor - _STEP, latent), summary)
-        return (above - below).mean(2).numpy() / (2 * _STEP)
+        return (above - below).mean((1, 2)).numpy() / (2 * _STEP)
 
     @torch_defaults()
     def unwarped(self, summary: Summary) -> Summary:

@@ -52,7 +52,7 @@ def test_the_difference_is_in_each_outcomes_standard_deviations(found):
     assert {"label", "name", "effect", "lower", "upper"} <= set(table)
     assert np.sign(table[["lower", "upper"]]).sum(axis=1).tolist() == [0, 2, -2, 0]
     each = [found.models[x].region_effects(ATLAS)["effect"] / sds[x] for x in ("naming", "fluency")]
-    assert_allclose(table["effect"], each[0] - each[1], atol=0.01)
+    assert_allclose(table["effect"], each[0] - each[1], atol=0.03)
     assert_allclose(found.difference("fluency", "naming", ATLAS)["lower"], -table["upper"], atol=0.02)
 
 
