@@ -41,7 +41,8 @@ def outcome_verdict(
         f"{x.question} {x.answer} {' '.join(x.details[:1]) if x.kind == 'skill' else ''}" for x in earlier
     ]
     if atlas is not None and len(regions):
-        details.insert(0, f"By the atlas area that each overlaps most: {listed(regions.table(atlas)['name'].unique().tolist(), 6)}.")
+        places = listed(regions.table(atlas)["name"].unique().tolist(), 6)
+        details.insert(0, f"By the atlas area that each overlaps most: {places}.")
     answer = f"{counted(len(regions), 'region')}." if len(regions) else "No region is shown."
     tone: verdict.Tone = "good" if len(regions) else "plain"
     found = Verdict("regions", f"What matters for {name}?", answer, tone, [*details, *caveats])
