@@ -59,7 +59,7 @@ def level_column(table: pd.DataFrame) -> str:
 def summarise_effects(draws: np.ndarray, level: float) -> dict[str, np.ndarray | float]:
     """Return the columns that describe the `draws` (draws, effects). An effect whose draws are NaN has NaN in them."""
     lower, upper = np.quantile(draws, central(level), axis=0)
-    sign = np.where(np.isnan(lower), np.nan, np.maximum((draws > 0).mean(0), (draws < 0).mean(0)))
+    sign = (1 + np.abs(np.sign(draws).mean(0))) / 2  # a draw of exactly zero counts half for each sign
     return {"effect": draws.mean(0), "lower": lower, "upper": upper, "sign_probability": sign, "level": level}
 
 

@@ -46,7 +46,7 @@ def outcome_verdict(
     answer = f"{counted(len(regions), 'region')}." if len(regions) else "No region is shown."
     tone: verdict.Tone = "good" if len(regions) else "plain"
     found = Verdict("regions", f"What matters for {name}?", answer, tone, [*details, *caveats])
-    return verdict.qualified(found, earlier) if len(regions) else found
+    return verdict.qualified(found, earlier if len(regions) else earlier[:1])
 
 
 def write_comparison(

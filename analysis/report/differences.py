@@ -103,9 +103,4 @@ def _p_values(table: pd.DataFrame) -> np.ndarray:
     """Return two-sided tail probabilities of zero. Beyond the last draw, a normal tail is fitted to the interval."""
     nearer = np.where(table["effect"] > 0, table["lower"], table["upper"])
     z = stats.norm.ppf((1 + table["level"]) / 2) * table["effect"].abs() / (table["effect"] - nearer).abs()
-    return (
-        2
-        * np.maximum(
-            1 - table["sign_probability"], stats.norm.sf(z) * (table["sign_probability"] == 1)
-        ).to_numpy()
-    )
+    return 2 * np.where(table["sign_probability"] == 1, stats.norm.sf(z), 1 - table["sign_probability"])

@@ -11,7 +11,6 @@ import pandas as pd
 from sklearn.base import clone
 
 from pyrogrove.cli.console import tell
-from pyrogrove.cli.inputs import image_files
 from pyrogrove.cli.results import MODEL, PRIVATE_PART, Results
 from pyrogrove.datasets.studies.study import Study
 from pyrogrove.estimators.loading import load
@@ -28,7 +27,7 @@ def fit_or_resume(
 
     A model that is to be `compared` with those of other outcomes notes its rows.
     """
-    run = run_name(estimator, replace(cases, groups=None), study.layout, compared)
+    run = run_name(estimator, replace(cases, groups=None), study.layout, shares_stack=compared)
     finished_path, path = results.draft.folder / MODEL, results.path(MODEL)
     finished = _saved(finished_path, results.draft.folder / PRIVATE_PART, run)
     drafted = _saved(path, results.path(PRIVATE_PART), run)
@@ -56,9 +55,8 @@ def fit_or_resume(
 
 
 def row_keys(study: Study) -> np.ndarray:
-    """Name each row alike for all outcomes: by its id and its images' files, and a count if those repeat."""
-    files = study.X[list(study.layout.patterns)].map(lambda image: [x.name for x in image_files([image])])
-    names = pd.Series([str(row) for row in files.itertuples(name=None)])
+    """Name each row alike for all outcomes: by its id and its images' paths, and a count if those repeat."""
+    names = pd.Series([str(row) for row in study.X[list(study.layout.patterns)].itertuples(name=None)])
     return (names + names.groupby(names).cumcount().astype(str)).to_numpy(str)
 
 

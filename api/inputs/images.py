@@ -9,12 +9,11 @@ import pandas as pd
 import torch
 
 from pyrogrove.datasets.features.covariates import Covariates, learn_covariates, split_frame
-from pyrogrove.datasets.features.disclosure import PRIVATE_LEVEL, deidentify_levels
 from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.datasets.features.groupings import with_ids
 from pyrogrove.datasets.features.labels import unify_spellings
 from pyrogrove.datasets.features.matching import match_rows
-from pyrogrove.datasets.features.moderators import learn_moderators
+from pyrogrove.datasets.features.moderators import learn_moderators, shown_levels
 from pyrogrove.datasets.features.scenarios import NewRows
 from pyrogrove.datasets.layers import withheld_layer
 from pyrogrove.datasets.maskers.masking import blanked, lone_voxels
@@ -103,17 +102,12 @@ class ImageMasker:
                 if self.moderators
                 else "The model has none."
             )
-            raise ValueError(
-                f"{moderator!r} is not a moderator. {known} Fit it with `moderators=[{moderator!r}]`."
-            )
-        shown = replace(self.covariates, encoding=deidentify_levels(self.encoding, rows))
-        levels = shown.at_levels(moderator)
-        levels = levels[[not str(name).startswith(PRIVATE_LEVEL) for name in levels.index]]
-        if len(levels) < 2:
-            raise ValueError(
-                f"The levels of {moderator!r} may stand for single people, so they get no effects."
-            )
-        return levels
+            raise ValueError(f"{moderator!r} is not among the `moderators` that were fitted. {known}")
+        levels, own = (
+            self.covariates.at_levels(moderator),
+            self.covariates.moderators[self.moderators.index(moderator)],
+        )
+        return levels if own.values else levels.loc[shown_levels(self.encoding, own.position, rows)]
 
     def read(self, X: Any, covariates: Any, image_columns: Any, y: Any = None) -> NewImages:
         """Read new rows. `y` is given only for the training rows, because its index may hold their ids."""
@@ -230,7 +224,10 @@ def read_study(
     encoding, encoded = learn_covariates(
         table, settings.impute, count, settings.random_effects, settings.keep_columns
     )
-    encoder, moderators = None, learn_moderators(settings.moderators, encoding, encoded)
+    encoder, moderators = (
+        None,
+        learn_moderators(settings.moderators, encoding, encoded, settings._goal is not None),
+    )
     if encoding is not None or volumes is not None:
         encoder = Covariates.learn(encoding, encoded, volumes, layer or 0).with_moderators(moderators)
 

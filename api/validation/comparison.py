@@ -66,13 +66,15 @@ class OutcomeComparison:
         Returns
         -------
         DataFrame
-            One row for each outcome, with its number of `rows`, the `sd` in which its effects are compared, its number
-            of `regions`, whether its fit `converged`, and the model's scores in any cross-validation.
+            One row for each outcome, with its number of `rows`, the `sd` in which its effects are compared, the scale
+            that it has `effects_on`, its number of `regions`, whether its fit `converged`, and the model's scores in
+            any cross-validation.
         """
         rows = {
             name: {
                 "rows": model.posterior_.fit.rows,
                 "sd": model.posterior_.outcome_sd(),
+                "effects_on": model.posterior_.outcome.effect_scale(name),
                 "regions": len(self._regions(name, fdr)),
                 "converged": not model.diagnostics().attrs["problems"],
                 **(self.validations[name].scores().iloc[0] if name in self.validations else {}),
@@ -175,8 +177,10 @@ class OutcomeComparison:
         if places is not None and (differences := self._differences(places, level)):
             names = self._comparable
             caveats = [] if atlas else [CHOSEN_HERE]
-            if any(self.models[name].diagnostics().attrs["problems"] for name in names):
-                caveats.append("Not all of the fits converged, so do not report these differences yet.")
+            if any(verdict.tone == "warning" for verdict in verdicts):
+                caveats.append(
+                    "The checks on a fit raise doubts, so do not report a difference as established."
+                )
             effects = {name: self._effects(name, places, compared=False).table(level) for name in names}
             how, unit = "between the outcomes", "each outcome's standard deviation"
             found, blocks = difference_verdict(how, effects, differences, unit, fdr, caveats)

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from pyrogrove import __version__
 from pyrogrove.datasets.images.meshes import read_mesh
+from pyrogrove.datasets.layers import named_images
 from pyrogrove.datasets.maskers.stacks import mask_contents
 from pyrogrove.datasets.rows.messages import KINDS as ABOUT_ROWS
 from pyrogrove.estimators.base import BayesianEstimator
@@ -70,8 +71,11 @@ def _own_jobs(estimator: Any, for_others: int | None) -> int | None:
     return getattr(estimator, "n_jobs", None) if isinstance(estimator, BayesianEstimator) else for_others
 
 
-def run_name(estimator: Any, cases: Cases, *more: Any) -> str:
-    """Return a hash of everything that decides a result. Files and classes count by content, as they may be edited."""
+def run_name(estimator: Any, cases: Cases, *more: Any, shares_stack: bool = False) -> str:
+    """Return a hash of everything that decides a result. Files and classes count by content, as they may be edited.
+
+    If the cases are some rows of a stack that other outcomes share, the rest of that stack does not count.
+    """
     settings = estimator.get_params(deep=False)
     settings = {name: value for name, value in settings.items() if name not in _SETTINGS_WITHOUT_EFFECT}
     if cases.images and estimator.mask is not None:
@@ -80,6 +84,9 @@ def run_name(estimator: Any, cases: Cases, *more: Any) -> str:
         settings["mesh"] = read_mesh(estimator.mesh)
     if isinstance(family := settings.get("family"), Likelihood):
         settings["family"] = repr(family), family.probe()
+    if shares_stack:
+        stacks = named_images(cases.X).items()
+        cases = replace(cases, X={name: [x.grid, *map(joblib.hash, x.blocks())] for name, x in stacks})
     return str(joblib.hash((__version__, type(estimator).__name__, settings, cases, more), coerce_mmap=True))
 
 

@@ -65,10 +65,7 @@ def compare_outcomes(
     >>> np.sign(table[["lower", "upper"]]).values.tolist()
     [[1.0, 1.0], [-1.0, -1.0]]
     """
-    Y = as_pandas(Y)
-    if not isinstance(Y, pd.DataFrame | Mapping):
-        raise ValueError("Y must be a data frame or a dictionary, with a named column for each outcome.")
-    Y, covariates, groups = match_rows(X, y=pd.DataFrame(Y), covariates=covariates, groups=groups)
+    Y, covariates, groups = match_rows(X, y=_as_frame(Y), covariates=covariates, groups=groups)
     if len(Y.columns) < 2 or Y.columns.astype(str).has_duplicates:
         raise ValueError(f"Y needs two or more outcomes with different names; got {list(Y.columns)}.")
     models = _estimators(estimator, Y := Y.rename(columns=str))
@@ -86,16 +83,30 @@ def compare_outcomes(
         if part is not None and len(part) != len(images):
             raise ValueError(f"X has {len(images)} rows, but {what} has {len(part)}.")
     labels = row_labels(len(Y), X, table, Y)
+    study = joblib.hash(Y)  # the models of another call must not seem to share these rows
     for name, rows in measured.items():
         own = images if len(rows) == len(Y) else take_images(images, rows)
         y = Y[name].set_axis(labels).iloc[rows]
         keywords = {} if table is None else {"covariates": table.set_axis(labels).iloc[rows]}
         with about_outcome(name):
-            mark_rows(models[name].fit(own, y, **keywords), rows)
+            mark_rows(models[name].fit(own, y, **keywords), np.array([f"{study} {row}" for row in rows]))
             if cv is not None:
                 units = None if groups is None else np.asarray(groups)[rows]
                 validations[name] = cross_validate(models[name], own, y, cv=cv, groups=units, **keywords)
     return OutcomeComparison(models, validations)
+
+
+def _as_frame(Y: Any) -> pd.DataFrame:
+    """Join a dictionary's series in the order of the longest, since pandas would sort their ids."""
+    if not isinstance(Y := as_pandas(Y), pd.DataFrame | Mapping):
+        raise ValueError("Y must be a data frame or a dictionary, with a named column for each outcome.")
+    indices = [x.index for _, x in Y.items() if isinstance(x, pd.Series)]
+    longest = max(indices, key=len, default=None)
+    if longest is not None and not all(index.isin(longest).all() for index in indices):
+        raise ValueError(
+            "No series of Y has every id, so their order is unknown. Give a data frame with a row for each image."
+        )
+    return pd.DataFrame(Y, longest)
 
 
 def _estimators(estimator: Any, Y: pd.DataFrame) -> dict[str, Any]:

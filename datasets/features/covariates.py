@@ -161,7 +161,11 @@ class Covariates:
         """The names of the lesion volume's terms, kept distinct from the table's own columns."""
         taken = self.encoding.names if self.encoding else ()
         terms = self.volume.names if self.volume else []
-        terms += [f"{terms[1]} × {taken[at]}" for at in self._interacting]
+        if terms:  # numbered, since a level's name may be private
+            moderators = zip(self.moderator_names, self.moderator_features, strict=True)
+            terms += [
+                f"{terms[1]} × {name}, term {at + 1}" for name, own in moderators for at in range(len(own))
+            ]
         return [f"{name} (from the images)" if name in taken else name for name in terms]
 
     @property

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import helmert
 
+from pyrogrove.datasets.features.disclosure import PRIVATE_LEVEL, deidentify_levels
 from pyrogrove.datasets.features.encoding import Encoding
 from pyrogrove.datasets.features.groupings import named_positions
 from pyrogrove.datasets.rows.ranges import MIN_POOLED_ROWS
+from pyrogrove.utils.findings import Finding, warn
 
 _MOST_LEVELS = 12
 
@@ -49,13 +51,26 @@ class Moderator:
         return sds[:, None] * (contrasts[1:] - contrasts[0])
 
 
-def learn_moderators(names: Any, encoding: Encoding | None, encoded: np.ndarray) -> tuple[Moderator, ...]:
-    """Check an estimator's `moderators` against the `encoded` covariates of the training rows."""
+def shown_levels(encoding: Encoding, position: int, rows: int) -> list[str]:
+    """List those of a factor's levels that cannot stand for a person, among so many training `rows`."""
+    column = next(x for x in deidentify_levels(encoding, rows).used if x.position == position)
+    return [level for level in column.levels if not level.startswith(PRIVATE_LEVEL)]
+
+
+def learn_moderators(
+    names: Any, encoding: Encoding | None, encoded: np.ndarray, of_split: bool
+) -> tuple[Moderator, ...]:
+    """Check an estimator's `moderators` against the `encoded` covariates of the training rows.
+
+    The rows `of_split` need not have the levels that the whole study has, and then do without that moderator.
+    """
     positions = named_positions(names, encoding.given if encoding else (), "covariate", "moderators")
-    return tuple(_learn(at, encoding, encoded) for at in positions) if encoding else ()
+    return (
+        tuple(filter(None, (_learn(at, encoding, encoded, of_split) for at in positions))) if encoding else ()
+    )
 
 
-def _learn(position: int, encoding: Encoding, encoded: np.ndarray) -> Moderator:
+def _learn(position: int, encoding: Encoding, encoded: np.ndarray, of_split: bool) -> Moderator | None:
     title = f"The moderator {encoding.columns[position]!r}"
     column = next((x for x in encoding.used if x.position == position), None)
     if column is None or column.grouping:
@@ -69,11 +84,21 @@ def _learn(position: int, encoding: Encoding, encoded: np.ndarray) -> Moderator:
         raise ValueError(
             f"{title} has {len(column.levels)} levels. Join some, so that {_MOST_LEVELS} at most remain."
         )
-    own = encoded[:, Moderator(position).features(encoding)]
+    own = encoded[:, encoding.source == position]
+    own = own[own[:, -1] == 0, :-1] if column.indicator else own
     distinct, counts = np.unique(own, axis=0, return_counts=True)
-    if len(own) - counts.max() < MIN_POOLED_ROWS:
+    if len(own) - counts.max(initial=0) < MIN_POOLED_ROWS:
+        text = (
+            f"{title} has one value in all training rows, or in all but a few, so no effect can vary with it."
+        )
+        if not of_split:
+            raise ValueError(text)
+        warn(Finding(text, "constant_moderator", {"column": encoding.columns[position]}))
+        return None
+    if not of_split and column.levels and len(shown_levels(encoding, position, len(encoded))) < 2:
         raise ValueError(
-            f"{title} has one value in all rows, or in all but a few, so no effect can vary with it."
+            f"{title} needs two levels that can be reported. Each must have {MIN_POOLED_ROWS} rows, and the levels "
+            "must not look like ids. Join or rename them, or leave it out of `moderators`."
         )
     if column.levels:
         return Moderator(position)

@@ -29,6 +29,8 @@ class LayeredMasker:
         return getattr(object.__getattribute__(self, "base"), name)
 
     def atlas_labels(self, atlas: Atlas, mask: np.ndarray) -> np.ndarray:
+        if atlas.labels.shape == mask.shape:  # such as the regions that a fit found in each image
+            return atlas.labels
         return np.stack([self.base.atlas_labels(atlas, own) for own in mask])
 
     def neighbours(self, mask: np.ndarray, *, corners: bool = False) -> np.ndarray:

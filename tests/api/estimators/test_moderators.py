@@ -5,9 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
-from pyrogrove import STGPClassifier, STGPRegressor, SVNNRegressor, load
+from pyrogrove import STGPClassifier, STGPRegressor, SVNNRegressor, cross_validate, load
+from pyrogrove.analysis.explanations.contrasts import EffectDraws
+from pyrogrove.analysis.report.differences import difference_verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 ATLAS = np.arange(1, 5).repeat(3).reshape(4, 3)
@@ -110,7 +113,7 @@ def test_codes_of_two_values_are_levels_and_a_rare_level_is_not_shown():
     model = STGPRegressor(moderators=["sex", "hand"], **FIELD, **TINY).fit(X, y, table)
     assert model.region_effects(ATLAS, by="sex")["sex"][:3].tolist() == [1, 2, "2 - 1"]
     assert model.region_effects(ATLAS, by="hand")["hand"][:3].tolist() == ["left", "right", "right - left"]
-    with pytest.raises(ValueError, match="'age' is not a moderator. The model's are: sex, hand"):
+    with pytest.raises(ValueError, match="'age' is not among .* The model's are: sex, hand"):
         model.region_effects(ATLAS, by="age")
 
 
@@ -119,7 +122,7 @@ def test_lesion_volume_may_matter_by_level_and_a_level_without_lesions_has_no_ef
     X = (np.random.default_rng(3).random((120, 4, 3)) < 0.25).astype(float)
     X[table["sex"] == "F", 0] = 0
     model = STGPRegressor(moderators="sex", **FIELD, **TINY).fit(X, y, table)
-    assert model.masker_.covariates.volume_names[-1] == "root of lesion volume × sex=M"
+    assert model.masker_.covariates.volume_names[-1] == "root of lesion volume × sex, term 1"
     assert np.flatnonzero(model.region_effects(ATLAS, by="sex")["effect"].isna()).tolist() == [0, 2]
 
 
@@ -131,10 +134,56 @@ def test_lesion_volume_may_matter_by_level_and_a_level_without_lesions_has_no_ef
         ({"moderators": ["ward"], "random_effects": ["ward"]}, "no random slopes"),
         ({"moderators": ["ward"]}, "15 levels"),
         ({"moderators": ["rare"]}, "one value"),
+        ({"moderators": ["hand"]}, "two levels that can be reported"),
     ],
 )
 def test_a_moderator_that_cannot_be_one_is_refused(settings, message):
     X, y, table = study(60)
-    table = table.assign(ward=pd.Categorical(np.arange(60) % 15), rare=np.arange(60) < 2)
+    table = table.assign(
+        ward=pd.Categorical(np.arange(60) % 15), rare=np.arange(60) < 2, hand=["L", "both"] * 2 + ["R"] * 56
+    )
     with pytest.raises(ValueError, match=message):
         STGPRegressor(**settings, **TINY).fit(X, y, table)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_shared_file_names_no_rare_level(tmp_path):
+    X, y, table = study(60)
+    table.loc[0, "sex"] = "only one"
+    model = STGPRegressor(moderators="sex", **FIELD, **TINY).fit(X > 1, y, table)
+    path = model.save(tmp_path / "model.nc")
+    names = xr.load_dataset(path, group="posterior", engine="h5netcdf")["covariate"].values
+    assert any("×" in name for name in names) and "only one" not in " ".join(names)
+    assert "only one" not in " ".join(load(path, private=False).posterior_.prior["covariate"].values)
+
+
+def test_a_split_without_a_level_does_without_the_moderator():
+    X, y, table = study(60)
+    with pytest.warns(UserWarning) as caught:
+        cross_validate(
+            STGPRegressor(moderators="sex", **FIELD, **TINY),
+            X,
+            y,
+            covariates=table,
+            groups=table["sex"],
+            cv=2,
+        )
+    assert any("In 2 of 2 folds: The moderator 'sex' has one value" in str(x.message) for x in caught)
+
+
+def test_levels_that_both_end_at_the_floor_show_no_difference():
+    regions = pd.DataFrame({"label": [1], "name": "A", "voxels": 3})
+    table = EffectDraws(regions, np.full((50, 2, 1), -8.0), pd.Index(["F", "M"]), np.zeros(0)).table(
+        0.9, "sex"
+    )
+    assert table["sign_probability"].tolist() == [1, 1, 0.5]
+    verdict, _ = difference_verdict("with sex", {"F": table[:1]}, {"M - F": table[2:]}, "score", 0.05, [])
+    assert verdict.answer == "Not shown."
+
+
+def test_the_regions_found_in_several_images_serve_as_an_atlas():
+    X, y, table = study(60)
+    frame = table.assign(a=list(X), b=list(X[::-1]))
+    model = STGPRegressor(moderators="sex", image_columns=["a", "b"], **FIELD, **TINY).fit(frame, y)
+    found = model.region_effects(np.stack([ATLAS == 1, 2 * (ATLAS == 3)]), by="sex")
+    assert found[["label", "image"]].drop_duplicates().values.tolist() == [[1, "a"], [2, "b"]]

@@ -159,3 +159,38 @@ def test_the_command_reads_the_images_once_and_gives_each_outcome_a_folder(tmp_p
     ]
     assert not [x for x in shared if b"sub-" + b"41" in x.read_bytes()]
     assert main([*words, "fluency"]) == 1 and "twice" in capsys.readouterr().err
+
+
+def test_a_dictionary_of_series_keeps_the_order_of_the_images():
+    X, Y = study(40)
+    a = Y["naming"].set_axis([f"p{k}" for k in range(40)])
+    models = compare_outcomes(STGPRegressor(**TINY), X, {"some": a[5:], "all": a}).models
+    assert_allclose(models["all"].posterior_.outcome.observed, a)
+    assert_allclose(models["some"].masker_.centre, X[5:].mean(0).ravel(), atol=1e-5)
+    with pytest.raises(ValueError, match="order is unknown"):
+        compare_outcomes(STGPRegressor(**TINY), X, {"late": a[5:], "early": a[:-5]})
+
+
+def test_each_visit_keeps_its_image_and_the_order_of_the_outcomes_refits_nothing(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    X, Y = study(40)
+    table = Y[["naming"]].assign(participant_id=[f"sub-{k // 2}" for k in range(40)], visit=np.arange(40) % 2)
+    table["partial"] = Y["naming"].mask(np.arange(40) % 4 == 0)
+    table.to_csv("study.csv", index=False)
+    for row, image in zip(table.itertuples(), X, strict=True):
+        (folder := tmp_path / row.participant_id / str(row.visit)).mkdir(parents=True)
+        nib.save(nib.Nifti1Image(image[..., None], np.eye(4)), folder / "scan.nii")
+    monkeypatch.setattr("pyrogrove.analysis.report.page._png", lambda figure: "")
+    words = "fit study.csv --images {participant_id}/{visit}/scan.nii --random participant_id --model stgp --chains 2"
+    words = f"{words} --warmup 20 --draws 8 --thin 1 --out out --outcome".split()
+    assert main([*words, "partial", "naming"]) == 0
+    assert_allclose(
+        load("out/outcome-naming/model.nc").posterior_.training.images.T, X.reshape(40, -1), atol=1e-5
+    )
+    assert main([*words, "naming", "partial"]) == 0
+    assert (
+        capsys.readouterr().err.count("holds this fit already") == 2
+        and not (tmp_path / "out/private").exists()
+    )
