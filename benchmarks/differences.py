@@ -21,7 +21,7 @@ from pyrogrove.datasets.maskers.reading import learn_images
 ROWS, VOXEL_MM = 400, 8
 R2 = 0.4  # of a planted region, among the patients in whom it acts
 SHARED = 0.3  # the correlation between the noises of two outcomes
-FIRST_SEED = 40_000  # the methods were developed on seeds below 100
+FIRST_SEED = 40_200  # the methods were developed on lower seeds
 
 
 def planted(seed, voxel_mm):
@@ -80,7 +80,7 @@ def by_sex(case, seed, settings):
 
 def moderators(args):
     for case in ("women alone", "equal"):
-        calls = [(case, FIRST_SEED + seed, args.settings) for seed in args.seeds(20)]
+        calls = [(case, FIRST_SEED + 100 + seed, args.settings) for seed in args.seeds(20)]
         show(f"{len(calls)} problems, {case}", pd.DataFrame(each(args, by_sex, calls)).astype(float).mean())
 
 
@@ -120,7 +120,7 @@ def between_outcomes(seed, settings):
 
 
 def outcomes(args):
-    calls = [(FIRST_SEED + 100 + seed, args.settings) for seed in args.seeds(20)]
+    calls = [(FIRST_SEED + seed, args.settings) for seed in args.seeds(20)]
     show(f"{len(calls)} problems", pd.concat(each(args, between_outcomes, calls)).groupby(level=0).mean())
 
 

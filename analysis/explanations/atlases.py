@@ -90,7 +90,9 @@ class RegionEffects:
             wanted = np.column_stack([np.ones(len(levels)), levels])
             return (self._mean_effects(np.stack([np.kron(x, at_nodes) for x in wanted.T])),)
         terms = np.zeros((len(inputs.rows), 0)) if rows is None else self._terms(inputs.covariates)
-        root = field_root(model, self.space.geometry.neighbours(self.space.mask), self.sizes)
+        # A field that follows the posterior's effects follows their noise too, which would shrink a difference.
+        sizes = model.prior.voxel_gains if self.compared or rows is not None else self.sizes
+        root = field_root(model, self.space.geometry.neighbours(self.space.mask), sizes)
         slope, nonlinear = outcome.mean_slope(self.fit.summary)[:, None], self._nonlinear(inputs, terms)
         each = list(
             corrections(

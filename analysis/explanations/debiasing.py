@@ -38,8 +38,8 @@ from pyrogrove.utils.torch_defaults import torch_defaults
 _MOST_ROWS, _MOST_NUMBERS = 3000, 2**27
 #: The field's estimated variance is inflated by this factor, because the errors around a sharp effect share one sign.
 _INFLATION = 20.0
-#: A field of differences, between levels or outcomes, gets this proportion of that, since shared errors cancel there.
-_OF_DIFFERENCES = 0.25
+#: Shared errors cancel in a difference. So the fields of moderators and of compared outcomes get these shares of that.
+_OF_MODERATORS, _OF_COMPARED = 0.25, 0.5
 _LOCAL = 0.5  # This proportion of that variance is placed where the posterior has its effects.
 _SIGNAL_TO_NOISE = np.geomspace(0.03, 30, 25)
 _RATIOS = np.geomspace(0.01, 1, 5)  # of the variance of a moderator's field to that of the common one
@@ -128,7 +128,7 @@ def corrections(
         whiten = linalg.solve_triangular(lower, np.diag(scale[:, 0]), lower=True)
         sizes, variances, turn = _field(gram, terms, whiten, working)
         if compared:
-            sizes, variances = _OF_DIFFERENCES * sizes, _OF_DIFFERENCES * variances
+            sizes, variances = _OF_COMPARED * sizes, _OF_COMPARED * variances
         kept = 1 / (1 + variances[:, None])
         load = np.stack([turn @ (loads * x[:, None]) for x in design.T], -1)
         inverse = np.linalg.pinv(
@@ -184,7 +184,7 @@ def _field(
     variances, turn = along_axes(ratio)
     evidence, sizes = _log_evidence(variances, turn @ working)
     size = _INFLATION * float(np.exp(special.softmax(evidence) @ np.log(sizes)))
-    if ratio := ratio * _OF_DIFFERENCES:
+    if ratio := ratio * _OF_MODERATORS:
         variances, turn = along_axes(ratio)
     return size * np.r_[1, np.full(terms.shape[1], ratio)], size * variances, turn
 

@@ -60,7 +60,10 @@ def write_comparison(
     level: float,
 ) -> None:
     """Write the page. `table` has a row for each outcome."""
-    caption = "Each outcome's posterior mean effect, in its own standard deviations, and the regions that were found."
+    caption = (
+        "Each outcome's posterior mean effect, in its own standard deviations and with its own colour scale, and the "
+        "regions that were found. Maps that look different need not be: see “Differences”."
+    )
     sections: Sections = {
         "Side by side": [Listing(table.reset_index(), "The outcomes."), Picture(maps, caption)],
         "Differences": differences,

@@ -52,7 +52,13 @@ def test_each_format_has_every_estimator():
         assert estimators <= {path.stem for path in folder.glob("*.nc")}
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def case(path):
+    """No release wrote formats 3 and 4, so the quick run opens only each estimator's plain file of those."""
+    slow = path.parent.name in ("format3", "format4") and "-" in path.stem
+    return pytest.param(path, id=f"{path.parent.name}-{path.stem}", marks=[pytest.mark.slow] * slow)
+
+
+@pytest.mark.parametrize("path", list(map(case, FILES)))
 def test_a_saved_model_predicts_selects_and_reports_as_it_did(path, tmp_path):
     expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
     model = pyrogrove.load(path)
