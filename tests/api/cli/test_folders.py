@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from pyrogrove import BayesianTreeRegressor, STGPRegressor, load
 from pyrogrove.analysis.explanations.results import Explanation
 from pyrogrove.analysis.selection.regions import Regions
-from pyrogrove.cli import demo, fit
+from pyrogrove.cli import analysing, demo
 from pyrogrove.cli.app import main
 
 SHORT = "--chains 1 --warmup 8 --draws 8 --thin 1"
@@ -219,7 +219,7 @@ def test_a_result_that_the_user_has_edited_is_set_aside():
 def test_a_stopped_study_leaves_the_earlier_one_whole_and_is_not_fitted_again(error, monkeypatch):
     before = files("out")
     with monkeypatch.context() as patch:
-        patch.setattr(fit, "cross_validate", raising(error))
+        patch.setattr(analysing, "cross_validate", raising(error))
         assert run(f"{SECOND} --cv 2") != 0
     assert files("out") == before and "model.nc" in files("out/pyrogrove-fit-unfinished")
     monkeypatch.setattr(BayesianTreeRegressor, "fit", raising(AssertionError()))
