@@ -119,7 +119,6 @@ def corrections(
     ranks = np.array([[rng.permutation(total), rng.permutation(total)] for _ in levels])
     scores = special.ndtri((ranks + 0.5) / total).swapaxes(0, 1)
     centre, sites = outcome.ask(_posterior_mean, fit.summary)
-    factor = fit.summary["noise_factor"].mean(0)[inputs.rows, None] if "noise_factor" in fit.summary else 1.0
     found = (x[:, inputs.rows] for x in outcome.likelihood.working_response(centre, sites, outcome.coded))
     for at, (working, information) in enumerate(zip(*found, strict=True)):
         scale = np.sqrt(information)[:, None]
@@ -142,13 +141,13 @@ def corrections(
                 turn.T @ (kept * (known + np.einsum("nrs,rst,rt->nr", load, inverse, lacking, optimize=True)))
             )
         weights = np.hstack(each)
-        influence = np.stack([weights / scale * factor, groups @ (spread[:, None] * (groups.T @ weights))])
-        unit, (error, shared) = np.linalg.norm(weights / scale, axis=0), np.linalg.norm(influence, axis=1)
+        influence = np.stack([weights / scale, groups @ (spread[:, None] * (groups.T @ weights))])
+        error, shared = np.linalg.norm(influence, axis=1)
         moves = np.zeros((len(error), *centre.shape[1:]))
-        moves[:, inputs.rows, at] = (weights / scale**2 / unit).T
+        moves[:, inputs.rows, at] = (weights / scale**2 / error).T
         residual = working - outcome.likelihood.contrasts(centre.numpy())[0, inputs.rows, at]
         own, of_groups = (_jointly(*pair) for pair in zip(influence, scores, strict=True))
-        steps = residual @ weights / unit
+        steps = residual @ weights / error
         noise = [_quantiles(outcome, centre, sites, *x) for x in zip(moves, steps, own.T, strict=True)]
         added = working @ weights + error * np.column_stack(noise) + shared * of_groups
         wanted = np.stack([np.kron(x, regions) for x in targets.T])
@@ -156,7 +155,7 @@ def corrections(
             wanted - np.stack([images @ (weights * x[:, None]) for x in design.T]),
             added - nonlinear[..., at] @ weights,
             influence,
-            np.stack([(scale / factor)[:, 0] * residual, _intercepts(model, draws, inputs.covariates, at)]),
+            np.stack([scale[:, 0] * residual, _intercepts(model, draws, inputs.covariates, at)]),
         )
 
 

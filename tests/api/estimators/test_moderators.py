@@ -187,3 +187,12 @@ def test_the_regions_found_in_several_images_serve_as_an_atlas():
     model = STGPRegressor(moderators="sex", image_columns=["a", "b"], **FIELD, **TINY).fit(frame, y)
     found = model.region_effects(np.stack([ATLAS == 1, 2 * (ATLAS == 3)]), by="sex")
     assert found[["label", "image"]].drop_duplicates().values.tolist() == [[1, "a"], [2, "b"]]
+
+
+def test_a_noisier_level_has_wider_intervals():
+    X, _, table = study()
+    noise = np.where(table["sex"] == "M", 3, 1) * np.random.default_rng(1).standard_normal(len(X))
+    model = STGPRegressor(moderators="sex", **FIELD, **RUN).fit(X, X[:, 0].sum(1) + noise, table)
+    found = model.region_effects(ATLAS, by="sex")
+    widths = (found["upper"] - found["lower"]).groupby(found["sex"]).mean()
+    assert widths["M"] / widths["F"] == pytest.approx(3 * np.sqrt(0.4 / 0.6), rel=0.3)
