@@ -167,7 +167,7 @@ def _field(
     Also return the axes of the whitened rows along which all those fields are independent: their variance along each,
     and the matrix that turns the rows onto them.
     """
-    common, options = whiten @ gram @ whiten.T, _RATIOS if terms.size else np.zeros(1)
+    common = whiten @ gram @ whiten.T
     varying = whiten @ (gram * (terms @ terms.T)) @ whiten.T if terms.size else 0.0
 
     def along_axes(ratio: float) -> tuple[np.ndarray, np.ndarray]:
@@ -177,9 +177,9 @@ def _field(
     ratio = 0.0
     if terms.size:
         weights = [
-            special.logsumexp(_log_evidence(x, turn @ working)[0]) for x, turn in map(along_axes, options)
+            special.logsumexp(_log_evidence(x, turn @ working)[0]) for x, turn in map(along_axes, _RATIOS)
         ]
-        ratio = float(np.exp(special.softmax(weights) @ np.log(options)))
+        ratio = float(np.exp(special.softmax(weights) @ np.log(_RATIOS)))
     variances, turn = along_axes(ratio)
     evidence, sizes = _log_evidence(variances, turn @ working)
     size = _INFLATION * float(np.exp(special.softmax(evidence) @ np.log(sizes)))

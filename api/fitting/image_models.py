@@ -35,7 +35,7 @@ def build_model(
     units, activation, dense_layers = _architecture(settings, likelihood.outputs)
     moderation, maps = None, units
     if covariates and covariates.moderators:
-        owners = [at for at, own in enumerate(covariates.moderator_features) for _ in own]
+        owners = covariates.moderator_owners
         moderation = Moderation(covariates.moderator_coding, np.array(owners), units)
         maps *= 1 if activation else 1 + len(owners)
     prior = _weight_prior(study, settings, maps, fine)

@@ -224,10 +224,8 @@ def read_study(
     encoding, encoded = learn_covariates(
         table, settings.impute, count, settings.random_effects, settings.keep_columns
     )
-    encoder, moderators = (
-        None,
-        learn_moderators(settings.moderators, encoding, encoded, settings._goal is not None),
-    )
+    moderators = learn_moderators(settings.moderators, encoding, encoded, of_split=settings._goal is not None)
+    encoder = None
     if encoding is not None or volumes is not None:
         encoder = Covariates.learn(encoding, encoded, volumes, layer or 0).with_moderators(moderators)
 

@@ -166,8 +166,8 @@ def _check_images(posterior: Any, lengths: dict[str, int]) -> None:
     _require(
         not (covariates and covariates.volume) or 0 <= covariates.volume.layer < len(masks), "lesion volume"
     )
-    features = covariates.moderator_features if covariates else []
-    owners, lengths["TERMS"] = [at for at, own in enumerate(features) for _ in own], sum(map(len, features))
+    owners = covariates.moderator_owners if covariates else []
+    lengths["TERMS"] = len(owners)
     _require(owners == (model.moderation.owners.tolist() if model.moderation else []), "list of moderators")
     _require(model.units > 0 and priors[0].units % model.units == 0, "number of units")
     _require(model.activation is None or priors[0].units == model.units, "number of units")

@@ -114,6 +114,11 @@ class Covariates:
         return [x.features(self.encoding) for x in self.moderators] if self.encoding else []
 
     @property
+    def moderator_owners(self) -> list[int]:
+        """The number of the moderator to which each term belongs."""
+        return [at for at, own in enumerate(self.moderator_features) for _ in own]
+
+    @property
     def moderator_coding(self) -> np.ndarray:
         """What turns the standardised columns into the moderators' terms, (`names`, terms)."""
         features = self.moderator_features
